@@ -1,0 +1,1 @@
+"""Everything that decides: events, the cell's model, the engine, and its store in Redis."""

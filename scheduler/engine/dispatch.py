@@ -1,0 +1,47 @@
+"""Working through the queue, in order, until nothing more fits."""
+
+from scheduler.engine import closing, gangs, instances, resolves, services
+from scheduler.engine.context import Context
+from scheduler.model.entities import Request, Resolve, Waiter
+
+
+def settle(ctx: Context) -> None:
+    queue = ctx.queue
+    while ctx.budget > 0 and (waiter := queue.next()) is not None:
+        in_line = waiter in queue.line_of
+        if not (waiter.parked or (queue.asleep and not in_line and queue.is_hopeless(waiter))):
+            _serve(ctx, waiter)
+        if not waiter.unplaced:
+            ctx.stop_waiting(waiter)
+            if not (isinstance(waiter, Request) and waiter.moving):
+                queue.remove(waiter)
+                continue
+        if ctx.budget <= 0:
+            queue.push(waiter)
+        else:
+            _block(ctx, waiter)
+
+
+def _serve(ctx: Context, waiter: Waiter) -> None:
+    if isinstance(waiter, Request):
+        if waiter.service:
+            services.serve(ctx, waiter)
+        elif waiter.body.spec.gang:
+            gangs.serve(ctx, waiter)
+        else:
+            instances.serve(ctx, waiter)
+    elif isinstance(waiter, Resolve):
+        resolves.serve(ctx, waiter)
+
+
+def _block(ctx: Context, waiter: Waiter) -> None:
+    ctx.queue.block(waiter)
+    if not waiter.unplaced:
+        return
+    if waiter.since is None:
+        waiter.since = ctx.now
+        ctx.save(waiter)
+    if waiter.told is None or waiter.told.unplaced != waiter.unplaced:
+        ctx.to_tell.setdefault(waiter, False)
+    if isinstance(waiter, Request):
+        closing.limit_wait(ctx, waiter)

@@ -1,0 +1,30 @@
+"""What one step changed and published."""
+
+from msgspec import Struct
+
+from scheduler.events.outbound import OutboundEvent
+from scheduler.model.entities import Allocation
+from scheduler.model.links import LinkKey
+
+
+class Outcome(Struct):
+    """Most fields name what changed; its new state, or its absence, is read from the cell."""
+
+    events: list[OutboundEvent] = []
+    granted: dict[Allocation, None] = {}
+    freed: list[Allocation] = []  # Only those that an earlier step granted.
+    amended: dict[Allocation, None] = {}  # Still holding the same.
+    item_stocks: set[tuple[tuple[str, str], str]] = set()  # By owner and resource.
+    nodes: set[str] = set()
+    admissions: set[str] = set()
+    pools: set[str] = set()
+    quotas: set[str] = set()
+    services: set[str] = set()
+    links: set[LinkKey] = set()
+    requests: set[str] = set()
+    resolves: set[str] = set()
+    ended: set[str] = set()
+    told: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return any(getattr(self, name) for name in self.__struct_fields__)

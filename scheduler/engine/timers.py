@@ -1,0 +1,75 @@
+"""Timers that only count time during which the scheduler could have heard from its clients."""
+
+from collections.abc import Hashable, Iterator
+from enum import IntEnum, auto
+from heapq import heapify, heappop, heappush
+from itertools import count
+from typing import Any
+
+
+class Timer(IntEnum):
+    NODE_TTL = auto()
+    DRAIN_DEADLINE = auto()
+    LOST_AFTER = auto()
+    LINK_TTL = auto()
+    REQUEST_TTL = auto()
+    WAIT = auto()
+    RETRY = auto()
+    FORGIVE = auto()
+    FORGET = auto()
+    IDLE = auto()
+
+
+Key = tuple[Timer, Any]
+
+
+class Timers:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.resumed_at = 0.0
+        self._running: dict[Key, tuple[float, float]] = {}  # The deadline, and the full length.
+        self._heap: list[tuple[float, int, Key]] = []  # May hold entries that are early or dead.
+        self._order = count()
+
+    def start(self, kind: Timer, subject: Hashable, seconds: float) -> None:
+        key, deadline = (kind, subject), self.now + seconds
+        before = self._running.get(key)
+        self._running[key] = (deadline, seconds)
+        # A heartbeat only moves a deadline later, which its old entry finds out when it is due.
+        if before is None or deadline < before[0]:
+            heappush(self._heap, (deadline, next(self._order), key))
+            if len(self._heap) > 2 * len(self._running) + 1024:
+                self._rebuild()
+
+    def set(self, kind: Timer, subject: Hashable, seconds: float | None) -> None:
+        if seconds is None:
+            self.cancel(kind, subject)
+        else:
+            self.start(kind, subject, seconds)
+
+    def cancel(self, kind: Timer, subject: Hashable) -> None:
+        self._running.pop((kind, subject), None)
+
+    def is_running(self, kind: Timer, subject: Hashable) -> bool:
+        return (kind, subject) in self._running
+
+    def resume(self) -> None:
+        """Every timer starts afresh."""
+        self.resumed_at = self.now
+        self._running = {key: (self.now + full, full) for key, (_, full) in self._running.items()}
+        self._rebuild()
+
+    def due(self, until: float) -> Iterator[Key]:
+        while self._heap and self._heap[0][0] <= until:
+            key = heappop(self._heap)[2]
+            if (running := self._running.get(key)) is None:
+                continue
+            if running[0] > until:
+                heappush(self._heap, (running[0], next(self._order), key))
+            else:
+                del self._running[key]
+                yield key
+
+    def _rebuild(self) -> None:
+        self._heap = [(due, next(self._order), key) for key, (due, _) in self._running.items()]
+        heapify(self._heap)

@@ -1,0 +1,59 @@
+"""Durations in seconds, and the timestamps of published events."""
+
+import re
+from datetime import UTC, datetime
+
+from scheduler.events.errors import InvalidEvent, quote
+
+_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
+_PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d) ?")
+_LONGEST = 100 * 365 * 86400
+
+
+def parse_duration(value: str | float, field: str) -> float:
+    seconds = _read(value.strip()) if isinstance(value, str) else value
+    if seconds is None:
+        example = 'give seconds, or text like "500ms", "30s", "5m" or "1h30m"'
+        raise InvalidEvent(field, f"{quote(value)} is not a duration; {example}")
+    if not 0 <= seconds <= _LONGEST:
+        raise InvalidEvent(field, f"{quote(value)} is out of range; give from 0 to 100 years")
+    return float(seconds)
+
+
+def parse_ttl(value: str | float | None, field: str = "ttl") -> float | None:
+    if value is None:
+        return None
+    if (seconds := parse_duration(value, field)) == 0:
+        raise InvalidEvent(field, "0 would expire at once; leave it out to never expire")
+    return seconds
+
+
+def _read(text: str) -> float | None:
+    if not text or len(text) > 64:
+        return None
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if _PART.sub("", text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))
+
+
+def show_duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{round(seconds, 1 if seconds < 10 else None):g}s"
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    parts = [(days, "d"), (hour, "h"), (minute, "m"), (second, "s")]
+    first = next(i for i, (number, _) in enumerate(parts) if number)
+    return "".join(f"{number}{unit}" for number, unit in parts[first : first + 2] if number)
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339, in UTC."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def from_timestamp(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

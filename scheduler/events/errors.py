@@ -1,0 +1,37 @@
+"""How a bad event is described to whoever sent it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InvalidEvent(ValueError):
+    """The sender's fault. The text names the field, then the problem and its cure."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+        self.field = field
+        self.problem = problem
+
+
+def clip(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal or a log would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quote(value: object) -> str:
+    """A user's value, short and safe to show in a message."""
+    text = printable(clip(str(value)))
+    return f'"{text}"' if isinstance(value, str) else text
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """The cure for a misspelling: the closest valid word, or else all of them."""
+    choices = list(valid)
+    close = get_close_matches(word[:100].lower(), choices, n=1)
+    return f'did you mean "{close[0]}"?' if close else f"use one of: {', '.join(choices)}"

@@ -1,0 +1,306 @@
+"""Events that the scheduler reads, exactly as they are written in JSON.
+
+These types fix the field names. `scheduler.specs` checks the values.
+"""
+
+from typing import Literal, get_args
+
+from msgspec import Struct, field
+
+Quantity = int | float | str
+Duration = int | float | str
+Text = str | int | bool
+Kind = Literal["ratio", "capped-ratio", "countable", "dynamic", "static"]
+Strategy = Literal["pack", "spread"]
+Op = Literal[
+    "==", "!=", "in", "not-in", "exists", "missing", "<", "<=", ">", ">=", "version", "matches"
+]
+
+
+class Part(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """The base of every object in an event, so that none accepts an unknown field."""
+
+
+class Event(Part, tag_field="type"):
+    pass
+
+
+class Item(Part):
+    """An item with labels, for `where` to test."""
+
+    id: Text
+    labels: dict[str, Text] = {}
+
+
+class Resource(Part):
+    """A resource in its long form."""
+
+    kind: Kind
+    capacity: Quantity | None = None
+    items: list[Text | Item] = []
+    ranges: list[tuple[int, int]] = []
+    static_ranges: list[tuple[int, int]] = []
+    shareable: bool = False
+
+
+Offered = Quantity | list[Text | Item] | Resource
+
+
+class Constraint(Part):
+    """A test of one label."""
+
+    label: str
+    op: Op
+    value: Text | float | list[Text] | None = None
+
+
+class Preference(Constraint, kw_only=True):
+    """A constraint that ranks nodes and excludes none."""
+
+    weight: int
+
+
+class Items(Part):
+    """A claim on items: those named, and `count` more."""
+
+    count: Quantity | None = None
+    items: list[Text] = []
+    where: list[Constraint] = []
+
+
+Asked = Quantity | list[Text] | Items
+
+
+class Spread(Part):
+    """One level of balancing."""
+
+    label: str
+    max_skew: int | None = None
+
+
+class Place(Part):
+    """One end of a network path: a node or a site."""
+
+    node: str | None = None
+    site: str | None = None
+
+
+class Target(Place):
+    """What a network need is relative to."""
+
+    request: str | None = None
+    service: str | None = None
+
+
+class Perf(Part):
+    """What a network path must, or should, achieve."""
+
+    max_rtt_ms: float | None = None
+    prefer_rtt_ms: float | None = None
+    min_bandwidth_mbps: float | None = None
+
+
+class NetworkNeed(Perf, kw_only=True):
+    """Limits on the path from an instance's node to a target."""
+
+    to: Target
+
+
+class Measurement(Place):
+    """The measured path to a node or a site."""
+
+    rtt_ms: float | None = None
+    bandwidth_mbps: float | None = None
+
+
+class Placement(Part, kw_only=True):
+    """What each instance needs, and how its node is chosen."""
+
+    resources: dict[str, Asked] = {}
+    pools: dict[str, Asked] = {}
+    constraints: list[Constraint] = []
+    tolerations: list[str] = []
+    prefer: list[Preference] = []
+    spread: list[Spread] = []
+    max_per_node: int | None = None
+    same: list[str] = []
+    group: str | None = None
+    network: list[NetworkNeed] = []
+    strategy: Strategy | None = None
+    tenant: str = "default"
+    priority: int = 0
+    preempt: bool = True
+    preemptible: bool = True
+    lost_after: Duration = 0
+    meta: dict[str, str] = {}
+
+
+class Node(Event, tag="node"):
+    """A node's whole fingerprint: totals, never what is free."""
+
+    id: str
+    address: str | None = None
+    site: str | None = None
+    ttl: Duration | None = None
+    labels: dict[str, Text] = {}
+    taints: list[str] = []
+    resources: dict[str, Offered] = {}
+
+
+class Heartbeat(Event, tag="heartbeat"):
+    """Restarts a node's `ttl`."""
+
+    id: str
+
+
+class Cordon(Event, tag="cordon"):
+    """The node takes no new work."""
+
+    id: str
+
+
+class Drain(Event, tag="drain"):
+    """The node takes no new work, and its work moves as soon as it fits elsewhere."""
+
+    id: str
+    deadline: Duration | None = None
+
+
+class Uncordon(Event, tag="uncordon"):
+    """Ends a cordon or a drain."""
+
+    id: str
+
+
+class RemoveNode(Event, tag="remove_node"):
+    """Forgets a node, and places its work again."""
+
+    id: str
+
+
+class Links(Event, tag="links"):
+    """Network measurements from one node or site."""
+
+    source: Place = field(name="from")
+    to: list[Measurement]
+    ttl: Duration | None = None
+
+
+class Sync(Event, tag="sync"):
+    """Asks for all that a node should be running."""
+
+    id: str
+
+
+class Started(Event, tag="started"):
+    """An allocation's work is running."""
+
+    allocation: str
+
+
+class Exited(Event, tag="exited"):
+    """An allocation's work has ended by itself."""
+
+    allocation: str
+    ok: bool = True
+
+
+class Allocate(Placement, tag_field="type", tag="allocate"):
+    """Creates or updates a request."""
+
+    id: str
+    count: int = 1
+    gang: bool = False
+    ttl: Duration | None = None
+    wait: Duration | None = None
+    retries: int | None = None
+    token: str | None = None
+
+
+class Release(Event, tag="release"):
+    """Closes a request or a resolve."""
+
+    id: str
+    token: str | None = None
+
+
+class Renew(Event, tag="renew"):
+    """Restarts the `ttl` of a request or a resolve."""
+
+    id: str
+
+
+class Resolve(Event, tag="resolve"):
+    """Finds an instance of a service near the caller, or starts one."""
+
+    id: str
+    service: str
+    source: Place | None = field(name="from", default=None)
+    perf: Perf | None = None
+    ttl: Duration | None = None
+    token: str | None = None
+
+
+class Service(Event, tag="service"):
+    """Adds a service to the catalog, or changes it."""
+
+    name: str
+    image: str | None = None
+    allocation: Placement = field(default_factory=Placement)
+    perf: Perf = field(default_factory=Perf)
+    max_instances: int | None = None
+    idle_ttl: Duration = 60
+    await_start: bool = False
+
+
+class Quota(Event, tag="quota"):
+    """Caps a tenant's sums over nodes and pools."""
+
+    tenant: str
+    limits: dict[str, Quantity] = {}
+    max_instances: int | None = None
+
+
+class Pool(Event, tag="pool"):
+    """A resource that belongs to the whole cell."""
+
+    name: str
+    resource: Offered
+
+
+class RemoveService(Event, tag="remove_service"):
+    """Removes a service and releases its instances."""
+
+    name: str
+
+
+class RemoveQuota(Event, tag="remove_quota"):
+    """Lifts a tenant's quota."""
+
+    tenant: str
+
+
+class RemovePool(Event, tag="remove_pool"):
+    """Removes a pool. Its holders keep their grants."""
+
+    name: str
+
+
+ConfigEvent = Service | Quota | Pool | RemoveService | RemoveQuota | RemovePool
+NodeEvent = (
+    Node | Heartbeat | Cordon | Drain | Uncordon | RemoveNode | Links | Sync | Started | Exited
+)
+RequestEvent = Allocate | Release | Renew | Resolve
+InboundEvent = ConfigEvent | NodeEvent | RequestEvent
+
+# Keyed by the last part of each topic's name, in the order in which a batch is applied.
+TYPES_BY_STREAM: dict[str, dict[str, type[InboundEvent]]] = {
+    stream: {cls.__struct_config__.tag: cls for cls in get_args(union)}
+    for stream, union in {
+        "config": ConfigEvent,
+        "nodes": NodeEvent,
+        "requests": RequestEvent,
+    }.items()
+}
+TYPES = {name: cls for types in TYPES_BY_STREAM.values() for name, cls in types.items()}
+STREAM_OF = {cls: stream for stream, types in TYPES_BY_STREAM.items() for cls in types.values()}

@@ -1,0 +1,171 @@
+"""Events that the scheduler publishes. Readers ignore fields and types that they do not know."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+
+class Part(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+class Published(Part, tag_field="type", kw_only=True):
+    """The envelope. The engine fills it in as it publishes."""
+
+    epoch: int = 0
+    seq: int = 0
+    time: str = ""
+
+
+class Grant(Part):
+    """What an instance holds of one resource: an amount, whole items, or a share of one item."""
+
+    kind: str
+    amount: int | float | None = None
+    items: tuple[str, ...] = ()
+    share: float | None = None
+
+
+class Leader(Part):
+    """The first member of a gang, for the others to meet."""
+
+    node: str
+    address: str | None
+    grants: dict[str, Grant]
+
+
+class Gang(Part):
+    attempt: int
+    size: int
+    leader: Leader
+
+
+class Placed(Published, tag="placed"):
+    """An instance has a node. For a known allocation it is a repeat or an update in place."""
+
+    request: str
+    index: int
+    allocation: str
+    tenant: str
+    node: str
+    address: str | None
+    meta: dict[str, str]
+    grants: dict[str, Grant]
+    pools: dict[str, Grant]
+    token: str | None = None
+    done: int = 0  # Instances of the request that will not run again.
+    replaces: str | None = None
+    gang: Gang | None = None
+    service: str | None = None
+    image: str | None = None
+
+
+class Released(Published, tag="released"):
+    """An allocation has ended."""
+
+    request: str
+    index: int
+    allocation: str
+    node: str
+    reason: str
+    by: str | None = None
+    token: str | None = None
+
+
+class Closed(Published, tag="closed"):
+    """A request or a resolve is over, and holds nothing."""
+
+    request: str
+    reason: str
+    token: str | None = None
+
+
+class Blocked(Part):
+    """How many nodes fail exactly these filters."""
+
+    filters: list[str]
+    nodes: int
+
+
+class Fix(Part):
+    """Filters that, relaxed together, let `nodes` nodes through."""
+
+    relax: list[str]
+    nodes: int
+    suggest: dict[str, Any]
+
+
+class Pending(Published, tag="pending"):
+    """A request or a resolve waits: since when, why, and what would place it."""
+
+    request: str
+    unplaced: int
+    since: str
+    cause: str
+    possible: bool
+    message: str
+    nodes: int
+    blocked: list[Blocked]
+    fixes: list[Fix]
+    token: str | None = None
+
+
+class Requirements(Part):
+    """A service's absolute needs, and those relative to its caller."""
+
+    allocation: dict[str, Any]
+    perf: dict[str, float]
+
+
+class Resolved(Published, tag="resolved"):
+    """The instance that a caller should use."""
+
+    request: str
+    service: str
+    image: str | None
+    allocation: str
+    node: str
+    address: str | None
+    grants: dict[str, Grant]
+    rtt_ms: float | None
+    reused: bool
+    requirements: Requirements
+    token: str | None = None
+
+
+class Assigned(Published, tag="assigned"):
+    """One page of all that a node should be running."""
+
+    node: str
+    known: bool
+    allocations: list[Placed]
+    page: int
+    last: bool
+
+
+class Rejected(Published, tag="rejected"):
+    """A record was not a valid event, and changed nothing."""
+
+    request: str | None
+    error: str
+    topic: str
+    partition: int
+    offset: int
+    node: str | None = None
+    token: str | None = None
+
+
+OutboundEvent = Placed | Released | Closed | Pending | Resolved | Assigned | Rejected
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+_decode = msgspec.json.Decoder(OutboundEvent).decode
+
+
+def decode(value: bytes | None) -> OutboundEvent | None:
+    """None for a record that this version does not understand."""
+    try:
+        event: OutboundEvent = _decode(value or b"")
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return event

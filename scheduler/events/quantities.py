@@ -1,0 +1,110 @@
+"""Exact quantities. Inside Allot every amount is a whole number of thousandths."""
+
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
+from typing import cast
+
+from scheduler.events.errors import InvalidEvent, quote
+
+ONE = 1000
+BYTE_RESOURCES = frozenset({"memory", "disk"})
+MIB = 2**20
+
+_MAX_PLAIN = 9 * 10**12
+_MAX_BYTES = 2**53
+_MAX_LENGTH = 64
+_NUMBER = re.compile(
+    r"\s*([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?)\s*([A-Za-z]*)\s*"
+)
+_PREFIXES = "KMGTPE"
+_UNITS = {"": 1, "b": 1} | {
+    prefix.lower() + suffix: base**power
+    for power, prefix in enumerate(_PREFIXES, 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+_SHOWN_UNITS = [
+    (f"{prefix}{suffix}", base**power)
+    for power, prefix in reversed(list(enumerate(_PREFIXES[:5], 1)))
+    for suffix, base in (("iB", 1024), ("B", 1000))
+]
+
+
+def read_number(value: str | float) -> Fraction | None:
+    """The exact value of a number with an optional unit, or None if it is not one."""
+    if isinstance(value, int):
+        return Fraction(value)
+    text = value if isinstance(value, str) else repr(value)
+    match = _NUMBER.fullmatch(text) if len(text) <= _MAX_LENGTH else None
+    if match is None:
+        return None
+    digits, unit = match.groups()
+    factor = Fraction(1, 1000) if unit == "m" else _UNITS.get(unit.lower())
+    return None if factor is None else Fraction(digits) * factor
+
+
+def parse_quantity(value: str | float, field: str, resource: str = "") -> int:
+    """Thousandths of `resource`'s unit."""
+    number = value if isinstance(value, int) else read_number(value)
+    if number is None:
+        example = '"512MiB" or "2GB"' if resource in BYTE_RESOURCES else '2, 0.5, "500m" or "10k"'
+        raise InvalidEvent(field, f"{quote(value)} is not a quantity; write it like {example}")
+    if number < 0:
+        raise InvalidEvent(field, f"{quote(value)} is negative; give 0 or more")
+    if resource in BYTE_RESOURCES:
+        return _whole_bytes(number, value, field) * ONE
+    if number > _MAX_PLAIN:
+        raise InvalidEvent(field, f"{quote(value)} is over the limit of 9e12; use a larger unit")
+    thousandths = round(number * ONE)
+    if thousandths != number * ONE and not _is_float_noise(value, number, thousandths):
+        raise InvalidEvent(field, f"{quote(value)} is finer than 0.001; round it to 3 decimals")
+    return thousandths
+
+
+def _is_float_noise(value: str | float, number: Fraction | int, thousandths: int) -> bool:
+    noise = max(1e-12, 4 * math.ulp(value)) if isinstance(value, float) else 1e-12
+    return thousandths > 0 and abs(number - Fraction(thousandths, ONE)) <= noise
+
+
+def _whole_bytes(number: Fraction | int, value: str | float, field: str) -> int:
+    if number > _MAX_BYTES:
+        raise InvalidEvent(field, f"{quote(value)} is over the limit of 8PiB; check its unit")
+    if 0 < number < MIB:
+        digits = str(value).strip().rstrip("KkMmIiBb ")
+        unit = "GiB" if isinstance(value, float) or (digits.isdigit() and number <= 64) else "MiB"
+        meant = f"{digits}{'MiB' if str(value).strip().endswith('m') else unit}"
+        raise InvalidEvent(field, f'{quote(value)} is under 1MiB; did you mean "{meant}"?')
+    return math.ceil(number)
+
+
+def to_decimal(thousandths: int) -> str:
+    whole, part = divmod(abs(thousandths), ONE)
+    text = f"{whole}.{part:03d}".rstrip("0") if part else str(whole)
+    return "-" + text if thousandths < 0 else text
+
+
+def to_number(thousandths: int) -> int | float:
+    """The amount as it is written in JSON."""
+    if thousandths % ONE == 0:
+        return thousandths // ONE
+    if abs(thousandths) < 10**15:
+        return thousandths / ONE
+    # A float keeps only 15 digits. The event encoder writes a Decimal as a bare number.
+    return cast(float, Decimal(to_decimal(thousandths)))
+
+
+def from_number(number: float | str | Decimal) -> int:
+    """The inverse of `to_number` and `to_decimal`."""
+    return number * ONE if isinstance(number, int) else round(Fraction(str(number)) * ONE)
+
+
+def show(resource: str, thousandths: int) -> str:
+    """The amount as a person would write it. An inexact size is rounded down."""
+    size = abs(thousandths) // ONE
+    if resource not in BYTE_RESOURCES or size < 1000:
+        return to_decimal(thousandths)
+    units = [(name, factor) for name, factor in _SHOWN_UNITS if factor <= size]
+    exact = [unit for unit in units[:2] if size * 100 % unit[1] == 0]
+    name, factor = (exact or [unit for unit in units if "i" in unit[0]] or units)[0]
+    return f"{'-' if thousandths < 0 else ''}{to_decimal(size * 100 // factor * 10)}{name}"

@@ -1,0 +1,116 @@
+"""Every filter's verdict on every node, folded into the `blocked` rows and the minimal `fixes`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.events.outbound import Blocked, Fix
+from scheduler.filters.base import Filter
+from scheduler.model.entities import Node
+from scheduler.model.table import Ints, Mask, Table
+
+MOST_ROWS = 32
+MOST_FIXES = 8
+_NAME_BUDGET = 64 * 1024  # Of filter names in all rows, and again in all fixes, to bound the event.
+
+
+class Combination(NamedTuple):
+    """The nodes that fail exactly these filters."""
+
+    names: tuple[str, ...]
+    nodes: int
+    code: int
+
+
+class Remedy(NamedTuple):
+    """A minimal combination, with the node in it that misses by least."""
+
+    combination: Combination
+    node: Node
+    filters: list[Filter]
+
+
+class Histogram:
+    def __init__(self, table: Table, filters: Sequence[Filter]) -> None:
+        self.table = table
+        present = table.present()
+        self.nodes = int(present.sum())
+        self.failures: dict[str, list[tuple[Filter, Mask]]] = {}
+        for each in sorted((part for f in filters for part in f.parts()), key=lambda f: f.name):
+            failing = present & ~each.mask()
+            if failing.any():
+                self.failures.setdefault(each.name, []).append((each, failing))
+        self._codes, self.combinations = self._combine(present)
+
+    def _combine(self, present: Mask) -> tuple[Ints, list[Combination]]:
+        bits = [np.logical_or.reduce([mask for _, mask in f]) for f in self.failures.values()]
+        codes = present.astype(np.int64)
+        for i, failing in enumerate(bits, 1):
+            codes = codes * 2 + failing
+            if i % 32 == 0:  # Renumber before the bitmap outgrows its integer.
+                codes = np.unique(codes, return_inverse=True)[1]
+        found, examples, counts = np.unique(codes, return_index=True, return_counts=True)
+        verdicts = np.array([failing[examples] for failing in bits], np.bool_).reshape(
+            -1, len(found)
+        )
+        names = list(self.failures)
+        combinations = [
+            Combination(tuple(names[i] for i in np.flatnonzero(column)), int(count), int(code))
+            for column, count, code, row in zip(verdicts.T, counts, found, examples, strict=True)
+            if present[row]
+        ]
+        return codes, sorted(combinations, key=lambda c: (-c.nodes, len(c.names), c.names))
+
+    @property
+    def passing(self) -> int:
+        return sum(each.nodes for each in self.combinations if not each.names)
+
+    def rows(self, combination: Combination) -> Ints:
+        return np.flatnonzero(self._codes == combination.code)
+
+    def blocked(self) -> list[Blocked]:
+        shown = _within_budget(self.combinations[:MOST_ROWS])
+        if rest := self.nodes - sum(each.nodes for each in shown):
+            named = [Blocked(list(each.names), each.nodes) for each in shown if each.names]
+            return [*named, Blocked([], rest + sum(each.nodes for each in shown if not each.names))]
+        return [Blocked(list(each.names), each.nodes) for each in shown]
+
+    def remedies(self) -> list[Remedy]:
+        """None when some node passes already: then the filters are not what is in the way."""
+        if self.passing:
+            return []
+        minimal: list[Combination] = []
+        for each in sorted(self.combinations, key=lambda c: len(c.names)):
+            if not any(set(smaller.names) <= set(each.names) for smaller in minimal):
+                minimal.append(each)
+                if len(minimal) == MOST_FIXES:
+                    break
+        return [self._remedy(each) for each in _within_budget(minimal)]
+
+    def _remedy(self, combination: Combination) -> Remedy:
+        rows = self.rows(combination)
+        involved = [entry for name in combination.names for entry in self.failures[name]]
+        closeness = np.zeros(len(rows))
+        for each, _ in involved:
+            if (values := each.closeness()) is not None:
+                closeness += values[rows]
+        row = rows[closeness.argmax()]
+        return Remedy(combination, self.table.node(row), [f for f, fails in involved if fails[row]])
+
+
+def as_fix(remedy: Remedy) -> Fix:
+    values = ((each.name, each.suggest(remedy.node)) for each in remedy.filters)
+    suggest = {
+        name: value for name, value in values if value is not None and len(str(value)) < 8192
+    }
+    return Fix(list(remedy.combination.names), remedy.combination.nodes, suggest)
+
+
+def _within_budget(combinations: list[Combination]) -> list[Combination]:
+    spent = 0
+    for i, each in enumerate(combinations):
+        spent += sum(len(name.encode()) for name in each.names)
+        if spent > _NAME_BUDGET:
+            return combinations[:i]
+    return combinations

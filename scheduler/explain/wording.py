@@ -1,0 +1,57 @@
+"""The histogram as a sentence."""
+
+from scheduler.events.errors import clip
+from scheduler.explain.histogram import Combination, Histogram, Remedy
+
+_ROWS_TOLD = 6
+_FILTERS_TOLD = 4
+_FIXES_TOLD = 2
+_SINGULAR = {"are": "is", "have": "has"}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(histogram: Histogram) -> str:
+    """As in "0 of 9 nodes fit: 4 lack memory (asked 8GiB, most free 6GiB); 5 are cordoned"."""
+    failing = [each for each in histogram.combinations if each.names]
+    detailed: set[str] = set()
+    parts = [_row(histogram, each, detailed) for each in failing[:_ROWS_TOLD]]
+    if rest := sum(each.nodes for each in failing[_ROWS_TOLD:]):
+        parts.append(f"{rest:,} more in other ways")
+    summary = f"{histogram.passing:,} of {plural(histogram.nodes, 'node')} fit"
+    return f"{summary}: {'; '.join(parts)}" if parts else summary
+
+
+def advice(remedies: list[Remedy]) -> str:
+    options = [
+        " and ".join(each.advice(remedy.node) for each in remedy.filters)
+        for remedy in remedies[:_FIXES_TOLD]
+        if len(remedy.filters) <= _FILTERS_TOLD
+    ]
+    return f"To place it now, {'; or '.join(options)}" if options else ""
+
+
+def sentences(*parts: str) -> str:
+    return clip(". ".join(part for part in parts if part), 4000)
+
+
+def _row(histogram: Histogram, combination: Combination, detailed: set[str]) -> str:
+    rows, phrases = histogram.rows(combination), []
+    for name in combination.names[:_FILTERS_TOLD]:
+        for each, failing in histogram.failures[name]:
+            if len(own := rows[failing[rows]]):
+                phrase = each.complaint(own)
+                detail = "" if name in detailed else each.detail(own)
+                phrase = _singular(phrase) if combination.nodes == 1 else phrase
+                phrases.append(f"{phrase} ({detail})" if detail else phrase)
+        detailed.add(name)
+    if (more := len(combination.names) - _FILTERS_TOLD) > 0:
+        phrases.append(f"{more} more")
+    return f"{combination.nodes:,} {' and '.join(phrases)}"
+
+
+def _singular(phrase: str) -> str:
+    verb, _, rest = phrase.partition(" ")
+    return f"{_SINGULAR.get(verb, verb + 's')} {rest}"

@@ -1,0 +1,1 @@
+"""The state of a cell. Nothing here decides or publishes anything."""

@@ -1,0 +1,102 @@
+"""The network path between every node and one target, as arrays."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler.model.cache import Cache
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Request
+from scheduler.model.links import Spot
+from scheduler.model.table import Floats, Ints
+from scheduler.specs.network import BANDWIDTH, RTT, End, Need, Perf
+from scheduler.specs.requests import SERVICE_PREFIX
+
+
+class Paths(NamedTuple):
+    """NaN is unmeasured. Towards many instances, each node's path is to the one that suits it."""
+
+    rtt: Floats
+    bandwidth: Floats
+    target_exists: bool
+
+
+class PathFinder:
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._cache: Cache[tuple[Hashable, Paths]] = Cache()
+
+    def owner(self, end: End) -> Request | None:
+        """The request whose instances `end` stands for."""
+        if end.kind in ("node", "site"):
+            return None
+        return self._cell.requests.get((SERVICE_PREFIX if end.kind == "service" else "") + end.name)
+
+    def paths(self, need: Need) -> Paths:
+        cell, owner = self._cell, self.owner(need.end)
+        version = (cell.links.version, cell.table.layout.end, owner.stamp if owner else 0)
+        cached = self._cache.get(need)
+        if cached is None or cached[0] != version:
+            found = (
+                self._to_instances(need, owner)
+                if need.end.kind in ("request", "service")
+                else (self._to_spot(cell.spot(need.end), need.inbound))
+            )
+            cached = self._cache.put(need, (version, found), cell.table.cache_limit // 2)
+        return cached[1]
+
+    def _to_instances(self, need: Need, owner: Request | None) -> Paths:
+        cell = self._cell
+        placed = owner.allocations.values() if owner else ()
+        nodes = dict.fromkeys(each.node for each in placed if not each.node.down)
+        # Nodes with no measurement of their own are as good as their site.
+        spots = dict.fromkeys(
+            Spot.of(node.id if cell.links.touching(End("node", node.id)) else None, site)
+            for node in nodes
+            for site in [node.fingerprint.site]
+        )
+        rtt, bandwidth = np.full((2, cell.table.size), np.nan)
+        for spot in spots:
+            other = self._to_spot(spot, need.inbound)
+            better = _better(other.rtt, other.bandwidth, rtt, bandwidth, need.perf)
+            rtt[better], bandwidth[better] = other.rtt[better], other.bandwidth[better]
+        rows = [node.row for node in nodes]
+        rtt[rows], bandwidth[rows] = 0.0, np.inf
+        return Paths(rtt, bandwidth, bool(nodes))
+
+    def _to_spot(self, spot: Spot, inbound: bool) -> Paths:
+        return Paths(
+            self._measure(RTT, spot, inbound), self._measure(BANDWIDTH, spot, inbound), True
+        )
+
+    def _measure(self, metric: str, far: Spot, inbound: bool) -> Floats:
+        cell, links = self._cell, self._cell.links
+
+        def measure(near: Spot) -> float:
+            return links.measure(metric, far, near) if inbound else links.measure(metric, near, far)
+
+        sites = cell.table.label("node.site")
+        codes = sites.read()
+        values: Floats = np.array([measure(Spot.of(None, site)) for site in sites.values])[codes]
+        keys = links.touching(far.node) | links.touching(far.site)
+        for end in {far.node, *(end for key in keys for end in key[1:])}:
+            if end and end.kind == "node" and (node := cell.nodes.get(end.name)):
+                values[node.row] = measure(Spot.of(node.id, node.fingerprint.site))
+        return values
+
+
+def _better(rtt: Floats, wide: Floats, best_rtt: Floats, best_wide: Floats, perf: Perf) -> Ints:
+    """The rows where the first path misses fewer hard needs, or as few and is nearer."""
+
+    def misses(rtt: Floats, bandwidth: Floats) -> Ints:
+        count = np.zeros(len(rtt), np.int64)
+        if perf.max_rtt_ms is not None:
+            count += ~(rtt <= perf.max_rtt_ms)
+        if perf.min_bandwidth_mbps is not None:
+            count += ~(bandwidth >= perf.min_bandwidth_mbps)
+        return count
+
+    new, old = misses(rtt, wide), misses(best_rtt, best_wide)
+    nearer = (rtt < best_rtt) | (np.isnan(best_rtt) & ~(np.isnan(rtt) & np.isnan(wide)))
+    return np.flatnonzero((new < old) | ((new == old) & nearer))

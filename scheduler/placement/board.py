@@ -1,0 +1,66 @@
+"""The cost of every node for one shape of request, kept from one placement to the next."""
+
+from math import inf
+
+import numpy as np
+
+from scheduler.filters.base import Filter
+from scheduler.model.entities import Node
+from scheduler.model.table import Floats, Table
+from scheduler.placement.strategies import Strategy
+
+
+class Board:
+    """A node that fails a local filter costs infinity."""
+
+    __slots__ = ("_best", "_costs", "_position", "_table", "filters", "strategy")
+
+    def __init__(self, table: Table, filters: list[Filter], strategy: Strategy) -> None:
+        self.filters = filters
+        self.strategy = strategy
+        self._table = table
+        self._costs: Floats = np.empty(0)
+        self._position = -1
+        self._best: int | None = None
+
+    def best(self) -> Node | None:
+        costs = self.costs()
+        if self._best is None:
+            self._best = int(costs.argmin())
+        return None if costs[self._best] == inf else self._table.nodes[self._best]
+
+    def costs(self) -> Floats:
+        log = self._table.changes
+        end = log.start + len(log.rows)
+        if self._position != end:
+            changed = log.since(self._position)
+            rows = None if changed is None else set(changed)
+            # A few nodes are rescored faster one by one than all are by NumPy.
+            if rows is not None and len(rows) <= 8 + len(self._costs) // 256:
+                self._rescore(rows)
+            else:
+                self._rescore_all()
+            self._position = end
+        return self._costs
+
+    def _rescore(self, rows: set[int]) -> None:
+        costs, nodes = self._costs, self._table.nodes
+        for row in rows:
+            cost, node = inf, nodes[row]
+            if node is not None:
+                for each in self.filters:
+                    if not each.passes(node):
+                        break
+                else:
+                    cost = self.strategy.cost(node)
+            best = self._best
+            if best is not None and (cost > costs[row] if row == best else cost <= costs[best]):
+                self._best = None
+            costs[row] = cost
+
+    def _rescore_all(self) -> None:
+        fitting = self.filters[0].mask().copy()
+        for each in self.filters[1:]:
+            fitting &= each.mask()
+        self._costs = np.where(fitting, self.strategy.costs(fitting), inf)
+        self._best = None

@@ -1,0 +1,118 @@
+"""Filters, then ranks, then the strategy: the choice of one node."""
+
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from scheduler.filters.base import Filter
+from scheduler.filters.pipeline import (
+    Demand,
+    all_of,
+    anchor,
+    local_filters,
+    situational_filters,
+)
+from scheduler.model.cache import Cache
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Node
+from scheduler.model.paths import PathFinder
+from scheduler.model.table import Ints, Table
+from scheduler.placement.board import Board
+from scheduler.placement.ranking import Rank, domains, ranks
+from scheduler.placement.strategies import Strategies
+from scheduler.specs.asks import Ask
+from scheduler.specs.requests import Placement
+
+_MANY = 2**31  # More slots than any request wants, and safe to add up.
+
+
+class Picker:
+    def __init__(self, cell: Cell, default_strategy: str) -> None:
+        self.cell = cell
+        self.finder = PathFinder(cell)
+        self.strategies = Strategies(cell.table, default_strategy)
+        self._boards: Cache[Board] = Cache()
+
+    def board(self, placement: Placement) -> Board:
+        board = self._boards.get(placement.shape)
+        if board is None:
+            table = self.cell.table
+            board = Board(
+                table, local_filters(self.cell, placement), self.strategies.make(placement)
+            )
+            self._boards.put(placement.shape, board, table.cache_limit)
+        return board
+
+    def filters(self, demand: Demand) -> list[Filter]:
+        local = self.board(demand.placement).filters
+        return [*local, *situational_filters(self.cell, self.finder, demand, local)]
+
+    def pick(self, demand: Demand, board: Board) -> Node | None:
+        if self.is_plain(demand):
+            best = board.best()
+            if best is None or self.cell.hold is None or best not in self.cell.hold.nodes:
+                return best
+        costs = board.costs()
+        fitting = costs < inf
+        for each in situational_filters(self.cell, self.finder, demand, board.filters):
+            fitting &= each.mask()
+        if demand.within is not None:
+            fitting &= demand.within
+        rows = self.narrow(demand, fitting.nonzero()[0])
+        return self.cell.table.nodes[rows[costs[rows].argmin()]] if len(rows) else None
+
+    @staticmethod
+    def is_plain(demand: Demand) -> bool:
+        """Whether the board alone decides, holds aside."""
+        return (
+            demand.placement.is_solitary
+            and demand.request.history is None
+            and demand.caller is None
+            and demand.within is None
+        )
+
+    def narrow(self, demand: Demand, rows: Ints) -> Ints:
+        """The rows that rank first."""
+        if len(rows) > 1:
+            for _, values in self.ranks(demand):
+                rows = rows[values[rows] == values[rows].min()]
+        return rows
+
+    def ranks(self, demand: Demand) -> Iterator[Rank]:
+        if demand.placement.same and demand.instances > 1 and anchor(demand.request) is None:
+            # The first instance chooses for them all, so it looks for room for them all.
+            room = self.slots_in_domain(demand, self.slots(demand))
+            yield "room for all instances", -np.minimum(room, demand.instances)
+        yield from ranks(self.cell, self.finder, demand)
+
+    def slots(self, demand: Demand, *, empty: bool = False) -> Ints:
+        """How many more instances each node could take, now or with no other request on it."""
+        cell, placement = self.cell, demand.placement
+        filters = self.filters(demand)
+        passing = all_of(cell.table, (f.mask_when_empty() if empty else f.mask() for f in filters))
+        if demand.within is not None:
+            passing &= demand.within
+        slots = passing * _MANY
+        for ask in placement.asks:
+            np.minimum(slots, _slots_for(cell.table, ask, empty), out=slots)
+        most = placement.max_per_node
+        if empty:
+            slots = np.minimum(slots, most or _MANY) - cell.count_by_node([demand.request])
+        elif most is not None:
+            slots = np.minimum(slots, most - cell.census(demand.request.group))
+        return np.maximum(slots, 0)
+
+    def slots_in_domain(self, demand: Demand, slots: Ints) -> Ints:
+        """For each row, the slots of all nodes that share its `same` labels."""
+        codes = domains(self.cell.table, demand.placement.same)
+        return np.bincount(codes, slots).astype(np.int64)[codes]
+
+
+def _slots_for(table: Table, ask: Ask, empty: bool) -> Ints:
+    def slots(node: Node) -> int:
+        stock = node.stocks.get(ask.resource)
+        return 0 if stock is None else (stock.emptied() if empty else stock).slots(ask)
+
+    log = table.layout if empty else table.changes
+    return table.column(("slots", ask, empty), log, slots, 0).read()

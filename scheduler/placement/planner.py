@@ -1,0 +1,46 @@
+"""A complete answer for one instance: its node and all its grants, within quota."""
+
+from scheduler.filters.availability import NotHeld, Ready
+from scheduler.filters.pipeline import Demand
+from scheduler.filters.resources import Resource
+from scheduler.model.entities import Allocation, Node
+from scheduler.placement import pools, quotas
+from scheduler.placement.keeping import grant_of, grows, regrant
+from scheduler.placement.picker import Picker
+from scheduler.specs.asks import Grant
+
+Slot = tuple[Node, tuple[Grant, ...], tuple[Grant, ...]]  # With its grants and its pool grants.
+
+
+def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> Slot | None:
+    """The best place for a new instance, or for one that replaces the vacated `old`."""
+    shared = _cell_wide(picker, demand, old)
+    if shared is None:
+        return None
+    board = picker.board(demand.placement)
+    node = picker.pick(demand, board)
+    return None if node is None else (node, board.strategy.grants(node), shared)
+
+
+def slot_in_place(picker: Picker, demand: Demand, old: Allocation) -> Slot | None:
+    """The vacated `old`, changed where it is. A node that takes no new work lets nothing grow."""
+    node, grants, grown = old.node, [], False
+    for ask in demand.placement.asks:
+        stock, before = node.stocks.get(ask.resource), grant_of(old.grants, ask.resource)
+        grant = regrant(stock, ask, before) if stock else None
+        if grant is None:
+            return None
+        grants.append(grant)
+        grown = grown or grows(grant, before)
+    waived = Resource if grown else (Resource, Ready, NotHeld)
+    if not all(f.passes(node) for f in picker.filters(demand) if not isinstance(f, waived)):
+        return None
+    shared = _cell_wide(picker, demand, old)
+    return None if shared is None else (node, tuple(grants), shared)
+
+
+def _cell_wide(picker: Picker, demand: Demand, old: Allocation | None) -> tuple[Grant, ...] | None:
+    cell, placement = picker.cell, demand.placement
+    if quotas.excess(cell, placement, 1, (old,) if old else ()):
+        return None
+    return pools.grant_all(cell, demand, old) if placement.pools else ()

@@ -1,0 +1,67 @@
+"""Strategies: the last word on which of several fitting nodes is best."""
+
+from typing import Protocol
+
+from scheduler.model.entities import Node
+from scheduler.model.table import Floats, Mask, Table
+from scheduler.specs.asks import Grant
+from scheduler.specs.requests import Placement
+
+_STEPS = 2**20  # Of fullness, so that the tie-breaks below it fit in a float exactly.
+
+
+class Strategy(Protocol):
+    """Scores nodes for one shape of request. The lowest cost wins."""
+
+    def cost(self, node: Node) -> float:
+        """For a node that fits."""
+
+    def costs(self, fitting: Mask) -> Floats:
+        """`cost` for at least the rows in `fitting`."""
+
+    def grants(self, node: Node) -> tuple[Grant, ...]: ...
+
+
+class Fullness:
+    """`pack` and `spread`, by how full a node is of the resources that are asked for.
+
+    Ties go by the number of allocations, then by size, and then to the node with the fewest
+    other resources, which keeps special hardware free.
+    """
+
+    def __init__(self, table: Table, placement: Placement, pack: bool) -> None:
+        self._asks = placement.asks
+        self._names = tuple(ask.resource for ask in placement.asks)
+        self._sign = -1 if pack else 1
+        self._column = table.column(("fullness", pack, self._names), table.changes, self.cost, 0.0)
+
+    def cost(self, node: Node) -> float:
+        names, stocks = self._names, node.stocks
+        full, size = 0.0, 0
+        for name in names:
+            stock = stocks.get(name)
+            if stock is not None and (offer := stock.offer).capacity:
+                full += (stock.items_used if offer.items else stock.used) / offer.capacity
+                size += offer.magnitude
+        count, asked = len(node.allocations), len(names) or 1
+        load = int(full / asked * _STEPS) * 2**17 + (count if count < 2**17 else 2**17 - 1)
+        kinds = len(stocks) if len(stocks) < 16 else 15
+        return self._sign * (load * 2**14 - size // asked) + kinds * 2.0**10
+
+    def costs(self, fitting: Mask) -> Floats:
+        return self._column.read()
+
+    def grants(self, node: Node) -> tuple[Grant, ...]:
+        stocks = node.stocks
+        return tuple([stocks[ask.resource].choose(ask) for ask in self._asks])
+
+
+class Strategies:
+    def __init__(self, table: Table, default: str) -> None:
+        self._table = table
+        self._default = default
+
+    def make(self, placement: Placement) -> Strategy:
+        return Fullness(
+            self._table, placement, pack=(placement.strategy or self._default) == "pack"
+        )

@@ -1,0 +1,136 @@
+"""What one instance asks of one resource, and what it is granted."""
+
+from functools import cached_property
+
+from msgspec import Struct
+
+from scheduler.events import inbound, limits, outbound
+from scheduler.events.errors import InvalidEvent, clip, quote
+from scheduler.events.limits import as_text, check_length, check_name
+from scheduler.events.quantities import (
+    BYTE_RESOURCES,
+    ONE,
+    from_number,
+    parse_quantity,
+    show,
+    to_number,
+)
+from scheduler.specs.conditions import Condition, parse_conditions
+
+
+class Grant(Struct, frozen=True, gc=False):
+    resource: str
+    amount: int  # In all: a whole item counts as ONE.
+    items: tuple[str, ...]
+    share: int  # Of each item; 0 when there are no items.
+    published: outbound.Grant
+
+    @staticmethod
+    def of_amount(resource: str, kind: str, amount: int) -> "Grant":
+        return Grant(resource, amount, (), 0, outbound.Grant(kind, to_number(amount)))
+
+    @staticmethod
+    def of_items(resource: str, kind: str, items: tuple[str, ...], share: int = ONE) -> "Grant":
+        published = outbound.Grant(kind, None, items, None if share == ONE else share / ONE)
+        return Grant(resource, share * len(items), items, share, published)
+
+    @staticmethod
+    def of_published(resource: str, grant: outbound.Grant) -> "Grant":
+        if grant.amount is not None:
+            return Grant.of_amount(resource, grant.kind, from_number(grant.amount))
+        return Grant.of_items(resource, grant.kind, grant.items, from_number(grant.share or 1))
+
+
+class Ask(Struct, frozen=True, dict=True, cache_hash=True):
+    """The same ask may be an amount on one node and a count of items on another."""
+
+    resource: str
+    amount: int  # Without the named items.
+    named: tuple[str, ...] = ()
+    where: tuple[Condition, ...] = ()
+    needs_items: bool = False
+
+    @property
+    def total(self) -> int:
+        return self.amount + len(self.named) * ONE
+
+    @property
+    def is_share(self) -> bool:
+        return 0 < self.amount < ONE
+
+    @cached_property
+    def suits_items(self) -> bool:
+        whole = self.amount % ONE == 0 and self.total <= limits.ITEMS_PER_INSTANCE * ONE
+        return whole or self.is_share
+
+    @cached_property
+    def form(self) -> tuple[object, ...]:
+        """Asks of one form differ only in size, so they see the same room on every node."""
+        size = (self.is_share, self.suits_items, self.needs_items)
+        return (self.resource, *size, self.named, self.where)
+
+    @cached_property
+    def grants_by_kind(self) -> dict[str, Grant]:
+        """Grants of a plain amount are all alike, so allocations share them."""
+        return {}
+
+    def __str__(self) -> str:
+        parts = [clip(", ".join(self.named))] if self.named else []
+        if self.amount:
+            parts.append(show(self.resource, self.amount) + (" more" if self.named else ""))
+        where = " and ".join(map(str, self.where))
+        return " and ".join(parts) + (f" with {clip(where, 120)}" if where else "")
+
+
+def parse_asks(given: dict[str, inbound.Asked], field: str) -> tuple[Ask, ...]:
+    """Sorted by name. Asking for nothing of a resource is the same as not asking."""
+    check_length(given, field, limits.RESOURCES_PER_REQUEST)
+    asks = (
+        _parse_ask(check_name(name, field), given[name], f"{field}.{name}")
+        for name in sorted(given)
+    )
+    return tuple(ask for ask in asks if ask.total)
+
+
+def check_item_total(asks: list[Ask], field: str) -> None:
+    """`asks` are those of one instance that are known to be for items."""
+    if sum(-(-ask.total // ONE) for ask in asks) <= limits.ITEMS_PER_INSTANCE:
+        return
+    largest = max(asks, key=lambda ask: ask.total)
+    problem = f"an instance holds at most {limits.ITEMS_PER_INSTANCE:,} items"
+    if not largest.named and largest.total > limits.ITEMS_PER_INSTANCE * ONE:
+        number = to_number(largest.amount)
+        cure = f'for the item named {number}, write ["{number}"]'
+        raise InvalidEvent(
+            f"{field}.{largest.resource}", f"{number} is a count, and {problem}; {cure}"
+        )
+    raise InvalidEvent(field, f"{problem}; ask for fewer, or raise count")
+
+
+def _parse_ask(name: str, given: inbound.Asked, field: str) -> Ask:
+    if isinstance(given, list):
+        return Ask(name, 0, _parse_named(given, field), needs_items=True)
+    if not isinstance(given, inbound.Items):
+        return Ask(name, parse_quantity(given, field, name))
+    named = _parse_named(given.items, f"{field}.items")
+    where = parse_conditions(given.where, f"{field}.where")
+    if given.count is None and not named and not where:
+        raise InvalidEvent(field, 'asks for nothing; give "count" or "items"')
+    default = 0 if named else ONE
+    count = default if given.count is None else parse_quantity(given.count, f"{field}.count")
+    if count % ONE and count > ONE:
+        problem = f"{quote(given.count)} is neither a whole number nor a share under 1; round it"
+        raise InvalidEvent(f"{field}.count", problem)
+    if count % ONE and named:
+        cure = 'to share a certain item, use "where" with the label "item.id"'
+        raise InvalidEvent(field, f"a share cannot come on top of named items; {cure}")
+    return Ask(name, count, named, where, bool(named or where) or name in BYTE_RESOURCES)
+
+
+def _parse_named(given: list[inbound.Text], field: str) -> tuple[str, ...]:
+    check_length(given, field, limits.ITEMS_PER_INSTANCE)
+    named = tuple(check_name(as_text(item), f"{field}[{i}]") for i, item in enumerate(given))
+    if len(set(named)) < len(named):
+        twice = next(item for item in named if named.count(item) > 1)
+        raise InvalidEvent(field, f"names {quote(twice)} twice; name it once")
+    return named

@@ -1,0 +1,118 @@
+"""Validated services, resolves, quotas and pools."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from scheduler.events import inbound, limits
+from scheduler.events.durations import parse_duration, parse_ttl
+from scheduler.events.errors import InvalidEvent
+from scheduler.events.limits import check_length, check_name, check_range
+from scheduler.events.quantities import parse_quantity
+from scheduler.specs.network import NO_PERF, NOWHERE, End, Perf, parse_end, parse_perf
+from scheduler.specs.offers import Offer, parse_offer
+from scheduler.specs.requests import (
+    Placement,
+    check_meta,
+    check_request_id,
+    check_token,
+    parse_placement,
+)
+
+_IMAGE_BYTES = 1024
+_ALLOCATION_BYTES = 64 * 1024  # Every `resolved` repeats it.
+
+
+class ServiceSpec(Struct, frozen=True):
+    name: str
+    image: str | None
+    placement: Placement
+    meta: dict[str, str]
+    perf: Perf
+    max_instances: int
+    idle_ttl: float
+    await_start: bool
+    allocation: dict[str, Any]  # As it was written.
+    written: inbound.Service
+
+
+class Question(Struct, frozen=True, cache_hash=True):
+    """What a resolve asks. Callers who ask alike get the same answer."""
+
+    service: str
+    caller: End
+    perf: Perf
+
+
+class Inquiry(Struct, gc=False):
+    id: str
+    question: Question
+    ttl: float | None
+    token: str | None
+
+
+class QuotaSpec(Struct, frozen=True):
+    tenant: str
+    limits: dict[str, int]
+    max_instances: int | None
+    written: inbound.Quota
+
+
+class PoolSpec(Struct, frozen=True):
+    name: str
+    offer: Offer
+    written: inbound.Pool
+
+
+def parse_service(event: inbound.Service) -> ServiceSpec:
+    try:
+        placement = parse_placement(event.allocation)
+    except InvalidEvent as error:
+        raise InvalidEvent(f"allocation.{error.field}", error.problem) from None
+    allocation = msgspec.json.encode(event.allocation)
+    if len(allocation) > _ALLOCATION_BYTES:
+        raise InvalidEvent("allocation", f"is {len(allocation):,} bytes; shorten it to 64KiB")
+    image = event.image
+    if image is not None and (len(image.encode()) > _IMAGE_BYTES or not image.isprintable()):
+        raise InvalidEvent("image", f"give one line of at most {_IMAGE_BYTES:,} bytes")
+    most = limits.COUNT if event.max_instances is None else event.max_instances
+    return ServiceSpec(
+        name=check_name(event.name, "name"),
+        image=image,
+        placement=placement,
+        meta=check_meta(event.allocation.meta, "allocation.meta"),
+        perf=parse_perf(event.perf, "perf"),
+        max_instances=check_range(most, "max_instances", 0, limits.COUNT),
+        idle_ttl=parse_duration(event.idle_ttl, "idle_ttl"),
+        await_start=event.await_start,
+        allocation=msgspec.json.decode(allocation),
+        written=event,
+    )
+
+
+def parse_resolve(event: inbound.Resolve) -> Inquiry:
+    caller = NOWHERE if event.source is None else parse_end(event.source, "from")
+    perf = NO_PERF if event.perf is None else parse_perf(event.perf, "perf")
+    if caller == NOWHERE and perf != NO_PERF:
+        raise InvalidEvent("from", "is required with perf; give the caller's node or site")
+    question = Question(check_name(event.service, "service"), caller, perf)
+    return Inquiry(
+        check_request_id(event.id), question, parse_ttl(event.ttl), check_token(event.token)
+    )
+
+
+def parse_quota(event: inbound.Quota) -> QuotaSpec:
+    check_length(event.limits, "limits", limits.RESOURCE_NAMES)
+    caps = {
+        check_name(name, "limits"): parse_quantity(limit, f"limits.{name}", name)
+        for name, limit in event.limits.items()
+    }
+    if event.max_instances is not None:
+        check_range(event.max_instances, "max_instances", 0, 10**12)
+    return QuotaSpec(check_name(event.tenant, "tenant"), caps, event.max_instances, event)
+
+
+def parse_pool(event: inbound.Pool) -> PoolSpec:
+    name = check_name(event.name, "name")
+    return PoolSpec(name, parse_offer(name, event.resource, "resource"), event)

@@ -1,0 +1,122 @@
+"""From a Kafka record to a command that the engine can trust."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from scheduler.events import inbound
+from scheduler.events.errors import InvalidEvent
+from scheduler.events.limits import check_name
+from scheduler.events.reading import identify, read_event
+from scheduler.specs import catalog, network, nodes, requests
+
+
+class Origin(Protocol):
+    """Where a command was read, for `rejected` to point at."""
+
+    @property
+    def topic(self) -> str: ...
+    @property
+    def partition(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+
+
+class Invalid(Struct):
+    """A record that will be answered with `rejected`."""
+
+    error: str
+    request: str | None = None
+    node: str | None = None
+    token: str | None = None
+
+
+Command = (
+    Invalid
+    | requests.Upsert
+    | nodes.Announce
+    | nodes.Admission
+    | network.Readings
+    | catalog.ServiceSpec
+    | catalog.Inquiry
+    | catalog.QuotaSpec
+    | catalog.PoolSpec
+    | inbound.Heartbeat
+    | inbound.RemoveNode
+    | inbound.Sync
+    | inbound.Started
+    | inbound.Exited
+    | inbound.Release
+    | inbound.Renew
+    | inbound.RemoveService
+    | inbound.RemoveQuota
+    | inbound.RemovePool
+)
+Input = tuple[Command, Origin]
+
+
+def _naming(field: str) -> Callable[[Any], Command]:
+    """The parser of an event that only names something."""
+
+    def parse(event: Command) -> Command:
+        check_name(getattr(event, field), field)
+        return event
+
+    return parse
+
+
+def _parse_release(event: inbound.Release) -> Command:
+    requests.check_request_id(event.id)
+    requests.check_token(event.token)
+    return event
+
+
+def _parse_renew(event: inbound.Renew) -> Command:
+    requests.check_request_id(event.id)
+    return event
+
+
+_PARSERS: dict[type, Callable[[Any], Command]] = {
+    inbound.Node: nodes.parse_node,
+    inbound.Heartbeat: _naming("id"),
+    inbound.Cordon: nodes.parse_admission,
+    inbound.Drain: nodes.parse_admission,
+    inbound.Uncordon: nodes.parse_admission,
+    inbound.RemoveNode: _naming("id"),
+    inbound.Links: network.parse_links,
+    inbound.Sync: _naming("id"),
+    inbound.Started: _naming("allocation"),
+    inbound.Exited: _naming("allocation"),
+    inbound.Allocate: requests.parse_allocate,
+    inbound.Release: _parse_release,
+    inbound.Renew: _parse_renew,
+    inbound.Resolve: catalog.parse_resolve,
+    inbound.Service: catalog.parse_service,
+    inbound.Quota: catalog.parse_quota,
+    inbound.Pool: catalog.parse_pool,
+    inbound.RemoveService: _naming("name"),
+    inbound.RemoveQuota: _naming("tenant"),
+    inbound.RemovePool: _naming("name"),
+}
+
+
+def parse(value: bytes | None, stream: str) -> Command:
+    """Raises InvalidEvent."""
+    event = read_event(value, stream)
+    return _PARSERS[type(event)](event)
+
+
+def decode(value: bytes | None, stream: str) -> Command:
+    """A bad record becomes an Invalid."""
+    try:
+        return parse(value, stream)
+    except InvalidEvent as error:
+        return invalid(value, stream, str(error))
+
+
+def invalid(value: bytes | None, stream: str, error: str) -> Invalid:
+    sender, token = identify(value)
+    if stream == "requests":
+        return Invalid(error, request=sender, token=token)
+    return Invalid(error, node=sender if stream == "nodes" else None, token=token)

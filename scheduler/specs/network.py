@@ -1,0 +1,104 @@
+"""Network measurements and needs."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from scheduler.events import inbound
+from scheduler.events.durations import parse_ttl
+from scheduler.events.errors import InvalidEvent
+from scheduler.events.limits import check_name
+
+RTT = "rtt_ms"
+BANDWIDTH = "bandwidth_mbps"
+_LARGEST = 1e12
+
+
+class End(NamedTuple):
+    """One end of a path. Only nodes and sites are measured; the rest stand for their nodes."""
+
+    kind: str  # "node", "site", "request" or "service"
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+NOWHERE = End("site", "")  # A caller who did not say where it is. No path to it is measured.
+
+
+class Perf(Struct, frozen=True, cache_hash=True):
+    max_rtt_ms: float | None = None
+    prefer_rtt_ms: float | None = None
+    min_bandwidth_mbps: float | None = None
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: value for name, value in structs.asdict(self).items() if value is not None}
+
+    @property
+    def is_hard(self) -> bool:
+        return self.max_rtt_ms is not None or self.min_bandwidth_mbps is not None
+
+    def overridden_by(self, other: "Perf") -> "Perf":
+        return self if other is NO_PERF else structs.replace(self, **other.given)
+
+
+NO_PERF = Perf()
+
+
+class Need(Struct, frozen=True, cache_hash=True):
+    end: End
+    perf: Perf
+    inbound: bool = False  # A caller's path runs to the instance; a request's runs from it.
+
+
+class Reading(Struct, frozen=True):
+    metric: str
+    source: End
+    target: End
+    value: float
+    ttl: float | None
+
+
+class Readings(Struct):
+    readings: list[Reading]
+
+
+def parse_end(given: inbound.Place, field: str) -> End:
+    kinds = inbound.Target if isinstance(given, inbound.Target) else inbound.Place
+    named = [kind for kind in kinds.__struct_fields__ if getattr(given, kind) is not None]
+    if len(named) != 1:
+        raise InvalidEvent(field, f"give exactly one of {', '.join(kinds.__struct_fields__)}")
+    return End(named[0], check_name(getattr(given, named[0]), f"{field}.{named[0]}"))
+
+
+def parse_perf(given: inbound.Perf, field: str) -> Perf:
+    values = {name: getattr(given, name) for name in Perf.__struct_fields__}
+    return Perf(**{name: _metric(value, f"{field}.{name}") for name, value in values.items()})
+
+
+def parse_need(given: inbound.NetworkNeed, field: str) -> Need:
+    need = Need(parse_end(given.to, f"{field}.to"), parse_perf(given, field))
+    if need.perf == NO_PERF:
+        raise InvalidEvent(field, f"needs nothing; give one of {', '.join(Perf.__struct_fields__)}")
+    return need
+
+
+def parse_links(event: inbound.Links) -> Readings:
+    source, ttl = parse_end(event.source, "from"), parse_ttl(event.ttl)
+    readings = []
+    for i, given in enumerate(event.to):
+        target = parse_end(given, f"to[{i}]")
+        if given.rtt_ms is None and given.bandwidth_mbps is None:
+            raise InvalidEvent(f"to[{i}]", f"measures nothing; give {RTT} or {BANDWIDTH}")
+        for metric in (RTT, BANDWIDTH):
+            if (value := _metric(getattr(given, metric), f"to[{i}].{metric}")) is not None:
+                readings.append(Reading(metric, source, target, value, ttl))
+    return Readings(readings)
+
+
+def _metric(value: float | None, field: str) -> float | None:
+    if value is not None and not 0 <= value <= _LARGEST:
+        raise InvalidEvent(field, f"is {value:g}; give a number from 0 to 1e12")
+    return value

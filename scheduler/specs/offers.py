@@ -1,0 +1,186 @@
+"""What a node or a pool offers of one resource, whoever may hold it."""
+
+from bisect import bisect_right
+from itertools import accumulate, pairwise
+from math import log2
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from scheduler.events import inbound, limits
+from scheduler.events.errors import InvalidEvent, quote
+from scheduler.events.limits import as_text, check_name, check_range
+from scheduler.events.quantities import ONE, parse_quantity
+from scheduler.specs.conditions import Condition
+
+Range = tuple[int, int]
+_LARGEST_NUMBERED = 10**15 - 1  # Lua compares these as doubles.
+_CACHED_WHERES = 32
+
+
+class ItemSet:
+    """Items by position: those listed, then the ranges, then the static ranges.
+
+    A set of items is an int with a bit for each position, so a range costs nothing to keep.
+    """
+
+    def __init__(
+        self, listed: dict[str, dict[str, str]], ranges: list[Range], static_ranges: list[Range]
+    ) -> None:
+        self.listed = tuple(listed)
+        self.ranges = ranges + static_ranges
+        self._labels = tuple(listed.values())
+        self._positions = {item: i for i, item in enumerate(listed)}
+        sizes = (high - low + 1 for low, high in self.ranges)
+        self._starts = list(accumulate(sizes, initial=len(listed)))
+        self._by_low = sorted(zip(self.ranges, self._starts, strict=False))
+        self.size = self._starts[-1]
+        self.unreserved = self._starts[len(ranges)]  # The first position of the static ranges.
+        self._matching: dict[tuple[Condition, ...], int] = {}
+
+    def position(self, item: str) -> int | None:
+        found = self._positions.get(item)
+        return self.position_in_ranges(item) if found is None else found
+
+    def position_in_ranges(self, item: str) -> int | None:
+        if not (self.ranges and item.isascii() and item.isdigit()):
+            return None
+        number = int(item)
+        after = bisect_right(self._by_low, number, key=lambda entry: entry[0][0])
+        (low, high), start = self._by_low[after - 1]
+        return start + number - low if low <= number <= high and str(number) == item else None
+
+    def name(self, position: int) -> str:
+        if position < len(self.listed):
+            return self.listed[position]
+        index = bisect_right(self._starts, position) - 1
+        return str(self.ranges[index][0] + position - self._starts[index])
+
+    def labels(self, position: int) -> dict[str, str]:
+        return self._labels[position] if position < len(self.listed) else {}
+
+    def matching(self, where: tuple[Condition, ...]) -> int:
+        """The set of items that meet every condition."""
+        found = self._matching.get(where)
+        if found is None:
+            if len(self._matching) >= _CACHED_WHERES:
+                self._matching.clear()
+            found = self._matching[where] = self._match(where)
+        return found
+
+    def _match(self, where: tuple[Condition, ...]) -> int:
+        # Numbered items differ only by id, so unless that is tested one speaks for them all.
+        by_id = any(condition.label == "item.id" for condition in where)
+        tested = self.size if by_id else min(self.size, len(self.listed) + 1)
+        bits = "".join("1" if self._meets(i, where) else "0" for i in range(tested))
+        return int((bits + bits[-1:] * (self.size - tested))[::-1] or "0", 2)
+
+    def _meets(self, position: int, where: tuple[Condition, ...]) -> bool:
+        labels = self.labels(position)
+        return all(
+            c.holds(self.name(position) if c.label == "item.id" else labels.get(c.label))
+            for c in where
+        )
+
+
+class Offer:
+    __slots__ = ("__weakref__", "capacity", "items", "kind", "magnitude", "shareable", "unnamed")
+
+    def __init__(
+        self, kind: str, capacity: int = 0, items: ItemSet | None = None, shareable: bool = False
+    ) -> None:
+        self.kind = kind
+        self.items = items
+        self.capacity = items.size * ONE if items else capacity
+        self.shareable = shareable
+        self.magnitude = int(8 * log2(self.capacity + 1))  # Under 512; it orders nodes by size.
+        # The set of items that can be given without being asked for by name.
+        self.unnamed = (1 << items.unreserved) - 1 if items and kind == "dynamic" else 0
+
+
+WITHDRAWN = Offer("withdrawn")  # Stands in for a resource that is held but no longer offered.
+
+_interned: WeakValueDictionary[tuple[str, bytes], Offer] = WeakValueDictionary()
+
+
+def parse_offer(name: str, given: inbound.Offered, field: str) -> Offer:
+    """Nodes that offer the same thing get the same object."""
+    key = (name, msgspec.json.encode(given))
+    offer = _interned.get(key)
+    if offer is None:
+        offer = _interned[key] = _parse(name, given, field)
+    return offer
+
+
+def _parse(name: str, given: inbound.Offered, field: str) -> Offer:
+    if isinstance(given, list):
+        return Offer("dynamic", items=_parse_items(inbound.Resource("dynamic", items=given), field))
+    if not isinstance(given, inbound.Resource):
+        return Offer("countable", parse_quantity(given, field, name))
+    _reject_foreign_fields(given, field)
+    if given.kind == "ratio":
+        return Offer("ratio")
+    if given.kind in ("dynamic", "static"):
+        return Offer(given.kind, items=_parse_items(given, field), shareable=given.shareable)
+    if given.capacity is None:
+        raise InvalidEvent(f"{field}.capacity", f"is required for a {given.kind} resource; add it")
+    return Offer(given.kind, parse_quantity(given.capacity, f"{field}.capacity", name))
+
+
+def _reject_foreign_fields(given: inbound.Resource, field: str) -> None:
+    itemised = ("dynamic", "static")
+    for name, present, kinds in (
+        ("capacity", given.capacity is not None, ("countable", "capped-ratio")),
+        ("items", given.items, itemised),
+        ("ranges", given.ranges, itemised),
+        ("static_ranges", given.static_ranges, itemised),
+        ("shareable", given.shareable, ("dynamic",)),
+    ):
+        if present and given.kind not in kinds:
+            cure = f"remove it, or use the kind {' or '.join(kinds)}"
+            raise InvalidEvent(f"{field}.{name}", f"a {given.kind} resource has none; {cure}")
+
+
+def _parse_items(given: inbound.Resource, field: str) -> ItemSet:
+    _check_ranges(given, field)
+    listed: dict[str, dict[str, str]] = {}
+    no_labels: dict[str, str] = {}
+    for i, entry in enumerate(given.items):
+        path = f"{field}.items[{i}]"
+        item = check_name(as_text(entry.id if isinstance(entry, inbound.Item) else entry), path)
+        if item in listed:
+            raise InvalidEvent(path, f"{quote(item)} is listed twice; list it once")
+        listed[item] = no_labels
+        if isinstance(entry, inbound.Item):
+            listed[item] = parse_labels(entry.labels, f"{path}.labels", ("item.id",))
+    items = ItemSet(listed, given.ranges, given.static_ranges)
+    if items.size > limits.ITEMS_PER_RESOURCE:
+        limit = f"{limits.ITEMS_PER_RESOURCE:,}"
+        raise InvalidEvent(field, f"has {items.size:,} items; narrow it to {limit}")
+    for item in listed:
+        if items.position_in_ranges(item) is not None:
+            raise InvalidEvent(field, f"{quote(item)} is both listed and in a range; keep one")
+    return items
+
+
+def _check_ranges(given: inbound.Resource, field: str) -> None:
+    for name, ranges in (("ranges", given.ranges), ("static_ranges", given.static_ranges)):
+        for i, (low, high) in enumerate(ranges):
+            path = f"{field}.{name}[{i}]"
+            check_range(low, path, 0, _LARGEST_NUMBERED)
+            check_range(high, path, 0, _LARGEST_NUMBERED)
+            if low > high:
+                raise InvalidEvent(path, f"runs backwards; write [{high}, {low}]")
+    for first, second in pairwise(sorted(given.ranges + given.static_ranges)):
+        if second[0] <= first[1]:
+            problem = f"{list(first)} and {list(second)} overlap; put each number in one range"
+            raise InvalidEvent(f"{field}.ranges", problem)
+
+
+def parse_labels(
+    given: dict[str, inbound.Text], field: str, built_in: tuple[str, ...]
+) -> dict[str, str]:
+    for name in built_in:
+        if name in given:
+            raise InvalidEvent(f"{field}.{name}", "is set by Allot; use another name")
+    return {check_name(name, field): as_text(value) for name, value in given.items()}
