@@ -21,7 +21,7 @@ def grant(
     """The caller announces it."""
     cell = ctx.cell
     cell.serial = serial = cell.serial + 1
-    node, grants, pools = slot
+    node, grants, pools, ranked_by = slot
     name = f"{cell.incarnation}-{serial}"
     allocation = Allocation(
         name,
@@ -30,6 +30,7 @@ def grant(
         node,
         grants,
         pools,
+        ranked_by,
         request.meta,
         request.revision,
         serial,

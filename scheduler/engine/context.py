@@ -24,7 +24,7 @@ class Context:
     def __init__(self, cell: Cell, policy: Policy) -> None:
         self.cell = cell
         self.policy = policy
-        self.picker = Picker(cell, policy.strategy)
+        self.picker = Picker(cell)
         self.directory = Directory(cell)
         self.queue = Queue(cell)
         self.timers = Timers()
@@ -38,6 +38,8 @@ class Context:
         self.moved_ends: set[End] = set()  # Ends whose paths have changed in this step.
         self.withdrawn: set[Node] = set()  # Nodes that may have a stock left to forget.
         self.hold_progressed = False
+        self.to_park: set[str] = set()  # Requests whose turn has stopped a step or a commit.
+        self.serving: Waiter | None = None  # The one to blame if this step raises.
 
     def publish(self, event: OutboundEvent) -> None:
         cell = self.cell
@@ -67,5 +69,5 @@ class Context:
 
     def drop_hold(self, waiter: Waiter) -> None:
         if self.cell.hold and self.cell.hold.waiter is waiter:
-            self.cell.hold = None
+            self.cell.hold, self.outcome.hold = None, True
             self.rules_changed()

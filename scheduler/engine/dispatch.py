@@ -9,6 +9,9 @@ def settle(ctx: Context) -> None:
     queue = ctx.queue
     while ctx.budget > 0 and (waiter := queue.next()) is not None:
         in_line = waiter in queue.line_of
+        ctx.serving = waiter
+        if ctx.to_park and waiter.owner in ctx.to_park:
+            waiter.parked = True
         if not (waiter.parked or (queue.asleep and not in_line and queue.is_hopeless(waiter))):
             _serve(ctx, waiter)
         if not waiter.unplaced:
@@ -20,6 +23,7 @@ def settle(ctx: Context) -> None:
             queue.push(waiter)
         else:
             _block(ctx, waiter)
+    ctx.serving = None
 
 
 def _serve(ctx: Context, waiter: Waiter) -> None:

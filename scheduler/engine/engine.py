@@ -77,8 +77,9 @@ _ABOUT_A_WAITER = (Upsert, catalog.Inquiry, inbound.Release)
 
 class Engine:
     def __init__(self, cell: Cell, now: float, policy: Policy | None = None) -> None:
-        self.cell = cell
-        self.context = Context(cell, policy or Policy())
+        policy = policy or Policy(cell.strategy)
+        self.cell, cell.strategy = cell, policy.strategy
+        self.context = Context(cell, policy)
         self._notices = Notices(self.context)
         self._holds = Holds(self.context)
         self._set_time(now)
@@ -88,6 +89,11 @@ class Engine:
     def has_work(self) -> bool:
         """Whether another step is due at once, even with no commands."""
         return self.context.queue.has_work or self._notices.has_work
+
+    @property
+    def next_due(self) -> float:
+        """When a step is next needed for a timer. Reviews need one every second or so besides."""
+        return min(self.context.timers.next_due, self._notices.next_due)
 
     def step(
         self, inputs: Iterable[Input], now: float, heard_until: float | None = None

@@ -29,8 +29,10 @@ class Holds:
         pause = _REVIEW_EVERY * (1 + len(ctx.queue.lines) // 1000)
         if not ctx.queue.lines or ctx.queue.has_work or ctx.now < self._reviewed_at + pause:
             return
-        self._reviewed_at = ctx.now
         before = cell.hold
+        if before and ctx.queue.line_of[before.waiter].reason is None:
+            return  # It has just been loaded, and is still to be explained.
+        self._reviewed_at = ctx.now
         stalled_since = max(self._progress_at, ctx.timers.resumed_at)
         if before and ctx.heard_until >= stalled_since + ctx.policy.hold_for:
             self._passed_over.add(before.waiter)
@@ -48,7 +50,7 @@ class Holds:
 
     def _hold_for(self, waiter: Waiter | None) -> None:
         ctx, cell = self._ctx, self._ctx.cell
-        before, cell.hold = cell.hold, None
+        before, cell.hold, ctx.outcome.hold = cell.hold, None, True
         if waiter is not None:
             kept = before.nodes if before and before.waiter is waiter else set()
             with next_demand(cell, waiter) as (demand, _):

@@ -25,6 +25,7 @@ class Outcome(Struct):
     resolves: set[str] = set()
     ended: set[str] = set()
     told: set[str] = set()
+    hold: bool = False
 
     def __bool__(self) -> bool:
         return any(getattr(self, name) for name in self.__struct_fields__)

@@ -74,6 +74,7 @@ def remove(ctx: Context, event: inbound.RemoveNode) -> None:
     ctx.moved_ends.add(End("node", node.id))
     if ctx.cell.hold:
         ctx.cell.hold.nodes.discard(node)
+        ctx.outcome.hold = True
 
 
 def ttl_passed(ctx: Context, node_id: str) -> None:

@@ -2,6 +2,7 @@
 
 from heapq import heappop, heappush
 from itertools import count
+from math import inf
 
 from scheduler.engine.context import Context
 from scheduler.engine.queue import Line
@@ -34,6 +35,10 @@ class Notices:
     @property
     def has_work(self) -> bool:
         return bool(self._ctx.to_tell or self._to_review)
+
+    @property
+    def next_due(self) -> float:
+        return self._deferred_until[0][0] if self._deferred_until else inf
 
     def publish(self) -> None:
         ctx = self._ctx
@@ -76,8 +81,9 @@ class Notices:
         if before is not None and line.reason_version == ctx.version:
             return before
         self._explanations += 1
-        reason = line.reason = explain(ctx.picker, line.head()[1])
-        line.reason_version = ctx.version
+        ctx.serving = head = line.head()[1]
+        reason = line.reason = explain(ctx.picker, head)
+        ctx.serving, line.reason_version = None, ctx.version
         if before is None or (before.cause, before.possible) != (reason.cause, reason.possible):
             for waiter in line.members:
                 ctx.to_tell.setdefault(waiter, False)

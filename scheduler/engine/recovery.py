@@ -40,6 +40,7 @@ def _resume_nodes(ctx: Context) -> None:
 
 
 def _resume_request(ctx: Context, request: Request) -> None:
+    ctx.picker.learn(request.placement, request.body.spec.count)
     if (ttl := request.body.spec.ttl) is not None:
         ctx.timers.start(Timer.REQUEST_TTL, request.id, ttl)
     if history := request.history:

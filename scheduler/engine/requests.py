@@ -73,6 +73,7 @@ def _create(ctx: Context, command: Upsert) -> None:
         waiting={0: ctx.now} if spec.count == 1 else dict.fromkeys(range(spec.count), ctx.now),
     )
     cell.add_request(request)
+    ctx.picker.learn(spec.placement, spec.count)
     ctx.outcome.requests.add(request.id)
     if spec.ttl is not None:
         ctx.timers.start(Timer.REQUEST_TTL, request.id, spec.ttl)

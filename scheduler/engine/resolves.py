@@ -102,6 +102,7 @@ def launch(
 ) -> Allocation:
     instance = allocations.grant(ctx, service.request, index, slot, replaces)
     instance.image = service.spec.image
+    ctx.picker.learn(service.spec.placement, 1)
     ctx.timers.start(Timer.IDLE, instance.id, service.spec.idle_ttl)
     allocations.announce(ctx, instance)
     return instance

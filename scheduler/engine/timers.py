@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from enum import IntEnum, auto
 from heapq import heapify, heappop, heappush
 from itertools import count
+from math import inf
 from typing import Any
 
 
@@ -50,8 +51,10 @@ class Timers:
     def cancel(self, kind: Timer, subject: Hashable) -> None:
         self._running.pop((kind, subject), None)
 
-    def is_running(self, kind: Timer, subject: Hashable) -> bool:
-        return (kind, subject) in self._running
+    @property
+    def next_due(self) -> float:
+        """No timer is due before this."""
+        return self._heap[0][0] if self._heap else inf
 
     def resume(self) -> None:
         """Every timer starts afresh."""

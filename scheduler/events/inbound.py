@@ -11,7 +11,7 @@ Quantity = int | float | str
 Duration = int | float | str
 Text = str | int | bool
 Kind = Literal["ratio", "capped-ratio", "countable", "dynamic", "static"]
-Strategy = Literal["pack", "spread"]
+Strategy = Literal["pack", "spread", "tight"]
 Op = Literal[
     "==", "!=", "in", "not-in", "exists", "missing", "<", "<=", ">", ">=", "version", "matches"
 ]

@@ -11,7 +11,7 @@ from scheduler.events import inbound, limits
 from scheduler.events.errors import InvalidEvent, clip, nearest, printable, quote
 from scheduler.events.inbound import InboundEvent
 
-_DECODERS = {
+_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "config": msgspec.json.Decoder(inbound.ConfigEvent),
     "nodes": msgspec.json.Decoder(inbound.NodeEvent),
     "requests": msgspec.json.Decoder(inbound.RequestEvent),

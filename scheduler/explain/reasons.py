@@ -17,8 +17,8 @@ from scheduler.placement.demands import next_demand
 from scheduler.placement.picker import Picker
 
 _PARKED = (
-    "Redis refused its reservation twice, so its totals differ from the scheduler's; "
-    "run allot check --repair, then send the request again"
+    "it is set aside, because reserving for it failed twice, as when totals in Redis were edited; "
+    "see the scheduler's log, run allot check --repair, then send the request again"
 )
 
 
@@ -66,7 +66,8 @@ def _about_the_service(cell: Cell, resolve: Resolve) -> Reason | None:
         message = f"there is no service {name}; send a service event to add it"
         return _regardless_of_nodes(cell, "unknown_service", False, message)
     if resolve.instance:
-        message = f"an instance of {name} is placed on {resolve.instance.node.id}, and has not reported started"
+        node = resolve.instance.node.id
+        message = f"an instance of {name} is placed on {node}, and has not reported started"
         return _regardless_of_nodes(cell, "starting", True, message)
     running, most = len(service.request.allocations), service.spec.max_instances
     if running >= most:
@@ -107,7 +108,8 @@ def _gang_message(picker: Picker, demand: Demand, histogram: Histogram) -> str:
         f"there is room for {room}" if room < size else "no arrangement was found within max_skew"
     )
     cure = f"; add room, or lower count to {room}" if 0 < room < size else ""
-    return f"the gang needs {size} instances at once{where}, and {found}{cure}. {wording.tally(histogram)}"
+    need = f"the gang needs {size} instances at once{where}, and {found}{cure}"
+    return wording.sentences(need, wording.tally(histogram))
 
 
 def _is_possible(picker: Picker, demand: Demand) -> bool:

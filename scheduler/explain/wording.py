@@ -1,7 +1,11 @@
 """The histogram as a sentence."""
 
+import numpy as np
+
 from scheduler.events.errors import clip
 from scheduler.explain.histogram import Combination, Histogram, Remedy
+from scheduler.filters.base import Filter
+from scheduler.model.entities import Node
 
 _ROWS_TOLD = 6
 _FILTERS_TOLD = 4
@@ -31,6 +35,13 @@ def advice(remedies: list[Remedy]) -> str:
         if len(remedy.filters) <= _FILTERS_TOLD
     ]
     return f"To place it now, {'; or '.join(options)}" if options else ""
+
+
+def about_one(failed: Filter, node: Node) -> str:
+    """As in "lacks memory (asked 8GiB, most free 6GiB)"."""
+    rows = np.array([node.row])
+    phrase, detail = _singular(failed.complaint(rows)), failed.detail(rows)
+    return f"{phrase} ({detail})" if detail else phrase
 
 
 def sentences(*parts: str) -> str:

@@ -47,8 +47,9 @@ class Resource(Filter):
 
     def closeness(self) -> Floats:
         if self.ask.named:
-            return self.mask_when_empty() * 0.5
-        return np.clip(self.room() / self.ask.amount, 0, 1)
+            return np.where(self.mask_when_empty(), 0.5, 0.0)
+        fraction: Floats = self.room() / self.ask.amount
+        return fraction.clip(0, 1)
 
     def complaint(self, rows: Ints) -> str:
         return f"lack {self.ask.resource}"

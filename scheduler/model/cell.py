@@ -33,6 +33,7 @@ class Cell:
     def __init__(self, epoch: int = 1, incarnation: str = "a") -> None:
         self.epoch = epoch
         self.incarnation = incarnation  # Starts allocation ids, so that none outlives its Redis.
+        self.strategy = "pack"  # For requests that name none.
         self.seq = 0
         self.arrivals = 0
         self.serial = 0
@@ -188,9 +189,9 @@ class Cell:
         row = allocation.node.row
         self.table.changes.rows.append(row)
         allocation.request.stamp = self._stamp = self._stamp + 1
-        if self._censuses and (counts := self._censuses.get(allocation.request.group)) is not None:
-            if row < len(counts):  # Else the table has grown, and `census` will count afresh.
-                counts[row] += step
+        counts = self._censuses.get(allocation.request.group) if self._censuses else None
+        if counts is not None and row < len(counts):  # After the table grows, `census` recounts.
+            counts[row] += step
 
     @contextmanager
     def without(self, allocations: Iterable[Allocation]) -> Iterator[None]:

@@ -10,7 +10,7 @@ from scheduler.model.stock import Stock
 from scheduler.specs.asks import Grant
 from scheduler.specs.catalog import PoolSpec, Question, QuotaSpec, ServiceSpec
 from scheduler.specs.nodes import Fingerprint
-from scheduler.specs.requests import Body, Placement
+from scheduler.specs.requests import SERVICE_PREFIX, Body, Placement
 
 _ARRIVAL_BITS = 56
 
@@ -51,6 +51,7 @@ class Allocation(Struct, eq=False):
     node: Node
     grants: tuple[Grant, ...]
     pools: tuple[Grant, ...]
+    ranked_by: str
     meta: dict[str, str]
     revision: int
     serial: int = 0  # Higher is younger.
@@ -79,7 +80,12 @@ class Waiter(Struct, eq=False, kw_only=True):
     since: float | None = None
     told: Pending | None = None  # What it was last told, while it waits.
     told_at: float = 0.0
-    parked: bool = False  # Redis refused its reservation twice.
+    parked: bool = False  # Set aside, because serving it failed twice.
+
+    @property
+    def owner(self) -> str:
+        """The request that would get the allocation."""
+        return self.id
 
     @property
     def priority(self) -> int:
@@ -146,6 +152,10 @@ class Resolve(Waiter, kw_only=True):
     instance: Allocation | None = None
     answered: bool = False
     reused: bool = True
+
+    @property
+    def owner(self) -> str:
+        return SERVICE_PREFIX + self.question.service
 
     @property
     def priority(self) -> int:

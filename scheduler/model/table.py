@@ -66,7 +66,7 @@ class Column:
         changed = log.since(self._position)
         if changed is None:
             fresh = [blank if node is None else compute(node) for node in nodes]
-            self._values = np.array(fresh, self._values.dtype)
+            self._values = np.fromiter(fresh, self._values.dtype, len(fresh))
         else:
             values = self._values
             for row in set(changed):
@@ -151,6 +151,10 @@ class Table:
                 key, Column(self.nodes, log, compute, blank), self.cache_limit
             )
         return found
+
+    def private_column(self, compute: Callable[[Node], Any], blank: Any) -> Column:
+        """A column that follows every change, and lives only as long as its owner."""
+        return Column(self.nodes, self.changes, compute, blank)
 
     def label(self, label: str) -> LabelColumn:
         found = self._labels.get(label)

@@ -1,5 +1,6 @@
 """The cost of every node for one shape of request, kept from one placement to the next."""
 
+from collections.abc import Callable
 from math import inf
 
 import numpy as np
@@ -36,14 +37,15 @@ class Board:
             changed = log.since(self._position)
             rows = None if changed is None else set(changed)
             # A few nodes are rescored faster one by one than all are by NumPy.
-            if rows is not None and len(rows) <= 8 + len(self._costs) // 256:
-                self._rescore(rows)
+            cost = self.strategy.cost
+            if cost and rows is not None and len(rows) <= 8 + len(self._costs) // 256:
+                self._rescore(rows, cost)
             else:
                 self._rescore_all()
             self._position = end
         return self._costs
 
-    def _rescore(self, rows: set[int]) -> None:
+    def _rescore(self, rows: set[int], cost_of: Callable[[Node], float]) -> None:
         costs, nodes = self._costs, self._table.nodes
         for row in rows:
             cost, node = inf, nodes[row]
@@ -52,7 +54,7 @@ class Board:
                     if not each.passes(node):
                         break
                 else:
-                    cost = self.strategy.cost(node)
+                    cost = cost_of(node)
             best = self._best
             if best is not None and (cost > costs[row] if row == best else cost <= costs[best]):
                 self._best = None

@@ -102,8 +102,8 @@ def _attempt(
 ) -> GangPlan | None:
     victims: list[Victim] = []
     with _Trial(picker) as trial:
-        for old in filter(None, instances.values()):
-            trial.reserve_pools(old)
+        for running in filter(None, instances.values()):
+            trial.reserve_pools(running)
         for index, old in instances.items():
             if old:
                 trial.return_pools(old)

@@ -20,47 +20,63 @@ from scheduler.model.paths import PathFinder
 from scheduler.model.table import Ints, Table
 from scheduler.placement.board import Board
 from scheduler.placement.ranking import Rank, domains, ranks
-from scheduler.placement.strategies import Strategies
+from scheduler.placement.strategies import Fullness, Strategy
+from scheduler.placement.tight import Tight
+from scheduler.placement.workload import Workload
 from scheduler.specs.asks import Ask
 from scheduler.specs.requests import Placement
 
+ONLY_FIT = "only fit"
 _MANY = 2**31  # More slots than any request wants, and safe to add up.
 
 
 class Picker:
-    def __init__(self, cell: Cell, default_strategy: str) -> None:
+    def __init__(self, cell: Cell) -> None:
         self.cell = cell
         self.finder = PathFinder(cell)
-        self.strategies = Strategies(cell.table, default_strategy)
+        self._workload = Workload(cell)
         self._boards: Cache[Board] = Cache()
 
     def board(self, placement: Placement) -> Board:
         board = self._boards.get(placement.shape)
         if board is None:
             table = self.cell.table
-            board = Board(
-                table, local_filters(self.cell, placement), self.strategies.make(placement)
-            )
+            board = Board(table, local_filters(self.cell, placement), self._strategy(placement))
             self._boards.put(placement.shape, board, table.cache_limit)
         return board
+
+    def learn(self, placement: Placement, instances: int) -> None:
+        """Tells `tight` what is being asked for."""
+        if self._workload.note(placement, instances):
+            self._boards = Cache()
+
+    def _strategy(self, placement: Placement) -> Strategy:
+        name = placement.strategy or self.cell.strategy
+        if name == "tight":
+            return Tight(self.cell.table, placement, self._workload)
+        return Fullness(self.cell.table, placement, name)
 
     def filters(self, demand: Demand) -> list[Filter]:
         local = self.board(demand.placement).filters
         return [*local, *situational_filters(self.cell, self.finder, demand, local)]
 
-    def pick(self, demand: Demand, board: Board) -> Node | None:
+    def pick(self, demand: Demand, board: Board) -> tuple[Node | None, str]:
+        """The best node, and the ranks that set it apart from others that fit."""
         if self.is_plain(demand):
             best = board.best()
             if best is None or self.cell.hold is None or best not in self.cell.hold.nodes:
-                return best
+                return best, board.strategy.name
         costs = board.costs()
         fitting = costs < inf
         for each in situational_filters(self.cell, self.finder, demand, board.filters):
             fitting &= each.mask()
         if demand.within is not None:
             fitting &= demand.within
-        rows = self.narrow(demand, fitting.nonzero()[0])
-        return self.cell.table.nodes[rows[costs[rows].argmin()]] if len(rows) else None
+        rows, deciding = self.narrow(demand, fitting.nonzero()[0])
+        if len(rows) > 1:
+            deciding.append(board.strategy.name)
+        node = self.cell.table.nodes[rows[costs[rows].argmin()]] if len(rows) else None
+        return node, ", then ".join(deciding) or ONLY_FIT
 
     @staticmethod
     def is_plain(demand: Demand) -> bool:
@@ -72,12 +88,15 @@ class Picker:
             and demand.within is None
         )
 
-    def narrow(self, demand: Demand, rows: Ints) -> Ints:
-        """The rows that rank first."""
-        if len(rows) > 1:
-            for _, values in self.ranks(demand):
-                rows = rows[values[rows] == values[rows].min()]
-        return rows
+    def narrow(self, demand: Demand, rows: Ints) -> tuple[Ints, list[str]]:
+        """The rows that rank first, and the ranks that left some behind."""
+        deciding = []
+        for name, values in self.ranks(demand) if len(rows) > 1 else ():
+            own = values[rows]
+            if len(best := rows[own == own.min()]) < len(rows):
+                rows = best
+                deciding.append(name)
+        return rows, deciding
 
     def ranks(self, demand: Demand) -> Iterator[Rank]:
         if demand.placement.same and demand.instances > 1 and anchor(demand.request) is None:
@@ -93,7 +112,7 @@ class Picker:
         passing = all_of(cell.table, (f.mask_when_empty() if empty else f.mask() for f in filters))
         if demand.within is not None:
             passing &= demand.within
-        slots = passing * _MANY
+        slots: Ints = passing.astype(np.int64) * _MANY
         for ask in placement.asks:
             np.minimum(slots, _slots_for(cell.table, ask, empty), out=slots)
         most = placement.max_per_node

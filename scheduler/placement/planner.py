@@ -9,7 +9,8 @@ from scheduler.placement.keeping import grant_of, grows, regrant
 from scheduler.placement.picker import Picker
 from scheduler.specs.asks import Grant
 
-Slot = tuple[Node, tuple[Grant, ...], tuple[Grant, ...]]  # With its grants and its pool grants.
+# The node, the grants on it, the pool grants, and what ranked the node first.
+Slot = tuple[Node, tuple[Grant, ...], tuple[Grant, ...], str]
 
 
 def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> Slot | None:
@@ -18,8 +19,8 @@ def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> 
     if shared is None:
         return None
     board = picker.board(demand.placement)
-    node = picker.pick(demand, board)
-    return None if node is None else (node, board.strategy.grants(node), shared)
+    node, ranked_by = picker.pick(demand, board)
+    return None if node is None else (node, board.strategy.grants(node), shared, ranked_by)
 
 
 def slot_in_place(picker: Picker, demand: Demand, old: Allocation) -> Slot | None:
@@ -36,7 +37,7 @@ def slot_in_place(picker: Picker, demand: Demand, old: Allocation) -> Slot | Non
     if not all(f.passes(node) for f in picker.filters(demand) if not isinstance(f, waived)):
         return None
     shared = _cell_wide(picker, demand, old)
-    return None if shared is None else (node, tuple(grants), shared)
+    return None if shared is None else (node, tuple(grants), shared, old.ranked_by)
 
 
 def _cell_wide(picker: Picker, demand: Demand, old: Allocation | None) -> tuple[Grant, ...] | None:

@@ -113,7 +113,7 @@ def _with_shared(
     if least is None:
         return
     with cell.without(each for victim in least for each in members(victim)):
-        enough = picker.pick(demand, picker.board(demand.placement)) is not None
+        enough = picker.pick(demand, picker.board(demand.placement))[0] is not None
     if enough:
         yield least
         return
@@ -158,7 +158,7 @@ def _by_node(picker: Picker, demand: Demand) -> Iterator[tuple[Node, list[Victim
     costs[~_open_nodes(picker, demand)] = inf
     while (lowest := costs[row := costs.argmin()]) < inf:
         if not picker.is_plain(demand):
-            row = picker.narrow(demand, np.flatnonzero(costs == lowest))[0]
+            row = picker.narrow(demand, np.flatnonzero(costs == lowest))[0][0]
         node = table.node(row)
         victims = choose(
             _evictable(demand, node.allocations.values()), gaps.on_node(cell, demand, node)

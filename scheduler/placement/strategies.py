@@ -1,5 +1,6 @@
 """Strategies: the last word on which of several fitting nodes is best."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from scheduler.model.entities import Node
@@ -13,11 +14,14 @@ _STEPS = 2**20  # Of fullness, so that the tie-breaks below it fit in a float ex
 class Strategy(Protocol):
     """Scores nodes for one shape of request. The lowest cost wins."""
 
-    def cost(self, node: Node) -> float:
-        """For a node that fits."""
+    name: str
+
+    @property
+    def cost(self) -> Callable[[Node], float] | None:
+        """Scores one node that fits. None when only many at once are worth scoring."""
 
     def costs(self, fitting: Mask) -> Floats:
-        """`cost` for at least the rows in `fitting`."""
+        """For at least the rows in `fitting`."""
 
     def grants(self, node: Node) -> tuple[Grant, ...]: ...
 
@@ -29,11 +33,12 @@ class Fullness:
     other resources, which keeps special hardware free.
     """
 
-    def __init__(self, table: Table, placement: Placement, pack: bool) -> None:
+    def __init__(self, table: Table, placement: Placement, name: str) -> None:
+        self.name = name
         self._asks = placement.asks
         self._names = tuple(ask.resource for ask in placement.asks)
-        self._sign = -1 if pack else 1
-        self._column = table.column(("fullness", pack, self._names), table.changes, self.cost, 0.0)
+        self._sign = -1 if name == "pack" else 1
+        self._column = table.column((name, self._names), table.changes, self.cost, 0.0)
 
     def cost(self, node: Node) -> float:
         names, stocks = self._names, node.stocks
@@ -54,14 +59,3 @@ class Fullness:
     def grants(self, node: Node) -> tuple[Grant, ...]:
         stocks = node.stocks
         return tuple([stocks[ask.resource].choose(ask) for ask in self._asks])
-
-
-class Strategies:
-    def __init__(self, table: Table, default: str) -> None:
-        self._table = table
-        self._default = default
-
-    def make(self, placement: Placement) -> Strategy:
-        return Fullness(
-            self._table, placement, pack=(placement.strategy or self._default) == "pack"
-        )

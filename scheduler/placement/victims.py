@@ -137,7 +137,7 @@ def _greedy(
     count = bisect_left(range(bound), True, bound // 2, key=lambda n: suffice(eligible[:n]))
     chosen = eligible[:count]
     needed: set[Hashable] = set()
-    for candidate in sorted(reversed(chosen), key=lambda c: -c.priority):
+    for candidate in sorted(chosen, key=lambda c: c.priority)[::-1]:
         if candidate.parts not in needed:  # If one cannot be spared, neither can its like.
             rest = [other for other in chosen if other is not candidate]
             if suffice(rest):

@@ -10,7 +10,6 @@ from scheduler.events.limits import as_text, check_length, check_name
 from scheduler.events.quantities import (
     BYTE_RESOURCES,
     ONE,
-    from_number,
     parse_quantity,
     show,
     to_number,
@@ -33,12 +32,6 @@ class Grant(Struct, frozen=True, gc=False):
     def of_items(resource: str, kind: str, items: tuple[str, ...], share: int = ONE) -> "Grant":
         published = outbound.Grant(kind, None, items, None if share == ONE else share / ONE)
         return Grant(resource, share * len(items), items, share, published)
-
-    @staticmethod
-    def of_published(resource: str, grant: outbound.Grant) -> "Grant":
-        if grant.amount is not None:
-            return Grant.of_amount(resource, grant.kind, from_number(grant.amount))
-        return Grant.of_items(resource, grant.kind, grant.items, from_number(grant.share or 1))
 
 
 class Ask(Struct, frozen=True, dict=True, cache_hash=True):

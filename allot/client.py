@@ -1,0 +1,223 @@
+"""The client for applications and operators."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+import msgspec
+
+from allot.answers import Answer, Tally
+from allot.fields import RequestFields
+from allot.settings import Settings
+from allot.switchboard import Line, Subject, Switchboard, receive
+from consumers.broker import BrokerAway
+from consumers.subscriber import subscribe
+from producers.letters import Letter, seal
+from producers.publisher import Publisher
+from scheduler.events import inbound
+from scheduler.events.errors import quote
+from scheduler.events.outbound import Assigned, OutboundEvent, Placed
+from scheduler.store.errors import StoreAway
+
+if TYPE_CHECKING:
+    from scheduler.store.store import Store
+
+Event = Mapping[str, Any]
+Duration = float | str
+
+
+class Unavailable(ConnectionError):
+    """Kafka or Redis cannot serve now. Whatever was being sent may or may not have gone."""
+
+
+class NoAnswer(TimeoutError):
+    """The event is in Kafka and will still be served, but its answer did not come in time."""
+
+
+class Client:
+    """Use it as `async with Client() as client`. Settings default to the ALLOT_* variables.
+
+    A bad event raises InvalidEvent. Only `apply` and `lookup` need Redis.
+    """
+
+    def __init__(
+        self, kafka: str | None = None, redis: str | None = None, cell: str | None = None
+    ) -> None:
+        self._settings = Settings.of(kafka, redis, cell)
+        self._publisher = Publisher(self._settings.broker, self._settings.topics)
+        self._switchboard = Switchboard(self._settings)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.gather(self._switchboard.close(), self._publisher.close())
+        if "_store" in vars(self):
+            await self._store.close()
+
+    async def send(self, *events: Event) -> None:
+        """Returns once Kafka has them. One bad event sends nothing."""
+        await self._publish([seal(event) for event in events])
+
+    async def apply(self, events: Iterable[Event], *, timeout: float = 30) -> bool:
+        """Like `send`, but requests go only once the scheduler has applied the other events.
+
+        False when no scheduler is running. The order then holds too: one that starts reads all
+        config and node events first.
+        """
+        letters = [seal(event) for event in events]
+        rules = [each for each in letters if each.stream != "requests"]
+        requests = [each for each in letters if each.stream == "requests"]
+        with _reachable():
+            is_served = await self._store.has_leader()
+        for group in (rules, requests):
+            ends = await self._publish(group)
+            is_served = is_served and await self._await_offsets(ends, timeout)
+        return is_served
+
+    async def submit(
+        self,
+        id: str,
+        *,
+        until_placed: bool = False,
+        timeout: float | None = 30,
+        **fields: Unpack[RequestFields],
+    ) -> Answer:
+        """Creates or updates a request. With `until_placed`, `pending` is no answer."""
+        event = {"type": "allocate", "id": id, **fields}
+        return await self._ask(event, until_placed, timeout)
+
+    async def resolve(
+        self,
+        service: str,
+        *,
+        node: str | None = None,
+        site: str | None = None,
+        id: str | None = None,
+        perf: Mapping[str, float] | None = None,
+        ttl: Duration | None = None,
+        until_placed: bool = False,
+        timeout: float | None = 30,
+    ) -> Answer:
+        """Finds or starts an instance near the caller. It stays open until released or expired."""
+        event = _given(type="resolve", id=id or f"resolve-{secrets.token_hex(6)}", service=service)
+        event |= _given(perf=perf, ttl=ttl, **{"from": _given(node=node, site=site) or None})
+        return await self._ask(event, until_placed, timeout)
+
+    async def release(self, id: str, *, timeout: float | None = 30) -> Answer:
+        return await self._ask({"type": "release", "id": id}, True, timeout)
+
+    async def renew(self, id: str) -> None:
+        await self.send({"type": "renew", "id": id})
+
+    async def cordon(self, node: str) -> None:
+        await self.send({"type": "cordon", "id": node})
+
+    async def drain(self, node: str, *, deadline: Duration | None = None) -> None:
+        await self.send(_given(type="drain", id=node, deadline=deadline))
+
+    async def uncordon(self, node: str) -> None:
+        await self.send({"type": "uncordon", "id": node})
+
+    async def sync(self, node: str, *, timeout: float | None = 30) -> list[Placed]:
+        """All that the node should be running."""
+        pages: list[Assigned] = []
+        async with self._sent(seal({"type": "sync", "id": node}), ("node", node), timeout) as line:
+            while not (pages and pages[-1].last):
+                page = await receive(line)
+                if isinstance(page, Assigned) and page.page == len(pages):
+                    pages.append(page)
+        return [each for page in pages for each in page.allocations]
+
+    async def lookup(self, service: str) -> dict[str, Any] | None:
+        """A service's `image`, with its `allocation` and `perf` needs. It allocates nothing."""
+        with _reachable():
+            stored = await self._store.field("services", service)
+        if stored is None:
+            return None
+        entry = msgspec.json.decode(stored, type=inbound.Service)
+        shown = {name: getattr(entry, name) for name in entry.__struct_fields__}
+        return dict(msgspec.json.decode(msgspec.json.encode(shown)))
+
+    @asynccontextmanager
+    async def follow(
+        self, *, from_start: bool = False
+    ) -> AsyncIterator[AsyncIterable[OutboundEvent]]:
+        """Every published event from the moment of entering, once each and in order."""
+        settings = self._settings
+        with _reachable():
+            async with subscribe(settings.broker, settings.topics, from_start=from_start) as events:
+                yield events
+
+    @cached_property
+    def _store(self) -> "Store":
+        return self._settings.store()
+
+    async def _publish(self, letters: Sequence[Letter]) -> dict[str, int]:
+        with _reachable():
+            return await self._publisher.publish(letters)
+
+    async def _ask(self, event: dict[str, Any], patient: bool, timeout: float | None) -> Answer:
+        letter = seal(event := {"token": secrets.token_hex(8)} | event)
+        tally = Tally(event["token"], event.get("count", 1), patient)
+        async with self._sent(letter, ("request", event["id"]), timeout, tally) as line:
+            while (answer := tally.add(await receive(line))) is None:
+                pass
+        return answer
+
+    @asynccontextmanager
+    async def _sent(
+        self, letter: Letter, subject: Subject, seconds: float | None, tally: Tally | None = None
+    ) -> AsyncIterator[Line]:
+        """Listens, then sends, so that the answer cannot be missed."""
+        try:
+            with _reachable():
+                async with self._switchboard.listening(subject) as line:
+                    await self._publish([letter])
+                    async with asyncio.timeout(seconds):
+                        yield line
+        except TimeoutError:
+            if tally and (pending := tally.last_pending):
+                why = f"{quote(pending.request)} still waits: {pending.message}"
+            else:
+                why = "the event is in Kafka, and is served once allot serve runs on this cell"
+            raise NoAnswer(f"no answer in {seconds:g} s; {why}") from None
+
+    async def _await_offsets(self, ends: Mapping[str, int], seconds: float) -> bool:
+        """False if the scheduler goes away. `seconds` is the longest wait without progress."""
+        loop = asyncio.get_running_loop()
+        seen, deadline = None, 0.0
+        with _reachable():
+            while ends:
+                offsets = await self._store.offsets()
+                if all(offsets.get(key, 0) >= end for key, end in ends.items()):
+                    break
+                if offsets != seen:
+                    seen, deadline = offsets, loop.time() + seconds
+                elif not await self._store.has_leader():
+                    return False
+                elif loop.time() > deadline:
+                    raise NoAnswer(
+                        f"the scheduler has read nothing for {seconds:g} s, so the rest is not "
+                        "sent; see its log, and check that it uses the same Kafka"
+                    )
+                await asyncio.sleep(0.02)
+        return True
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except (BrokerAway, StoreAway) as error:
+        raise Unavailable(str(error)) from None
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

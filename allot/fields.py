@@ -1,0 +1,29 @@
+"""The keyword arguments of `Client.submit`, which are the fields of an `allocate` event."""
+
+from typing import Any, TypedDict
+
+
+class RequestFields(TypedDict, total=False):
+    count: int
+    gang: bool
+    same: list[str]
+    resources: dict[str, Any]
+    pools: dict[str, Any]
+    constraints: list[dict[str, Any]]
+    tolerations: list[str]
+    prefer: list[dict[str, Any]]
+    spread: list[dict[str, Any]]
+    max_per_node: int
+    group: str
+    network: list[dict[str, Any]]
+    strategy: str
+    tenant: str
+    priority: int
+    preempt: bool
+    preemptible: bool
+    ttl: float | str
+    wait: float | str
+    retries: int
+    lost_after: float | str
+    meta: dict[str, str]
+    token: str

@@ -1,0 +1,1 @@
+"""Files as people save them: events, an agent's configuration, latency matrices and traces."""

@@ -1,0 +1,31 @@
+"""The events in a file, each checked as the scheduler would check it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from allot.files.documents import format_of, line_of, parse
+from allot.files.matrix import read_matrix
+from allot.files.text import BadFile, name_of, read_text
+from producers.letters import seal
+from scheduler.events.errors import InvalidEvent
+
+
+def read_events(paths: Iterable[Path]) -> list[dict[str, Any]]:
+    return [event for path in paths for event in _read(path)]
+
+
+def _read(path: Path) -> list[dict[str, Any]]:
+    name, text = name_of(path), read_text(path)
+    form = format_of(path.suffix, text)
+    documents = list(read_matrix(text, name)) if form == "csv" else parse(text, form, name)
+    if not documents:
+        raise BadFile(name, None, 'has no events; give at least one object with a "type"')
+    for (line, event), following in zip(documents, [*documents[1:], None], strict=True):
+        try:
+            seal(event)
+        except InvalidEvent as error:
+            found = line if form == "csv" else line_of(text, line, error.field)
+            is_inside = following is None or found < following.line
+            raise BadFile(name, found if is_inside else line, str(error)) from None
+    return [event for _, event in documents]

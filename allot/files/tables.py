@@ -1,0 +1,79 @@
+"""CSV as spreadsheets save it: any delimiter, title rows, blank rows and decimal commas."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from allot.files.text import BadFile
+from scheduler.events.errors import quote
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 30
+_GROUPED = {
+    ".": re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
+}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    header: Row
+    rows: list[Row]
+    delimiter: str
+
+
+def read_table(text: str, name: str, is_header: Callable[[list[Row]], bool]) -> Table | None:
+    """`is_header` sees a row and the few after it. The delimiter that gives most columns wins."""
+    found = []
+    for delimiter in _DELIMITERS:
+        rows = _rows(text, name, delimiter)
+        starts = (i for i in range(min(len(rows), _HEADER_WITHIN)) if is_header(rows[i : i + 4]))
+        if (start := next(starts, None)) is not None:
+            body = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
+            found.append(Table(rows[start], body, delimiter))
+    return max(found, key=lambda table: len(table.header.cells), default=None)
+
+
+def _rows(text: str, name: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise BadFile(name, reader.line_num, f"is not valid CSV: {error}") from None
+    rows = [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+    width = max((len(row.cells) for row in rows), default=0)
+    used = [i for i in range(width) if any(i < len(r.cells) and r.cells[i] for r in rows)]
+    return [Row(row.line, [row.cells[i] for i in used if i < len(row.cells)]) for row in rows]
+
+
+def decimal_mark(numbers: list[str], delimiter: str) -> str | None:
+    """One mark for the whole file. None when it could be either, as with only 1,234."""
+    marked = [number for number in numbers if "," in number or "." in number]
+    for number in marked:
+        mark = max(",.", key=number.rfind)
+        if number.count(mark) > 1:
+            return ",.".replace(mark, "")
+        if not _GROUPED[",.".replace(mark, "")].fullmatch(number):
+            return mark
+    has_comma = any("," in number for number in marked)
+    return None if has_comma or (marked and delimiter == ";") else "."
+
+
+def to_float(number: str, mark: str | None) -> float:
+    """Raises ValueError with the cure."""
+    if mark is None:
+        if "," in number or "." in number:
+            raise ValueError(f"{quote(number)} is ambiguous; drop thousands separators, or add a 0")
+        mark = "."
+    plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", number)
+    if _GROUPED[mark].fullmatch(plain):
+        plain = plain.replace(",.".replace(mark, ""), "")
+    if not re.fullmatch(rf"\+?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d\d?)?", plain):
+        raise ValueError(f"{quote(number)} is not a number from 0 up; write it like 12{mark}5")
+    return float(plain.replace(",", "."))

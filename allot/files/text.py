@@ -1,0 +1,57 @@
+"""From a path to clean text, whatever the encoding and line endings."""
+
+import codecs
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+from scheduler.events.errors import printable
+
+_LARGEST = 256 * 2**20
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_TEXT = {b"PK\x03\x04": "a spreadsheet or zip file", b"\x1f\x8b": "compressed"}
+
+
+class BadFile(ValueError):
+    """The text names the file, the line where it is known, and the cause."""
+
+    def __init__(self, name: str, line: int | None, problem: str) -> None:
+        super().__init__(printable(f"{name}:{line}: {problem}" if line else f"{name}: {problem}"))
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def read_text(path: Path) -> str:
+    name = name_of(path)
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            data = file.read(_LARGEST + 1)
+    except OSError as error:
+        raise BadFile(name, None, f"cannot be read ({error.strerror}); check the path") from None
+    if len(data) > _LARGEST:
+        raise BadFile(name, None, "is over 256MiB; split it")
+    text = _decode(data, name).lstrip("\ufeff").rstrip("\x1a\x00")
+    # Files that were joined end to end keep their marks.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+
+
+def _decode(data: bytes, name: str) -> str:
+    for start, kind in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise BadFile(name, None, f"is {kind}; save it as plain text, such as CSV or JSON")
+    encoding = next((each for mark, each in _MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\x00" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        # A legacy code page cannot be told from another, and a wrong guess would change an id.
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadFile(name, line, "is not UTF-8 or UTF-16; save it as UTF-8") from None

@@ -1,0 +1,83 @@
+"""Kafka, Redis and schedulers together."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from allot.local import jars, tools
+from allot.local.process import Process, SetupFailed
+from allot.local.servers import KafkaServer, MemoryBroker, RedisServer
+from allot.settings import Settings
+
+
+@dataclass(frozen=True)
+class Stack:
+    folder: Path
+    kafka: KafkaServer | MemoryBroker
+    redis: RedisServer
+
+    def settings(self, cell: str = "default") -> Settings:
+        return Settings(self.kafka.address, self.redis.url, cell)
+
+
+@contextmanager
+def running(
+    folder: Path, kafka_port: int = 0, redis_port: int = 0, broker: str = "auto"
+) -> Iterator[Stack]:
+    """`broker` is "kafka", "memory", or "auto" for Kafka unless its jars cannot be had."""
+    with ExitStack() as servers:
+        kafka: KafkaServer | MemoryBroker
+        if _has_kafka(broker):
+            kafka = KafkaServer(folder / "kafka", kafka_port)
+            redis = RedisServer(folder / "redis", redis_port)
+            kafka.start()
+        else:
+            kafka = MemoryBroker()
+            # Its records die with it, so offsets that outlived them would look like data loss.
+            redis = RedisServer(folder / "redis-in-memory", redis_port, ["--appendonly", "no"])
+        servers.callback(kafka.stop)
+        redis.start()
+        servers.callback(redis.stop)
+        redis.wait()
+        if isinstance(kafka, KafkaServer):
+            kafka.wait()
+        yield Stack(folder, kafka, redis)
+
+
+def _has_kafka(broker: str) -> bool:
+    if broker != "memory":
+        try:
+            return bool(jars.classpath() and tools.java())
+        except SetupFailed as error:
+            if broker == "kafka":
+                raise
+            tools.say(f"Apache Kafka cannot be had: {error}")
+    tools.say("Using an in-memory broker, not Apache Kafka. It is slow, and keeps nothing.")
+    return False
+
+
+def environment(settings: Settings) -> dict[str, str]:
+    """For a child process. The user's own ALLOT_* variables are meant for other servers."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("ALLOT_")}
+    own = {"ALLOT_KAFKA": settings.kafka, "ALLOT_REDIS": settings.redis}
+    return inherited | own | {"ALLOT_CELL": settings.cell}
+
+
+def allot_process(settings: Settings, log: Path, *arguments: str) -> Process:
+    command = [sys.executable, "-m", "allot", *arguments]
+    return Process(f"allot {arguments[0]}", command, log, environment(settings))
+
+
+@contextmanager
+def leading(settings: Settings, log: Path, *flags: str) -> Iterator[Process]:
+    """A scheduler that leads its cell."""
+    scheduler = allot_process(settings, log, "serve", *flags)
+    scheduler.start()
+    try:
+        scheduler.wait_for(lambda: '"leading"' in scheduler.output)
+        yield scheduler
+    finally:
+        scheduler.stop()

@@ -1,0 +1,1 @@
+"""`allot serve`: the loop that reads, decides, commits and relays."""

@@ -1,0 +1,48 @@
+"""Keeping the inbox fed from Kafka, through any outage."""
+
+import asyncio
+from collections.abc import Callable
+
+from allot.service.ports import Reader, World
+from allot.tasks import Troubles, race
+from consumers.inbox import Inbox
+
+_PROBE_EVERY = 0.5
+_SOONEST_PROBE = 0.05
+
+
+class Intake:
+    def __init__(
+        self, world: World, troubles: Troubles, inbox: Inbox, next_due: Callable[[], float]
+    ) -> None:
+        self.news = asyncio.Event()  # Records have come, or time is known to have passed.
+        self.room = asyncio.Event()
+        self._world, self._troubles, self._inbox = world, troubles, inbox
+        self._next_due = next_due
+
+    async def run(self) -> None:
+        await self._troubles.outlast("read Kafka", self._read)
+
+    async def _read(self) -> None:
+        await self._world.log.prepare()
+        async with self._world.log.reader(dict(self._inbox.fetched)) as reader:
+            await race(self._fetch(reader), self._probe(reader))
+
+    async def _fetch(self, reader: Reader) -> None:
+        while True:
+            while not self._inbox.wants_more:
+                self.room.clear()
+                await self.room.wait()
+            for chunk in await reader.fetch():
+                self._inbox.add(chunk, self._world.now())
+                self.news.set()
+
+    async def _probe(self, reader: Reader) -> None:
+        """An empty fetch looks the same as a dead broker. Only a probe lets timers run."""
+        while True:
+            asked_at = self._world.now()
+            self._inbox.probed(asked_at, await reader.ends())
+            self._troubles.clear("read Kafka")
+            self.news.set()
+            due_in = self._next_due() - self._world.now()
+            await asyncio.sleep(min(max(due_in, _SOONEST_PROBE), _PROBE_EVERY))

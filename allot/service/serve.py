@@ -1,0 +1,47 @@
+"""A scheduler on real servers, in a process of its own."""
+
+import asyncio
+import gc
+import os
+import secrets
+import signal
+import socket
+import time
+from contextlib import AsyncExitStack
+
+import structlog
+
+from allot.service.kafka_log import KafkaLog
+from allot.service.ports import Options, World
+from allot.service.scheduler import Scheduler
+from allot.service.watchdog import Watchdog
+from allot.settings import Settings
+
+log = structlog.get_logger()
+
+
+async def serve(settings: Settings, options: Options, http: str | None, token: str | None) -> None:
+    # A cell is millions of long-lived objects. At the default thresholds the collector walks
+    # them again and again while they are being made.
+    gc.set_threshold(100_000, 20, 100)
+    store = settings.store()
+    world = World(
+        name=f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(8)}",
+        log=KafkaLog(settings, options.accept_data_loss),
+        store=store,
+        now=time.time,
+        unique=lambda: secrets.token_hex(4),
+        busy=Watchdog(settings).busy,
+    )
+    scheduler = Scheduler(world, options)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, scheduler.stop)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(store.close)
+        if http is not None:
+            from allot.web.server import listening
+
+            await stack.enter_async_context(listening(http, token, settings, scheduler.vitals))
+        log.info("starting", cell=settings.cell, kafka=settings.broker.servers)
+        await scheduler.run()
+    log.info("stopped")

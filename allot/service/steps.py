@@ -1,0 +1,81 @@
+"""One turn of the engine: records from the inbox in, a commit and its events out."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+import structlog
+
+from allot.service.ports import Options
+from allot.service.suspects import EngineFault, Suspects
+from consumers.inbox import Inbox, Record
+from producers.relay import Parcel
+from scheduler.engine.engine import Engine
+from scheduler.events.outbound import OutboundEvent
+from scheduler.specs import commands
+from scheduler.specs.commands import Command, Input
+from scheduler.store.commits import Commit, commit_of
+
+log = structlog.get_logger()
+
+_MOST_EVENTS = 20_000  # One record can cause 100,000, so a batch ends early when it has this many.
+_INTERNAL = "the scheduler failed on this event, which is a fault in Allot; see its log"
+
+
+class Step(NamedTuple):
+    commit: Commit
+    parcel: Parcel
+    events: list[OutboundEvent]
+
+
+class Stepper:
+    def __init__(
+        self, engine: Engine, inbox: Inbox, options: Options, suspects: Suspects, batch: int
+    ) -> None:
+        self._engine, self._inbox, self._suspects = engine, inbox, suspects
+        self._batch_size = options.batch_size
+        self._batch = batch
+        self._records: list[Record] = []
+        engine.context.to_park = suspects.to_park
+
+    def step(self, now: float) -> Step | None:
+        """None when there is nothing to commit."""
+        self._records = []
+        try:
+            return self._step(now)
+        except Exception as error:
+            log.exception("a step failed")
+            if not self._suspects.faulted(self._records, self._engine.context.serving):
+                raise
+            raise EngineFault(type(error).__name__) from error
+
+    def _step(self, now: float) -> Step | None:
+        engine, inbox = self._engine, self._inbox
+        if inbox.catch_up():
+            engine.restart_timers(now)
+        read_at = inbox.oldest
+        outcome = engine.step(self._inputs(), now, inbox.heard_until)
+        positions = inbox.moved()
+        if not (positions or outcome):
+            return None
+        self._batch += 1
+        parcel = Parcel.of_events(self._batch, outcome.events, read_at)
+        commit = commit_of(engine.cell, outcome, self._batch, parcel.lines, positions)
+        return Step(commit, parcel, outcome.events)
+
+    def _inputs(self) -> Iterator[Input]:
+        suspects, events = self._suspects, self._engine.context.outcome.events
+        with closing(self._inbox.take(self._batch_size)) as taken:
+            for stream, record in taken:
+                self._records.append(record)
+                yield self._decode(stream, record), record
+                if suspects.singly:
+                    suspects.singly -= 1
+                    return
+                if len(events) >= _MOST_EVENTS:
+                    return
+
+    def _decode(self, stream: str, record: Record) -> Command:
+        if self._suspects.poison and self._suspects.is_poison(record):
+            return commands.invalid(record.value, stream, _INTERNAL)
+        return commands.decode(record.value, stream)

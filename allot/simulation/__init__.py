@@ -1,0 +1,1 @@
+"""The real engine with no servers, for `allot simulate` and `allot plan`."""

@@ -1,0 +1,51 @@
+"""An engine that is fed by hand, on a clock that only moves when told to."""
+
+from collections.abc import Iterable, Mapping
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+from producers.letters import seal
+from scheduler.engine.context import Policy
+from scheduler.engine.engine import Engine
+from scheduler.events.outbound import OutboundEvent
+from scheduler.model.cell import Cell
+from scheduler.specs.commands import Input, parse
+
+_BATCH = 500
+
+
+class _Origin(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+
+
+class Bench:
+    def __init__(self, cell: Cell, now: float, policy: Policy | None = None) -> None:
+        self.now = now
+        self.engine = Engine(cell, now, policy)
+        self._sent = 0
+
+    def send(self, events: Iterable[Mapping[str, Any]]) -> list[OutboundEvent]:
+        """Applies them in order, and runs until nothing more happens."""
+        published: list[OutboundEvent] = []
+        for stream, letters in groupby(map(seal, events), key=lambda letter: letter.stream):
+            inputs = (self._input(stream, each.value) for each in letters)
+            while batch := list(islice(inputs, _BATCH)):
+                published += self._run(batch)
+        return published + self._run([])
+
+    def wait(self, seconds: float) -> list[OutboundEvent]:
+        """Lets held-back notices out."""
+        self.now += seconds
+        return self._run([])
+
+    def _input(self, stream: str, value: bytes) -> Input:
+        self._sent += 1
+        return parse(value, stream), _Origin(stream, 0, self._sent - 1)
+
+    def _run(self, inputs: list[Input]) -> list[OutboundEvent]:
+        published = self.engine.step(inputs, self.now, heard_until=0).events
+        while self.engine.has_work:
+            published += self.engine.step((), self.now, heard_until=0).events
+        return published

@@ -1,0 +1,137 @@
+"""Running a workload under one strategy, and measuring what it leaves."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from allot.simulation.bench import Bench
+from allot.views import state
+from producers.letters import seal
+from scheduler.engine.context import Policy
+from scheduler.events.outbound import Rejected
+from scheduler.events.quantities import ONE
+from scheduler.filters.pipeline import all_of
+from scheduler.model.cell import Cell
+from scheduler.model.stock import Stock
+from scheduler.placement.picker import Picker
+from scheduler.specs.asks import Ask
+from scheduler.specs.commands import parse
+from scheduler.specs.requests import Placement, Upsert
+
+Event = Mapping[str, Any]
+_POINTS = 40
+_SHAPES = 256
+
+
+class Run(Struct):
+    """Figures by resource are percentages of the cell's capacity."""
+
+    strategy: str
+    placed: int
+    pending: int
+    rejected: list[str]
+    used: dict[str, float]
+    stranded: dict[str, float]
+    pending_by_reason: dict[str, int]
+    curve: list[tuple[int, dict[str, float]]]  # `used` after so many requests.
+    seconds: float
+
+
+def run(events: Sequence[Event], strategy: str) -> Run:
+    cell = Cell()
+    bench = Bench(cell, 1.0, Policy(strategy))
+    step, curve, rejected = max(len(events) // _POINTS, 1), [], []
+    began = time.perf_counter()
+    for start in range(0, len(events), step):
+        published = bench.send(events[start : start + step])
+        rejected += [each.error for each in published if isinstance(each, Rejected)]
+        curve.append((cell.arrivals, _used(cell)))
+    bench.wait(2)
+    seconds = time.perf_counter() - began
+    reasons: Counter[str] = Counter()
+    for waiter in state.queue(cell):
+        if told := waiter.told:
+            fix = " and ".join(told.fixes[0].relax) if told.fixes else told.cause
+            reasons[f"{fix} ({'not yet' if told.possible else 'never'})"] += waiter.unplaced
+    stranded = _stranded(bench.engine.context.picker)
+    return Run(
+        strategy,
+        len(cell.allocations),
+        reasons.total(),
+        rejected,
+        _used(cell),
+        stranded,
+        dict(reasons.most_common()),
+        curve,
+        seconds,
+    )
+
+
+def _used(cell: Cell) -> dict[str, float]:
+    usage = state.usage(cell).items()
+    return {
+        name: 100 * float(u["used"]) / float(u["capacity"]) for name, u in usage if u["capacity"]
+    }
+
+
+def _stranded(picker: Picker) -> dict[str, float]:
+    """What is free, but out of reach of a request drawn at random from those that ask for it."""
+    cell = picker.cell
+    counts: Counter[bytes] = Counter()
+    shapes: dict[bytes, Placement] = {}
+    for request in cell.requests.values():
+        counts[request.placement.shape] += request.body.spec.count
+        shapes[request.placement.shape] = request.placement
+    reach: Counter[str] = Counter()
+    asked: Counter[str] = Counter()
+    for shape, count in counts.most_common(_SHAPES):
+        filters = picker.board(shapes[shape]).filters
+        rows = all_of(cell.table, (each.mask() for each in filters)).nonzero()[0]
+        for ask in shapes[shape].asks:
+            stocks = (cell.table.node(row).stocks[ask.resource] for row in rows)
+            reach[ask.resource] += count * sum(_reachable(stock, ask) for stock in stocks)
+            asked[ask.resource] += count
+    usage = state.usage(cell)
+    return {
+        name: max(100 - used - 100 * reach[name] / asked[name] / ONE / capacity, 0)
+        for name, used in _used(cell).items()
+        if asked[name] and (capacity := float(usage[name]["capacity"]))
+    }
+
+
+def _reachable(stock: Stock, ask: Ask) -> int:
+    if stock.offer.items is None or ask.named:
+        return max(stock.free, 0)
+    shares = [free for free, _ in stock.partly_free(ask) if free >= ask.amount]
+    return stock.unnamed_free(ask).bit_count() * ONE + sum(shares)
+
+
+def at_load(events: Sequence[Event], resource: str, load: float, seed: int) -> list[Event]:
+    """The requests shuffled, then topped up with random repeats or thinned out, until they ask for
+    `load` times the cell's capacity of `resource`. Raises ValueError when that cannot be."""
+    chance = random.Random(seed)
+    setting = [each for each in events if each["type"] not in ("allocate", "release", "renew")]
+    requests = [(each, _asked(each, resource)) for each in events if each["type"] == "allocate"]
+    cell = Cell()
+    Bench(cell, 1.0).send(setting)
+    target = load * ONE * float(state.usage(cell).get(resource, {}).get("capacity", 0))
+    total = sum(amount for _, amount in requests)
+    if not (target and total):
+        raise ValueError(f"no node offers {resource}, or no request asks for it")
+    drawn = chance.sample(requests, len(requests))
+    while total > target:
+        total -= drawn.pop(chance.randrange(len(drawn)))[1]
+    while total + (extra := chance.choice(requests))[1] <= target:
+        drawn.append((dict(extra[0]) | {"id": f"repeat-{len(drawn)}"}, extra[1]))
+        total += extra[1]
+    return [*setting, *(event for event, _ in drawn)]
+
+
+def _asked(event: Event, resource: str) -> int:
+    command = parse(seal(event).value, "requests")
+    spec = command.body.spec if isinstance(command, Upsert) else None
+    return spec.placement.usage.get(resource, 0) * spec.count if spec else 0

@@ -1,0 +1,1 @@
+"""A cell as plain JSON values in the user's units, for the command line and the HTTP API."""

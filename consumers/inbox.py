@@ -1,0 +1,178 @@
+"""Records that were fetched and not yet decided, and how far in time the scheduler has heard."""
+
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from scheduler.events.inbound import TYPES_BY_STREAM
+from scheduler.store.commits import Position
+
+_MOST_RECORDS = 50_000
+_MOST_BYTES = 32 * 2**20
+_MOST_PROBES = 64
+_LONGEST_GAP = 1.25  # Between two probes. After a longer one, senders may have been cut off too.
+_PATIENCE = 4  # Batches for which requests let a backlog of node events go first.
+
+
+class Record(Protocol):
+    @property
+    def topic(self) -> str: ...
+    @property
+    def partition(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+def mark_of(record: Record) -> str:
+    return f"{record.offset}:{record.timestamp}"
+
+
+class Chunk(Struct):
+    """Part of one partition. It has no records when only transaction markers were passed."""
+
+    key: str  # "<topic>:<partition>"
+    records: Sequence[Record]
+    end: int
+    fetched_at: float = 0.0
+    taken: int = 0
+    size: int = 0
+
+
+class _Probe(NamedTuple):
+    time: float
+    ends: Mapping[str, int]
+    follows_gap: bool
+
+
+def stream_of(key: str) -> str:
+    return key.rpartition(":")[0].rpartition(".")[2]
+
+
+class Inbox:
+    def __init__(self, stored: Mapping[str, Position]) -> None:
+        self.fetched = dict(stored)
+        self.read = dict(stored)
+        self.heard_until = 0.0
+        self._moved: dict[str, Position] = {}
+        self._chunks: dict[str, deque[Chunk]] = {stream: deque() for stream in TYPES_BY_STREAM}
+        self._records = self._bytes = 0
+        self._probes: deque[_Probe] = deque()
+        self._latest = _Probe(0.0, {}, True)
+        self._knows_the_nodes = False
+        self._passed_over = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._records >= _MOST_RECORDS or self._bytes >= _MOST_BYTES
+
+    @property
+    def wants_more(self) -> bool:
+        """Requests that wait for the nodes to be read must not keep them from being fetched."""
+        return not (self.is_full and self.has_records)
+
+    @property
+    def has_records(self) -> bool:
+        chunks = self._chunks
+        return bool(chunks["config"] or chunks["nodes"] or (chunks["requests"] and self.is_open))
+
+    @property
+    def is_open(self) -> bool:
+        """At the start, requests wait until all earlier config and node events are applied."""
+        if not self._knows_the_nodes and self._probes:
+            ends = self._probes[0].ends
+            self._knows_the_nodes = self._has_read(
+                {key: end for key, end in ends.items() if stream_of(key) != "requests"}
+            )
+        return self._knows_the_nodes
+
+    @property
+    def lag(self) -> dict[str, int]:
+        ends = self._latest.ends
+        return {key: max(end - self._offset(key), 0) for key, end in ends.items()}
+
+    @property
+    def oldest(self) -> float | None:
+        return min((each[0].fetched_at for each in self._chunks.values() if each), default=None)
+
+    def add(self, chunk: Chunk, now: float) -> None:
+        records = chunk.records
+        chunk.fetched_at, chunk.size = now, sum([len(each.value or b"") for each in records])
+        self._records += len(records)
+        self._bytes += chunk.size
+        self._chunks[stream_of(chunk.key)].append(chunk)
+        self.fetched[chunk.key] = _after(chunk, len(records), self.fetched)
+
+    def probed(self, time: float, ends: Mapping[str, int]) -> None:
+        """`ends` were asked for at `time`, so they cover everything sent before it."""
+        follows_gap = not 0 <= time - self._latest.time <= _LONGEST_GAP
+        # A probe is replaced when there are too many, or when a recreated topic voids it.
+        while len(self._probes) >= _MOST_PROBES or (
+            self._probes and any(ends.get(k, 0) < end for k, end in self._probes[-1].ends.items())
+        ):
+            follows_gap |= self._probes.pop().follows_gap
+        self._latest = _Probe(time, ends, follows_gap)
+        self._probes.append(self._latest)
+
+    def catch_up(self) -> bool:
+        """Advances `heard_until`. True if that took it over a gap, so timers must start afresh."""
+        crossed_gap = False
+        while self._probes and self.is_open and self._has_read(self._probes[0].ends):
+            probe = self._probes.popleft()
+            self.heard_until = probe.time
+            crossed_gap |= probe.follows_gap
+        return crossed_gap
+
+    def take(self, most: int) -> Generator[tuple[str, Record], None, None]:
+        """Config, then nodes, then requests. What the caller does not ask for stays."""
+        for stream, chunks in self._chunks.items():
+            if stream == "requests" and not self._is_turn_of_requests():
+                return
+            left = most
+            while chunks and left > 0:
+                chunk = chunks[0]
+                start = chunk.taken
+                try:
+                    for record in chunk.records[start : start + left]:
+                        chunk.taken += 1
+                        yield stream, record
+                finally:
+                    left -= chunk.taken - start
+                    self._advance(chunks)
+
+    def moved(self) -> dict[str, Position]:
+        """The positions that have changed since the last call."""
+        moved, self._moved = self._moved, {}
+        return moved
+
+    def _is_turn_of_requests(self) -> bool:
+        backlog = self._chunks["config"] or self._chunks["nodes"]
+        self._passed_over = (self._passed_over + 1) % _PATIENCE if backlog else 0
+        return self.is_open and not self._passed_over
+
+    def _advance(self, chunks: deque[Chunk]) -> None:
+        chunk = chunks[0]
+        self.read[chunk.key] = self._moved[chunk.key] = _after(chunk, chunk.taken, self.read)
+        if chunk.taken == len(chunk.records):
+            chunks.popleft()
+            self._records -= chunk.taken
+            self._bytes -= chunk.size
+
+    def _offset(self, key: str) -> int:
+        return self.read[key].offset if key in self.read else 0
+
+    def _has_read(self, ends: Mapping[str, int]) -> bool:
+        return all(self._offset(key) >= end for key, end in ends.items())
+
+
+def _after(chunk: Chunk, count: int, before: Mapping[str, Position]) -> Position:
+    if not count:
+        earlier = before.get(chunk.key, Position(0))
+        return Position(chunk.end, earlier.mark if earlier.offset < chunk.end else "")
+    last = chunk.records[count - 1]
+    return Position(chunk.end if count == len(chunk.records) else last.offset + 1, mark_of(last))

@@ -1,0 +1,34 @@
+"""An event made ready to send: checked, encoded, and given its stream and key."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from scheduler.events.errors import InvalidEvent, clip
+from scheduler.events.reading import stream_of
+from scheduler.specs.commands import parse
+
+_KEY_FIELDS = ("id", "name", "tenant", "allocation")
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Letter(NamedTuple):
+    """An event that the scheduler's own parser has accepted."""
+
+    stream: str
+    key: bytes
+    value: bytes
+
+
+def seal(event: Mapping[str, Any]) -> Letter:
+    """Raises InvalidEvent."""
+    document = event if type(event) is dict or not isinstance(event, Mapping) else dict(event)
+    stream = stream_of(document)
+    try:
+        value = _encode(document)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidEvent("", f"the event cannot be written as JSON: {clip(str(error))}") from None
+    parse(value, stream)
+    key = next((document[name] for name in _KEY_FIELDS if name in document), None)
+    return Letter(stream, str(key or _encode(document["from"]).decode()).encode(), value)

@@ -1,0 +1,139 @@
+"""How much of a node's scarce resource the expected requests could still use.
+
+For one shape that is the mean of two figures: what is free on devices that one more such request
+could take, and what the node would give out if it were filled with such requests. The rest of
+what is free is stranded.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler.events.quantities import ONE
+from scheduler.filters.availability import Ready
+from scheduler.filters.pipeline import all_of, local_filters
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Node
+from scheduler.model.table import Ints
+from scheduler.specs.asks import Ask
+from scheduler.specs.requests import Placement
+
+Mix = Sequence[tuple[Placement, int]]  # Shapes with how often each came, the commonest first.
+Matrix = NDArray[np.float32]
+
+_MOST_SHAPES = 192
+_MOST_RESOURCES = 8
+_DEVICE_FAVOUR = 10  # Whole devices strand far more readily than amounts do.
+_ROUNDING = np.float32(1.00001)  # So that what fits exactly still does in single precision.
+
+
+class State(NamedTuple):
+    """All that matters about a node. Nodes in one state get one score."""
+
+    free: tuple[float, ...]  # Of each of `Forecast.resources`.
+    whole: int  # Free devices of the scarce resource,
+    partial: tuple[int, ...]  # and what is free on those that are shared.
+
+
+class Forecast:
+    def __init__(self, cell: Cell, mix: Mix) -> None:
+        self._cell = cell
+        self.resources = _scarcest_first(cell, mix)[:_MOST_RESOURCES]
+        self.scarce = self.resources[0] if self.resources else ""
+        self.is_devices = self.scarce in cell.offered_as_items
+        found = [(p, n, ask) for p, n in mix if (ask := self.ask_in(p))][:_MOST_SHAPES]
+        self._shapes = [placement for placement, _, _ in found]
+        self._counts = np.array([count for _, count, _ in found], np.float32)
+        self._needs = np.array([ask.total for _, _, ask in found], np.float32)
+        wants = np.array([self.wants(each) for each in self._shapes], np.float32)
+        self._per_want = _ROUNDING / np.maximum(wants, 1e-9).T
+        # Shapes differ far more in their amounts than in the piece of a device that they take.
+        pieces, self._piece_of = np.unique(np.minimum(self._needs, ONE), return_inverse=True)
+        self._per_piece = _ROUNDING / np.maximum(self._needs / ONE, 1)
+        free = np.arange(ONE + 1, dtype=np.float32)[:, None]
+        self._on_device = np.hstack([free // pieces, free * (free >= pieces)])
+        self._pieces = len(pieces)
+        self._states = cell.table.private_column(self._state, None)
+        self._layout = -1
+        self._kinds: Ints = np.zeros(0, np.int64)
+        self._weights: Matrix = np.zeros((0, 0), np.float32)
+
+    @property
+    def is_blank(self) -> bool:
+        return not self._shapes
+
+    def ask_in(self, placement: Placement) -> Ask | None:
+        return next((ask for ask in placement.asks if ask.resource == self.scarce), None)
+
+    def wants(self, placement: Placement) -> list[int]:
+        totals = {ask.resource: ask.total for ask in placement.asks}
+        return [totals.get(name, 0) for name in self.resources]
+
+    def states(self) -> NDArray[Any]:
+        return self._states.read()
+
+    def kinds(self) -> Ints:
+        """A code for each row, equal for nodes on which the same shapes are allowed."""
+        table = self._cell.table
+        if self._layout != table.layout.end:
+            allowed = np.array([self._allowed(each) for each in self._shapes]).T
+            packed = np.ascontiguousarray(np.packbits(allowed, axis=1))
+            keys = packed.view(f"V{packed.shape[1]}").ravel()
+            _, firsts, self._kinds = np.unique(keys, return_index=True, return_inverse=True)
+            self._weights = allowed[firsts] * (self._counts / self._counts.sum())
+            self._layout = table.layout.end
+        return self._kinds
+
+    def on_devices(self, free: Ints | int) -> Matrix:
+        """For a device with this much free: the pieces of each size, then the usable amounts."""
+        return self._on_device[free]
+
+    def usable(self, free: Matrix, devices: Matrix, kinds: Ints) -> Matrix:
+        """For each of many node states. `devices` sums `on_devices` over a node's devices."""
+        fits = free[:, :1] * self._per_want[0]
+        for i in range(1, len(self.resources)):
+            np.minimum(fits, (free[:, i : i + 1] + 1e-3) * self._per_want[i], out=fits)
+        reachable = free[:, :1]
+        if self.is_devices:
+            np.minimum(fits, devices.take(self._piece_of, axis=1) * self._per_piece, out=fits)
+            reachable = devices.take(self._piece_of + self._pieces, axis=1)
+        np.floor(fits, out=fits)
+        both = fits * self._needs + reachable * (fits > 0)
+        usable: Matrix = np.einsum("ij,ij->i", both, self._weights[kinds]) / 2
+        return usable
+
+    def _allowed(self, placement: Placement) -> NDArray[np.bool_]:
+        filters = (f for f in local_filters(self._cell, placement) if not isinstance(f, Ready))
+        return all_of(self._cell.table, (each.mask_when_empty() for each in filters))
+
+    def _state(self, node: Node) -> State:
+        stocks = [node.stocks.get(name) for name in self.resources]
+        free = tuple(
+            [0 if s is None else 1e20 if s.offer.kind == "ratio" else s.free for s in stocks]
+        )
+        scarce = stocks[0]
+        if scarce is None or scarce.offer.items is None:
+            return State(free, max(int(free[0]), 0) // ONE if self.is_devices else 0, ())
+        partial = sorted([ONE - share for share in scarce.held.values() if share < ONE])
+        return State(free, (scarce.offer.unnamed & ~scarce.taken).bit_count(), tuple(partial))
+
+
+def _scarcest_first(cell: Cell, mix: Mix) -> list[str]:
+    """By demand against the cell's capacity."""
+    demand: Counter[str] = Counter()
+    for placement, count in mix:
+        for ask in placement.asks:
+            demand[ask.resource] += ask.amount * count
+    capacity: Counter[str] = Counter()
+    for node in cell.nodes.values():
+        for name, offer in node.fingerprint.offers.items():
+            capacity[name] += offer.capacity
+    pressures = {
+        name: asked / capacity[name] * (_DEVICE_FAVOUR if name in cell.offered_as_items else 1)
+        for name, asked in demand.items()
+        if asked and capacity[name]
+    }
+    return sorted(pressures, key=lambda name: -pressures[name])

@@ -1,0 +1,52 @@
+"""The shapes of request seen so far, by how often each came. `tight` packs with them in mind."""
+
+from collections import Counter
+
+from scheduler.model.cell import Cell
+from scheduler.placement.forecast import Forecast
+from scheduler.specs.requests import Placement
+
+_REMEMBERED = 1024
+_HALF_LIFE = 50_000  # In instances, so that the mix follows a workload that changes.
+_GROWTH = 1.5  # A new forecast has every node scored again, so they come ever less often,
+_LONGEST_PAUSE = 5000  # down to one in this many requests.
+
+
+class Workload:
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._counts: Counter[bytes] = Counter()
+        self._shapes: dict[bytes, Placement] = {}
+        self._instances = 0
+        self._requests = 0
+        self._forecast: Forecast | None = None
+        self._forecast_until = 0.0
+
+    def note(self, placement: Placement, instances: int) -> bool:
+        """True when this outdates a forecast that is in use."""
+        shape, counts = placement.shape, self._counts
+        if shape not in counts:
+            self._shapes[shape] = placement
+        counts[shape] += instances
+        self._instances += instances
+        self._requests += 1
+        if self._instances > 2 * _HALF_LIFE or len(counts) > 2 * _REMEMBERED:
+            self._forget()
+        if self._forecast is None or self._requests < self._forecast_until:
+            return False
+        self._forecast = None
+        return True
+
+    def forecast(self) -> Forecast:
+        if self._forecast is None:
+            mix = [(self._shapes[shape], count) for shape, count in self._counts.most_common()]
+            self._forecast = Forecast(self._cell, mix)
+            self._forecast_until = min(self._requests * _GROWTH, self._requests + _LONGEST_PAUSE)
+        return self._forecast
+
+    def _forget(self) -> None:
+        # Among equals the newest are kept.
+        kept = Counter(dict(reversed(self._counts.items()))).most_common(_REMEMBERED)
+        self._counts = Counter({shape: (count + 1) // 2 for shape, count in reversed(kept)})
+        self._shapes = {shape: self._shapes[shape] for shape in self._counts}
+        self._instances = self._counts.total()

@@ -1,0 +1,55 @@
+"""Comparing every stored total with what the allocations add up to."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from scheduler.events.quantities import ONE
+from scheduler.model.cell import Cell
+from scheduler.store import ledgers
+from scheduler.store.keys import Ledger, holder_field, ledger_key
+from scheduler.store.restore import restore
+from scheduler.store.snapshot import Snapshot
+
+
+class Difference(Struct, frozen=True):
+    key: str  # Without the cell's prefix.
+    field: str | None
+    problem: str  # "differs", "damaged" or "given twice"
+    stored: str | None = None
+    expected: str | None = None
+
+
+def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
+    cell, damage = restore(snapshot)
+    differences = [Difference(each.key, each.field, "damaged") for each in damage]
+    damaged = {each.key for each in damage}
+    known = [("tenant", name) for name in cell.tenants] + [("pool", name) for name in cell.pools]
+    for ledger in dict.fromkeys([*snapshot.ledgers, *known]):
+        if ledger_key(ledger) not in damaged:
+            differences += _compare(cell, ledger, snapshot)
+    return cell, [*differences, *_given_twice(cell)]
+
+
+def _compare(cell: Cell, ledger: Ledger, snapshot: Snapshot) -> Iterator[Difference]:
+    definition = ledgers.definition(cell, ledger)
+    expected = {} if definition is None else definition | ledgers.totals(cell, ledger)
+    raw = snapshot.ledgers.get(ledger, {})
+    stored = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in raw.items()}
+    for field in sorted(expected.keys() | stored.keys()):
+        have, want = stored.get(field), expected.get(field)
+        if have is not None and field.startswith("holder:"):
+            same = "\n".join(sorted(have.split("\n"))) == want
+        else:
+            same = have == want or field in ("fingerprint", "pool", "quota")
+        if not same:
+            yield Difference(ledger_key(ledger), field, "differs", have, want)
+
+
+def _given_twice(cell: Cell) -> Iterator[Difference]:
+    stocks = [stock for node in cell.nodes.values() for stock in node.stocks.values()]
+    for stock in (*stocks, *(pool.stock for pool in cell.pools.values())):
+        for item, share in stock.held.items():
+            if share > ONE:
+                field = holder_field(stock.resource, item)
+                yield Difference(ledger_key(stock.owner), field, "given twice")

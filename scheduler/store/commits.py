@@ -1,0 +1,161 @@
+"""From a step's outcome to the arguments of one Lua call."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from scheduler.engine.journal import Outcome
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Allocation, Waiter
+from scheduler.store import documents
+from scheduler.store.documents import LinkDocument, instance_field, texts
+from scheduler.store.keys import LEDGER_INDEXES, holder_field, ledger_key
+from scheduler.store.reservations import Entry, Reservations
+
+V = TypeVar("V")
+_LIMB = 10**12  # Lua's numbers are doubles, so an amount goes in two parts.
+
+
+class Position(NamedTuple):
+    """How far a partition has been read."""
+
+    offset: int  # The next one to read.
+    mark: str | None = None  # Identifies the last record, to notice a recreated topic.
+
+
+class Commit:
+    """Everything that one step changes. Keys are named without the cell's prefix."""
+
+    def __init__(self, batch: int, outbox: bytes = b"") -> None:
+        self.batch = batch
+        self.outbox = outbox
+        self.offsets: dict[str, int] = {}
+        self.reservations = Reservations()
+        self.freed: list[str] = []  # Fields of `allocations` that must exist,
+        self.granted: list[str] = []  # and fields that must not, each followed by its value.
+        self.writes: list[tuple[str, str, list[str]]] = []  # A command, its key, its arguments.
+        self._allocations: list[Allocation] = []
+
+    def write(self, command: str, key: str, arguments: list[str]) -> None:
+        if arguments:
+            self.writes.append((command, key, arguments))
+
+    def reserve(self, freed: list[Allocation], granted: list[Allocation]) -> None:
+        self._allocations = granted
+        self.freed = [instance_field(each) for each in freed]
+        fields = [instance_field(each) for each in granted]
+        self.granted = _pairs(fields, [documents.of_allocation(each) for each in granted])
+        self.reservations.count(freed, self.freed, -1)
+        self.reservations.count(granted, fields, 1)
+
+    def pack(self) -> tuple[list[str], bytes]:
+        """The keys and the plan that commit.lua takes."""
+        keys = {"meta": 1, "allocations": 2, "outbox": 3}
+
+        def number(key: str) -> int:
+            return keys.setdefault(key, len(keys) + 1)
+
+        entries = [
+            (number(ledger_key(ledger)), ledger[0], *_pack_entry(entry))
+            for ledger, entry in self.reservations.items()
+        ]
+        writes = [(command, number(key), arguments) for command, key, arguments in self.writes]
+        return list(keys), msgspec.msgpack.encode((entries, self.freed, self.granted, writes))
+
+    def claimants(self, key: str, subject: str) -> set[str]:
+        """The requests behind a refused total: a resource, or a field of `allocations`."""
+        return {each.request.id for each in self._allocations if _claims(each, key, subject)}
+
+
+def _claims(allocation: Allocation, key: str, subject: str) -> bool:
+    if key == "allocations":
+        return instance_field(allocation) == subject
+    grants = {
+        f"node:{allocation.node.id}": allocation.grants,
+        f"pool:{subject}": allocation.pools,
+        f"tenant:{allocation.request.placement.tenant}": allocation.grants + allocation.pools,
+    }.get(key)
+    return grants is not None and (not subject or any(g.resource == subject for g in grants))
+
+
+def _pack_entry(entry: Entry) -> tuple[object, ...]:
+    amounts = [(name, *divmod(delta, _LIMB)) for name, delta in entry.amounts.items() if delta]
+    shares = [
+        (holder_field(resource, item), resource, item, holder, delta)
+        for (resource, item, holder), delta in entry.shares.items()
+        if delta
+    ]
+    definition = False if entry.definition is None else entry.definition
+    return entry.is_gone, definition, amounts, shares, entry.fields
+
+
+def commit_of(
+    cell: Cell, outcome: Outcome, batch: int, outbox: bytes, positions: Mapping[str, Position]
+) -> Commit:
+    commit = Commit(batch, outbox)
+    commit.reserve(outcome.freed, list(outcome.granted))
+    commit.reservations.describe(cell, outcome)
+    _index_ledgers(commit)
+    amended = [each for each in outcome.amended if each not in outcome.granted]
+    fields = [instance_field(each) for each in amended]
+    commit.write("HSET", "allocations", _pairs(fields, [*map(documents.of_allocation, amended)]))
+    _sync(commit, "requests", outcome.requests, cell.requests.get, documents.of_request)
+    _sync(commit, "resolves", outcome.resolves, cell.resolves.get, documents.of_resolve)
+    _sync(commit, "ended", outcome.ended, cell.ended.get, documents.of_ended)
+    _sync(commit, "services", outcome.services, cell.services.get, lambda s: s.spec.written)
+    _sync(commit, "admissions", outcome.admissions, cell.admissions.get, lambda each: each)
+    _sync(commit, "waiting", outcome.told, lambda name: _told(cell, name), lambda w: w.told)
+    links = {documents.link_field(key): cell.links.readings.get(key) for key in outcome.links}
+    _sync(commit, "links", links, links.get, lambda link: LinkDocument(link.value, link.ttl))
+    commit.offsets = {key: at.offset for key, at in positions.items()}
+    commit.write("HSET", "offsets", _flat(commit.offsets))
+    marks = {key: at.mark for key, at in positions.items() if at.mark is not None}
+    commit.write("HSET", "marks", _flat(marks))
+    _sync(commit, "meta", ["hold"] * outcome.hold, lambda _: cell.hold, documents.of_hold)
+    counters = ("epoch", "incarnation", "seq", "arrivals", "serial", "strategy")
+    commit.write("HSET", "meta", _flat({name: getattr(cell, name) for name in counters}))
+    return commit
+
+
+def _index_ledgers(commit: Commit) -> None:
+    changes: dict[tuple[str, str], list[str]] = {}
+    for (kind, name), entry in commit.reservations.items():
+        if entry.is_gone or entry.definition is not None or kind == "tenant":
+            command = "SREM" if entry.is_gone else "SADD"
+            changes.setdefault((command, LEDGER_INDEXES[kind]), []).append(name)
+    for (command, key), names in changes.items():
+        commit.write(command, key, names)
+
+
+def _told(cell: Cell, name: str) -> Waiter | None:
+    waiter = cell.requests.get(name) or cell.resolves.get(name)
+    return waiter if waiter and waiter.told else None
+
+
+def _sync(
+    commit: Commit,
+    key: str,
+    names: Iterable[str],
+    find: Callable[[str], V | None],
+    document: Callable[[V], Any],
+) -> None:
+    """Makes these fields of a hash match the cell."""
+    present, values, absent = [], [], []
+    for name in names:
+        if (found := find(name)) is None:
+            absent.append(name)
+        else:
+            present.append(name)
+            values.append(document(found))
+    commit.write("HSET", key, _pairs(present, values))
+    commit.write("HDEL", key, absent)
+
+
+def _pairs(fields: list[str], values: list[Any]) -> list[str]:
+    return list(chain.from_iterable(zip(fields, texts(values), strict=True))) if fields else []
+
+
+def _flat(fields: Mapping[str, object]) -> list[str]:
+    return [part for name, value in fields.items() for part in (name, str(value))]

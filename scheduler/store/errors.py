@@ -1,0 +1,25 @@
+"""What can go wrong with Redis, by what the caller should do about it."""
+
+
+class StoreError(Exception):
+    """The text says what happened and what to do. It never holds a password."""
+
+
+class StoreAway(StoreError):
+    """Nothing is known to have happened. The same call may be made again."""
+
+
+class Fenced(StoreError):
+    """Another scheduler owns the cell, or Redis has lost commits. Memory is out of date."""
+
+
+class Refused(StoreError):
+    """A reservation failed Redis's own check, and nothing was written."""
+
+    def __init__(self, problems: list[str], requests: set[str]) -> None:
+        super().__init__("; ".join(problems))
+        self.requests = requests
+
+
+class Unreadable(StoreError):
+    """What is stored cannot be used by this version. An operator must act."""

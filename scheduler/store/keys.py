@@ -1,0 +1,34 @@
+"""The names of a cell's keys and fields."""
+
+FORMAT = 1
+
+# A ledger is a hash with totals that Lua guards. A set lists the ledgers of each kind.
+LEDGER_INDEXES = {"node": "nodes", "pool": "pools", "tenant": "tenants"}
+HASHES = (
+    "meta",
+    "offsets",
+    "marks",
+    "outbox",
+    "requests",
+    "allocations",
+    "waiting",
+    "resolves",
+    "services",
+    "links",
+    "admissions",
+    "ended",
+)
+
+Ledger = tuple[str, str]  # Its kind and name.
+
+
+def prefix(cell: str) -> str:
+    return f"allot:{{{cell}}}:"
+
+
+def ledger_key(ledger: Ledger) -> str:
+    return f"{ledger[0]}:{ledger[1]}"
+
+
+def holder_field(resource: str, item: str) -> str:
+    return f"holder:{resource.replace('%', '%25').replace(':', '%3A')}:{item}"

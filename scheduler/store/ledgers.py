@@ -1,0 +1,93 @@
+"""The fields of the hashes for nodes, pools and tenants, as the cell in memory has them."""
+
+from collections.abc import Iterable
+
+from scheduler.events.quantities import to_decimal
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Allocation, Node, Tenant
+from scheduler.model.stock import Stock
+from scheduler.specs.asks import Grant
+from scheduler.store.documents import instance_field, text
+from scheduler.store.keys import Ledger, holder_field
+
+Fields = dict[str, str]
+
+
+def definition(cell: Cell, ledger: Ledger) -> Fields | None:
+    """All but the totals and holders, which Lua keeps. None if the ledger is gone."""
+    kind, name = ledger
+    if kind == "node":
+        node = cell.nodes.get(name)
+        return _of_node(node) if node else None
+    if kind == "tenant":
+        tenant = cell.tenants.get(name)
+        return _of_tenant(tenant) if tenant else None
+    if (pool := cell.pools.get(name)) is None:
+        return None
+    return _of_stock(pool.stock) | ({"pool": text(pool.spec.written)} if pool.spec else {})
+
+
+def _of_node(node: Node) -> Fields:
+    fields = {"status": node.status, "fingerprint": text(node.written)}
+    for stock in node.stocks.values():
+        fields |= _of_stock(stock)
+    return fields
+
+
+def _of_stock(stock: Stock) -> Fields:
+    name, offer = stock.resource, stock.offer
+    fields = {f"kind:{name}": offer.kind}
+    if offer.kind != "ratio":
+        fields[f"capacity:{name}"] = to_decimal(offer.capacity)
+        fields[f"free:{name}"] = to_decimal(stock.free)
+    if items := offer.items:
+        if items.listed:
+            fields[f"items:{name}"] = text(items.listed)
+        if items.ranges:
+            fields[f"ranges:{name}"] = text(items.ranges)
+        fields |= of_items(stock)
+    return fields
+
+
+def of_items(stock: Stock) -> Fields:
+    """What changes with the holders of items. Lua guards the items, not this count of them."""
+    if stock.offer.items is None:
+        return {}
+    fields = {f"free:{stock.resource}": to_decimal(stock.free)}
+    if rotation := stock.rotation:
+        fields[f"rotation:{stock.resource}"] = text((rotation.cursor, rotation.recent))
+    return fields
+
+
+def _of_tenant(tenant: Tenant) -> Fields:
+    if (quota := tenant.quota) is None:
+        return {}
+    fields = {f"limit:{name}": to_decimal(limit) for name, limit in quota.limits.items()}
+    if quota.max_instances is not None:
+        fields["max_instances"] = str(quota.max_instances)
+    return fields | {"quota": text(quota.written)}
+
+
+def totals(cell: Cell, ledger: Ledger) -> Fields:
+    """The fields that Lua keeps, recomputed from the allocations. A total of 0 has no field."""
+    kind, name = ledger
+    if kind == "tenant":
+        tenant = cell.tenants[name]
+        fields = {f"used:{name}": to_decimal(used) for name, used in tenant.used.items() if used}
+        return fields | ({"instances": str(tenant.instances)} if tenant.instances else {})
+    if kind == "node":
+        return _sum((a, g) for a in cell.nodes[name].allocations.values() for g in a.grants)
+    return _sum((a, g) for a in cell.pools[name].holders for g in a.pools if g.resource == name)
+
+
+def _sum(grants: Iterable[tuple[Allocation, Grant]]) -> Fields:
+    used: dict[str, int] = {}
+    holders: dict[str, list[str]] = {}
+    for allocation, grant in grants:
+        if not grant.items:
+            used[grant.resource] = used.get(grant.resource, 0) + grant.amount
+        for item in grant.items:
+            line = f"{instance_field(allocation)}={to_decimal(grant.share)}"
+            holders.setdefault(holder_field(grant.resource, item), []).append(line)
+    fields = {f"used:{name}": to_decimal(amount) for name, amount in used.items()}
+    return fields | {field: "\n".join(sorted(lines)) for field, lines in holders.items()}

@@ -1,0 +1,240 @@
+#!lua
+-- Checks one batch against Redis's own totals, and then writes all of it, or none.
+--
+-- KEYS  1 meta, 2 allocations, 3 outbox, then every other key that the plan names by number
+-- ARGV  1 owner token, 2 batch number, 3 the plan in MessagePack, 4 the events, or ""
+-- The plan is {entries, freed, granted, writes}; scheduler/store/commits.py makes it.
+-- Returns {"committed"}, also for a repeat of the last batch; {"not_owner"};
+--   {"wrong_batch", stored number}; or {"refused", {key number, subject, problem}, ...}.
+
+local META, ALLOCATIONS, OUTBOX = KEYS[1], KEYS[2], KEYS[3]
+local CHUNK = 2000 -- unpack fails at 8,000 values. Even, so that no pair is split.
+local MOST_PROBLEMS = 100
+local floor, format, call = math.floor, string.format, redis.call
+
+local owner, stored_batch = unpack(call("HMGET", META, "owner", "batch"))
+if owner ~= ARGV[1] then return { "not_owner" } end
+if stored_batch == ARGV[2] then return { "committed" } end
+if tonumber(stored_batch) ~= tonumber(ARGV[2]) - 1 then return { "wrong_batch", stored_batch } end
+
+local entries, freed, granted, writes = unpack(cmsgpack.unpack(ARGV[3]))
+local refusal = { "refused" }
+
+local function refuse(key_number, subject, problem)
+  if #refusal <= MOST_PROBLEMS then refusal[#refusal + 1] = { key_number, subject, problem } end
+end
+
+-- Amounts are exact: high * LIMB + low thousandths, with 0 <= low < LIMB.
+local LIMB = 1e12
+
+local function normal(high, low)
+  local carry = floor(low / LIMB)
+  return high + carry, low - carry * LIMB
+end
+
+local function parse(decimal)
+  local number = tonumber(decimal or "0") or 0
+  if number > -1e11 and number < 1e11 then return normal(0, floor(number * 1000 + 0.5)) end
+  local sign, whole, fraction = decimal:match("^(-?)(%d+)%.?(%d*)$")
+  if not whole then return 0, 0 end
+  local high = tonumber(whole:sub(1, -10))
+  local low = tonumber(whole:sub(-9) .. (fraction .. "000"):sub(1, 3))
+  if sign == "-" then return normal(-high, -low) end
+  return high, low
+end
+
+local function show(high, low)
+  if high < 0 then return "-" .. show(normal(-high, -low)) end
+  local units, fraction = floor(low / 1000), low % 1000
+  local whole = high > 0 and format("%d%09d", high, units) or format("%d", units)
+  if fraction == 0 then return whole end
+  return (format("%s.%03d", whole, fraction):gsub("0+$", ""))
+end
+
+local function exceeds(high, low, limit)
+  local limit_high, limit_low = parse(limit)
+  return high > limit_high or (high == limit_high and low > limit_low)
+end
+
+local function call_in_chunks(command, key, arguments)
+  for first = 1, #arguments, CHUNK do
+    call(command, key, unpack(arguments, first, math.min(first + CHUNK - 1, #arguments)))
+  end
+end
+
+-- A ledger is a node, a pool or a tenant, as it will be after the commit. `changed` holds the
+-- fields to write, with false for one to delete.
+local function open_ledger(number, definition)
+  local ledger = { number = number, key = KEYS[number], changed = definition or {} }
+  if definition then
+    ledger.redefined = true
+    local stored = call("HGETALL", ledger.key)
+    for i = 1, #stored, 2 do
+      local field = stored[i]
+      if field == "instances" or field:find("^used:") or field:find("^holder:") then
+        definition[field] = stored[i + 1]
+      end
+    end
+  end
+  return ledger
+end
+
+local function get(ledger, field)
+  local value = ledger.changed[field]
+  if value == nil and not ledger.redefined then return call("HGET", ledger.key, field) end
+  return value or false
+end
+
+local function add_to_total(ledger, field, before, high, low)
+  local before_high, before_low = parse(before)
+  high, low = normal(before_high + high, before_low + low)
+  ledger.changed[field] = (high ~= 0 or low ~= 0) and show(high, low)
+  return high, low
+end
+
+-- Only a total that grows is checked: a node may shrink, and a quota be lowered.
+local function reserve_amount(ledger, name, more_high, more_low)
+  local used_field, free_field = "used:" .. name, "free:" .. name
+  local kind, capacity, used, free
+  if ledger.redefined then
+    local fields = ledger.changed
+    kind, capacity, used = fields["kind:" .. name], fields["capacity:" .. name], fields[used_field]
+  else
+    kind, capacity, used, free =
+      unpack(call("HMGET", ledger.key, "kind:" .. name, "capacity:" .. name, used_field, free_field))
+  end
+  local high, low = add_to_total(ledger, used_field, used, more_high, more_low)
+  local is_amount = kind == "countable" or kind == "capped-ratio"
+  if more_high >= 0 and kind ~= "ratio" then
+    if not is_amount then
+      refuse(ledger.number, name, "is not offered as an amount")
+    elseif exceeds(high, low, capacity) then
+      refuse(ledger.number, name, "would be " .. show(high, low) .. " of " .. (capacity or "0"))
+    elseif free and exceeds(more_high, more_low, free) then
+      refuse(ledger.number, name, "has " .. free .. " free, not " .. show(more_high, more_low))
+    end
+  end
+  if is_amount or kind == "withdrawn" then
+    local capacity_high, capacity_low = parse(capacity)
+    ledger.changed[free_field] = show(normal(capacity_high - high, capacity_low - low))
+  end
+end
+
+local function reserve_quota(ledger, name, more_high, more_low)
+  local used_field = name == "" and "instances" or "used:" .. name
+  local high, low = add_to_total(ledger, used_field, get(ledger, used_field), more_high, more_low)
+  local limit = more_high >= 0 and get(ledger, name == "" and "max_instances" or "limit:" .. name)
+  if limit and exceeds(high, low, limit) then
+    refuse(ledger.number, name, "would be " .. show(high, low) .. ", over the quota of " .. limit)
+  end
+end
+
+local function is_offered(ledger, name, item)
+  ledger.offers = ledger.offers or {}
+  local offer = ledger.offers[name]
+  if not offer then
+    offer = { listed = {}, ranges = cjson.decode(get(ledger, "ranges:" .. name) or "[]") }
+    for _, id in ipairs(cjson.decode(get(ledger, "items:" .. name) or "[]")) do
+      offer.listed[id] = true
+    end
+    ledger.offers[name] = offer
+  end
+  if offer.listed[item] then return true end
+  local number = (item == "0" or item:find("^[1-9]%d*$")) and tonumber(item)
+  for _, range in ipairs(offer.ranges) do
+    if number and range[1] <= number and number <= range[2] then return true end
+  end
+  return false
+end
+
+-- An item's field has a line "<request>/<index>=<share>" for each holder.
+local function reserve_items(ledger, shares)
+  local items = {}
+  for _, change in ipairs(shares) do
+    local field, name, id, holder, more = unpack(change)
+    local item = items[field]
+    if not item then
+      item = { name = name, id = id, holders = {} }
+      for who, share in (get(ledger, field) or ""):gmatch("([^\n]*)=([%d.]+)") do
+        item.holders[who] = select(2, parse(share))
+      end
+      items[field] = item
+    end
+    item.holders[holder] = (item.holders[holder] or 0) + more
+    item.claimed = item.claimed or more > 0
+  end
+  for field, item in pairs(items) do
+    local total, lines = 0, {}
+    for holder, share in pairs(item.holders) do
+      if share > 0 then
+        total = total + share
+        lines[#lines + 1] = holder .. "=" .. (share == 1000 and "1" or show(0, share))
+      end
+    end
+    if item.claimed and total > 1000 then
+      refuse(ledger.number, item.name, "item " .. item.id .. " would be given twice")
+    elseif item.claimed and not is_offered(ledger, item.name, item.id) then
+      refuse(ledger.number, item.name, "item " .. item.id .. " is not offered")
+    end
+    ledger.changed[field] = #lines > 0 and table.concat(lines, "\n")
+  end
+end
+
+local function check_instances()
+  local vacant = {}
+  for _, field in ipairs(freed) do
+    if call("HEXISTS", ALLOCATIONS, field) == 0 then refuse(2, field, "is not allocated") end
+    vacant[field] = true
+  end
+  for first = 1, #granted, CHUNK do
+    local fields = {}
+    for i = first, math.min(first + CHUNK - 1, #granted), 2 do fields[#fields + 1] = granted[i] end
+    for i, stored in ipairs(call("HMGET", ALLOCATIONS, unpack(fields))) do
+      local field = fields[i]
+      if vacant[field] == false or (stored and not vacant[field]) then
+        refuse(2, field, "would be placed twice")
+      end
+      vacant[field] = false
+    end
+  end
+end
+
+local function save(ledger)
+  if ledger.redefined then call("DEL", ledger.key) end
+  if ledger.is_gone then return end
+  local present, absent = {}, {}
+  for field, value in pairs(ledger.changed) do
+    if value then
+      local count = #present
+      present[count + 1], present[count + 2] = field, value
+    else
+      absent[#absent + 1] = field
+    end
+  end
+  call_in_chunks("HSET", ledger.key, present)
+  call_in_chunks("HDEL", ledger.key, absent)
+end
+
+-- Check. Lua has no rollback, so nothing is written before this part ends.
+local ledgers = {}
+for i, entry in ipairs(entries) do
+  local number, kind, is_gone, definition, amounts, shares, fields = unpack(entry)
+  local ledger = open_ledger(number, is_gone and {} or definition)
+  local reserve = kind == "tenant" and reserve_quota or reserve_amount
+  for _, amount in ipairs(amounts) do reserve(ledger, amount[1], amount[2], amount[3]) end
+  if shares[1] then reserve_items(ledger, shares) end
+  for field, value in pairs(fields) do ledger.changed[field] = value end
+  ledger.is_gone = is_gone
+  ledgers[i] = ledger
+end
+check_instances()
+if refusal[2] then return refusal end
+
+-- Write.
+for _, ledger in ipairs(ledgers) do save(ledger) end
+call_in_chunks("HDEL", ALLOCATIONS, freed)
+call_in_chunks("HSET", ALLOCATIONS, granted)
+for _, write in ipairs(writes) do call_in_chunks(write[1], KEYS[write[2]], write[3]) end
+if ARGV[4] ~= "" then call("HSET", OUTBOX, ARGV[2], ARGV[4]) end
+call("HSET", META, "batch", ARGV[2])
+return { "committed" }
