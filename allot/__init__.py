@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from allot.agent.agent import run_agent
     from allot.agent.driver import Driver, Work
     from allot.answers import Answer
-    from allot.client import Client, NoAnswer, Unavailable
+    from allot.client import Client
+    from allot.errors import NoAnswer, Unavailable
     from scheduler.events.errors import InvalidEvent
     from scheduler.events.outbound import (
         Assigned,
@@ -44,8 +45,8 @@ _HOMES = {
     "Client": "allot.client",
     "Driver": "allot.agent.driver",
     "InvalidEvent": "scheduler.events.errors",
-    "NoAnswer": "allot.client",
-    "Unavailable": "allot.client",
+    "NoAnswer": "allot.errors",
+    "Unavailable": "allot.errors",
     "Work": "allot.agent.driver",
     "run_agent": "allot.agent.agent",
 }

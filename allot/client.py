@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import msgspec
 
 from allot.answers import Answer, Tally
+from allot.applying import Applied, await_read, last_committed, rejections
+from allot.errors import NoAnswer, Unavailable
 from allot.fields import RequestFields
 from allot.settings import Settings
 from allot.switchboard import Line, Subject, Switchboard, receive
 from consumers.broker import BrokerAway
 from consumers.subscriber import subscribe
 from producers.letters import Letter, seal
-from producers.publisher import Publisher
+from producers.publisher import Publisher, Receipt
 from scheduler.events import inbound
 from scheduler.events.errors import quote
 from scheduler.events.outbound import Assigned, OutboundEvent, Placed
@@ -27,14 +29,6 @@ if TYPE_CHECKING:
 
 Event = Mapping[str, Any]
 Duration = float | str
-
-
-class Unavailable(ConnectionError):
-    """Kafka or Redis cannot serve now. Whatever was being sent may or may not have gone."""
-
-
-class NoAnswer(TimeoutError):
-    """The event is in Kafka and will still be served, but its answer did not come in time."""
 
 
 class Client:
@@ -65,21 +59,25 @@ class Client:
         """Returns once Kafka has them. One bad event sends nothing."""
         await self._publish([seal(event) for event in events])
 
-    async def apply(self, events: Iterable[Event], *, timeout: float = 30) -> bool:
+    async def apply(self, events: Iterable[Event], *, timeout: float = 30) -> Applied:
         """Like `send`, but requests go only once the scheduler has applied the other events.
 
-        False when no scheduler is running. The order then holds too: one that starts reads all
-        config and node events first.
+        With no scheduler running the order holds too: one that starts reads those first.
         """
         letters = [seal(event) for event in events]
         rules = [each for each in letters if each.stream != "requests"]
         requests = [each for each in letters if each.stream == "requests"]
+        receipts: list[Receipt] = []
         with _reachable():
-            is_served = await self._store.has_leader()
-        for group in (rules, requests):
-            ends = await self._publish(group)
-            is_served = is_served and await self._await_offsets(ends, timeout)
-        return is_served
+            store = self._store
+            is_served, before = await store.has_leader(), await last_committed(store)
+            async with subscribe(self._settings.broker, self._settings.topics) as published:
+                for group in (rules, requests):
+                    receipts += await self._publisher.publish(group)
+                    is_served = is_served and await await_read(store, receipts, timeout)
+                if not is_served:
+                    return Applied(False, [])
+                return Applied(True, await rejections(store, published, before, receipts, timeout))
 
     async def submit(
         self,
@@ -125,6 +123,22 @@ class Client:
     async def uncordon(self, node: str) -> None:
         await self.send({"type": "uncordon", "id": node})
 
+    async def set_quota(
+        self, tenant: str, limits: Mapping[str, Any], *, max_instances: int | None = None
+    ) -> None:
+        await self.send(
+            _given(type="quota", tenant=tenant, limits=limits, max_instances=max_instances)
+        )
+
+    async def set_pool(self, name: str, resource: Any) -> None:
+        await self.send({"type": "pool", "name": name, "resource": resource})
+
+    async def started(self, allocation: str) -> None:
+        await self.send({"type": "started", "allocation": allocation})
+
+    async def exited(self, allocation: str, *, ok: bool = True) -> None:
+        await self.send({"type": "exited", "allocation": allocation, "ok": ok})
+
     async def sync(self, node: str, *, timeout: float | None = 30) -> list[Placed]:
         """All that the node should be running."""
         pages: list[Assigned] = []
@@ -159,9 +173,9 @@ class Client:
     def _store(self) -> "Store":
         return self._settings.store()
 
-    async def _publish(self, letters: Sequence[Letter]) -> dict[str, int]:
+    async def _publish(self, letters: Sequence[Letter]) -> None:
         with _reachable():
-            return await self._publisher.publish(letters)
+            await self._publisher.publish(letters)
 
     async def _ask(self, event: dict[str, Any], patient: bool, timeout: float | None) -> Answer:
         letter = seal(event := {"token": secrets.token_hex(8)} | event)
@@ -188,27 +202,6 @@ class Client:
             else:
                 why = "the event is in Kafka, and is served once allot serve runs on this cell"
             raise NoAnswer(f"no answer in {seconds:g} s; {why}") from None
-
-    async def _await_offsets(self, ends: Mapping[str, int], seconds: float) -> bool:
-        """False if the scheduler goes away. `seconds` is the longest wait without progress."""
-        loop = asyncio.get_running_loop()
-        seen, deadline = None, 0.0
-        with _reachable():
-            while ends:
-                offsets = await self._store.offsets()
-                if all(offsets.get(key, 0) >= end for key, end in ends.items()):
-                    break
-                if offsets != seen:
-                    seen, deadline = offsets, loop.time() + seconds
-                elif not await self._store.has_leader():
-                    return False
-                elif loop.time() > deadline:
-                    raise NoAnswer(
-                        f"the scheduler has read nothing for {seconds:g} s, so the rest is not "
-                        "sent; see its log, and check that it uses the same Kafka"
-                    )
-                await asyncio.sleep(0.02)
-        return True
 
 
 @contextmanager

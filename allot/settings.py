@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from scheduler.events.errors import nearest, quote
+from scheduler.events.errors import InvalidEvent, nearest, quote
 from scheduler.events.topics import Topics
 
 if TYPE_CHECKING:
@@ -62,6 +62,14 @@ class Settings:
             return Store(self.redis, self.cell)
         except ValueError as error:
             raise BadSetting(str(error)) from None
+
+
+def split_address(address: str | int, field: str) -> tuple[str, int]:
+    """A port alone is on loopback."""
+    host, _, port = str(address).rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise InvalidEvent(field, f'{quote(address)} has no port; write it like "HOST:8080"')
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _variable(name: str) -> str | None:

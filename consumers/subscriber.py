@@ -42,11 +42,11 @@ class Subscriber:
 
     async def __aiter__(self) -> AsyncIterator[OutboundEvent]:
         while True:
-            for event, _ in await self.poll():
+            for event in await self.poll():
                 yield event
 
-    async def poll(self, seconds: float = 1.0) -> list[tuple[OutboundEvent, bytes]]:
-        """New events with their JSON. Those of a type that this version lacks are left out."""
+    async def poll(self, seconds: float = 1.0) -> list[OutboundEvent]:
+        """New events. Those of a type that this version lacks are left out."""
         async with self._broker.guard(None):
             found = await self._consumer.getmany(timeout_ms=int(seconds * 1000))
         events = []
@@ -58,7 +58,7 @@ class Subscriber:
                 self.breaks += epoch > 0 and number != (epoch, seq + 1)
                 epoch, seq = number
                 if event is not None:
-                    events.append((event, record.value))
+                    events.append(event)
         self.last = (epoch, seq)
         return events
 

@@ -1,6 +1,7 @@
 """Sending a client's or an agent's events to their topics."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from aiokafka.partitioner import DefaultPartitioner
 
@@ -12,31 +13,38 @@ from scheduler.events.topics import Topics
 _partition_for = DefaultPartitioner()
 
 
+class Receipt(NamedTuple):
+    key: str  # "<topic>:<partition>"
+    offsets: range
+
+
 class Publisher:
     def __init__(self, broker: Broker, topics: Topics) -> None:
         self._sender = Sender(broker)
         self._topics = topics
 
-    async def publish(self, letters: Sequence[Letter]) -> dict[str, int]:
-        """Returns the offset after the last record, for each "<topic>:<partition>" written."""
-        ends: dict[str, int] = {}
+    async def publish(self, letters: Sequence[Letter]) -> list[Receipt]:
+        receipts = []
         for stream, topic in self._topics.inputs.items():
-            records = [(each.key, each.value, ()) for each in letters if each.stream == stream]
+            records: list[Record] = [
+                (each.key, each.value, []) for each in letters if each.stream == stream
+            ]
             if len(records) == 1:
-                ends |= await self._send_one(topic, records[0])
+                receipts.append(await self._send_one(topic, records[0]))
             elif records:
                 for partition, share in (await self._by_partition(topic, records)).items():
-                    ends[f"{topic}:{partition}"] = await self._sender.send(topic, partition, share)
-        return ends
+                    sent = await self._sender.send(topic, partition, share)
+                    receipts += [Receipt(f"{topic}:{partition}", offsets) for offsets in sent]
+        return receipts
 
     async def close(self) -> None:
         await self._sender.close()
 
-    async def _send_one(self, topic: str, record: Record) -> dict[str, int]:
+    async def _send_one(self, topic: str, record: Record) -> Receipt:
         """The producer batches these by itself when many tasks send at once."""
         async with self._sender.producer() as producer:
-            receipt = await producer.send_and_wait(topic, record[1], key=record[0])
-        return {f"{topic}:{receipt.partition}": receipt.offset + 1}
+            sent = await producer.send_and_wait(topic, record[1], key=record[0])
+        return Receipt(f"{topic}:{sent.partition}", range(sent.offset, sent.offset + 1))
 
     async def _by_partition(
         self, topic: str, records: Sequence[Record]

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer
 
 from consumers.broker import Broker, stop
 
-Record = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]  # The key, value and headers.
+Record = tuple[bytes | None, bytes, list[tuple[str, bytes]]]  # The key, value and headers.
 
 LARGEST_BATCH = 2 * 2**20
 _BATCH_BYTES = 512 * 1024
@@ -33,19 +33,20 @@ class Sender:
                 await self.close()
             raise
 
-    async def send(self, topic: str, partition: int, records: Sequence[Record]) -> int:
-        """Returns the offset after the last record.
+    async def send(self, topic: str, partition: int, records: Sequence[Record]) -> list[range]:
+        """Returns the offsets of each batch.
 
         Each batch is acknowledged before the next goes, so a failure leaves no gap.
         """
-        end, sent = 0, 0
+        offsets, sent = [], 0
         while sent < len(records):
             async with self.producer() as producer:
                 batch = producer.create_batch()
                 count = _fill(batch, (records[i] for i in range(sent, len(records))))
                 receipt = await (await producer.send_batch(batch, topic, partition=partition))
-            end, sent = receipt.offset + count, sent + count
-        return end
+            offsets.append(range(receipt.offset, receipt.offset + count))
+            sent += count
+        return offsets
 
     async def close(self) -> None:
         producer, self._producer = self._producer, None

@@ -30,7 +30,7 @@ class KafkaLog:
         return await read_tail(self._broker, self._topics, since)
 
     async def publish(self, records: Sequence[Record]) -> int:
-        return await self._sender.send(self._topics.placements, 0, records)
+        return (await self._sender.send(self._topics.placements, 0, records))[-1].stop
 
     async def share_offsets(self, offsets: Mapping[str, int]) -> None:
         await self._group.commit(offsets)

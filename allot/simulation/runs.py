@@ -4,9 +4,10 @@ import random
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from allot.simulation.bench import Bench
 from allot.views import state
@@ -68,6 +69,22 @@ def run(events: Sequence[Event], strategy: str) -> Run:
         dict(reasons.most_common()),
         curve,
         seconds,
+    )
+
+
+def mean(runs: Sequence[Run]) -> Run:
+    """The curve and the reasons are those of the first run."""
+
+    def average(figures: list[dict[str, float]]) -> dict[str, float]:
+        return {name: fmean(each.get(name, 0) for each in figures) for name in figures[0]}
+
+    return structs.replace(
+        runs[0],
+        placed=round(fmean(each.placed for each in runs)),
+        pending=round(fmean(each.pending for each in runs)),
+        used=average([each.used for each in runs]),
+        stranded=average([each.stranded for each in runs]),
+        seconds=fmean(each.seconds for each in runs),
     )
 
 

@@ -20,8 +20,10 @@ def plural(count: int, noun: str) -> str:
 def tally(histogram: Histogram) -> str:
     """As in "0 of 9 nodes fit: 4 lack memory (asked 8GiB, most free 6GiB); 5 are cordoned"."""
     failing = [each for each in histogram.combinations if each.names]
-    detailed: set[str] = set()
-    parts = [_row(histogram, each, detailed) for each in failing[:_ROWS_TOLD]]
+    told = failing[:_ROWS_TOLD]
+    # A filter's figures are given once, for the nodes that miss by the least.
+    homes = {n: each for each in sorted(told, key=lambda c: len(c.names))[::-1] for n in each.names}
+    parts = [_row(histogram, each, homes) for each in told]
     if rest := sum(each.nodes for each in failing[_ROWS_TOLD:]):
         parts.append(f"{rest:,} more in other ways")
     summary = f"{histogram.passing:,} of {plural(histogram.nodes, 'node')} fit"
@@ -48,16 +50,15 @@ def sentences(*parts: str) -> str:
     return clip(". ".join(part for part in parts if part), 4000)
 
 
-def _row(histogram: Histogram, combination: Combination, detailed: set[str]) -> str:
+def _row(histogram: Histogram, combination: Combination, homes: dict[str, Combination]) -> str:
     rows, phrases = histogram.rows(combination), []
     for name in combination.names[:_FILTERS_TOLD]:
         for each, failing in histogram.failures[name]:
             if len(own := rows[failing[rows]]):
                 phrase = each.complaint(own)
-                detail = "" if name in detailed else each.detail(own)
+                detail = each.detail(own) if homes[name] is combination else ""
                 phrase = _singular(phrase) if combination.nodes == 1 else phrase
                 phrases.append(f"{phrase} ({detail})" if detail else phrase)
-        detailed.add(name)
     if (more := len(combination.names) - _FILTERS_TOLD) > 0:
         phrases.append(f"{more} more")
     return f"{combination.nodes:,} {' and '.join(phrases)}"

@@ -6,7 +6,7 @@ from scheduler.events.errors import clip
 from scheduler.events.limits import ITEMS_PER_INSTANCE
 from scheduler.events.quantities import BYTE_RESOURCES, MIB, ONE, show, to_number
 from scheduler.filters.base import Filter
-from scheduler.model.entities import Node
+from scheduler.model.entities import Allocation, Node
 from scheduler.model.stock import NAMED_ITEM_MISSING, Stock
 from scheduler.model.table import Floats, Ints, Mask, Table
 from scheduler.specs.asks import Ask
@@ -76,7 +76,13 @@ class Resource(Filter):
         nearest = nearest_ask(stock, self.ask) if stock else None
         if nearest and nearest.total:
             return f"ask for {self.ask.resource} {nearest}"
+        if holder := next(filter(self._holds_a_named_item, node.allocations.values()), None):
+            return f"release {holder.request.id}, which holds {self.ask.resource} on {node.id}"
         return f"do without {self.ask.resource}"
+
+    def _holds_a_named_item(self, allocation: Allocation) -> bool:
+        name, named = self.ask.resource, set(self.ask.named)
+        return any(g.resource == name and not named.isdisjoint(g.items) for g in allocation.grants)
 
 
 def describe_shortage(stock: Stock, ask: Ask) -> str:

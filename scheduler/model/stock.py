@@ -167,10 +167,12 @@ class Stock:
         return tuple([items.name(position) for position in positions])
 
     def note_granted(self, grant: Grant) -> None:
-        self._rotate().granted(self._positions(grant))
+        if positions := self._positions(grant):
+            self._rotate().granted(positions)
 
     def note_freed(self, grant: Grant) -> None:
-        self._rotate().freed([p for p in self._positions(grant) if not self.taken >> p & 1])
+        if positions := [p for p in self._positions(grant) if not self.taken >> p & 1]:
+            self._rotate().freed(positions)
 
     def _rotate(self) -> Rotation:
         self.rotation = self.rotation or Rotation()

@@ -10,6 +10,9 @@ from scheduler.store import ledgers
 from scheduler.store.keys import Ledger, holder_field, ledger_key
 from scheduler.store.restore import restore
 from scheduler.store.snapshot import Snapshot
+from scheduler.store.store import Store
+
+_ROUNDS = 6
 
 
 class Difference(Struct, frozen=True):
@@ -29,6 +32,26 @@ def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
         if ledger_key(ledger) not in damaged:
             differences += _compare(cell, ledger, snapshot)
     return cell, [*differences, *_given_twice(cell)]
+
+
+async def mend(store: Store) -> list[Difference]:
+    """Returns what is left. Dropping one entry can orphan another, so it takes a few rounds."""
+    try:
+        for _ in range(_ROUNDS):
+            if not (differences := audit(await store.snapshot())[1]):
+                break
+            corrections: dict[str, list[str]] = {}
+            for each in differences:
+                if each.problem == "damaged":
+                    await store.drop(each.key, each.field)
+                elif each.problem == "differs" and each.field is not None:
+                    change = [each.field, each.stored or "", each.expected or ""]
+                    corrections.setdefault(each.key, []).extend(change)
+            for key, changes in corrections.items():
+                await store.correct(key, changes)
+        return differences
+    finally:
+        await store.close()
 
 
 def _compare(cell: Cell, ledger: Ledger, snapshot: Snapshot) -> Iterator[Difference]:

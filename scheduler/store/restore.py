@@ -92,6 +92,14 @@ def restore(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
     return cell, damage
 
 
+def restore_to_read(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
+    """The cell as its leader has it. A new leader gives what was parked another try instead."""
+    cell, damage = restore(snapshot)
+    for waiter in (*cell.requests.values(), *cell.resolves.values()):
+        waiter.parked = waiter.told is not None and waiter.told.cause == "parked"
+    return cell, damage
+
+
 def _admission(cell: Cell, name: str, value: bytes) -> None:
     cell.admissions[name] = msgspec.json.decode(value, type=nodes.Admission)
 

@@ -10,7 +10,6 @@ from redis import exceptions
 
 from scheduler.events.errors import printable
 from scheduler.store import keys, snapshot
-from scheduler.store.audit import Difference
 from scheduler.store.commits import Commit
 from scheduler.store.connection import Connection
 from scheduler.store.errors import Fenced, Refused, StoreAway
@@ -118,22 +117,14 @@ class Store:
             found.append("Redis loses commits if it stops; set appendonly yes, appendfsync always")
         return found
 
-    async def repair(self, differences: Sequence[Difference]) -> None:
-        """Drops damaged entries and corrects totals. One that changed meanwhile is left alone."""
-        corrections: dict[str, list[str]] = {}
-        for each in differences:
-            if each.problem == "damaged":
-                await self._drop(each.key, each.field)
-            elif each.problem == "differs" and each.field is not None:
-                change = [each.field, each.stored or "", each.expected or ""]
-                corrections.setdefault(each.key, []).extend(change)
-        for key, arguments in corrections.items():
-            await self._run("repair", (key,), arguments)
-            kind, _, name = key.partition(":")
-            async with self._connection.use() as redis:
-                await redis.sadd(self.prefix + keys.LEDGER_INDEXES[kind], name)
+    async def correct(self, ledger: str, changes: Sequence[str]) -> None:
+        """`changes` are as repair.lua takes them."""
+        await self._run("repair", (ledger,), changes)
+        kind, _, name = ledger.partition(":")
+        async with self._connection.use() as redis:
+            await redis.sadd(self.prefix + keys.LEDGER_INDEXES[kind], name)
 
-    async def _drop(self, key: str, field: str | None) -> None:
+    async def drop(self, key: str, field: str | None) -> None:
         async with self._connection.use() as redis:
             if field is not None:
                 await redis.hdel(self.prefix + key, field.encode(errors="surrogateescape"))

@@ -1,0 +1,1 @@
+"""`allot agent`: a machine as a node. It needs Kafka only."""

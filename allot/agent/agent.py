@@ -1,0 +1,200 @@
+"""The agent: announce the node, follow its placements, and sync whenever some may be missed."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from allot.agent.command_driver import CommandDriver
+from allot.agent.driver import Driver
+from allot.agent.fingerprint import Fingerprinter
+from allot.agent.measuring import Meter
+from allot.agent.outgoing import Outgoing
+from allot.agent.supervisor import Supervisor
+from allot.settings import BadSetting, Settings
+from allot.tasks import Troubles, race
+from consumers.broker import BrokerAway
+from consumers.subscriber import subscribe
+from producers.publisher import Publisher
+from scheduler.events.durations import parse_ttl
+from scheduler.events.outbound import Assigned, OutboundEvent, Placed, Rejected, Released
+
+log = structlog.get_logger()
+
+_LOOK_EVERY = 1.0
+_LONGEST_BEAT = 10.0
+_SYNC_AGAIN_AFTER = 15.0
+
+
+async def run_agent(
+    config: str | Path | None = None,
+    *,
+    driver: Driver | None = None,
+    kafka: str | None = None,
+    cell: str | None = None,
+) -> None:
+    """Runs an agent until it is cancelled. `driver` takes the place of the file's `[driver]`."""
+    path = None if config is None else Path(config)
+    await Agent(path, Settings.of(kafka, None, cell), driver).run()
+
+
+async def run_until_signalled(config: Path | None, settings: Settings) -> None:
+    agent, stopping, loop = (
+        Agent(config, settings, None),
+        asyncio.Event(),
+        asyncio.get_running_loop(),
+    )
+    loop.add_signal_handler(signal.SIGHUP, agent.look_again.set)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stopping.set)
+    await race(agent.run(), stopping.wait())
+
+
+async def fingerprint_of(config: Path | None) -> dict[str, Any]:
+    fingerprinter = Fingerprinter(config)
+    await fingerprinter.refresh()
+    return fingerprinter.event
+
+
+class Agent:
+    def __init__(self, path: Path | None, settings: Settings, driver: Driver | None) -> None:
+        self.look_again = asyncio.Event()
+        self._settings, self._own_driver = settings, driver
+        self._prints = Fingerprinter(path)
+        self._id: str = self._prints.event["id"]
+        self._troubles = Troubles(BrokerAway)
+        self._publisher = Publisher(settings.broker, settings.topics)
+        self._outgoing = Outgoing(self._publisher, self._troubles)
+        self._pages: list[Assigned] = []
+        self._is_synced = False
+        self._synced_at = 0.0
+
+    async def run(self) -> None:
+        with self._state_folder() as state:
+            driver = self._own_driver or CommandDriver(state, lambda: self._prints.source)
+            supervisor = Supervisor(driver, self._outgoing.send)
+            try:
+                await supervisor.recover()
+                await self._prints.refresh()
+                log.info("starting", node=self._id, cell=self._settings.cell, state=str(state))
+                await race(
+                    self._troubles.outlast("read Kafka", lambda: self._follow(supervisor)),
+                    self._outgoing.run(),
+                    self._keep_fingerprint(),
+                    self._beat(),
+                    Meter(self._id, self._outgoing.send).run(lambda: self._prints.config.measure),
+                )
+            finally:
+                await _to_the_end(asyncio.create_task(self._leave(supervisor)))
+
+    async def _leave(self, supervisor: Supervisor) -> None:
+        section = self._prints.config.driver
+        await supervisor.close(stop_work=not (section and section.keep_running))
+        with suppress(BrokerAway, TimeoutError):
+            await asyncio.wait_for(self._outgoing.flush(), 2)
+        await self._publisher.close()
+
+    @property
+    def _runs_work(self) -> bool:
+        return bool(self._own_driver or self._prints.config.driver)
+
+    async def _follow(self, supervisor: Supervisor) -> None:
+        async with subscribe(self._settings.broker, self._settings.topics) as subscriber:
+            self._troubles.clear("read Kafka")
+            self._sync()
+            while True:
+                breaks, events = subscriber.breaks, await subscriber.poll()
+                is_overdue = time.monotonic() > self._synced_at + _SYNC_AGAIN_AFTER
+                if subscriber.breaks != breaks or (is_overdue and not self._is_synced):
+                    self._sync()
+                for event in events:
+                    if getattr(event, "node", None) == self._id:
+                        self._handle(event, supervisor)
+
+    def _sync(self) -> None:
+        """Nothing starts until the answer, since a missed event could have freed its items."""
+        self._is_synced, self._synced_at, self._pages = False, time.monotonic(), []
+        self._outgoing.send(self._prints.event)
+        self._outgoing.send({"type": "sync", "id": self._id})
+
+    def _handle(self, event: OutboundEvent, supervisor: Supervisor) -> None:
+        if isinstance(event, Released):
+            supervisor.release(event.allocation)
+        elif isinstance(event, Placed) and self._is_synced and self._runs_work:
+            supervisor.place(event)
+        elif isinstance(event, Assigned):
+            self._assigned(event, supervisor)
+        elif isinstance(event, Rejected):
+            log.error("the scheduler rejected this node's event", problem=event.error)
+
+    def _assigned(self, page: Assigned, supervisor: Supervisor) -> None:
+        self._pages = [*self._pages[: page.page], page]
+        if not page.last or len(self._pages) != page.page + 1:
+            return
+        placed = [each for part in self._pages for each in part.allocations]
+        supervisor.assign(placed if self._runs_work else [])
+        was_synced, self._is_synced, self._pages = self._is_synced, True, []
+        log.info("synced", allocations=len(placed))
+        if was_synced and not page.known:
+            self._outgoing.send(self._prints.event)
+
+    async def _keep_fingerprint(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.look_again.wait(), _LOOK_EVERY)
+            is_asked, before, ran_work = (
+                self.look_again.is_set(),
+                self._prints.event,
+                self._runs_work,
+            )
+            self.look_again.clear()
+            await self._prints.refresh(is_asked)
+            if is_asked or self._prints.event != before:
+                log.info("sending a new fingerprint")
+                self._outgoing.send(self._prints.event)
+            if self._runs_work != ran_work:
+                self._sync()
+
+    async def _beat(self) -> None:
+        beat_at = time.monotonic()
+        while True:
+            pause = min(
+                (parse_ttl(self._prints.config.ttl) or _LONGEST_BEAT * 3) / 3, _LONGEST_BEAT
+            )
+            await asyncio.sleep(min(pause / 4, _LOOK_EVERY))
+            if time.monotonic() >= beat_at + pause:
+                beat_at = time.monotonic()
+                self._outgoing.send({"type": "heartbeat", "id": self._id})
+
+    @contextmanager
+    def _state_folder(self) -> Iterator[Path]:
+        if given := self._prints.config.state_dir:
+            folder = self._prints.source.folder / Path(given).expanduser()
+        else:
+            home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+            digest = hashlib.sha256(self._id.encode()).hexdigest()[:16]
+            folder = home / "allot" / f"{self._settings.cell}-{digest}"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                problem = f"another agent uses {folder}; stop it, or set another id or state_dir"
+                raise BadSetting(problem) from None
+            yield folder
+
+
+async def _to_the_end(task: asyncio.Task[None]) -> None:
+    """However often the caller is cancelled. Work is given its whole grace."""
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    task.result()

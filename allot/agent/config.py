@@ -1,0 +1,141 @@
+"""The agent's file: the fields of a `node` event, and sections of its own."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from allot.files.documents import format_of, line_of, parse
+from allot.files.text import BadFile, read_text
+from allot.settings import split_address
+from scheduler.events import inbound, outbound
+from scheduler.events.durations import parse_duration, parse_ttl
+from scheduler.events.errors import InvalidEvent
+from scheduler.events.inbound import Duration, Part, Quantity, Text
+from scheduler.events.quantities import parse_quantity
+from scheduler.events.reading import check_shape
+from scheduler.specs.network import parse_end
+
+
+class Block(Part):
+    """A resource. What it leaves out is taken from what was found."""
+
+    kind: inbound.Kind | None = None
+    capacity: Quantity | None = None
+    items: list[Text | inbound.Item] | None = None
+    ranges: list[tuple[int, int]] | None = None
+    static_ranges: list[tuple[int, int]] | None = None
+    shareable: bool | None = None
+    discover: list[str] | None = None
+    discover_every: Duration | None = None
+
+
+class Reserve(Part):
+    cpu: Quantity = 0
+    memory: Quantity = 0
+    disk: Quantity = 0
+
+
+class DriverSection(Part):
+    command: list[str]
+    grace: Duration = 10
+    env: dict[str, str] = {}
+    ready_port: str | None = None
+    restart_on_resize: bool = False
+    keep_running: bool = False
+
+
+class Peer(inbound.Place, kw_only=True):
+    address: str
+    bandwidth_mbps: float | None = None
+
+
+class Measure(Part):
+    listen: str | int | None = None
+    every: Duration = 10
+    peers: list[Peer] = []
+
+
+class Config(Part):
+    type: str = "node"
+    id: str | None = None
+    address: str | None = None
+    site: str | None = None
+    ttl: Duration | None = 30
+    labels: dict[str, Text] = {}
+    taints: list[str] = []
+    resources: dict[str, Quantity | bool | list[Text | inbound.Item] | Block] = {}
+    reserve: Reserve = field(default_factory=Reserve)
+    disk_path: str = "/"
+    state_dir: str | None = None
+    driver: DriverSection | None = None
+    measure: Measure = field(default_factory=Measure)
+
+
+class Source:
+    """A config with the text that it came from, to say where a mistake is."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._name = str(path or "the agent's settings")
+        self.text = read_text(path) if path else ""
+        self.folder = path.absolute().parent if path else Path.cwd()
+        form = format_of(path.suffix if path else "", self.text)
+        documents = parse(self.text, form, self._name) if self.text.strip() else []
+        if len(documents) > 1:
+            raise BadFile(self._name, documents[1].line, "describes a second node; keep one")
+        try:
+            self.config = _convert(documents[0].value if documents else {})
+        except InvalidEvent as error:
+            raise self.blame(error) from None
+
+    def blame(self, error: InvalidEvent) -> BadFile:
+        return BadFile(self._name, line_of(self.text, 1, error.field), str(error))
+
+
+def _convert(document: Any) -> Config:
+    try:
+        written = outbound.encode(document)
+    except (TypeError, ValueError):
+        raise InvalidEvent("", "has a value that JSON cannot hold; put it in quotes") from None
+    check_shape(msgspec.json.decode(written), Config)
+    config = msgspec.json.decode(written, type=Config)
+    if config.type != "node":
+        raise InvalidEvent("type", 'is not "node"; remove it')
+    for name in Reserve.__struct_fields__:
+        parse_quantity(getattr(config.reserve, name), f"reserve.{name}", name)
+    for name, block in config.resources.items():
+        _check_block(block, f"resources.{name}")
+    _check_measure(config.measure)
+    if config.driver:
+        parse_duration(config.driver.grace, "driver.grace")
+        _check_command(config.driver.command, "driver.command")
+    return config
+
+
+def _check_block(block: object, path: str) -> None:
+    if block is True:
+        raise InvalidEvent(
+            path, "is true; give a resource, or false to leave out one that was found"
+        )
+    if isinstance(block, Block) and block.discover is not None:
+        _check_command(block.discover, f"{path}.discover")
+        parse_ttl(block.discover_every, f"{path}.discover_every")
+    elif isinstance(block, Block) and block.discover_every is not None:
+        raise InvalidEvent(f"{path}.discover_every", "needs a discover command; add one")
+
+
+def _check_command(command: list[str], path: str) -> None:
+    if not command or not command[0] or any("\0" in word for word in command):
+        raise InvalidEvent(path, 'names no program; write it like ["./run", "--flag"]')
+
+
+def _check_measure(measure: Measure) -> None:
+    parse_ttl(measure.every, "measure.every")
+    if measure.listen is not None:
+        split_address(measure.listen, "measure.listen")
+    for i, peer in enumerate(measure.peers):
+        parse_end(peer, f"measure.peers[{i}]")
+        split_address(peer.address, f"measure.peers[{i}].address")
+        if not 0 <= (peer.bandwidth_mbps or 0) <= 1e12:
+            raise InvalidEvent(f"measure.peers[{i}].bandwidth_mbps", "give a number from 0 to 1e12")

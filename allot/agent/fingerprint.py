@@ -1,0 +1,146 @@
+"""The node's fingerprint, kept current from the machine, the file and discovery."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import structlog
+
+from allot.agent import machine
+from allot.agent.config import Block, Config, Source
+from allot.agent.discovery import DiscoveryFailed, discover
+from allot.files.text import BadFile, read_text
+from producers.letters import seal
+from scheduler.events.durations import parse_duration
+from scheduler.events.errors import InvalidEvent
+
+log = structlog.get_logger()
+
+Fields = dict[str, Any]
+_DISCOVER_EVERY = 5
+_SURVEY_EVERY = 60.0
+_AMOUNTS = ("countable", "capped-ratio")
+
+
+class Fingerprinter:
+    """`source` and `event` are always the last that were good. A bad first file raises BadFile."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.source = Source(path)
+        self._path, self._seen = path, self.source.text
+        self._machine, self._surveyed_at = machine.survey(), time.monotonic()
+        self._found: dict[str, Fields] = {}
+        self._due: dict[str, float] = {}
+        self._complaints: dict[str, str] = {}
+        self.event = self._checked(self.source)
+
+    @property
+    def config(self) -> Config:
+        return self.source.config
+
+    async def refresh(self, everything: bool = False) -> None:
+        if everything or time.monotonic() > self._surveyed_at + _SURVEY_EVERY:
+            self._machine, self._surveyed_at = machine.survey(), time.monotonic()
+            self._rebuild("the machine", self.source)
+        if self._path is not None:
+            await self._reread(self._path)
+        if everything:
+            self._due.clear()
+        blocks = self.config.resources.items()
+        await asyncio.gather(*(self._discover(n, b) for n, b in blocks if isinstance(b, Block)))
+
+    async def _reread(self, path: Path) -> None:
+        try:
+            if (text := read_text(path)) == self._seen:
+                return
+            # An editor may have emptied the file, and not yet written it.
+            await asyncio.sleep(0.2)
+            if read_text(path) == text:
+                self._seen = text
+                if self._rebuild("the file", Source(path)):
+                    self._due.clear()
+        except BadFile as error:
+            self._complain("the file", str(error))
+
+    async def _discover(self, name: str, block: Block) -> None:
+        if block.discover is None or time.monotonic() < self._due.get(name, 0):
+            return
+        subject, before = f"discover for {name}", self._found.get(name, {})
+        is_amount = block.capacity is not None or self.event["resources"][name]["kind"] in _AMOUNTS
+        try:
+            self._found[name] = await discover(block.discover, self.source.folder, is_amount)
+            if not self._rebuild(subject, self.source):
+                self._found[name] = before
+        except DiscoveryFailed as error:
+            self._complain(subject, str(error))
+        every = parse_duration(block.discover_every or _DISCOVER_EVERY, "discover_every")
+        self._due[name] = time.monotonic() + every
+
+    def _rebuild(self, subject: str, source: Source) -> bool:
+        try:
+            event = self._checked(source)
+            if event["id"] != self.event["id"]:
+                raise source.blame(InvalidEvent("id", "has changed; restart the agent for that"))
+        except BadFile as error:
+            self._complain(subject, str(error))
+            return False
+        self.source, self.event = source, event
+        self._complaints.pop(subject, None)
+        return True
+
+    def _complain(self, subject: str, problem: str) -> None:
+        if self._complaints.get(subject) != problem:
+            self._complaints[subject] = problem
+            log.error(f"keeping the last good fingerprint despite {subject}", problem=problem)
+
+    def _checked(self, source: Source) -> Fields:
+        try:
+            seal(event := self._compose(source.config))
+        except InvalidEvent as error:
+            raise source.blame(error) from None
+        return event
+
+    def _compose(self, config: Config) -> Fields:
+        resources: Fields = machine.resources(self._machine, config)
+        for name, given in config.resources.items():
+            if given is False:
+                resources.pop(name, None)
+            elif isinstance(given, Block):
+                resources[name] = _merge(resources.get(name), given, self._found.get(name, {}))
+            else:
+                resources[name] = msgspec.to_builtins(given)
+        event = {
+            "type": "node",
+            "id": self._machine.host if config.id is None else config.id,
+            "address": config.address or self._machine.host,
+            "site": config.site,
+            "ttl": config.ttl,
+            "labels": self._machine.labels | config.labels,
+            "taints": config.taints,
+            "resources": resources,
+        }
+        return {name: value for name, value in event.items() if value is not None}
+
+
+def _merge(found: Fields | None, block: Block, discovered: Fields) -> Fields:
+    own: Fields = msgspec.to_builtins(block)
+    own.pop("discover_every", None)
+    is_discovered = own.pop("discover", None) is not None
+    own |= discovered if is_discovered else {}
+    if (
+        found
+        and _is_amount(found) == _is_amount(own, _is_amount(found))
+        and own.get("kind") != "ratio"
+    ):
+        return found | own
+    merged = {"kind": "countable" if "capacity" in own else "dynamic"} | own
+    # Until its command has answered, there is none of it.
+    return {"capacity": 0} | merged if is_discovered and merged["kind"] in _AMOUNTS else merged
+
+
+def _is_amount(resource: Fields, otherwise: bool = False) -> bool:
+    if "kind" in resource:
+        return resource["kind"] in _AMOUNTS
+    return "capacity" in resource or (otherwise and not resource.keys() & {"items", "ranges"})

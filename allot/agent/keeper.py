@@ -1,0 +1,89 @@
+"""The parent of one driver process. It outlives the agent, so no exit status is ever lost.
+
+Run as a plain script, with the standard library only: keeper.py FOLDER PIPE. It holds PIPE open
+for as long as any of the work may be running, and stops the work on SIGTERM.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
+_CANNOT_RUN = 127
+
+
+def main(folder: Path, pipe: int) -> None:
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    if sys.platform == "linux":  # Orphans come here to be reaped, or the group would never empty.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _write(folder / "keeper", os.getpid())
+    order = json.loads((folder / "order.json").read_bytes())
+    try:
+        child = _spawn(folder, order)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        print(f"allot: the driver cannot be run: {error}", file=sys.stderr)
+        _write(folder / "exit", _CANNOT_RUN)
+        return
+    _write(folder / "group", child.pid)
+    with suppress(OSError):
+        os.write(pipe, b"!")
+    while (code := _reap(child.pid)) is None:
+        if signal.sigwait(_SIGNALS) == signal.SIGTERM:
+            break
+    _empty_group(child.pid, order["grace"])
+    if code is not None:
+        _write(folder / "exit", code)
+
+
+def _spawn(folder: Path, order: dict[str, Any]) -> "subprocess.Popen[bytes]":
+    def prepare() -> None:
+        os.setpgid(0, 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        if order["cores"] and hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, order["cores"])
+
+    with (folder / "placed.json").open("rb") as placed:
+        return subprocess.Popen(order["command"], stdin=placed, preexec_fn=prepare)
+
+
+def _reap(wanted: int) -> int | None:
+    code = None
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(ended[1]) if ended[0] == wanted else code
+    return code
+
+
+def _empty_group(group: int, grace: float) -> None:
+    deadline = time.monotonic() + grace
+    with suppress(ProcessLookupError):
+        _signal(group, signal.SIGTERM)
+        _signal(group, signal.SIGCONT)
+        while True:
+            _reap(group)
+            _signal(group, signal.SIGKILL if time.monotonic() >= deadline else 0)
+            time.sleep(0.01)
+
+
+def _signal(group: int, number: int) -> None:
+    with suppress(PermissionError):  # What has become another user can only be waited for.
+        os.killpg(group, number)
+
+
+def _write(path: Path, number: int) -> None:
+    with suppress(OSError):  # A full disk must not leave the work without its keeper.
+        path.with_suffix(".new").write_text(str(number))
+        path.with_suffix(".new").rename(path)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

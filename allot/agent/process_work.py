@@ -1,0 +1,123 @@
+"""One driver process, as its folder shows it. A restarted agent sees just what the first did."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from allot.agent.config import DriverSection
+from scheduler.events import outbound
+from scheduler.events.outbound import Placed
+
+_READY_WITHIN = 300.0
+
+
+class ProcessWork:
+    """The keeper holds the other end of the pipe `alive`, so a reused pid can fool nobody."""
+
+    def __init__(self, folder: Path, placed: Placed, section: DriverSection) -> None:
+        self.folder = folder
+        self._placed, self._section = placed, section
+        self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
+
+    def number(self, name: str) -> int | None:
+        try:
+            return int((self.folder / name).read_text())
+        except (OSError, ValueError):
+            return None
+
+    @property
+    def is_kept(self) -> bool:
+        try:
+            while os.read(self._pipe, 64):
+                pass
+        except BlockingIOError:
+            return True
+        return False
+
+    async def until(self, is_done: Callable[[], object]) -> None:
+        """Or until the keeper has ended."""
+        loop, stirred = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._pipe, stirred.set)
+        try:
+            while self.is_kept and not is_done():
+                stirred.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stirred.wait(), 5)
+        finally:
+            loop.remove_reader(self._pipe)
+
+    async def ready(self) -> None:
+        """With `ready_port`, work has started once it listens on the first port of that grant."""
+        grant = self._placed.grants.get(self._section.ready_port or "")
+        if grant is None or not grant.items:
+            return
+        async with asyncio.timeout(_READY_WITHIN):
+            while self.is_kept:
+                for host in dict.fromkeys(("127.0.0.1", self._placed.address or "127.0.0.1")):
+                    if await _is_listening(host, int(grant.items[0])):
+                        return
+                await asyncio.sleep(0.05)
+        if self.number("exit") != 0:
+            raise ConnectionError("it ended before it listened on its port")
+
+    async def wait(self) -> bool:
+        await self.until(lambda: False)
+        await self._kill_strays()
+        return self.number("exit") == 0
+
+    async def stop(self) -> None:
+        await self.until(lambda: self.number("keeper"))
+        if self.is_kept and (keeper := self.number("keeper")):
+            with suppress(ProcessLookupError):
+                os.kill(keeper, signal.SIGTERM)
+        await self.wait()
+        os.close(self._pipe)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def update(self, placed: Placed) -> bool:
+        if not self._section.restart_on_resize:
+            write_placed(self.folder, placed)
+        return not self._section.restart_on_resize
+
+    async def _kill_strays(self) -> None:
+        """Left when the keeper itself was killed."""
+        group = self.number("group")
+        while group and self.number("exit") is None and self._has_members(group):
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
+            await asyncio.sleep(0.02)
+
+    def _has_members(self, group: int) -> bool:
+        try:
+            os.killpg(group, 0)
+        except OSError:
+            return False
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                is_member = os.getpgid(process.pid) == group
+                if (
+                    is_member
+                    and process.environ().get("ALLOT_ALLOCATION") == self._placed.allocation
+                ):
+                    return True
+        return False
+
+
+def write_placed(folder: Path, placed: Placed) -> None:
+    (folder / "placed.new").write_bytes(outbound.encode(placed) + b"\n")
+    (folder / "placed.new").rename(folder / "placed.json")
+
+
+async def _is_listening(host: str, port: int) -> bool:
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), 1)
+    except OSError:
+        return False
+    writer.close()
+    return True

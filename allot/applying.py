@@ -1,0 +1,70 @@
+"""Finding out what the scheduler made of events that get no answer of their own."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from allot.errors import NoAnswer
+from consumers.subscriber import Subscriber
+from producers.publisher import Receipt
+from scheduler.events.outbound import Rejected
+
+if TYPE_CHECKING:
+    from scheduler.store.store import Store
+
+_POLL_EVERY = 0.01
+
+
+class Applied(NamedTuple):
+    is_served: bool  # False when no scheduler is running, and the events wait in Kafka.
+    rejected: list[Rejected]  # For what only the cell could tell, such as a changed tenant.
+
+
+async def await_read(store: "Store", receipts: Sequence[Receipt], patience: float) -> bool:
+    """False if the scheduler goes away. `patience` is the longest wait without progress."""
+    loop = asyncio.get_running_loop()
+    seen, deadline = None, 0.0
+    while True:
+        offsets = await store.offsets()
+        if all(offsets.get(each.key, 0) >= each.offsets.stop for each in receipts):
+            return True
+        if offsets != seen:
+            seen, deadline = offsets, loop.time() + patience
+        elif not await store.has_leader():
+            return False
+        elif loop.time() > deadline:
+            raise NoAnswer(
+                f"the scheduler has read nothing for {patience:g} s, so not all events may have "
+                "been sent; see its log, and check that it uses the same Kafka"
+            )
+        await asyncio.sleep(_POLL_EVERY)
+
+
+async def last_committed(store: "Store") -> tuple[int, int]:
+    """The epoch and seq."""
+    epoch, seq = [int(await store.field("meta", name) or 0) for name in ("epoch", "seq")]
+    return epoch, seq
+
+
+async def rejections(
+    store: "Store",
+    published: Subscriber,
+    before: tuple[int, int],
+    receipts: Sequence[Receipt],
+    patience: float,
+) -> list[Rejected]:
+    """Once the events have been read, this follows the topic up to the `seq` that Redis has."""
+    latest = await last_committed(store)
+    found: list[Rejected] = []
+    while latest[1] and max(published.last, before) < latest:
+        if not (events := await published.poll(patience)):
+            break
+        found += [event for event in events if isinstance(event, Rejected)]
+    return [each for each in found if any(_covers(receipt, each) for receipt in receipts)]
+
+
+def _covers(receipt: Receipt, rejected: Rejected) -> bool:
+    return (
+        receipt.key == f"{rejected.topic}:{rejected.partition}"
+        and rejected.offset in receipt.offsets
+    )

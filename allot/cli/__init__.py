@@ -1,0 +1,58 @@
+"""The `allot` command. Each command imports what it needs when it runs, to start quickly."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from allot.cli import asking, changing, inspecting, offline, running
+from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, reporting_errors
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _module in (running, asking, changing, inspecting, offline):
+    app.add_typer(_module.commands)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print("allot", version("allot-scheduler"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """A placement scheduler for your own fleet.
+
+    \b
+      allot demo                              see it work
+      allot dev                               start Kafka, Redis and a scheduler
+      allot apply nodes.yaml                  add nodes
+      allot submit job-1 -r cpu=2 -r gpu=1    place a request
+      allot why job-1                         see why it waits
+
+    \b
+    Exit codes: 0 done, 1 failed, 2 bad usage, 3 pending, 4 rejected, 5 closed unplaced.
+    """
+    given = {"ALLOT_KAFKA": kafka, "ALLOT_REDIS": redis, "ALLOT_CELL": cell}
+    os.environ.update({name: value for name, value in given.items() if value})
+
+
+def main() -> None:
+    # NumPy's BLAS starts a thread for every core, and Allot multiplies no matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with reporting_errors():
+        app(prog_name="allot")

@@ -1,0 +1,261 @@
+"""Commands for applications: submit, release, renew, resolve and lookup."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allot.cli import flags
+from allot.cli.common import (
+    CellFlag,
+    Exit,
+    JsonFlag,
+    KafkaFlag,
+    RedisFlag,
+    Strategy,
+    TimeoutFlag,
+    fail,
+    flag,
+    note,
+    settings_of,
+    with_client,
+)
+from scheduler.events.errors import quote
+
+if TYPE_CHECKING:
+    from allot.answers import Answer
+    from allot.client import Client
+
+commands = typer.Typer()
+
+Many = list[str] | None
+Id = Annotated[str, typer.Argument(metavar="ID")]
+ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
+Ttl = Annotated[str | None, flag(metavar="DURATION", help="Close unless renewed within this.")]
+MaxRtt = Annotated[float | None, flag(metavar="MS", help="The longest round trip allowed.")]
+PreferRtt = Annotated[float | None, flag(metavar="MS", help="The round trip to aim for.")]
+MinBandwidth = Annotated[float | None, flag(metavar="MBPS", help="The least bandwidth allowed.")]
+UntilPlaced = Annotated[bool, flag("--until-placed", help="Go on waiting while it is pending.")]
+
+
+@commands.command()
+def submit(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Made up if left out.")] = None,
+    resource: Annotated[
+        Many, flag("--resource", "-r", metavar="NAME=ASK", help="cpu=2, port=[80,443], or JSON.")
+    ] = None,
+    pool: Annotated[Many, flag(metavar="NAME=ASK", help="The same, from a pool.")] = None,
+    count: Annotated[int | None, flag("--count", "-n", help="Instances.")] = None,
+    gang: Annotated[bool, flag("--gang", help="Place all instances or none.")] = False,
+    same: Annotated[Many, flag(metavar="LABEL", help="A label that all instances share.")] = None,
+    constraint: Annotated[
+        Many, flag("--constraint", "-c", metavar="TEST", help='zone==a, "zone in a,b", cores>8.')
+    ] = None,
+    tolerate: Annotated[Many, flag(metavar="TAINT", help="Accept nodes with it.")] = None,
+    prefer: Annotated[Many, flag(metavar="TEST[:WEIGHT]", help="Rank by it; weight 50.")] = None,
+    spread: Annotated[Many, flag(metavar="LABEL[:MAX_SKEW]", help="Balance over it.")] = None,
+    max_per_node: Annotated[int | None, flag(help="Most instances on a node.")] = None,
+    group: Annotated[str | None, flag(help="Count with these requests for spreading.")] = None,
+    near: Annotated[
+        Many, flag(metavar="KIND:NAME", help="node:, site:, request:, service:")
+    ] = None,
+    max_rtt_ms: MaxRtt = None,
+    prefer_rtt_ms: PreferRtt = None,
+    min_bandwidth_mbps: MinBandwidth = None,
+    strategy: Annotated[Strategy | None, flag(help="Instead of the cell's.")] = None,
+    tenant: Annotated[str | None, flag(help="Whose quota it counts against.")] = None,
+    priority: Annotated[int | None, flag(help="Higher is served first.")] = None,
+    preempt: Annotated[bool, flag(help="May evict lower priorities.")] = True,
+    preemptible: Annotated[bool, flag(help="May be evicted.")] = True,
+    ttl: Ttl = None,
+    wait: Annotated[str | None, flag(metavar="DURATION", help="Give up after this.")] = None,
+    retries: Annotated[int | None, flag(help="Failures allowed for an instance.")] = None,
+    lost_after: Annotated[str | None, flag(metavar="DURATION", help="Outlive a down node.")] = None,
+    meta: Annotated[Many, flag(metavar="KEY=VALUE", help="Passed through to placed.")] = None,
+    until_placed: UntilPlaced = False,
+    timeout: TimeoutFlag = 10,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Create or update a request, and print its answer.
+
+    Exits 0 when placed, 3 when pending, 4 when rejected and 5 when it closed unplaced.
+
+    \b
+      allot submit build-7 -r cpu=2 -r memory=4GiB -r 'serial=[ttyUSB0]'
+      allot submit train -n 8 --gang --same rack -r gpu=1 -c 'model in A100,H100'
+      allot submit cache --near site:eu-west-1 --max-rtt-ms 20 --until-placed
+    """
+    perf = _perf(max_rtt_ms, prefer_rtt_ms, min_bandwidth_mbps)
+    if perf and not near:
+        fail("a limit on the network needs --near, to say what it is relative to", Exit.USAGE)
+    fields = flags.given(
+        resources=flags.asks("--resource", resource),
+        pools=flags.asks("--pool", pool),
+        count=count,
+        gang=gang,
+        same=same,
+        constraints=[flags.constraint(each) for each in constraint or ()],
+        tolerations=tolerate,
+        prefer=[flags.preference(each) for each in prefer or ()],
+        spread=[flags.spread(each) for each in spread or ()],
+        max_per_node=max_per_node,
+        group=group,
+        network=[{"to": flags.target(each)} | perf for each in near or ()],
+        strategy=strategy,
+        tenant=tenant,
+        priority=priority,
+        preempt=preempt,
+        preemptible=preemptible,
+        ttl=ttl,
+        wait=wait,
+        retries=retries,
+        lost_after=lost_after,
+        meta=flags.pairs("--meta", meta),
+    )
+    name = f"request-{secrets.token_hex(4)}" if id is None else id
+
+    def ask(client: "Client", patient: bool) -> Awaitable["Answer"]:
+        limit = None if patient else timeout
+        return client.submit(name, until_placed=patient, timeout=limit, **fields)
+
+    _report(with_client(settings_of(kafka, redis, cell), _asking(ask, until_placed)), as_json)
+
+
+@commands.command()
+def release(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    timeout: TimeoutFlag = 10,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Close requests or resolves, and free what they hold.
+
+    \b
+      allot release build-7 train
+    """
+
+    async def release_all(client: "Client") -> None:
+        for name in ids:
+            _report(await client.release(name, timeout=timeout), as_json, may_close=True)
+
+    with_client(settings_of(kafka, redis, cell), release_all)
+
+
+@commands.command()
+def renew(id: Id, kafka: KafkaFlag = None, redis: RedisFlag = None, cell: CellFlag = None) -> None:
+    """Restart the ttl of a request or a resolve.
+
+    \b
+      allot renew build-7
+    """
+    with_client(settings_of(kafka, redis, cell), lambda client: client.renew(id))
+
+
+@commands.command()
+def resolve(
+    service: ServiceName,
+    node: Annotated[str | None, flag("--node", "--from-node", help="The caller's node.")] = None,
+    site: Annotated[str | None, flag("--site", "--from-site", help="The caller's site.")] = None,
+    id: Annotated[str | None, flag(help="To renew or release it by. Made up if left out.")] = None,
+    max_rtt_ms: MaxRtt = None,
+    prefer_rtt_ms: PreferRtt = None,
+    min_bandwidth_mbps: MinBandwidth = None,
+    ttl: Ttl = None,
+    until_placed: UntilPlaced = False,
+    timeout: TimeoutFlag = 30,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Find an instance of a service near a caller, or start one.
+
+    The resolve keeps its instance running until it is released, or its --ttl passes.
+
+    \b
+      allot resolve thumbs --site eu-west-1 --ttl 5m
+      allot resolve thumbs --node n1 --max-rtt-ms 10 --json
+    """
+    perf = _perf(max_rtt_ms, prefer_rtt_ms, min_bandwidth_mbps) or None
+    name = f"resolve-{secrets.token_hex(4)}" if id is None else id
+
+    def ask(client: "Client", patient: bool) -> Awaitable["Answer"]:
+        limit = None if patient else timeout
+        return client.resolve(
+            service,
+            node=node,
+            site=site,
+            id=name,
+            perf=perf,
+            ttl=ttl,
+            until_placed=patient,
+            timeout=limit,
+        )
+
+    _report(with_client(settings_of(kafka, redis, cell), _asking(ask, until_placed)), as_json)
+
+
+@commands.command()
+def lookup(
+    service: ServiceName,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Print a service's image and needs. It allocates nothing.
+
+    \b
+      allot lookup thumbs --json
+    """
+    import json
+
+    from allot.cli import output
+
+    entry = with_client(settings_of(kafka, redis, cell), lambda client: client.lookup(service))
+    if entry is None:
+        fail(f"there is no service {quote(service)}; allot services lists those there are")
+    if as_json:
+        output.say_json(entry)
+    else:
+        rows = [(k, v if isinstance(v, str) else json.dumps(v)) for k, v in entry.items()]
+        output.say(*output.table((), rows))
+
+
+def _perf(slowest: float | None, aim: float | None, narrowest: float | None) -> dict[str, float]:
+    return flags.given(max_rtt_ms=slowest, prefer_rtt_ms=aim, min_bandwidth_mbps=narrowest)
+
+
+def _asking(
+    ask: Callable[["Client", bool], Awaitable["Answer"]], until_placed: bool
+) -> Callable[["Client"], Awaitable["Answer"]]:
+    """The first answer has a deadline, so that a missing scheduler is never waited for."""
+
+    async def answer(client: "Client") -> "Answer":
+        first = await ask(client, False)
+        if not (until_placed and first.pending):
+            return first
+        note(f"waiting: {first.pending.message}")
+        return await ask(client, True)
+
+    return answer
+
+
+def _report(answer: "Answer", as_json: bool, may_close: bool = False) -> None:
+    from allot.cli import describing, output
+
+    events = [*answer.placed, *filter(None, (answer.pending, answer.resolved, answer.closed))]
+    if as_json:
+        output.say_json(answer, compact=may_close)
+    else:
+        output.say(*map(describing.event, events))
+    if answer.pending:
+        raise typer.Exit(Exit.PENDING)
+    if answer.closed and not may_close and answer.closed.reason != "finished":
+        raise typer.Exit(Exit.CLOSED)

@@ -1,0 +1,162 @@
+"""Commands for operators: apply, cordon, drain, uncordon, quota and pool."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from allot.cli import flags
+from allot.cli.common import (
+    CellFlag,
+    Exit,
+    KafkaFlag,
+    RedisFlag,
+    fail,
+    flag,
+    note,
+    settings_of,
+    with_client,
+)
+
+if TYPE_CHECKING:
+    from allot.client import Client
+    from allot.settings import Settings
+
+commands = typer.Typer()
+
+NodeId = Annotated[str, typer.Argument(metavar="NODE")]
+Remove = Annotated[bool, flag("--remove", help="Remove it. Nothing is evicted.")]
+
+
+@commands.command()
+def apply(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is standard input.")],
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Send the events in JSON, JSON Lines, YAML or TOML files, or a latency matrix in CSV.
+
+    One bad event sends nothing. Config and node events are applied before requests are sent.
+
+    \b
+      allot apply nodes.yaml requests.jsonl
+      allot apply rtt-ms.csv
+      echo '{"type": "node", "id": "n1", "resources": {"cpu": 8}}' | allot apply -
+    """
+    from allot.files.events import read_events
+
+    _apply(settings_of(kafka, redis, cell), *read_events(files))
+
+
+@commands.command()
+def cordon(
+    node: NodeId, kafka: KafkaFlag = None, redis: RedisFlag = None, cell: CellFlag = None
+) -> None:
+    """Have a node take no new work.
+
+    \b
+      allot cordon n1
+    """
+    _apply(settings_of(kafka, redis, cell), {"type": "cordon", "id": node})
+
+
+@commands.command()
+def drain(
+    node: NodeId,
+    deadline: Annotated[
+        str | None, flag(metavar="DURATION", help="Then end what could not be moved.")
+    ] = None,
+    wait: Annotated[bool, flag("--wait", help="Show progress until the node is empty.")] = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Cordon a node, and move its work as soon as that fits elsewhere.
+
+    \b
+      allot drain n1 --deadline 10m --wait
+    """
+    settings = settings_of(kafka, redis, cell)
+    event = flags.given(type="drain", id=node, deadline=deadline)
+    if wait:
+        from allot.cli.draining import drain_and_wait
+
+        with_client(settings, lambda client: drain_and_wait(client, event))
+    else:
+        _apply(settings, event)
+
+
+@commands.command()
+def uncordon(
+    node: NodeId, kafka: KafkaFlag = None, redis: RedisFlag = None, cell: CellFlag = None
+) -> None:
+    """End a cordon or a drain.
+
+    \b
+      allot uncordon n1
+    """
+    _apply(settings_of(kafka, redis, cell), {"type": "uncordon", "id": node})
+
+
+@commands.command()
+def quota(
+    tenant: Annotated[str, typer.Argument(metavar="TENANT")],
+    limits: Annotated[list[str] | None, typer.Argument(metavar="[RESOURCE=LIMIT]...")] = None,
+    max_instances: Annotated[int | None, flag(help="Most instances at once.")] = None,
+    remove: Remove = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Set a tenant's whole quota.
+
+    \b
+      allot quota ml gpu=16 memory=1TiB --max-instances 200
+      allot quota ml --remove
+    """
+    fields = flags.given(limits=flags.pairs("the limit", limits), max_instances=max_instances)
+    if remove == bool(fields):
+        fail("give either limits or --remove; allot quotas shows those in force", Exit.USAGE)
+    event = {"type": "remove_quota" if remove else "quota", "tenant": tenant}
+    _apply(settings_of(kafka, redis, cell), event | fields)
+
+
+@commands.command()
+def pool(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    resource: Annotated[str | None, typer.Argument(metavar="[RESOURCE]")] = None,
+    remove: Remove = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Set a resource that belongs to the whole cell.
+
+    \b
+      allot pool matlab 10
+      allot pool vlan '{"kind": "dynamic", "ranges": [[100, 199]]}'
+    """
+    if remove == (resource is not None):
+        fail("give either a resource or --remove; allot pools shows those there are", Exit.USAGE)
+    fields = {} if resource is None else {"resource": flags.value_of("the resource", resource)}
+    event = {"type": "remove_pool" if remove else "pool", "name": name}
+    _apply(settings_of(kafka, redis, cell), event | fields)
+
+
+def _apply(settings: "Settings", *events: dict[str, Any]) -> None:
+    from allot.cli import describing, output
+
+    async def send(client: "Client") -> None:
+        applied = await client.apply(events)
+        counts = Counter(event["type"] for event in events)
+        summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        output.say(f"{'applied' if applied.is_served else 'sent'} {summary}")
+        if not applied.is_served:
+            note("no scheduler is running; the events wait in Kafka until allot serve starts")
+        if applied.rejected:
+            output.say(*map(describing.event, applied.rejected))
+            raise typer.Exit(Exit.REJECTED)
+
+    with_client(settings, send)

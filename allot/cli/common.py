@@ -1,0 +1,128 @@
+"""Flags that many commands take, exit codes, and errors as one clear line."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from enum import IntEnum, StrEnum
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+from scheduler.events.errors import InvalidEvent, printable
+
+if TYPE_CHECKING:
+    from allot.client import Client
+    from allot.settings import Settings
+    from scheduler.store.snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+def flag(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, **more)
+
+
+KafkaFlag = Annotated[
+    str | None, flag("--kafka", metavar="HOST:PORT", help="Or ALLOT_KAFKA, or localhost:9092.")
+]
+RedisFlag = Annotated[
+    str | None, flag("--redis", metavar="URL", help="Or ALLOT_REDIS, or redis://localhost:6379.")
+]
+CellFlag = Annotated[str | None, flag("--cell", metavar="NAME", help="Or ALLOT_CELL, or default.")]
+JsonFlag = Annotated[bool, flag("--json", help="Print JSON.")]
+TimeoutFlag = Annotated[float, flag(metavar="SECONDS", min=0, help="How long to await an answer.")]
+
+
+class Strategy(StrEnum):
+    pack = "pack"
+    spread = "spread"
+    tight = "tight"
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    USAGE = 2
+    PENDING = 3
+    REJECTED = 4
+    CLOSED = 5
+
+
+def fail(message: object, code: Exit = Exit.FAILED) -> NoReturn:
+    note(message)
+    sys.exit(code)
+
+
+def note(message: object) -> None:
+    print("allot:", *map(printable, str(message).split("\n")), sep=" ", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        os._exit(0)  # Whoever read the output, such as `head`, has had enough.
+    except Exception as error:
+        if (code := _code_for(error)) is None:
+            raise
+        fail(f"rejected: {error}" if isinstance(error, InvalidEvent) else error, code)
+
+
+def _code_for(error: Exception) -> Exit | None:
+    """None for an error that is Allot's own fault."""
+    from allot.files.text import BadFile
+    from allot.local.process import SetupFailed
+    from allot.settings import BadSetting
+    from consumers.broker import BrokerAway, DataLoss
+    from scheduler.store.errors import StoreError
+
+    if isinstance(error, InvalidEvent | BadFile):
+        return Exit.REJECTED
+    if isinstance(error, BadSetting):
+        return Exit.USAGE
+    is_outside = isinstance(error, OSError | BrokerAway | DataLoss | StoreError | SetupFailed)
+    return Exit.FAILED if is_outside else None
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    from allot.logs import quieten_libraries
+
+    quieten_libraries()
+    return uvloop.run(main)
+
+
+def settings_of(kafka: str | None, redis: str | None, cell: str | None) -> "Settings":
+    from allot.settings import Settings
+
+    return Settings.of(kafka, redis, cell)
+
+
+def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -> T:
+    from allot.client import Client
+
+    async def main() -> T:
+        async with Client(settings.kafka, settings.redis, settings.cell) as client:
+            return await use(client)
+
+    return run(main())
+
+
+def read_snapshot(settings: "Settings") -> "Snapshot":
+    """Says so when what it read is not being kept up to date."""
+
+    async def main() -> "Snapshot":
+        store = settings.store()
+        try:
+            snapshot = await store.snapshot()
+            if not snapshot.exists:
+                note(f"no scheduler has run the cell {settings.cell}; start one, or check --cell")
+            elif not await store.has_leader():
+                note("no scheduler is running, so this is the state that the last one left")
+            return snapshot
+        finally:
+            await store.close()
+
+    return run(main())

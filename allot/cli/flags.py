@@ -1,0 +1,78 @@
+"""The short notations of flags, as the values of an event's fields."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from allot.cli.common import Exit, fail
+from scheduler.events.errors import quote
+
+_CONSTRAINT = re.compile(
+    r"\s*(\S+?)\s*(==|!=|<=|>=|<|>|=)\s*(.*?)\s*|\s*(\S+)\s+([a-z-]+)(?:\s+(.*?))?\s*", re.DOTALL
+)
+
+
+def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for each in given or ():
+        name, equals, value = each.partition("=")
+        if not equals or name in found:
+            fail(f"{flag} {quote(each)}: write NAME=VALUE, once for each name", Exit.USAGE)
+        found[name] = value
+    return found
+
+
+def asks(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
+    return {name: value_of(flag, text) for name, text in pairs(flag, given).items()}
+
+
+def value_of(flag: str, text: str) -> Any:
+    """A quantity, [named,items], or a JSON object."""
+    if not text.startswith(("[", "{")):
+        return int(text) if re.fullmatch(r"[1-9][0-9]{0,17}|0", text) else text
+    try:
+        return json.loads(text, parse_float=str)
+    except (ValueError, RecursionError):
+        if text.startswith("{") or not text.endswith("]"):
+            fail(f"{flag} {quote(text)}: write a quantity, [a,b], or a JSON object", Exit.USAGE)
+        return [item.strip() for item in text[1:-1].split(",")]
+
+
+def constraint(text: str, flag: str = "--constraint") -> dict[str, Any]:
+    if (match := _CONSTRAINT.fullmatch(text)) is None:
+        forms = '"zone==a", "cores>=8", "zone in a,b", "gpu exists" or "kernel version >=6.9"'
+        fail(f"{flag} {quote(text)}: write it like {forms}", Exit.USAGE)
+    label, op, value = match.groups()[:3] if match[1] else match.groups()[3:]
+    if op in ("in", "not-in") and value is not None:
+        value = [each.strip() for each in value.split(",")]
+    return {"label": label, "op": "==" if op == "=" else op} | given(value=value)
+
+
+def preference(text: str) -> dict[str, Any]:
+    test, weight = _with_number(text)
+    return constraint(test, "--prefer") | {"weight": 50 if weight is None else weight}
+
+
+def spread(text: str) -> dict[str, Any]:
+    label, max_skew = _with_number(text)
+    return given(label=label, max_skew=max_skew)
+
+
+def target(text: str) -> dict[str, str]:
+    kind, colon, name = text.partition(":")
+    if not colon:
+        fail(
+            f"--near {quote(text)}: write node:ID, site:NAME, request:ID or service:NAME",
+            Exit.USAGE,
+        )
+    return {kind: name}
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
+def _with_number(text: str) -> tuple[str, int | None]:
+    match = re.fullmatch(r"(.*):(-?[0-9]{1,9})", text, re.DOTALL)
+    return (match[1], int(match[2])) if match else (text, None)

@@ -1,0 +1,301 @@
+"""Commands that read a cell and change nothing, but for `check --repair`."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from allot.cli.common import (
+    CellFlag,
+    Exit,
+    JsonFlag,
+    KafkaFlag,
+    RedisFlag,
+    fail,
+    flag,
+    note,
+    read_snapshot,
+    run,
+    settings_of,
+    with_client,
+)
+from scheduler.events.errors import quote
+
+if TYPE_CHECKING:
+    from allot.client import Client
+    from allot.settings import Settings
+    from scheduler.model.cell import Cell
+
+commands = typer.Typer()
+
+
+@commands.command()
+def why(
+    id: Annotated[str, typer.Argument(metavar="ID")],
+    node: Annotated[str | None, flag(help="Add every filter's verdict on this node.")] = None,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Explain why a request waits, or why it went where it did.
+
+    \b
+      allot why train
+      allot why train --node gpu-7
+    """
+    from allot.cli import describing
+    from allot.views.why import why as explain
+    from scheduler.placement.picker import Picker
+
+    live = _load(settings_of(kafka, redis, cell))
+    if id in live.ended:
+        fail(f"{quote(id)} closed a moment ago: {live.ended[id].reason}")
+    waiter = live.requests.get(id) or live.resolves.get(id)
+    if waiter is None:
+        _unknown("open request", id, [*live.requests, *live.resolves])
+    if node is not None and node not in live.nodes:
+        _unknown("node", node, live.nodes)
+    view = explain(Picker(live), waiter, time.time(), live.nodes.get(node or ""))
+    _show(view, as_json, describing.why)
+
+
+@commands.command()
+def plan(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is standard input.")],
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Show what events would do to the live cell, victims included. It changes nothing.
+
+    \b
+      allot plan urgent.yaml
+      echo '{"type": "drain", "id": "n1"}' | allot plan -
+    """
+    from allot.cli import listings
+    from allot.files.events import read_events
+    from allot.views.plan import plan as work_out
+
+    events = read_events(files)
+    live = _load(settings_of(kafka, redis, cell))
+    _show(work_out(live, events, time.time()), as_json, listings.plan)
+
+
+@commands.command()
+def nodes(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show it in full.")] = None,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List the nodes with what is free, or show who holds what on one.
+
+    \b
+      allot nodes
+      allot nodes gpu-7
+    """
+    from allot.cli import listings
+    from allot.views import state
+
+    found = _load(settings_of(kafka, redis, cell)).nodes
+    if id is None:
+        _show([state.node(found[name]) for name in sorted(found)], as_json, listings.nodes)
+    elif id in found:
+        _show(state.node_in_full(found[id]), as_json, listings.node)
+    else:
+        _unknown("node", id, found)
+
+
+@commands.command()
+def requests(
+    pending: Annotated[bool, flag("--pending", help="Only the queue, in its order.")] = False,
+    tenant: Annotated[str | None, flag(help="Only this tenant's.")] = None,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List the open requests and resolves, with where they run or why they wait.
+
+    \b
+      allot requests --pending
+    """
+    from allot.cli import listings
+    from allot.views import state
+
+    live = _load(settings_of(kafka, redis, cell))
+    everyone = sorted([*live.requests.values(), *live.resolves.values()], key=lambda w: w.arrival)
+    views = map(state.waiter, state.queue(live) if pending else everyone)
+    _show([v for v in views if tenant in (None, v.get("tenant"))], as_json, listings.requests)
+
+
+@commands.command()
+def quotas(
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List what each tenant uses, against its quota.
+
+    \b
+      allot quotas
+    """
+    from allot.cli import listings
+    from allot.views import state
+
+    live = _load(settings_of(kafka, redis, cell))
+    _show([state.tenant(live, name) for name in sorted(live.tenants)], as_json, listings.quotas)
+
+
+@commands.command()
+def pools(
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List the pools and their holders.
+
+    \b
+      allot pools
+    """
+    from allot.cli import listings
+    from allot.views import state
+
+    live = _load(settings_of(kafka, redis, cell))
+    _show([state.pool(live, name) for name in sorted(live.pools)], as_json, listings.pools)
+
+
+@commands.command()
+def services(
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List the services and their instances.
+
+    \b
+      allot services
+    """
+    from allot.cli import listings
+    from allot.views import state
+
+    found = _load(settings_of(kafka, redis, cell)).services
+    _show([state.service(found[name]) for name in sorted(found)], as_json, listings.services)
+
+
+@commands.command()
+def sync(
+    node: Annotated[str, typer.Argument(metavar="NODE")],
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Have the scheduler publish all that a node should be running, and print it.
+
+    \b
+      allot sync n1
+    """
+    from allot.cli import describing
+
+    placed = with_client(settings_of(kafka, redis, cell), lambda c: c.sync(node, timeout=10))
+    _show(placed, as_json, lambda each: [*map(describing.event, each)] or ["nothing"])
+
+
+@commands.command()
+def watch(
+    request: Annotated[str | None, flag(metavar="ID", help="Only this request's.")] = None,
+    node: Annotated[str | None, flag(metavar="ID", help="Only this node's.")] = None,
+    from_start: Annotated[bool, flag("--from-start", help="Begin with the oldest.")] = False,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Print events as the scheduler publishes them, each once.
+
+    \b
+      allot watch --node n1
+      allot watch --from-start --json
+    """
+    from allot.cli import describing, output
+
+    async def follow(client: "Client") -> None:
+        async with client.follow(from_start=from_start) as events:
+            async for event in events:
+                about = (getattr(event, "request", None), getattr(event, "node", None))
+                if request not in (None, about[0]) or node not in (None, about[1]):
+                    continue
+                if as_json:
+                    output.say_json(event, compact=True)
+                else:
+                    output.say(f"{event.time} {describing.event(event)}")
+
+    with_client(settings_of(kafka, redis, cell), follow)
+
+
+@commands.command()
+def check(
+    repair: Annotated[
+        bool, flag("--repair", help="Correct the totals, and drop damaged entries.")
+    ] = False,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Recompute every total in Redis from the allocations. Exits 1 on a difference.
+
+    \b
+      allot check
+      allot check --repair
+    """
+    from allot.cli import listings
+    from scheduler.store.audit import audit, mend
+
+    settings = settings_of(kafka, redis, cell)
+    live, differences = audit(read_snapshot(settings))
+    view: dict[str, Any] = {"nodes": len(live.nodes), "allocations": len(live.allocations)}
+    if repair and differences:
+        found, differences = differences, run(mend(settings.store()))
+        view["repaired"] = [each for each in found if each not in differences]
+    _show(view | {"ok": not differences, "differences": differences}, as_json, listings.check)
+    if differences:
+        raise typer.Exit(Exit.FAILED)
+
+
+def _load(settings: "Settings") -> "Cell":
+    from scheduler.store.restore import restore_to_read
+
+    cell, damage = restore_to_read(read_snapshot(settings))
+    if damage:
+        note(f"{len(damage):,} damaged entries are left out; allot check lists them")
+    return cell
+
+
+def _show(view: Any, as_json: bool, lines: Callable[[Any], list[str]]) -> None:
+    from allot.cli import output
+
+    if as_json:
+        output.say_json(view)
+    else:
+        output.say(*lines(view))
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> NoReturn:
+    from difflib import get_close_matches
+    from itertools import islice
+
+    close = get_close_matches(name, list(islice(known, 5000)), n=1)
+    fail(
+        f"there is no {kind} {quote(name)}"
+        + (f"; did you mean {quote(close[0])}?" if close else "")
+    )

@@ -1,0 +1,130 @@
+"""A cell's state as tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from allot.cli import describing
+from allot.cli.output import View, amount, indented, listing, table
+
+
+def nodes(views: Sequence[View]) -> list[str]:
+    rows = [
+        (
+            view["id"],
+            view["status"],
+            view["instances"],
+            "  ".join(f"{name} {_free(name, each)}" for name, each in view["resources"].items()),
+        )
+        for view in views
+    ]
+    return table(("NODE", "STATUS", "INSTANCES", "FREE/CAPACITY"), rows)
+
+
+def _free(name: str, stock: View) -> str:
+    if stock["kind"] == "ratio":
+        return f"(weight {amount(name, stock['used'])})"
+    deficit = f" (deficit {amount(name, stock['deficit'])})" if "deficit" in stock else ""
+    return f"{amount(name, stock['free'])}/{amount(name, stock['capacity'])}{deficit}"
+
+
+def node(view: View) -> list[str]:
+    labels = " ".join(f"{name}={value}" for name, value in view["labels"].items())
+    facts = {name: view[name] for name in ("id", "status", "address", "site")}
+    facts |= {"labels": labels, "taints": ", ".join(view["taints"])}
+    rows = [_stock(name, each) for name, each in view["resources"].items()]
+    return [
+        *table((), [fact for fact in facts.items() if fact[1]]),
+        "",
+        *table(("RESOURCE", "KIND", "FREE/CAPACITY", "HELD BY"), rows),
+    ]
+
+
+def _stock(name: str, stock: View) -> tuple[str, ...]:
+    holders = [
+        f"{item['id']}{' (vanished)' * item.get('vanished', False)}: {_who(each)}"
+        + (f" ({each['share']})" if each["share"] != 1 else "")
+        for item in stock["items"]
+        for each in item.get("holders", ())
+    ] or [
+        f"{_who(each)} ({amount(name, each['amount'])}"
+        + (f", {each['share']:.0%})" if "share" in each else ")")
+        for each in stock["holders"]
+    ]
+    return name, stock["kind"], _free(name, stock), listing(holders, 16)
+
+
+def _who(holder: View) -> str:
+    return f"{holder['request']}/{holder['index']}"
+
+
+def requests(views: Sequence[View]) -> list[str]:
+    rows = [
+        (
+            view["id"],
+            view["status"],
+            f"{view['placed']}/{view['count']}",
+            view.get("tenant", ""),
+            view["priority"],
+            view["pending"]["message"] if "pending" in view else listing(view["nodes"]),
+        )
+        for view in views
+    ]
+    return table(("REQUEST", "STATUS", "PLACED", "TENANT", "PRIORITY", "WHERE, OR WHY NOT"), rows)
+
+
+def quotas(views: Sequence[View]) -> list[str]:
+    rows = []
+    for view in views:
+        tenant, limits, most = view["tenant"], view["limits"], view["max_instances"]
+        rows.append((tenant, "(instances)", view["instances"], "" if most is None else most))
+        for name in sorted({*view["used"], *limits}):
+            limit = amount(name, limits[name]) if name in limits else ""
+            rows.append((tenant, name, amount(name, view["used"].get(name, 0)), limit))
+    return table(("TENANT", "RESOURCE", "USED", "LIMIT"), rows)
+
+
+def pools(views: Sequence[View]) -> list[str]:
+    return table(
+        ("POOL", "KIND", "FREE/CAPACITY", "HELD BY"), [_stock(v["name"], v) for v in views]
+    )
+
+
+def services(views: Sequence[View]) -> list[str]:
+    rows = [
+        (
+            view["name"],
+            len(view["instances"]),
+            sum(each["resolves"] for each in view["instances"]),
+            listing([each["node"] for each in view["instances"]]),
+            view["image"] or "",
+        )
+        for view in views
+    ]
+    return table(("SERVICE", "INSTANCES", "RESOLVES", "NODES", "IMAGE"), rows)
+
+
+def plan(view: View) -> list[str]:
+    lines = [describing.event(each) for each in view["events"]]
+    if stuck := view["cannot_move"]:
+        lines += ["These fit nowhere else, and stay until there is room or the deadline passes:"]
+        lines += indented(map(describing.allocation, stuck))
+    counts = Counter(
+        "preempted" if each.get("reason") == "preempted" else each["type"]
+        for each in view["events"]
+    )
+    summary = ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no effect now"
+    return [*lines, f"Plan: {summary}. Nothing was changed."]
+
+
+def check(view: View) -> list[str]:
+    lines = []
+    for prefix, key in (("repaired: ", "repaired"), ("", "differences")):
+        for each in view.get(key, ()):
+            values = f"is {each.stored or 'absent'}, and should be {each.expected or 'absent'}"
+            problem = values if each.problem == "differs" else f"is {each.problem}"
+            lines.append(f"{prefix}{each.key} {each.field or ''} {problem}")
+    size = f"{view['allocations']:,} allocations on {view['nodes']:,} nodes"
+    if view["ok"]:
+        return [*lines, f"ok: every total agrees with the {size}"]
+    cure = "release one holder of each item" if "repaired" in view else "run allot check --repair"
+    return [*lines, f"{len(view['differences']):,} differences from the {size}; {cure}"]

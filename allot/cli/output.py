@@ -1,0 +1,71 @@
+"""Lines, tables and JSON on standard output. Users' text never reaches the terminal raw."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from rich.cells import cell_len
+
+from scheduler.events import outbound
+from scheduler.events.errors import clip, printable
+from scheduler.events.quantities import from_number, show
+
+View = Mapping[str, Any]
+_BAR = 24
+
+
+def say(*lines: str) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    print(*map(printable, lines), sep="\n", flush=True)
+
+
+def say_json(value: object, *, compact: bool = False) -> None:
+    text = msgspec.json.format(outbound.encode(value), indent=-1 if compact else 2).decode()
+    if not text.isascii() or "\x7f" in text:
+        text = "".join(c if c.isprintable() or c == "\n" else _escaped(c) for c in text)
+    sys.stdout.buffer.write(text.encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _escaped(character: str) -> str:
+    units = character.encode("utf-16-be").hex()
+    return "".join(f"\\u{units[i : i + 4]}" for i in range(0, len(units), 4))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    ]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def bar(*parts: float) -> str:
+    """Fractions of the whole: the first solid, the second shaded."""
+    first, second = (round(max(part, 0) * _BAR) for part in (*parts, 0)[:2])
+    return ("█" * first + "▒" * second + "·" * _BAR)[:_BAR]
+
+
+def amount(resource: str, number: Any) -> str:
+    return show(resource, from_number(number))
+
+
+def grants(granted: View) -> str:
+    """As in "cpu=2 gpu=g0:0.5 port=80,81"."""
+    return " ".join(f"{name}={_grant(name, grant)}" for name, grant in granted.items())
+
+
+def _grant(name: str, grant: View) -> str:
+    if not grant.get("items"):
+        return amount(name, grant["amount"])
+    return clip(",".join(grant["items"])) + (f":{grant['share']}" if grant.get("share") else "")
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -1,0 +1,1 @@
+"""`allot demo`: Allot at work on real servers, scene by scene."""

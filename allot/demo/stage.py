@@ -1,0 +1,41 @@
+"""What the scenes work with. Every line that they show is a real event."""
+
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+from allot.cli import describing, output
+from allot.client import Client
+from allot.settings import Settings
+from scheduler.events.outbound import OutboundEvent
+
+
+class Stage:
+    def __init__(
+        self, folder: Path, settings: Settings, client: Client, events: AsyncIterator[OutboundEvent]
+    ) -> None:
+        self.folder, self.settings, self.client = folder, settings, client
+        self._events = events
+
+    def scene(self, title: str) -> None:
+        output.say("", f"== {title}")
+
+    def tell(self, text: str) -> None:
+        output.say(text)
+
+    async def show_until(self, kind: type, request: str) -> Any:
+        """Prints what is published, up to and with this event."""
+        return await self.show_until_true(
+            lambda event: isinstance(event, kind) and getattr(event, "request", None) == request
+        )
+
+    async def show_until_true(self, is_last: Callable[[OutboundEvent], bool]) -> Any:
+        while True:
+            event = await anext(self._events)
+            output.say(f"    {describing.event(event)}")
+            if is_last(event):
+                return event
+
+    async def allocate(self, name: str, kind: type, **fields: Any) -> Any:
+        await self.client.send({"type": "allocate", "id": name, **fields})
+        return await self.show_until(kind, name)

@@ -1,0 +1,67 @@
+"""An AsyncAPI 3 document, made from the types that read and write the events."""
+
+from importlib.metadata import version
+from typing import Any, get_args
+
+import msgspec
+
+from scheduler.events import inbound, outbound
+from scheduler.events.topics import Topics
+
+_ENVELOPE = ("epoch", "seq", "time")
+
+
+def asyncapi(topics: Topics) -> dict[str, Any]:
+    published = {cls.__struct_config__.tag: cls for cls in get_args(outbound.OutboundEvent)}
+    streams: dict[str, dict[str, Any]] = {**inbound.TYPES_BY_STREAM, "placements": published}
+    addresses = topics.inputs | {"placements": topics.placements}
+    types = {name: cls for each in streams.values() for name, cls in each.items()}
+    references, schemas = msgspec.json.schema_components(
+        types.values(), ref_template="#/components/schemas/{name}"
+    )
+    messages = {
+        name: {"name": name, "summary": cls.__doc__, "payload": reference}
+        for (name, cls), reference in zip(types.items(), references, strict=True)
+    }
+    schemas = _as_draft_7(schemas)
+    for name, cls in published.items():
+        # The `placed` bodies inside `assigned` have no envelope of their own.
+        envelope = {"type": "object", "required": list(_ENVELOPE)}
+        messages[name]["payload"] = {"allOf": [messages[name]["payload"], envelope]}
+        schemas[cls.__name__]["required"] = sorted({"type", *schemas[cls.__name__]["required"]})
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "Allot",
+            "version": version("allot-scheduler"),
+            "description": "The events of one cell, as its scheduler receives and sends them.",
+        },
+        "defaultContentType": "application/json",
+        "channels": {
+            stream: {
+                "address": addresses[stream],
+                "messages": {name: {"$ref": f"#/components/messages/{name}"} for name in names},
+            }
+            for stream, names in streams.items()
+        },
+        "operations": {
+            stream: {
+                "action": "send" if stream == "placements" else "receive",
+                "channel": {"$ref": f"#/channels/{stream}"},
+            }
+            for stream in streams
+        },
+        "components": {"messages": messages, "schemas": schemas},
+    }
+
+
+def _as_draft_7(schema: Any) -> Any:
+    """msgspec writes JSON Schema 2020-12, whose tuples AsyncAPI's dialect does not have."""
+    if isinstance(schema, list):
+        return [_as_draft_7(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    converted = {name: _as_draft_7(value) for name, value in schema.items()}
+    if "prefixItems" in converted:
+        converted["items"] = converted.pop("prefixItems")
+    return converted

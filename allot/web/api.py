@@ -1,0 +1,159 @@
+"""The JSON API's answers, each from a cell and a query."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from heapq import nsmallest
+from typing import Any, TypeVar
+
+from allot.views import state
+from allot.views.state import View
+from allot.views.why import why
+from scheduler.events.errors import nearest, quote
+from scheduler.model.entities import Node, Waiter
+from scheduler.placement.picker import Picker
+
+T = TypeVar("T")
+Query = Mapping[str, str]
+_LARGEST_PAGE = 1000
+
+
+class BadQuery(Exception):
+    def __init__(self, status: int, problem: str) -> None:
+        super().__init__(problem)
+        self.status = status
+
+
+def summary(picker: Picker, _: Query) -> View:
+    cell, queue = picker.cell, state.queue(picker.cell)
+    return {
+        "epoch": cell.epoch,
+        "seq": cell.seq,
+        "strategy": cell.strategy,
+        "nodes": Counter(node.status for node in cell.nodes.values()),
+        "requests": len(cell.requests) + len(cell.resolves),
+        "allocations": len(cell.allocations),
+        "waiting": Counter(each.told.cause for each in queue if each.told),
+        "resources": state.usage(cell),
+    }
+
+
+def heatmap(picker: Picker, query: Query) -> View:
+    """Columns, not objects, to stay small. `use` is a percentage, or null where there is none."""
+    nodes = [node for _, node in sorted(picker.cell.nodes.items())]
+    resource = query.get("resource")
+    return {
+        "ids": [node.id for node in nodes],
+        "status": [node.status for node in nodes],
+        "use": [_use(node, resource) for node in nodes],
+    }
+
+
+def _use(node: Node, resource: str | None) -> int | None:
+    """Of one resource, or else of the node's fullest."""
+    stocks = (s for name, s in node.stocks.items() if not resource or name == resource)
+    uses = (100 - 100 * s.free // s.offer.capacity for s in stocks if s.offer.capacity)
+    return max(uses, default=None)
+
+
+def nodes(picker: Picker, query: Query) -> View:
+    found = picker.cell.nodes
+    return _page(found, query, lambda name: state.node(found[name]))
+
+
+def node(picker: Picker, query: Query) -> View:
+    return state.node_in_full(_find(picker.cell.nodes.get, query, "id", "node"))
+
+
+def requests(picker: Picker, query: Query) -> View:
+    cell = picker.cell
+    names = [*cell.requests, *cell.resolves]
+    return _page(names, query, lambda n: state.waiter(cell.requests.get(n) or cell.resolves[n]))
+
+
+def allocations(picker: Picker, query: Query) -> View:
+    found = picker.cell.allocations
+    return _page(found, query, lambda name: state.allocation(found[name]))
+
+
+def waiting(picker: Picker, query: Query) -> View:
+    """In the order of the queue, so `after` is a number of places."""
+    queue, start = state.queue(picker.cell), _number(query, "after", 0, 0, 10**9)
+    end = start + _limit(query)
+    items = [state.waiter(w) | {"position": i} for i, w in enumerate(queue[start:end], start + 1)]
+    return {"total": len(queue), "items": items, "next": str(end) if end < len(queue) else None}
+
+
+def explanation(picker: Picker, query: Query) -> View:
+    cell = picker.cell
+
+    def find(name: str) -> Waiter | None:
+        return cell.requests.get(name) or cell.resolves.get(name)
+
+    on = _find(cell.nodes.get, query, "node", "node") if "node" in query else None
+    return why(picker, _find(find, query, "id", "open request"), time.time(), on)
+
+
+def quotas(picker: Picker, query: Query) -> View:
+    return _page(picker.cell.tenants, query, lambda name: state.tenant(picker.cell, name))
+
+
+def pools(picker: Picker, query: Query) -> View:
+    return _page(picker.cell.pools, query, lambda name: state.pool(picker.cell, name))
+
+
+def services(picker: Picker, query: Query) -> View:
+    found = picker.cell.services
+    return _page(found, query, lambda name: state.service(found[name]))
+
+
+_PAGED = ("after", "limit")
+ROUTES: dict[str, tuple[Callable[[Picker, Query], View], tuple[str, ...]]] = {
+    "summary": (summary, ()),
+    "heatmap": (heatmap, ("resource",)),
+    "nodes": (nodes, _PAGED),
+    "node": (node, ("id",)),
+    "requests": (requests, _PAGED),
+    "allocations": (allocations, _PAGED),
+    "waiting": (waiting, _PAGED),
+    "why": (explanation, ("id", "node")),
+    "quotas": (quotas, _PAGED),
+    "pools": (pools, _PAGED),
+    "services": (services, _PAGED),
+}
+
+
+def check(route: str, query: Query) -> None:
+    if route not in ROUTES:
+        raise BadQuery(404, f"there is no route {quote(route)}; {nearest(route, ROUTES)}")
+    for name in query:
+        if name not in (known := ROUTES[route][1]):
+            cure = nearest(name, known) if known else "it takes none"
+            raise BadQuery(400, f"{quote(name)} is not a parameter of {route}; {cure}")
+
+
+def _page(names: Iterable[str], query: Query, view: Callable[[str], Any]) -> View:
+    """By name, so that a page is not shifted by what came or went since the last."""
+    everything, after, limit = list(names), query.get("after", ""), _limit(query)
+    page = nsmallest(limit + 1, [name for name in everything if name > after])
+    following = page[limit - 1] if len(page) > limit else None
+    return {"total": len(everything), "items": [*map(view, page[:limit])], "next": following}
+
+
+def _limit(query: Query) -> int:
+    return _number(query, "limit", 100, 1, _LARGEST_PAGE)
+
+
+def _number(query: Query, name: str, default: int, low: int, high: int) -> int:
+    text = query.get(name, str(default))
+    if not (text.isascii() and text.isdigit() and len(text) < 12 and low <= int(text) <= high):
+        raise BadQuery(400, f"{name} is {quote(text)}; give a number from {low} to {high:,}")
+    return int(text)
+
+
+def _find(find: Callable[[str], T | None], query: Query, name: str, kind: str) -> T:
+    if name not in query:
+        raise BadQuery(400, f"{name} is required; add ?{name}=...")
+    if (found := find(query[name])) is None:
+        raise BadQuery(404, f"there is no {kind} {quote(query[name])}")
+    return found

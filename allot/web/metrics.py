@@ -1,0 +1,112 @@
+"""Prometheus metrics. Only the leader reports the cell's state, so that sums are right."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any, get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from allot.service.vitals import LATENCY_BOUNDS, Vitals
+from allot.views import state
+from scheduler.events.outbound import OutboundEvent
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Waiter
+
+_AGES = (10, 60, 600, 3600, 86400)
+_STATUSES = ("ready", "cordoned", "draining", "down")
+_RELOADS = {"Refused": "refused", "Fenced": "fenced", "EngineFault": "fault"}
+
+
+class _Families(Collector):
+    def __init__(self, cell: str) -> None:
+        self._cell = cell
+        self._families: list[Metric] = []
+
+    def collect(self) -> Iterator[Metric]:
+        return iter(self._families)
+
+    def add(
+        self,
+        name: str,
+        meaning: str,
+        values: Mapping[Any, float] | float,
+        *labels: str,
+        kind: type[GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily,
+    ) -> None:
+        family = kind(f"allot_{name}", meaning, labels=["cell", *labels])
+        for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+            family.add_metric(
+                [self._cell, *(key if isinstance(key, tuple) else [key])], float(value)
+            )
+        self._families.append(family)
+
+    def add_histogram(self, name: str, meaning: str, counts: Iterable[int], total: float) -> None:
+        family = HistogramMetricFamily(f"allot_{name}", meaning, labels=["cell"])
+        bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
+        family.add_metric([self._cell], list(zip(bounds, accumulate(counts), strict=True)), total)
+        self._families.append(family)
+
+    def text(self, *, with_process: bool = False) -> bytes:
+        registry = CollectorRegistry()
+        registry.register(self)
+        if with_process:
+            ProcessCollector(registry=registry)
+        return generate_latest(registry)
+
+
+def of_scheduler(name: str, vitals: Vitals) -> bytes:
+    found, counter = _Families(name), CounterMetricFamily
+    found.add("leader", "1 on the scheduler that leads the cell.", vitals.role == "leader")
+    found.add("troubles", "Calls to Kafka or Redis that are failing.", len(vitals.troubles.current))
+    decisions = {c.__struct_config__.tag: vitals.decisions[c] for c in get_args(OutboundEvent)}
+    found.add("decisions", "Events committed.", decisions, "type", kind=counter)
+    reloads = {label: vitals.reloads[cause] for cause, label in _RELOADS.items()}
+    found.add("reloads", "Times the cell in memory was dropped.", reloads, "why", kind=counter)
+    meaning = "From fetching a batch to Kafka's acknowledgement of each event that it caused."
+    found.add_histogram("decision_latency_seconds", meaning, vitals.latencies, vitals.latency_sum)
+    if vitals.inbox and vitals.relay:
+        lag = {key.rpartition(":")[::2]: n for key, n in vitals.inbox.lag.items()}
+        found.add("lag_records", "Records not yet decided.", lag, "topic", "partition")
+        found.add("outbox_events", "Events committed and not yet published.", vitals.relay.events)
+    return found.text(with_process=True)
+
+
+def of_cell(name: str, cell: Cell) -> bytes:
+    found, usage = _Families(name), state.usage(cell)
+    statuses = dict.fromkeys(_STATUSES, 0) | Counter(n.status for n in cell.nodes.values())
+    found.add("epoch", "Grows when commits were lost.", cell.epoch)
+    found.add("nodes", "Nodes.", statuses, "status")
+    found.add("allocations", "Instances that have a node.", len(cell.allocations))
+    for figure in ("capacity", "used"):
+        values = {resource: each[figure] for resource, each in usage.items()}
+        found.add(f"resource_{figure}", "Over nodes that are not down.", values, "resource")
+        pools = {pool: state.stock(each.stock).get(figure, 0) for pool, each in cell.pools.items()}
+        found.add(f"pool_{figure}", "Of a pool.", pools, "pool")
+    tenants = [state.tenant(cell, tenant) for tenant, each in cell.tenants.items() if each.quota]
+    for figure, key in (("used", "used"), ("limit", "limits")):
+        sums = {(t["tenant"], r): t[key].get(r, 0) for t in tenants for r in t["limits"]}
+        found.add(f"quota_{figure}", "Of a tenant with a quota.", sums, "tenant", "resource")
+    _add_waiting(found, state.queue(cell))
+    return found.text()
+
+
+def _add_waiting(found: _Families, queue: list[Waiter]) -> None:
+    now = time.time()
+    counts: Counter[tuple[str, str]] = Counter()
+    older: Counter[tuple[str, str]] = Counter()
+    oldest: dict[str, float] = {}
+    for waiter in queue:
+        if (told := waiter.told) and waiter.since:
+            age = now - waiter.since
+            counts[told.cause, str(told.possible).lower()] += 1
+            oldest[told.cause] = max(oldest.get(told.cause, 0), age)
+            for bound in _AGES:
+                older[told.cause, str(bound)] += age > bound
+    found.add("waiting_requests", "Requests that wait.", counts, "cause", "possible")
+    found.add("waiting_longer", "Those that have waited over `seconds`.", older, "cause", "seconds")
+    found.add("waiting_oldest_seconds", "The longest wait.", oldest, "cause")

@@ -1,0 +1,138 @@
+"""The routes, and who may use them."""
+
+import hmac
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from allot.service.vitals import Vitals
+from allot.settings import BadSetting, Settings, split_address
+from allot.web import api, metrics
+from allot.web.state import State
+from scheduler.events import outbound
+from scheduler.events.errors import InvalidEvent
+from scheduler.store.errors import StoreError
+
+log = structlog.get_logger()
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@asynccontextmanager
+async def listening(
+    address: str, token: str | None, settings: Settings, vitals: Vitals
+) -> AsyncIterator[None]:
+    try:
+        host, port = split_address(address, "--http")
+    except InvalidEvent as error:
+        raise BadSetting(str(error)) from None
+    state = State(settings, vitals)
+    site = _Site(settings.cell, vitals, state, token, _is_loopback(host))
+    runner = web.AppRunner(site.application(), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise BadSetting(f"--http {address}: {error.strerror}; give another address") from None
+        if not (token or _is_loopback(host)):
+            log.warning("anyone who reaches the HTTP port can read the cell; set --http-token")
+        shown = f"[{host}]" if ":" in host else host
+        log.info("listening", url=f"http://{shown}:{runner.addresses[0][1]}/")
+        yield
+    finally:
+        await runner.cleanup()
+        await state.close()
+
+
+class _Site:
+    def __init__(
+        self, cell: str, vitals: Vitals, state: State, token: str | None, is_local: bool
+    ) -> None:
+        self._cell, self._vitals, self._state = cell, vitals, state
+        self._token, self._is_local = token, is_local
+        self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self._finish])
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/readyz", self._health)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/api/{route}", self._api)
+        app.router.add_get("/{file:[a-z.]*}", self._file)
+        return app
+
+    @web.middleware
+    async def _finish(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            response = await handler(request)
+        except (api.BadQuery, StoreError) as error:
+            response = _json({"error": str(error)}, getattr(error, "status", 503))
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _health(self, request: web.Request) -> web.Response:
+        """A standby is ready: it is doing its job, and a rollout must not wait for it to lead."""
+        vitals = self._vitals
+        is_serving = vitals.role == "leader" and vitals.inbox is not None and vitals.inbox.is_open
+        is_ready = (is_serving or vitals.role == "standby") and not vitals.troubles.current
+        body = {"cell": self._cell, "role": vitals.role, "ready": is_ready}
+        status = 200 if is_ready or request.path == "/healthz" else 503
+        return _json(body | {"cannot": sorted(vitals.troubles.current)}, status)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        self._admit(request)
+        body = metrics.of_scheduler(self._cell, self._vitals)
+        if self._vitals.engine is not None:
+            body += await self._state.answer(
+                "metrics", lambda p: metrics.of_cell(self._cell, p.cell)
+            )
+        return web.Response(
+            body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        )
+
+    async def _api(self, request: web.Request) -> web.Response:
+        self._admit(request)
+        route, query = request.match_info["route"], request.query
+        api.check(route, query)
+        view = api.ROUTES[route][0]
+        body = await self._state.answer(request.path_qs, lambda p: outbound.encode(view(p, query)))
+        return web.Response(body=body, content_type="application/json")
+
+    async def _file(self, request: web.Request) -> web.Response:
+        if (name := request.match_info["file"] or "index.html") not in self._files:
+            raise api.BadQuery(404, "there is no such page; start at /")
+        kind = _TYPES[name.rpartition(".")[2]]
+        return web.Response(body=self._files[name], content_type=kind, charset="utf-8")
+
+    def _admit(self, request: web.Request) -> None:
+        if self._token:
+            given = request.headers.get("Authorization", "").encode(errors="replace")
+            if not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+                raise api.BadQuery(401, 'send the token as "Authorization: Bearer TOKEN"')
+        elif self._is_local and not _is_loopback(request.url.host or ""):
+            # Else any web page could read the cell by pointing its own name at 127.0.0.1.
+            raise api.BadQuery(
+                403, "use localhost or 127.0.0.1 in the address, or set --http-token"
+            )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _json(body: object, status: int) -> web.Response:
+    return web.Response(body=outbound.encode(body), status=status, content_type="application/json")

@@ -1,0 +1,139 @@
+// From the API's answers to elements. `open` has what to do when a node or a request is clicked.
+
+import { amount, bar, chips, duration, element, gauge, link, number, plural, soft } from "./parts.js";
+
+const ROWS_CHARTED = 6;
+const CHIPS_SHOWN = 64;
+const rows = (cells) => element("div", "rows", cells.flat());
+
+function listed(page, emptyText, render) {
+  const more = page.total - page.items.length;
+  if (!page.total) return [soft(emptyText)];
+  return [...page.items.map(render), more > 0 && element("p", "soft", `and ${number(more)} more`)];
+}
+
+export function usage({ resources }) {
+  const gauges = Object.entries(resources).map(([name, r]) => gauge(name, name, r.used, r.capacity));
+  return [gauges.length ? rows(gauges) : soft("No node offers a resource.")];
+}
+
+export function waiting(page, open) {
+  if (!page.total) return [soft("Nothing waits.")];
+  return page.items.map((request) => {
+    const waited = duration((Date.now() - Date.parse(request.since)) / 1000);
+    const facts = [waited, `priority ${request.priority}`, request.tenant];
+    if (request.count > 1) facts.push(`${number(request.unplaced)} of ${number(request.count)} unplaced`);
+    const title = element(
+      "div", "title", soft(`${request.position}.`), link(request.id, () => open.request(request.id)),
+      request.pending ? outlook(request.pending) : null, soft(facts.filter(Boolean).join(" · ")),
+    );
+    return element("article", "", title, request.pending ? reason(request.pending, ROWS_CHARTED) : null);
+  });
+}
+
+function outlook({ possible, cause }) {
+  const verdict = element("span", possible ? "tag warn" : "tag bad", possible ? "not yet" : "never");
+  return [verdict, element("span", "tag", cause)];
+}
+
+function reason({ message, blocked, nodes }, most) {
+  const named = blocked.filter((row) => row.filters.length).slice(0, most);
+  const rest = nodes - named.reduce((sum, row) => sum + row.nodes, 0);
+  const charted = rest && named.length ? [...named, { filters: ["other"], nodes: rest }] : named;
+  const cells = charted.map((row) => [
+    bar(row.nodes, nodes, "blocked"), element("span", "", plural(row.nodes, "node")), chips(row.filters),
+  ]);
+  return [element("p", "", message), element("div", "rows chart", cells.flat())];
+}
+
+export function why(view, open) {
+  const { waiting: wait } = view;
+  const parts = [heading(view.id, wait ? outlook(wait) : [], () => open.request(null))];
+  if (wait) {
+    const place = `number ${number(wait.position)} of ${number(wait.queue)} in the queue`;
+    parts.push(soft(`Has waited ${duration(wait.seconds)}, ${place}.`), ...reason(wait, 32));
+    if (wait.fixes.length) parts.push(element("h3", "", "Fixes"), ...wait.fixes.map(fix));
+    if (wait.nearest.length) parts.push(element("h3", "", "Nearest misses"));
+    for (const miss of wait.nearest) {
+      const problems = miss.fails.map(problem).join("; ");
+      parts.push(element("p", "", link(miss.node, () => open.node(miss.node)), ` ${problems}`));
+    }
+  }
+  for (const each of view.allocations) {
+    const node = link(each.node, () => open.node(each.node));
+    parts.push(element("p", "", `Instance ${each.index} is on `, node, soft(`, ranked first by: ${each.ranked_by}`)));
+  }
+  return parts;
+}
+
+function fix({ relax, suggest, nodes }) {
+  const changes = relax.map((name) => {
+    if (!Object.hasOwn(suggest, name)) return `relax ${name}`;
+    const value = suggest[name];
+    return `${name} = ${typeof value === "number" ? amount(name.replace("resource:", ""), value) : JSON.stringify(value)}`;
+  });
+  return element("p", "", changes.join(" and "), soft(` opens ${plural(nodes, "node")}`));
+}
+
+function problem({ problem: text, holders }) {
+  const held = holders.map((each) => `${each.request} (${amount(each.resource, each.amount)})`);
+  return held.length ? `${text}, held by ${held.join(", ")}` : text;
+}
+
+function heading(text, tags, onClose) {
+  return element("h2", "", text, tags, element("span", "controls", link("Close", onClose)));
+}
+
+export function node(view, open) {
+  const facts = [view.address, view.site].filter(Boolean).map(soft);
+  const labels = Object.entries(view.labels).map(([name, value]) => `${name}=${value}`);
+  return [
+    heading(view.id, [element("span", "tag", view.status), ...facts], () => open.node(null)),
+    chips([...labels, ...view.taints.map((taint) => `taint: ${taint}`)]),
+    ...Object.entries(view.resources).map(([name, each]) => stock(name, each, open)),
+  ];
+}
+
+function stock(name, each, open) {
+  const who = (holder) => link(`${holder.request}/${holder.index}`, () => open.request(holder.request));
+  const item = ({ id, holders = [], vanished }) => element(
+    "span", holders.length ? "chip held" : "chip", vanished ? `${id} (vanished)` : id,
+    holders.flatMap((holder) => [" ", who(holder), holder.share < 1 && ` ${holder.share}`]),
+  );
+  const holder = (one) => element(
+    "span", "chip held", who(one), ` ${amount(name, one.amount)}`,
+    "share" in one && ` (${Math.round(100 * one.share)}%)`,
+  );
+  const all = each.items.length ? each.items : each.holders;
+  const shown = all.slice(0, CHIPS_SHOWN).map(each.items.length ? item : holder);
+  const more = all.length > shown.length && soft(`and ${number(all.length - shown.length)} more`);
+  const deficit = "deficit" in each && element("span", "bad", `deficit ${amount(name, each.deficit)}`);
+  return element(
+    "article", "", rows([gauge([name, " ", soft(each.kind)], name, each.used, each.capacity)]),
+    element("p", "chips", shown, more, deficit),
+  );
+}
+
+export function quotas(page) {
+  return listed(page, "No tenant holds anything.", ({ tenant, used, limits, instances, max_instances }) => {
+    const [sums, caps] = [new Map(Object.entries(used)), new Map(Object.entries(limits))];
+    const names = [...new Set([...caps.keys(), ...sums.keys()])];
+    const gauges = names.map((name) => gauge(name, name, sums.get(name) ?? 0, caps.get(name)));
+    const all = [gauge("instances", "", instances, max_instances), ...gauges];
+    return element("article", "", element("div", "title", tenant), rows(all));
+  });
+}
+
+export function pools(page, open) {
+  return listed(page, "There are no pools.", (pool) => stock(pool.name, pool, open));
+}
+
+export function services(page, open) {
+  return listed(page, "There are no services.", ({ name, image, instances }) => {
+    const running = instances.slice(0, CHIPS_SHOWN).map((each) => element(
+      "span", "chip held", link(each.node, () => open.node(each.node)), ` ${plural(each.resolves, "resolve")}`,
+    ));
+    const title = element("div", "title", name, soft(plural(instances.length, "instance")), soft(image ?? ""));
+    return element("article", "", title, element("p", "chips", running));
+  });
+}

@@ -1,0 +1,254 @@
+"""Events of every type, in any order, with the oracle's verdict after each step."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from scheduler.explain.reasons import explain
+from scheduler.model.entities import Request
+from tests.support.chance import NODES, Chance
+from tests.support.oracle import Oracle, exact, items_of, shares_held, size_of, total_of
+from tests.support.rig import Rig
+
+seeds = st.integers(0, 2**32)
+
+
+class CellMachine(RuleBasedStateMachine):
+    def __init__(self, url):
+        super().__init__()
+        self.rig, self.oracle = Rig(url), Oracle()
+        self.seq, self.ended, self.answers, self.rare = 0, set(), {}, 1
+
+    def teardown(self):
+        self.rig.__exit__()
+
+    @property
+    def live(self):
+        return list(self.oracle.live.values())
+
+    @initialize(seed=seeds, rare=st.sampled_from([0.3, 1, 2.5]))
+    def furnish(self, seed, rare):
+        chance, self.rare = Chance(Random(seed)), rare
+        self.send(*map(chance.node, NODES[:3]), chance.rule(), chance.rule(), chance.links())
+
+    @rule(seed=seeds)
+    def send_one_by_one(self, seed):
+        chance = Chance(Random(seed), self.rare)
+        for _ in range(4):
+            self.send(chance.event(self.oracle.live))
+
+    @rule(seed=seeds)
+    def send_a_batch(self, seed):
+        chance = Chance(Random(seed), self.rare)
+        self.send(*(chance.event(self.oracle.live) for _ in range(4)))
+
+    @rule(seed=seeds)
+    def change_a_field(self, seed):
+        chance = Chance(Random(seed), self.rare)
+        if self.rig.cell.requests.keys() & self.oracle.bodies:
+            name = chance.pick(sorted(self.rig.cell.requests.keys() & self.oracle.bodies))
+            field = chance.pick(list((other := chance.allocate(name)).items()))
+            self.send(self.oracle.bodies[other["id"]] | dict([field]))
+
+    @rule(seconds=st.sampled_from([1, 4, 12, 31]))
+    def let_time_pass(self, seconds):
+        for _ in range(2):
+            self.rig.now += seconds / 2
+            self.send()
+
+    @rule()
+    def restart(self):
+        self.rig.reload()
+        self.send()
+
+    def send(self, *events):
+        oracle, was_down = self.oracle, set(self.oracle.down)
+        before = self.totals()
+        published = self.rig.send(*events)
+        rejected = {each["offset"] for each in published if each["type"] == "rejected"}
+        for offset, event in enumerate(events):
+            if offset not in rejected:
+                oracle.sent(event)
+        oracle.down = {name for name, node in self.rig.cell.nodes.items() if node.down}
+        for event in published:
+            self.follow(event, len(events) <= 1 and was_down == oracle.down)
+        self.rig.check()
+        assert oracle.live.keys() == self.rig.cell.allocations.keys()
+        for key, (total, limit) in self.totals().items():
+            assert total <= limit or total <= before.get(key, (0, 0))[0], key
+        for request in self.rig.cell.requests.values():
+            self.check_request(request)
+        for resolve in self.rig.cell.resolves.values():
+            self.check_resolve(resolve)
+
+    def follow(self, event, may_judge):
+        self.seq += 1
+        assert event["seq"] == self.seq
+        live = self.oracle.live
+        if event["type"] == "released":
+            self.ended.add(live.pop(event["allocation"])["allocation"])
+        elif event["type"] == "resolved":
+            assert event["allocation"] in live
+            self.answers[event["request"]] = event
+        elif event["type"] == "placed":
+            assert event["allocation"] not in self.ended
+            if event["allocation"] not in live and may_judge:
+                self.check_new(event)
+            live[event["allocation"]] = event
+            instances = Counter((a["request"], a["index"]) for a in live.values())
+            assert max(instances.values()) == 1
+
+    def check_new(self, placed):
+        body = self.oracle.body_of(placed["request"])
+        failures = self.oracle.failures(body, placed["node"], self.live)
+        # A gang's members are judged in the order of planning, and an update's anchor moves.
+        is_relative = body.get("gang") or "replaces" in placed or self.is_changing(body["id"])
+        assert {f for f in failures if not (is_relative and f.startswith(RELATIVE))} == set()
+        for asks, grants in (("resources", "grants"), ("pools", "pools")):
+            granted = {name: size_of(grant) for name, grant in placed[grants].items()}
+            assert granted == {name: total_of(ask) for name, ask in body.get(asks, {}).items()}
+
+    def is_changing(self, name):
+        return name in self.rig.cell.requests and self.rig.cell.requests[name].revision > 0
+
+    def totals(self):
+        """Every sum with its limit."""
+        oracle, found = self.oracle, {}
+        for allocation in self.live:
+            offers = oracle.nodes.get(allocation["node"], {}).get("resources", {})
+            stocks = [(allocation["node"], name, offers.get(name)) for name in allocation["grants"]]
+            stocks += [
+                (None, n, oracle.pools.get(n, {}).get("resource")) for n in allocation["pools"]
+            ]
+            for node, name, offer in stocks:
+                grants, offer = oracle.grants(self.live, name, node), offer or {"kind": "gone"}
+                capacity = 10**9 if offer["kind"] == "ratio" else offer.get("capacity", 0)
+                found[node, name] = sum(exact(g.get("amount", 0)) for g in grants), capacity
+                for item, share in shares_held(grants).items():
+                    assert share <= 1
+                    found[node, name, item] = share, int(item in items_of(offer))
+        for tenant in {allocation["tenant"] for allocation in self.live}:
+            for name, used in oracle.usage(tenant, self.live).items():
+                found["tenant", tenant, name] = used, oracle.limits(tenant).get(name, 10**9)
+        return found
+
+    def is_behind_a_hold(self, waiter):
+        return (hold := self.rig.cell.hold) is not None and hold.waiter.order < waiter.order
+
+    def check_request(self, request: Request):
+        if request.service:
+            return
+        body, spec = self.oracle.bodies[request.id], request.body.spec
+        assert (
+            len(request.allocations) + len(request.waiting) + request.delayed + request.done
+            == spec.count
+        )
+        assert (request.since is not None) == bool(request.unplaced)
+        if spec.gang and not self.is_changing(request.id) and request.attempt:
+            was_resized = any(
+                a.get("gang", {}).get("size") != spec.count for a in self.own(request)
+            )
+            assert not (request.allocations and request.waiting) or was_resized
+        if self.is_behind_a_hold(request) or (request.stale and body.get("same")):
+            return
+        if spec.gang:
+            self.check_gang(request, body)
+            return
+        for index in request.stale | request.moving:
+            others = [a for a in self.live if (a["request"], a["index"]) != (request.id, index)]
+            assert not self.oracle.fits(body, others)
+        if request.waiting:
+            assert not self.oracle.fits(body, self.live)
+            self.check_no_victims_would_do(body)
+            self.check_reason(request, body)
+
+    def own(self, request):
+        return [a for a in self.live if a["request"] == request.id]
+
+    def check_gang(self, request, body):
+        if (request.waiting or request.stale or request.moving) and not is_skewed(body):
+            others = [a for a in self.live if a["request"] != request.id]
+            size = len(request.allocations) + len(request.waiting)
+            assert follows(body) or not self.oracle.fits(body, others, size)
+
+    def check_no_victims_would_do(self, body):
+        def is_safe(allocation):
+            other = self.oracle.body_of(allocation["request"])
+            is_lower = other.get("priority", 0) < body.get("priority", 0)
+            return not (is_lower and other.get("preemptible", True))
+
+        if body.get("preempt", True) and not is_skewed(body) and not follows(body):
+            assert not self.oracle.fits(body, list(filter(is_safe, self.live)))
+
+    def check_reason(self, request, body):
+        oracle, reason = self.oracle, explain(self.rig.engine.context.picker, request)
+        rows = Counter(tuple(sorted(oracle.failures(body, n, self.live))) for n in oracle.nodes)
+        assert {tuple(row.filters): row.nodes for row in reason.blocked} == rows
+        minimal = {row for row in rows if row and not any(set(other) < set(row) for other in rows)}
+        assert {tuple(fix.relax) for fix in reason.fixes} == minimal
+        assert [len(fix.relax) for fix in reason.fixes] == sorted(map(len, minimal))
+        cause = "no_fit" if oracle.nodes else "no_nodes"
+        cause = cause if oracle.within_pools(body, self.live) else "pool"
+        assert reason.cause == (cause if oracle.within_quota(body, self.live) else "quota")
+        if not request.allocations and not follows(body):
+            assert reason.possible == oracle.fits(body, [])
+        for fix in reason.fixes:
+            if all(name.startswith("resource:") for name in fix.relax):
+                changed = body | {"resources": suggested(body["resources"], fix.suggest)}
+                assert any(not oracle.failures(changed, node, self.live) for node in oracle.nodes)
+
+    def check_resolve(self, resolve):
+        service, oracle = self.oracle.services.get("s"), self.oracle
+        if service is None:
+            assert resolve.instance is None
+            return
+        perf, caller = (
+            service.get("perf", {}) | resolve.question.perf.given,
+            resolve.question.caller,
+        )
+        near = {node for node in oracle.nodes if not oracle.misses(perf, caller, ("node", node))}
+        if resolve.instance:
+            assert resolve.instance.node.id in near
+            assert resolve.answered or (service.get("await_start") and not resolve.instance.started)
+            assert (
+                not resolve.answered
+                or self.answers[resolve.id]["allocation"] == resolve.instance.id
+            )
+            return
+        owner, body = self.rig.cell.requests["service:s"], oracle.body_of("service:s")
+        assert not {a["node"] for a in self.own(owner)} & near - oracle.down
+        is_capped = len(owner.allocations) >= service.get("max_instances", 99) or owner.delayed
+        if not (is_capped or self.is_behind_a_hold(resolve) or body.get("same")):
+            is_allowed = oracle.within_quota(body, self.live) and oracle.within_pools(
+                body, self.live
+            )
+            assert not is_allowed or all(oracle.failures(body, node, self.live) for node in near)
+
+
+RELATIVE = ("same:", "spread:", "rtt:", "bandwidth:")
+
+
+def is_skewed(body):
+    return any("max_skew" in level for level in body.get("spread", []))
+
+
+def follows(body):
+    return any("request" in need["to"] for need in body.get("network", []))
+
+
+def suggested(asks, suggest):
+    changed = dict(asks)
+    for name, value in ((key.removeprefix("resource:"), v) for key, v in suggest.items()):
+        has_where = isinstance(asks[name], dict) and "where" in asks[name]
+        changed[name] = asks[name] | {"count": value} if has_where else value
+    return changed
+
+
+@pytest.mark.parametrize("steps", [12, 60])
+def test_the_engine_agrees_with_the_oracle(redis_server, steps):
+    budget = settings(stateful_step_count=steps, max_examples=settings().max_examples * 12 // steps)
+    run_state_machine_as_test(lambda: CellMachine(redis_server.url), settings=budget)

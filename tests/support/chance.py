@@ -1,0 +1,166 @@
+"""Random events over a few names, so that they keep running into each other."""
+
+NODES = ["n0", "n1", "n2", "n3"]
+REQUESTS = ["a", "b", "c", "d", "e", "f"]
+RESOLVES = ["q0", "q1", "q2"]
+SITES = ["east", "west"]
+TENANTS = ["default", "ml"]
+A100 = [{"label": "model", "op": "==", "value": "A100"}]
+GPUS = ["g0", {"id": "g1", "labels": {"model": "A100"}}, "g2"]
+
+OFFERS = {
+    "cpu": [
+        {"kind": kind, "capacity": n} for kind in ("capped-ratio", "countable") for n in (2, 4, 6)
+    ],
+    "io": [{"kind": "ratio"}, {"kind": "countable", "capacity": 3}],
+    "gpu": [
+        {"kind": "dynamic", "shareable": True, "items": GPUS},
+        {"kind": "dynamic", "shareable": True, "items": GPUS[1:]},
+        {"kind": "dynamic", "items": GPUS[:2]},
+        {"kind": "countable", "capacity": 2},
+    ],
+    "port": [
+        {"kind": "dynamic", "ranges": [[100, 102]], "static_ranges": [[80, 81]]},
+        {"kind": "static", "items": ["80", "100"]},
+    ],
+}
+ASKS = {
+    "cpu": [0.5, 1, 1, 2, 3],
+    "io": [1, 2],
+    "gpu": [0.25, 0.6, 1, 2, ["g1"], {"count": 1, "where": A100}, {"count": 0.5, "where": A100}],
+    "port": [1, ["80"], {"count": 1, "items": ["100"]}],
+}
+POOLS = {
+    "seat": [{"kind": "countable", "capacity": n} for n in (1, 3)],
+    "vlan": [{"kind": "dynamic", "shareable": True, "ranges": [[1, n]]} for n in (1, 3)],
+}
+CONSTRAINTS = [
+    {"label": "zone", "op": "==", "value": "a"},
+    {"label": "zone", "op": "!=", "value": "a"},
+    {"label": "zone", "op": "exists"},
+    {"label": "size", "op": "missing"},
+    {"label": "size", "op": ">", "value": 9},
+    {"label": "node.id", "op": "not-in", "value": ["n0"]},
+    {"label": "node.site", "op": "in", "value": ["east"]},
+]
+
+
+class Chance:
+    """`rare` scales how often the less usual fields appear."""
+
+    def __init__(self, random, rare=1.0):
+        self.random, self.rare, self.pick = random, rare, random.choice
+
+    def some(self, odds, **choices):
+        return {k: self.pick(v) for k, v in choices.items() if self.random.random() < odds}
+
+    def place(self):
+        return self.pick([{"node": self.pick(NODES)}, {"site": self.pick(SITES)}])
+
+    def perf(self):
+        hard = self.pick([{"max_rtt_ms": 5}, {"max_rtt_ms": 20}, {"min_bandwidth_mbps": 50}])
+        return hard | self.some(0.3, prefer_rtt_ms=[2])
+
+    def node(self, name=None):
+        return (
+            {
+                "type": "node",
+                "id": name or self.pick(NODES),
+                "labels": self.some(0.8, zone=["a", "b"], size=["8", "10"]),
+                "taints": ["slow"] * (self.random.random() < 0.1),
+                "resources": self.some(0.85, **OFFERS),
+            }
+            | self.some(0.8, site=SITES)
+            | self.some(0.15, ttl=[20])
+        )
+
+    def placement(self):
+        target = self.pick([self.place(), {"request": self.pick(REQUESTS)}])
+        spread = [[{"label": "zone"}], [{"label": "zone", "max_skew": 1}, {"label": "node.id"}]]
+        body = {"resources": self.some(0.8, cpu=ASKS["cpu"]) | self.some(0.25, **ASKS)}
+        body |= self.some(0.5, priority=[0, 1, 2]) | self.some(0.3, strategy=["spread", "tight"])
+        return body | self.some(
+            0.1 * self.rare,
+            pools=[
+                {"seat": 1},
+                {"seat": 2},
+                {"vlan": 1},
+                {"vlan": 0.5, "seat": 1},
+                {"vlan": ["1"]},
+            ],
+            constraints=[[each] for each in CONSTRAINTS],
+            tolerations=[["slow"]],
+            prefer=[[CONSTRAINTS[0] | {"weight": 10}]],
+            spread=spread,
+            max_per_node=[1, 2],
+            group=["web", "a"],
+            same=[["zone"]],
+            network=[[{"to": target} | self.perf()]],
+            preempt=[False],
+            preemptible=[False],
+            lost_after=[10, "never"],
+            meta=[{"v": "1"}],
+        )
+
+    def allocate(self, name=None):
+        name = name or self.pick(REQUESTS)
+        body = {"type": "allocate", "id": name, "tenant": TENANTS[ord(name[-1]) % 2]}
+        body |= self.placement() | self.some(0.5, count=[2, 3, 4]) | self.some(0.2, gang=[True])
+        return body | self.some(0.06 * self.rare, ttl=[25], wait=[0, 15], retries=[0, 1])
+
+    def rule(self):
+        name, tenant = self.pick(list(POOLS)), self.pick(TENANTS)
+        limits = self.some(0.5, cpu=[2, 5], gpu=[1], seat=[1])
+        service = {"type": "service", "name": "s", "allocation": self.placement(), "idle_ttl": 10}
+        service |= self.some(0.5, perf=[self.perf()], max_instances=[1, 2], await_start=[True])
+        return self.pick(
+            [
+                *[{"type": "pool", "name": name, "resource": self.pick(POOLS[name])}] * 3,
+                *[service] * 3,
+                {"type": "quota", "tenant": tenant, "limits": limits}
+                | self.some(0.3, max_instances=[3]),
+                {"type": "remove_quota", "tenant": tenant},
+                {"type": "remove_pool", "name": name},
+                {"type": "remove_service", "name": "s"},
+            ]
+        )
+
+    def links(self):
+        to = self.place() | {"rtt_ms": self.pick([1, 10, 30])}
+        return {
+            "type": "links",
+            "from": self.place(),
+            "to": [to | self.some(0.6, bandwidth_mbps=[10, 100])],
+        }
+
+    def about_a_node(self):
+        kind = self.pick(
+            ["heartbeat", "cordon", "drain", "uncordon", "uncordon", "remove_node", "sync"]
+        )
+        deadline = self.some(0.5, deadline=[15]) if kind == "drain" else {}
+        return {"type": kind, "id": self.pick(NODES)} | deadline
+
+    def resolve(self):
+        asking = {
+            "type": "resolve",
+            "id": self.pick(RESOLVES),
+            "service": "s",
+            "from": self.place(),
+        }
+        return asking | self.some(0.2, perf=[self.perf()], ttl=[25])
+
+    def closing(self):
+        return {
+            "type": self.pick(["release", "release", "renew"]),
+            "id": self.pick(REQUESTS + RESOLVES),
+        }
+
+    def report(self, allocations):
+        about = {"allocation": self.pick([*allocations, "gone"])}
+        return about | self.pick(
+            [{"type": "started"}, *({"type": "exited", "ok": ok} for ok in (True, False))]
+        )
+
+    def event(self, allocations):
+        makers = [self.node, self.rule, self.links, self.about_a_node, self.resolve, self.closing]
+        return self.pick([*makers, *[self.allocate] * 4, lambda: self.report(allocations)])()
