@@ -163,8 +163,7 @@ def recheck(ctx: Context, service: Service, ends: set[End] | None) -> None:
     """Reopens the resolves whose instance no longer meets their hard needs."""
     for instance in service.request.allocations.values():
         node = instance.node
-        near = (End("node", node.id), End("site", node.fingerprint.site or ""))
-        affected = ends is None or not ends.isdisjoint(near)
+        affected = ends is None or not ends.isdisjoint(node.fingerprint.spot)
         for question, asking in list((instance.callers or {}).items()):
             if not affected and question.caller not in (ends or ()):
                 continue

@@ -4,6 +4,7 @@ import math
 import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import cast
 
 from scheduler.events.errors import InvalidEvent, quote
@@ -46,19 +47,27 @@ def read_number(value: str | float) -> Fraction | None:
 
 def parse_quantity(value: str | float, field: str, resource: str = "") -> int:
     """Thousandths of `resource`'s unit."""
+    try:
+        return _thousandths(value, resource in BYTE_RESOURCES)
+    except InvalidEvent as error:
+        raise InvalidEvent(field, error.problem) from None
+
+
+@lru_cache(4096, typed=True)  # Exact arithmetic is slow, and a fleet repeats its quantities.
+def _thousandths(value: str | float, is_bytes: bool) -> int:
     number = value if isinstance(value, int) else read_number(value)
     if number is None:
-        example = '"512MiB" or "2GB"' if resource in BYTE_RESOURCES else '2, 0.5, "500m" or "10k"'
-        raise InvalidEvent(field, f"{quote(value)} is not a quantity; write it like {example}")
+        example = '"512MiB" or "2GB"' if is_bytes else '2, 0.5, "500m" or "10k"'
+        raise InvalidEvent("", f"{quote(value)} is not a quantity; write it like {example}")
     if number < 0:
-        raise InvalidEvent(field, f"{quote(value)} is negative; give 0 or more")
-    if resource in BYTE_RESOURCES:
-        return _whole_bytes(number, value, field) * ONE
+        raise InvalidEvent("", f"{quote(value)} is negative; give 0 or more")
+    if is_bytes:
+        return _whole_bytes(number, value) * ONE
     if number > _MAX_PLAIN:
-        raise InvalidEvent(field, f"{quote(value)} is over the limit of 9e12; use a larger unit")
+        raise InvalidEvent("", f"{quote(value)} is over the limit of 9e12; use a larger unit")
     thousandths = round(number * ONE)
     if thousandths != number * ONE and not _is_float_noise(value, number, thousandths):
-        raise InvalidEvent(field, f"{quote(value)} is finer than 0.001; round it to 3 decimals")
+        raise InvalidEvent("", f"{quote(value)} is finer than 0.001; round it to 3 decimals")
     return thousandths
 
 
@@ -67,14 +76,14 @@ def _is_float_noise(value: str | float, number: Fraction | int, thousandths: int
     return thousandths > 0 and abs(number - Fraction(thousandths, ONE)) <= noise
 
 
-def _whole_bytes(number: Fraction | int, value: str | float, field: str) -> int:
+def _whole_bytes(number: Fraction | int, value: str | float) -> int:
     if number > _MAX_BYTES:
-        raise InvalidEvent(field, f"{quote(value)} is over the limit of 8PiB; check its unit")
+        raise InvalidEvent("", f"{quote(value)} is over the limit of 8PiB; check its unit")
     if 0 < number < MIB:
         digits = str(value).strip().rstrip("KkMmIiBb ")
         unit = "GiB" if isinstance(value, float) or (digits.isdigit() and number <= 64) else "MiB"
         meant = f"{digits}{'MiB' if str(value).strip().endswith('m') else unit}"
-        raise InvalidEvent(field, f'{quote(value)} is under 1MiB; did you mean "{meant}"?')
+        raise InvalidEvent("", f'{quote(value)} is under 1MiB; did you mean "{meant}"?')
     return math.ceil(number)
 
 

@@ -70,9 +70,12 @@ def situational_filters(
 
 
 def anchor(request: Request) -> Node | None:
-    """The node of an instance that has settled the values of the `same` labels."""
-    settled = (a for a in request.allocations.values() if a.revision == request.revision)
-    return next((allocation.node for allocation in settled), None)
+    """The node of the lowest up-to-date instance, which settles the values of the `same` labels."""
+    running = request.allocations
+    if (first := running.get(0)) is None or first.revision != request.revision:
+        settled = (index for index, each in running.items() if each.revision == request.revision)
+        first = running.get(min(settled, default=-1))
+    return first.node if first else None
 
 
 def all_of(table: Table, masks: Iterable[Mask]) -> Mask:

@@ -18,11 +18,11 @@ from scheduler.model.entities import (
     Service,
     Tenant,
 )
-from scheduler.model.links import Links, Spot
+from scheduler.model.links import Links
 from scheduler.model.stock import Stock
 from scheduler.model.table import Ints, Table
 from scheduler.specs.catalog import PoolSpec
-from scheduler.specs.network import End
+from scheduler.specs.network import End, Spot
 from scheduler.specs.nodes import Admission, Announce, Fingerprint
 from scheduler.specs.offers import WITHDRAWN
 
@@ -99,9 +99,9 @@ class Cell:
 
     def spot(self, end: End) -> Spot:
         if end.kind == "site":
-            return Spot.of(None, end.name)
+            return Spot(None, end if end.name else None)
         node = self.nodes.get(end.name)
-        return Spot.of(end.name, node.fingerprint.site if node else None)
+        return node.fingerprint.spot if node else Spot(end, None)
 
     def add_request(self, request: Request) -> None:
         self.requests[request.id] = request

@@ -1,22 +1,10 @@
 """Measured network paths. Only what was measured is kept, and nothing is inferred from it."""
 
 import math
-from typing import NamedTuple
 
-from scheduler.specs.network import BANDWIDTH, RTT, End, Perf, Reading
+from scheduler.specs.network import BANDWIDTH, RTT, End, Perf, Reading, Spot
 
 LinkKey = tuple[str, End, End]  # The metric, the source and the target.
-
-
-class Spot(NamedTuple):
-    """Where a path ends, as precisely as is known."""
-
-    node: End | None
-    site: End | None
-
-    @staticmethod
-    def of(node: str | None, site: str | None) -> "Spot":
-        return Spot(End("node", node) if node else None, End("site", site) if site else None)
 
 
 class Links:
@@ -43,18 +31,27 @@ class Links:
     def touching(self, end: End | None) -> set[LinkKey]:
         return self._touching.get(end, set()) if end else set()
 
+    def as_measured(self, spot: Spot) -> Spot:
+        """A node with no measurement of its own is, to every other node, as good as its site."""
+        return spot if spot.node in self._touching else Spot(None, spot.site)
+
     def measure(self, metric: str, source: Spot, target: Spot) -> float:
         """NaN, which fails every comparison, when the path is not measured."""
         if source.node and source.node == target.node:
             return 0.0 if metric == RTT else math.inf
-        for pairs in (
-            ((source.node, target.node),),
-            ((source.node, target.site), (source.site, target.node)),
-            ((source.site, target.site),),
+        (node, site), (other_node, other_site) = source, target
+        for a, b in (
+            (node, other_node),
+            (other_node, node),
+            (node, other_site),
+            (site, other_node),
+            (other_site, node),
+            (other_node, site),
+            (site, other_site),
+            (other_site, site),
         ):
-            for a, b in (*pairs, *((b, a) for a, b in pairs)):
-                if a and b and (reading := self.readings.get((metric, a, b))):
-                    return reading.value
+            if a and b and (reading := self.readings.get((metric, a, b))):
+                return reading.value
         return math.nan
 
     def meets(self, perf: Perf, source: Spot, target: Spot) -> bool:

@@ -8,9 +8,8 @@ import numpy as np
 from scheduler.model.cache import Cache
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
-from scheduler.model.links import Spot
 from scheduler.model.table import Floats, Ints
-from scheduler.specs.network import BANDWIDTH, RTT, End, Need, Perf
+from scheduler.specs.network import BANDWIDTH, RTT, End, Need, Perf, Spot
 from scheduler.specs.requests import SERVICE_PREFIX
 
 
@@ -50,12 +49,7 @@ class PathFinder:
         cell = self._cell
         placed = owner.allocations.values() if owner else ()
         nodes = dict.fromkeys(each.node for each in placed if not each.node.down)
-        # Nodes with no measurement of their own are as good as their site.
-        spots = dict.fromkeys(
-            Spot.of(node.id if cell.links.touching(End("node", node.id)) else None, site)
-            for node in nodes
-            for site in [node.fingerprint.site]
-        )
+        spots = dict.fromkeys(cell.links.as_measured(node.fingerprint.spot) for node in nodes)
         rtt, bandwidth = np.full((2, cell.table.size), np.nan)
         for spot in spots:
             other = self._to_spot(spot, need.inbound)
@@ -82,7 +76,7 @@ class PathFinder:
         keys = links.touching(far.node) | links.touching(far.site)
         for end in {far.node, *(end for key in keys for end in key[1:])}:
             if end and end.kind == "node" and (node := cell.nodes.get(end.name)):
-                values[node.row] = measure(Spot.of(node.id, node.fingerprint.site))
+                values[node.row] = measure(node.fingerprint.spot)
         return values
 
 

@@ -94,7 +94,7 @@ def parse_service(event: inbound.Service) -> ServiceSpec:
 def parse_resolve(event: inbound.Resolve) -> Inquiry:
     caller = NOWHERE if event.source is None else parse_end(event.source, "from")
     perf = NO_PERF if event.perf is None else parse_perf(event.perf, "perf")
-    if caller == NOWHERE and perf != NO_PERF:
+    if caller is NOWHERE and perf != NO_PERF:
         raise InvalidEvent("from", "is required with perf; give the caller's node or site")
     question = Question(check_name(event.service, "service"), caller, perf)
     return Inquiry(

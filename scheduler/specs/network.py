@@ -1,5 +1,6 @@
 """Network measurements and needs."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -12,6 +13,7 @@ from scheduler.events.limits import check_name
 RTT = "rtt_ms"
 BANDWIDTH = "bandwidth_mbps"
 _LARGEST = 1e12
+_PLACES, _TARGETS = inbound.Place.__struct_fields__, inbound.Target.__struct_fields__
 
 
 class End(NamedTuple):
@@ -24,15 +26,26 @@ class End(NamedTuple):
         return f"{self.kind} {self.name}"
 
 
+class Spot(NamedTuple):
+    """Where a path ends, as precisely as is known."""
+
+    node: End | None
+    site: End | None
+
+    @staticmethod
+    def of(node: str | None, site: str | None) -> "Spot":
+        return Spot(End("node", node) if node else None, End("site", site) if site else None)
+
+
 NOWHERE = End("site", "")  # A caller who did not say where it is. No path to it is measured.
 
 
-class Perf(Struct, frozen=True, cache_hash=True):
+class Perf(Struct, frozen=True, dict=True, cache_hash=True):
     max_rtt_ms: float | None = None
     prefer_rtt_ms: float | None = None
     min_bandwidth_mbps: float | None = None
 
-    @property
+    @cached_property
     def given(self) -> dict[str, float]:
         return {name: value for name, value in structs.asdict(self).items() if value is not None}
 
@@ -66,10 +79,10 @@ class Readings(Struct):
 
 
 def parse_end(given: inbound.Place, field: str) -> End:
-    kinds = inbound.Target if isinstance(given, inbound.Target) else inbound.Place
-    named = [kind for kind in kinds.__struct_fields__ if getattr(given, kind) is not None]
+    kinds = _TARGETS if isinstance(given, inbound.Target) else _PLACES
+    named = [kind for kind in kinds if getattr(given, kind) is not None]
     if len(named) != 1:
-        raise InvalidEvent(field, f"give exactly one of {', '.join(kinds.__struct_fields__)}")
+        raise InvalidEvent(field, f"give exactly one of {', '.join(kinds)}")
     return End(named[0], check_name(getattr(given, named[0]), f"{field}.{named[0]}"))
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from scheduler.events import inbound, limits
 from scheduler.events.durations import parse_duration, parse_ttl
 from scheduler.events.limits import check_length, check_name
+from scheduler.specs.network import Spot
 from scheduler.specs.offers import Offer, parse_labels, parse_offer
 
 
@@ -16,6 +17,7 @@ class Fingerprint(Struct, frozen=True):
     labels: dict[str, str]  # With node.id and node.site.
     taints: frozenset[str]
     offers: dict[str, Offer]
+    spot: Spot
 
 
 class Announce(Struct):
@@ -49,7 +51,14 @@ def parse_node(event: inbound.Node) -> Announce:
     address = None if event.address is None else check_name(event.address, "address")
     ttl = parse_ttl(event.ttl)
     fingerprint = Fingerprint(
-        event.id, address, event.site, ttl, labels, taints or _NO_TAINTS, offers
+        event.id,
+        address,
+        event.site,
+        ttl,
+        labels,
+        taints or _NO_TAINTS,
+        offers,
+        Spot.of(event.id, event.site),
     )
     return Announce(fingerprint, event)
 

@@ -8,7 +8,6 @@ from msgspec import Raw, Struct
 
 from scheduler.model.entities import Allocation, Ended, History, Hold, Request, Resolve
 from scheduler.model.links import LinkKey
-from scheduler.specs.network import Perf
 
 Ranges = tuple[tuple[int, int], ...]
 _encoder = msgspec.json.Encoder(decimal_format="number")
@@ -128,7 +127,7 @@ def of_resolve(resolve: Resolve) -> ResolveDocument:
         resolve.arrival,
         question.service,
         question.caller,
-        _given(question.perf),
+        question.perf.given,
         resolve.ttl,
         resolve.token,
         resolve.since,
@@ -136,10 +135,6 @@ def of_resolve(resolve: Resolve) -> ResolveDocument:
         resolve.answered,
         resolve.reused,
     )
-
-
-def _given(perf: Perf) -> dict[str, float]:
-    return perf.given if perf.is_hard or perf.prefer_rtt_ms is not None else {}
 
 
 def of_ended(ended: Ended) -> EndedDocument:

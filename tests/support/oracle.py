@@ -143,7 +143,9 @@ class Oracle:
         for level in body.get("spread", []):
             if "max_skew" in level and not self._within_skew(body, node, level, group):
                 failed.add(f"spread:{level['label']}")
-        own = [a["node"] for a in live if a["request"] == body["id"]]
+        own = [
+            a["node"] for a in sorted(live, key=lambda a: a["index"]) if a["request"] == body["id"]
+        ]
         for label in body.get("same", []):
             value = self.labels(node).get(label)
             if value is None or (own and self.labels(own[0]).get(label) not in (value, None)):

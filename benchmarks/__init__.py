@@ -1,0 +1,1 @@
+"""End-to-end measurements of Allot and its peers. docs/performance.md gives the method."""

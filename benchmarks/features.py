@@ -1,0 +1,107 @@
+"""The speed of network needs, resolves, preemption and gangs, and the cost of the live page."""
+
+import asyncio
+import re
+
+import aiohttp
+
+from allot import Resolved
+from allot.local.stack import Stack
+from allot.tasks import race
+from benchmarks.growth import REQUESTS, UNIFORM, Figures, small, uniform_rate
+from benchmarks.harness import Driver, Event, driving, node_event, request_event
+from benchmarks.workload import Request
+
+_SITES = 50
+_PAGE = ("summary", "heatmap", "waiting", "quotas", "pools", "services")
+
+
+def _sited_cell() -> list[Event]:
+    """Sites on a line, 4 ms apart."""
+    nodes = [node_event(node, site=f"s{i % _SITES}") for i, node in enumerate(UNIFORM.nodes)]
+    links = [
+        {
+            "type": "links",
+            "from": {"site": f"s{a}"},
+            "to": [{"site": f"s{b}", "rtt_ms": 1 + 4 * abs(a - b)} for b in range(_SITES)],
+        }
+        for a in range(_SITES)
+    ]
+    return nodes + links
+
+
+async def sited(servers: Stack) -> Figures:
+    async with driving(servers) as driver:
+        await driver.register(_sited_cell())
+        return {"rate": await uniform_rate(driver)}
+
+
+async def network_needs(servers: Stack) -> Figures:
+    def near(i: int) -> Event:
+        return small(f"pod-{i}", network=[{"to": {"site": f"s{i % _SITES}"}, "max_rtt_ms": 20}])
+
+    async with driving(servers) as driver:
+        await driver.register(_sited_cell())
+        return {"rate": REQUESTS / await driver.timed(map(near, range(REQUESTS)), REQUESTS)}
+
+
+async def resolves(servers: Stack) -> Figures:
+    """Callers are on all 5,000 nodes, and the instances are running already."""
+    service = {"type": "service", "name": "thumbs", "allocation": {"resources": {"cpu": 1}}}
+
+    def ask(name: str, i: int) -> Event:
+        caller = {"node": UNIFORM.nodes[i % len(UNIFORM.nodes)].name}
+        return {"type": "resolve", "id": f"{name}-{i}", "service": "thumbs", "from": caller}
+
+    def is_answer(event: object) -> bool:
+        return type(event) is Resolved
+
+    async with driving(servers) as driver:
+        await driver.register([*_sited_cell(), service | {"perf": {"max_rtt_ms": 20}}])
+        await driver.timed((ask("first", i) for i in range(_SITES)), _SITES, is_answer)
+        seconds = await driver.timed((ask("q", i) for i in range(REQUESTS)), REQUESTS, is_answer)
+    return {"rate": REQUESTS / seconds}
+
+
+async def preemption(servers: Stack) -> Figures:
+    """Every node is full with four requests, and each new request evicts one."""
+    async with driving(servers) as driver:
+        await driver.register(map(node_event, UNIFORM.nodes))
+        await driver.timed(
+            (request_event(Request(f"low-{i}", 999, 500)) for i in range(20_000)), 20_000
+        )
+        urgent = (request_event(Request(f"high-{i}", 999, 500), priority=10) for i in range(5000))
+        return {"rate": 5000 / await driver.timed(urgent, 5000)}
+
+
+async def gang(servers: Stack) -> Figures:
+    async with driving(servers) as driver:
+        await driver.register(map(node_event, UNIFORM.nodes))
+        event = request_event(Request("gang", 3000, 8192, count=1000), gang=True)
+        return {"seconds": await driver.timed([event], 1000)}
+
+
+async def watched(servers: Stack) -> Figures:
+    """100,000 placements alone, and then with five readers who poll all that the page polls."""
+    rates = []
+
+    async def read(session: aiohttp.ClientSession, url: str) -> None:
+        while True:
+            for route in ("metrics", *(f"api/{each}" for each in _PAGE)):
+                async with session.get(url + route) as response:
+                    await response.read()
+            await asyncio.sleep(2)
+
+    async def place(driver: Driver) -> None:
+        seconds = await driver.timed((small(f"pod-{i}") for i in range(100_000)), 100_000)
+        rates.append(100_000 / seconds)
+
+    for readers in (0, 5):
+        async with (
+            driving(servers, "--http", "0") as driver,
+            aiohttp.ClientSession(raise_for_status=True) as session,
+        ):
+            await driver.register(map(node_event, UNIFORM.nodes))
+            url = re.findall(r'http://[^"]+', driver.scheduler.output)[0]
+            await race(place(driver), *(read(session, url) for _ in range(readers)))
+    return {"alone": rates[0], "watched": rates[1]}

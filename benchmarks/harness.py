@@ -1,0 +1,114 @@
+"""A scheduler process on a cell of its own, and a driver that times it through Kafka."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
+from itertools import islice
+from typing import Any
+
+import psutil
+import redis
+
+from allot import Client, Placed, Rejected
+from allot.local import stack
+from allot.local.process import Process
+from allot.local.stack import Stack
+from allot.tasks import race
+from benchmarks.workload import Node, Request
+from consumers.subscriber import Subscriber, subscribe
+from scheduler.events.outbound import OutboundEvent
+
+Event = dict[str, Any]
+_CHUNK = 500
+_SILENCE = 120
+
+
+def node_event(node: Node, **more: Any) -> Event:
+    resources: Event = {"cpu": f"{node.cpu_milli}m", "memory": f"{node.memory_mib}MiB"}
+    if node.gpus:
+        resources["gpu"] = [f"g{i}" for i in range(node.gpus)]
+    return {"type": "node", "id": node.name, "resources": resources, **more}
+
+
+def request_event(request: Request, **more: Any) -> Event:
+    resources: Event = {"cpu": f"{request.cpu_milli}m", "memory": f"{request.memory_mib}MiB"}
+    if request.gpus:
+        resources["gpu"] = request.gpus
+    return {
+        "type": "allocate",
+        "id": request.name,
+        "count": request.count,
+        "resources": resources,
+        **more,
+    }
+
+
+def is_placed(event: OutboundEvent) -> bool:
+    return type(event) is Placed
+
+
+class Driver:
+    def __init__(
+        self, servers: Stack, scheduler: Process, client: Client, events: Subscriber
+    ) -> None:
+        self.servers, self.scheduler, self.client, self.events = servers, scheduler, client, events
+
+    async def register(self, nodes: Iterable[Event]) -> None:
+        """Then one warm-up placement, as the peers get."""
+        await self.client.apply(nodes)
+        warm_up = {"type": "allocate", "id": "warm-up", "resources": {"cpu": "1m"}}
+        await self.timed([warm_up], 1)
+
+    async def timed(
+        self, events: Iterable[Event], answers: int, counts: Callable[[Any], bool] = is_placed
+    ) -> float:
+        """Seconds from before the first event is encoded until the last answer is decoded."""
+        began = time.perf_counter()
+        await race(self._send(iter(events)), self.receive(answers, counts))
+        return time.perf_counter() - began
+
+    async def _send(self, events: Iterator[Event]) -> None:
+        while chunk := list(islice(events, _CHUNK)):
+            await self.client.send(*chunk)
+        await asyncio.Event().wait()
+
+    async def receive(self, answers: int, counts: Callable[[Any], bool]) -> None:
+        while answers > 0:
+            if not (batch := await self.events.poll(_SILENCE)):
+                raise TimeoutError(f"{answers} answers are missing; see {self.scheduler.log}")
+            if rejected := [each for each in batch if type(each) is Rejected]:
+                raise ValueError(rejected[0].error)
+            answers -= sum(map(counts, batch))
+
+    @property
+    def memory_mib(self) -> float:
+        return psutil.Process(self.scheduler.pid).memory_info().rss / 2**20
+
+    @property
+    def peak_memory_mib(self) -> float:
+        with open(f"/proc/{self.scheduler.pid}/status") as status:
+            return int(status.read().split("VmHWM:")[1].split()[0]) / 1024
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(psutil.Process(self.scheduler.pid).cpu_times()[:2])
+
+    @property
+    def redis_mib(self) -> float:
+        with redis.Redis.from_url(self.servers.redis.url) as connection:
+            return float(connection.info("memory")["used_memory"]) / 2**20
+
+
+@asynccontextmanager
+async def driving(servers: Stack, *flags: str) -> AsyncIterator[Driver]:
+    settings = servers.settings(f"bench-{secrets.token_hex(4)}")
+    with stack.leading(settings, servers.folder / "scheduler.log", *flags) as scheduler:
+        async with (
+            Client(settings.kafka, settings.redis, settings.cell) as client,
+            subscribe(settings.broker, settings.topics) as events,
+        ):
+            yield Driver(servers, scheduler, client, events)
+    with redis.Redis.from_url(settings.redis, socket_timeout=60) as connection:
+        connection.flushall()

@@ -1,0 +1,1 @@
+"""Nomad and Kubernetes, placing the same work on fake nodes."""

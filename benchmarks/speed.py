@@ -1,0 +1,58 @@
+"""Allot on the workloads that the peers run."""
+
+import asyncio
+import math
+import time
+
+from allot import Pending, Placed
+from allot.local.stack import Stack
+from benchmarks.harness import driving, node_event, request_event
+from benchmarks.workload import Workload
+
+LATENCY_RATE = 20
+LATENCY_REQUESTS = 200
+
+
+async def throughput(servers: Stack, load: Workload, *flags: str) -> float:
+    """Placements a second. The clock stops when every request is placed or told why not."""
+    unanswered = {request.name: request.count for request in load.requests}
+    placed = 0
+
+    def completes(event: object) -> bool:
+        nonlocal placed
+        if not isinstance(event, Placed | Pending) or event.request not in unanswered:
+            return False
+        placed += type(event) is Placed
+        left = unanswered[event.request] = unanswered[event.request] - 1
+        if is_complete := not left or type(event) is Pending:
+            del unanswered[event.request]
+        return is_complete
+
+    async with driving(servers, *flags) as driver:
+        await driver.register(map(node_event, load.nodes))
+        seconds = await driver.timed(map(request_event, load.requests), len(unanswered), completes)
+    return placed / seconds
+
+
+async def latency(servers: Stack, load: Workload) -> tuple[float, float]:
+    """p50 and p99 in milliseconds, by nearest rank. A slow answer delays no later request."""
+    requests = load.requests[:LATENCY_REQUESTS]
+    sent: dict[str, float] = {}
+    delays: list[float] = []
+
+    def note(event: Placed) -> bool:
+        delays.append(1000 * (time.perf_counter() - sent[event.request]))
+        return True
+
+    async with driving(servers) as driver:
+        await driver.register(map(node_event, load.nodes))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(driver.receive(len(requests), note))
+            began = time.perf_counter()
+            for number, request in enumerate(requests):
+                await asyncio.sleep(began + number / LATENCY_RATE - time.perf_counter())
+                sent[request.name] = time.perf_counter()
+                group.create_task(driver.client.send(request_event(request)))
+    delays.sort()
+    median, tail = (delays[math.ceil(len(delays) * p / 100) - 1] for p in (50, 99))
+    return median, tail
