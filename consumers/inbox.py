@@ -12,7 +12,7 @@ from scheduler.store.commits import Position
 _MOST_RECORDS = 50_000
 _MOST_BYTES = 32 * 2**20
 _MOST_PROBES = 64
-_LONGEST_GAP = 1.25  # Between two probes. After a longer one, senders may have been cut off too.
+_LONGEST_GAP = 1.5  # Between two probes. After a longer one, senders may have been cut off too.
 _PATIENCE = 4  # Batches for which requests let a backlog of node events go first.
 
 

@@ -82,7 +82,7 @@ class Reader:
         async with self._broker.guard(None):
             try:
                 most = 1 if self._singly else _MOST_RECORDS
-                found = await self._consumer.getmany(timeout_ms=500, max_records=most)
+                found = await self._consumer.getmany(timeout_ms=1000, max_records=most)
             except errors.CorruptRecordException as error:
                 return self._corrupt(error)
             chunks = []

@@ -66,14 +66,13 @@ class Relay:
     def __init__(
         self,
         publish: Callable[[list[Parcel]], Awaitable[int]],
-        trim: Callable[[list[int], int], Awaitable[None]],
+        trim: Callable[[int, int], Awaitable[None]],
     ) -> None:
         self.events = 0  # Committed, and not yet acknowledged.
         self._publish, self._trim = publish, trim
         self._parcels: deque[Parcel] = deque()
         self._bytes = 0
-        self._acknowledged: list[int] = []
-        self._offset = 0
+        self._acknowledged: tuple[int, int] | None = None  # The last batch, and the next offset.
         self._to_send, self._to_trim, self._sent = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     def add(self, parcel: Parcel) -> None:
@@ -97,12 +96,11 @@ class Relay:
         while await self._to_send.wait():
             self._to_send.clear()
             parcels = list(self._parcels)
-            self._offset = await self._publish(parcels)
+            self._acknowledged = (parcels[-1].batch, await self._publish(parcels))
             for parcel in parcels:
                 self._parcels.popleft()
                 self._bytes -= len(parcel.lines)
                 self.events -= len(parcel.records)
-                self._acknowledged.append(parcel.batch)
             self._sent.set()
             self._to_trim.set()
 
@@ -113,6 +111,5 @@ class Relay:
             await self._trim_now()
 
     async def _trim_now(self) -> None:
-        if batches := list(self._acknowledged):
-            await self._trim(batches, self._offset)
-            self._acknowledged = [each for each in self._acknowledged if each > batches[-1]]
+        if self._acknowledged is not None:
+            await self._trim(*self._acknowledged)

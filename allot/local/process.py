@@ -1,6 +1,7 @@
 """A server as a child process, which does not outlive its parent."""
 
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -32,7 +33,12 @@ class Process:
     def __init__(
         self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None
     ) -> None:
-        self.name, self.command, self.log, self._env = name, list(command), log, env
+        self.name, self.command, self.log, self.env = (
+            name,
+            list(command),
+            log,
+            dict(env or os.environ),
+        )
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
 
@@ -58,7 +64,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                env=self._env,
+                env=self.env,
                 start_new_session=True,  # Ctrl-C reaches only the parent, which stops in order.
                 preexec_fn=_die_with_parent,
             )

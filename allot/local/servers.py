@@ -9,8 +9,14 @@ from pathlib import Path
 from allot.local import jars, tools
 from allot.local.process import HOST, Process, SetupFailed, free_port
 
-# A short-lived broker on a small machine is quickest without the optimising compiler.
-_JVM = ("-Xms256m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+# A short-lived broker on a small machine is quickest when it compiles early and cheaply.
+_JVM = (
+    "-Xms256m",
+    "-Xmx768m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:CompileThresholdScaling=0.2",
+)
 
 
 class RedisServer(Process):

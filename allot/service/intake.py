@@ -7,7 +7,7 @@ from allot.service.ports import Reader, World
 from allot.tasks import Troubles, race
 from consumers.inbox import Inbox
 
-_PROBE_EVERY = 0.5
+_PROBE_EVERY = 0.75
 _SOONEST_PROBE = 0.05
 
 

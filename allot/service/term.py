@@ -136,9 +136,9 @@ class Term:
                 self._vitals.published(len(parcel.records), world.now() - parcel.read_at)
         return offset
 
-    async def _trim(self, batches: list[int], offset: int) -> None:
+    async def _trim(self, batch: int, offset: int) -> None:
         store = self._world.store
-        await self._outlast("trim the outbox", lambda: store.trim(self._token, batches, offset))
+        await self._outlast("trim the outbox", lambda: store.trim(self._token, batch, offset))
 
     async def _share_offsets(self) -> None:
         shared: dict[str, int] = {}

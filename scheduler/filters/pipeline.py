@@ -37,7 +37,10 @@ class Demand(Struct):
 
 
 def local_filters(cell: Cell, placement: Placement) -> list[Filter]:
-    """Filters that look at one node alone. Their verdicts are kept until that node changes."""
+    """Filters that look at one node alone. Their verdicts are kept until that node changes.
+
+    Only `Resource` may depend on what the node holds.
+    """
     table = cell.table
     return [
         *(Resource(table, ask) for ask in placement.asks),

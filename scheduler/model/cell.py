@@ -184,6 +184,7 @@ class Cell:
                 if not level:
                     del self.preemptible[placement.priority]
         self._moved(allocation, -1)
+        self.table.last_gain = self.table.changes.end
 
     def _moved(self, allocation: Allocation, step: int) -> None:
         row = allocation.node.row

@@ -24,7 +24,7 @@ class Paths(NamedTuple):
 class PathFinder:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._cache: Cache[tuple[Hashable, Paths]] = Cache()
+        self._cache: Cache[tuple[Hashable, Paths, Ints]] = Cache()
 
     def owner(self, end: End) -> Request | None:
         """The request whose instances `end` stands for."""
@@ -33,17 +33,23 @@ class PathFinder:
         return self._cell.requests.get((SERVICE_PREFIX if end.kind == "service" else "") + end.name)
 
     def paths(self, need: Need) -> Paths:
+        return self._current(need)[1]
+
+    def rows_meeting(self, need: Need) -> Ints:
+        return self._current(need)[2]
+
+    def _current(self, need: Need) -> tuple[Hashable, Paths, Ints]:
         cell, owner = self._cell, self.owner(need.end)
         version = (cell.links.version, cell.table.layout.end, owner.stamp if owner else 0)
         cached = self._cache.get(need)
         if cached is None or cached[0] != version:
-            found = (
-                self._to_instances(need, owner)
-                if need.end.kind in ("request", "service")
-                else (self._to_spot(cell.spot(need.end), need.inbound))
-            )
-            cached = self._cache.put(need, (version, found), cell.table.cache_limit // 2)
-        return cached[1]
+            if need.end.kind in ("request", "service"):
+                found = self._to_instances(need, owner)
+            else:
+                found = self._to_spot(cell.spot(need.end), need.inbound)
+            rows = np.flatnonzero(_misses(found.rtt, found.bandwidth, need.perf) == 0)
+            cached = self._cache.put(need, (version, found, rows), cell.table.cache_limit // 3)
+        return cached
 
     def _to_instances(self, need: Need, owner: Request | None) -> Paths:
         cell = self._cell
@@ -80,17 +86,18 @@ class PathFinder:
         return values
 
 
+def _misses(rtt: Floats, bandwidth: Floats, perf: Perf) -> Ints:
+    """How many hard needs each row's path misses."""
+    count = np.zeros(len(rtt), np.int64)
+    if perf.max_rtt_ms is not None:
+        count += ~(rtt <= perf.max_rtt_ms)
+    if perf.min_bandwidth_mbps is not None:
+        count += ~(bandwidth >= perf.min_bandwidth_mbps)
+    return count
+
+
 def _better(rtt: Floats, wide: Floats, best_rtt: Floats, best_wide: Floats, perf: Perf) -> Ints:
     """The rows where the first path misses fewer hard needs, or as few and is nearer."""
-
-    def misses(rtt: Floats, bandwidth: Floats) -> Ints:
-        count = np.zeros(len(rtt), np.int64)
-        if perf.max_rtt_ms is not None:
-            count += ~(rtt <= perf.max_rtt_ms)
-        if perf.min_bandwidth_mbps is not None:
-            count += ~(bandwidth >= perf.min_bandwidth_mbps)
-        return count
-
-    new, old = misses(rtt, wide), misses(best_rtt, best_wide)
+    new, old = _misses(rtt, wide, perf), _misses(best_rtt, best_wide, perf)
     nearer = (rtt < best_rtt) | (np.isnan(best_rtt) & ~(np.isnan(rtt) & np.isnan(wide)))
     return np.flatnonzero((new < old) | ((new == old) & nearer))

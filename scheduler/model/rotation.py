@@ -19,6 +19,8 @@ class Rotation:
 
     def pick(self, free: int, count: int) -> list[int]:
         """`count` positions out of the set `free`."""
+        if count == 1 and not self.recent and (ahead := free >> self.cursor):
+            return [self.cursor + (ahead & -ahead).bit_length() - 1]
         resting = [position for position in self.recent if free >> position & 1]
         for position in resting:
             free ^= 1 << position

@@ -179,6 +179,6 @@ class Stock:
         return self.rotation
 
     def _positions(self, grant: Grant) -> list[int]:
-        items = self.offer.items
+        items, unnamed = self.offer.items, self.offer.unnamed
         found = map(items.position, grant.items) if items else ()
-        return [p for p in found if p is not None and self.offer.unnamed >> p & 1]
+        return [p for p in found if p is not None and unnamed >> p & 1]

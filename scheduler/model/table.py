@@ -103,6 +103,7 @@ class Table:
         self.nodes: list[Node | None] = []
         self.changes = Log()  # Of anything about a node.
         self.layout = Log()  # Of its fingerprint or status.
+        self.last_gain = 0  # The end of `changes` at the last one that was not a placement.
         self._spare_rows: list[int] = []
         self._columns: Cache[Column] = Cache()
         self._labels: Cache[LabelColumn] = Cache()
@@ -138,6 +139,7 @@ class Table:
     def redefine(self, node: Node) -> None:
         self.layout.rows.append(node.row)
         self.changes.rows.append(node.row)
+        self.last_gain = self.changes.end
 
     def tidy(self) -> None:
         for log in (self.changes, self.layout):

@@ -17,7 +17,7 @@ from scheduler.model.cache import Cache
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.paths import PathFinder
-from scheduler.model.table import Ints, Table
+from scheduler.model.table import Floats, Ints, Table
 from scheduler.placement.board import Board
 from scheduler.placement.ranking import Rank, domains, ranks
 from scheduler.placement.strategies import Fullness, Strategy
@@ -67,16 +67,21 @@ class Picker:
             if best is None or self.cell.hold is None or best not in self.cell.hold.nodes:
                 return best, board.strategy.name
         costs = board.costs()
-        fitting = costs < inf
-        for each in situational_filters(self.cell, self.finder, demand, board.filters):
-            fitting &= each.mask()
-        if demand.within is not None:
-            fitting &= demand.within
-        rows, deciding = self.narrow(demand, fitting.nonzero()[0])
+        rows, deciding = self.narrow(demand, self._fitting(demand, board, costs))
         if len(rows) > 1:
             deciding.append(board.strategy.name)
         node = self.cell.table.nodes[rows[costs[rows].argmin()]] if len(rows) else None
         return node, ", then ".join(deciding) or ONLY_FIT
+
+    def _fitting(self, demand: Demand, board: Board, costs: Floats) -> Ints:
+        if demand.placement.is_only_networked and not (self.cell.hold or demand.caller):
+            rows = self.finder.rows_meeting(demand.placement.network[0])
+            rows = rows[costs[rows] < inf]
+            return rows if demand.within is None else rows[demand.within[rows]]
+        fitting = costs < inf
+        for each in situational_filters(self.cell, self.finder, demand, board.filters):
+            fitting &= each.mask()
+        return (fitting if demand.within is None else fitting & demand.within).nonzero()[0]
 
     @staticmethod
     def is_plain(demand: Demand) -> bool:

@@ -74,6 +74,11 @@ class Placement(Struct, frozen=True, dict=True):
         return not (self.counts_group or self.same or self.network or self.prefer)
 
     @cached_property
+    def is_only_networked(self) -> bool:
+        """Whether one network need is all that can exclude a node that fits the shape."""
+        return len(self.network) == 1 and not (self.counts_group or self.same)
+
+    @cached_property
     def is_bulky(self) -> bool:
         """Whether it would pass the limit on items, if all that it asks for were items."""
         asks = [

@@ -11,6 +11,7 @@ from typing import Any
 
 from redis import exceptions
 from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -18,7 +19,7 @@ from scheduler.store.address import Address
 from scheduler.store.errors import StoreAway
 
 _CONNECT_TIMEOUT = 2.0
-_REPLY_TIMEOUT = 30.0
+_REPLY_TIMEOUT = 10.0
 _FAILURES = (exceptions.RedisError, OSError, TimeoutError)
 
 
@@ -27,22 +28,36 @@ class Connection:
         self.address = Address(url)
         self._key = key
         self._client: Redis | None = None
+        self._idle: list[AbstractConnection] = []
         self._connecting = asyncio.Lock()
 
     @asynccontextmanager
-    async def use(self) -> AsyncIterator[Redis]:
+    async def use(self, seconds: float = _REPLY_TIMEOUT) -> AsyncIterator[Redis]:
         """Any failure inside becomes StoreAway."""
         client = self._client
         try:
             client = client or await self._connect()
-            yield client
+            async with asyncio.timeout(seconds):
+                yield client
         except _FAILURES as error:
             if client is self._client and not isinstance(error, exceptions.OutOfMemoryError):
                 await self.close()
             raise StoreAway(f"Redis at {self.address} {_describe(error)}") from None
 
+    async def call(self, *command: Any) -> Any:
+        """Inside `use`. It skips the client's bookkeeping, which costs more than a small commit."""
+        if self._client is None:
+            raise exceptions.ConnectionError
+        idle = self._idle
+        line = idle.pop() if idle else await self._client.connection_pool.get_connection()  # type: ignore[no-untyped-call]
+        try:
+            await line.send_command(*command, check_health=False)
+            return await line.read_response()
+        finally:
+            idle.append(line)  # One that failed or was interrupted has closed itself.
+
     async def close(self) -> None:
-        client, self._client = self._client, None
+        client, self._client, self._idle = self._client, None, []
         if client is not None:
             await client.aclose()
 
@@ -82,7 +97,7 @@ class Connection:
 
 
 def _open(server: dict[str, Any]) -> Redis:
-    defaults = {"socket_connect_timeout": _CONNECT_TIMEOUT, "socket_timeout": _REPLY_TIMEOUT}
+    defaults = {"socket_connect_timeout": _CONNECT_TIMEOUT, "socket_timeout": None}
     # Whoever calls decides whether a command may be sent again.
     fixed = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "decode_responses": False}
     options: dict[str, Any] = defaults | server | fixed

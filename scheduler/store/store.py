@@ -17,6 +17,7 @@ from scheduler.store.errors import Fenced, Refused, StoreAway
 LEASE_SECONDS = 3.0
 _LEASE = int(LEASE_SECONDS * 1000)
 _WAIT_MILLISECONDS = 1000
+_SNAPSHOT_SECONDS = 120
 
 
 @cache
@@ -82,11 +83,11 @@ class Store:
                 "waits; bring a replica back, or lower --wait-replicas"
             )
 
-    async def trim(self, token: str, batches: Sequence[int], published_offset: int) -> None:
-        await self._run("trim", ("meta", "outbox"), (token, published_offset, *batches))
+    async def trim(self, token: str, batch: int, published_offset: int) -> None:
+        await self._run("trim", ("meta", "outbox"), (token, batch, published_offset))
 
     async def snapshot(self) -> snapshot.Snapshot:
-        async with self._connection.use() as redis:
+        async with self._connection.use(_SNAPSHOT_SECONDS) as redis:
             return await snapshot.take(redis, self.prefix)
 
     async def has_leader(self) -> bool:
@@ -135,12 +136,12 @@ class Store:
 
     async def _run(self, name: str, names: Sequence[str], arguments: Sequence[Any]) -> list[Any]:
         source, digest = _script(name)
-        declared = [self.prefix + each for each in names]
-        async with self._connection.use() as redis:
+        rest = (len(names), *[self.prefix + each for each in names], *arguments)
+        async with self._connection.use():
             try:
-                reply = await redis.evalsha(digest, len(declared), *declared, *arguments)
+                reply = await self._connection.call("EVALSHA", digest, *rest)
             except exceptions.NoScriptError:
-                reply = await redis.eval(source.decode(), len(declared), *declared, *arguments)
+                reply = await self._connection.call("EVAL", source, *rest)
         if reply[0] == b"not_owner":
             raise Fenced("another scheduler owns the cell, or Redis has lost it")
         return list(reply)

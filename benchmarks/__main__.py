@@ -1,0 +1,55 @@
+"""Measures Allot end to end, on Apache Kafka and on Redis with AOF always, and prints a table."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from allot.cli.output import say, table
+from allot.local import stack, tools
+from allot.logs import quieten_libraries
+from benchmarks import chart, traces
+from benchmarks.suites import SECTIONS, Bench
+
+_VERDICTS = {True: "met", False: "MISSED", None: ""}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("--nodes", type=Path, help="a trace's nodes; made up by default")
+    parser.add_argument("--pods", type=Path, nargs="+", help="its pods; packing uses every file")
+    parser.add_argument("--runs", type=int, default=3, help="of Allot, for a median (%(default)s)")
+    parser.add_argument("--no-peers", action="store_true", help="leave out Kubernetes and Nomad")
+    parser.add_argument("--chart", type=Path, help="draw the speed section into this file")
+    arguments = parser.parse_args()
+    if not SECTIONS.keys() >= set(arguments.sections):
+        parser.error(f"the sections are {', '.join(SECTIONS)}")
+    if bool(arguments.nodes) != bool(arguments.pods):
+        parser.error("give both --nodes and --pods, or neither")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    quieten_libraries()
+    tools.cache_folder().mkdir(parents=True, exist_ok=True)
+    # Not the system's temporary folder, which may be in memory and so make fsync free.
+    with (
+        TemporaryDirectory(prefix="bench-", dir=tools.cache_folder()) as scratch,
+        stack.running(Path(scratch), broker="kafka") as servers,
+    ):
+        nodes, *pods = (
+            [arguments.nodes, *arguments.pods]
+            if arguments.nodes
+            else traces.generate(Path(scratch))
+        )
+        bench = Bench(servers, nodes, pods, arguments.runs, not arguments.no_peers, {})
+        for name in arguments.sections or SECTIONS:
+            rows = [(*row[:3], _VERDICTS[row.is_met]) for row in SECTIONS[name](bench)]
+            say("", *table((name.upper(), "RESULT", "TARGET", ""), rows), "")
+    if arguments.chart and bench.rates:
+        chart.draw(bench.rates, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""The packing test of the FGD paper (USENIX ATC 2023), through the engine alone."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from allot.files.traces import read_nodes, read_pods
+from allot.simulation import runs
+
+PUBLISHED = {"default": 95.39, "gpuspec33": 94.55, "gpushare100": 86.90}  # FGD's, by trace.
+
+
+class Packing(NamedTuple):
+    percent: float  # Of the GPUs, allocated at the end.
+    rate: float
+
+
+def packing(nodes: Path, pods: Path, strategy: str, seeds: int = 10) -> Packing:
+    events = [node for node in read_nodes(nodes) if "gpu" in node["resources"]] + read_pods(pods)
+    loads = (runs.at_load(events, "gpu", 1.3, seed) for seed in range(seeds))
+    mean = runs.mean([runs.run(load, strategy) for load in loads])
+    return Packing(mean.used["gpu"], mean.placed / mean.seconds)

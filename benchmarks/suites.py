@@ -1,0 +1,156 @@
+"""The benchmark's sections. Each yields rows as it measures them."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import uvloop
+
+from allot.local.stack import Stack
+from allot.local.tools import say
+from benchmarks import features, growth, packing, speed, workload
+from benchmarks.growth import Figures
+
+Measure = Callable[[Stack], Coroutine[Any, Any, Figures]]
+
+
+class Row(NamedTuple):
+    work: str
+    result: str
+    target: str = ""
+    is_met: bool | None = None
+
+
+@dataclass
+class Bench:
+    servers: Stack
+    nodes: Path
+    pods: list[Path]
+    runs: int
+    with_peers: bool
+    rates: dict[str, dict[str, float]]  # By work and scheduler, for the chart.
+
+    def median_of(self, measure: Callable[[], Coroutine[Any, Any, float]]) -> float:
+        return median(uvloop.run(measure()) for _ in range(self.runs))
+
+    def figures(self, measure: Measure, runs: int | None = None) -> Figures:
+        say(f"measuring {measure.__name__.replace('_', ' ')}")
+        found = [uvloop.run(measure(self.servers)) for _ in range(runs or self.runs)]
+        return {name: median(each[name] for each in found) for name in found[0]}
+
+    @cached_property
+    def uniform(self) -> float:
+        return self.median_of(lambda: speed.throughput(self.servers, workload.uniform()))
+
+    def peers(self, names: tuple[str, ...], *arguments: str) -> dict[str, dict[str, Any]]:
+        reports = {}
+        for name in names if self.with_peers else ():
+            say(f"measuring {name} {' '.join(arguments[:2])}, which takes up to three minutes")
+            command = [sys.executable, "-m", "benchmarks.peers", name, *arguments]
+            reports[name] = json.loads(subprocess.check_output(command))
+        return reports
+
+
+def speed_rows(bench: Bench) -> Iterator[Row]:
+    both, csvs = ("kube", "nomad"), ("--nodes", str(bench.nodes), "--pods", str(bench.pods[0]))
+    for work, load, names, arguments in (
+        ("trace", workload.trace(bench.nodes, bench.pods[0]), both, ("trace", *csvs)),
+        ("uniform", workload.uniform(), both, ("uniform",)),
+        ("count 1,000", workload.uniform(count=1000), ("nomad",), ("uniform", "--count", "1000")),
+    ):
+        reports = bench.peers(names, "--workload", *arguments)
+        say(f"measuring allot on {work}")
+        own = bench.median_of(partial(speed.throughput, bench.servers, load))
+        rates = {name: report["placements_per_s"] for name, report in reports.items()}
+        bench.rates[work] = rates | {"allot": own}
+        result = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in bench.rates[work].items())
+        ratio = own / max(rates.values()) if rates else None
+        yield Row(
+            work,
+            result + (f": {ratio:.0f}x" if ratio else ""),
+            "50x",
+            ratio >= 50 if ratio else None,
+        )
+    yield _latency(bench)
+
+
+def _latency(bench: Bench) -> Row:
+    reports = bench.peers(("kube", "nomad"), "--workload", "uniform", "--mode", "latency")
+    say("measuring allot's latency")
+    runs = [uvloop.run(speed.latency(bench.servers, workload.uniform())) for _ in range(bench.runs)]
+    own = (median(run[0] for run in runs), median(run[1] for run in runs))
+    others = {name: (report["p50_ms"], report["p99_ms"]) for name, report in reports.items()}
+    result = ", ".join(
+        f"{n} {a:.1f} and {b:.1f} ms" for n, (a, b) in (others | {"allot": own}).items()
+    )
+    is_half = all(own[i] <= theirs[i] / 2 for theirs in others.values() for i in (0, 1))
+    return Row("latency, p50 and p99", result, "half", is_half if others else None)
+
+
+def _against(work: str, rate: float, base: float, least: float) -> Row:
+    return Row(work, f"{rate:,.0f}/s: {rate / base:.2f}x", f"{least:g}x", rate / base >= least)
+
+
+def growth_rows(bench: Bench) -> Iterator[Row]:
+    yield Row("uniform, the base", f"{bench.uniform:,.0f}/s")
+    for work, measure in (
+        ("50,000 requests waiting", growth.long_queue),
+        ("5,000 nodes beating every 5 s", growth.heartbeats),
+        ("churn on a 90% full cell, in events", growth.churn),
+    ):
+        yield _against(work, bench.figures(measure)["rate"], bench.uniform, 0.5)
+    shapes = bench.figures(growth.distinct_shapes)
+    yield _against("every request a different shape", shapes["rate"], bench.uniform, 0.2)
+    memory = f"{shapes['memory_mib']:.0f} and {shapes['later_mib']:.0f} MiB"
+    yield Row("  memory after 10,000 and 50,000 shapes", memory)
+    extra = bench.figures(growth.ports, 1)["extra_mib"]
+    yield Row("12,000 ports on each node", f"{extra:.0f} MiB more", "100 MiB", extra < 100)
+    percent = bench.figures(growth.idle, 1)["percent"]
+    yield Row("idle", f"{percent:.2f}% of a core", "1%", percent < 1)
+    large = bench.figures(growth.large_cell, 1)
+    yield _against("50,000 nodes, placing 500,000", large["filling_rate"], bench.uniform, 0.5)
+    yield _against("  and 10,000 more", large["rate"], bench.uniform, 0.5)
+    peak = large["memory_mib"]
+    yield Row("  the scheduler's peak memory", f"{peak:,.0f} MiB", "2 GiB", peak < 2048)
+    yield Row("  Redis's memory", f"{large['redis_mib']:,.0f} MiB")
+    yield Row("  reload", f"{large['reload_seconds']:.1f} s")
+
+
+def feature_rows(bench: Bench) -> Iterator[Row]:
+    base = bench.figures(features.sited)["rate"]
+    yield Row("plain, in 50 sites", f"{base:,.0f}/s")
+    yield _against("resolves that reuse", bench.figures(features.resolves)["rate"], base, 1)
+    yield _against("with a network need", bench.figures(features.network_needs)["rate"], base, 0.5)
+    rate = bench.figures(features.preemption)["rate"]
+    yield Row("preempting on a full cell", f"{rate:,.0f}/s", "500/s", rate >= 500)
+    seconds = bench.figures(features.gang)["seconds"]
+    yield Row("a gang of 1,000", f"{seconds:.2f} s", "1 s", seconds < 1)
+    watched = bench.figures(features.watched)
+    yield _against("with five pages open", watched["watched"], watched["alone"], 0.9)
+
+
+def packing_rows(bench: Bench) -> Iterator[Row]:
+    for pods in bench.pods:
+        say(f"packing {pods.name}, 10 seeds")
+        pack, tight = (packing.packing(bench.nodes, pods, name) for name in ("pack", "tight"))
+        best = packing.PUBLISHED.get(pods.stem.removeprefix("openb_pod_list_"))
+        result = f"pack {pack.percent:.2f}%, tight {tight.percent:.2f}% at {tight.rate:,.0f}/s"
+        is_met = tight.percent > (best or pack.percent) and tight.rate >= 1000
+        yield Row(pods.stem, result, f"{best:.2f}%" if best else "pack's", is_met)
+    load = workload.trace(bench.nodes, bench.pods[0])
+    rate = bench.median_of(lambda: speed.throughput(bench.servers, load, "--strategy", "tight"))
+    yield Row("tight on the trace, end to end", f"{rate:,.0f}/s", "1,000/s", rate >= 1000)
+
+
+SECTIONS = {
+    "speed": speed_rows,
+    "growth": growth_rows,
+    "features": feature_rows,
+    "packing": packing_rows,
+}

@@ -1,0 +1,256 @@
+"""Real agents and real processes."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import allot
+from allot.local.process import free_port
+from tests.support.cell import allocate, eventually
+
+# Notes its start and end. `meta` tells it to exit, to hold a port, or to be slow to stop.
+DRIVER = """
+import json, os, signal, socket, subprocess, sys, time
+placed = json.load(sys.stdin)
+meta = placed["meta"]
+def note(what):
+    entry = {"what": what, "request": placed["request"], "pid": os.getpid(), "env": dict(os.environ)}
+    entry["cores"] = sorted(os.sched_getaffinity(0))
+    os.write(os.open("notes", os.O_WRONLY | os.O_APPEND | os.O_CREAT), json.dumps(entry).encode() + b"\\n")
+def stop(*_):
+    time.sleep(float(meta.get("linger", 0)))
+    note("stopped")
+    os._exit(0)
+signal.signal(signal.SIGTERM, stop)
+if "port" in placed["grants"]:
+    server = socket.create_server(("127.0.0.1", int(os.environ["ALLOT_RESOURCE_PORT"])))
+if "child" in meta:
+    subprocess.Popen(["sleep", "600"])
+note("started")
+while not os.path.exists(placed["request"] + ".exit"):
+    time.sleep(0.02)
+sys.exit(int(meta.get("code", 0)))
+"""
+
+
+class Machine:
+    def __init__(self, cell):
+        self.cell, self.path = cell, cell.folder / "node.json"
+        self.config = {"id": "m", "address": "127.0.0.1", "state_dir": "state", "resources": {}}
+        self.config["driver"] = {"command": [sys.executable, "driver.py"], "grace": 2}
+        (cell.folder / "driver.py").write_text(DRIVER)
+
+    def save(self, **changes):
+        self.config |= changes
+        self.path.write_text(json.dumps(self.config, indent=1))
+
+    def start(self, **changes):
+        self.save(**changes)
+        agent = self.cell.start("agent", "--config", str(self.path))
+        agent.wait_for(lambda: "synced" in agent.output)
+        return agent
+
+    @property
+    def notes(self):
+        path = self.cell.folder / "notes"
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    @property
+    def story(self):
+        return [f"{each['request']} {each['what']}" for each in self.notes]
+
+    def started(self, request):
+        wanted = (request, "started")
+        return eventually(
+            lambda: next((n for n in self.notes if (n["request"], n["what"]) == wanted), None)
+        )
+
+
+@pytest.fixture
+def machine(served):
+    return Machine(served)
+
+
+def runs(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+def test_a_resource_added_to_the_file_places_a_request_and_reaches_its_driver(served, machine):
+    served.variables = {"REDIS_PASSWORD": "secret", "KEPT": "yes"}
+    agent = machine.start()
+    served.apply({"type": "pool", "name": "seat", "resource": 5})
+    asks = allocate("a", gpu=0.5, cores=1, memory="1MiB") | {"pools": {"seat": 2}}
+    served.send(asks | {"meta": {"image": "x; touch pwned"}})
+    served.expect("pending", "a")
+
+    machine.path.write_text('{"id": "m",\n "resources": {"gpu": {"kind": "dinamic"}}}')
+    agent.wait_for(lambda: "node.json:2: resources.gpu.kind" in agent.output)
+    machine.save(resources={"gpu": {"items": ["GPU-7"], "shareable": True}})
+
+    placed, note = served.expect("placed", "a"), machine.started("a")
+    assert {
+        k: v for k, v in note["env"].items() if k.startswith(("ALLOT", "CUDA", "REDIS", "KEPT"))
+    } == {
+        "ALLOT_ALLOCATION": placed["allocation"],
+        "ALLOT_REQUEST": "a",
+        "ALLOT_INDEX": "0",
+        "ALLOT_IMAGE": "x; touch pwned",
+        "ALLOT_RESOURCE_GPU": "GPU-7",
+        "ALLOT_SHARE_GPU": "0.5",
+        "ALLOT_RESOURCE_MEMORY": "1048576",
+        "ALLOT_RESOURCE_CORES": str(note["cores"][0]),
+        "ALLOT_POOL_SEAT": "2",
+        "CUDA_VISIBLE_DEVICES": "GPU-7",
+        "KEPT": "yes",
+        "ALLOT_PLACED_FILE": str(
+            served.folder / "state/work" / placed["allocation"] / "placed.json"
+        ),
+    }
+    assert len(note["cores"]) == 1
+    eventually(lambda: json.loads(served.field("allocations", "a/0")).get("started"))
+
+
+@pytest.mark.parametrize("linger", [0.5, 600], ids=["slow to stop", "deaf to SIGTERM"])
+def test_two_holders_of_a_static_port_never_overlap(served, machine, linger):
+    port = free_port()
+    machine.start(resources={"port": {"kind": "static", "items": [port]}})
+    served.send(allocate("low", port=[port]) | {"meta": {"linger": str(linger), "child": ""}})
+    low = psutil.Process(machine.started("low")["pid"])
+    (child,) = low.children()
+
+    served.send(allocate("high", port=[port]) | {"priority": 1})
+    machine.started("high")
+
+    assert not runs(low.pid)
+    assert not runs(child.pid)
+    assert machine.story == ["low started", *["low stopped"] * (linger < 2), "high started"]
+    assert "failed" not in {each.get("reason") for each in served.poll() and served.events}
+
+
+def test_an_agent_that_is_killed_and_restarted_converges(served, machine):
+    agent = machine.start()
+    served.send(*map(allocate, ("stays", "goes", "finishes")))
+    pids = {name: machine.started(name)["pid"] for name in ("stays", "goes", "finishes")}
+
+    agent.kill()
+    (served.folder / "finishes.exit").touch()
+    served.apply({"type": "release", "id": "goes"}, allocate("comes"))
+    eventually(lambda: not runs(pids["finishes"]))
+    agent = machine.start()
+
+    served.expect("closed", "finishes", reason="finished")
+    pids["comes"] = machine.started("comes")["pid"]
+    eventually(lambda: not runs(pids["goes"]))
+    assert runs(pids["stays"])
+    assert sorted(n for n in machine.story if "started" in n) == sorted(
+        f"{n} started" for n in pids
+    )
+    agent.stop()
+    assert not any(map(runs, pids.values()))
+
+
+def test_failures_are_reported_and_a_killed_keeper_leaves_no_stray(served, machine):
+    machine.start()
+    (served.folder / "fails.exit").touch()
+    served.send(allocate("fails") | {"meta": {"code": "3"}, "retries": 0})
+    served.expect("closed", "fails", reason="failed")
+    served.send(allocate("orphan") | {"retries": 0})
+    orphan = psutil.Process(machine.started("orphan")["pid"])
+
+    os.kill(orphan.ppid(), signal.SIGKILL)
+
+    served.expect("closed", "orphan", reason="failed")
+    assert not runs(orphan.pid)
+
+
+def test_new_items_restart_the_work_and_new_amounts_do_not(served, machine):
+    machine.start(resources={"usb": ["u0", "u1"]})
+    served.send(allocate("a", usb=1, memory="1MiB"))
+    note = machine.started("a")
+
+    served.send(allocate("a", usb=1, memory="2MiB"))
+    eventually(lambda: "2097152" in Path(note["env"]["ALLOT_PLACED_FILE"]).read_text())
+    served.send(allocate("a", usb=2, memory="2MiB"))
+
+    eventually(lambda: machine.story == ["a started", "a stopped", "a started"])
+    assert machine.notes[-1]["env"]["ALLOT_RESOURCE_USB"] == "u0,u1"
+
+
+def test_a_node_that_was_down_stops_what_it_has_lost(served, machine):
+    agent = machine.start(ttl=2)
+    served.send(allocate("a"))
+    machine.started("a")
+
+    agent.send(signal.SIGSTOP)
+    served.expect("released", "a", reason="node_lost")
+    served.apply({"type": "release", "id": "a"})
+    agent.send(signal.SIGCONT)
+
+    eventually(lambda: machine.story == ["a started", "a stopped"])
+    eventually(lambda: served.field("node:m", "status") == "ready")
+
+
+def test_a_new_epoch_makes_the_agent_sync(served, machine):
+    agent = machine.start()
+    served.send(allocate("a"))
+    machine.started("a")
+
+    served.processes[0].stop()
+    served.redis.delete(*served.redis.keys(served.prefix + "*"))
+    served.serve("--accept-data-loss")
+
+    eventually(lambda: machine.story == ["a started", "a stopped", "a started"])
+    assert agent.exit_code is None
+
+
+def test_discovery_sighup_and_measured_links(served, machine):
+    port = free_port()
+    (served.folder / "devices").write_text("phone-1\n")
+    peers = [{"site": "lab", "address": f"127.0.0.1:{port}", "bandwidth_mbps": 900}]
+    agent = machine.start(
+        resources={"phone": {"discover": ["cat", "devices"], "discover_every": "1h"}},
+        measure={"listen": port, "peers": peers, "every": 0.5},
+    )
+    near = [{"to": {"site": "lab"}, "max_rtt_ms": 1000, "min_bandwidth_mbps": 900}]
+    served.send(allocate("a", phone=["phone-2"]) | {"network": near})
+    served.expect("pending", "a")
+
+    (served.folder / "devices").write_text("phone-1\nphone-2\n")
+    agent.send(signal.SIGHUP)
+
+    assert served.expect("placed", "a")["grants"]["phone"]["items"] == ["phone-2"]
+
+
+async def test_an_embedded_driver(served, machine):
+    happened = asyncio.Queue()
+
+    class Sleeper(allot.Work):
+        async def wait(self):
+            await asyncio.Event().wait()
+
+        async def stop(self):
+            happened.put_nowait("stopped")
+
+    class Sleepers(allot.Driver):
+        async def start(self, placed):
+            happened.put_nowait(placed.request)
+            return Sleeper()
+
+    machine.save(driver=None)
+    settings = served.settings
+    agent = asyncio.create_task(
+        allot.run_agent(machine.path, driver=Sleepers(), kafka=settings.kafka, cell=settings.cell)
+    )
+    async with served.client() as client:
+        await client.submit("a", until_placed=True)
+
+    assert await asyncio.wait_for(happened.get(), 60) == "a"
+    agent.cancel()
+    await asyncio.wait([agent])
+    assert happened.get_nowait() == "stopped"

@@ -1,0 +1,52 @@
+"""Each of these starts servers of its own."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+
+from allot.local.process import Process
+from allot.settings import Settings
+from tests.support.cell import LiveCell, eventually
+
+ALLOT = [sys.executable, "-m", "allot"]
+BROKER = os.environ.get("TEST_BROKER", "auto")
+
+
+def test_the_demo_tells_its_whole_story():
+    shown = subprocess.check_output([*ALLOT, "demo", "--broker", BROKER], text=True, timeout=600)
+
+    story = ["io=100", "gpu=g1:0.25", "serial=ttyUSB0", "pending  render", "placed   render"]
+    story += [
+        "preempted by hotfix",
+        "reused",
+        "hello from allocation",
+        "nothing listens",
+        "ok: every",
+    ]
+    places = [shown.index(part) for part in story]
+    assert places == sorted(places)
+
+
+def test_dev_on_the_in_memory_broker(tmp_path):
+    ports = ["--kafka-port", "0", "--redis-port", "0", "--http-port", "0"]
+    command = [*ALLOT, "dev", "--data-dir", str(tmp_path / "d"), *ports, "--broker", "memory"]
+    dev = Process("dev", command, tmp_path / "dev.log")
+    dev.start()
+    try:
+        dev.wait_for(lambda: "Ready" in dev.output)
+        env = dict(line.split("=") for line in (tmp_path / "d/env").read_text().splitlines())
+        cell = LiveCell(
+            Settings(env.pop("ALLOT_KAFKA"), env.pop("ALLOT_REDIS"), "default"), tmp_path
+        )
+        cell.run("apply", "-", stdin='{"type": "node", "id": "n1"}')
+        assert "a/0 on n1" in cell.run("submit", "a", "--timeout", "60")
+        children = psutil.Process(dev.pid).children()
+    finally:
+        dev.stop()
+
+    assert "not Apache Kafka" in dev.output
+    assert "Page   http://127.0.0.1:" in dev.output
+    assert (dev.exit_code, env, len(children)) == (0, {}, 2)
+    eventually(lambda: not any(child.is_running() for child in children))

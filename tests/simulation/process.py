@@ -1,0 +1,92 @@
+"""A real Scheduler whose every call to a server may be slow, lost, stalled or its last."""
+
+import asyncio
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
+from types import SimpleNamespace
+
+from allot.service.ports import Options, World
+from allot.service.scheduler import Scheduler
+from consumers.broker import BrokerAway
+from consumers.inbox import Chunk
+from scheduler.store.errors import StoreAway
+from tests.simulation.clock import now
+from tests.support.rig import START
+
+
+class Process:
+    def __init__(self, run, name):
+        self.run, self.random, self.kafka = run, run.random, run.kafka
+        self.is_dead, self.stalled_until = False, 0.0
+        on_redis = partial(partial, self.call, run.redis, StoreAway)
+        on_kafka = self.on_kafka = partial(partial, self.call, run.kafka, BrokerAway)
+        calls = ("acquire", "renew", "snapshot", "commit", "await_replicas", "trim")
+        store = SimpleNamespace(
+            **{call: on_redis(getattr(run.redis, call)) for call in calls},
+            warnings=on_redis(list),
+            resign=on_redis(partial(run.redis.renew, seconds=0)),
+        )
+        log = SimpleNamespace(
+            prepare=on_kafka(list),
+            tail=on_kafka(run.kafka.tail),
+            share_offsets=on_kafka(dict),
+            publish=self.publish,
+            reader=self.reader,
+            close=partial(asyncio.sleep, 0),
+        )
+        world = World(
+            name, log, store, lambda: START + now(), lambda: name, lambda _: nullcontext()
+        )
+        batch_size = self.random.choice([1, 5, 1000])
+        self.scheduler = Scheduler(world, Options(wait_replicas=1, batch_size=batch_size))
+        self.task = asyncio.create_task(self.scheduler.run())
+
+    async def call(self, server, away, effect, *arguments):
+        await self._travel(server, away, "request")
+        result = effect(*arguments)
+        await self._travel(server, away, "reply")
+        return result
+
+    async def _travel(self, server, away, what):
+        await asyncio.sleep(self.random.choice([0.001, 0.001, 0.005, 0.05]))
+        if self.run.strikes(f"crash at a {what}", 0.002):
+            self.is_dead = True
+            self.task.cancel()
+        if self.run.strikes("stalled scheduler", 0.001):
+            self.stalled_until = now() + self.random.choice([1, 5, 40])
+        await asyncio.sleep(max(self.stalled_until - now(), 0))
+        if self.is_dead:
+            raise asyncio.CancelledError
+        if now() < server.away_until or self.run.strikes(f"lost {what}", 0.01):
+            raise away("no answer")
+
+    async def publish(self, records):
+        """In two batches, so that a failure can leave the first one published."""
+        cut = self.random.randrange(len(records))
+        await self.on_kafka(self.kafka.publish)(records[:cut])
+        if self.run.strikes("late repeat", 0.02):
+            asyncio.get_running_loop().call_later(5, self.kafka.publish, records[:cut])
+        return await self.on_kafka(self.kafka.publish)(records[cut:])
+
+    @asynccontextmanager
+    async def reader(self, positions):
+        partitions = self.kafka.partitions
+        offsets = {key: positions[key].offset if key in positions else 0 for key in partitions}
+
+        def take():
+            chunks = []
+            for key, records in partitions.items():
+                if part := records[offsets[key] : offsets[key] + self.random.choice([3, 500])]:
+                    offsets[key] += len(part)
+                    chunks.append(Chunk(key, part, offsets[key]))
+            return chunks
+
+        async def fetch():
+            is_away = now() < self.kafka.away_until  # Which a real fetch does not report.
+            if is_away or all(offsets[key] == len(each) for key, each in partitions.items()):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.kafka.grown.wait(), 1)
+            return [] if is_away else await self.on_kafka(take)()
+
+        ends = self.on_kafka(lambda: {key: len(records) for key, records in partitions.items()})
+        yield SimpleNamespace(fetch=fetch, ends=ends)

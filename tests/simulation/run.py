@@ -1,0 +1,126 @@
+"""One seeded run: two schedulers, a contended workload, faults, and then calm.
+
+python -m tests.simulation.run FIRST_SEED [COUNT] replays seeds, and names those that fail.
+"""
+
+import asyncio
+import hashlib
+import sys
+from collections import Counter
+from itertools import count
+from random import Random
+
+import structlog
+
+from allot.tasks import cancel, race
+from tests.simulation.clock import VirtualLoop, now
+from tests.simulation.process import Process
+from tests.simulation.servers import Kafka, Redis
+from tests.support.checker import Checker, require
+from tests.support.load import Load
+
+EVENTS = 150
+
+
+class Run:
+    def __init__(self, seed):
+        self.random, self.faults = Random(seed), Counter()
+        self.load = Load(self.random)
+        self.checker = Checker(self.load.limits())
+        self.kafka, self.redis = Kafka(self.checker), Redis()
+        self.harshness = self.random.choice([0.3, 1, 3])
+        self.sent, self._names = [], count()
+
+    @property
+    def digest(self):
+        return hashlib.sha256(b"".join(self.kafka.placements)).hexdigest()[:12]
+
+    def strikes(self, fault, odds):
+        is_struck = self.random.random() < odds * self.harshness
+        self.faults[fault] += is_struck
+        return is_struck
+
+    def play(self):
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            runner.run(self._play())
+        return self
+
+    async def _play(self):
+        await self._send(self.load.setting())
+        await race(self._work(), self._beat(), self._disturb(), self._keep_one(), self._keep_one())
+
+    async def _work(self):
+        for _ in range(EVENTS):
+            await self._send([self.load.event()])
+            await asyncio.sleep(self.random.choice([0, 0, 0.01, 0.3, 1]))
+        await self._send(self.load.ending())
+        self.harshness = 0
+        await self._send([{"type": "sync", "id": "n0"}])  # A failover can undo the last trim.
+        for _ in range(300):
+            await asyncio.sleep(1)
+            if not (
+                problems := self.checker.outstanding(self.sent) + [*self.redis.hashes["outbox"]]
+            ):
+                break
+        require(not problems, f"no convergence: {problems}")
+        await asyncio.sleep(10)
+        require(not self.checker.outstanding(self.sent), "it did not stay converged")
+
+    async def _send(self, events):
+        await asyncio.sleep(max(self.kafka.away_until - now(), 0))
+        for event in events:
+            self.kafka.produce(event)
+            self.sent += [event] * ("token" in event)
+            if event["type"] == "allocate" and self.strikes("repeated request", 0.03):
+                self.kafka.produce(event)
+
+    async def _beat(self):
+        while True:
+            await asyncio.sleep(self.load.ttl / 4)
+            await self._send(self.load.heartbeats())
+
+    async def _disturb(self):
+        while True:
+            await asyncio.sleep(self.random.random())
+            for name, server in (("Kafka", self.kafka), ("Redis", self.redis)):
+                if now() > server.away_until + 5 and self.strikes(f"{name} outage", 0.01):
+                    server.away_until = now() + self.random.choice([0.5, 5, 60])
+            if self.strikes("failover", 0.02):
+                self.redis.fail_over()
+
+    async def _keep_one(self):
+        """Any way of ending but a crash or a shutdown fails the run."""
+        while True:
+            process = Process(self, f"s{next(self._names)}")
+            try:
+                while not (await asyncio.wait([process.task], timeout=1))[0]:
+                    if self.strikes("shutdown", 0.005):
+                        process.scheduler.stop()
+                if not process.is_dead:
+                    process.task.result()
+            finally:
+                await cancel(process.task)
+            require(not process.scheduler.vitals.reloads["EngineFault"], "the engine raised")
+            await asyncio.sleep(self.random.choice([0.1, 2, 30]))
+
+
+def main(first, seeds=1):
+    if seeds > 1:
+        structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    faults, events, failed = Counter(), 0, []
+    for seed in range(first, first + seeds):
+        run = Run(seed)
+        try:
+            run.play()
+        except Exception as error:
+            print(f"seed {seed}: {error!r}", flush=True)
+            failed.append(seed)
+        faults, events = faults + run.faults, events + len(run.checker.values)
+    print(*(f"{number:8,} {name}" for name, number in faults.most_common()), sep="\n")
+    print(f"{seeds:,} seeds, {events:,} events, {faults.total():,} faults, {len(failed)} failed")
+    print(f"digest {run.digest}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from allot.service import term
+from consumers.broker import DataLoss
+from scheduler.model.stock import Stock
+from tests.simulation.run import Run
+from tests.simulation.servers import Redis
+from tests.support.checker import Violation
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nothing_is_lost_or_doubled(seed):
+    run = Run(seed).play()
+    assert run.faults.total() > 0
+    assert run.checker.outstanding(run.sent) == []
+
+
+def test_a_seed_replays_in_another_process():
+    command = [sys.executable, "-m", "tests.simulation.run", "3"]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "7"}, text=True)
+    assert output.split()[-1] == Run(3).play().digest
+
+
+def trust_any_owner(self, _):
+    return int(self.hashes["meta"]["batch"])
+
+
+async def ignore_replicas(self, parcels, publish=term.Term._publish):
+    self._options = term.Options(wait_replicas=0)
+    return await publish(self, parcels)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken"),
+    [
+        (
+            Stock,
+            "give",
+            lambda self, grant, give=Stock.give: [give(self, grant), setattr(self, "used", 0)],
+        ),
+        (Redis, "_fence", trust_any_owner),
+        (term.Term, "_publish", ignore_replicas),
+        (
+            term.Relay,
+            "add",
+            lambda self, parcel, add=term.Relay.add: parcel.batch % 40 and add(self, parcel),
+        ),
+    ],
+    ids=["wrong totals", "no fencing", "publishing before replication", "a dropped batch"],
+)
+def test_a_planted_fault_is_caught(monkeypatch, owner, name, broken):
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises((Violation, DataLoss)):  # noqa: PT012
+        for seed in range(60):
+            Run(seed).play()

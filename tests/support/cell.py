@@ -1,0 +1,156 @@
+"""A cell on real servers, as its users see it: librdkafka, Redis, and the command line."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import cached_property
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from redis import Redis
+
+from allot import Client
+from allot.local import stack
+from scheduler.events.inbound import STREAM_OF, TYPES
+
+ROOT = Path(__file__).parents[2]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+class LiveCell:
+    def __init__(self, settings, folder, variables=None):
+        self.settings, self.folder, self.variables = settings, folder, variables or {}
+        self.topics, self.prefix = settings.topics, f"allot:{{{settings.cell}}}:"
+        self.processes, self.records, self.events = [], [], []
+        self.kafka = {"bootstrap.servers": settings.kafka, "log_level": 0}
+        self.kafka |= {"reconnect.backoff.max.ms": 200, "topic.metadata.refresh.interval.ms": 1000}
+        self._seen = 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        for process in reversed(self.processes):
+            process.stop()
+            print(f"--- {process.name}\n{process.output[-4000:]}")
+        for name in ("consumer", "redis"):
+            if name in vars(self):
+                getattr(self, name).close()
+        for name in ("producer", "admin"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def redis(self):
+        return Redis.from_url(self.settings.redis, decode_responses=True)
+
+    @cached_property
+    def producer(self):
+        options = {"enable.idempotence": True, "linger.ms": 0, "message.max.bytes": 2**21}
+        return Producer(self.kafka | options)
+
+    @cached_property
+    def admin(self):
+        return AdminClient(self.kafka)
+
+    @cached_property
+    def consumer(self):
+        options = {"group.id": "test", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
+        consumer = Consumer(self.kafka | options | {"auto.offset.reset": "earliest"})
+        consumer.assign([TopicPartition(self.topics.placements, 0, OFFSET_BEGINNING)])
+        return consumer
+
+    def client(self):
+        return Client(self.settings.kafka, self.settings.redis, self.settings.cell)
+
+    def start(self, *arguments):
+        log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        process = stack.allot_process(self.settings, log, *arguments)
+        process.env |= self.variables
+        self.processes.append(process)
+        process.start()
+        return process
+
+    def serve(self, *flags, until='"leading"'):
+        scheduler = self.start("serve", *flags)
+        scheduler.wait_for(lambda: until in scheduler.output)
+        return scheduler
+
+    def run(self, *arguments, code=0, stdin=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "allot", *map(str, arguments)],
+            env=stack.environment(self.settings) | self.variables,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout + (done.stderr if code else "")
+
+    def json(self, *arguments, code=0):
+        return json.JSONDecoder().raw_decode(self.run(*arguments, "--json", code=code))[0]
+
+    def produce(self, *events):
+        for event in events:
+            topic = self.topics.inputs[STREAM_OF[TYPES[event["type"]]]]
+            self.producer.produce(topic, json.dumps(event), key=event.get("id"))
+
+    def send(self, *events):
+        self.produce(*events)
+        assert self.producer.flush(60) == 0
+
+    def apply(self, *events):
+        """Returns once the scheduler has committed them."""
+        self.send(*events)
+        for topic in self.topics.inputs.values():
+            for number in self.admin.list_topics(topic, timeout=30).topics[topic].partitions:
+                end = self.consumer.get_watermark_offsets(TopicPartition(topic, number), 30)[1]
+                eventually(lambda key=f"{topic}:{number}", end=end: self.offset(key) >= end)
+
+    def offset(self, key):
+        return int(self.field("offsets", key) or 0)
+
+    def field(self, key, name):
+        return self.redis.hget(self.prefix + key, name)
+
+    def poll(self, seconds=0.02):
+        """The records that are new, with repeats."""
+        fresh = [each for each in self.consumer.consume(5000, seconds) if not each.error()]
+        self.records += fresh
+        for record in fresh:
+            event, last = json.loads(record.value()), self.events[-1] if self.events else None
+            if not last or (event["epoch"], event["seq"]) > (last["epoch"], last["seq"]):
+                self.events.append(event)
+        return fresh
+
+    def expect(self, kind, request=None, **fields):
+        """The next event that has these fields."""
+        wanted = {"type": kind} | ({"request": request} if request else {}) | fields
+
+        def find():
+            self.poll()
+            while self._seen < len(self.events):
+                self._seen += 1
+                if wanted.items() <= self.events[self._seen - 1].items():
+                    return self.events[self._seen - 1]
+            return None
+
+        return eventually(find)
+
+
+def node(name="n1", **resources):
+    return {"type": "node", "id": name, "resources": resources}
+
+
+def allocate(name, **resources):
+    return {"type": "allocate", "id": name, "resources": resources}

@@ -1,0 +1,66 @@
+"""The contended workload, sent to a live cell from a thread, with the checker following."""
+
+import time
+from random import Random
+from threading import Event, Lock, Thread
+
+from tests.support.cell import eventually
+from tests.support.checker import Checker
+from tests.support.load import Load
+
+
+class Storm:
+    def __init__(self, cell, seed=0, pause=0.004):
+        self.cell, self.load = cell, Load(Random(seed), nodes=12, ttl=8)
+        self.checker, self.sent = Checker(self.load.limits()), []
+        self._pause, self._calm, self._over, self._turn = pause, Event(), Event(), Lock()
+        self._thread = Thread(target=self._blow, daemon=True)
+
+    def __enter__(self):
+        self.cell.send(*self.load.setting())
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._over.set()
+        self._thread.join()
+
+    def follow(self):
+        for record in self.cell.poll():
+            self.checker.read(record.value())
+        self.cell.records.clear()
+        del self.cell.events[:-1]
+
+    def await_service(self, seconds=90):
+        """Returns how long it took for an event sent now to be answered."""
+        began, token = time.monotonic(), f"probe-{time.monotonic()}"
+        self._send([{"type": "release", "id": token, "token": token}])
+        eventually(lambda: self.follow() or token in self.checker.tokens, seconds)
+        return time.monotonic() - began
+
+    def await_events(self, count):
+        goal = len(self.checker.values) + count
+        eventually(lambda: self.follow() or len(self.checker.values) >= goal)
+
+    def finish(self):
+        with self._turn:
+            self._calm.set()
+        self._send(self.load.ending())
+        self.await_service()
+        eventually(lambda: self.follow() or not self.checker.outstanding(self.sent))
+        assert "ok: every total agrees" in self.cell.run("check")
+
+    def _send(self, events):
+        self.sent += [event for event in events if "token" in event]
+        self.cell.produce(*events)
+
+    def _blow(self):
+        beat_at = 0.0
+        while not self._over.wait(self._pause):
+            with self._turn:
+                if not self._calm.is_set():
+                    self._send([self.load.event()])
+            if time.monotonic() > beat_at:
+                beat_at = time.monotonic() + 1
+                self._send(self.load.heartbeats())
+            self.cell.producer.poll(0)
