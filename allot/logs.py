@@ -1,6 +1,5 @@
 """Logs on standard error: for people on a terminal, and JSON anywhere else."""
 
-import logging
 import sys
 
 import structlog
@@ -25,13 +24,6 @@ def configure(level: str = "info") -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level.upper()),
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-    quieten_libraries()
-
-
-def quieten_libraries() -> None:
-    """They log every retry of an outage that Allot reports once, with its cure."""
-    for name in ("aiokafka", "asyncio", "aiohttp"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _escape(_: WrappedLogger, __: str, event: EventDict) -> EventDict:

@@ -1,17 +1,8 @@
-"""Running coroutines together, and trying again while a server is away."""
+"""Running coroutines together."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
-
-import structlog
-
-log = structlog.get_logger()
-
-T = TypeVar("T")
-_FIRST_PAUSE = 0.05
-_LONGEST_PAUSE = 0.5
-_REMIND_EVERY = 30.0
+from collections.abc import Coroutine
+from typing import Any
 
 
 async def race(*coroutines: Coroutine[Any, Any, Any]) -> None:
@@ -41,37 +32,3 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
             task.exception()
     if interrupted:
         raise asyncio.CancelledError
-
-
-class Troubles:
-    """What is failing now. Each outage is logged as it starts, now and then, and as it ends."""
-
-    def __init__(self, *passing: type[Exception]) -> None:
-        self.current: dict[str, str] = {}
-        self._passing = passing
-        self._logged_at: dict[str, float] = {}
-
-    async def outlast(self, activity: str, call: Callable[[], Awaitable[T]]) -> T:
-        pause = _FIRST_PAUSE
-        while True:
-            try:
-                result = await call()
-            except self._passing as error:
-                self.report(activity, error)
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-            else:
-                self.clear(activity)
-                return result
-
-    def report(self, activity: str, error: Exception) -> None:
-        now = asyncio.get_running_loop().time()
-        is_new = self.current.get(activity) != str(error)
-        if is_new or now > self._logged_at[activity] + _REMIND_EVERY:
-            log.warning(f"cannot {activity}; trying again", problem=str(error))
-            self.current[activity], self._logged_at[activity] = str(error), now
-
-    def clear(self, activity: str) -> None:
-        if activity in self.current:
-            del self.current[activity]
-            log.info(f"can {activity} again")

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from allot.cli.output import say, table
 from allot.local import stack, tools
-from allot.logs import quieten_libraries
+from allot.quiet import quieten_libraries
 from benchmarks import chart, traces
 from benchmarks.suites import SECTIONS, Bench
 

@@ -1,11 +1,13 @@
-"""The speed of network needs, resolves, preemption and gangs, and the cost of the live page."""
+"""The speed of network needs, resolves, preemption, gangs, takeovers and the live page."""
 
 import asyncio
 import re
+import signal
 
 import aiohttp
 
 from allot import Resolved
+from allot.local.process import Process
 from allot.local.stack import Stack
 from allot.tasks import race
 from benchmarks.growth import REQUESTS, UNIFORM, Figures, small, uniform_rate
@@ -79,6 +81,22 @@ async def gang(servers: Stack) -> Figures:
         await driver.register(map(node_event, UNIFORM.nodes))
         event = request_event(Request("gang", 3000, 8192, count=1000), gang=True)
         return {"seconds": await driver.timed([event], 1000)}
+
+
+async def takeover(servers: Stack, allocations: int) -> Figures:
+    """From `kill -9` of the leader until a request sent at that moment is placed."""
+    async with driving(servers) as driver:
+        await driver.register(map(node_event, UNIFORM.nodes))
+        await driver.timed((small(f"pod-{i}") for i in range(allocations)), allocations)
+        leader = driver.scheduler
+        standby = Process("standby", leader.command, servers.folder / "standby.log", leader.env)
+        standby.start()
+        try:
+            standby.wait_for(lambda: "standing by" in standby.output)
+            leader.send(signal.SIGKILL)
+            return {"seconds": await driver.timed([small("after")], 1)}
+        finally:
+            standby.stop()
 
 
 async def watched(servers: Stack) -> Figures:

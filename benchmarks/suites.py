@@ -40,7 +40,7 @@ class Bench:
         return median(uvloop.run(measure()) for _ in range(self.runs))
 
     def figures(self, measure: Measure, runs: int | None = None) -> Figures:
-        say(f"measuring {measure.__name__.replace('_', ' ')}")
+        say(f"measuring {getattr(measure, 'func', measure).__name__.replace('_', ' ')}")
         found = [uvloop.run(measure(self.servers)) for _ in range(runs or self.runs)]
         return {name: median(each[name] for each in found) for name in found[0]}
 
@@ -131,6 +131,10 @@ def feature_rows(bench: Bench) -> Iterator[Row]:
     yield Row("preempting on a full cell", f"{rate:,.0f}/s", "500/s", rate >= 500)
     seconds = bench.figures(features.gang)["seconds"]
     yield Row("a gang of 1,000", f"{seconds:.2f} s", "1 s", seconds < 1)
+    for allocations, most in ((10_000, 5), (100_000, 10)):
+        seconds = bench.figures(partial(features.takeover, allocations=allocations))["seconds"]
+        work = f"takeover with {allocations:,} allocations"
+        yield Row(work, f"{seconds:.1f} s", f"{most} s", seconds < most)
     watched = bench.figures(features.watched)
     yield _against("with five pages open", watched["watched"], watched["alone"], 0.9)
 

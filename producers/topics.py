@@ -18,14 +18,13 @@ async def ensure_topics(broker: Broker, topics: Topics) -> None:
             existing = await admin.list_topics()
             if not (missing := [name for name in topics.all if name not in existing]):
                 return
-            replicas = min(len((await admin.describe_cluster())["brokers"]), _MOST_REPLICAS)
+            cluster = await admin.describe_cluster()
+            if cluster["controller_id"] not in {each["node_id"] for each in cluster["brokers"]}:
+                return  # The in-memory broker has none, and makes a topic when it is first used.
+            replicas = min(len(cluster["brokers"]), _MOST_REPLICAS)
             config = {"max.message.bytes": str(LARGEST_BATCH)}
-            try:
-                reply = await admin.create_topics(
-                    [NewTopic(name, 1, replicas, topic_configs=config) for name in missing]
-                )
-            except errors.IncompatibleBrokerVersion:
-                return  # Such a broker makes a topic when it is first used.
+            wanted = [NewTopic(name, 1, replicas, topic_configs=config) for name in missing]
+            reply = await admin.create_topics(wanted)
     finally:
         await stop(admin)
     for name, code, *_ in reply.topic_errors:

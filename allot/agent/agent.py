@@ -20,7 +20,8 @@ from allot.agent.measuring import Meter
 from allot.agent.outgoing import Outgoing
 from allot.agent.supervisor import Supervisor
 from allot.settings import BadSetting, Settings
-from allot.tasks import Troubles, race
+from allot.tasks import race
+from allot.troubles import Troubles
 from consumers.broker import BrokerAway
 from consumers.subscriber import subscribe
 from producers.publisher import Publisher

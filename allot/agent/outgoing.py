@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from allot.tasks import Troubles
+from allot.troubles import Troubles
 from producers.letters import Letter, seal
 from producers.publisher import Publisher
 

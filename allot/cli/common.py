@@ -88,7 +88,7 @@ def _code_for(error: Exception) -> Exit | None:
 def run(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
-    from allot.logs import quieten_libraries
+    from allot.quiet import quieten_libraries
 
     quieten_libraries()
     return uvloop.run(main)

@@ -12,7 +12,7 @@ import uvloop
 from allot.local import stack
 from allot.local.process import HOST, Process, SetupFailed, free_port
 from allot.local.tools import say
-from allot.logs import quieten_libraries
+from allot.quiet import quieten_libraries
 from allot.settings import Settings
 from producers.topics import ensure_topics
 

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from allot.service.ports import Reader, World
-from allot.tasks import Troubles, race
+from allot.tasks import race
+from allot.troubles import Troubles
 from consumers.inbox import Inbox
 
 _PROBE_EVERY = 0.75

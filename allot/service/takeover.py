@@ -5,7 +5,7 @@ from typing import NamedTuple
 import structlog
 
 from allot.service.ports import Options, World
-from allot.tasks import Troubles
+from allot.troubles import Troubles
 from consumers.broker import DataLoss
 from producers.relay import Parcel
 from scheduler.engine.journal import Outcome

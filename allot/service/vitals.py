@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 
-from allot.tasks import Troubles
+from allot.troubles import Troubles
 from consumers.broker import BrokerAway
 from consumers.inbox import Inbox
 from producers.relay import Relay

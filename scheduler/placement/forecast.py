@@ -1,4 +1,4 @@
-"""How much of a node's scarce resource the expected requests could still use.
+"""How much of a node's scarce resources the expected requests could still use.
 
 For one shape that is the mean of two figures: what is free on devices that one more such request
 could take, and what the node would give out if it were filled with such requests. The rest of
@@ -41,17 +41,23 @@ class State(NamedTuple):
 class Forecast:
     def __init__(self, cell: Cell, mix: Mix) -> None:
         self._cell = cell
-        self.resources = _scarcest_first(cell, mix)[:_MOST_RESOURCES]
+        prices = _prices(cell, mix)
+        self.resources = list(prices)[:_MOST_RESOURCES]
         self.scarce = self.resources[0] if self.resources else ""
         self.is_devices = self.scarce in cell.offered_as_items
-        found = [(p, n, ask) for p, n in mix if (ask := self.ask_in(p))][:_MOST_SHAPES]
-        self._shapes = [placement for placement, _, _ in found]
-        self._counts = np.array([count for _, count, _ in found], np.float32)
-        self._needs = np.array([ask.total for _, _, ask in found], np.float32)
-        wants = np.array([self.wants(each) for each in self._shapes], np.float32)
+        # In units of the scarce resource. Beside scarce devices, the rest only set limits.
+        valued = self.resources[:1] if self.is_devices else self.resources
+        self._worth = np.array([prices[name] / prices[self.scarce] for name in valued], np.float32)
+        found = [(p, n) for p, n in mix if any(self.wants(p)[: len(valued)])][:_MOST_SHAPES]
+        self._shapes = [placement for placement, _ in found]
+        self._counts = np.array([count for _, count in found], np.float32)
+        wants = np.array([*map(self.wants, self._shapes)], np.float32).reshape(
+            len(found), len(self.resources)
+        )
+        self._needs = (wants[:, : len(valued)] * self._worth).sum(axis=1)
         self._per_want = _ROUNDING / np.maximum(wants, 1e-9).T
         # Shapes differ far more in their amounts than in the piece of a device that they take.
-        pieces, self._piece_of = np.unique(np.minimum(self._needs, ONE), return_inverse=True)
+        pieces, self._piece_of = np.unique(np.clip(self._needs, 1, ONE), return_inverse=True)
         self._per_piece = _ROUNDING / np.maximum(self._needs / ONE, 1)
         free = np.arange(ONE + 1, dtype=np.float32)[:, None]
         self._on_device = np.hstack([free // pieces, free * (free >= pieces)])
@@ -93,13 +99,14 @@ class Forecast:
 
     def usable(self, free: Matrix, devices: Matrix, kinds: Ints) -> Matrix:
         """For each of many node states. `devices` sums `on_devices` over a node's devices."""
-        fits = free[:, :1] * self._per_want[0]
+        fits = (free[:, :1] + 1e-3) * self._per_want[0]
         for i in range(1, len(self.resources)):
             np.minimum(fits, (free[:, i : i + 1] + 1e-3) * self._per_want[i], out=fits)
-        reachable = free[:, :1]
         if self.is_devices:
             np.minimum(fits, devices.take(self._piece_of, axis=1) * self._per_piece, out=fits)
             reachable = devices.take(self._piece_of + self._pieces, axis=1)
+        else:
+            reachable = (free * self._worth).sum(axis=1, keepdims=True)
         np.floor(fits, out=fits)
         both = fits * self._needs + reachable * (fits > 0)
         usable: Matrix = np.einsum("ij,ij->i", both, self._weights[kinds]) / 2
@@ -121,8 +128,8 @@ class Forecast:
         return State(free, (scarce.offer.unnamed & ~scarce.taken).bit_count(), tuple(partial))
 
 
-def _scarcest_first(cell: Cell, mix: Mix) -> list[str]:
-    """By demand against the cell's capacity."""
+def _prices(cell: Cell, mix: Mix) -> dict[str, float]:
+    """What a unit of each resource is worth, the scarcest first: by demand against capacity."""
     demand: Counter[str] = Counter()
     for placement, count in mix:
         for ask in placement.asks:
@@ -136,4 +143,5 @@ def _scarcest_first(cell: Cell, mix: Mix) -> list[str]:
         for name, asked in demand.items()
         if asked and capacity[name]
     }
-    return sorted(pressures, key=lambda name: -pressures[name])
+    scarcest_first = sorted(pressures, key=lambda name: -pressures[name])
+    return {name: pressures[name] / capacity[name] for name in scarcest_first}

@@ -20,9 +20,10 @@ import json, os, signal, socket, subprocess, sys, time
 placed = json.load(sys.stdin)
 meta = placed["meta"]
 def note(what):
-    entry = {"what": what, "request": placed["request"], "pid": os.getpid(), "env": dict(os.environ)}
-    entry["cores"] = sorted(os.sched_getaffinity(0))
-    os.write(os.open("notes", os.O_WRONLY | os.O_APPEND | os.O_CREAT), json.dumps(entry).encode() + b"\\n")
+    entry = {"what": what, "request": placed["request"], "pid": os.getpid()}
+    entry |= {"env": dict(os.environ), "cores": sorted(os.sched_getaffinity(0))}
+    with open("notes", "ab", buffering=0) as notes:
+        notes.write(json.dumps(entry).encode() + b"\\n")
 def stop(*_):
     time.sleep(float(meta.get("linger", 0)))
     note("stopped")

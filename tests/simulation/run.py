@@ -58,9 +58,8 @@ class Run:
         await self._send([{"type": "sync", "id": "n0"}])  # A failover can undo the last trim.
         for _ in range(300):
             await asyncio.sleep(1)
-            if not (
-                problems := self.checker.outstanding(self.sent) + [*self.redis.hashes["outbox"]]
-            ):
+            problems = [*self.checker.outstanding(self.sent), *self.redis.hashes["outbox"]]
+            if not problems:
                 break
         require(not problems, f"no convergence: {problems}")
         await asyncio.sleep(10)

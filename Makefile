@@ -1,0 +1,53 @@
+# Each target does its own set-up, in .venv and the user's cache folder, with no root.
+PYTHON ?= python3
+SEEDS ?= 1000
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q
+
+# The tests start hundreds of short-lived interpreters.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint simulation chaos deployments browser artifacts bench constraints
+
+demo: .venv/with-local
+	@$(BIN)/allot demo
+
+test: .venv/with-dev
+	$(PYTEST) -n 3 --dist worksteal
+
+lint: .venv/with-dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+simulation: .venv/with-dev
+	$(BIN)/python -m tests.simulation.run 0 $(SEEDS)
+
+chaos: .venv/with-dev
+	$(PYTEST) tests/slow/test_chaos.py
+
+deployments: .venv/with-dev
+	$(PYTEST) tests/slow/test_redis_deployments.py tests/slow/test_kafka_deployments.py
+
+# Needs Chromium on PATH.
+browser: .venv/with-dev .venv/with-browser
+	$(PYTEST) tests/slow/test_page.py
+
+# Needs npm and git.
+artifacts: .venv/with-dev
+	$(PYTEST) tests/slow/test_artifacts.py
+
+bench: .venv/with-dev
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs uv.
+constraints:
+	uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate -o constraints.txt
+
+.venv/with-%: pyproject.toml constraints.txt
+	@echo "Installing allot-scheduler[$*] into .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[$*]'
+	@touch $@

@@ -1,0 +1,146 @@
+import math
+import socket
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from allot.agent import cgroups, machine
+from allot.agent.fingerprint import Fingerprinter
+from allot.files.text import BadFile
+
+GIB = 2**30
+
+
+@pytest.fixture
+def configured(tmp_path, monkeypatch):
+    found = machine.Machine("box", {"os": "linux"}, [0, 1, 2, 3], 3.5, 8 * GIB, [{"id": "GPU-1"}])
+    monkeypatch.setattr(machine, "survey", lambda: found)
+
+    def make(text, name="node.toml"):
+        (tmp_path / name).write_text(text)
+        return Fingerprinter(tmp_path / name)
+
+    return make
+
+
+def test_no_file_at_all():
+    event = Fingerprinter(None).event
+
+    assert event["id"] == socket.gethostname()
+    assert event["resources"].keys() >= {"cpu", "cores", "memory", "disk"}
+    assert event["labels"].keys() == {"os", "arch", "kernel"}
+
+
+def test_the_file_adds_overrides_and_reserves(configured):
+    resources = configured("""
+        reserve = {cpu = 1, memory = "1GiB"}
+        [resources]
+        disk = false
+        seats = 3
+        gpu = {shareable = true}
+        io = {kind = "ratio"}
+    """).event["resources"]
+
+    assert resources == {
+        "cpu": {"kind": "capped-ratio", "capacity": 2.5},
+        "cores": {"kind": "dynamic", "items": ["2", "3"]},
+        "memory": {"kind": "countable", "capacity": 7 * GIB},
+        "gpu": {"kind": "dynamic", "items": [{"id": "GPU-1"}], "shareable": True},
+        "seats": 3,
+        "io": {"kind": "ratio"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            'id = "a"\n[drivr]\ncommand = ["x"]',
+            'node.toml:2: drivr: unknown field; did you mean "driver"?',
+        ),
+        ('\n[driver]\ncommand = "run me"', "node.toml:3: driver.command: is"),
+        (
+            "[resources.memory]\ncapacity = 512",
+            "node.toml:2: resources.memory.capacity: 512 is under 1MiB",
+        ),
+        ('[[measure.peers]]\nnode = "n"\naddress = "n"', "node.toml:3: measure.peers[0].address"),
+    ],
+)
+def test_a_mistake_names_its_line(configured, text, message):
+    with pytest.raises(BadFile) as raised:
+        configured(text)
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("output", "fields"),
+    [
+        ("a\n\nb\n", {"items": ["a", "b"]}),
+        ('[{"id": "a"}]', {"items": [{"id": "a"}]}),
+        ('{"capacity": 3}', {"capacity": 3}),
+    ],
+)
+async def test_discovery_keeps_its_last_good_result(configured, tmp_path, output, fields):
+    prints = configured("resources: {x: {discover: [cat, out]}}", "node.yaml")
+    for text in (output, "twice\ntwice", "{broken", None):
+        (tmp_path / "out").write_text(text) if text else (tmp_path / "out").unlink()
+        await prints.refresh(everything=True)
+        assert fields.items() <= prints.event["resources"]["x"].items()
+
+
+@pytest.mark.parametrize(
+    ("files", "limits"),
+    [
+        (
+            {
+                "proc/self/cgroup": "0::/a/b",
+                "a/cpu.max": "150000 100000",
+                "a/b/cpu.max": "max 100000",
+                "a/b/memory.max": "4096",
+            },
+            (1.5, 4096),
+        ),
+        (
+            {
+                "proc/self/cgroup": "2:cpu,cpuacct:/x\n1:memory:/x",
+                "cpu,cpuacct/cpu.cfs_quota_us": "50",
+                "cpu,cpuacct/cpu.cfs_period_us": "100",
+                "memory/x/memory.limit_in_bytes": "8",
+            },
+            (0.5, 8),
+        ),
+        ({}, (math.inf, math.inf)),
+    ],
+    ids=["v2", "v1", "none"],
+)
+def test_cgroup_limits(tmp_path, files, limits):
+    for name, text in files.items():
+        path = tmp_path / (name if name.startswith("proc") else f"sys/fs/cgroup/{name}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    assert cgroups.limits(tmp_path) == limits
+
+
+def test_gpus_through_a_stand_in_for_nvml(monkeypatch):
+    def handle(index):
+        if index == 0:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return index
+
+    calls = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetCount": lambda: 2,
+        "nvmlDeviceGetHandleByIndex": handle,
+        "nvmlDeviceGetName": lambda _: "NVIDIA A100",
+        "nvmlDeviceGetUUID": "GPU-{}".format,
+        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=GIB),
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(pynvml, name, call)
+
+    assert machine.survey().gpus == [
+        {"id": "GPU-1", "labels": {"model": "NVIDIA A100", "index": "1", "memory": str(GIB)}}
+    ]

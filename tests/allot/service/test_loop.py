@@ -1,0 +1,114 @@
+"""The real service loop on the simulation's servers, with one trouble at a time."""
+
+import asyncio
+import json
+
+import pytest
+
+from allot.tasks import cancel
+from consumers import inbox
+from producers import relay
+from scheduler.engine import instances
+from scheduler.specs import commands
+from tests.simulation.clock import VirtualLoop, now
+from tests.simulation.process import Process
+from tests.simulation.run import Run
+from tests.support.cell import allocate, node
+
+
+@pytest.fixture
+def play():
+    def with_calm_servers(story):
+        async def main():
+            run = Run(0)
+            run.harshness, run.checker.read = 0, lambda _: None
+            process = Process(run, "s")
+            await story(run, process)
+            assert not process.task.done()
+            await cancel(process.task)
+            return [json.loads(value) for value in run.kafka.placements]
+
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            return runner.run(main())
+
+    return with_calm_servers
+
+
+def breaking(function, is_poison):
+    def broken(*arguments):
+        if is_poison(*arguments):
+            raise ZeroDivisionError
+        return function(*arguments)
+
+    return broken
+
+
+async def three_requests(run, _):
+    for event in (node(), allocate("a"), allocate("poison"), allocate("b")):
+        run.kafka.produce(event)
+    await asyncio.sleep(30)
+
+
+def test_an_event_that_breaks_the_decoder_is_rejected(play, monkeypatch):
+    monkeypatch.setattr(commands, "decode", breaking(commands.decode, lambda v, _: b"poison" in v))
+
+    answers = {event["request"]: event["type"] for event in play(three_requests)}
+
+    assert answers == {"a": "placed", "poison": "rejected", "b": "placed"}
+
+
+def test_a_request_that_breaks_the_engine_is_parked(play, monkeypatch):
+    monkeypatch.setattr(
+        instances, "serve", breaking(instances.serve, lambda _, r: r.id == "poison")
+    )
+
+    answers = {each["request"]: each.get("cause", each["type"]) for each in play(three_requests)}
+
+    assert answers == {"a": "placed", "poison": "parked", "b": "placed"}
+
+
+@pytest.mark.parametrize("away", ["kafka", "redis", "scheduler"])
+def test_five_minutes_away_moves_nothing(play, away):
+    names = [f"n{i}" for i in range(100)]
+
+    async def story(run, process):
+        for event in (
+            *(node(name, cpu=1) | {"ttl": 30} for name in names),
+            allocate("a", cpu=1) | {"count": 100},
+        ):
+            run.kafka.produce(event)
+        await asyncio.sleep(20)
+        if away == "scheduler":
+            process.stalled_until = now() + 300
+        else:
+            getattr(run, away).away_until = now() + 300
+        for _ in range(40):
+            for name in names if now() > run.kafka.away_until else ():
+                run.kafka.produce({"type": "heartbeat", "id": name})
+            await asyncio.sleep(10)
+
+    assert [event["type"] for event in play(story)] == ["placed"] * 100
+
+
+def test_a_broker_that_takes_nothing_bounds_memory(play, monkeypatch):
+    monkeypatch.setattr(inbox, "_MOST_RECORDS", 600)
+    monkeypatch.setattr(relay, "_MOST_BYTES", 20_000)
+
+    async def story(run, process):
+        await asyncio.sleep(5)
+        world, unblocked = process.scheduler._world, asyncio.Event()
+        publish = world.log.publish
+
+        async def slowly(records):
+            await unblocked.wait()
+            return await publish(records)
+
+        world.log.publish = slowly
+        for i in range(10_000):
+            run.kafka.produce({"type": "release", "id": f"r{i}"})
+        await asyncio.sleep(60)
+        assert sum(at.offset for at in process.scheduler.vitals.inbox.fetched.values()) < 5000
+        unblocked.set()
+        await asyncio.sleep(1200)
+
+    assert len(play(story)) == 10_000

@@ -1,0 +1,71 @@
+import shlex
+import subprocess
+import sys
+
+from allot.local.stack import environment
+from tests.support.cell import ROOT, allocate, eventually
+
+EXAMPLES = ROOT / "examples"
+
+
+def python(cell, script):
+    command = [sys.executable, EXAMPLES / script]
+    return subprocess.check_output(command, env=environment(cell.settings), text=True, timeout=60)
+
+
+def test_the_readme_shows_a_real_explanation_and_the_client_example_runs(served):
+    block = (ROOT / "README.md").read_text().split("```console\n")[1].split("```")[0]
+    for entry in block.split("$ allot ")[1:]:
+        command, _, shown = entry.partition("\n")
+        arguments = [ROOT / a if a.startswith("examples/") else a for a in shlex.split(command)]
+        printed = served.run(*arguments, code=3 if shown.startswith("pending") else 0)
+        assert printed.split() == shown.split()
+
+    assert python(served, "client.py") == "run on gpu-1, with GPU g0\n"
+
+
+def test_ci_farm(served):
+    served.run("apply", EXAMPLES / "ci-farm/farm.yaml", EXAMPLES / "ci-farm/jobs.yaml")
+
+    first = served.expect("placed", "ui-tests")
+    assert served.expect("pending", "builds")["cause"] == "pool"
+    served.send({"type": "exited", "allocation": first["allocation"], "ok": True})
+    second = served.expect("placed", "ui-tests", index=1)
+    served.send({"type": "release", "id": "firmware"})
+
+    assert (
+        first["grants"]["phone"]
+        == second["grants"]["phone"]
+        == {"kind": "dynamic", "items": ["pixel-1"]}
+    )
+    served.expect("placed", "builds", index=1)
+
+
+def test_gpu_teams(served):
+    served.run("apply", EXAMPLES / "gpu-teams/cluster.yaml", EXAMPLES / "gpu-teams/research.yaml")
+    served.run("apply", EXAMPLES / "gpu-teams/product.yaml")
+
+    assert served.expect("pending", "notebook")["cause"] == "quota"
+    assert [e["by"] for e in served.events if e["type"] == "released"] == ["train"] * 8
+    assert {e["node"] for e in served.events if e.get("gang")} == {"a1", "a2"}
+
+
+def test_edge_services(served):
+    served.run("apply", EXAMPLES / "edge-services/cell.yaml", EXAMPLES / "edge-services/rtt-ms.csv")
+
+    assert python(served, "edge-services/callers.py").splitlines() == [
+        "dublin http://192.0.2.1:20000 0.4 ms new",
+        "london http://192.0.2.1:20000 11 ms reused",
+        "virginia http://192.0.2.3:20000 0.4 ms new",
+    ]
+
+
+def test_agent(served):
+    served.variables = {"XDG_STATE_HOME": str(served.folder)}
+    served.start("agent", "--config", str(EXAMPLES / "agent/node.toml"))
+
+    served.send(allocate("build", cpu=0.25))
+
+    served.expect("closed", "build", reason="finished")
+    (log,) = eventually(lambda: list(served.folder.glob("allot/*/logs/*")))
+    assert log.read_text() == "build/0 has 0.25 cpu\n"

@@ -1,0 +1,78 @@
+"""What is shipped, checked by the tools that will read it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from allot.local import tools
+from tests.support.cell import ROOT
+
+PARSE = """
+const { Parser } = require("@asyncapi/parser");
+new Parser().parse(require("fs").readFileSync(0, "utf8")).then(({ document, diagnostics }) => {
+  const problems = diagnostics.filter((each) => each.severity === 0).map((each) => each.message);
+  console.log(JSON.stringify({ problems, messages: document?.allMessages().length }));
+});
+"""
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, text=True, **options)
+
+
+def test_asyncapis_own_parser_accepts_the_schema(tmp_path):
+    output(
+        "npm",
+        "install",
+        "--no-audit",
+        "--no-fund",
+        "--ignore-scripts",
+        "--prefix",
+        tmp_path,
+        "@asyncapi/parser@3.4.0",
+    )
+    document = output(sys.executable, "-m", "allot", "schema")
+
+    assert json.loads(output("node", "-e", PARSE, input=document, cwd=tmp_path)) == {
+        "problems": [],
+        "messages": 27,
+    }
+
+
+def test_compose_accepts_its_file():
+    folder = tools.from_conda("compose", "docker-compose").parent
+    program = next(path for path in folder.rglob("docker-compose") if path.is_file())
+
+    config = json.loads(
+        output(program, "-f", ROOT / "compose/compose.yaml", "config", "--format", "json")
+    )
+
+    services = config["services"]
+    assert services.keys() == {"kafka", "redis", "scheduler-1", "scheduler-2"}
+    assert all("healthcheck" in each for each in services.values())
+    assert {port["host_ip"] for each in services.values() for port in each["ports"]} == {
+        "127.0.0.1"
+    }
+
+
+def test_prometheus_accepts_the_alert_rules():
+    promtool = tools.from_conda("prometheus", "prometheus") / "promtool"
+
+    assert "SUCCESS: 7 rules" in output(promtool, "check", "rules", ROOT / "compose/alerts.yaml")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
+    wanted = f"allot-scheduler[local] @ git+{ROOT.as_uri()}"
+    if source == "wheel":
+        output(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+        wanted = f"{next(tmp_path.glob('*.whl'))}[local]"
+    output(sys.executable, "-m", "venv", tmp_path / "env")
+    output(tmp_path / "env/bin/pip", "install", "-q", "-c", ROOT / "constraints.txt", wanted)
+
+    assert "ok: every total" in output(
+        tmp_path / "env/bin/allot", "demo", "--broker", "kafka", cwd=tmp_path
+    )
+    assert list(tmp_path.glob("env/lib/*/site-packages/allot/web/static/index.html"))

@@ -1,0 +1,139 @@
+"""Real faults under load, judged by the same checker as the simulation."""
+
+import os
+import signal
+import time
+from collections import Counter
+from random import Random
+
+from redis import Redis
+
+from allot.local.process import free_port
+from allot.local.servers import KafkaServer, RedisServer
+from allot.settings import Settings
+from tests.support.cell import LiveCell, eventually
+from tests.support.proxy import Proxy
+from tests.support.storm import Storm
+
+ROUNDS = int(os.environ.get("CHAOS_ROUNDS", "12"))
+
+
+class Faults:
+    """Each method is one fault. `spell` is how long it lasts, not a wait for anything."""
+
+    def __init__(self, cell, storm, kafka, redis, proxies):
+        self.cell, self.storm, self.kafka, self.redis, self.proxies = (
+            cell,
+            storm,
+            kafka,
+            redis,
+            proxies,
+        )
+        self.random, self.direct = Random(0), Redis("127.0.0.1", redis.port, decode_responses=True)
+        self.schedulers = [cell.serve(), cell.serve(until="standing by")]
+
+    def spell(self):
+        time.sleep(self.random.choice([0, 0.2, 1, 4]))
+
+    def leader(self):
+        owner = self.direct.hget(self.cell.prefix + "meta", "owner")
+        return next(each for each in self.schedulers if f"/{each.pid}/" in owner)
+
+    def kill_the_leader(self):
+        (leader := self.leader()).kill()
+        leader.start()
+
+    def shut_down_the_leader(self):
+        (leader := self.leader()).stop()
+        assert leader.exit_code == 0
+        leader.start()
+
+    def stall_the_leader(self):
+        (leader := self.leader()).send(signal.SIGSTOP)
+        self.random.choice([self.spell, self.storm.await_service])()
+        leader.send(signal.SIGCONT)
+
+    def kill_redis(self):
+        self._bounce(self.redis)
+
+    def kill_kafka(self):
+        self._bounce(self.kafka)
+
+    def cut_off_kafka(self):
+        self._cut(self.proxies[0])
+
+    def cut_off_redis(self):
+        self._cut(self.proxies[1])
+
+    def fill_redis(self):
+        leader = self.leader()
+        seen = leader.output.count("out of memory")
+        self.direct.config_set("maxmemory", 1)
+        eventually(lambda: leader.output.count("out of memory") > seen)
+        self.spell()
+        self.direct.config_set("maxmemory", 0)
+
+    def _bounce(self, server):
+        server.kill()
+        self.spell()
+        server.start()
+        server.wait()
+
+    def _cut(self, proxy):
+        proxy.cut()
+        self.spell()
+        proxy.is_cut = False
+
+
+def report(storm, dealt):
+    checker = storm.checker
+    print(f"\n{dealt.total()} faults: {dict(dealt)}")
+    print(
+        f"{len(storm.sent):,} requests, {len(checker.values):,} events, {checker.repeats:,} repeats"
+    )
+
+
+def test_faults_of_every_kind(launch, tmp_path, capsys):
+    port, redis = free_port(), launch(RedisServer(tmp_path / "redis"))
+    proxies = Proxy(port), Proxy(redis.port)
+    settings = Settings(
+        f"127.0.0.1:{proxies[0].port}", f"redis://127.0.0.1:{proxies[1].port}", "chaos"
+    )
+    advertised = {"advertised.listeners": f"PLAINTEXT://{settings.kafka}"}
+    kafka, dealt = launch(KafkaServer(tmp_path / "kafka", port, advertised)), Counter()
+    kinds = [
+        name for name in vars(Faults) if name.startswith(("kill", "shut", "stall", "cut", "fill"))
+    ]
+    with LiveCell(settings, tmp_path) as cell:
+        storm = Storm(cell)
+        faults = Faults(cell, storm, kafka, redis, proxies)
+        with storm:
+            for kind in faults.random.sample(kinds * ROUNDS, len(kinds) * ROUNDS):
+                storm.await_events(100)
+                getattr(faults, kind)()
+                dealt[kind] += 1
+                storm.await_service()
+                assert [each.exit_code for each in faults.schedulers] == [None, None]
+            storm.finish()
+        logs = "".join(each.log.read_text() for each in faults.schedulers)
+    assert '"level": "error"' not in logs
+    for proxy in proxies:
+        proxy.close()
+    with capsys.disabled():
+        report(storm, dealt)
+
+
+def test_sentinel_failovers(sentinel, with_redis, capsys):
+    cell, dealt = with_redis(sentinel.url), Counter()
+    for until in ('"leading"', "standing by"):
+        cell.serve("--wait-replicas", "2", until=until)
+    with Storm(cell) as storm:
+        for number in range(max(ROUNDS * 2 // 3, 2)):
+            storm.await_events(100)
+            sentinel.fail_over(by_killing=number % 4 != 1)
+            dealt["failover"] += 1
+            storm.await_service()
+        storm.finish()
+    assert [each.exit_code for each in cell.processes] == [None, None]
+    with capsys.disabled():
+        report(storm, dealt)

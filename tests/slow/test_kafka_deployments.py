@@ -1,0 +1,167 @@
+"""A locked-down broker: TLS, SASL, the least ACLs, and topics that were made beforehand."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import trustme
+from confluent_kafka.admin import AclBinding, NewPartitions, NewTopic
+from cryptography.hazmat.primitives import serialization
+
+from allot.local.process import free_port
+from allot.local.servers import KafkaServer
+from allot.settings import Settings
+from tests.support.cell import LiveCell, allocate, eventually, node
+from tests.support.storm import Storm
+
+# As docs/deployment.md gives them.
+RIGHTS = {
+    "scheduler": {"READ": ["config", "nodes", "requests", "placements"], "WRITE": ["placements"]},
+    "app": {"READ": ["placements"], "WRITE": ["requests"]},
+    "agent": {"READ": ["placements"], "WRITE": ["nodes"]},
+}
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("locked"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    issued = authority.issue_cert("127.0.0.1", common_name="app")
+    key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
+    pkcs8 = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (folder / "own.pem").write_bytes(pkcs8 + issued.cert_chain_pems[0].bytes())
+    ports = {"SASL_SSL": free_port(), "SSL": free_port()}
+    module = "org.apache.kafka.common.security.{}LoginModule required {};".format
+    scram = module("scram.Scram", "")
+    server = KafkaServer(
+        folder,
+        settings={
+            "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": str(folder / "own.pem"),
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": str(folder / "ca.pem"),
+            "ssl.client.auth": "required",
+            "ssl.principal.mapping.rules": "RULE:^.*CN=([a-z]+).*$/$1/",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
+            "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": scram,
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": module(
+                "plain.Plain", 'user_app="s3cret"'
+            ),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "auto.create.topics.enable": "false",
+        },
+    )
+    users = {"SCRAM-SHA-512": "scheduler", "SCRAM-SHA-256": "agent"}
+    server.format(*(f"--add-scram={m}=[name={user},password=s3cret]" for m, user in users.items()))
+    server.start()
+    try:
+        server.wait()
+        yield server, ports, folder
+    finally:
+        server.kill()
+
+
+@pytest.fixture
+def cell(locked, redis_server, cell_name, tmp_path):
+    """The test's own clients use the open listener."""
+    with LiveCell(Settings(locked[0].address, redis_server.url, cell_name), tmp_path) as made:
+        yield made
+
+
+def log_in(cell, locked, user, mechanism=None, password="s3cret"):
+    _, ports, folder = locked
+    protocol = "SASL_SSL" if mechanism else "SSL"
+    given = (
+        {"USERNAME": user, "PASSWORD": password, "MECHANISM": mechanism}
+        if mechanism
+        else {"CERT_FILE": folder / "own.pem"}
+    )
+    given |= {"PROTOCOL": protocol, "CA_FILE": folder / "ca.pem"}
+    cell.variables = {f"ALLOT_KAFKA_{name}": str(value) for name, value in given.items()}
+    cell.variables |= {
+        "ALLOT_KAFKA": f"127.0.0.1:{ports[protocol]}",
+        "XDG_STATE_HOME": str(cell.folder),
+    }
+
+
+def provide(cell):
+    made = cell.admin.create_topics([NewTopic(name, 3) for name in cell.topics.all])
+    bindings = [
+        AclBinding(
+            "TOPIC",
+            f"allot.{cell.settings.cell}.{stream}",
+            "LITERAL",
+            f"User:{user}",
+            "*",
+            operation,
+            "ALLOW",
+        )
+        for user, rights in RIGHTS.items()
+        for operation, streams in rights.items()
+        for stream in streams
+    ]
+    for future in (*made.values(), *cell.admin.create_acls(bindings).values()):
+        future.result()
+
+
+def test_each_role_works_with_its_least_rights(cell, locked):
+    log_in(cell, locked, "scheduler", "SCRAM-SHA-512")
+    scheduler = cell.serve(until="would not create it")
+    provide(cell)
+    scheduler.wait_for(lambda: '"leading"' in scheduler.output)
+    log_in(cell, locked, "agent", "SCRAM-SHA-256")
+    agent = cell.start("agent")
+    agent.wait_for(lambda: "synced" in agent.output)
+
+    for name, mechanism in (("by-password", "PLAIN"), ("by-certificate", None)):
+        log_in(cell, locked, "app", mechanism)
+        assert cell.run("submit", name).startswith("placed")
+
+    assert "denied access" in cell.run("cordon", "n1", code=1)
+    log_in(cell, locked, "app", "PLAIN", "wrong")
+    assert "login" in cell.run("submit", "a", code=1)
+    scheduler.wait_for(
+        lambda: "cannot share offsets" in scheduler.output
+    )  # Its one optional right.
+    assert "s3cret" not in scheduler.output + agent.output
+
+
+def test_several_partitions_and_more_added_later(cell, locked):
+    provide(cell)
+    log_in(cell, locked, "scheduler", "SCRAM-SHA-512")
+    scheduler, topic = cell.serve(), cell.topics.inputs["requests"]
+    with Storm(cell) as storm:
+        storm.await_events(300)
+        scheduler.kill()
+        scheduler.start()
+        storm.finish()
+
+    cell.admin.create_partitions([NewPartitions(topic, 4)])[topic].result()
+    vars(cell).pop("producer")
+    eventually(lambda: len(cell.producer.list_topics(topic).topics[topic].partitions) == 4)
+    cell.producer.produce(topic, json.dumps({"type": "release", "id": "late"}), partition=3)
+
+    cell.expect("closed", "late")
+    assert all(cell.offset(f"{topic}:{number}") for number in range(4))
+
+
+def test_the_java_client_as_a_producer(cell, locked):
+    cell.serve()
+    cell.apply(node(cpu=1))
+    arguments = [
+        cell.settings.kafka,
+        cell.topics.inputs["requests"],
+        json.dumps(allocate("java", cpu=1)),
+    ]
+
+    subprocess.run(
+        [*locked[0].java, Path(__file__).with_name("Produce.java"), *arguments], check=True
+    )
+
+    assert cell.expect("placed", "java")["grants"]["cpu"]["amount"] == 1

@@ -1,0 +1,127 @@
+"""The live page in Chromium. SCREENSHOTS names a folder to keep pictures in."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from random import Random
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.cell import ROOT, allocate, node
+
+MARKUP = "<img src=x onerror=window.hacked=1>"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+
+
+@pytest.fixture
+def page():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    assert program, "install Chromium"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        opened, problems = browser.new_page(viewport={"width": 1360, "height": 860}), []
+        opened.on("pageerror", problems.append)
+        opened.on("request", lambda r: "//127.0.0.1:" in r.url or problems.append(r.url))
+        expect.set_options(timeout=30_000)
+        yield opened
+        browser.close()
+    assert problems == []
+
+
+def visit(page, scheduler):
+    page.goto(re.search(r"http://127\.0\.0\.1:\d+/", scheduler.output)[0])
+
+
+def keep(page, name, **options):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", **options)
+
+
+def test_markup_stays_text_and_the_page_is_live(cell, page):
+    scheduler = cell.serve("--http", "0")
+    labels = {"labels": {MARKUP: MARKUP}, "taints": [MARKUP], "site": MARKUP}
+    asks = allocate(MARKUP, **{MARKUP: 1}) | {"tenant": MARKUP, "tolerations": [MARKUP], "count": 2}
+    cell.apply(
+        node(MARKUP, **{MARKUP: [MARKUP]}) | labels,
+        {"type": "pool", "name": "__proto__", "resource": [MARKUP]},
+        {"type": "service", "name": MARKUP, "image": MARKUP},
+    )
+    cell.send(asks)
+    visit(page, scheduler)
+
+    page.locator("#waiting").get_by_role("button", name=MARKUP).click()
+    page.locator("#heatmap").click(position={"x": 5, "y": 5})
+
+    for section in ("waiting", "why", "node", "usage", "quotas", "pools", "services"):
+        expect(page.locator(f"#{section}")).to_contain_text(MARKUP)
+    expect(page.locator("#node .chip.held")).to_have_text(f"{MARKUP} {MARKUP}/0")
+    assert page.locator("img").count() == 0
+    assert page.evaluate("window.hacked") is None
+    keep(page, "markup", full_page=True)
+    cell.send({"type": "release", "id": MARKUP})
+    expect(page.locator("#waiting")).to_have_text("Nothing waits.")
+    scheduler.stop()
+    expect(page.locator("#problem")).to_contain_text("does not answer")
+
+
+def test_5000_nodes(cell, page):
+    scheduler, chance = cell.serve("--http", "0"), Random(0)
+    gpus = {"kind": "dynamic", "shareable": True, "items": [f"g{i}" for i in range(4)]}
+    nodes = [
+        node(
+            f"{'gpu' if i < 1200 else 'cpu'}-{i:04}",
+            cpu=32,
+            memory="128GiB",
+            **({"gpu": gpus} if i < 1200 else {}),
+        )
+        | {"labels": {"zone": "abc"[i % 3]}}
+        for i in range(5000)
+    ]
+    closed = [{"type": "cordon", "id": each["id"]} for each in chance.sample(nodes, 30)]
+    cell.apply(*nodes, *closed, {"type": "quota", "tenant": "ml", "limits": {"gpu": 4500}})
+    cell.run("apply", ROOT / "examples/edge-services/rtt-ms.csv")
+    cell.apply(
+        allocate("train", cpu=6, memory="24GiB", gpu=1)
+        | {"count": 4400, "tenant": "ml", "strategy": "spread"},
+        *(
+            allocate(f"web-{i}", cpu=chance.choice([1, 4, 12, 20]), memory="24GiB")
+            | {"count": 150, "strategy": "spread"}
+            for i in range(40)
+        ),
+    )
+    in_zone = {"constraints": [{"label": "zone", "op": "==", "value": "a"}]}
+    cell.apply(
+        allocate("render", gpu=2, memory="64GiB") | in_zone,
+        allocate("warehouse", memory="256GiB"),
+        allocate("sweep", gpu=1) | {"tenant": "ml", "count": 200},
+        *(allocate(f"batch-{i}", cpu=64) for i in range(20)),
+    )
+    visit(page, scheduler)
+
+    expect(page.locator("#queue-range")).to_have_text("1 to 10 of 23")
+    expect(page.locator("#waiting article").first.locator(".bar")).not_to_have_count(0)
+    assert page.locator("#heatmap").bounding_box()["height"] < 500
+    keep(page, "page")
+    page.get_by_label("Find a node").fill("gpu-0007")
+    page.keyboard.press("Enter")
+    expect(page.locator("#node")).to_contain_text("g0 train/")
+    page.get_by_role("button", name="render").click()
+    expect(page.locator("#why")).to_contain_text("Nearest misses")
+    page.get_by_label("Later in the queue").click()
+    expect(page.locator("#queue-range")).to_have_text("11 to 20 of 23")
+    page.emulate_media(color_scheme="dark")
+    keep(page, "details", full_page=True)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_token_is_asked_for(cell, page):
+    visit(page, cell.serve("--http", "0", "--http-token", "sesame"))
+
+    page.get_by_label("Token").fill("sesame")
+    page.keyboard.press("Enter")
+
+    expect(page.locator("#counts")).to_contain_text("0 nodes")
+    expect(page.locator("#login")).to_be_hidden()
