@@ -63,7 +63,7 @@ def _waiting(picker: Picker, waiter: Waiter, now: float) -> View:
 
 
 def _nearest_misses(picker: Picker, waiter: Waiter) -> list[View]:
-    """The nodes that fail the fewest filters, and those by the least."""
+    """The nodes that fail the fewest filters, and by the least. Being full counts less."""
     table = picker.cell.table
     with next_demand(picker.cell, waiter) as (demand, _):
         failures = Histogram(table, picker.filters(demand)).failures
@@ -72,6 +72,7 @@ def _nearest_misses(picker: Picker, waiter: Waiter) -> list[View]:
         for each, fails in failing:
             closeness = each.closeness()
             distance += fails * (1 - (0 if closeness is None else closeness / (len(failing) + 1)))
+            distance += 1.5 * ~each.mask_when_empty()
         rows = np.argsort(distance, kind="stable")[: min(_MISSES, len(picker.cell.nodes))]
         return [
             {

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from allot.local import tools
+from allot.local.process import Process
 from tests.support.cell import ROOT
 
 PARSE = """
@@ -57,15 +58,24 @@ def test_compose_accepts_its_file():
     }
 
 
-def test_prometheus_accepts_the_alert_rules():
-    promtool = tools.from_conda("prometheus", "prometheus") / "promtool"
+def test_prometheus_accepts_the_alert_rules(tmp_path, launch):
+    (tmp_path / "config.json").write_text(
+        json.dumps({"rule_files": [str(ROOT / "compose/alerts.yaml")]})
+    )
+    command = [str(tools.from_conda("prometheus", "prometheus") / "prometheus")]
+    command += [f"--config.file={tmp_path}/config.json", f"--storage.tsdb.path={tmp_path}/data"]
 
-    assert "SUCCESS: 7 rules" in output(promtool, "check", "rules", ROOT / "compose/alerts.yaml")
+    server = launch(
+        Process("Prometheus", [*command, "--web.listen-address=127.0.0.1:0"], tmp_path / "log")
+    )
+
+    server.wait_for(lambda: "Server is ready" in server.output)
+    assert "level=error" not in server.output.lower()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
-    wanted = f"allot-scheduler[local] @ git+{ROOT.as_uri()}"
+    wanted = f"allot-scheduler[local] @ git+file://localhost{ROOT}"
     if source == "wheel":
         output(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
         wanted = f"{next(tmp_path.glob('*.whl'))}[local]"

@@ -40,6 +40,9 @@ def locked(tmp_path_factory):
         folder,
         settings={
             "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in ("PLAINTEXT", *ports))]
+            ),
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": str(folder / "own.pem"),
             "ssl.truststore.type": "PEM",

@@ -24,7 +24,7 @@ def weather(cell, *flags):
     return scheduler.log.read_text()
 
 
-@pytest.mark.parametrize(("program", "version"), [("redis-server", "7.0"), ("valkey-server", "8")])
+@pytest.mark.parametrize(("program", "version"), [("redis-server", "7.0"), ("valkey-server", "9")])
 def test_other_servers(with_redis, launch, tmp_path, program, version):
     path = tools.from_conda(f"{program}-{version}", f"{program} {version}.*") / program
     assert f"v={version}." in subprocess.check_output([path, "--version"], text=True)

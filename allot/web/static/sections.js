@@ -36,13 +36,13 @@ function outlook({ possible, cause }) {
   return [verdict, element("span", "tag", cause)];
 }
 
-function reason({ message, blocked, nodes }, most) {
+function reason({ message, blocked, fixes, nodes }, most) {
   const named = blocked.filter((row) => row.filters.length).slice(0, most);
   const rest = nodes - named.reduce((sum, row) => sum + row.nodes, 0);
-  const charted = rest && named.length ? [...named, { filters: ["other"], nodes: rest }] : named;
-  const cells = charted.map((row) => [
-    bar(row.nodes, nodes, "blocked"), element("span", "", plural(row.nodes, "node")), chips(row.filters),
-  ]);
+  const line = (count, style, label) => [bar(count, nodes, style), element("span", "", plural(count, "node")), label];
+  const cells = named.map((row) => line(row.nodes, "blocked", chips(row.filters)));
+  const allPass = !fixes.length && blocked.length <= most;
+  if (rest && named.length) cells.push(line(rest, "", soft(allPass ? "pass every filter" : "the rest")));
   return [element("p", "", message), element("div", "rows chart", cells.flat())];
 }
 
