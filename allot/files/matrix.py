@@ -21,6 +21,7 @@ def read_matrix(text: str, name: str) -> Iterator[Document]:
     if table is None or not table.rows:
         cure = 'start with a header like "from,site-a,site-b", then a row for each site'
         raise BadFile(name, 1, f"is not a latency matrix; {cure}")
+    table = _with_sources_first(table)
     targets = _targets(table, name)
     cells = (_split(cell)[0] for row in table.rows for cell in row.cells[1:])
     mark = decimal_mark([cell for cell in cells if cell[:1].isdigit()], table.delimiter)
@@ -29,8 +30,13 @@ def read_matrix(text: str, name: str) -> Iterator[Document]:
         source = row.cells[0]
         if not any(row.cells[1:]) or (source.lower() in _SUMMARIES and source not in targets):
             continue
+        if not source:
+            raise BadFile(name, row.line, "names no site; put the source in the column from")
         if source in seen:
             raise BadFile(name, row.line, f"the site {quote(source)} has two rows; keep one")
+        if source not in targets and _plain(source) in map(_plain, targets):
+            cure = "spell it the same in the header"
+            raise BadFile(name, row.line, f"the site {quote(source)} has two spellings; {cure}")
         seen.add(source)
         if measured := _measurements(row, targets, mark, name):
             yield Document(row.line, {"type": "links", "from": {"site": source}, "to": measured})
@@ -42,9 +48,22 @@ def _is_header(rows: list[Row]) -> bool:
         return False
     sites = {row.cells[0] for row in rows[1:]}
     is_full = len([cell for cell in cells[1:] if cell]) * 2 > len(rows[1].cells) - 1
-    return (cells[0].lower() in _CORNERS and is_full) or not sites.isdisjoint(
-        filter(None, cells[1:])
-    )
+    has_corner = cells[0].lower() in _CORNERS or "from" in map(str.lower, cells)
+    return (has_corner and is_full) or not sites.isdisjoint(filter(None, cells[1:]))
+
+
+def _with_sources_first(table: Table) -> Table:
+    at = next((i for i, cell in enumerate(table.header.cells) if cell.lower() == "from"), 0)
+
+    def moved(row: Row) -> Row:
+        cells = row.cells + [""] * (at + 1 - len(row.cells))
+        return Row(row.line, [cells[at], *cells[:at], *cells[at + 1 :]])
+
+    return Table(moved(table.header), [*map(moved, table.rows)], table.delimiter)
+
+
+def _plain(site: str) -> str:
+    return re.sub(r"[\s_-]+", "-", site.casefold())
 
 
 def _targets(table: Table, name: str) -> list[str]:

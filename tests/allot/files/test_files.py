@@ -52,6 +52,7 @@ def test_every_form_gives_the_same_events(read, form, save):
     "text",
     [
         "from,a,b\na,0.5,1068.25\nb,,1\n",
+        "a,b,from\n0.5,1068.25,a\n,1,b\n",
         "Round trips (ms);;\n;;\nFrom;a;b\na;0,5;1.068,25\n\nb;n/a;1\n",
         'sep=,\n,a,b,\n"a","0.5 ms","1,068.25 ms",\nb,-,1ms,\nAverage,0.5,534\n',
         "from\ta\tb\r\na\t500us\t1.06825 s\r\nb\t\t1\r\n",
@@ -98,6 +99,7 @@ def test_yaml_keeps_spellings_and_digits(read):
         ("m.csv", "from,a\na,1,5", "m.csv:2: has more cells than the header"),
         ("m.csv", "from;a\na;1,234", "is ambiguous"),
         ("m.csv", "from,a\na,1\na,2", "m.csv:3: the site"),
+        ("m.csv", "from,A\na,1", "has two spellings"),
         ("m.csv", b"PK\x03\x04", "is a spreadsheet"),
     ],
 )
