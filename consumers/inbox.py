@@ -119,6 +119,12 @@ class Inbox:
         self._latest = _Probe(time, ends, follows_gap)
         self._probes.append(self._latest)
 
+    def stalled(self, seconds: float) -> None:
+        """Answers were held up for this long, so clients may be waiting for them to act."""
+        if seconds > _LONGEST_GAP:
+            self._probes.clear()
+            self._latest = self._latest._replace(time=0.0)
+
     def catch_up(self) -> bool:
         """Advances `heard_until`. True if that took it over a gap, so timers must start afresh."""
         crossed_gap = False

@@ -2,6 +2,7 @@ import os
 import secrets
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from allot.local import stack
@@ -17,6 +18,8 @@ settings.register_profile(
     "deep", settings.get_profile("quick"), derandomize=False, max_examples=3000
 )
 settings.load_profile("quick")
+# The default renderer prints every local variable of a traceback, which here is a whole cell.
+structlog.configure([structlog.processors.format_exc_info, structlog.processors.JSONRenderer()])
 
 
 @pytest.fixture(scope="session")

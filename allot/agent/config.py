@@ -1,5 +1,6 @@
 """The agent's file: the fields of a `node` event, and sections of its own."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from allot.files.text import BadFile, read_text
 from allot.settings import split_address
 from scheduler.events import inbound, outbound
 from scheduler.events.durations import parse_duration, parse_ttl
-from scheduler.events.errors import InvalidEvent
+from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.inbound import Duration, Part, Quantity, Text
 from scheduler.events.quantities import parse_quantity
 from scheduler.events.reading import check_shape
@@ -86,6 +87,8 @@ class Source:
             raise BadFile(self._name, documents[1].line, "describes a second node; keep one")
         try:
             self.config = _convert(documents[0].value if documents else {})
+            if self.config.driver:
+                _check_program(self.config.driver, self.folder)
         except InvalidEvent as error:
             raise self.blame(error) from None
 
@@ -128,6 +131,15 @@ def _check_block(block: object, path: str) -> None:
 def _check_command(command: list[str], path: str) -> None:
     if not command or not command[0] or any("\0" in word for word in command):
         raise InvalidEvent(path, 'names no program; write it like ["./run", "--flag"]')
+
+
+def _check_program(driver: DriverSection, folder: Path) -> None:
+    program = driver.command[0]
+    if not shutil.which(
+        folder / program if "/" in program else program, path=driver.env.get("PATH")
+    ):
+        problem = f"{quote(program)} is missing or not executable; give its path from this file"
+        raise InvalidEvent("driver.command", problem)
 
 
 def _check_measure(measure: Measure) -> None:

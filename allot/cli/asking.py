@@ -17,10 +17,12 @@ from allot.cli.common import (
     TimeoutFlag,
     fail,
     flag,
+    is_stored,
     note,
     settings_of,
     with_client,
 )
+from allot.errors import NoAnswer
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
@@ -36,6 +38,10 @@ Ttl = Annotated[str | None, flag(metavar="DURATION", help="Close unless renewed 
 MaxRtt = Annotated[float | None, flag(metavar="MS", help="The longest round trip allowed.")]
 PreferRtt = Annotated[float | None, flag(metavar="MS", help="The round trip to aim for.")]
 MinBandwidth = Annotated[float | None, flag(metavar="MBPS", help="The least bandwidth allowed.")]
+Patience = Annotated[
+    float | None,
+    flag(metavar="SECONDS", min=0, help="For an answer (15), and with --until-placed (none)."),
+]
 UntilPlaced = Annotated[bool, flag("--until-placed", help="Go on waiting while it is pending.")]
 
 
@@ -74,7 +80,7 @@ def submit(
     lost_after: Annotated[str | None, flag(metavar="DURATION", help="Outlive a down node.")] = None,
     meta: Annotated[Many, flag(metavar="KEY=VALUE", help="Passed through to placed.")] = None,
     until_placed: UntilPlaced = False,
-    timeout: TimeoutFlag = 10,
+    timeout: Patience = None,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
@@ -118,11 +124,12 @@ def submit(
     )
     name = f"request-{secrets.token_hex(4)}" if id is None else id
 
-    def ask(client: "Client", patient: bool) -> Awaitable["Answer"]:
-        limit = None if patient else timeout
+    def ask(client: "Client", patient: bool, limit: float | None) -> Awaitable["Answer"]:
         return client.submit(name, until_placed=patient, timeout=limit, **fields)
 
-    _report(with_client(settings_of(kafka, redis, cell), _asking(ask, until_placed)), as_json)
+    _report(
+        with_client(settings_of(kafka, redis, cell), _asking(ask, until_placed, timeout)), as_json
+    )
 
 
 @commands.command()
@@ -149,12 +156,15 @@ def release(
 
 @commands.command()
 def renew(id: Id, kafka: KafkaFlag = None, redis: RedisFlag = None, cell: CellFlag = None) -> None:
-    """Restart the ttl of a request or a resolve.
+    """Restart the ttl of a request or a resolve. Exits 5 if it is not open.
 
     \b
       allot renew build-7
     """
-    with_client(settings_of(kafka, redis, cell), lambda client: client.renew(id))
+    settings = settings_of(kafka, redis, cell)
+    with_client(settings, lambda client: client.apply([{"type": "renew", "id": id}]))
+    if not is_stored(settings, ("requests", id), ("resolves", id)):
+        fail(f"{quote(id)} is not open, and holds nothing; submit it again", Exit.CLOSED)
 
 
 @commands.command()
@@ -168,7 +178,7 @@ def resolve(
     min_bandwidth_mbps: MinBandwidth = None,
     ttl: Ttl = None,
     until_placed: UntilPlaced = False,
-    timeout: TimeoutFlag = 30,
+    timeout: Patience = None,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
@@ -185,8 +195,7 @@ def resolve(
     perf = _perf(max_rtt_ms, prefer_rtt_ms, min_bandwidth_mbps) or None
     name = f"resolve-{secrets.token_hex(4)}" if id is None else id
 
-    def ask(client: "Client", patient: bool) -> Awaitable["Answer"]:
-        limit = None if patient else timeout
+    def ask(client: "Client", patient: bool, limit: float | None) -> Awaitable["Answer"]:
         return client.resolve(
             service,
             node=node,
@@ -198,7 +207,9 @@ def resolve(
             timeout=limit,
         )
 
-    _report(with_client(settings_of(kafka, redis, cell), _asking(ask, until_placed)), as_json)
+    _report(
+        with_client(settings_of(kafka, redis, cell), _asking(ask, until_placed, timeout)), as_json
+    )
 
 
 @commands.command()
@@ -233,16 +244,22 @@ def _perf(slowest: float | None, aim: float | None, narrowest: float | None) -> 
 
 
 def _asking(
-    ask: Callable[["Client", bool], Awaitable["Answer"]], until_placed: bool
+    ask: Callable[["Client", bool, float | None], Awaitable["Answer"]],
+    until_placed: bool,
+    timeout: float | None,
 ) -> Callable[["Client"], Awaitable["Answer"]]:
     """The first answer has a deadline, so that a missing scheduler is never waited for."""
 
     async def answer(client: "Client") -> "Answer":
-        first = await ask(client, False)
+        first = await ask(client, False, 15 if timeout is None else timeout)
         if not (until_placed and first.pending):
             return first
-        note(f"waiting: {first.pending.message}")
-        return await ask(client, True)
+        name = first.pending.request
+        note(f"{name} waits, and stays queued until it is released: {first.pending.message}")
+        try:
+            return await ask(client, True, timeout)
+        except NoAnswer:
+            return first
 
     return answer
 

@@ -14,10 +14,12 @@ from allot.cli.common import (
     RedisFlag,
     fail,
     flag,
+    is_stored,
     note,
     settings_of,
     with_client,
 )
+from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
     from allot.client import Client
@@ -59,7 +61,7 @@ def cordon(
     \b
       allot cordon n1
     """
-    _apply(settings_of(kafka, redis, cell), {"type": "cordon", "id": node})
+    _admit(settings_of(kafka, redis, cell), {"type": "cordon", "id": node})
 
 
 @commands.command()
@@ -80,12 +82,14 @@ def drain(
     """
     settings = settings_of(kafka, redis, cell)
     event = flags.given(type="drain", id=node, deadline=deadline)
+    if wait and not is_stored(settings, (f"node:{node}", "status")):
+        fail(f"there is no node {quote(node)}; allot nodes lists those there are")
     if wait:
         from allot.cli.draining import drain_and_wait
 
         with_client(settings, lambda client: drain_and_wait(client, event))
     else:
-        _apply(settings, event)
+        _admit(settings, event)
 
 
 @commands.command()
@@ -143,6 +147,12 @@ def pool(
     fields = {} if resource is None else {"resource": flags.value_of("the resource", resource)}
     event = {"type": "remove_pool" if remove else "pool", "name": name}
     _apply(settings_of(kafka, redis, cell), event | fields)
+
+
+def _admit(settings: "Settings", event: dict[str, Any]) -> None:
+    _apply(settings, event)
+    if not is_stored(settings, (f"node:{event['id']}", "status")):
+        note(f"there is no node {quote(event['id'])} yet; this holds when it comes, until uncordon")
 
 
 def _apply(settings: "Settings", *events: dict[str, Any]) -> None:

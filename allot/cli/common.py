@@ -110,6 +110,19 @@ def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -
     return run(main())
 
 
+def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
+    """Whether Redis has any of these keys' fields."""
+
+    async def main() -> bool:
+        store = settings.store()
+        try:
+            return any([await store.field(key, name) for key, name in fields])
+        finally:
+            await store.close()
+
+    return run(main())
+
+
 def read_snapshot(settings: "Settings") -> "Snapshot":
     """Says so when what it read is not being kept up to date."""
 

@@ -130,6 +130,7 @@ def requests(
 
     live = _load(settings_of(kafka, redis, cell))
     everyone = sorted([*live.requests.values(), *live.resolves.values()], key=lambda w: w.arrival)
+    everyone = [each for each in everyone if getattr(each, "allocations", True) or each.unplaced]
     views = map(state.waiter, state.queue(live) if pending else everyone)
     _show([v for v in views if tenant in (None, v.get("tenant"))], as_json, listings.requests)
 

@@ -19,7 +19,12 @@ from scheduler.store.commits import Commit, commit_of
 log = structlog.get_logger()
 
 _MOST_EVENTS = 20_000  # One record can cause 100,000, so a batch ends early when it has this many.
+_MOST_BYTES = 256 * 2**20  # Redis takes no value over 512 MiB, however often it is sent.
 _INTERNAL = "the scheduler failed on this event, which is a fault in Allot; see its log"
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class Step(NamedTuple):
@@ -45,7 +50,8 @@ class Stepper:
             return self._step(now)
         except Exception as error:
             log.exception("a step failed")
-            if not self._suspects.faulted(self._records, self._engine.context.serving):
+            blame = str(error) if isinstance(error, _TooLarge) else _INTERNAL
+            if not self._suspects.faulted(self._records, self._engine.context.serving, blame):
                 raise
             raise EngineFault(type(error).__name__) from error
 
@@ -60,6 +66,8 @@ class Stepper:
             return None
         self._batch += 1
         parcel = Parcel.of_events(self._batch, outcome.events, read_at)
+        if len(parcel.lines) > _MOST_BYTES:
+            raise _TooLarge("its answers would be over 256MiB; lower count, or shorten meta")
         commit = commit_of(engine.cell, outcome, self._batch, parcel.lines, positions)
         return Step(commit, parcel, outcome.events)
 
@@ -76,6 +84,6 @@ class Stepper:
                     return
 
     def _decode(self, stream: str, record: Record) -> Command:
-        if self._suspects.poison and self._suspects.is_poison(record):
-            return commands.invalid(record.value, stream, _INTERNAL)
+        if self._suspects.poison and (error := self._suspects.error_for(record)):
+            return commands.invalid(record.value, stream, error)
         return commands.decode(record.value, stream)

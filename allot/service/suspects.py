@@ -11,6 +11,7 @@ from scheduler.model.entities import Waiter
 log = structlog.get_logger()
 
 _MOST_BLIND_FAULTS = 3
+_FORGIVEN_AFTER = 10_000  # Commits: more than it takes to replay a batch one record at a time.
 
 
 class EngineFault(Exception):
@@ -20,10 +21,11 @@ class EngineFault(Exception):
 class Suspects:
     def __init__(self) -> None:
         self.to_park: set[str] = set()
-        self.poison: set[tuple[str, int, int]] = set()  # Records to reject unread.
+        self.poison: dict[tuple[str, int, int], str] = {}  # Records to reject unread, and why.
         self.singly = 0  # Records to decide one at a time.
         self._struck: set[str] = set()
         self._blind_faults = 0
+        self._calm = 0  # Commits since the last trouble.
 
     def refused(self, requests: set[str]) -> None:
         """A reload cures most refusals. A request that is refused again is parked."""
@@ -31,24 +33,30 @@ class Suspects:
             log.error("parking requests", requests=sorted(again)[:20], count=len(again))
         self.to_park |= again
         self._struck |= requests
+        self._calm = 0
 
-    def faulted(self, records: Sequence[Record], serving: Waiter | None) -> bool:
+    def faulted(self, records: Sequence[Record], serving: Waiter | None, error: str) -> bool:
         """Narrows down what made a step raise. False when nothing is left to try."""
+        self._calm = 0
         if serving is not None and serving.owner not in self.to_park:
             self.refused({serving.owner})
         elif len(records) > 1:
             self.singly = len(records)
         elif records and (where := _origin(records[0])) not in self.poison:
-            self.poison.add(where)
+            self.poison[where] = error
         else:
             self._blind_faults += 1
         return self._blind_faults < _MOST_BLIND_FAULTS
 
-    def is_poison(self, record: Record) -> bool:
-        return _origin(record) in self.poison
+    def error_for(self, record: Record) -> str | None:
+        return self.poison.get(_origin(record))
 
     def committed(self, cell: Cell) -> None:
         """Once it is known to be parked, a request may be sent again for another try."""
+        self._calm += 1
+        if self._calm == _FORGIVEN_AFTER:
+            self.to_park.clear()
+            self.poison, self._struck, self._blind_faults = {}, set(), 0
         if self.to_park:
             waiters = (*cell.requests.values(), *cell.resolves.values())
             told = {each.owner for each in waiters if each.parked and each.told}

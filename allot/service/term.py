@@ -8,6 +8,7 @@ import asyncio
 
 import structlog
 
+from allot.service.delays import Delays
 from allot.service.intake import Intake
 from allot.service.ports import Options, World
 from allot.service.steps import Step, Stepper
@@ -38,6 +39,7 @@ class Term:
         self._outlast = vitals.troubles.outlast
         self._relay = vitals.relay = Relay(self._publish, self._trim)
         self._steps: asyncio.Queue[Step] = asyncio.Queue()
+        self._delays = Delays(world.now)
         self._committed = 0
         self._offsets: dict[str, int] = {}
         self._last_events: dict[int, tuple[int, int]] = {}  # By batch, until it is published.
@@ -95,14 +97,15 @@ class Term:
         while True:
             if not (inbox.has_records or engine.has_work):
                 await intake.news.wait()
-            await self._relay.await_room()
             intake.news.clear()
+            inbox.stalled(self._delays.longest())
             with self._world.busy(self._token):
                 step = stepper.step(self._world.now())
             intake.room.set()
             if step is not None:
                 await self._steps.join()
                 self._steps.put_nowait(step)
+                await self._relay.await_room()
             for _ in range(_TURNS_FOR_IO):
                 await asyncio.sleep(0)
 
@@ -113,7 +116,9 @@ class Term:
             self._steps.task_done()
 
     async def _commit(self, step: Step) -> None:
-        await self._outlast("commit", lambda: self._world.store.commit(self._token, step.commit))
+        store = self._world.store
+        with self._delays.timing():
+            await self._outlast("commit", lambda: store.commit(self._token, step.commit))
         self._committed = step.commit.batch
         self._offsets |= step.commit.offsets
         if step.events:
@@ -122,6 +127,10 @@ class Term:
             self._relay.add(step.parcel)
 
     async def _publish(self, parcels: list[Parcel]) -> int:
+        with self._delays.timing():
+            return await self._replicate_and_send(parcels)
+
+    async def _replicate_and_send(self, parcels: list[Parcel]) -> int:
         world, batch = self._world, parcels[-1].batch
         if replicas := self._options.wait_replicas:
             await self._outlast(

@@ -51,7 +51,8 @@ def _placed(allocation: Allocation) -> View:
 def _waiting(picker: Picker, waiter: Waiter, now: float) -> View:
     reason, queue = explain(picker, waiter), state.queue(picker.cell)
     hold = picker.cell.hold
-    return asdict(reason) | {
+    return {
+        **{name: getattr(reason, name) for name in ("cause", "possible", "message", "nodes")},
         "blocked": [asdict(row) for row in reason.blocked],
         "fixes": [asdict(fix) for fix in reason.fixes],
         "seconds": round(max(now - (waiter.since or now), 0), 1),

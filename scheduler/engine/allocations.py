@@ -148,7 +148,7 @@ def _requeue(ctx: Context, allocation: Allocation, reason: str, by: str | None) 
 def _enter(ctx: Context, allocation: Allocation) -> None:
     ctx.cell.occupy(allocation)
     ctx.outcome.granted[allocation] = None
-    ctx.queue.placed = True
+    ctx.queue.placed(allocation.request)
     ctx.budget -= 1
     ctx.version += 1
     for each in allocation.grants:

@@ -104,4 +104,7 @@ def wait_passed(ctx: Context, name: str) -> None:
     for index in list(request.waiting) if request.body.spec.gang else late:
         del request.waiting[index]
         request.remember().dropped.add(index)
+    if request.allocations and not request.unplaced:
+        # No `pending` follows, so this repeat's `done` is what says that nothing waits any more.
+        allocations.announce(ctx, request.allocations[min(request.allocations)])
     carry_on(ctx, request, "timed_out")

@@ -33,6 +33,7 @@ class Context:
         self.time = ""  # `now`, as events carry it.
         self.heard_until = 0.0  # Everything sent before this has been read.
         self.version = 0  # Grows whenever a reason for waiting may have changed.
+        self.rules = 0  # Grows with `rules_changed`.
         self.budget = 0  # Placements left in this step.
         self.to_tell: dict[Waiter, bool] = {}  # True: even if nothing has changed.
         self.moved_ends: set[End] = set()  # Ends whose paths have changed in this step.
@@ -56,6 +57,7 @@ class Context:
     def rules_changed(self) -> None:
         """Anything that waits might now fit."""
         self.version += 1
+        self.rules += 1
         self.queue.wake_all()
 
     def stop_waiting(self, waiter: Waiter) -> None:

@@ -2,6 +2,7 @@
 
 from scheduler.engine import allocations
 from scheduler.engine.context import Context
+from scheduler.events import limits
 from scheduler.model.entities import Request
 from scheduler.placement.demands import demand_of
 from scheduler.placement.gangs import GangPlan, plan_afresh, plan_in_place
@@ -19,6 +20,13 @@ def serve(ctx: Context, request: Request) -> None:
             return
         changed = False
     if plan := plan_afresh(ctx.picker, demand, preempt=changed):
+        _replace(ctx, request, plan)
+
+
+def move_together(ctx: Context, request: Request) -> None:
+    """For a request that is no gang, but has to move like one."""
+    is_small = len(request.allocations) + len(request.waiting) <= limits.GANG_COUNT
+    if is_small and (plan := plan_afresh(ctx.picker, demand_of(request), preempt=False)):
         _replace(ctx, request, plan)
 
 

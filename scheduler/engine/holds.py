@@ -67,7 +67,11 @@ class Holds:
         return min(filter(None, firsts), key=lambda waiter: waiter.order, default=None)
 
     def _first_in(self, line: Line) -> Waiter | None:
-        if line.reason is None or not line.reason.possible or line.reason.cause not in _CAUSES:
+        if (
+            line.reason is None
+            or not line.reason.others_can_help
+            or line.reason.cause not in _CAUSES
+        ):
             return None
         if self._has_earned_it(head := line.head()[1]):
             return head

@@ -11,6 +11,8 @@ from scheduler.model.entities import Node, Request, Resolve, Waiter
 from scheduler.specs.asks import Ask
 from scheduler.specs.requests import Placement
 
+Group = tuple[str, str]
+
 
 class Line:
     def __init__(self, key: Hashable, first: Waiter) -> None:
@@ -42,8 +44,9 @@ class Queue:
         self.line_of: dict[Waiter, Line] = {}
         self.untried: dict[Waiter, int] = {}  # With the order of each. They are in no line.
         self.asleep: dict[Line, None] = {}
-        self.placed = False  # Since the watchful lines were last woken.
-        self._watchful: dict[Line, None] = {}  # Lines that a placement could help.
+        # Lines that a placement could help: one in this group, or with None, any.
+        self._watchful: dict[Line, Group | None] = {}
+        self._placed: set[Group] = set()  # Since the watchful lines were last woken.
         self._cell = cell
         self._turns: list[tuple[int, int, Waiter | Line]] = []
         self._tick = count()
@@ -51,9 +54,7 @@ class Queue:
 
     @property
     def has_work(self) -> bool:
-        return bool(
-            self._turns or (self.asleep and self._gains) or (self._watchful and self.placed)
-        )
+        return bool(self._turns or (self.asleep and self._gains) or (self._placed))
 
     def push(self, waiter: Waiter) -> None:
         """Have the waiter tried, because it is new or its problem has changed."""
@@ -82,8 +83,10 @@ class Queue:
             line = self.lines.get(key)
             if line is None:
                 line = self.lines[key] = Line(key, waiter)
-                if _is_watchful(waiter):
+                if not isinstance(waiter, Request) or _follows(waiter.placement):
                     self._watchful[line] = None
+                elif any(level.max_skew for level in waiter.placement.spread):
+                    self._watchful[line] = waiter.group
             line.add(waiter)
             self.line_of[waiter] = line
         if line.head()[1] is waiter:
@@ -100,6 +103,10 @@ class Queue:
         """The node has more room, or what it held is free for others."""
         self._gains[node] = None
 
+    def placed(self, request: Request) -> None:
+        if self._watchful:
+            self._placed.add(request.group)
+
     def wake_all(self) -> None:
         self._wake(self.asleep)
 
@@ -112,9 +119,9 @@ class Queue:
             if self._gains:
                 self._wake(self._helped_by_gains() if self.asleep else ())
                 self._gains.clear()
-            if not self._turns and self.placed:
-                self.placed = False
-                self._wake(self._watchful)
+            if not self._turns and self._placed:
+                helped, self._placed = {None, *self._placed}, set()
+                self._wake(line for line, group in self._watchful.items() if group in helped)
             if not self._turns:
                 return None
             order, _, entry = heappop(self._turns)
@@ -172,13 +179,6 @@ def _line_key(waiter: Waiter) -> Hashable:
 
 def _follows(placement: Placement) -> bool:
     return any(need.end.kind in ("request", "service") for need in placement.network)
-
-
-def _is_watchful(waiter: Waiter) -> bool:
-    if not isinstance(waiter, Request):
-        return True
-    placement = waiter.placement
-    return _follows(placement) or any(level.max_skew for level in placement.spread)
 
 
 def _plain_placement(waiter: Waiter) -> Placement | None:

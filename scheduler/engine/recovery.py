@@ -45,8 +45,12 @@ def _resume_request(ctx: Context, request: Request) -> None:
         ctx.timers.start(Timer.REQUEST_TTL, request.id, ttl)
     if history := request.history:
         ctx.timers.start(Timer.FORGIVE, request.id, exits.FORGIVEN_AFTER)
-        for index in history.delayed:
-            ctx.timers.start(Timer.RETRY, (request.id, index), exits.delay_for(history, index))
+        delays = {index: exits.delay_for(history, index) for index in history.delayed}
+        longest = max(delays.values(), default=0)
+        for index, delay in delays.items():
+            ctx.timers.start(
+                Timer.RETRY, (request.id, index), longest if request.body.spec.gang else delay
+            )
     if request.unplaced or request.since is not None:
         request.waiting = dict.fromkeys(request.waiting, ctx.now)
         ctx.queue.push(request)

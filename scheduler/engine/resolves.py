@@ -27,7 +27,7 @@ def inquire(ctx: Context, inquiry: Inquiry) -> None:
         cell.arrivals += 1
         resolve = Resolve(id=inquiry.id, arrival=cell.arrivals, question=inquiry.question, ttl=None)
         cell.resolves[resolve.id] = resolve
-    elif resolve.question != inquiry.question:
+    elif resolve.question != inquiry.question or (resolve.instance and resolve.instance.node.down):
         _unbind(ctx, resolve)
         ctx.drop_hold(resolve)
         resolve.question, resolve.reused = inquiry.question, True

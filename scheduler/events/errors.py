@@ -33,5 +33,6 @@ def quote(value: object) -> str:
 def nearest(word: str, valid: Iterable[str]) -> str:
     """The cure for a misspelling: the closest valid word, or else all of them."""
     choices = list(valid)
-    close = get_close_matches(word[:100].lower(), choices, n=1)
+    close = get_close_matches(word[:100].lower(), choices, n=3)
+    close.sort(key=lambda choice: not choice.startswith(word))
     return f'did you mean "{close[0]}"?' if close else f"use one of: {', '.join(choices)}"

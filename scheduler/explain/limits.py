@@ -16,8 +16,8 @@ def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
     placement, parts = demand.placement, []
     for name, beyond in quotas.excess(cell, placement, demand.instances, replaced).items():
         tenant = cell.tenants[placement.tenant]
-        limit, asked = quotas.limits(tenant)[name], quotas.demand_of(placement, name)
-        figures = (quotas.used(tenant, name), asked * demand.instances, limit, limit + beyond)
+        limit, each = quotas.limits(tenant)[name], quotas.asked(placement, name)
+        figures = (quotas.used(tenant, name), each * demand.instances, limit, limit + beyond)
         used, wanted, most, enough = (show(name, n) if name else str(n) for n in figures)
         parts.append(
             f"{name or 'instances'} ({used} in use, {wanted} asked, limit {most}; "
@@ -50,7 +50,7 @@ def within_limits_when_empty(cell: Cell, demand: Demand) -> bool:
     instances = demand.instances + len(demand.request.allocations)
     tenant = cell.tenants.get(placement.tenant)
     limits = quotas.limits(tenant) if tenant else {}
-    if any(quotas.demand_of(placement, name) * instances > most for name, most in limits.items()):
+    if any(quotas.asked(placement, name) * instances > most for name, most in limits.items()):
         return False
     return all(
         (pool := cell.pools.get(ask.resource)) and pool.stock.emptied().slots(ask) >= instances

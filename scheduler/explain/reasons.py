@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scheduler.events.outbound import Blocked, Fix
 from scheduler.explain import limits, wording
@@ -29,13 +30,14 @@ class Reason(Struct, frozen=True):
     nodes: int
     blocked: list[Blocked]
     fixes: list[Fix]
+    others_can_help: bool = False  # Whether it would fit beside its own instances alone.
 
 
 def explain(picker: Picker, waiter: Waiter) -> Reason:
     cell = picker.cell
     if waiter.parked:
         return _regardless_of_nodes(cell, "parked", False, _PARKED)
-    if isinstance(waiter, Resolve) and (reason := _about_the_service(cell, waiter)):
+    if isinstance(waiter, Resolve) and (reason := _about_the_service(picker, waiter)):
         return reason
     with next_demand(cell, waiter) as (demand, replaced):
         histogram = Histogram(cell.table, picker.filters(demand))
@@ -44,13 +46,15 @@ def explain(picker: Picker, waiter: Waiter) -> Reason:
         remedies = histogram.remedies()
         advice = wording.advice(remedies) if cause == "no_fit" and not cycle else ""
         change = "The change waits, and what runs stays as it is" if replaced else ""
+        others_can_help = _fits_beside_its_own(picker, demand)
         return Reason(
             cause,
-            _is_possible(picker, demand),
+            others_can_help or (bool(demand.request.allocations) and _fits_alone(picker, demand)),
             wording.sentences(message, cycle, advice, change),
             histogram.nodes,
             histogram.blocked(),
             [as_fix(remedy) for remedy in remedies],
+            others_can_help,
         )
 
 
@@ -59,8 +63,8 @@ def _regardless_of_nodes(cell: Cell, cause: str, possible: bool, message: str) -
     return Reason(cause, possible, message, nodes, [Blocked([], nodes)] if nodes else [], [])
 
 
-def _about_the_service(cell: Cell, resolve: Resolve) -> Reason | None:
-    name = resolve.question.service
+def _about_the_service(picker: Picker, resolve: Resolve) -> Reason | None:
+    cell, name = picker.cell, resolve.question.service
     service = cell.services.get(name)
     if service is None:
         message = f"there is no service {name}; send a service event to add it"
@@ -70,7 +74,9 @@ def _about_the_service(cell: Cell, resolve: Resolve) -> Reason | None:
         message = f"an instance of {name} is placed on {node}, and has not reported started"
         return _regardless_of_nodes(cell, "starting", True, message)
     running, most = len(service.request.allocations), service.spec.max_instances
-    if running >= most:
+    with next_demand(cell, resolve) as (demand, _):
+        is_in_the_way = running >= most and (not most or _fits_alone(picker, demand))
+    if is_in_the_way:
         message = (
             f"{name} has {wording.plural(running, 'instance')} and none meets the caller's needs; "
             f"raise max_instances to {running + 1}, or relax perf"
@@ -112,7 +118,13 @@ def _gang_message(picker: Picker, demand: Demand, histogram: Histogram) -> str:
     return wording.sentences(need, wording.tally(histogram))
 
 
-def _is_possible(picker: Picker, demand: Demand) -> bool:
+def _fits_alone(picker: Picker, demand: Demand) -> bool:
+    """Whether it would fit with nothing else allocated. Its own instances may finish, too."""
+    alone = replace(demand.request, allocations={})
+    return _fits_beside_its_own(picker, replace(demand, request=alone))
+
+
+def _fits_beside_its_own(picker: Picker, demand: Demand) -> bool:
     """Whether it would fit if no other request held anything."""
     cell, request = picker.cell, demand.request
     if not limits.within_limits_when_empty(cell, demand):

@@ -6,7 +6,6 @@ import numpy as np
 
 from scheduler.events.errors import quote
 from scheduler.filters.base import Filter
-from scheduler.model.cell import Cell
 from scheduler.model.entities import Hold, Node
 from scheduler.model.table import Ints, Mask, Table
 
@@ -36,13 +35,10 @@ class Untainted(Filter):
 
     name = "taint"
 
-    def __init__(self, cell: Cell, tolerations: tuple[str, ...]) -> None:
-        super().__init__(cell.table)
-        self._cell = cell
+    def __init__(self, table: Table, tolerations: tuple[str, ...]) -> None:
+        super().__init__(table)
         self._tolerated = frozenset(tolerations)
-        self._column = cell.table.column(
-            ("taints", tolerations), cell.table.layout, self.passes, False
-        )
+        self._column = table.column(("taints", tolerations), table.layout, self.passes, False)
 
     def passes(self, node: Node) -> bool:
         return node.fingerprint.taints <= self._tolerated
@@ -54,20 +50,26 @@ class Untainted(Filter):
         return "have a taint"
 
     def parts(self) -> Sequence[Filter]:
-        return [Taint(self.table, t) for t in self._cell.taints if t not in self._tolerated]
+        rows: dict[str, list[int]] = {}
+        for row in np.flatnonzero(self.table.present() & ~self.mask()).tolist():
+            for taint in self.table.node(row).fingerprint.taints - self._tolerated:
+                rows.setdefault(taint, []).append(row)
+        return [Taint(self.table, taint, tainted) for taint, tainted in rows.items()]
 
 
 class Taint(Filter):
-    def __init__(self, table: Table, taint: str) -> None:
+    def __init__(self, table: Table, taint: str, rows: list[int]) -> None:
         super().__init__(table)
         self.name = f"taint:{taint}"
-        self._taint = taint
+        self._taint, self._rows = taint, rows
 
     def passes(self, node: Node) -> bool:
         return self._taint not in node.fingerprint.taints
 
     def mask(self) -> Mask:
-        return self.table.column(self.name, self.table.layout, self.passes, False).read()
+        mask = np.ones(self.table.size, np.bool_)
+        mask[self._rows] = False
+        return mask
 
     def complaint(self, rows: Ints) -> str:
         return f"have the taint {self._taint}"

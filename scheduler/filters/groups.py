@@ -41,7 +41,7 @@ class MaxSkew(MaskFilter):
     def __init__(self, cell: Cell, request: Request, label: str, most: int, counted: Mask) -> None:
         super().__init__(cell.table)
         self.name = f"spread:{label}"
-        self._cell, self._request, self._label, self._most = cell, request, label, most
+        self._cell, self._request, self.label, self._most = cell, request, label, most
         self._codes = cell.table.label(label).read()
         self._counted = counted & (self._codes > 0)
         self._skew = self._skew_after_placing(cell.census(request.group))
@@ -53,6 +53,9 @@ class MaxSkew(MaskFilter):
         fewest = per_row[self._counted].min() if self._counted.any() else 0
         return per_row + 1 - fewest
 
+    def excess(self, node: Node) -> int:
+        return int(self._skew[node.row]) - self._most
+
     def mask(self) -> Mask:
         return (self._skew <= self._most) & (self._codes > 0)
 
@@ -62,12 +65,12 @@ class MaxSkew(MaskFilter):
 
     def complaint(self, rows: Ints) -> str:
         if not self._codes[rows].any():
-            return f"lack the label {self._label}"
-        return f"exceed max_skew {self._most} over {self._label}"
+            return f"lack the label {self.label}"
+        return f"exceed max_skew {self._most} over {self.label}"
 
     def suggest(self, node: Node) -> object:
         return int(self._skew[node.row]) if self._codes[node.row] else None
 
     def advice(self, node: Node) -> str:
         skew = self.suggest(node)
-        return f"raise max_skew to {skew}" if skew else f"give {node.id} the label {self._label}"
+        return f"raise max_skew to {skew}" if skew else f"give {node.id} the label {self.label}"

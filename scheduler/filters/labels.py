@@ -3,6 +3,7 @@
 import numpy as np
 
 from scheduler.events.errors import clip, quote
+from scheduler.events.quantities import read_number
 from scheduler.filters.base import Filter
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask, Table
@@ -54,6 +55,8 @@ class Constraint(Filter):
     def advice(self, node: Node) -> str:
         label = self._condition.label
         value = node.fingerprint.labels.get(label)
+        if value is not None and self._condition.op[0] in "<>" and read_number(value) is None:
+            return f'compare {label} with the op "version", as {quote(value)} is not a quantity'
         return (
             f"drop the constraint on {label}" if value is None else f"allow {label} {quote(value)}"
         )

@@ -45,7 +45,7 @@ def local_filters(cell: Cell, placement: Placement) -> list[Filter]:
     return [
         *(Resource(table, ask) for ask in placement.asks),
         Ready(table),
-        Untainted(cell, placement.tolerations),
+        Untainted(table, placement.tolerations),
         *(Constraint(table, condition) for condition in placement.constraints),
     ]
 

@@ -1,5 +1,7 @@
 """The filter on one resource, of any kind."""
 
+from difflib import get_close_matches
+
 import numpy as np
 
 from scheduler.events.errors import clip
@@ -78,7 +80,14 @@ class Resource(Filter):
             return f"ask for {self.ask.resource} {nearest}"
         if holder := next(filter(self._holds_a_named_item, node.allocations.values()), None):
             return f"release {holder.request.id}, which holds {self.ask.resource} on {node.id}"
+        if stock is None and (meant := self._misspelt_for(node)):
+            return f"ask for {meant}, as no node offers {self.ask.resource}"
         return f"do without {self.ask.resource}"
+
+    def _misspelt_for(self, node: Node) -> str | None:
+        name = self.ask.resource.lower()
+        close = get_close_matches(name, list(node.fingerprint.offers), n=1, cutoff=0.8)
+        return close[0] if close and not self._offered().any() else None
 
     def _holds_a_named_item(self, allocation: Allocation) -> bool:
         name, named = self.ask.resource, set(self.ask.named)

@@ -51,7 +51,6 @@ class Cell:
         self.table = Table()
         self.offered: Counter[str] = Counter()  # Nodes that offer each resource,
         self.offered_as_items: Counter[str] = Counter()  # and those that do so as items.
-        self.taints: Counter[str] = Counter()
         self.preemptible: dict[int, dict[str, dict[Allocation, None]]] = {}  # By priority, tenant.
         self._groups: dict[tuple[str, str], dict[Request, None]] = {}
         self._censuses: Cache[Ints] = Cache()
@@ -83,7 +82,6 @@ class Cell:
         for counter, names in (
             (self.offered, offers),
             (self.offered_as_items, [name for name, offer in offers.items() if offer.items]),
-            (self.taints, fingerprint.taints),
         ):
             for name in names:
                 counter[name] += step

@@ -114,6 +114,10 @@ class Request(Waiter, kw_only=True):
     history: History | None = None
     attempt: int = 0  # Of a gang.
     service: str | None = None
+    tried_at: tuple[int, int] = (
+        -1,
+        -1,
+    )  # The rules and the changes that `stale` last failed under.
     stamp: int = 0  # Changes with `allocations`, for caches.
 
     @property

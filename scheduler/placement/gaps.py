@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from scheduler.filters.groups import MaxSkew
 from scheduler.filters.pipeline import Demand
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
@@ -24,6 +25,21 @@ def on_node(cell: Cell, demand: Demand, node: Node) -> list[Gap]:
         if (beyond := int(cell.census(group)[node.row]) + 1 - most) > 0:
             gaps.append(SumGap(beyond, lambda a: a.node is node and a.request.group == group))
     return gaps
+
+
+def in_skew(demand: Demand, skews: list[MaxSkew], node: Node) -> list[Gap]:
+    group = demand.request.group
+
+    def gap(skew: MaxSkew) -> Gap:
+        value = node.fingerprint.labels.get(skew.label)
+
+        def counts(each: Allocation) -> bool:
+            is_beside = each.node.fingerprint.labels.get(skew.label) == value
+            return is_beside and each.request.group == group
+
+        return SumGap(skew.excess(node), counts)
+
+    return [gap(skew) for skew in skews if skew.excess(node) > 0]
 
 
 def _resource_gap(node: Node, stock: Stock, ask: Ask) -> Gap:

@@ -34,6 +34,7 @@ class Picker:
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
         self.finder = PathFinder(cell)
+        self.effort = 0  # Allocations weighed as victims.
         self._workload = Workload(cell)
         self._boards: Cache[Board] = Cache()
 

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from math import inf, nan
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.events.quantities import ONE
-from scheduler.filters.groups import MaxPerNode
+from scheduler.filters.groups import MaxPerNode, MaxSkew
 from scheduler.filters.pipeline import Demand, all_of
 from scheduler.filters.resources import Resource
 from scheduler.model.cell import Cell
@@ -21,6 +22,7 @@ from scheduler.placement.victims import Gap, Victim, choose, members, priority_o
 
 _PER_PRIORITY = 2**21  # In a cost, one step of priority outweighs any number of victims.
 _NODES_TRIED = 64
+_ALIKE = 32
 
 
 def could_preempt(cell: Cell, demand: Demand) -> bool:
@@ -46,7 +48,7 @@ def find_victims(
         options = _with_shared(picker, demand, shared, _evictable(demand, holders))
     else:
         options = (victims for _, victims in _by_node(picker, demand))
-    for victims in islice(options, _NODES_TRIED):
+    for victims in chain(islice(options, _NODES_TRIED), _for_skew(picker, demand)):
         if (
             not shared
             and picker.is_plain(demand)
@@ -109,7 +111,7 @@ def _with_shared(
 ) -> Iterator[list[Victim]]:
     """Options when a quota or pool is short. One victim may free both that and a node."""
     cell = picker.cell
-    least = choose(holders, shared)
+    least = _choose_among_many(picker, demand, holders, shared)
     if least is None:
         return
     with cell.without(each for victim in least for each in members(victim)):
@@ -122,6 +124,7 @@ def _with_shared(
     nodes = list(islice((node for node in homes if open_to[node.row]), _NODES_TRIED))
     nodes += [node for node, _ in islice(_by_node(picker, demand), 1)]
     budget = max(1, _NODES_TRIED * 256 // len(holders))  # Each try looks at every holder.
+    picker.effort += len(holders) * min(len(nodes), budget + 1)
     options = [
         choose(
             holders + _evictable(demand, node.allocations.values()),
@@ -130,6 +133,42 @@ def _with_shared(
         for node in nodes[:-1][:budget] + nodes[-1:]
     ]
     yield from sorted((victims for victims in options if victims), key=cost_of)
+
+
+def _choose_among_many(
+    picker: Picker, demand: Demand, holders: list[Allocation], shared: list[Gap]
+) -> list[Victim] | None:
+    """Holders with equal needs free the same, so the youngest few speak for the rest."""
+    picker.effort += len(holders) // 8
+    if not any(ask.needs_items or ask.is_share for ask in demand.placement.pools):
+        alike: dict[object, list[Allocation]] = {}
+        for each in holders:
+            request = each.request
+            is_own_kind = request.body.spec.gang or request.stale or request.service
+            alike.setdefault(each if is_own_kind else request.placement.key, []).append(each)
+        few = choose([each for group in alike.values() for each in group[-_ALIKE:]], shared)
+        cut = [group[0].request.priority for group in alike.values() if len(group) > _ALIKE]
+        if few and len(few) < _ALIKE and max(map(priority_of, few)) <= min(cut, default=inf):
+            return few
+    picker.effort += len(holders)
+    return choose(holders, shared)
+
+
+def _for_skew(picker: Picker, demand: Demand) -> Iterator[list[Victim]]:
+    """Options that evict members of the group itself, where it has too many."""
+    cell = picker.cell
+    skews = [each for each in picker.filters(demand) if isinstance(each, MaxSkew)]
+    members_of = (each.allocations.values() for each in cell.members(demand.request.group))
+    if not (skews and (own := _evictable(demand, chain.from_iterable(members_of)))):
+        return
+    level = replace(demand, placement=replace(demand.placement, spread=()))
+    rows = np.flatnonzero(_open_nodes(picker, level) & ~_open_nodes(picker, demand))
+    options = []
+    for node in map(cell.table.node, rows[:_NODES_TRIED]):
+        picker.effort += len(own)
+        needed = gaps.on_node(cell, demand, node) + gaps.in_skew(demand, skews, node)
+        options.append(choose(own + _evictable(demand, node.allocations.values()), needed))
+    yield from sorted(filter(None, options), key=cost_of)
 
 
 def _open_nodes(picker: Picker, demand: Demand) -> Mask:
@@ -160,6 +199,7 @@ def _by_node(picker: Picker, demand: Demand) -> Iterator[tuple[Node, list[Victim
         if not picker.is_plain(demand):
             row = picker.narrow(demand, np.flatnonzero(costs == lowest))[0][0]
         node = table.node(row)
+        picker.effort += len(node.allocations)
         victims = choose(
             _evictable(demand, node.allocations.values()), gaps.on_node(cell, demand, node)
         )

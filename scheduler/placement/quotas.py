@@ -23,7 +23,7 @@ def excess(
     over = {}
     held = usage_of(replaced)
     for name, limit in limits(tenant).items():
-        wanted = demand_of(placement, name) * instances
+        wanted = asked(placement, name) * instances
         if wanted > held[name] and (beyond := used(tenant, name) + wanted - limit) > 0:
             over[name] = beyond
     return over
@@ -40,7 +40,7 @@ def used(tenant: Tenant, name: str) -> int:
     return tenant.instances if name == INSTANCES else tenant.used.get(name, 0)
 
 
-def demand_of(placement: Placement, name: str) -> int:
+def asked(placement: Placement, name: str) -> int:
     return 1 if name == INSTANCES else placement.usage.get(name, 0)
 
 

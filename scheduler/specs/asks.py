@@ -103,6 +103,9 @@ def check_item_total(asks: list[Ask], field: str) -> None:
 def _parse_ask(name: str, given: inbound.Asked, field: str) -> Ask:
     if isinstance(given, list):
         return Ask(name, 0, _parse_named(given, field), needs_items=True)
+    if isinstance(given, str) and name not in BYTE_RESOURCES and given[:1].isalpha():
+        cure = f"give a number, or for the item of that name write [{quote(given)}]"
+        raise InvalidEvent(field, f"{quote(given)} is not a quantity; {cure}")
     if not isinstance(given, inbound.Items):
         return Ask(name, parse_quantity(given, field, name))
     named = _parse_named(given.items, f"{field}.items")

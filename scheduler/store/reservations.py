@@ -6,11 +6,10 @@ from scheduler.engine.journal import Outcome
 from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
+from scheduler.placement.quotas import INSTANCES
 from scheduler.specs.asks import Grant
 from scheduler.store import ledgers
 from scheduler.store.keys import Ledger
-
-INSTANCES = ""  # Among a tenant's amounts. No resource has this name.
 
 
 class Entry:

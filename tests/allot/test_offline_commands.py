@@ -56,7 +56,7 @@ def test_simulate_counts_what_is_stranded(tmp_path):
     result = json.loads(run("simulate", tmp_path / "e.json", "--json"))[0]
 
     assert (result["used"], result["stranded"]) == ({"gpu": 60}, {"gpu": pytest.approx(40)})
-    assert result["pending_by_reason"] == {"resource:gpu (never)": 1}
+    assert result["pending_by_reason"] == {"resource:gpu (not yet)": 1}
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,12 @@ def test_users_text_never_reaches_the_terminal_raw(served):
     assert not set(shown) & set("\x1b\x9b\u202e")
 
 
+def test_what_a_script_must_not_take_for_success(served):
+    assert "there is no node" in served.run("drain", "typo", "--wait", code=1)
+    assert "is not open" in served.run("renew", "gone", code=5)
+    assert "stays queued" in served.run("submit", "--until-placed", "--timeout", "3", code=3)
+
+
 def test_with_no_scheduler(cell):
     assert "allot serve" in cell.run("submit", "a", "--timeout", "1", code=1)
     assert cell.run("cordon", "n1") == "sent 1 cordon\n"

@@ -64,6 +64,7 @@ def test_the_file_adds_overrides_and_reserves(configured):
             "[resources.memory]\ncapacity = 512",
             "node.toml:2: resources.memory.capacity: 512 is under 1MiB",
         ),
+        ('[driver]\ncommand = ["./nope"]', 'node.toml:2: driver.command: "./nope" is missing'),
         ('[[measure.peers]]\nnode = "n"\naddress = "n"', "node.toml:3: measure.peers[0].address"),
     ],
 )

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from allot.service import steps
 from allot.tasks import cancel
 from consumers import inbox
 from producers import relay
@@ -88,6 +89,31 @@ def test_five_minutes_away_moves_nothing(play, away):
             await asyncio.sleep(10)
 
     assert [event["type"] for event in play(story)] == ["placed"] * 100
+
+
+def test_an_event_whose_answers_redis_could_not_take_is_rejected(play, monkeypatch):
+    monkeypatch.setattr(steps, "_MOST_BYTES", 20_000)
+
+    async def story(run, _):
+        for event in (node(), allocate("huge") | {"gang": True, "count": 500}, allocate("b")):
+            run.kafka.produce(event)
+        await asyncio.sleep(30)
+
+    assert {each["request"]: each["type"] for each in play(story)} == {
+        "huge": "rejected",
+        "b": "placed",
+    }
+
+
+def test_a_ttl_does_not_pass_while_its_answer_waits_for_redis(play):
+    async def story(run, _):
+        run.kafka.produce(node())
+        await asyncio.sleep(5)
+        run.redis.away_until = now() + 60
+        run.kafka.produce(allocate("a") | {"ttl": 30})
+        await asyncio.sleep(85)
+
+    assert [event["type"] for event in play(story)] == ["placed"]
 
 
 def test_a_broker_that_takes_nothing_bounds_memory(play, monkeypatch):

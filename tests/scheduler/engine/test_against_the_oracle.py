@@ -194,7 +194,7 @@ class CellMachine(RuleBasedStateMachine):
         cause = "no_fit" if oracle.nodes else "no_nodes"
         cause = cause if oracle.within_pools(body, self.live) else "pool"
         assert reason.cause == (cause if oracle.within_quota(body, self.live) else "quota")
-        if not request.allocations and not follows(body):
+        if not follows(body):
             assert reason.possible == oracle.fits(body, [])
         for fix in reason.fixes:
             if all(name.startswith("resource:") for name in fix.relax):

@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 from allot.files.events import read_events
+from scheduler.engine import instances
 from scheduler.events.limits import EVENT_BYTES
 from scheduler.events.outbound import encode
 from tests.support.cell import allocate, node
@@ -80,6 +81,18 @@ def test_a_large_gang_is_one_commit(rig):
 
     assert (len(published), rig.batch) == (5000, before + 1)
     rig.check()
+
+
+def test_a_stuck_update_is_not_searched_again_for_an_unrelated_release(rig, monkeypatch):
+    rig.send(*(node(f"n{i}", cpu=10) for i in range(50)), node("other", gpu=1))
+    rig.send(allocate("a", cpu=1) | {"count": 500}, allocate("b", gpu=1))
+    rig.send(allocate("a", cpu=2) | {"count": 500})
+    tried, resettle = [], instances._resettle
+    monkeypatch.setattr(instances, "_resettle", lambda *given: tried.append(resettle(*given)))
+
+    rig.send({"type": "release", "id": "b"})
+
+    assert len(tried) <= 10
 
 
 def test_a_long_churn_leaves_memory_and_redis_flat(rig):

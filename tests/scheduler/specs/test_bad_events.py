@@ -90,6 +90,15 @@ def test_a_cell_has_a_limit_on_resource_names(rig):
         ),
         (allocate("a") | {"strategy": "pak"}, 'strategy: "pak" is unknown; did you mean "pack"?'),
         (allocate("a") | {"count": "2"}, 'count: is "2"; give a whole number'),
+        (
+            allocate("a", usb="tty0"),
+            'resources.usb: "tty0" is not a quantity; give a number, or for the item of that name '
+            'write ["tty0"]',
+        ),
+        (
+            allocate("a") | {"constraints": [{"label": "a", "op": "="}]},
+            'constraints[0].op: "=" is unknown; did you mean "=="?',
+        ),
         ([], 'an event is one object with a "type", not a list'),
     ],
 )
