@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from allot.cli.output import say, table
 from allot.local import stack, tools
 from allot.quiet import quieten_libraries
-from benchmarks import chart, traces
+from benchmarks import chart, speed, traces, workload
 from benchmarks.suites import SECTIONS, Bench
 
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
@@ -44,6 +44,8 @@ def main() -> None:
             else traces.generate(Path(scratch))
         )
         bench = Bench(servers, nodes, pods, arguments.runs, not arguments.no_peers, {})
+        tools.say("warming up Kafka's JVM")
+        bench.median_of(lambda: speed.throughput(servers, workload.uniform()))
         for name in arguments.sections or SECTIONS:
             rows = [(*row[:3], _VERDICTS[row.is_met]) for row in SECTIONS[name](bench)]
             say("", *table((name.upper(), "RESULT", "TARGET", ""), rows), "")

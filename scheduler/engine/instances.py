@@ -5,7 +5,7 @@ from scheduler.engine.context import Context
 from scheduler.filters.pipeline import Demand
 from scheduler.model.entities import Allocation, Request
 from scheduler.placement.demands import demand_of
-from scheduler.placement.planner import find_slot, slot_in_place
+from scheduler.placement.planner import best_slot, deciding_board, find_slot, slot_in_place
 from scheduler.placement.preemption import could_preempt, find_victims
 from scheduler.placement.victims import Victim
 
@@ -23,10 +23,11 @@ def serve(ctx: Context, request: Request) -> None:
             gangs.move_together(ctx, request)  # One by one, each is tied to where the rest are.
         request.tried_at = (ctx.rules, ctx.cell.table.changes.end)
     picker = ctx.picker
+    board = deciding_board(picker, demand)
     for index in sorted(request.waiting):
         if ctx.budget <= 0:
             return
-        slot = find_slot(picker, demand)
+        slot = best_slot(board) if board else find_slot(picker, demand)
         if slot is None and (victims := find_victims(picker, demand)):
             _evict(ctx, victims, request)
             slot = find_slot(picker, demand)

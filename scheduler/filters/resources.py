@@ -39,7 +39,11 @@ class Resource(Filter):
     def passes(self, node: Node) -> bool:
         ask = self.ask
         stock = node.stocks.get(ask.resource)
-        return stock is not None and stock.room(ask) >= ask.amount
+        if stock is None:
+            return False
+        if (offer := stock.offer).items is None and offer.capacity and not ask.needs_items:
+            return offer.capacity - stock.used >= ask.amount  # What `room` would say, sooner.
+        return stock.room(ask) >= ask.amount
 
     def mask(self) -> Mask:
         return self._room.read() >= self.ask.amount

@@ -152,8 +152,11 @@ class Cell:
         self.allocations[allocation.id] = node.allocations[allocation.id] = allocation
         request.allocations[allocation.index] = allocation
         if placement.preemptible:
-            level = self.preemptible.setdefault(placement.priority, {})
-            level.setdefault(placement.tenant, {})[allocation] = None
+            try:
+                self.preemptible[placement.priority][placement.tenant][allocation] = None
+            except KeyError:
+                level = self.preemptible.setdefault(placement.priority, {})
+                level[placement.tenant] = {allocation: None}
         self._moved(allocation, 1)
 
     def vacate(self, allocation: Allocation) -> None:

@@ -5,6 +5,7 @@ from scheduler.filters.pipeline import Demand
 from scheduler.filters.resources import Resource
 from scheduler.model.entities import Allocation, Node
 from scheduler.placement import pools, quotas
+from scheduler.placement.board import Board
 from scheduler.placement.keeping import grant_of, grows, regrant
 from scheduler.placement.picker import Picker
 from scheduler.specs.asks import Grant
@@ -21,6 +22,20 @@ def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> 
     board = picker.board(demand.placement)
     node, ranked_by = picker.pick(demand, board)
     return None if node is None else (node, board.strategy.grants(node), shared, ranked_by)
+
+
+def deciding_board(picker: Picker, demand: Demand) -> Board | None:
+    """The board, when nothing else has a say. That is the common case, and worth a short cut."""
+    cell, placement = picker.cell, demand.placement
+    tenant = cell.tenants.get(placement.tenant)
+    if cell.hold or placement.pools or (tenant and tenant.quota) or not picker.is_plain(demand):
+        return None
+    return picker.board(placement)
+
+
+def best_slot(board: Board) -> Slot | None:
+    node, strategy = board.best(), board.strategy
+    return None if node is None else (node, strategy.grants(node), (), strategy.name)
 
 
 def slot_in_place(picker: Picker, demand: Demand, old: Allocation) -> Slot | None:

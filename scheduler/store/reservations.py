@@ -1,5 +1,6 @@
 """What a step's grants and releases add to each ledger, for Lua to check against its totals."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from scheduler.engine.journal import Outcome
@@ -18,7 +19,7 @@ class Entry:
     __slots__ = ("amounts", "definition", "fields", "is_gone", "shares")
 
     def __init__(self) -> None:
-        self.amounts: dict[str, int] = {}
+        self.amounts: defaultdict[str, int] = defaultdict(int)
         self.shares: dict[tuple[str, str, str], int] = {}  # By resource, item and holder.
         self.fields: ledgers.Fields = {}  # Written as they are.
         self.definition: ledgers.Fields | None = None
@@ -28,7 +29,8 @@ class Entry:
         amounts, shares = self.amounts, self.shares
         for grant in grants:
             if not grant.items:
-                amounts[grant.resource] = amounts.get(grant.resource, 0) + sign * grant.amount
+                amounts[grant.resource] += sign * grant.amount
+                continue
             for item in grant.items:
                 key = (grant.resource, item, holder)
                 shares[key] = shares.get(key, 0) + sign * grant.share
@@ -42,14 +44,18 @@ class Reservations(dict[Ledger, Entry]):
         return entry
 
     def count(self, allocations: Iterable[Allocation], holders: list[str], sign: int) -> None:
+        by_tenant: defaultdict[str, list[Allocation]] = defaultdict(list)
         for allocation, holder in zip(allocations, holders, strict=True):
             self["node", allocation.node.id].add(allocation.grants, holder, sign)
             for grant in allocation.pools:
                 self["pool", grant.resource].add((grant,), holder, sign)
-            used = self["tenant", allocation.request.body.spec.placement.tenant].amounts
-            used[INSTANCES] = used.get(INSTANCES, 0) + sign * ONE
-            for grant in allocation.grants + allocation.pools:
-                used[grant.resource] = used.get(grant.resource, 0) + sign * grant.amount
+            by_tenant[allocation.request.body.spec.placement.tenant].append(allocation)
+        for tenant, own in by_tenant.items():
+            used = self["tenant", tenant].amounts
+            used[INSTANCES] += sign * ONE * len(own)
+            for allocation in own:
+                for grant in allocation.grants + allocation.pools:
+                    used[grant.resource] += sign * grant.amount
 
     def describe(self, cell: Cell, outcome: Outcome) -> None:
         """Adds what else has changed about nodes, pools and tenants."""

@@ -133,13 +133,14 @@ local function is_offered(ledger, name, item)
   ledger.offers = ledger.offers or {}
   local offer = ledger.offers[name]
   if not offer then
-    offer = { listed = {}, ranges = cjson.decode(get(ledger, "ranges:" .. name) or "[]") }
+    offer = { listed = {} }
     for _, id in ipairs(cjson.decode(get(ledger, "items:" .. name) or "[]")) do
       offer.listed[id] = true
     end
     ledger.offers[name] = offer
   end
   if offer.listed[item] then return true end
+  offer.ranges = offer.ranges or cjson.decode(get(ledger, "ranges:" .. name) or "[]")
   local number = (item == "0" or item:find("^[1-9]%d*$")) and tonumber(item)
   for _, range in ipairs(offer.ranges) do
     if number and range[1] <= number and number <= range[2] then return true end
