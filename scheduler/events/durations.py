@@ -53,7 +53,3 @@ def show_duration(seconds: float) -> str:
 def timestamp(seconds: float) -> str:
     """RFC 3339, in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
-
-
-def from_timestamp(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
