@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from scheduler.events.inbound import TYPES_BY_STREAM
+from scheduler.specs.commands import Origin
 from scheduler.store.commits import Position
 
 _MOST_RECORDS = 50_000
@@ -16,13 +17,7 @@ _LONGEST_GAP = 1.5  # Between two probes. After a longer one, senders may have b
 _PATIENCE = 4  # Batches for which requests let a backlog of node events go first.
 
 
-class Record(Protocol):
-    @property
-    def topic(self) -> str: ...
-    @property
-    def partition(self) -> int: ...
-    @property
-    def offset(self) -> int: ...
+class Record(Origin, Protocol):
     @property
     def timestamp(self) -> int: ...
     @property

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from allot.client import Client
     from allot.settings import Settings
     from scheduler.store.snapshot import Snapshot
+    from scheduler.store.store import Store
 
 T = TypeVar("T")
 
@@ -110,32 +111,35 @@ def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -
     return run(main())
 
 
-def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
-    """Whether Redis has any of these keys' fields."""
-
-    async def main() -> bool:
+def with_store(settings: "Settings", use: Callable[["Store"], Awaitable[T]]) -> T:
+    async def main() -> T:
         store = settings.store()
         try:
-            return any([await store.field(key, name) for key, name in fields])
+            return await use(store)
         finally:
             await store.close()
 
     return run(main())
+
+
+def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
+    """Whether Redis has any of these keys' fields."""
+
+    async def look(store: "Store") -> bool:
+        return any([await store.field(key, name) for key, name in fields])
+
+    return with_store(settings, look)
 
 
 def read_snapshot(settings: "Settings") -> "Snapshot":
     """Says so when what it read is not being kept up to date."""
 
-    async def main() -> "Snapshot":
-        store = settings.store()
-        try:
-            snapshot = await store.snapshot()
-            if not snapshot.exists:
-                note(f"no scheduler has run the cell {settings.cell}; start one, or check --cell")
-            elif not await store.has_leader():
-                note("no scheduler is running, so this is the state that the last one left")
-            return snapshot
-        finally:
-            await store.close()
+    async def read(store: "Store") -> "Snapshot":
+        snapshot = await store.snapshot()
+        if not snapshot.exists:
+            note(f"no scheduler has run the cell {settings.cell}; start one, or check --cell")
+        elif not await store.has_leader():
+            note("no scheduler is running, so this is the state that the last one left")
+        return snapshot
 
-    return run(main())
+    return with_store(settings, read)

@@ -17,9 +17,9 @@ from allot.cli.common import (
     flag,
     note,
     read_snapshot,
-    run,
     settings_of,
     with_client,
+    with_store,
 )
 from scheduler.events.errors import quote
 
@@ -266,7 +266,7 @@ def check(
     live, differences = audit(read_snapshot(settings))
     view: dict[str, Any] = {"nodes": len(live.nodes), "allocations": len(live.allocations)}
     if repair and differences:
-        found, differences = differences, run(mend(settings.store()))
+        found, differences = differences, with_store(settings, mend)
         view["repaired"] = [each for each in found if each not in differences]
     _show(view | {"ok": not differences, "differences": differences}, as_json, listings.check)
     if differences:

@@ -9,6 +9,7 @@ from allot.simulation.bench import Bench
 from allot.views import state
 from allot.views.state import View
 from scheduler.events import outbound
+from scheduler.events.inbound import TYPES_BY_STREAM
 from scheduler.model.cell import Cell
 
 _UNKNOWABLE = ("epoch", "seq", "time")
@@ -20,9 +21,7 @@ def plan(cell: Cell, events: Sequence[Mapping[str, Any]], now: float) -> View:
     bench.send([])  # What the scheduler is about to do anyway is no part of the plan.
     bench.now += 1  # Past the pause between two notices to one request.
     before = {each.id: each.told for each in state.queue(cell)}
-    in_order = sorted(
-        events, key=lambda event: event["type"] in ("allocate", "release", "renew", "resolve")
-    )
+    in_order = sorted(events, key=lambda event: event["type"] in TYPES_BY_STREAM["requests"])
     published = bench.send(in_order) + bench.wait(1.5)
     named = {event.get("id") for event in events}
     shown = [each for each in published if _is_effect(each, named, before)]

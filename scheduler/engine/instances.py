@@ -5,7 +5,13 @@ from scheduler.engine.context import Context
 from scheduler.filters.pipeline import Demand
 from scheduler.model.entities import Allocation, Request
 from scheduler.placement.demands import demand_of
-from scheduler.placement.planner import best_slot, deciding_board, find_slot, slot_in_place
+from scheduler.placement.planner import (
+    best_slot,
+    deciding_board,
+    depends_on_nodes_alone,
+    find_slot,
+    slot_in_place,
+)
 from scheduler.placement.preemption import could_preempt, find_victims
 from scheduler.placement.victims import Victim
 
@@ -43,11 +49,9 @@ def _worth_trying(ctx: Context, demand: Demand) -> list[int]:
     unsettled = request.stale.keys() | request.moving.keys()
     rules, position = request.tried_at
     changed = cell.table.changes.since(position) if rules == ctx.rules else None
-    tenant = cell.tenants[demand.placement.tenant]
-    is_local = picker.is_plain(demand) and not (tenant.quota or demand.placement.pools)
     if (
         changed is None
-        or not is_local
+        or not depends_on_nodes_alone(picker, demand)
         or could_preempt(cell, demand)
         or picker.board(demand.placement).best()
     ):

@@ -54,7 +54,7 @@ class Queue:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._turns or (self.asleep and self._gains) or (self._placed))
+        return bool(self._turns or (self.asleep and self._gains) or self._placed)
 
     def push(self, waiter: Waiter) -> None:
         """Have the waiter tried, because it is new or its problem has changed."""

@@ -24,13 +24,17 @@ def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> 
     return None if node is None else (node, board.strategy.grants(node), shared, ranked_by)
 
 
+def depends_on_nodes_alone(picker: Picker, demand: Demand) -> bool:
+    """Whether no quota, pool or other node has a say, holds aside."""
+    tenant = picker.cell.tenants.get(demand.placement.tenant)
+    return not (demand.placement.pools or (tenant and tenant.quota)) and picker.is_plain(demand)
+
+
 def deciding_board(picker: Picker, demand: Demand) -> Board | None:
     """The board, when nothing else has a say. That is the common case, and worth a short cut."""
-    cell, placement = picker.cell, demand.placement
-    tenant = cell.tenants.get(placement.tenant)
-    if cell.hold or placement.pools or (tenant and tenant.quota) or not picker.is_plain(demand):
+    if picker.cell.hold or not depends_on_nodes_alone(picker, demand):
         return None
-    return picker.board(placement)
+    return picker.board(demand.placement)
 
 
 def best_slot(board: Board) -> Slot | None:

@@ -36,22 +36,19 @@ def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
 
 async def mend(store: Store) -> list[Difference]:
     """Returns what is left. Dropping one entry can orphan another, so it takes a few rounds."""
-    try:
-        for _ in range(_ROUNDS):
-            if not (differences := audit(await store.snapshot())[1]):
-                break
-            corrections: dict[str, list[str]] = {}
-            for each in differences:
-                if each.problem == "damaged":
-                    await store.drop(each.key, each.field)
-                elif each.problem == "differs" and each.field is not None:
-                    change = [each.field, each.stored or "", each.expected or ""]
-                    corrections.setdefault(each.key, []).extend(change)
-            for key, changes in corrections.items():
-                await store.correct(key, changes)
-        return differences
-    finally:
-        await store.close()
+    for _ in range(_ROUNDS):
+        if not (differences := audit(await store.snapshot())[1]):
+            break
+        corrections: dict[str, list[str]] = {}
+        for each in differences:
+            if each.problem == "damaged":
+                await store.drop(each.key, each.field)
+            elif each.problem == "differs" and each.field is not None:
+                change = [each.field, each.stored or "", each.expected or ""]
+                corrections.setdefault(each.key, []).extend(change)
+        for key, changes in corrections.items():
+            await store.correct(key, changes)
+    return differences
 
 
 def _compare(cell: Cell, ledger: Ledger, snapshot: Snapshot) -> Iterator[Difference]:
