@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, errors
+from aiokafka import errors
 
+CLIENT = "allot"
 DEADLINE = 10.0
 _STOP_DEADLINE = 1.0
 _DENIALS = (
@@ -18,7 +19,7 @@ _DENIALS = (
 
 
 class BrokerAway(Exception):
-    """Kafka cannot serve now. The text says what to do. Try again with a new client."""
+    """Kafka cannot serve now. The text says what to do. Try again."""
 
 
 class DataLoss(Exception):
@@ -33,16 +34,8 @@ class Broker:
     @property
     def options(self) -> dict[str, Any]:
         """For any aiokafka client."""
-        common = {"client_id": "allot", "request_timeout_ms": int(DEADLINE * 1000)}
+        common = {"client_id": CLIENT, "request_timeout_ms": int(DEADLINE * 1000)}
         return {"bootstrap_servers": self.servers.split(","), **common, **self.security}
-
-    async def consumer(self, **options: Any) -> Any:
-        safe = {
-            "enable_auto_commit": False,
-            "auto_offset_reset": "none",
-            "isolation_level": "read_committed",
-        }
-        return await self.started(AIOKafkaConsumer(**(self.options | safe | options)))
 
     async def started(self, client: Any) -> Any:
         try:
@@ -54,12 +47,15 @@ class Broker:
         return client
 
     @asynccontextmanager
-    async def guard(self, seconds: float | None = DEADLINE) -> AsyncIterator[None]:
+    async def guard(self, seconds: float = DEADLINE) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(seconds):
                 yield
         except (errors.KafkaError, OSError, TimeoutError) as error:
-            raise BrokerAway(f"Kafka at {self.servers} {self._describe(error)}") from None
+            raise self.away(error) from None
+
+    def away(self, error: Exception) -> BrokerAway:
+        return BrokerAway(f"Kafka at {self.servers} {self._describe(error)}")
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, _DENIALS):
@@ -68,7 +64,7 @@ class Broker:
             return "lacks the cell's topics; run allot serve once, or create them, or check --cell"
         if isinstance(error, errors.MessageSizeTooLargeError):
             return "refused a large batch; set max.message.bytes to 2097152 on the cell's topics"
-        if isinstance(error, errors.BrokerResponseError) and not error.retriable:
+        if isinstance(error, errors.BrokerResponseError):
             return f"cannot serve now: {error}"
         if self.security:
             return "does not answer, or refused the TLS handshake or login; check ALLOT_KAFKA_*"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from consumers.broker import Broker, stop
 
@@ -18,7 +18,7 @@ class GroupOffsets:
         parts = {key: key.rpartition(":") for key in offsets}
         wanted = {TopicPartition(t, int(n)): offsets[key] for key, (t, _, n) in parts.items()}
         try:
-            self._consumer = self._consumer or await self._broker.consumer(group_id=self._group)
+            self._consumer = self._consumer or await self._start()
             async with self._broker.guard():
                 if self._consumer.assignment() != wanted.keys():
                     self._assign(wanted)
@@ -26,6 +26,10 @@ class GroupOffsets:
         except BaseException:
             await self.close()
             raise
+
+    async def _start(self) -> Any:
+        options = {"group_id": self._group, "enable_auto_commit": False}
+        return await self._broker.started(AIOKafkaConsumer(**self._broker.options, **options))
 
     def _assign(self, offsets: Mapping[TopicPartition, int]) -> None:
         self._consumer.assign(list(offsets))

@@ -2,76 +2,63 @@
 
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, closing
+from functools import partial
 
 import structlog
-from aiokafka import TopicPartition, errors
+from aiokafka import errors
 
-from consumers.broker import DEADLINE, Broker, BrokerAway, DataLoss, stop
+from consumers.batches import CorruptBatch
+from consumers.broker import DEADLINE, Broker, BrokerAway, DataLoss
+from consumers.cluster import END, FIRST, Cluster
+from consumers.fetcher import Fetcher
 from consumers.inbox import Chunk, mark_of
+from consumers.wire import Partition
 from scheduler.events.topics import Topics
 from scheduler.store.commits import Position
 
 log = structlog.get_logger()
 
-_MOST_RECORDS = 20_000
-_POLL_MS = 500
 _PROBE_DEADLINE = 3.0
-
-
-def key_of(partition: TopicPartition) -> str:
-    return f"{partition.topic}:{partition.partition}"
+_NEW_PARTITIONS_WITHIN = 5.0
 
 
 @asynccontextmanager
 async def open_reader(
     broker: Broker, topics: Topics, positions: Mapping[str, Position], accept_loss: bool
 ) -> AsyncIterator["Reader"]:
-    async with AsyncExitStack() as stack:
-        consumer = await broker.consumer(fetch_max_wait_ms=_POLL_MS, fetch_max_bytes=8 * 2**20)
-        stack.push_async_callback(stop, consumer)
-        # A broker answers one request at a time, so a probe would wait behind a long poll.
-        prober = await broker.consumer(metadata_max_age_ms=5000)
-        stack.push_async_callback(stop, prober)
-        reader = Reader(broker, topics, consumer, prober, accept_loss)
+    # A connection answers one request at a time, so a probe would wait behind a long poll.
+    with closing(Cluster(broker)) as polled, closing(Cluster(broker)) as probed:
+        reader = Reader(topics, Fetcher(polled), probed, accept_loss)
         async with broker.guard():
             await reader.start(positions)
         yield reader
 
 
 class Reader:
-    """After BrokerAway it must be opened again: a failed fetch can skip good records."""
+    """After BrokerAway it must be opened again, which checks that the log is still the same."""
 
     def __init__(
-        self, broker: Broker, topics: Topics, consumer: Any, prober: Any, accept_loss: bool
+        self, topics: Topics, fetcher: Fetcher, cluster: Cluster, accept_loss: bool
     ) -> None:
-        self._broker, self._consumer, self._prober = broker, consumer, prober
+        self._fetcher, self._cluster = fetcher, cluster
         self._topics = list(topics.inputs.values())
         self._accept_loss = accept_loss
-        self._next: dict[TopicPartition, int] = {}
         self._jumps: list[Chunk] = []
-        self._singly = 0  # Records to fetch one by one, to find a corrupt batch.
-        self._skipping = False
+        self._skipping: set[Partition] = set()  # Inside a corrupt batch.
         self._starved_since: float | None = None
 
     async def start(self, positions: Mapping[str, Position]) -> None:
-        await self._prober.end_offsets([TopicPartition(topic, 0) for topic in self._topics])
-        partitions = self._partitions()
-        firsts = await self._prober.beginning_offsets(partitions)
-        ends = await self._prober.end_offsets(partitions)
-        self._consumer.assign(partitions)
-        self._consumer.pause(*partitions)
+        cluster = self._cluster
+        partitions = await cluster.persist(self._partitions)
+        firsts = await cluster.persist(partial(cluster.offsets, partitions, FIRST))
+        ends = await cluster.persist(partial(cluster.offsets, partitions, END))
         for each in partitions:
-            self._consumer.seek(each, firsts[each])
-        for each in partitions:
-            stored = positions.get(key_of(each))
+            stored = positions.get(each.key)
             is_usable = stored and await self._is_usable(each, stored, firsts[each], ends[each])
-            self._next[each] = stored.offset if stored and is_usable else firsts[each]
+            self._fetcher.offsets[each] = stored.offset if stored and is_usable else firsts[each]
             if not is_usable:
-                self._jumps.append(Chunk(key_of(each), (), firsts[each]))
-        self._rewind()
-        self._consumer.resume(*partitions)
+                self._jumps.append(Chunk(each.key, (), firsts[each]))
 
     async def fetch(self) -> list[Chunk]:
         """Waits a little for records."""
@@ -79,57 +66,54 @@ class Reader:
             jumps, self._jumps = self._jumps, []
             return jumps
         self._starved_since = self._starved_since or time.monotonic()
-        async with self._broker.guard(None):
-            try:
-                most = 1 if self._singly else _MOST_RECORDS
-                found = await self._consumer.getmany(timeout_ms=1000, max_records=most)
-            except errors.CorruptRecordException as error:
-                return self._corrupt(error)
-            chunks = []
-            for each, before in self._next.items():
-                if (end := await self._consumer.position(each)) != before:
-                    self._next[each] = end
-                    chunks.append(Chunk(key_of(each), found.get(each, ()), end))
-        if chunks:
+        try:
+            found = await self._fetcher.fetch()
+        except CorruptBatch as error:
+            return [self._skip(error.partition)]
+        except errors.KafkaError as error:
+            raise self._cluster.broker.away(error) from None
+        chunks = []
+        for partition, records, end in found:
             self._starved_since = None
-            self._singly = 0 if self._skipping else max(self._singly - 1, 0)
-            self._skipping = False
+            self._skipping.discard(partition)
+            chunks.append(Chunk(partition.key, records, end))
         return chunks
 
     async def ends(self) -> dict[str, int]:
         """Where each partition ends now, counting records of transactions that are still open."""
-        async with self._broker.guard(_PROBE_DEADLINE):
-            stable = await self._prober.end_offsets(list(self._next))
-        if self._partitions() != list(self._next):
+        cluster, offsets = self._cluster, self._fetcher.offsets
+
+        async def probe() -> dict[Partition, int]:
+            return await cluster.offsets(await self._partitions(), END)
+
+        async with cluster.broker.guard(_PROBE_DEADLINE):
+            stable = await cluster.persist(probe)
+        if stable.keys() != offsets.keys():
             raise BrokerAway("the input topics have new partitions")
-        if all(stable[each] == offset for each, offset in self._next.items()):
+        if stable == offsets:
             self._starved_since = None
         elif time.monotonic() > (self._starved_since or float("inf")) + DEADLINE:
             raise BrokerAway("Kafka has records that it does not deliver")
-        highest = self._consumer.highwater
-        return {key_of(each): max(end, highest(each) or 0) for each, end in stable.items()}
+        highest = self._fetcher.high_watermarks
+        return {each.key: max(end, highest.get(each, 0)) for each, end in stable.items()}
 
-    def _partitions(self) -> list[TopicPartition]:
+    async def _partitions(self) -> list[Partition]:
         return [
-            TopicPartition(topic, number)
+            each
             for topic in self._topics
-            for number in sorted(self._prober.partitions_for_topic(topic) or [0])
+            for each in await self._cluster.partitions(topic, _NEW_PARTITIONS_WITHIN)
         ]
 
-    def _rewind(self) -> None:
-        for each, offset in self._next.items():
-            self._consumer.seek(each, offset)
-
-    async def _is_usable(self, at: TopicPartition, stored: Position, first: int, end: int) -> bool:
+    async def _is_usable(self, at: Partition, stored: Position, first: int, end: int) -> bool:
         if stored.offset < first:
             self._lose(
-                f"{first - stored.offset:,} offsets of {key_of(at)} were deleted before they were "
+                f"{first - stored.offset:,} offsets of {at.key} were deleted before they were "
                 "read; raise the topic's retention",
                 "go on from the oldest record, then send the lost events again",
             )
         elif stored.offset > end or not await self._has_record(at, stored.mark, first):
             self._lose(
-                f"{key_of(at)} is not the log that was read up to offset {stored.offset}: the "
+                f"{at.key} is not the log that was read up to offset {stored.offset}: the "
                 "topic was recreated or cut short, or --kafka names another cluster",
                 "read it from its start",
             )
@@ -137,41 +121,32 @@ class Reader:
             return True
         return False
 
-    async def _has_record(self, at: TopicPartition, mark: str | None, first: int) -> bool:
+    async def _has_record(self, at: Partition, mark: str | None, first: int) -> bool:
         if not mark or (offset := int(mark.partition(":")[0])) < first:
             return True
-        self._consumer.seek(at, offset)
-        self._consumer.resume(at)
+        fetcher = Fetcher(self._cluster)
+        fetcher.offsets[at] = offset
         try:
-            found = await self._consumer.getmany(at, timeout_ms=DEADLINE * 500, max_records=1)
-        except errors.CorruptRecordException:
+            while not (found := await self._cluster.persist(fetcher.fetch)):
+                pass
+        except CorruptBatch:
             return True  # It was whole when it was read.
-        finally:
-            self._consumer.pause(at)
-        if not found and await self._consumer.position(at) == offset:
-            raise TimeoutError
         # A later record means that compaction has removed the marked one.
-        return all(r.offset > offset or mark_of(r) == mark for r in found.get(at, ()))
+        return all(r.offset > offset or mark_of(r) == mark for r in found[0].records[:1])
 
-    def _corrupt(self, error: Exception) -> list[Chunk]:
-        """A failed fetch drops the good records before the bad batch, so they are read singly."""
-        at = next((each for each in self._next if str(each) in str(error)), None)
-        if at is None:
-            raise error
-        skipped = []
-        if self._singly:
-            if not self._skipping:
-                self._lose(
-                    f"the batch at offset {self._next[at]} of {key_of(at)} is corrupt; "
-                    "restore it from another replica",
-                    "skip it, then send its events again",
-                )
-            self._next[at] += 1
-            self._skipping, self._starved_since = True, None
-            skipped.append(Chunk(key_of(at), (), self._next[at]))
-        self._singly = 5 * _MOST_RECORDS
-        self._rewind()
-        return skipped
+    def _skip(self, at: Partition) -> Chunk:
+        """One offset at a time, since a corrupt batch may not say where it ends."""
+        offsets = self._fetcher.offsets
+        if at not in self._skipping:
+            self._lose(
+                f"the batch at offset {offsets[at]} of {at.key} is corrupt; "
+                "restore it from another replica",
+                "skip it, then send its events again",
+            )
+        self._skipping.add(at)
+        self._starved_since = None
+        offsets[at] += 1
+        return Chunk(at.key, (), offsets[at])
 
     def _lose(self, problem: str, way_on: str) -> None:
         if not self._accept_loss:

@@ -1,17 +1,24 @@
 """Following the placements topic, with repeats dropped."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from contextlib import asynccontextmanager, closing
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
-from aiokafka import TopicPartition
+from aiokafka import errors
 
-from consumers.broker import Broker, stop
+from consumers.broker import Broker
+from consumers.cluster import END, FIRST, Cluster, is_passing
+from consumers.fetcher import Fetcher, Found
+from consumers.wire import Partition
 from scheduler.events import outbound
 from scheduler.events.outbound import OutboundEvent
 from scheduler.events.topics import Topics
 
+_RETRY_PAUSE = 0.1
 _TAIL = 10_000  # Only a stalled leader's repeats can follow the highest `seq`, and not this many.
 
 
@@ -34,48 +41,75 @@ def _number_of(value: bytes | None) -> tuple[int, int]:
 class Subscriber:
     """It rides out an outage by itself. `async for` gives each event once, in order."""
 
-    def __init__(self, broker: Broker, consumer: Any, partition: TopicPartition) -> None:
+    def __init__(self, cluster: Cluster, partition: Partition) -> None:
         self.last = (0, 0)  # The epoch and seq of the latest event.
         self.breaks = 0  # Times that events were missed, or a new epoch began.
         self.first = self.end = 0  # The topic's offsets when it was opened.
-        self._broker, self._consumer, self._partition = broker, consumer, partition
+        self._cluster, self._partition = cluster, partition
+        self._fetcher = Fetcher(cluster)
+        self._is_astray = False  # Its offset is no longer in the topic.
 
     async def __aiter__(self) -> AsyncIterator[OutboundEvent]:
         while True:
-            for event in await self.poll():
+            for event in await self._next():
                 yield event
 
     async def poll(self, seconds: float = 1.0) -> list[OutboundEvent]:
-        """New events. Those of a type that this version lacks are left out."""
-        async with self._broker.guard(None):
-            found = await self._consumer.getmany(timeout_ms=int(seconds * 1000))
-        events = []
-        epoch, seq = self.last
-        for record in found.get(self._partition, ()):
-            event = outbound.decode(record.value)
-            number = _number_of(record.value) if event is None else (event.epoch, event.seq)
-            if number > (epoch, seq):
-                self.breaks += epoch > 0 and number != (epoch, seq + 1)
-                epoch, seq = number
-                if event is not None:
-                    events.append(event)
-        self.last = (epoch, seq)
+        """New events, or none after `seconds` and the long poll that is then under way."""
+        deadline = time.monotonic() + seconds
+        while not (events := await self._next()) and time.monotonic() < deadline:
+            pass
         return events
 
-    async def rewind(self) -> None:
-        async with self._broker.guard():
-            self.end = (await self._consumer.end_offsets([self._partition]))[self._partition]
-            firsts = await self._consumer.beginning_offsets([self._partition])
-        self.first = firsts[self._partition]
-        self._consumer.assign([self._partition])
-        self._consumer.seek(self._partition, self.first)
+    async def open(self, from_start: bool) -> None:
+        async with self._cluster.broker.guard():
+            self.end, self.first = await self._offset(END), await self._offset(FIRST)
+        self._fetcher.offsets[self._partition] = self.first
+        if not from_start:
+            await self.skip_to_end(self.end - 1)
 
     async def skip_to_end(self, reading_from: int) -> None:
         """Reads the last records only for their `seq`, so that a later repeat of one is dropped."""
-        self._consumer.seek(self._partition, min(max(reading_from, self.first), self.end))
-        async with self._broker.guard():
-            while await self._consumer.position(self._partition) < self.end:
-                await self.poll(0.1)
+        offsets, partition = self._fetcher.offsets, self._partition
+        offsets[partition] = min(max(reading_from, self.first), self.end)
+        async with self._cluster.broker.guard():
+            while offsets[partition] < self.end:
+                await self._next()
+
+    async def _offset(self, which: int) -> int:
+        cluster, partition = self._cluster, self._partition
+        return (await cluster.persist(partial(cluster.offsets, [partition], which)))[partition]
+
+    async def _next(self) -> list[OutboundEvent]:
+        """Events of a type that this version lacks are left out."""
+        events = []
+        epoch, seq = self.last
+        for found in await self._fetch():
+            for record in found.records:
+                event = outbound.decode(record.value)
+                number = _number_of(record.value) if event is None else (event.epoch, event.seq)
+                if number > (epoch, seq):
+                    self.breaks += epoch > 0 and number != (epoch, seq + 1)
+                    epoch, seq = number
+                    if event is not None:
+                        events.append(event)
+        self.last = (epoch, seq)
+        return events
+
+    async def _fetch(self) -> list[Found]:
+        try:
+            if self._is_astray:
+                self._fetcher.offsets[self._partition] = await self._offset(FIRST)
+                self._is_astray = False
+            return await self._fetcher.fetch()
+        except errors.OffsetOutOfRangeError:
+            self._is_astray = True
+        except errors.KafkaError as error:
+            if not is_passing(error):
+                raise self._cluster.broker.away(error) from None
+            self._cluster.forget()
+            await asyncio.sleep(_RETRY_PAUSE)
+        return []
 
 
 @asynccontextmanager
@@ -83,15 +117,10 @@ async def subscribe(
     broker: Broker, topics: Topics, *, from_start: bool = False
 ) -> AsyncIterator[Subscriber]:
     """Sees every event that is first published after this has been entered."""
-    consumer = await broker.consumer(auto_offset_reset="earliest")
-    try:
-        subscriber = Subscriber(broker, consumer, TopicPartition(topics.placements, 0))
-        await subscriber.rewind()
-        if not from_start:
-            await subscriber.skip_to_end(subscriber.end - 1)
+    with closing(Cluster(broker)) as cluster:
+        subscriber = Subscriber(cluster, Partition(topics.placements, 0))
+        await subscriber.open(from_start)
         yield subscriber
-    finally:
-        await stop(consumer)
 
 
 class Tail(NamedTuple):

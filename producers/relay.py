@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from producers.sender import Record
+from producers.lane import Record
 from scheduler.events import outbound
 from scheduler.events.outbound import OutboundEvent
 

@@ -1,74 +1,57 @@
-"""A producer that waits for every replica, keeps order, and is replaced after any failure."""
+"""An idempotent producer that waits for every replica, and keeps each partition's order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import errors
+from aiokafka.protocol.transaction import InitProducerIdRequest_v0
 
-from consumers.broker import Broker, stop
-
-Record = tuple[bytes | None, bytes, list[tuple[str, bytes]]]  # The key, value and headers.
+from consumers.broker import Broker
+from consumers.cluster import Cluster, check
+from consumers.wire import Partition
+from producers.lane import Identity, Lane, Record
 
 LARGEST_BATCH = 2 * 2**20
-_BATCH_BYTES = 512 * 1024
+_NEW_PARTITIONS_WITHIN = 300.0
 
 
 class Sender:
+    """Calls raise BrokerAway, after which Kafka may have the first of their records."""
+
     def __init__(self, broker: Broker) -> None:
-        self.broker = broker
-        self._producer: Any = None
-        self._starting = asyncio.Lock()
+        self._cluster = Cluster(broker)
+        self._lanes: dict[Partition, Lane] = {}
 
-    @asynccontextmanager
-    async def producer(self) -> AsyncIterator[Any]:
-        """For one call. An idempotent producer can fail for good after an outage."""
-        producer = self._producer or await self._start()
+    async def partitions(self, topic: str) -> list[Partition]:
+        cluster = self._cluster
         try:
-            async with self.broker.guard():
-                yield producer
-        except Exception:
-            if producer is self._producer:
-                await self.close()
-            raise
+            return await cluster.persist(partial(cluster.partitions, topic, _NEW_PARTITIONS_WITHIN))
+        except errors.KafkaError as error:
+            raise cluster.broker.away(error) from None
 
-    async def send(self, topic: str, partition: int, records: Sequence[Record]) -> list[range]:
-        """Returns the offsets of each batch.
-
-        Each batch is acknowledged before the next goes, so a failure leaves no gap.
-        """
-        offsets, sent = [], 0
-        while sent < len(records):
-            async with self.producer() as producer:
-                batch = producer.create_batch()
-                count = _fill(batch, (records[i] for i in range(sent, len(records))))
-                receipt = await (await producer.send_batch(batch, topic, partition=partition))
-            offsets.append(range(receipt.offset, receipt.offset + count))
-            sent += count
-        return offsets
+    async def send(self, partition: Partition, records: Sequence[Record]) -> list[range]:
+        """Returns the offsets of the records, of which there must be some."""
+        lane = self._lanes.get(partition)
+        if lane is None or lane.task.done():
+            lane = Lane(self._cluster, partition, partial(self._identify, partition))
+            self._lanes[partition] = lane
+        try:
+            return await lane.add(records)
+        except errors.KafkaError as error:
+            raise self._cluster.broker.away(error) from None
 
     async def close(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            await stop(producer)
+        lanes, self._lanes = self._lanes.values(), {}
+        for lane in lanes:
+            lane.task.cancel()
+            lane.fail(errors.KafkaConnectionError())
+        self._cluster.close()
+        await asyncio.gather(*(lane.task for lane in lanes), return_exceptions=True)
 
-    async def _start(self) -> Any:
-        async with self._starting:
-            if self._producer is None:
-                producer = AIOKafkaProducer(
-                    **self.broker.options,
-                    enable_idempotence=True,
-                    max_batch_size=_BATCH_BYTES,
-                    max_request_size=LARGEST_BATCH,
-                )
-                self._producer = await self.broker.started(producer)
-            return self._producer
-
-
-def _fill(batch: Any, records: Iterator[Record]) -> int:
-    append = batch.append
-    for key, value, headers in records:
-        if append(timestamp=None, key=key, value=value, headers=headers) is None:
-            break
-    return int(batch.record_count())
+    async def _identify(self, partition: Partition) -> Identity:
+        """Each lane is a producer of its own, since a failed one's numbering is in doubt."""
+        leader = await self._cluster.leader(partition)
+        reply = await leader.ask(InitProducerIdRequest_v0(None, 2**31 - 1))
+        check(reply.error_code, partition.topic)
+        return reply.producer_id, reply.producer_epoch

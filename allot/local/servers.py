@@ -3,6 +3,7 @@
 import secrets
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ _JVM = (
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:CompileThresholdScaling=0.2",
+    *(["-XX:+UseTransparentHugePages"] if sys.platform == "linux" else []),
 )
 
 
@@ -69,6 +71,8 @@ class KafkaServer(Process):
             "transaction.state.log.replication.factor": "1",
             "transaction.state.log.min.isr": "1",
             "transaction.state.log.num.partitions": "1",
+            "num.network.threads": "1",
+            "num.io.threads": "2",
             "group.initial.rebalance.delay.ms": "0",
             "log.cleaner.dedupe.buffer.size": str(8 * 2**20),
             # After a kill, the broker waits this long for its former self to be fenced.

@@ -7,7 +7,9 @@ from allot.settings import Settings
 from consumers.group import GroupOffsets
 from consumers.reader import Reader, open_reader
 from consumers.subscriber import Tail, read_tail
-from producers.sender import Record, Sender
+from consumers.wire import Partition
+from producers.lane import Record
+from producers.sender import Sender
 from producers.topics import ensure_topics
 from scheduler.store.commits import Position
 
@@ -16,6 +18,7 @@ class KafkaLog:
     def __init__(self, settings: Settings, accept_loss: bool) -> None:
         self._broker, self._topics = settings.broker, settings.topics
         self._accept_loss = accept_loss
+        self._placements = Partition(self._topics.placements, 0)
         self._sender = Sender(self._broker)
         self._group = GroupOffsets(self._broker, settings.cell)
 
@@ -30,7 +33,7 @@ class KafkaLog:
         return await read_tail(self._broker, self._topics, since)
 
     async def publish(self, records: Sequence[Record]) -> int:
-        return (await self._sender.send(self._topics.placements, 0, records))[-1].stop
+        return (await self._sender.send(self._placements, records))[-1].stop
 
     async def share_offsets(self, offsets: Mapping[str, int]) -> None:
         await self._group.commit(offsets)

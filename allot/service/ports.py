@@ -7,7 +7,7 @@ from typing import Protocol
 
 from consumers.inbox import Chunk
 from consumers.subscriber import Tail
-from producers.sender import Record
+from producers.lane import Record
 from scheduler.engine.context import Policy
 from scheduler.store.commits import Commit, Position
 from scheduler.store.snapshot import Snapshot
