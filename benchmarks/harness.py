@@ -16,6 +16,7 @@ from allot.local import stack
 from allot.local.process import Process
 from allot.local.stack import Stack
 from allot.tasks import race
+from benchmarks.garbage import settle_garbage
 from benchmarks.workload import Node, Request
 from consumers.subscriber import Subscriber, subscribe
 from scheduler.events.outbound import OutboundEvent
@@ -60,6 +61,7 @@ class Driver:
         await self.client.apply(nodes)
         warm_up = {"type": "allocate", "id": "warm-up", "resources": {"cpu": "1m"}}
         await self.timed([warm_up], 1)
+        settle_garbage()
 
     async def timed(
         self, events: Iterable[Event], answers: int, counts: Callable[[Any], bool] = is_placed

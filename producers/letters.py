@@ -1,7 +1,7 @@
 """An event made ready to send: checked, encoded, and given its stream and key."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -13,7 +13,7 @@ _KEY_FIELDS = ("id", "name", "tenant", "allocation")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class Letter(NamedTuple):
+class Letter(msgspec.Struct, frozen=True, gc=False):
     """An event that the scheduler's own parser has accepted."""
 
     stream: str
@@ -30,5 +30,7 @@ def seal(event: Mapping[str, Any]) -> Letter:
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidEvent("", f"the event cannot be written as JSON: {clip(str(error))}") from None
     parse(value, stream)
-    key = next((document[name] for name in _KEY_FIELDS if name in document), None)
-    return Letter(stream, str(key or _encode(document["from"]).decode()).encode(), value)
+    for name in _KEY_FIELDS:
+        if name in document:
+            return Letter(stream, str(document[name]).encode(), value)
+    return Letter(stream, _encode(document["from"]), value)

@@ -27,8 +27,8 @@ class Publisher:
 
     async def publish(self, letters: Sequence[Letter]) -> list[Receipt]:
         streams: dict[str, list[Record]] = {}
-        for stream, key, value in letters:
-            streams.setdefault(stream, []).append((key, value, []))
+        for each in letters:
+            streams.setdefault(each.stream, []).append((each.key, each.value, []))
         receipts = []
         for stream, topic in self._topics.items():
             if stream in streams:

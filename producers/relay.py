@@ -9,7 +9,7 @@ import msgspec
 
 from producers.lane import Record
 from scheduler.events import outbound
-from scheduler.events.outbound import OutboundEvent
+from scheduler.events.outbound import OutboundEvent, Placed
 
 _MOST_BYTES = 16 * 2**20
 _MOST_BATCHES = 1000
@@ -17,6 +17,7 @@ _TRIM_EVERY = 0.2  # A trim costs Redis a write to disk, and only saves repeats 
 _TYPE_HEADERS = {
     cls: ("type", cls.__struct_config__.tag.encode()) for cls in OutboundEvent.__args__
 }
+_PLACED = _TYPE_HEADERS[Placed]
 
 
 class Parcel(NamedTuple):
@@ -29,12 +30,14 @@ class Parcel(NamedTuple):
 
     @staticmethod
     def of_events(batch: int, events: Sequence[Any], read_at: float | None) -> "Parcel":
-        values = [outbound.encode(event) for event in events]
-        records = [
-            _record(event, _TYPE_HEADERS[type(event)], value)
-            for event, value in zip(events, values, strict=True)
+        lines = outbound.encode_lines(events)[:-1]
+        records: list[Record] = [
+            (event.request.encode(), value, [_PLACED, ("node", event.node.encode())])
+            if type(event) is Placed
+            else _record(event, _TYPE_HEADERS[type(event)], value)
+            for event, value in zip(events, lines.split(b"\n") if lines else (), strict=True)
         ]
-        return Parcel(batch, records, b"\n".join(values), read_at)
+        return Parcel(batch, records, lines, read_at)
 
     @staticmethod
     def of_lines(batch: int, lines: bytes) -> "Parcel":

@@ -13,7 +13,7 @@ from producers.relay import Parcel
 from scheduler.engine.engine import Engine
 from scheduler.events.outbound import OutboundEvent
 from scheduler.specs import commands
-from scheduler.specs.commands import Command, Input
+from scheduler.specs.commands import Input
 from scheduler.store.commits import Commit, commit_of
 
 log = structlog.get_logger()
@@ -76,14 +76,12 @@ class Stepper:
         with closing(self._inbox.take(self._batch_size)) as taken:
             for stream, record in taken:
                 self._records.append(record)
-                yield self._decode(stream, record), record
+                if suspects.poison and (error := suspects.error_for(record)):
+                    yield commands.invalid(record.value, stream, error), record
+                else:
+                    yield commands.decode(record.value, stream), record
                 if suspects.singly:
                     suspects.singly -= 1
                     return
                 if len(events) >= _MOST_EVENTS:
                     return
-
-    def _decode(self, stream: str, record: Record) -> Command:
-        if self._suspects.poison and (error := self._suspects.error_for(record)):
-            return commands.invalid(record.value, stream, error)
-        return commands.decode(record.value, stream)

@@ -19,34 +19,28 @@ def grant(
     ctx: Context, request: Request, index: int, slot: Slot, replaces: str | None = None
 ) -> Allocation:
     """The caller announces it."""
-    cell = ctx.cell
-    cell.serial = serial = cell.serial + 1
-    node, grants, pools, ranked_by = slot
-    name = f"{cell.incarnation}-{serial}"
-    allocation = Allocation(
-        name,
-        request,
-        index,
-        node,
-        grants,
-        pools,
-        ranked_by,
-        request.meta,
-        request.revision,
-        serial,
-        False,
-        replaces,
-    )
-    request.waiting.pop(index, None)
-    _enter(ctx, allocation)
+    (allocation,) = made = _made(ctx, request, [index], slot)
+    allocation.replaces = replaces
+    _enter(ctx, made)
     return allocation
+
+
+def place(ctx: Context, request: Request, indexes: list[int], slot: Slot) -> None:
+    """Grants and announces waiting instances. Several can share only a slot without items."""
+    made = _made(ctx, request, indexes, slot)
+    _enter(ctx, made)
+    ctx.outcome.requests.add(request.id)
+    ctx.publish(first := as_placed(made[0]))
+    if len(made) > 1:
+        for each in made[1:]:
+            ctx.publish(structs.replace(first, index=each.index, allocation=each.id))
 
 
 def update(ctx: Context, old: Allocation, slot: Slot) -> Allocation:
     """Changes what an allocation holds, keeping its id and node."""
     new = structs.replace(old, grants=slot[1], pools=slot[2], revision=old.request.revision)
     ctx.cell.vacate(old)
-    _enter(ctx, new)
+    _enter(ctx, [new])
     _left(ctx, old)
     old.request.stale.pop(old.index, None)
     return new
@@ -145,19 +139,35 @@ def _requeue(ctx: Context, allocation: Allocation, reason: str, by: str | None) 
         ctx.save(request)
 
 
-def _enter(ctx: Context, allocation: Allocation) -> None:
-    ctx.cell.occupy(allocation)
-    ctx.outcome.granted[allocation] = None
-    ctx.queue.placed(allocation.request)
-    ctx.budget -= 1
+def _made(ctx: Context, request: Request, indexes: list[int], slot: Slot) -> list[Allocation]:
+    cell, made = ctx.cell, []
+    node, grants, pools, ranked_by = slot
+    meta, revision, waiting = request.meta, request.revision, request.waiting
+    for index in indexes:
+        cell.serial = serial = cell.serial + 1
+        name = f"{cell.incarnation}-{serial}"
+        made.append(
+            Allocation(name, request, index, node, grants, pools, ranked_by, meta, revision, serial)
+        )
+        waiting.pop(index, None)
+    return made
+
+
+def _enter(ctx: Context, alike: list[Allocation]) -> None:
+    cell, outcome, first = ctx.cell, ctx.outcome, alike[0]
+    cell.occupy_alike(alike)
+    for allocation in alike:
+        outcome.granted[allocation] = None
+    ctx.queue.placed(first.request)
+    ctx.budget -= len(alike)
     ctx.version += 1
-    for each in allocation.grants:
+    for each in first.grants:
         if each.items:
-            _items_changed(ctx, allocation.node.stocks[each.resource]).note_granted(each)
-    for each in allocation.pools:
+            _items_changed(ctx, first.node.stocks[each.resource]).note_granted(each)
+    for each in first.pools:
         if each.items:
-            _items_changed(ctx, ctx.cell.pools[each.resource].stock).note_granted(each)
-    if ctx.cell.hold and ctx.cell.hold.waiter is allocation.request:
+            _items_changed(ctx, cell.pools[each.resource].stock).note_granted(each)
+    if cell.hold is not None and cell.hold.waiter is first.request:
         ctx.hold_progressed = True
 
 
@@ -188,7 +198,7 @@ def _freed(ctx: Context, stock: Stock, grant: Grant) -> bool:
 
 
 def _items_changed(ctx: Context, stock: Stock) -> Stock:
-    ctx.outcome.item_stocks.add((stock.owner, stock.resource))
+    ctx.outcome.item_stocks[stock] = None
     return stock
 
 

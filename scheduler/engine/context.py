@@ -12,6 +12,8 @@ from scheduler.placement.directory import Directory
 from scheduler.placement.picker import Picker
 from scheduler.specs.network import End
 
+_VICTIMS_PER_PLACEMENT = 16  # Weighing this many takes about as long as a placement.
+
 
 class Policy(Struct, frozen=True):
     strategy: str = "pack"
@@ -54,6 +56,11 @@ class Context:
             waiter.id
         )
 
+    def charge_searches(self) -> None:
+        """Victims that were weighed count against the step, so that none holds up the loop."""
+        self.budget -= self.picker.effort // _VICTIMS_PER_PLACEMENT
+        self.picker.effort = 0
+
     def rules_changed(self) -> None:
         """Anything that waits might now fit."""
         self.version += 1
@@ -67,7 +74,8 @@ class Context:
             self.outcome.told.add(waiter.id)
             self.to_tell.pop(waiter, None)
             self.save(waiter)
-        self.drop_hold(waiter)
+        if self.cell.hold is not None:
+            self.drop_hold(waiter)
 
     def drop_hold(self, waiter: Waiter) -> None:
         if self.cell.hold and self.cell.hold.waiter is waiter:

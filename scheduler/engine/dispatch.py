@@ -14,15 +14,16 @@ def settle(ctx: Context) -> None:
             waiter.parked = True
         if not (waiter.parked or (queue.asleep and not in_line and queue.is_hopeless(waiter))):
             _serve(ctx, waiter)
-        if not waiter.unplaced:
-            ctx.stop_waiting(waiter)
-            if not (isinstance(waiter, Request) and waiter.moving):
-                queue.remove(waiter)
-                continue
-        if ctx.budget <= 0:
-            queue.push(waiter)
+        if waiter.unplaced:
+            _keep(ctx, waiter)
         else:
-            _block(ctx, waiter)
+            ctx.stop_waiting(waiter)
+            if isinstance(waiter, Request) and waiter.moving:
+                _keep(ctx, waiter)
+            elif in_line or waiter in queue.untried:
+                queue.remove(waiter)
+        if ctx.picker.effort:
+            ctx.charge_searches()  # Not sooner, or a costly search that fails would never end.
     ctx.serving = None
 
 
@@ -38,7 +39,10 @@ def _serve(ctx: Context, waiter: Waiter) -> None:
         resolves.serve(ctx, waiter)
 
 
-def _block(ctx: Context, waiter: Waiter) -> None:
+def _keep(ctx: Context, waiter: Waiter) -> None:
+    if ctx.budget <= 0:
+        ctx.queue.push(waiter)  # Its turn may have been cut short.
+        return
     ctx.queue.block(waiter)
     if not waiter.unplaced:
         return

@@ -4,43 +4,56 @@ from scheduler.engine import allocations, gangs
 from scheduler.engine.context import Context
 from scheduler.filters.pipeline import Demand
 from scheduler.model.entities import Allocation, Request
+from scheduler.placement.board import Board
 from scheduler.placement.demands import demand_of
-from scheduler.placement.planner import (
-    best_slot,
-    deciding_board,
-    depends_on_nodes_alone,
-    find_slot,
-    slot_in_place,
-)
+from scheduler.placement.planner import deciding_board, find_slot, slot_in_place
 from scheduler.placement.preemption import could_preempt, find_victims
 from scheduler.placement.victims import Victim
 
-_VICTIMS_PER_PLACEMENT = 16  # Weighing this many takes about as long as a placement.
-
 
 def serve(ctx: Context, request: Request) -> None:
-    demand = demand_of(request)
     if request.stale or request.moving:
-        for index in _worth_trying(ctx, demand):
-            if ctx.budget <= 0:
-                return
-            _resettle(ctx, demand, request.allocations[index])
-        if demand.placement.same and (request.stale or request.moving):
-            gangs.move_together(ctx, request)  # One by one, each is tied to where the rest are.
-        request.tried_at = (ctx.rules, ctx.cell.table.changes.end)
-    picker = ctx.picker
-    board = deciding_board(picker, demand)
+        _resettle_all(ctx, request)
+    if ctx.cell.hold is None and (board := deciding_board(ctx.picker, request)):
+        _place_by_board(ctx, request, board)
+    if request.waiting:
+        _place_by_search(ctx, request)
+
+
+def _place_by_board(ctx: Context, request: Request, board: Board) -> None:
+    """The common case, and so worth a short cut. It leaves preemption to the search."""
+    strategy, indexes = board.strategy, sorted(request.waiting)
+    left = len(indexes)
+    while left and ctx.budget > 0 and (node := board.best()) is not None:
+        run = 1 if left == 1 else min(left, ctx.budget, strategy.run(node))
+        first, left = len(indexes) - left, left - run
+        slot = (node, strategy.grants(node), (), strategy.name)
+        allocations.place(ctx, request, indexes[first : first + run], slot)
+
+
+def _place_by_search(ctx: Context, request: Request) -> None:
+    picker, demand = ctx.picker, demand_of(request)
     for index in sorted(request.waiting):
         if ctx.budget <= 0:
             return
-        slot = best_slot(board) if board else find_slot(picker, demand)
+        slot = find_slot(picker, demand)
         if slot is None and (victims := find_victims(picker, demand)):
             _evict(ctx, victims, request)
             slot = find_slot(picker, demand)
         if slot is None:
             return
-        allocations.announce(ctx, allocations.grant(ctx, request, index, slot))
-        ctx.outcome.requests.add(request.id)
+        allocations.place(ctx, request, [index], slot)
+
+
+def _resettle_all(ctx: Context, request: Request) -> None:
+    demand = demand_of(request)
+    for index in _worth_trying(ctx, demand):
+        if ctx.budget <= 0:
+            return
+        _resettle(ctx, demand, request.allocations[index])
+    if demand.placement.same and (request.stale or request.moving):
+        gangs.move_together(ctx, request)  # One by one, each is tied to where the rest are.
+    request.tried_at = (ctx.rules, ctx.cell.table.changes.end)
 
 
 def _worth_trying(ctx: Context, demand: Demand) -> list[int]:
@@ -51,9 +64,9 @@ def _worth_trying(ctx: Context, demand: Demand) -> list[int]:
     changed = cell.table.changes.since(position) if rules == ctx.rules else None
     if (
         changed is None
-        or not depends_on_nodes_alone(picker, demand)
+        or (board := deciding_board(picker, request)) is None
         or could_preempt(cell, demand)
-        or picker.board(demand.placement).best()
+        or board.best()
     ):
         return sorted(unsettled)
     nodes = filter(None, (cell.table.nodes[row] for row in set(changed)))
@@ -62,10 +75,8 @@ def _worth_trying(ctx: Context, demand: Demand) -> list[int]:
 
 
 def _evict(ctx: Context, victims: list[Victim], request: Request) -> None:
-    """The search is charged to the step, so that costly ones cannot hold up the loop."""
     allocations.evict(ctx, victims, request.id)
-    ctx.budget -= ctx.picker.effort // _VICTIMS_PER_PLACEMENT
-    ctx.picker.effort = 0
+    ctx.charge_searches()
 
 
 def _resettle(ctx: Context, demand: Demand, old: Allocation) -> None:

@@ -1,10 +1,11 @@
 """What one step changed and published."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from scheduler.events.outbound import OutboundEvent
 from scheduler.model.entities import Allocation
 from scheduler.model.links import LinkKey
+from scheduler.model.stock import Stock
 
 
 class Outcome(Struct):
@@ -14,7 +15,7 @@ class Outcome(Struct):
     granted: dict[Allocation, None] = {}
     freed: list[Allocation] = []  # Only those that an earlier step granted.
     amended: dict[Allocation, None] = {}  # Still holding the same.
-    item_stocks: set[tuple[tuple[str, str], str]] = set()  # By owner and resource.
+    item_stocks: dict[Stock, None] = {}  # Their holders have changed.
     nodes: set[str] = set()
     admissions: set[str] = set()
     pools: set[str] = set()
@@ -28,4 +29,4 @@ class Outcome(Struct):
     hold: bool = False
 
     def __bool__(self) -> bool:
-        return any(getattr(self, name) for name in self.__struct_fields__)
+        return any(structs.astuple(self))

@@ -158,7 +158,8 @@ class Rejected(Published, tag="rejected"):
 
 OutboundEvent = Placed | Released | Closed | Pending | Resolved | Assigned | Rejected
 
-encode = msgspec.json.Encoder(decimal_format="number").encode
+_encoder = msgspec.json.Encoder(decimal_format="number")
+encode, encode_lines = _encoder.encode, _encoder.encode_lines
 _decode = msgspec.json.Decoder(OutboundEvent).decode
 
 

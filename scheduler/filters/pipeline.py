@@ -36,14 +36,13 @@ class Demand(Struct):
         return cell.hold if cell.hold and cell.hold.waiter.order < self.order else None
 
 
-def local_filters(cell: Cell, placement: Placement) -> list[Filter]:
-    """Filters that look at one node alone. Their verdicts are kept until that node changes.
+def fixed_filters(table: Table, placement: Placement) -> list[Filter]:
+    """Filters that look at one node alone, and not at what it holds.
 
-    Only `Resource` may depend on what the node holds.
+    Their verdicts are kept until the node is redefined, and serve every request that sets the
+    same tolerations and constraints.
     """
-    table = cell.table
     return [
-        *(Resource(table, ask) for ask in placement.asks),
         Ready(table),
         Untainted(table, placement.tolerations),
         *(Constraint(table, condition) for condition in placement.constraints),

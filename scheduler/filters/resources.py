@@ -37,13 +37,7 @@ class Resource(Filter):
         return self.table.column(key, self.table.layout, self._room_when_empty, -1).read()
 
     def passes(self, node: Node) -> bool:
-        ask = self.ask
-        stock = node.stocks.get(ask.resource)
-        if stock is None:
-            return False
-        if (offer := stock.offer).items is None and offer.capacity and not ask.needs_items:
-            return offer.capacity - stock.used >= ask.amount  # What `room` would say, sooner.
-        return stock.room(ask) >= ask.amount
+        return self._room_on(node) >= self.ask.amount
 
     def mask(self) -> Mask:
         return self._room.read() >= self.ask.amount

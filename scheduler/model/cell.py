@@ -25,6 +25,7 @@ from scheduler.specs.catalog import PoolSpec
 from scheduler.specs.network import End, Spot
 from scheduler.specs.nodes import Admission, Announce, Fingerprint
 from scheduler.specs.offers import WITHDRAWN
+from scheduler.specs.requests import Placement
 
 _CENSUSES = 64
 
@@ -54,6 +55,7 @@ class Cell:
         self.preemptible: dict[int, dict[str, dict[Allocation, None]]] = {}  # By priority, tenant.
         self._groups: dict[tuple[str, str], dict[Request, None]] = {}
         self._censuses: Cache[Ints] = Cache()
+        self._has_censuses = False
         self._stamp = 0
 
     def set_node(self, announce: Announce) -> Node:
@@ -126,6 +128,7 @@ class Cell:
         """How many of the group's instances each node has."""
         counts = self._censuses.get(group)
         if counts is None or len(counts) != self.table.size:
+            self._has_censuses = True
             counts = self._censuses.put(group, self.count_by_node(self.members(group)), _CENSUSES)
         return counts
 
@@ -134,30 +137,39 @@ class Cell:
         return np.bincount(np.array(rows, np.int64), minlength=self.table.size)
 
     def occupy(self, allocation: Allocation) -> None:
-        node, request = allocation.node, allocation.request
+        self.occupy_alike([allocation])
+
+    def occupy_alike(self, alike: list[Allocation]) -> None:
+        """For allocations of one request, on one node, with the same grants."""
+        first, count = alike[0], len(alike)
+        node, request = first.node, first.request
         placement = request.body.spec.placement
         tenant = self.tenants.get(placement.tenant)
         if tenant is None:
             tenant = self.tenants[placement.tenant] = Tenant()
-        tenant.instances += 1
+        tenant.instances += count
         used, stocks = tenant.used, node.stocks
-        for grant in allocation.grants:
-            stocks[grant.resource].take(grant)
-            used[grant.resource] = used.get(grant.resource, 0) + grant.amount
-        for grant in allocation.pools:
+        for grant in first.grants:
+            stocks[grant.resource].take(grant, count)
+            used[grant.resource] = used.get(grant.resource, 0) + grant.amount * count
+        for grant in first.pools:
             pool = self.pools[grant.resource]
-            pool.stock.take(grant)
-            pool.holders[allocation] = None
-            used[grant.resource] = used.get(grant.resource, 0) + grant.amount
-        self.allocations[allocation.id] = node.allocations[allocation.id] = allocation
-        request.allocations[allocation.index] = allocation
-        if placement.preemptible:
-            try:
-                self.preemptible[placement.priority][placement.tenant][allocation] = None
-            except KeyError:
-                level = self.preemptible.setdefault(placement.priority, {})
-                level[placement.tenant] = {allocation: None}
-        self._moved(allocation, 1)
+            pool.stock.take(grant, count)
+            pool.holders |= dict.fromkeys(alike)
+            used[grant.resource] = used.get(grant.resource, 0) + grant.amount * count
+        evictable = self._evictable(placement) if placement.preemptible else {}
+        for each in alike:
+            self.allocations[each.id] = node.allocations[each.id] = each
+            request.allocations[each.index] = each
+            evictable[each] = None
+        self._moved(first, count)
+
+    def _evictable(self, placement: Placement) -> dict[Allocation, None]:
+        try:
+            return self.preemptible[placement.priority][placement.tenant]
+        except KeyError:
+            level = self.preemptible.setdefault(placement.priority, {})
+            return level.setdefault(placement.tenant, {})
 
     def vacate(self, allocation: Allocation) -> None:
         """Undoes `occupy`."""
@@ -191,7 +203,7 @@ class Cell:
         row = allocation.node.row
         self.table.changes.rows.append(row)
         allocation.request.stamp = self._stamp = self._stamp + 1
-        counts = self._censuses.get(allocation.request.group) if self._censuses else None
+        counts = self._censuses.get(allocation.request.group) if self._has_censuses else None
         if counts is not None and row < len(counts):  # After the table grows, `census` recounts.
             counts[row] += step
 

@@ -129,6 +129,10 @@ class Request(Waiter, kw_only=True):
         return self.body.spec.placement.priority
 
     @property
+    def order(self) -> int:
+        return self.arrival - (self.body.spec.placement.priority << _ARRIVAL_BITS)
+
+    @property
     def group(self) -> tuple[str, str]:
         return self.placement.tenant, self.placement.group or self.id
 
@@ -138,7 +142,9 @@ class Request(Waiter, kw_only=True):
 
     @property
     def unplaced(self) -> int:
-        return 0 if self.service else len(self.waiting) + len(self.stale) + self.delayed
+        if self.service or not (self.waiting or self.stale or self.history):
+            return 0
+        return len(self.waiting) + len(self.stale) + self.delayed
 
     @property
     def done(self) -> int:

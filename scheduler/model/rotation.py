@@ -17,10 +17,13 @@ class Rotation:
         self.cursor = cursor
         self.recent = recent or []  # Positions, the longest freed first.
 
+    def pick_one(self, free: int) -> int:
+        if not self.recent and (ahead := free >> self.cursor):
+            return self.cursor + (ahead & -ahead).bit_length() - 1
+        return self.pick(free, 1)[0]
+
     def pick(self, free: int, count: int) -> list[int]:
         """`count` positions out of the set `free`."""
-        if count == 1 and not self.recent and (ahead := free >> self.cursor):
-            return [self.cursor + (ahead & -ahead).bit_length() - 1]
         resting = [position for position in self.recent if free >> position & 1]
         for position in resting:
             free ^= 1 << position

@@ -1,6 +1,7 @@
 """One resource of one node or pool: what is offered, what is held, and what could be given."""
 
 from copy import copy
+from functools import lru_cache
 
 from scheduler.events.quantities import ONE
 from scheduler.model.rotation import Rotation
@@ -9,6 +10,12 @@ from scheduler.specs.offers import WITHDRAWN, ItemSet, Offer
 
 UNLIMITED = 2**63 - 1
 NAMED_ITEM_MISSING = -1
+_UNTURNED = Rotation()
+
+
+@lru_cache(4096)  # A fleet repeats its items' names, so allocations can share these grants.
+def _whole_item(resource: str, kind: str, item: str) -> Grant:
+    return Grant.of_items(resource, kind, (item,))
 
 
 class Stock:
@@ -56,11 +63,11 @@ class Stock:
     def emptied(self) -> "Stock":
         return Stock(self.owner, self.resource, self.offer)
 
-    def take(self, grant: Grant) -> None:
+    def take(self, grant: Grant, times: int = 1) -> None:
         if grant.items:
-            self._hold(grant.items, grant.share)
+            self._hold(grant.items, grant.share * times)
         else:
-            self.used += grant.amount
+            self.used += grant.amount * times
 
     def give(self, grant: Grant) -> None:
         if grant.items:
@@ -74,7 +81,7 @@ class Stock:
             before = held.pop(item, 0)
             if after := before + share:
                 held[item] = after
-            if items and (position := items.position(item)) is not None:
+            if items is not None and (position := items.position(item)) is not None:
                 self.items_used += share
                 if not (before and after):
                     self.taken ^= 1 << position
@@ -85,9 +92,11 @@ class Stock:
         if offer.items is None:
             if ask.needs_items:
                 return NAMED_ITEM_MISSING
-            if offer.kind == "ratio":
-                return UNLIMITED
-            return offer.capacity - self.used if offer.capacity > self.used else 0
+            if (free := offer.capacity - self.used) > 0:
+                return free
+            return UNLIMITED if offer.kind == "ratio" else 0
+        if ask.takes_any_items:
+            return (offer.unnamed & ~self.taken).bit_count() * ONE
         if not ask.suits_items:
             return 0
         if ask.is_share:
@@ -155,6 +164,10 @@ class Stock:
             if grant is None:
                 grant = ask.grants_by_kind[kind] = Grant.of_amount(ask.resource, kind, ask.amount)
             return grant
+        if ask.amount == ONE and ask.takes_any_items:
+            free = self.offer.unnamed & ~self.taken
+            item = items.name((self.rotation or _UNTURNED).pick_one(free))
+            return _whole_item(ask.resource, kind, item)
         if ask.is_share:
             fitting = [entry for entry in self.partly_free(ask) if entry[0] >= ask.amount]
             chosen = (min(fitting)[1],) if fitting else self.next_items(items, ask, 1)
@@ -163,22 +176,25 @@ class Stock:
         return Grant.of_items(ask.resource, kind, ask.named + counted)
 
     def next_items(self, items: ItemSet, ask: Ask, count: int) -> tuple[str, ...]:
-        positions = (self.rotation or Rotation()).pick(self.unnamed_free(ask), count)
+        positions = (self.rotation or _UNTURNED).pick(self.unnamed_free(ask), count)
         return tuple([items.name(position) for position in positions])
 
     def note_granted(self, grant: Grant) -> None:
         if positions := self._positions(grant):
-            self._rotate().granted(positions)
+            (self.rotation or self._rotate()).granted(positions)
 
     def note_freed(self, grant: Grant) -> None:
         if positions := [p for p in self._positions(grant) if not self.taken >> p & 1]:
-            self._rotate().freed(positions)
+            (self.rotation or self._rotate()).freed(positions)
 
     def _rotate(self) -> Rotation:
-        self.rotation = self.rotation or Rotation()
+        self.rotation = Rotation()
         return self.rotation
 
     def _positions(self, grant: Grant) -> list[int]:
-        items, unnamed = self.offer.items, self.offer.unnamed
-        found = map(items.position, grant.items) if items else ()
-        return [p for p in found if p is not None and unnamed >> p & 1]
+        items, found = self.offer.items, []
+        for item in grant.items:
+            position = items.position(item) if items else None
+            if position is not None and self.offer.unnamed >> position & 1:
+                found.append(position)
+        return found

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from scheduler.events.quantities import ONE
 from scheduler.filters.availability import Ready
-from scheduler.filters.pipeline import all_of, local_filters
+from scheduler.filters.pipeline import all_of, fixed_filters
+from scheduler.filters.resources import Resource
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints
@@ -113,7 +114,9 @@ class Forecast:
         return usable
 
     def _allowed(self, placement: Placement) -> NDArray[np.bool_]:
-        filters = (f for f in local_filters(self._cell, placement) if not isinstance(f, Ready))
+        table = self._cell.table
+        filters = [f for f in fixed_filters(table, placement) if not isinstance(f, Ready)]
+        filters += [Resource(table, ask) for ask in placement.asks]
         return all_of(self._cell.table, (each.mask_when_empty() for each in filters))
 
     def _state(self, node: Node) -> State:

@@ -10,9 +10,10 @@ from scheduler.filters.pipeline import (
     Demand,
     all_of,
     anchor,
-    local_filters,
+    fixed_filters,
     situational_filters,
 )
+from scheduler.filters.resources import Resource
 from scheduler.model.cache import Cache
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
@@ -37,13 +38,18 @@ class Picker:
         self.effort = 0  # Allocations weighed as victims.
         self._workload = Workload(cell)
         self._boards: Cache[Board] = Cache()
+        self._fixed: Cache[list[Filter]] = Cache()
 
     def board(self, placement: Placement) -> Board:
         board = self._boards.get(placement.shape)
         if board is None:
             table = self.cell.table
-            board = Board(table, local_filters(self.cell, placement), self._strategy(placement))
-            self._boards.put(placement.shape, board, table.cache_limit)
+            limit, rules = table.cache_limit, (placement.tolerations, placement.constraints)
+            fixed = self._fixed.get(rules)
+            fixed = fixed or self._fixed.put(rules, fixed_filters(table, placement), limit)
+            resources = [Resource(table, ask) for ask in placement.asks]
+            board = Board(table, resources, fixed, self._strategy(placement))
+            self._boards.put(placement.shape, board, limit)
         return board
 
     def learn(self, placement: Placement, instances: int) -> None:

@@ -3,7 +3,7 @@
 from scheduler.filters.availability import NotHeld, Ready
 from scheduler.filters.pipeline import Demand
 from scheduler.filters.resources import Resource
-from scheduler.model.entities import Allocation, Node
+from scheduler.model.entities import Allocation, Node, Request
 from scheduler.placement import pools, quotas
 from scheduler.placement.board import Board
 from scheduler.placement.keeping import grant_of, grows, regrant
@@ -24,22 +24,13 @@ def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> 
     return None if node is None else (node, board.strategy.grants(node), shared, ranked_by)
 
 
-def depends_on_nodes_alone(picker: Picker, demand: Demand) -> bool:
-    """Whether no quota, pool or other node has a say, holds aside."""
-    tenant = picker.cell.tenants.get(demand.placement.tenant)
-    return not (demand.placement.pools or (tenant and tenant.quota)) and picker.is_plain(demand)
-
-
-def deciding_board(picker: Picker, demand: Demand) -> Board | None:
-    """The board, when nothing else has a say. That is the common case, and worth a short cut."""
-    if picker.cell.hold or not depends_on_nodes_alone(picker, demand):
+def deciding_board(picker: Picker, request: Request) -> Board | None:
+    """The board, when no quota, pool, failure or other node has a say. Holds are left aside."""
+    placement = request.body.spec.placement
+    if placement.pools or not placement.is_solitary or request.history is not None:
         return None
-    return picker.board(demand.placement)
-
-
-def best_slot(board: Board) -> Slot | None:
-    node, strategy = board.best(), board.strategy
-    return None if node is None else (node, strategy.grants(node), (), strategy.name)
+    tenant = picker.cell.tenants.get(placement.tenant)
+    return picker.board(placement) if tenant is None or tenant.quota is None else None
 
 
 def slot_in_place(picker: Picker, demand: Demand, old: Allocation) -> Slot | None:

@@ -19,6 +19,7 @@ _AT_ONCE = 512
 
 class Tight:
     name = "tight"
+    favours_full = False
     cost = None
 
     def __init__(self, table: Table, placement: Placement, workload: Workload) -> None:
@@ -51,6 +52,9 @@ class Tight:
         if self._forecast.is_blank or not self._share:
             return self._pack.grants(node)
         return tuple([self._grant(node.stocks[ask.resource], ask, node) for ask in self._asks])
+
+    def run(self, node: Node) -> int:
+        return 1
 
     def _grant(self, stock: Stock, ask: Ask, node: Node) -> Grant:
         if ask is not self._ask or stock.offer.items is None:

@@ -15,7 +15,7 @@ _LONGEST_PAUSE = 5000  # down to one in this many requests.
 class Workload:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._counts: Counter[bytes] = Counter()
+        self._counts: dict[bytes, int] = {}
         self._shapes: dict[bytes, Placement] = {}
         self._instances = 0
         self._requests = 0
@@ -25,9 +25,9 @@ class Workload:
     def note(self, placement: Placement, instances: int) -> bool:
         """True when this outdates a forecast that is in use."""
         shape, counts = placement.shape, self._counts
-        if shape not in counts:
+        if not (before := counts.get(shape, 0)):
             self._shapes[shape] = placement
-        counts[shape] += instances
+        counts[shape] = before + instances
         self._instances += instances
         self._requests += 1
         if self._instances > 2 * _HALF_LIFE or len(counts) > 2 * _REMEMBERED:
@@ -39,7 +39,9 @@ class Workload:
 
     def forecast(self) -> Forecast:
         if self._forecast is None:
-            mix = [(self._shapes[shape], count) for shape, count in self._counts.most_common()]
+            mix = [
+                (self._shapes[shape], count) for shape, count in Counter(self._counts).most_common()
+            ]
             self._forecast = Forecast(self._cell, mix)
             self._forecast_until = min(self._requests * _GROWTH, self._requests + _LONGEST_PAUSE)
         return self._forecast
@@ -47,6 +49,6 @@ class Workload:
     def _forget(self) -> None:
         # Among equals the newest are kept.
         kept = Counter(dict(reversed(self._counts.items()))).most_common(_REMEMBERED)
-        self._counts = Counter({shape: (count + 1) // 2 for shape, count in reversed(kept)})
+        self._counts = {shape: (count + 1) // 2 for shape, count in reversed(kept)}
         self._shapes = {shape: self._shapes[shape] for shape in self._counts}
-        self._instances = self._counts.total()
+        self._instances = sum(self._counts.values())

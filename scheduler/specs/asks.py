@@ -1,6 +1,7 @@
 """What one instance asks of one resource, and what it is granted."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from scheduler.events.quantities import (
     to_number,
 )
 from scheduler.specs.conditions import Condition, parse_conditions
+from scheduler.specs.derived import derived
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -43,26 +45,31 @@ class Ask(Struct, frozen=True, dict=True, cache_hash=True):
     where: tuple[Condition, ...] = ()
     needs_items: bool = False
 
-    @property
+    @derived
     def total(self) -> int:
         return self.amount + len(self.named) * ONE
 
-    @property
+    @derived
     def is_share(self) -> bool:
         return 0 < self.amount < ONE
 
-    @cached_property
+    @derived
+    def takes_any_items(self) -> bool:
+        """Whether, of a resource made of items, any whole ones will do."""
+        return self.suits_items and not (self.is_share or self.named or self.where)
+
+    @derived
     def suits_items(self) -> bool:
         whole = self.amount % ONE == 0 and self.total <= limits.ITEMS_PER_INSTANCE * ONE
         return whole or self.is_share
 
-    @cached_property
+    @derived
     def form(self) -> tuple[object, ...]:
         """Asks of one form differ only in size, so they see the same room on every node."""
         size = (self.is_share, self.suits_items, self.needs_items)
         return (self.resource, *size, self.named, self.where)
 
-    @cached_property
+    @derived
     def grants_by_kind(self) -> dict[str, Grant]:
         """Grants of a plain amount are all alike, so allocations share them."""
         return {}
@@ -78,11 +85,13 @@ class Ask(Struct, frozen=True, dict=True, cache_hash=True):
 def parse_asks(given: dict[str, inbound.Asked], field: str) -> tuple[Ask, ...]:
     """Sorted by name. Asking for nothing of a resource is the same as not asking."""
     check_length(given, field, limits.RESOURCES_PER_REQUEST)
-    asks = (
-        _parse_ask(check_name(name, field), given[name], f"{field}.{name}")
-        for name in sorted(given)
-    )
-    return tuple(ask for ask in asks if ask.total)
+    asks = []
+    for name in sorted(given):
+        asked = given[name]
+        is_bare = isinstance(asked, int | float | str)
+        if (ask := (_cached_ask if is_bare else _parse_ask)(name, asked, field)).total:
+            asks.append(ask)
+    return tuple(asks)
 
 
 def check_item_total(asks: list[Ask], field: str) -> None:
@@ -100,7 +109,8 @@ def check_item_total(asks: list[Ask], field: str) -> None:
     raise InvalidEvent(field, f"{problem}; ask for fewer, or raise count")
 
 
-def _parse_ask(name: str, given: inbound.Asked, field: str) -> Ask:
+def _parse_ask(name: str, given: inbound.Asked, section: str) -> Ask:
+    field = f"{section}.{check_name(name, section)}"
     if isinstance(given, list):
         return Ask(name, 0, _parse_named(given, field), needs_items=True)
     if isinstance(given, str) and name not in BYTE_RESOURCES and given[:1].isalpha():
@@ -121,6 +131,10 @@ def _parse_ask(name: str, given: inbound.Asked, field: str) -> Ask:
         cure = 'to share a certain item, use "where" with the label "item.id"'
         raise InvalidEvent(field, f"a share cannot come on top of named items; {cure}")
     return Ask(name, count, named, where, bool(named or where) or name in BYTE_RESOURCES)
+
+
+# Shapes that differ in one ask share the others, and what is derived from them.
+_cached_ask: Callable[..., Ask] = lru_cache(4096, typed=True)(_parse_ask)
 
 
 def _parse_named(given: list[inbound.Text], field: str) -> tuple[str, ...]:

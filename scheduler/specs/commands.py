@@ -110,7 +110,8 @@ def parse(value: bytes | None, stream: str) -> Command:
 def decode(value: bytes | None, stream: str) -> Command:
     """A bad record becomes an Invalid."""
     try:
-        return parse(value, stream)
+        event = read_event(value, stream)
+        return _PARSERS[type(event)](event)
     except InvalidEvent as error:
         return invalid(value, stream, str(error))
 

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import re2
 from msgspec import Struct
@@ -11,6 +10,7 @@ from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, clip, quote
 from scheduler.events.limits import as_text, check_length, check_name
 from scheduler.events.quantities import read_number
+from scheduler.specs.derived import derived
 from scheduler.specs.versions import compile_range
 
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -27,7 +27,7 @@ class Condition(Struct, frozen=True, dict=True, cache_hash=True):
         """Whether a label's value passes; None is a missing label."""
         return self.op in _PASSED_BY_MISSING if value is None else self.test(value)
 
-    @cached_property
+    @derived
     def test(self) -> Callable[[str], bool]:
         op, values = self.op, self.values
         if op in ("==", "in"):
@@ -50,6 +50,8 @@ class Condition(Struct, frozen=True, dict=True, cache_hash=True):
 
 
 def parse_conditions(given: Sequence[inbound.Constraint], field: str) -> tuple[Condition, ...]:
+    if not given:
+        return ()
     check_length(given, field)
     parsed = {parse_condition(each, f"{field}[{i}]") for i, each in enumerate(given)}
     return tuple(sorted(parsed, key=lambda c: (c.label, c.op, c.values)))

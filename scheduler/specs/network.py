@@ -1,6 +1,5 @@
 """Network measurements and needs."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -9,6 +8,7 @@ from scheduler.events import inbound
 from scheduler.events.durations import parse_ttl
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.limits import check_name
+from scheduler.specs.derived import derived
 
 RTT = "rtt_ms"
 BANDWIDTH = "bandwidth_mbps"
@@ -45,7 +45,7 @@ class Perf(Struct, frozen=True, dict=True, cache_hash=True):
     prefer_rtt_ms: float | None = None
     min_bandwidth_mbps: float | None = None
 
-    @cached_property
+    @derived
     def given(self) -> dict[str, float]:
         return {name: value for name, value in structs.asdict(self).items() if value is not None}
 

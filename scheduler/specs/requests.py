@@ -1,7 +1,9 @@
 """The validated body of a request. Equal bodies share one object, parsed once."""
 
 import math
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,8 +15,10 @@ from scheduler.events.limits import check_length, check_name, check_range
 from scheduler.events.quantities import BYTE_RESOURCES, ONE
 from scheduler.specs.asks import Ask, check_item_total, parse_asks
 from scheduler.specs.conditions import Condition, parse_condition, parse_conditions
+from scheduler.specs.derived import derived
 from scheduler.specs.network import Need, parse_need
 
+T = TypeVar("T")
 SERVICE_PREFIX = "service:"
 NO_META: dict[str, str] = {}
 _CACHED_BODIES = 4096
@@ -49,36 +53,36 @@ class Placement(Struct, frozen=True, dict=True):
     preemptible: bool
     lost_after: float
 
-    @cached_property
+    @derived
     def key(self) -> bytes:
         return _encode(self)
 
-    @cached_property
+    @derived
     def shape(self) -> bytes:
         """Equal for all placements that judge a node alike when they look at it alone."""
         return _encode((self.asks, self.constraints, self.tolerations, self.strategy))
 
-    @cached_property
+    @derived
     def demands(self) -> bytes:
         """When this changes, running instances must be judged again."""
         hard = (self.spread, self.max_per_node, self.same, self.group, self.network)
         return _encode((self.asks, self.pools, self.constraints, self.tolerations, hard))
 
-    @cached_property
+    @derived
     def counts_group(self) -> bool:
         return bool(self.spread) or self.max_per_node is not None
 
-    @cached_property
+    @derived
     def is_solitary(self) -> bool:
         """Whether the shape alone decides the node."""
         return not (self.counts_group or self.same or self.network or self.prefer)
 
-    @cached_property
+    @derived
     def is_only_networked(self) -> bool:
         """Whether one network need is all that can exclude a node that fits the shape."""
         return len(self.network) == 1 and not (self.counts_group or self.same)
 
-    @cached_property
+    @derived
     def is_bulky(self) -> bool:
         """Whether it would pass the limit on items, if all that it asks for were items."""
         asks = [
@@ -86,7 +90,7 @@ class Placement(Struct, frozen=True, dict=True):
         ]
         return sum(ask.total for ask in asks) > limits.ITEMS_PER_INSTANCE * ONE
 
-    @cached_property
+    @derived
     def usage(self) -> dict[str, int]:
         """What one instance adds to its tenant's sums."""
         usage = {ask.resource: ask.total for ask in self.asks}
@@ -118,11 +122,19 @@ class Upsert(Struct, gc=False):
 
 def parse_allocate(event: inbound.Allocate) -> Upsert:
     """Takes the event apart: what is left of it is the key to the cache of bodies."""
-    request, token = check_request_id(event.id), check_token(event.token)
-    meta = check_meta(event.meta, "meta") if event.meta else NO_META
-    event.id, event.token, event.meta = "", None, NO_META
-    written = b"{" + _encode(event)[len(b'{"type":"allocate","id":""') :].lstrip(b",")
-    return Upsert(request, parse_body(written), meta, token)
+    request, token, meta = check_request_id(event.id), event.token, NO_META
+    event.id = ""
+    if token is not None:
+        token, event.token = check_token(token), None
+    if event.meta:
+        meta, event.meta = check_meta(event.meta, "meta"), NO_META
+    rest = _encode(event)
+    body = _cached_body_in(rest) if len(rest) <= _LARGEST_CACHED_BODY else _body_in(rest)
+    return Upsert(request, body, meta, token)
+
+
+def _body_in(event: bytes) -> Body:
+    return parse_body(b"{" + event[len(b'{"type":"allocate","id":""') :].lstrip(b","))
 
 
 def parse_body(written: bytes) -> Body:
@@ -144,6 +156,7 @@ def _parse_body(written: bytes) -> Body:
 
 
 _cached_body = lru_cache(_CACHED_BODIES)(_parse_body)
+_cached_body_in = lru_cache(_CACHED_BODIES)(_body_in)
 
 
 def check_request_id(name: str) -> str:
@@ -163,24 +176,22 @@ def check_meta(meta: dict[str, str], field: str) -> dict[str, str]:
 
 
 def parse_placement(given: inbound.Placement) -> Placement:
-    for field in ("tolerations", "prefer", "spread", "same", "network"):
-        check_length(getattr(given, field), field)
-    asks, pools = parse_asks(given.resources, "resources"), parse_asks(given.pools, "pools")
-    counted = {
-        n for n, a in (given.resources | given.pools).items() if isinstance(a, inbound.Items)
-    }
-    check_item_total([a for a in asks + pools if a.named or a.resource in counted], "resources")
+    asks = parse_asks(given.resources, "resources")
+    pools = parse_asks(given.pools, "pools") if given.pools else ()
+    written = given.resources | given.pools
+    if items := [a for a in asks + pools if a.named or type(written[a.resource]) is inbound.Items]:
+        check_item_total(items, "resources")
     return Placement(
         asks=asks,
         pools=pools,
         constraints=parse_conditions(given.constraints, "constraints"),
-        tolerations=_names(given.tolerations, "tolerations"),
-        prefer=tuple(_preference(each, f"prefer[{i}]") for i, each in enumerate(given.prefer)),
-        spread=_levels(given.spread),
+        tolerations=_names(given.tolerations, "tolerations") if given.tolerations else (),
+        prefer=_each(_preference, given.prefer, "prefer") if given.prefer else (),
+        spread=_levels(given.spread) if given.spread else (),
         max_per_node=_at_least_one(given.max_per_node, "max_per_node"),
-        same=_names(given.same, "same"),
+        same=_names(given.same, "same") if given.same else (),
         group=None if given.group is None else check_name(given.group, "group"),
-        network=tuple(parse_need(each, f"network[{i}]") for i, each in enumerate(given.network)),
+        network=_each(parse_need, given.network, "network") if given.network else (),
         strategy=given.strategy,
         tenant=check_name(given.tenant, "tenant"),
         priority=check_range(given.priority, "priority", -limits.PRIORITY, limits.PRIORITY),
@@ -190,8 +201,13 @@ def parse_placement(given: inbound.Placement) -> Placement:
     )
 
 
+def _each(parse: Callable[[Any, str], T], given: Sequence[Any], field: str) -> tuple[T, ...]:
+    check_length(given, field)
+    return tuple([parse(each, f"{field}[{i}]") for i, each in enumerate(given)])
+
+
 def _names(given: list[str], field: str) -> tuple[str, ...]:
-    return tuple(sorted({check_name(name, f"{field}[{i}]") for i, name in enumerate(given)}))
+    return tuple(sorted(set(_each(check_name, given, field))))
 
 
 def _preference(given: inbound.Preference, field: str) -> tuple[Condition, int]:
@@ -199,6 +215,7 @@ def _preference(given: inbound.Preference, field: str) -> tuple[Condition, int]:
 
 
 def _levels(given: list[inbound.Spread]) -> tuple[Level, ...]:
+    check_length(given, "spread")
     levels: dict[str, Level] = {}
     for i, level in enumerate(given):
         if check_name(level.label, f"spread[{i}].label") in levels:

@@ -81,12 +81,15 @@ def _claims(allocation: Allocation, key: str, subject: str) -> bool:
 
 
 def _pack_entry(entry: Entry) -> tuple[object, ...]:
-    amounts = [(name, *divmod(delta, _LIMB)) for name, delta in entry.amounts.items() if delta]
-    shares = [
-        (holder_field(resource, item), resource, item, holder, delta)
-        for (resource, item, holder), delta in entry.shares.items()
-        if delta
-    ]
+    """The lists are flat, since Lua would make a table for each tuple."""
+    amounts: list[object] = []
+    shares: list[object] = []
+    for name, delta in entry.amounts.items():
+        if delta:
+            amounts += (name, delta // _LIMB, delta % _LIMB)
+    for (resource, item, holder), delta in entry.shares.items():
+        if delta:
+            shares += (holder_field(resource, item), resource, item, holder, delta)
     definition = False if entry.definition is None else entry.definition
     return entry.is_gone, definition, amounts, shares, entry.fields
 

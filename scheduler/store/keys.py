@@ -1,5 +1,7 @@
 """The names of a cell's keys and fields."""
 
+from functools import lru_cache
+
 FORMAT = 1
 
 # A ledger is a hash with totals that Lua guards. A set lists the ledgers of each kind.
@@ -30,5 +32,6 @@ def ledger_key(ledger: Ledger) -> str:
     return f"{ledger[0]}:{ledger[1]}"
 
 
+@lru_cache(4096)
 def holder_field(resource: str, item: str) -> str:
     return f"holder:{resource.replace('%', '%25').replace(':', '%3A')}:{item}"

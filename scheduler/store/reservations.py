@@ -1,7 +1,7 @@
 """What a step's grants and releases add to each ledger, for Lua to check against its totals."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from scheduler.engine.journal import Outcome
 from scheduler.events.quantities import ONE
@@ -25,15 +25,12 @@ class Entry:
         self.definition: ledgers.Fields | None = None
         self.is_gone = False
 
-    def add(self, grants: Iterable[Grant], holder: str, sign: int) -> None:
-        amounts, shares = self.amounts, self.shares
-        for grant in grants:
-            if not grant.items:
-                amounts[grant.resource] += sign * grant.amount
-                continue
-            for item in grant.items:
+    def add_items(self, grant: Grant, holders: list[str], sign: int) -> None:
+        """Each of the holders has this grant."""
+        for item in grant.items:
+            for holder in holders:
                 key = (grant.resource, item, holder)
-                shares[key] = shares.get(key, 0) + sign * grant.share
+                self.shares[key] = self.shares.get(key, 0) + sign * grant.share
 
 
 class Reservations(dict[Ledger, Entry]):
@@ -43,19 +40,32 @@ class Reservations(dict[Ledger, Entry]):
         entry = self[ledger] = Entry()
         return entry
 
-    def count(self, allocations: Iterable[Allocation], holders: list[str], sign: int) -> None:
-        by_tenant: defaultdict[str, list[Allocation]] = defaultdict(list)
-        for allocation, holder in zip(allocations, holders, strict=True):
-            self["node", allocation.node.id].add(allocation.grants, holder, sign)
-            for grant in allocation.pools:
-                self["pool", grant.resource].add((grant,), holder, sign)
-            by_tenant[allocation.request.body.spec.placement.tenant].append(allocation)
-        for tenant, own in by_tenant.items():
-            used = self["tenant", tenant].amounts
-            used[INSTANCES] += sign * ONE * len(own)
-            for allocation in own:
-                for grant in allocation.grants + allocation.pools:
-                    used[grant.resource] += sign * grant.amount
+    def count(self, allocations: Sequence[Allocation], holders: list[str], sign: int) -> None:
+        """Neighbours that hold the same on one node are counted together."""
+        start, total = 0, len(allocations)
+        while start < total:
+            first, end = allocations[start], start + 1
+            while end < total and _are_alike(first, allocations[end]):
+                end += 1
+            self._count_alike(first, holders[start:end], sign)
+            start = end
+
+    def _count_alike(self, first: Allocation, holders: list[str], sign: int) -> None:
+        node, times = self["node", first.node.id], sign * len(holders)
+        used = self["tenant", first.request.body.spec.placement.tenant].amounts
+        used[INSTANCES] += times * ONE
+        for grant in first.grants:
+            used[grant.resource] += (amount := times * grant.amount)
+            if grant.items:
+                node.add_items(grant, holders, sign)
+            else:
+                node.amounts[grant.resource] += amount
+        for grant in first.pools:
+            used[grant.resource] += (amount := times * grant.amount)
+            if grant.items:
+                self["pool", grant.resource].add_items(grant, holders, sign)
+            else:
+                self["pool", grant.resource].amounts[grant.resource] += amount
 
     def describe(self, cell: Cell, outcome: Outcome) -> None:
         """Adds what else has changed about nodes, pools and tenants."""
@@ -69,8 +79,16 @@ class Reservations(dict[Ledger, Entry]):
                 entry = self[kind, name]
                 entry.definition = ledgers.definition(cell, (kind, name))
                 entry.is_gone = entry.definition is None
-        for (kind, name), resource in outcome.item_stocks:
-            entry = self[kind, name]
+        for stock in outcome.item_stocks:
+            entry = self[stock.owner]
             if entry.definition is None and not entry.is_gone:
-                owned = cell.nodes[name].stocks[resource] if kind == "node" else None
-                entry.fields |= ledgers.of_items(owned or cell.pools[name].stock)
+                entry.fields |= ledgers.of_items(stock)
+
+
+def _are_alike(one: Allocation, other: Allocation) -> bool:
+    return (
+        one.node is other.node
+        and one.request.body is other.request.body
+        and one.grants == other.grants
+        and one.pools == other.pools
+    )

@@ -10,7 +10,9 @@
 local META, ALLOCATIONS, OUTBOX = KEYS[1], KEYS[2], KEYS[3]
 local CHUNK = 2000 -- unpack fails at 8,000 values. Even, so that no pair is split.
 local MOST_PROBLEMS = 100
-local floor, format, call = math.floor, string.format, redis.call
+-- A local is quicker to reach than a global.
+local floor, format, find, call = math.floor, string.format, string.find, redis.call
+local tonumber, unpack, pairs = tonumber, unpack, pairs
 
 local owner, stored_batch = unpack(call("HMGET", META, "owner", "batch"))
 if owner ~= ARGV[1] then return { "not_owner" } end
@@ -33,11 +35,16 @@ local function normal(high, low)
 end
 
 local function parse(decimal)
-  local number = tonumber(decimal or "0") or 0
-  if number > -1e11 and number < 1e11 then return normal(0, floor(number * 1000 + 0.5)) end
+  if not decimal then return 0, 0 end
+  local number = tonumber(decimal) or 0
+  if number >= 0 and number < 1e9 - 1 then return 0, floor(number * 1000 + 0.5) end
+  if number >= 0 and number < 1e15 and not find(decimal, ".", 1, true) then
+    local low = number % 1e9
+    return (number - low) / 1e9, low * 1000
+  end
   local sign, whole, fraction = decimal:match("^(-?)(%d+)%.?(%d*)$")
   if not whole then return 0, 0 end
-  local high = tonumber(whole:sub(1, -10))
+  local high = tonumber(whole:sub(1, -10)) or 0
   local low = tonumber(whole:sub(-9) .. (fraction .. "000"):sub(1, 3))
   if sign == "-" then return normal(-high, -low) end
   return high, low
@@ -45,22 +52,45 @@ end
 
 local function show(high, low)
   if high < 0 then return "-" .. show(normal(-high, -low)) end
-  local units, fraction = floor(low / 1000), low % 1000
+  local fraction = low % 1000
+  local units = (low - fraction) / 1000
   local whole = high > 0 and format("%d%09d", high, units) or format("%d", units)
   if fraction == 0 then return whole end
-  return (format("%s.%03d", whole, fraction):gsub("0+$", ""))
+  if fraction % 10 > 0 then return format("%s.%03d", whole, fraction) end
+  if fraction % 100 > 0 then return format("%s.%02d", whole, fraction / 10) end
+  return format("%s.%d", whole, fraction / 100)
 end
 
-local function exceeds(high, low, limit)
-  local limit_high, limit_low = parse(limit)
+local function exceeds(high, low, limit_high, limit_low)
   return high > limit_high or (high == limit_high and low > limit_low)
 end
 
-local function call_in_chunks(command, key, arguments)
-  for first = 1, #arguments, CHUNK do
-    call(command, key, unpack(arguments, first, math.min(first + CHUNK - 1, #arguments)))
+local function call_in_chunks(command, key, arguments, count)
+  count = count or #arguments
+  for first = 1, count, CHUNK do
+    local last = first + CHUNK - 1
+    call(command, key, unpack(arguments, first, last < count and last or count))
   end
 end
+
+local function remembered(compute)
+  return setmetatable({}, {
+    __index = function(known, key)
+      known[key] = compute(key)
+      return known[key]
+    end,
+  })
+end
+
+local fields_of = remembered(function(name)
+  return { "kind:" .. name, "capacity:" .. name, "used:" .. name, "free:" .. name }
+end)
+
+local set_of = remembered(function(json)
+  local listed = {}
+  for _, id in ipairs(cjson.decode(json)) do listed[id] = true end
+  return listed
+end)
 
 -- A ledger is a node, a pool or a tenant, as it will be after the commit. `changed` holds the
 -- fields to write, with false for one to delete.
@@ -94,28 +124,28 @@ end
 
 -- Only a total that grows is checked: a node may shrink, and a quota be lowered.
 local function reserve_amount(ledger, name, more_high, more_low)
-  local used_field, free_field = "used:" .. name, "free:" .. name
+  local kind_field, capacity_field, used_field, free_field = unpack(fields_of[name])
   local kind, capacity, used, free
   if ledger.redefined then
     local fields = ledger.changed
-    kind, capacity, used = fields["kind:" .. name], fields["capacity:" .. name], fields[used_field]
+    kind, capacity, used = fields[kind_field], fields[capacity_field], fields[used_field]
   else
     kind, capacity, used, free =
-      unpack(call("HMGET", ledger.key, "kind:" .. name, "capacity:" .. name, used_field, free_field))
+      unpack(call("HMGET", ledger.key, kind_field, capacity_field, used_field, free_field))
   end
+  local capacity_high, capacity_low = parse(capacity)
   local high, low = add_to_total(ledger, used_field, used, more_high, more_low)
   local is_amount = kind == "countable" or kind == "capped-ratio"
   if more_high >= 0 and kind ~= "ratio" then
     if not is_amount then
       refuse(ledger.number, name, "is not offered as an amount")
-    elseif exceeds(high, low, capacity) then
+    elseif exceeds(high, low, capacity_high, capacity_low) then
       refuse(ledger.number, name, "would be " .. show(high, low) .. " of " .. (capacity or "0"))
-    elseif free and exceeds(more_high, more_low, free) then
+    elseif free and exceeds(more_high, more_low, parse(free)) then
       refuse(ledger.number, name, "has " .. free .. " free, not " .. show(more_high, more_low))
     end
   end
   if is_amount or kind == "withdrawn" then
-    local capacity_high, capacity_low = parse(capacity)
     ledger.changed[free_field] = show(normal(capacity_high - high, capacity_low - low))
   end
 end
@@ -124,61 +154,64 @@ local function reserve_quota(ledger, name, more_high, more_low)
   local used_field = name == "" and "instances" or "used:" .. name
   local high, low = add_to_total(ledger, used_field, get(ledger, used_field), more_high, more_low)
   local limit = more_high >= 0 and get(ledger, name == "" and "max_instances" or "limit:" .. name)
-  if limit and exceeds(high, low, limit) then
+  if limit and exceeds(high, low, parse(limit)) then
     refuse(ledger.number, name, "would be " .. show(high, low) .. ", over the quota of " .. limit)
   end
 end
 
-local function is_offered(ledger, name, item)
+local function check_offered(ledger, name, item)
   ledger.offers = ledger.offers or {}
-  local offer = ledger.offers[name]
-  if not offer then
-    offer = { listed = {} }
-    for _, id in ipairs(cjson.decode(get(ledger, "items:" .. name) or "[]")) do
-      offer.listed[id] = true
-    end
-    ledger.offers[name] = offer
-  end
-  if offer.listed[item] then return true end
+  local offer = ledger.offers[name] or { listed = set_of[get(ledger, "items:" .. name) or "[]"] }
+  ledger.offers[name] = offer
+  if offer.listed[item] then return end
   offer.ranges = offer.ranges or cjson.decode(get(ledger, "ranges:" .. name) or "[]")
-  local number = (item == "0" or item:find("^[1-9]%d*$")) and tonumber(item)
+  local number = (item == "0" or find(item, "^[1-9]%d*$")) and tonumber(item)
   for _, range in ipairs(offer.ranges) do
-    if number and range[1] <= number and number <= range[2] then return true end
+    if number and range[1] <= number and number <= range[2] then return end
   end
-  return false
+  refuse(ledger.number, name, "item " .. item .. " is not offered")
 end
 
 -- An item's field has a line "<request>/<index>=<share>" for each holder.
+local function read_holders(lines)
+  local holders = {}
+  for who, share in lines:gmatch("([^\n]*)=([%d.]+)") do holders[who] = select(2, parse(share)) end
+  return holders
+end
+
+local function settle_item(ledger, field, item)
+  local total, lines = 0, {}
+  for holder, share in pairs(item.holders) do
+    if share > 0 then
+      total = total + share
+      lines[#lines + 1] = holder .. "=" .. show(0, share)
+    end
+  end
+  if item.claimed and total > 1000 then
+    refuse(ledger.number, item.name, "item " .. item.id .. " would be given twice")
+  elseif item.claimed then
+    check_offered(ledger, item.name, item.id)
+  end
+  ledger.changed[field] = #lines > 0 and table.concat(lines, "\n")
+end
+
 local function reserve_items(ledger, shares)
   local items = {}
-  for _, change in ipairs(shares) do
-    local field, name, id, holder, more = unpack(change)
+  for i = 1, #shares, 5 do
+    local field, name, id, holder, more = unpack(shares, i, i + 4)
     local item = items[field]
-    if not item then
-      item = { name = name, id = id, holders = {} }
-      for who, share in (get(ledger, field) or ""):gmatch("([^\n]*)=([%d.]+)") do
-        item.holders[who] = select(2, parse(share))
-      end
+    local lines = not item and get(ledger, field)
+    if more == 1000 and not (item or lines) then -- Most often, all of an item that nobody holds.
+      check_offered(ledger, name, id)
+      ledger.changed[field] = holder .. "=1"
+    else
+      item = item or { name = name, id = id, holders = read_holders(lines or "") }
+      item.holders[holder] = (item.holders[holder] or 0) + more
+      item.claimed = item.claimed or more > 0
       items[field] = item
     end
-    item.holders[holder] = (item.holders[holder] or 0) + more
-    item.claimed = item.claimed or more > 0
   end
-  for field, item in pairs(items) do
-    local total, lines = 0, {}
-    for holder, share in pairs(item.holders) do
-      if share > 0 then
-        total = total + share
-        lines[#lines + 1] = holder .. "=" .. (share == 1000 and "1" or show(0, share))
-      end
-    end
-    if item.claimed and total > 1000 then
-      refuse(ledger.number, item.name, "item " .. item.id .. " would be given twice")
-    elseif item.claimed and not is_offered(ledger, item.name, item.id) then
-      refuse(ledger.number, item.name, "item " .. item.id .. " is not offered")
-    end
-    ledger.changed[field] = #lines > 0 and table.concat(lines, "\n")
-  end
+  for field, item in pairs(items) do settle_item(ledger, field, item) end
 end
 
 local function check_instances()
@@ -200,20 +233,21 @@ local function check_instances()
   end
 end
 
+local present, absent = {}, {} -- Shared, so that they grow only once.
+
 local function save(ledger)
   if ledger.redefined then call("DEL", ledger.key) end
   if ledger.is_gone then return end
-  local present, absent = {}, {}
+  local to_set, to_delete = 0, 0
   for field, value in pairs(ledger.changed) do
     if value then
-      local count = #present
-      present[count + 1], present[count + 2] = field, value
+      present[to_set + 1], present[to_set + 2], to_set = field, value, to_set + 2
     else
-      absent[#absent + 1] = field
+      absent[to_delete + 1], to_delete = field, to_delete + 1
     end
   end
-  call_in_chunks("HSET", ledger.key, present)
-  call_in_chunks("HDEL", ledger.key, absent)
+  call_in_chunks("HSET", ledger.key, present, to_set)
+  call_in_chunks("HDEL", ledger.key, absent, to_delete)
 end
 
 -- Check. Lua has no rollback, so nothing is written before this part ends.
@@ -222,7 +256,7 @@ for i, entry in ipairs(entries) do
   local number, kind, is_gone, definition, amounts, shares, fields = unpack(entry)
   local ledger = open_ledger(number, is_gone and {} or definition)
   local reserve = kind == "tenant" and reserve_quota or reserve_amount
-  for _, amount in ipairs(amounts) do reserve(ledger, amount[1], amount[2], amount[3]) end
+  for j = 1, #amounts, 3 do reserve(ledger, amounts[j], amounts[j + 1], amounts[j + 2]) end
   if shares[1] then reserve_items(ledger, shares) end
   for field, value in pairs(fields) do ledger.changed[field] = value end
   ledger.is_gone = is_gone
