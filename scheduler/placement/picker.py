@@ -28,6 +28,7 @@ from scheduler.specs.asks import Ask
 from scheduler.specs.requests import Placement
 
 ONLY_FIT = "only fit"
+_RARE_BOARDS = 4
 _MANY = 2**31  # More slots than any request wants, and safe to add up.
 
 
@@ -38,24 +39,34 @@ class Picker:
         self.effort = 0  # Allocations weighed as victims.
         self._workload = Workload(cell)
         self._boards: Cache[Board] = Cache()
+        self._rare_boards: Cache[Board] = Cache()
+        self._seen: Cache[bool] = Cache()
         self._fixed: Cache[list[Filter]] = Cache()
 
     def board(self, placement: Placement) -> Board:
-        board = self._boards.get(placement.shape)
-        if board is None:
-            table = self.cell.table
-            limit, rules = table.cache_limit, (placement.tolerations, placement.constraints)
-            fixed = self._fixed.get(rules)
-            fixed = fixed or self._fixed.put(rules, fixed_filters(table, placement), limit)
-            resources = [Resource(table, ask) for ask in placement.asks]
-            board = Board(table, resources, fixed, self._strategy(placement))
-            self._boards.put(placement.shape, board, limit)
-        return board
+        return self._boards.get(placement.shape) or self._rare_board(placement)
 
     def learn(self, placement: Placement, instances: int) -> None:
         """Tells `tight` what is being asked for."""
         if self._workload.note(placement, instances):
-            self._boards = Cache()
+            self._boards, self._rare_boards = Cache(), Cache()
+
+    def _rare_board(self, placement: Placement) -> Board:
+        """A shape is kept for long only once it comes back, so that one-offs push out no other."""
+        table, shape = self.cell.table, placement.shape
+        limit = table.cache_limit
+        if (board := self._rare_boards.get(shape)) is not None:
+            self._rare_boards.discard(shape)
+            return self._boards.put(shape, board, limit)
+        rules = (placement.tolerations, placement.constraints)
+        fixed = self._fixed.get(rules)
+        fixed = fixed or self._fixed.put(rules, fixed_filters(table, placement), limit)
+        resources = [Resource(table, ask) for ask in placement.asks]
+        board = Board(table, resources, fixed, self._strategy(placement))
+        if self._seen.get(shape):
+            return self._boards.put(shape, board, limit)
+        self._seen.put(shape, True, limit)
+        return self._rare_boards.put(shape, board, _RARE_BOARDS)
 
     def _strategy(self, placement: Placement) -> Strategy:
         name = placement.strategy or self.cell.strategy
