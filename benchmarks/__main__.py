@@ -4,10 +4,12 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import uvloop
+
 from allot.cli.output import say, table
 from allot.local import stack, tools
 from allot.quiet import quieten_libraries
-from benchmarks import chart, speed, traces, workload
+from benchmarks import chart, speed, traces
 from benchmarks.suites import SECTIONS, Bench
 
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
@@ -36,7 +38,7 @@ def main() -> None:
     # Not the system's temporary folder, which may be in memory and so make fsync free.
     with (
         TemporaryDirectory(prefix="bench-", dir=tools.cache_folder()) as scratch,
-        stack.running(Path(scratch), broker="kafka") as servers,
+        stack.running(Path(scratch), broker="kafka", long_lived=True) as servers,
     ):
         nodes, *pods = (
             [arguments.nodes, *arguments.pods]
@@ -44,8 +46,8 @@ def main() -> None:
             else traces.generate(Path(scratch))
         )
         bench = Bench(servers, nodes, pods, arguments.runs, not arguments.no_peers, {})
-        tools.say("warming up Kafka's JVM")
-        bench.median_of(lambda: speed.throughput(servers, workload.uniform()))
+        tools.say("warming up Kafka's JVM, which takes a minute")
+        uvloop.run(speed.warm_up(servers))
         for name in arguments.sections or SECTIONS:
             rows = [(*row[:3], _VERDICTS[row.is_met]) for row in SECTIONS[name](bench)]
             say("", *table((name.upper(), "RESULT", "TARGET", ""), rows), "")

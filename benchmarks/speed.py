@@ -7,10 +7,27 @@ import time
 from allot import Pending, Placed
 from allot.local.stack import Stack
 from benchmarks.harness import driving, node_event, request_event
-from benchmarks.workload import Workload
+from benchmarks.workload import Workload, uniform
 
 LATENCY_RATE = 20
 LATENCY_REQUESTS = 200
+_WARM_UP_ROUNDS = 6
+_WARM_UP_TRIPS = 3000
+
+
+async def warm_up(servers: Stack) -> None:
+    """A JVM optimises what it has run some 15,000 times, as a broker in service has.
+
+    Each round is a new cell, since a path that is taken for the first time undoes that work.
+    """
+    load = uniform()
+    for _ in range(_WARM_UP_ROUNDS):
+        async with driving(servers) as driver:
+            await driver.register(map(node_event, load.nodes))
+            for request in load.requests[:_WARM_UP_TRIPS]:
+                await driver.timed([request_event(request)], 1)
+            rest = load.requests[_WARM_UP_TRIPS:]
+            await driver.timed(map(request_event, rest), len(rest))
 
 
 async def throughput(servers: Stack, load: Workload, *flags: str) -> float:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from math import inf
 from typing import Any, TypeVar
 
 from aiokafka import errors
@@ -37,20 +38,21 @@ class Cluster:
         self.broker = broker
         self._leaders: dict[str, dict[int, Address | None]] = {}
         self._learnt_at: dict[str, float] = {}
-        self._brokers: list[Address] = []  # Empty until Kafka answers, and once it is given up.
+        self._brokers: list[Address] = []
+        self._has_answered = False  # Since it was last given up.
         self._connections: dict[Address, Connection] = {}
         self._learning, self._opening = asyncio.Lock(), asyncio.Lock()
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]], seconds: float = DEADLINE) -> T:
-        """Tries again while leaders change. A Kafka that never answered fails at once."""
-        deadline = time.monotonic() + seconds
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Tries again while leaders change. It fails at once if Kafka was away already."""
+        deadline = time.monotonic() + DEADLINE
         while True:
             try:
                 return await attempt()
             except errors.KafkaError as error:
                 self.forget()
-                if not (is_passing(error) and self._brokers and time.monotonic() < deadline):
-                    self._brokers = []
+                if not (is_passing(error) and self._has_answered and time.monotonic() < deadline):
+                    self._has_answered = False
                     raise
             await asyncio.sleep(_RETRY_PAUSE)
 
@@ -97,7 +99,7 @@ class Cluster:
         while self._connections:
             self._connections.popitem()[1].close()
 
-    async def _leaders_of(self, topic: str, max_age: float = 1e9) -> dict[int, Address | None]:
+    async def _leaders_of(self, topic: str, max_age: float = inf) -> dict[int, Address | None]:
         if self._knows(topic, max_age):
             return self._leaders[topic]
         async with self._learning:
@@ -112,6 +114,7 @@ class Cluster:
         reply = await self.ask_any(MetadataRequest_v4([topic], True))
         brokers = {number: (host, port) for number, host, port, _ in reply.brokers}
         self._brokers = list(brokers.values()) or self._brokers
+        self._has_answered = True
         ((error, _, _, partitions),) = reply.topics
         check(error, topic)
         if not partitions:

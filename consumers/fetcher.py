@@ -3,7 +3,8 @@
 import asyncio
 from collections import deque
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from consumers import wire
 from consumers.batches import Record, unpack
@@ -14,7 +15,7 @@ from consumers.wire import Partition
 _POLL_MS = 500  # The in-memory broker sits all of it out.
 
 
-class Found(NamedTuple):
+class Found(Struct):
     partition: Partition
     records: list[Record]  # Empty when only transaction markers were passed.
     end: int
@@ -70,7 +71,7 @@ class Fetcher:
                 records, end = unpack(partition, fetched, offset)
                 if end > offset:
                     found.append(Found(partition, records, end))
-        for partition, _, end in found:
-            del self.offsets[partition]  # To the back, so that a busy one starves no other.
-            self.offsets[partition] = end
+        for each in found:
+            del self.offsets[each.partition]  # To the back, so that a busy one starves no other.
+            self.offsets[each.partition] = each.end
         return found

@@ -73,10 +73,10 @@ class Reader:
         except errors.KafkaError as error:
             raise self._cluster.broker.away(error) from None
         chunks = []
-        for partition, records, end in found:
+        for each in found:
             self._starved_since = None
-            self._skipping.discard(partition)
-            chunks.append(Chunk(partition.key, records, end))
+            self._skipping.discard(each.partition)
+            chunks.append(Chunk(each.partition.key, each.records, each.end))
         return chunks
 
     async def ends(self) -> dict[str, int]:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from struct import Struct
 from typing import NamedTuple
 
+import msgspec
+
 FETCH = (1, 10)  # The API's key and version.
 PRODUCE = (0, 7)
 READ_COMMITTED = 1
@@ -34,7 +36,7 @@ class Partition(NamedTuple):
         return f"{self.topic}:{self.number}"
 
 
-class Fetched(NamedTuple):
+class Fetched(msgspec.Struct):
     error: int
     high_watermark: int
     aborted: list[tuple[int, int]]  # The producer and first offset of each such transaction.

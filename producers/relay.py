@@ -13,7 +13,7 @@ from scheduler.events.outbound import OutboundEvent, Placed
 
 _MOST_BYTES = 16 * 2**20
 _MOST_BATCHES = 1000
-_TRIM_EVERY = 0.2  # A trim costs Redis a write to disk, and only saves repeats after a crash.
+_TRIM_EVERY = 0.5  # A trim costs Redis a write to disk, and only saves repeats after a crash.
 _TYPE_HEADERS = {
     cls: ("type", cls.__struct_config__.tag.encode()) for cls in OutboundEvent.__args__
 }

@@ -10,15 +10,10 @@ from pathlib import Path
 from allot.local import jars, tools
 from allot.local.process import HOST, Process, SetupFailed, free_port
 
+_JVM: tuple[str, ...] = ("-Xms256m", "-Xmx768m", "-XX:+UseSerialGC", "-Dlog4j2.level=WARN")
+_JVM += ("-XX:+UseTransparentHugePages",) if sys.platform == "linux" else ()
 # A short-lived broker on a small machine is quickest when it compiles early and cheaply.
-_JVM = (
-    "-Xms256m",
-    "-Xmx768m",
-    "-XX:+UseSerialGC",
-    "-XX:TieredStopAtLevel=1",
-    "-XX:CompileThresholdScaling=0.2",
-    *(["-XX:+UseTransparentHugePages"] if sys.platform == "linux" else []),
-)
+_QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:CompileThresholdScaling=0.2")
 
 
 class RedisServer(Process):
@@ -41,12 +36,17 @@ class KafkaServer(Process):
     """Broker and controller in one process. `settings` may add listeners of its own."""
 
     def __init__(
-        self, folder: Path, port: int = 0, settings: Mapping[str, str] | None = None
+        self,
+        folder: Path,
+        port: int = 0,
+        settings: Mapping[str, str] | None = None,
+        long_lived: bool = False,
     ) -> None:
         self.port = free_port(port, "--kafka-port")
         self.address = f"{HOST}:{self.port}"
         self.data = folder.resolve() / "data"
-        self.java = [tools.java(), *_JVM, "-Dlog4j2.level=WARN", "-cp", jars.classpath()]
+        compiler = () if long_lived else _QUICK_START
+        self.java = [tools.java(), *_JVM, *compiler, "-cp", jars.classpath()]
         self._properties = folder / "server.properties"
         folder.mkdir(parents=True, exist_ok=True)
         lines = self._settings(dict(settings or {})).items()

@@ -25,13 +25,17 @@ class Stack:
 
 @contextmanager
 def running(
-    folder: Path, kafka_port: int = 0, redis_port: int = 0, broker: str = "auto"
+    folder: Path,
+    kafka_port: int = 0,
+    redis_port: int = 0,
+    broker: str = "auto",
+    long_lived: bool = False,
 ) -> Iterator[Stack]:
     """`broker` is "kafka", "memory", or "auto" for Kafka unless its jars cannot be had."""
     with ExitStack() as servers:
         kafka: KafkaServer | MemoryBroker
         if _has_kafka(broker):
-            kafka = KafkaServer(folder / "kafka", kafka_port)
+            kafka = KafkaServer(folder / "kafka", kafka_port, long_lived=long_lived)
             redis = RedisServer(folder / "redis", redis_port)
             kafka.start()
         else:

@@ -1,7 +1,9 @@
 """How long answers are being held up on their way out."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Delays:
@@ -10,11 +12,10 @@ class Delays:
         self._starts: list[float] = []
         self._ended = 0.0
 
-    @contextmanager
-    def timing(self) -> Iterator[None]:
+    async def timed(self, wait: Awaitable[T]) -> T:
         self._starts.append(began := self._now())
         try:
-            yield
+            return await wait
         finally:
             self._starts.remove(began)
             self._ended = max(self._ended, self._now() - began)

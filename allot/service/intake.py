@@ -10,6 +10,7 @@ from consumers.inbox import Inbox
 
 _PROBE_EVERY = 0.75
 _SOONEST_PROBE = 0.05
+_FEW_RECORDS = 16
 
 
 class Intake:
@@ -34,9 +35,14 @@ class Intake:
             while not self._inbox.wants_more:
                 self.room.clear()
                 await self.room.wait()
+            records = 0
             for chunk in await reader.fetch():
                 self._inbox.add(chunk, self._world.now())
                 self.news.set()
+                records += len(chunk.records)
+            if 0 < records <= _FEW_RECORDS:  # Their step and their commit go before the next fetch.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
 
     async def _probe(self, reader: Reader) -> None:
         """An empty fetch looks the same as a dead broker. Only a probe lets timers run."""

@@ -5,6 +5,7 @@ commits, and nothing is published before its commit.
 """
 
 import asyncio
+from functools import partial
 
 import structlog
 
@@ -117,8 +118,8 @@ class Term:
 
     async def _commit(self, step: Step) -> None:
         store = self._world.store
-        with self._delays.timing():
-            await self._outlast("commit", lambda: store.commit(self._token, step.commit))
+        commit = partial(store.commit, self._token, step.commit)
+        await self._delays.timed(self._outlast("commit", commit))
         self._committed = step.commit.batch
         self._offsets |= step.commit.offsets
         if step.events:
@@ -127,8 +128,7 @@ class Term:
             self._relay.add(step.parcel)
 
     async def _publish(self, parcels: list[Parcel]) -> int:
-        with self._delays.timing():
-            return await self._replicate_and_send(parcels)
+        return await self._delays.timed(self._replicate_and_send(parcels))
 
     async def _replicate_and_send(self, parcels: list[Parcel]) -> int:
         world, batch = self._world, parcels[-1].batch

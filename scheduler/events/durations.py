@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from scheduler.events.errors import InvalidEvent, quote
 
@@ -52,4 +53,10 @@ def show_duration(seconds: float) -> str:
 
 def timestamp(seconds: float) -> str:
     """RFC 3339, in UTC."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    minute, thousandths = divmod(int(seconds * 1000 + 0.0005), 60_000)
+    return f"{_minute(minute)}:{thousandths // 1000:02d}.{thousandths % 1000:03d}Z"
+
+
+@lru_cache(16)
+def _minute(number: int) -> str:
+    return datetime.fromtimestamp(60 * number, UTC).isoformat(timespec="minutes")[:-6]

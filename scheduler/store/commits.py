@@ -15,6 +15,7 @@ from scheduler.store.keys import LEDGER_INDEXES, holder_field, ledger_key
 from scheduler.store.reservations import Entry, Reservations
 
 V = TypeVar("V")
+_COUNTERS = ("epoch", "incarnation", "seq", "arrivals", "serial", "strategy")
 _LIMB = 10**12  # Lua's numbers are doubles, so an amount goes in two parts.
 
 
@@ -101,25 +102,47 @@ def commit_of(
     commit.reserve(outcome.freed, list(outcome.granted))
     commit.reservations.describe(cell, outcome)
     _index_ledgers(commit)
-    amended = [each for each in outcome.amended if each not in outcome.granted]
-    fields = [instance_field(each) for each in amended]
-    commit.write("HSET", "allocations", _pairs(fields, [*map(documents.of_allocation, amended)]))
-    _sync(commit, "requests", outcome.requests, cell.requests.get, documents.of_request)
-    _sync(commit, "resolves", outcome.resolves, cell.resolves.get, documents.of_resolve)
-    _sync(commit, "ended", outcome.ended, cell.ended.get, documents.of_ended)
-    _sync(commit, "services", outcome.services, cell.services.get, lambda s: s.spec.written)
-    _sync(commit, "admissions", outcome.admissions, cell.admissions.get, lambda each: each)
-    _sync(commit, "waiting", outcome.told, lambda name: _told(cell, name), lambda w: w.told)
-    links = {documents.link_field(key): cell.links.readings.get(key) for key in outcome.links}
-    _sync(commit, "links", links, links.get, lambda link: LinkDocument(link.value, link.ttl))
-    commit.offsets = {key: at.offset for key, at in positions.items()}
-    commit.write("HSET", "offsets", _flat(commit.offsets))
-    marks = {key: at.mark for key, at in positions.items() if at.mark is not None}
-    commit.write("HSET", "marks", _flat(marks))
-    _sync(commit, "meta", ["hold"] * outcome.hold, lambda _: cell.hold, documents.of_hold)
-    counters = ("epoch", "incarnation", "seq", "arrivals", "serial", "strategy")
-    commit.write("HSET", "meta", _flat({name: getattr(cell, name) for name in counters}))
+    if outcome.amended:
+        amended = [each for each in outcome.amended if each not in outcome.granted]
+        fields, values = [*map(instance_field, amended)], [*map(documents.of_allocation, amended)]
+        commit.write("HSET", "allocations", _pairs(fields, values))
+    if outcome.requests:
+        _sync(commit, "requests", outcome.requests, cell.requests.get, documents.of_request)
+    if outcome.resolves:
+        _sync(commit, "resolves", outcome.resolves, cell.resolves.get, documents.of_resolve)
+    _write_the_rare(commit, cell, outcome)
+    _write_positions(commit, positions)
+    counters = (cell.epoch, cell.incarnation, cell.seq, cell.arrivals, cell.serial, cell.strategy)
+    commit.write("HSET", "meta", [*chain(*zip(_COUNTERS, map(str, counters), strict=True))])
     return commit
+
+
+def _write_the_rare(commit: Commit, cell: Cell, outcome: Outcome) -> None:
+    if outcome.ended:
+        _sync(commit, "ended", outcome.ended, cell.ended.get, documents.of_ended)
+    if outcome.services:
+        _sync(commit, "services", outcome.services, cell.services.get, lambda s: s.spec.written)
+    if outcome.admissions:
+        _sync(commit, "admissions", outcome.admissions, cell.admissions.get, lambda each: each)
+    if outcome.told:
+        _sync(commit, "waiting", outcome.told, lambda name: _told(cell, name), lambda w: w.told)
+    if outcome.links:
+        links = {documents.link_field(key): cell.links.readings.get(key) for key in outcome.links}
+        _sync(commit, "links", links, links.get, lambda link: LinkDocument(link.value, link.ttl))
+    if outcome.hold:
+        _sync(commit, "meta", ["hold"], lambda _: cell.hold, documents.of_hold)
+
+
+def _write_positions(commit: Commit, positions: Mapping[str, Position]) -> None:
+    offsets: list[str] = []
+    marks: list[str] = []
+    for key, (offset, mark) in positions.items():
+        commit.offsets[key] = offset
+        offsets += (key, str(offset))
+        if mark is not None:
+            marks += (key, mark)
+    commit.write("HSET", "offsets", offsets)
+    commit.write("HSET", "marks", marks)
 
 
 def _index_ledgers(commit: Commit) -> None:
@@ -158,7 +181,3 @@ def _sync(
 
 def _pairs(fields: list[str], values: list[Any]) -> list[str]:
     return list(chain.from_iterable(zip(fields, texts(values), strict=True))) if fields else []
-
-
-def _flat(fields: Mapping[str, object]) -> list[str]:
-    return [part for name, value in fields.items() for part in (name, str(value))]

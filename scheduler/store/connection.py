@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import hiredis
 from redis import exceptions
 from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.connection import AbstractConnection
@@ -40,21 +41,36 @@ class Connection:
             async with asyncio.timeout(seconds):
                 yield client
         except _FAILURES as error:
-            if client is self._client and not isinstance(error, exceptions.OutOfMemoryError):
-                await self.close()
-            raise StoreAway(f"Redis at {self.address} {_describe(error)}") from None
+            raise await self._away(client, error) from None
 
-    async def call(self, *command: Any) -> Any:
-        """Inside `use`. It skips the client's bookkeeping, which costs more than a small commit."""
-        if self._client is None:
+    async def run(self, source: bytes, digest: str, arguments: tuple[Any, ...]) -> Any:
+        """Runs a script, without the client's bookkeeping, which costs more than a small commit."""
+        client = self._client
+        try:
+            client = client or await self._connect()
+            try:
+                return await self._call(client, ("EVALSHA", digest, *arguments))
+            except exceptions.NoScriptError:
+                return await self._call(client, ("EVAL", source, *arguments))
+        except _FAILURES as error:
+            raise await self._away(client, error) from None
+
+    async def _call(self, client: Redis, command: tuple[Any, ...]) -> Any:
+        if client is not self._client:
             raise exceptions.ConnectionError
         idle = self._idle
-        line = idle.pop() if idle else await self._client.connection_pool.get_connection()  # type: ignore[no-untyped-call]
-        try:
-            await line.send_command(*command, check_health=False)
-            return await line.read_response()
-        finally:
-            idle.append(line)  # One that failed or was interrupted has closed itself.
+        async with asyncio.timeout(_REPLY_TIMEOUT):
+            line = idle.pop() if idle else await client.connection_pool.get_connection()  # type: ignore[no-untyped-call]
+            try:
+                await line.send_packed_command(hiredis.pack_command(command), check_health=False)
+                return await line.read_response()
+            finally:
+                idle.append(line)  # One that failed or was interrupted has closed itself.
+
+    async def _away(self, client: Redis | None, error: BaseException) -> StoreAway:
+        if client is self._client and not isinstance(error, exceptions.OutOfMemoryError):
+            await self.close()
+        return StoreAway(f"Redis at {self.address} {_describe(error)}")
 
     async def close(self) -> None:
         client, self._client, self._idle = self._client, None, []

@@ -135,13 +135,8 @@ class Store:
             await redis.srem(self.prefix + keys.LEDGER_INDEXES[kind], name)
 
     async def _run(self, name: str, names: Sequence[str], arguments: Sequence[Any]) -> list[Any]:
-        source, digest = _script(name)
         rest = (len(names), *[self.prefix + each for each in names], *arguments)
-        async with self._connection.use():
-            try:
-                reply = await self._connection.call("EVALSHA", digest, *rest)
-            except exceptions.NoScriptError:
-                reply = await self._connection.call("EVAL", source, *rest)
+        reply = await self._connection.run(*_script(name), rest)
         if reply[0] == b"not_owner":
             raise Fenced("another scheduler owns the cell, or Redis has lost it")
         return list(reply)
