@@ -28,7 +28,7 @@ chaos: .venv/with-dev
 	$(PYTEST) tests/slow/test_chaos.py
 
 deployments: .venv/with-dev
-	$(PYTEST) tests/slow/test_redis_deployments.py tests/slow/test_kafka_deployments.py
+	$(PYTEST) tests/slow/test_redis_deployments.py tests/slow/test_kafka_*.py
 
 # Needs Chromium on PATH.
 browser: .venv/with-dev .venv/with-browser

@@ -80,10 +80,10 @@ class KafkaServer(Process):
             "broker.heartbeat.interval.ms": "1000",
         } | extra
 
-    def format(self, *options: str) -> None:
+    def format(self, *options: str, cluster: str | None = None) -> None:
         if (self.data / "meta.properties").exists():
             return
-        cluster = "A" + secrets.token_urlsafe(16)[1:]
+        cluster = cluster or "A" + secrets.token_urlsafe(16)[1:]
         command = [*self.java, "kafka.tools.StorageTool", "format", "-t", cluster, *options]
         run = subprocess.run([*command, "-c", self._properties], capture_output=True, check=False)
         if run.returncode:

@@ -95,6 +95,18 @@ def test_a_stuck_update_is_not_searched_again_for_an_unrelated_release(rig, monk
     assert len(tried) <= 10
 
 
+def test_costly_searches_that_fail_are_spread_over_steps_and_end(rig):
+    rig.send(node(cpu=4000), {"type": "pool", "name": "seat", "resource": 3000})
+    rig.send(allocate("low", cpu=1) | {"count": 3000, "pools": {"seat": 1}})
+    before = rig.batch
+    hopeless = [allocate(f"h{i}", cpu=5000 + i) | {"pools": {"seat": 1}} for i in range(200)]
+
+    published = rig.send(*(each | {"priority": 1} for each in hopeless))
+
+    assert Counter(each["type"] for each in published) == {"pending": 200}
+    assert rig.batch > before + 1
+
+
 def test_a_long_churn_leaves_memory_and_redis_flat(rig):
     chance, numbers = Chance(Random(0)), count()
 

@@ -1,10 +1,11 @@
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scheduler.events.durations import parse_duration
+from scheduler.events.durations import parse_duration, timestamp
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.quantities import parse_quantity, show, to_decimal
 from scheduler.specs.versions import compile_range
@@ -97,3 +98,10 @@ def test_any_text_is_a_version_range_or_is_refused(wanted, label):
     ) or not compile_range("!=9.9.9.9", "f")(label)
     with suppress(InvalidEvent):
         assert compile_range(wanted, "f")(label) in (True, False)
+
+
+@given(st.integers(0, 4 * 10**15))
+def test_a_timestamp_is_utc_cut_to_milliseconds(microseconds):
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds // 10 * 10)
+
+    assert timestamp(moment.timestamp()) == f"{moment:%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z"

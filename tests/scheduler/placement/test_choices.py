@@ -11,7 +11,10 @@ from allot.files.traces import read_nodes, read_pods
 from allot.simulation import runs
 from allot.simulation.bench import Bench
 from benchmarks.traces import generate
+from scheduler.engine import instances
+from scheduler.engine.context import Policy
 from scheduler.events.outbound import Placed, Released
+from scheduler.model.cache import Cache
 from scheduler.model.cell import Cell
 from tests.support.cell import allocate, node
 
@@ -63,18 +66,47 @@ def test_cached_scores_stay_right_through_churn(strategy, best):
     bench.send(node(name, cpu=size) for name, size in capacity.items())
     used, running = dict.fromkeys(capacity, 0), {}
     for number in range(1500):
-        if len(running) > 120:
-            home, size = running.pop(name := chance.choice(list(running)))
-            used[home] -= size
+        while sum(map(len, running.values())) > 120:
+            for home, size in running.pop(name := chance.choice(list(running))):
+                used[home] -= size
             bench.send([{"type": "release", "id": name}])
-        size = chance.choices([1, 2, 3, 5], [50, 10, 2, 1])[0]
-        fullness = {n: used[n] / capacity[n] for n in used if used[n] + size <= capacity[n]}
+        size, count = chance.choices([1, 2, 3, 5], [50, 10, 2, 1])[0], chance.choice([1, 1, 1, 6])
+        request = allocate(f"r{number}", cpu=size) | {"strategy": strategy, "count": count}
 
-        (placed,) = bench.send([allocate(f"r{number}", cpu=size) | {"strategy": strategy}])
+        published = bench.send([request])
 
-        assert fullness[placed.node] == best(fullness.values())
-        used[placed.node] += size
-        running[placed.request] = (placed.node, size)
+        assert [each.index for each in published] == list(range(count))
+        for placed in published:
+            fullness = {n: used[n] / capacity[n] for n in used if used[n] + size <= capacity[n]}
+            assert fullness[placed.node] == best(fullness.values())
+            used[placed.node] += size
+        running[request["id"]] = [(each.node, size) for each in published]
+
+
+@pytest.mark.parametrize("strategy", ["pack", "spread"])
+@pytest.mark.parametrize("seed", range(3))
+def test_short_cuts_choose_what_a_search_from_nothing_would(strategy, seed, monkeypatch):
+    chance = Random(seed)
+    gpu = {"kind": "dynamic", "shareable": True, "items": ["g0", "g1", "g2"]}
+    offers = [{"cpu": 8}, {"cpu": 13, "gpu": gpu}, {"cpu": {"kind": "ratio"}}, {"cpu": 9, "gpu": 4}]
+    steps = [[node(f"n{i}", **chance.choice(offers[: 2 + i % 3])) for i in range(70)]]
+    for number in range(150):
+        asks = {"cpu": chance.choice([0, 0.5, 1, 3]), "gpu": chance.choice([0, 0, 0.3, 1, 2])}
+        steps.append([allocate(f"r{number}", **asks) | {"count": chance.choice([1, 1, 2, 20])}])
+        if chance.random() < 0.3:
+            other = chance.choice([("release", "r"), ("cordon", "n"), ("uncordon", "n")])
+            steps.append([{"type": other[0], "id": f"{other[1]}{chance.randrange(70)}"}])
+
+    def placements():
+        bench = Bench(Cell(), 1.0, Policy(strategy))
+        return [e for events in steps for e in bench.send(events) if isinstance(e, Placed)]
+
+    quick = placements()
+    monkeypatch.setattr(instances, "deciding_board", lambda *_: None)
+    monkeypatch.setattr(Cache, "get", lambda *_: None)
+
+    assert len(quick) > 300
+    assert quick == placements()
 
 
 def test_tight_strands_less_than_pack_whatever_the_resource_is_called(tmp_path):

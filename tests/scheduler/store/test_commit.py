@@ -1,8 +1,11 @@
 """Lua's own guards, against an engine that has gone wrong."""
 
+from random import Random
+
 import pytest
 from msgspec import structs
 
+from scheduler.events.quantities import to_decimal
 from scheduler.specs.asks import Grant
 from scheduler.store.commits import Commit
 from scheduler.store.errors import Fenced, Refused, StoreAway
@@ -56,6 +59,15 @@ def everything(rig):
         ([{"grants": (amount("other", 1),)}], "other is not offered"),
         ([{"grants": (item("port", "10"),)}], "item 10 would be given twice"),
         ([{"grants": (item("port", "11"),)}] * 2, "item 11 would be given twice"),
+        (
+            [{"grants": (item("gpu", "g1"),)}, {"grants": (item("gpu", "g1", 1),)}],
+            "g1 would be given",
+        ),
+        (
+            [{"grants": (item("gpu", "g1", 1),)}, {"grants": (item("gpu", "g1"),)}],
+            "g1 would be given",
+        ),
+        ([{"grants": (item("gpu", "g2"),)}], "item g2 is not offered"),
         ([{"grants": (item("serial", "s0"),)}], "item s0 would be given twice"),
         ([{"grants": (item("gpu", "g0", 401),)}], "item g0 would be given twice"),
         ([{"grants": (item("port", "13"),)}], "item 13 is not offered"),
@@ -91,6 +103,27 @@ def test_what_fits_exactly_is_committed_once_however_often_it_is_sent(rig, held)
         rig.run(rig.store.commit(TOKEN, commit))
 
     assert rig.redis.hmget(rig.key("node:n1"), "free:cpu", "free:disk") == ["0", "0"]
+
+
+def test_totals_are_exact_at_every_size(rig):
+    chance = Random(0)
+    edges = [10**power + step for power in (3, 12, 14, 15) for step in (-1001, -1, 0, 1)]
+    for number in range(120):
+        whole = 1000 if number % 2 else 1  # Odd numbers are of bytes, which come whole.
+        name, most = ("disk", 2**53) if number % 2 else ("cpu", 9 * 10**15)
+        sizes = [*(each for each in edges if each > 2**21), chance.randrange(2**21, most // 2)]
+        first, second = (chance.choice(sizes) * whole for _ in range(2))
+        rig.send(node(**{name: to_decimal(first + second)}))
+
+        for request, size in (("a", first), ("b", second)):
+            (placed,) = rig.send(allocate(request, **{name: to_decimal(size)}))
+            assert placed["type"] == "placed"
+            rig.check()
+
+        assert rig.redis.hget(rig.key("node:n1"), f"free:{name}") == "0"
+        rig.send(node(**{name: to_decimal(second)}), {"type": "release", "id": "b"})
+        assert rig.redis.hget(rig.key("node:n1"), f"free:{name}") == to_decimal(second - first)
+        rig.send({"type": "release", "id": "a"})
 
 
 def test_a_stale_owner_and_a_wrong_batch_change_nothing(rig, held):
