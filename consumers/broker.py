@@ -1,4 +1,4 @@
-"""How to reach Kafka, and a deadline on every call: aiokafka waits for ever when it is gone."""
+"""How to reach Kafka, what to say when that fails, and deadlines for aiokafka's own clients."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable

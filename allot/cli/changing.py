@@ -87,7 +87,11 @@ def drain(
     if wait:
         from allot.cli.draining import drain_and_wait
 
-        with_client(settings, lambda client: drain_and_wait(client, event))
+        try:
+            with_client(settings, lambda client: drain_and_wait(client, event))
+        except KeyboardInterrupt:
+            note("no longer waiting; a drain that has begun goes on until allot uncordon")
+            raise
     else:
         _admit(settings, event)
 

@@ -99,12 +99,15 @@ def nodes(
       allot nodes
       allot nodes gpu-7
     """
-    from allot.cli import listings
+    from allot.cli import listings, output
     from allot.views import state
 
-    found = _load(settings_of(kafka, redis, cell)).nodes
+    live = _load(settings_of(kafka, redis, cell))
+    found = live.nodes
     if id is None:
         _show([state.node(found[name]) for name in sorted(found)], as_json, listings.nodes)
+        if absent := sorted(live.admissions.keys() - found.keys()):
+            note(f"absent, and cordoned or draining until uncordon: {output.listing(absent, 10)}")
     elif id in found:
         _show(state.node_in_full(found[id]), as_json, listings.node)
     else:

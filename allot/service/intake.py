@@ -45,7 +45,7 @@ class Intake:
                 await asyncio.sleep(0)
 
     async def _probe(self, reader: Reader) -> None:
-        """An empty fetch looks the same as a dead broker. Only a probe lets timers run."""
+        """A quiet fetch does not prove that nothing was sent. Only a probe lets timers run."""
         while True:
             asked_at = self._world.now()
             self._inbox.probed(asked_at, await reader.ends())

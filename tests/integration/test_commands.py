@@ -1,9 +1,10 @@
 import json
+import signal
 import socket
 
 import pytest
 
-from tests.support.cell import allocate, node
+from tests.support.cell import allocate, eventually, node
 
 NODES = """
 - {type: node, id: n1, labels: {zone: a}, resources: {cpu: 4, gpu: [g0], io: {kind: ratio}}}
@@ -90,6 +91,19 @@ def test_drain_waits_with_progress_and_watch_shows_it(served):
     assert drain.output.endswith("n1 is empty\n")
     watch.wait_for(lambda: "b/0 on n3" in watch.output)
     assert "a/0" not in watch.output
+
+
+def test_what_outlasts_a_command_is_said(served):
+    served.apply(node(), {"type": "cordon", "id": "typo"})
+    served.apply(allocate("a"))
+    drain, nodes = served.start("drain", "n1", "--wait"), served.start("nodes")
+    drain.wait_for(lambda: "waiting for room" in drain.output)
+
+    drain.send(signal.SIGINT)
+
+    eventually(lambda: drain.exit_code is not None and nodes.exit_code is not None)
+    assert "goes on until allot uncordon" in drain.output
+    assert "until uncordon: typo" in nodes.output
 
 
 def test_users_text_never_reaches_the_terminal_raw(served):

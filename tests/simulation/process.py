@@ -82,7 +82,7 @@ class Process:
             return chunks
 
         async def fetch():
-            is_away = now() < self.kafka.away_until  # Which a real fetch does not report.
+            is_away = now() < self.kafka.away_until  # A real fetch may be slow to notice.
             if is_away or all(offsets[key] == len(each) for key, each in partitions.items()):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.kafka.grown.wait(), 1)

@@ -9,6 +9,7 @@ import trustme
 from confluent_kafka.admin import AclBinding, NewPartitions, NewTopic
 from cryptography.hazmat.primitives import serialization
 
+from allot import Client
 from allot.local.process import free_port
 from allot.local.servers import KafkaServer
 from allot.settings import Settings
@@ -133,6 +134,20 @@ def test_each_role_works_with_its_least_rights(cell, locked):
         lambda: "cannot share offsets" in scheduler.output
     )  # Its one optional right.
     assert "s3cret" not in scheduler.output + agent.output
+
+
+async def test_a_client_on_asyncios_own_loop_uses_tls(cell, locked, monkeypatch):
+    provide(cell)
+    cell.serve()
+    cell.apply(node())
+    log_in(cell, locked, "app", "PLAIN")
+    for name, value in cell.variables.items():
+        monkeypatch.setenv(name, value)
+
+    async with Client(cell=cell.settings.cell) as client:
+        answer = await client.submit("a", count=3000, meta={"pad": "x" * 1000})
+
+    assert len(answer.placed) == 3000
 
 
 def test_several_partitions_and_more_added_later(cell, locked):
