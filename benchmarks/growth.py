@@ -27,6 +27,12 @@ async def uniform_rate(driver: Driver) -> float:
     return REQUESTS / await driver.timed(map(request_event, UNIFORM.requests), REQUESTS)
 
 
+async def uniform(servers: Stack) -> Figures:
+    async with driving(servers) as driver:
+        await driver.register(map(node_event, UNIFORM.nodes))
+        return {"rate": await uniform_rate(driver)}
+
+
 async def large_cell(servers: Stack) -> Figures:
     """50,000 nodes, and 500,000 requests of one instance each."""
     async with driving(servers) as driver:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -44,9 +44,15 @@ class Bench:
         found = [uvloop.run(measure(self.servers)) for _ in range(runs or self.runs)]
         return {name: median(each[name] for each in found) for name in found[0]}
 
-    @cached_property
-    def uniform(self) -> float:
-        return self.median_of(lambda: speed.throughput(self.servers, workload.uniform()))
+    def against(self, base: Measure, measure: Measure) -> Figures:
+        """With the `ratio` of their rates. They take turns, since a machine's speed drifts."""
+
+        async def both(servers: Stack) -> Figures:
+            before, figures = await base(servers), await measure(servers)
+            return figures | {"ratio": figures["rate"] / before["rate"]}
+
+        both.__name__ = measure.__name__
+        return self.figures(both)
 
     def peers(self, names: tuple[str, ...], *arguments: str) -> dict[str, dict[str, Any]]:
         reports = {}
@@ -93,29 +99,30 @@ def _latency(bench: Bench) -> Row:
     return Row("latency, p50 and p99", result, "half", is_half if others else None)
 
 
-def _against(work: str, rate: float, base: float, least: float) -> Row:
-    return Row(work, f"{rate:,.0f}/s: {rate / base:.2f}x", f"{least:g}x", rate / base >= least)
+def _rated(work: str, rate: float, ratio: float, least: float) -> Row:
+    return Row(work, f"{rate:,.0f}/s: {ratio:.2f}x", f"{least:g}x", ratio >= least)
 
 
 def growth_rows(bench: Bench) -> Iterator[Row]:
-    yield Row("uniform, the base", f"{bench.uniform:,.0f}/s")
     for work, measure in (
         ("50,000 requests waiting", growth.long_queue),
         ("5,000 nodes beating every 5 s", growth.heartbeats),
         ("churn on a 90% full cell, in events", growth.churn),
     ):
-        yield _against(work, bench.figures(measure)["rate"], bench.uniform, 0.5)
-    shapes = bench.figures(growth.distinct_shapes)
-    yield _against("every request a different shape", shapes["rate"], bench.uniform, 0.2)
+        found = bench.against(growth.uniform, measure)
+        yield _rated(work, found["rate"], found["ratio"], 0.5)
+    shapes = bench.against(growth.uniform, growth.distinct_shapes)
+    yield _rated("every request a different shape", shapes["rate"], shapes["ratio"], 0.2)
     memory = f"{shapes['memory_mib']:.0f} and {shapes['later_mib']:.0f} MiB"
     yield Row("  memory after 10,000 and 50,000 shapes", memory)
     extra = bench.figures(growth.ports, 1)["extra_mib"]
     yield Row("12,000 ports on each node", f"{extra:.0f} MiB more", "100 MiB", extra < 100)
     percent = bench.figures(growth.idle, 1)["percent"]
     yield Row("idle", f"{percent:.2f}% of a core", "1%", percent < 1)
-    large = bench.figures(growth.large_cell, 1)
-    yield _against("50,000 nodes, placing 500,000", large["filling_rate"], bench.uniform, 0.5)
-    yield _against("  and 10,000 more", large["rate"], bench.uniform, 0.5)
+    base, large = bench.figures(growth.uniform)["rate"], bench.figures(growth.large_cell, 1)
+    filling = large["filling_rate"]
+    yield _rated("50,000 nodes, placing 500,000", filling, filling / base, 0.5)
+    yield _rated("  and 10,000 more", large["rate"], large["rate"] / base, 0.5)
     peak = large["memory_mib"]
     yield Row("  the scheduler's peak memory", f"{peak:,.0f} MiB", "2 GiB", peak < 2048)
     yield Row("  Redis's memory", f"{large['redis_mib']:,.0f} MiB")
@@ -123,10 +130,12 @@ def growth_rows(bench: Bench) -> Iterator[Row]:
 
 
 def feature_rows(bench: Bench) -> Iterator[Row]:
-    base = bench.figures(features.sited)["rate"]
-    yield Row("plain, in 50 sites", f"{base:,.0f}/s")
-    yield _against("resolves that reuse", bench.figures(features.resolves)["rate"], base, 1)
-    yield _against("with a network need", bench.figures(features.network_needs)["rate"], base, 0.5)
+    for work, measure, least in (
+        ("resolves that reuse", features.resolves, 1),
+        ("with a network need", features.network_needs, 0.5),
+    ):
+        found = bench.against(features.sited, measure)
+        yield _rated(work, found["rate"], found["ratio"], least)
     rate = bench.figures(features.preemption)["rate"]
     yield Row("preempting on a full cell", f"{rate:,.0f}/s", "500/s", rate >= 500)
     seconds = bench.figures(features.gang)["seconds"]
@@ -136,7 +145,9 @@ def feature_rows(bench: Bench) -> Iterator[Row]:
         work = f"takeover with {allocations:,} allocations"
         yield Row(work, f"{seconds:.1f} s", f"{most} s", seconds < most)
     watched = bench.figures(features.watched)
-    yield _against("with five pages open", watched["watched"], watched["alone"], 0.9)
+    yield _rated(
+        "with five pages open", watched["watched"], watched["watched"] / watched["alone"], 0.9
+    )
 
 
 def packing_rows(bench: Bench) -> Iterator[Row]:

@@ -22,12 +22,18 @@ def serve(ctx: Context, request: Request) -> None:
 
 def _place_by_board(ctx: Context, request: Request, board: Board) -> None:
     """The common case, and so worth a short cut. It leaves preemption to the search."""
-    strategy, indexes = board.strategy, sorted(request.waiting)
+    strategy, needs = board.strategy, request.body.spec.placement.network
+    indexes = sorted(request.waiting)
     left = len(indexes)
-    while left and ctx.budget > 0 and (node := board.best()) is not None:
-        run = 1 if left == 1 else min(left, ctx.budget, strategy.run(node))
+    while left and ctx.budget > 0:
+        node, ranked_by = (
+            ctx.picker.pick_near(needs[0], board) if needs else (board.best(), strategy.name)
+        )
+        if node is None:
+            return
+        run = 1 if left == 1 or needs else min(left, ctx.budget, strategy.run(node))
         first, left = len(indexes) - left, left - run
-        slot = (node, strategy.grants(node), (), strategy.name)
+        slot = (node, strategy.grants(node), (), ranked_by)
         allocations.place(ctx, request, indexes[first : first + run], slot)
 
 
@@ -64,6 +70,7 @@ def _worth_trying(ctx: Context, demand: Demand) -> list[int]:
     changed = cell.table.changes.since(position) if rules == ctx.rules else None
     if (
         changed is None
+        or demand.placement.network
         or (board := deciding_board(picker, request)) is None
         or could_preempt(cell, demand)
         or board.best()

@@ -80,8 +80,8 @@ class PathFinder:
         codes = sites.read()
         values: Floats = np.array([measure(Spot.of(None, site)) for site in sites.values])[codes]
         keys = links.touching(far.node) | links.touching(far.site)
-        for end in {far.node, *(end for key in keys for end in key[1:])}:
-            if end and end.kind == "node" and (node := cell.nodes.get(end.name)):
+        for end in {far.node, *[end for key in keys for end in key[1:] if end.kind == "node"]}:
+            if end and (node := cell.nodes.get(end.name)):
                 values[node.row] = measure(node.fingerprint.spot)
         return values
 

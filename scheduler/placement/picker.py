@@ -25,6 +25,7 @@ from scheduler.placement.strategies import Fullness, Strategy
 from scheduler.placement.tight import Tight
 from scheduler.placement.workload import Workload
 from scheduler.specs.asks import Ask
+from scheduler.specs.network import Need
 from scheduler.specs.requests import Placement
 
 ONLY_FIT = "only fit"
@@ -91,11 +92,17 @@ class Picker:
         node = self.cell.table.nodes[rows[costs[rows].argmin()]] if len(rows) else None
         return node, ", then ".join(deciding) or ONLY_FIT
 
+    def pick_near(self, need: Need, board: Board) -> tuple[Node | None, str]:
+        """`pick`, when the board and this one need decide alone."""
+        rows = self.finder.rows_meeting(need)
+        costs = board.costs().take(rows)
+        if not len(rows) or costs[first := costs.argmin()] == inf:
+            return None, ONLY_FIT
+        costs[first] = inf
+        has_rival = costs[costs.argmin()] < inf
+        return self.cell.table.nodes[rows[first]], board.strategy.name if has_rival else ONLY_FIT
+
     def _fitting(self, demand: Demand, board: Board, costs: Floats) -> Ints:
-        if demand.placement.is_only_networked and not (self.cell.hold or demand.caller):
-            rows = self.finder.rows_meeting(demand.placement.network[0])
-            rows = rows[costs[rows] < inf]
-            return rows if demand.within is None else rows[demand.within[rows]]
         fitting = costs < inf
         for each in situational_filters(self.cell, self.finder, demand, board.filters):
             fitting &= each.mask()

@@ -25,9 +25,10 @@ def find_slot(picker: Picker, demand: Demand, old: Allocation | None = None) -> 
 
 
 def deciding_board(picker: Picker, request: Request) -> Board | None:
-    """The board, when no quota, pool, failure or other node has a say. Holds are left aside."""
+    """The board, when at most one network need has a say besides. Holds are left aside."""
     placement = request.body.spec.placement
-    if placement.pools or not placement.is_solitary or request.history is not None:
+    is_simple = placement.is_solitary or placement.is_only_networked
+    if placement.pools or not is_simple or request.history is not None:
         return None
     tenant = picker.cell.tenants.get(placement.tenant)
     return picker.board(placement) if tenant is None or tenant.quota is None else None

@@ -79,8 +79,9 @@ class Placement(Struct, frozen=True, dict=True):
 
     @derived
     def is_only_networked(self) -> bool:
-        """Whether one network need is all that can exclude a node that fits the shape."""
-        return len(self.network) == 1 and not (self.counts_group or self.same)
+        """Whether the shape and one hard network need decide the node."""
+        others = self.counts_group or self.same or self.prefer
+        return len(self.network) == 1 and not others and self.network[0].perf.prefer_rtt_ms is None
 
     @derived
     def is_bulky(self) -> bool:

@@ -16,6 +16,7 @@ from scheduler.engine.context import Policy
 from scheduler.events.outbound import Placed, Released
 from scheduler.model.cache import Cache
 from scheduler.model.cell import Cell
+from scheduler.placement.picker import ONLY_FIT
 from tests.support.cell import allocate, node
 
 sizes = st.tuples(st.integers(1, 4), st.integers(1, 4))
@@ -89,23 +90,31 @@ def test_short_cuts_choose_what_a_search_from_nothing_would(strategy, seed, monk
     chance = Random(seed)
     gpu = {"kind": "dynamic", "shareable": True, "items": ["g0", "g1", "g2"]}
     offers = [{"cpu": 8}, {"cpu": 13, "gpu": gpu}, {"cpu": {"kind": "ratio"}}, {"cpu": 9, "gpu": 4}]
-    steps = [[node(f"n{i}", **chance.choice(offers[: 2 + i % 3])) for i in range(70)]]
+    nodes = [node(f"n{i}", **chance.choice(offers[: 2 + i % 3])) for i in range(70)]
+    steps = [[each | {"site": f"s{chance.randrange(30)}"} for each in nodes]]
+    sites = [{"site": f"s{i}"} for i in range(30)]
+    steps.append([{"type": "links", "from": at, "to": [at | {"rtt_ms": 1}]} for at in sites])
     for number in range(150):
         asks = {"cpu": chance.choice([0, 0.5, 1, 3]), "gpu": chance.choice([0, 0, 0.3, 1, 2])}
         steps.append([allocate(f"r{number}", **asks) | {"count": chance.choice([1, 1, 2, 20])}])
+        if chance.random() < 0.3:
+            near = {"to": {"site": f"s{chance.randrange(30)}"}, "max_rtt_ms": 5}
+            steps[-1][0]["network"] = [near]
         if chance.random() < 0.3:
             other = chance.choice([("release", "r"), ("cordon", "n"), ("uncordon", "n")])
             steps.append([{"type": other[0], "id": f"{other[1]}{chance.randrange(70)}"}])
 
     def placements():
         bench = Bench(Cell(), 1.0, Policy(strategy))
-        return [e for events in steps for e in bench.send(events) if isinstance(e, Placed)]
+        placed = [e for events in steps for e in bench.send(events) if isinstance(e, Placed)]
+        return placed, [each.ranked_by for each in bench.engine.cell.allocations.values()]
 
     quick = placements()
     monkeypatch.setattr(instances, "deciding_board", lambda *_: None)
     monkeypatch.setattr(Cache, "get", lambda *_: None)
 
-    assert len(quick) > 300
+    assert len(quick[0]) > 300
+    assert set(quick[1]) == {strategy, ONLY_FIT}
     assert quick == placements()
 
 
