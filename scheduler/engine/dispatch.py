@@ -8,18 +8,18 @@ from scheduler.model.entities import Request, Resolve, Waiter
 def settle(ctx: Context) -> None:
     queue = ctx.queue
     while ctx.budget > 0 and (waiter := queue.next()) is not None:
-        in_line = waiter in queue.line_of
+        in_line, version = waiter in queue.line_of, ctx.version
         ctx.serving = waiter
         if ctx.to_park and waiter.owner in ctx.to_park:
             waiter.parked = True
         if not (waiter.parked or (queue.asleep and not in_line and queue.is_hopeless(waiter))):
             _serve(ctx, waiter)
         if waiter.unplaced:
-            _keep(ctx, waiter)
+            _keep(ctx, waiter, ctx.version != version)
         else:
             ctx.stop_waiting(waiter)
             if isinstance(waiter, Request) and waiter.moving:
-                _keep(ctx, waiter)
+                _keep(ctx, waiter, ctx.version != version)
             elif in_line or waiter in queue.untried:
                 queue.remove(waiter)
         if ctx.picker.effort:
@@ -39,11 +39,13 @@ def _serve(ctx: Context, waiter: Waiter) -> None:
         resolves.serve(ctx, waiter)
 
 
-def _keep(ctx: Context, waiter: Waiter) -> None:
+def _keep(ctx: Context, waiter: Waiter, has_advanced: bool) -> None:
     if ctx.budget <= 0:
         ctx.queue.push(waiter)  # Its turn may have been cut short.
         return
     ctx.queue.block(waiter)
+    if has_advanced and isinstance(waiter, Request):
+        ctx.queue.placed(waiter)  # One instance may be the target, or the balance, for another.
     if not waiter.unplaced:
         return
     if waiter.since is None:
