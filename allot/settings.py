@@ -50,7 +50,8 @@ class Settings:
         from consumers.broker import Broker
 
         servers = [each.strip() for each in self.kafka.split(",")]
-        if not all(_SERVER.fullmatch(each) for each in servers):
+        found = [_SERVER.fullmatch(each) for each in servers]
+        if not all(each and int((each[2] or ":0")[1:]) < 2**16 for each in found):
             raise BadSetting("the Kafka address cannot be read; write HOST:PORT, joined by commas")
         return Broker(",".join(servers), _kafka_security())
 

@@ -47,7 +47,7 @@ class Broker:
         return client
 
     @asynccontextmanager
-    async def guard(self, seconds: float = DEADLINE) -> AsyncIterator[None]:
+    async def guard(self, seconds: float | None = DEADLINE) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(seconds):
                 yield
@@ -60,6 +60,8 @@ class Broker:
     def _describe(self, error: Exception) -> str:
         if isinstance(error, _DENIALS):
             return f"denied access ({error}); give this user the ACLs in docs/deployment.md"
+        if isinstance(error, errors.ProducerClosed):
+            return "was given up, because the client was closed during the call"
         if isinstance(error, errors.UnknownTopicOrPartitionError):
             return "lacks the cell's topics; run allot serve once, or create them, or check --cell"
         if isinstance(error, errors.MessageSizeTooLargeError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from math import inf
 from typing import Any, TypeVar
@@ -13,22 +14,12 @@ from aiokafka.protocol.offset import OffsetRequest_v2
 
 from consumers.broker import DEADLINE, Broker
 from consumers.connection import Address, Connection
+from consumers.failures import Turns, check, is_passing
 from consumers.wire import READ_COMMITTED, Partition
 
 T = TypeVar("T")
 FIRST, END = -2, -1  # The timestamps by which Kafka names these offsets.
 _RETRY_PAUSE = 0.05
-
-
-def check(code: int, topic: str = "") -> None:
-    """Raises the error that a broker answered with."""
-    if code:
-        raise errors.for_code(code)(topic)
-
-
-def is_passing(error: BaseException) -> bool:
-    """Codes that aiokafka does not know are mostly those of a leader that is changing."""
-    return isinstance(error, errors.UnknownError) or getattr(error, "retriable", False)
 
 
 class Cluster:
@@ -41,7 +32,9 @@ class Cluster:
         self._brokers: list[Address] = []
         self._has_answered = False  # Since it was last given up.
         self._connections: dict[Address, Connection] = {}
-        self._learning, self._opening = asyncio.Lock(), asyncio.Lock()
+        self._learning = Turns()
+        self._opening: defaultdict[Address, Turns] = defaultdict(Turns)
+        self._is_closed = False
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Tries again while leaders change. It fails at once if Kafka was away already."""
@@ -96,13 +89,15 @@ class Cluster:
         self._leaders.clear()
 
     def close(self) -> None:
+        """For good. Calls that are under way fail."""
+        self._is_closed = True
         while self._connections:
             self._connections.popitem()[1].close()
 
     async def _leaders_of(self, topic: str, max_age: float = inf) -> dict[int, Address | None]:
         if self._knows(topic, max_age):
             return self._leaders[topic]
-        async with self._learning:
+        async with self._learning.take():
             if not self._knows(topic, max_age):
                 await self._learn(topic)
             return self._leaders[topic]
@@ -123,11 +118,14 @@ class Cluster:
         self._learnt_at[topic] = time.monotonic()
 
     async def _open(self, address: Address) -> Connection:
-        async with self._opening:
+        async with self._opening[address].take():
             connection = self._connections.get(address)
             if connection is None or not connection.is_usable:
                 if connection is not None:
                     connection.close()
                 connection = await Connection.open(self.broker, address)
                 self._connections[address] = connection
+            if self._is_closed:
+                self.close()
+                raise errors.ProducerClosed
             return connection

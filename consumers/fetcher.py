@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from consumers import wire
 from consumers.batches import Record, unpack
-from consumers.cluster import Cluster, check
+from consumers.cluster import Cluster
 from consumers.connection import Connection
+from consumers.failures import check
 from consumers.wire import Partition
 
 _POLL_MS = 500  # The in-memory broker sits all of it out.

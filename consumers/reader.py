@@ -1,5 +1,6 @@
 """Reading every partition of a cell's input topics, from the offsets stored in Redis."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
@@ -30,7 +31,7 @@ async def open_reader(
     # A connection answers one request at a time, so a probe would wait behind a long poll.
     with closing(Cluster(broker)) as polled, closing(Cluster(broker)) as probed:
         reader = Reader(topics, Fetcher(polled), probed, accept_loss)
-        async with broker.guard():
+        async with broker.guard(None):
             await reader.start(positions)
         yield reader
 
@@ -127,8 +128,9 @@ class Reader:
         fetcher = Fetcher(self._cluster)
         fetcher.offsets[at] = offset
         try:
-            while not (found := await self._cluster.persist(fetcher.fetch)):
-                pass
+            async with asyncio.timeout(DEADLINE):
+                while not (found := await self._cluster.persist(fetcher.fetch)):
+                    pass
         except CorruptBatch:
             return True  # It was whole when it was read.
         # A later record means that compaction has removed the marked one.

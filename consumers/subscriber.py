@@ -11,7 +11,8 @@ import msgspec
 from aiokafka import errors
 
 from consumers.broker import Broker
-from consumers.cluster import END, FIRST, Cluster, is_passing
+from consumers.cluster import END, FIRST, Cluster
+from consumers.failures import is_passing
 from consumers.fetcher import Fetcher, Found
 from consumers.wire import Partition
 from scheduler.events import outbound
@@ -62,7 +63,7 @@ class Subscriber:
         return events
 
     async def open(self, from_start: bool) -> None:
-        async with self._cluster.broker.guard():
+        async with self._cluster.broker.guard(None):
             self.end, self.first = await self._offset(END), await self._offset(FIRST)
         self._fetcher.offsets[self._partition] = self.first
         if not from_start:
@@ -105,7 +106,7 @@ class Subscriber:
         except errors.OffsetOutOfRangeError:
             self._is_astray = True
         except errors.KafkaError as error:
-            if not is_passing(error):
+            if not (is_passing(error) or isinstance(error, errors.UnknownError)):
                 raise self._cluster.broker.away(error) from None
             self._cluster.forget()
             await asyncio.sleep(_RETRY_PAUSE)

@@ -49,12 +49,14 @@ def text(value: str) -> bytes:
 
 
 def fetch_request(offsets: Iterable[tuple[Partition, int]], wait_ms: int) -> bytes:
-    topics: dict[str, list[bytes]] = {}
+    """The broker fills its reply in this order, so a topic may be named more than once."""
+    topics: list[tuple[str, list[bytes]]] = []
     for (topic, number), offset in offsets:
-        wanted = _FETCH_PARTITION.pack(number, -1, offset, -1, _PARTITION_BYTES)
-        topics.setdefault(topic, []).append(wanted)
+        if not topics or topics[-1][0] != topic:
+            topics.append((topic, []))
+        topics[-1][1].append(_FETCH_PARTITION.pack(number, -1, offset, -1, _PARTITION_BYTES))
     parts = [_FETCH_HEAD.pack(-1, wait_ms, 1, _FETCH_BYTES, READ_COMMITTED, 0, -1, len(topics))]
-    for topic, partitions in topics.items():
+    for topic, partitions in topics:
         parts += (text(topic), _INT.pack(len(partitions)), *partitions)
     return b"".join(parts) + _INT.pack(0)
 

@@ -2,19 +2,21 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
+from aiokafka.protocol.transaction import InitProducerIdRequest_v0
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from consumers import wire
 from consumers.broker import DEADLINE
-from consumers.cluster import Cluster, check
+from consumers.cluster import Cluster
+from consumers.connection import Connection
+from consumers.failures import check
 from consumers.wire import Partition
 
 Record = tuple[bytes | None, bytes, list[tuple[str, bytes]]]  # The key, value and headers.
-Identity = tuple[int, int]  # A producer's id and epoch.
 
 _BATCH_BYTES = 512 * 1024
 _REPLICATION_MS = int(DEADLINE * 800)  # Less than the deadline, so that the broker can say why.
@@ -36,14 +38,14 @@ class Lane:
     What is added meanwhile shares the next batch. A failure ends the lane, and all that waits.
     """
 
-    def __init__(
-        self, cluster: Cluster, partition: Partition, identify: Callable[[], Awaitable[Identity]]
-    ) -> None:
+    def __init__(self, cluster: Cluster, partition: Partition) -> None:
         self._cluster, self._partition = cluster, partition
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job] = deque()
         self._has_jobs = asyncio.Event()
-        self.task = asyncio.create_task(self._run(identify))
+        self._numbering = (0, 0, 0)  # A producer's id and epoch, and the next record's number.
+        self._last_used: Connection | None = None
+        self.task = asyncio.create_task(self._run())
 
     def add(self, records: Sequence[Record]) -> asyncio.Future[list[range]]:
         """The future has the records' offsets."""
@@ -57,19 +59,28 @@ class Lane:
             if not (done := self._jobs.popleft().done).done():
                 done.set_exception(error)
 
-    async def _run(self, identify: Callable[[], Awaitable[Identity]]) -> None:
+    async def _run(self) -> None:
         try:
-            identity, sequence = await self._cluster.persist(identify), 0
             while await self._has_jobs.wait():
                 while self._jobs:
-                    sequence = (sequence + await self._send_batch(identity, sequence)) % 2**31
+                    if self._last_used is None or not self._last_used.is_usable:
+                        await self._cluster.persist(self._start_numbering)
+                    await self._send_batch()
                 self._has_jobs.clear()
         except Exception as error:
             self.fail(error)
 
-    async def _send_batch(self, identity: Identity, sequence: int) -> int:
+    async def _start_numbering(self) -> None:
+        """A Kafka that was wiped meanwhile gives ids out again, and would drop ours as repeats."""
+        leader = self._last_used = await self._cluster.leader(self._partition)
+        reply = await leader.ask(InitProducerIdRequest_v0(None, 2**31 - 1))
+        check(reply.error_code, self._partition.topic)
+        self._numbering = (reply.producer_id, reply.producer_epoch, 0)
+
+    async def _send_batch(self) -> None:
+        producer, epoch, number = self._numbering
         batch = DefaultRecordBatchBuilder(
-            _MAGIC, _UNCOMPRESSED, False, *identity, sequence, _BATCH_BYTES
+            _MAGIC, _UNCOMPRESSED, False, producer, epoch, number, _BATCH_BYTES
         )
         append, count, shares = batch.append, 0, []
         for job in self._jobs:
@@ -84,15 +95,15 @@ class Lane:
                 break
         request = wire.produce_request(self._partition, batch.build(), _REPLICATION_MS)
         base = await self._cluster.persist(partial(self._produce, request))
+        self._numbering = (producer, epoch, (number + count) % 2**31)
         for job, first, end in shares:
             if end > first:
                 job.offsets.append(range(base + first, base + end))
             if job.batched == len(job.records) and not self._jobs.popleft().done.done():
                 job.done.set_result(job.offsets)
-        return count
 
     async def _produce(self, request: bytes) -> int:
-        connection = await self._cluster.leader(self._partition)
+        connection = self._last_used = await self._cluster.leader(self._partition)
         error, offset = wire.produce_reply(await connection.call(wire.PRODUCE, request))
         check(error, self._partition.topic)
         return offset

@@ -31,9 +31,8 @@ def place(ctx: Context, request: Request, indexes: list[int], slot: Slot) -> Non
     _enter(ctx, made)
     ctx.outcome.requests.add(request.id)
     ctx.publish(first := as_placed(made[0]))
-    if len(made) > 1:
-        for each in made[1:]:
-            ctx.publish(structs.replace(first, index=each.index, allocation=each.id))
+    for each in made[1:]:
+        ctx.publish(structs.replace(first, index=each.index, allocation=each.id))
 
 
 def update(ctx: Context, old: Allocation, slot: Slot) -> Allocation:
@@ -128,7 +127,8 @@ def _gang(request: Request) -> Gang:
     first = request.allocations.get(0) or request.allocations[min(request.allocations)]
     grants = {each.resource: each.published for each in first.grants}
     leader = Leader(first.node.id, first.node.fingerprint.address, grants)
-    return Gang(request.attempt, request.body.spec.count, leader)
+    # Members that a raised count still waits for are not in this attempt.
+    return Gang(request.attempt, request.body.spec.count - len(request.waiting), leader)
 
 
 def _requeue(ctx: Context, allocation: Allocation, reason: str, by: str | None) -> None:

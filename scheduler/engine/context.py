@@ -74,8 +74,7 @@ class Context:
             self.outcome.told.add(waiter.id)
             self.to_tell.pop(waiter, None)
             self.save(waiter)
-        if self.cell.hold is not None:
-            self.drop_hold(waiter)
+        self.drop_hold(waiter)
 
     def drop_hold(self, waiter: Waiter) -> None:
         if self.cell.hold and self.cell.hold.waiter is waiter:

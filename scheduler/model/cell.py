@@ -55,7 +55,6 @@ class Cell:
         self.preemptible: dict[int, dict[str, dict[Allocation, None]]] = {}  # By priority, tenant.
         self._groups: dict[tuple[str, str], dict[Request, None]] = {}
         self._censuses: Cache[Ints] = Cache()
-        self._has_censuses = False
         self._stamp = 0
 
     def set_node(self, announce: Announce) -> Node:
@@ -128,7 +127,6 @@ class Cell:
         """How many of the group's instances each node has."""
         counts = self._censuses.get(group)
         if counts is None or len(counts) != self.table.size:
-            self._has_censuses = True
             counts = self._censuses.put(group, self.count_by_node(self.members(group)), _CENSUSES)
         return counts
 
@@ -203,7 +201,7 @@ class Cell:
         row = allocation.node.row
         self.table.changes.rows.append(row)
         allocation.request.stamp = self._stamp = self._stamp + 1
-        counts = self._censuses.get(allocation.request.group) if self._has_censuses else None
+        counts = self._censuses.get(allocation.request.group) if self._censuses else None
         if counts is not None and row < len(counts):  # After the table grows, `census` recounts.
             counts[row] += step
 

@@ -110,8 +110,7 @@ def parse(value: bytes | None, stream: str) -> Command:
 def decode(value: bytes | None, stream: str) -> Command:
     """A bad record becomes an Invalid."""
     try:
-        event = read_event(value, stream)
-        return _PARSERS[type(event)](event)
+        return parse(value, stream)
     except InvalidEvent as error:
         return invalid(value, stream, str(error))
 

@@ -135,7 +135,7 @@ def parse_allocate(event: inbound.Allocate) -> Upsert:
 
 
 def _body_in(event: bytes) -> Body:
-    return parse_body(b"{" + event[len(b'{"type":"allocate","id":""') :].lstrip(b","))
+    return _parse_body(b"{" + event[len(b'{"type":"allocate","id":""') :].lstrip(b","))
 
 
 def parse_body(written: bytes) -> Body:

@@ -1,6 +1,6 @@
 """From a step's outcome to the arguments of one Lua call."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
@@ -106,31 +106,21 @@ def commit_of(
         amended = [each for each in outcome.amended if each not in outcome.granted]
         fields, values = [*map(instance_field, amended)], [*map(documents.of_allocation, amended)]
         commit.write("HSET", "allocations", _pairs(fields, values))
-    if outcome.requests:
-        _sync(commit, "requests", outcome.requests, cell.requests.get, documents.of_request)
-    if outcome.resolves:
-        _sync(commit, "resolves", outcome.resolves, cell.resolves.get, documents.of_resolve)
-    _write_the_rare(commit, cell, outcome)
-    _write_positions(commit, positions)
-    counters = (cell.epoch, cell.incarnation, cell.seq, cell.arrivals, cell.serial, cell.strategy)
-    commit.write("HSET", "meta", [*chain(*zip(_COUNTERS, map(str, counters), strict=True))])
-    return commit
-
-
-def _write_the_rare(commit: Commit, cell: Cell, outcome: Outcome) -> None:
-    if outcome.ended:
-        _sync(commit, "ended", outcome.ended, cell.ended.get, documents.of_ended)
-    if outcome.services:
-        _sync(commit, "services", outcome.services, cell.services.get, lambda s: s.spec.written)
-    if outcome.admissions:
-        _sync(commit, "admissions", outcome.admissions, cell.admissions.get, lambda each: each)
-    if outcome.told:
-        _sync(commit, "waiting", outcome.told, lambda name: _told(cell, name), lambda w: w.told)
+    _sync(commit, "requests", outcome.requests, cell.requests.get, documents.of_request)
+    _sync(commit, "resolves", outcome.resolves, cell.resolves.get, documents.of_resolve)
+    _sync(commit, "ended", outcome.ended, cell.ended.get, documents.of_ended)
+    _sync(commit, "services", outcome.services, cell.services.get, lambda s: s.spec.written)
+    _sync(commit, "admissions", outcome.admissions, cell.admissions.get, lambda each: each)
+    _sync(commit, "waiting", outcome.told, lambda name: _told(cell, name), lambda w: w.told)
     if outcome.links:
         links = {documents.link_field(key): cell.links.readings.get(key) for key in outcome.links}
         _sync(commit, "links", links, links.get, lambda link: LinkDocument(link.value, link.ttl))
     if outcome.hold:
         _sync(commit, "meta", ["hold"], lambda _: cell.hold, documents.of_hold)
+    _write_positions(commit, positions)
+    counters = (cell.epoch, cell.incarnation, cell.seq, cell.arrivals, cell.serial, cell.strategy)
+    commit.write("HSET", "meta", [*chain(*zip(_COUNTERS, map(str, counters), strict=True))])
+    return commit
 
 
 def _write_positions(commit: Commit, positions: Mapping[str, Position]) -> None:
@@ -163,11 +153,13 @@ def _told(cell: Cell, name: str) -> Waiter | None:
 def _sync(
     commit: Commit,
     key: str,
-    names: Iterable[str],
+    names: Collection[str],
     find: Callable[[str], V | None],
     document: Callable[[V], Any],
 ) -> None:
     """Makes these fields of a hash match the cell."""
+    if not names:
+        return
     present, values, absent = [], [], []
     for name in names:
         if (found := find(name)) is None:

@@ -24,7 +24,8 @@ def test_a_fetch_request(wanted):
     request = FetchRequest_v10.decode(wire.fetch_request(wanted.items(), 250))
 
     assert (request.replica_id, request.max_wait_time, request.isolation_level) == (-1, 250, 1)
-    assert {(t, each[0]): each[2] for t, entries in request.topics for each in entries} == wanted
+    asked = [((topic, each[0]), each[2]) for topic, entries in request.topics for each in entries]
+    assert asked == list(wanted.items())
 
 
 @given(codes, st.dictionaries(names, st.dictionaries(numbers, fetched)))

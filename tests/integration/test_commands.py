@@ -121,6 +121,10 @@ def test_what_a_script_must_not_take_for_success(served):
     assert "stays queued" in served.run("submit", "--until-placed", "--timeout", "3", code=3)
 
 
+def test_a_port_that_cannot_be_is_bad_usage(cell):
+    assert "HOST:PORT" in cell.run("submit", "a", "--kafka", "127.0.0.1:99999", code=2)
+
+
 def test_with_no_scheduler(cell):
     assert "allot serve" in cell.run("submit", "a", "--timeout", "1", code=1)
     assert cell.run("cordon", "n1") == "sent 1 cordon\n"

@@ -11,7 +11,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from consumers import connection
-from consumers.broker import BrokerAway
+from consumers.broker import Broker, BrokerAway
 from consumers.cluster import END, Cluster
 from consumers.connection import Connection
 from consumers.fetcher import Fetcher
@@ -111,6 +111,59 @@ async def test_a_broker_that_falls_silent_is_given_up(cell, at, sender, monkeypa
 
     with pytest.raises(BrokerAway, match="does not answer"):
         await sender.send(at, records(b"b"))
+
+
+async def test_calls_that_wait_for_a_silent_broker_fail_together(monkeypatch):
+    accepted = []
+    monkeypatch.setattr(connection, "_OPEN_DEADLINE", 0.2)
+    server = await asyncio.start_server(lambda _, line: accepted.append(line), "127.0.0.1", 0)
+    sender = Sender(Broker(f"127.0.0.1:{server.sockets[0].getsockname()[1]}"))
+
+    failures = await asyncio.gather(*map(sender.partitions, "abc"), return_exceptions=True)
+
+    assert ([type(each) for each in failures], len(accepted)) == ([BrokerAway] * 3, 1)
+    for each in (server, *accepted):
+        each.close()
+
+
+async def test_closing_stops_a_first_call(cell, at, sender):
+    call = asyncio.create_task(sender.partitions(at.topic))
+    await asyncio.sleep(0)
+
+    await sender.close()
+
+    with pytest.raises(BrokerAway, match="closed during the call"):
+        await call
+
+
+async def test_a_new_connection_is_a_new_producer(cell, at, sender):
+    """A wiped Kafka gives the old id to another client, and would drop its batches as repeats."""
+    await sender.send(at, records(b"a"))
+    lane = sender._lanes[at]
+    before = lane._numbering
+    lane._last_used.close()
+
+    await sender.send(at, records(b"b"))
+
+    assert lane._numbering[0] != before[0]
+    assert await values_in(cell, at) == [b"a", b"b"]
+
+
+def test_a_sender_outlives_its_event_loop(cell, at):
+    sender = Sender(cell.settings.broker)
+
+    receipts = [asyncio.run(sender.send(at, records(b"a"))) for _ in range(2)]
+
+    asyncio.run(sender.close())
+    assert receipts == [[range(1)], [range(1, 2)]]
+
+
+async def test_an_error_that_aiokafka_lacks_is_final_and_keeps_its_number(cell, sender):
+    topic = NewTopic(cell.topics.placements, 1, config={"cleanup.policy": "compact"})
+    cell.admin.create_topics([topic])[topic.topic].result()
+
+    with pytest.raises(BrokerAway, match="Error 87"):
+        await sender.send(Partition(topic.topic, 0), records(b"no key"))
 
 
 async def test_busy_partitions_starve_no_other(cell, at, sender):

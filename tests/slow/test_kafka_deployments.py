@@ -150,6 +150,10 @@ async def test_a_client_on_asyncios_own_loop_uses_tls(cell, locked, monkeypatch)
     assert len(answer.placed) == 3000
 
 
+def test_missing_topics_are_named_as_the_problem(cell):
+    assert "lacks the cell's topics" in cell.run("watch", code=1)
+
+
 def test_several_partitions_and_more_added_later(cell, locked):
     provide(cell)
     log_in(cell, locked, "scheduler", "SCRAM-SHA-512")
