@@ -55,6 +55,7 @@ def brokers(tmp_path_factory):
 def cell(brokers, redis_server, cell_name, tmp_path):
     servers = ",".join(each.address for each in brokers.values())
     with LiveCell(Settings(servers, redis_server.url, cell_name), tmp_path) as made:
+        made.kafka |= {"socket.timeout.ms": 5000, "socket.connection.setup.timeout.ms": 2000}
         eventually(lambda: len(made.admin.list_topics(timeout=30).brokers) == 3)
         topics = [NewTopic(name, 3, 3) for name in made.topics.all]
         for creation in made.admin.create_topics(topics).values():
