@@ -1,7 +1,7 @@
 """Each kind of loss stops the scheduler with its cure, and the cure works."""
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaError, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from tests.support.cell import allocate, eventually, node
@@ -22,7 +22,9 @@ def stopped(cell):
 
 def recreate(cell, topic):
     cell.admin.delete_topics([topic], operation_timeout=30)[topic].result()
-    eventually(lambda: cell.admin.create_topics([NewTopic(topic, 1)])[topic].exception() is None)
+    failure = cell.admin.create_topics([NewTopic(topic, 1)])[topic].exception()
+    # A client that refreshes its metadata may have had the broker create it first.
+    assert failure is None or failure.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS
     vars(cell).pop("producer", None)
 
 
