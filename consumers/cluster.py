@@ -74,17 +74,6 @@ class Cluster:
                     found[Partition(topic, number)] = offset
         return found
 
-    async def ask_any(self, request: Any) -> Any:
-        given = [(host, port) for host, port, _ in collect_hosts(self.broker.servers)]
-        reached = [address for address, each in self._connections.items() if each.is_usable]
-        failure = errors.KafkaConnectionError()
-        for address in dict.fromkeys([*reached, *self._brokers, *given]):
-            try:
-                return await (await self._open(address)).ask(request)
-            except errors.KafkaConnectionError as error:
-                failure = error
-        raise failure
-
     def forget(self) -> None:
         self._leaders.clear()
 
@@ -106,7 +95,7 @@ class Cluster:
         return topic in self._leaders and time.monotonic() < self._learnt_at[topic] + max_age
 
     async def _learn(self, topic: str) -> None:
-        reply = await self.ask_any(MetadataRequest_v4([topic], True))
+        reply = await self._ask_any(MetadataRequest_v4([topic], True))
         brokers = {number: (host, port) for number, host, port, _ in reply.brokers}
         self._brokers = list(brokers.values()) or self._brokers
         self._has_answered = True
@@ -116,6 +105,17 @@ class Cluster:
             raise errors.LeaderNotAvailableError(topic)
         self._leaders[topic] = {n: brokers.get(leader) for _, n, leader, *_ in partitions}
         self._learnt_at[topic] = time.monotonic()
+
+    async def _ask_any(self, request: Any) -> Any:
+        given = [(host, port) for host, port, _ in collect_hosts(self.broker.servers)]
+        reached = [address for address, each in self._connections.items() if each.is_usable]
+        failure = errors.KafkaConnectionError()
+        for address in dict.fromkeys([*reached, *self._brokers, *given]):
+            try:
+                return await (await self._open(address)).ask(request)
+            except errors.KafkaConnectionError as error:
+                failure = error
+        raise failure
 
     async def _open(self, address: Address) -> Connection:
         async with self._opening[address].take():

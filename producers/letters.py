@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from scheduler.events.errors import InvalidEvent, clip
+from scheduler.events.outbound import encode
 from scheduler.events.reading import stream_of
 from scheduler.specs.commands import parse
 
 _KEY_FIELDS = ("id", "name", "tenant", "allocation")
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Letter(msgspec.Struct, frozen=True, gc=False):
@@ -26,11 +26,11 @@ def seal(event: Mapping[str, Any]) -> Letter:
     document = event if type(event) is dict or not isinstance(event, Mapping) else dict(event)
     stream = stream_of(document)
     try:
-        value = _encode(document)
+        value = encode(document)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidEvent("", f"the event cannot be written as JSON: {clip(str(error))}") from None
     parse(value, stream)
     for name in _KEY_FIELDS:
         if name in document:
             return Letter(stream, str(document[name]).encode(), value)
-    return Letter(stream, _encode(document["from"]), value)
+    return Letter(stream, encode(document["from"]), value)

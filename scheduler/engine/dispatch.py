@@ -14,14 +14,12 @@ def settle(ctx: Context) -> None:
             waiter.parked = True
         if not (waiter.parked or (queue.asleep and not in_line and queue.is_hopeless(waiter))):
             _serve(ctx, waiter)
-        if waiter.unplaced:
+        if not (unplaced := waiter.unplaced):
+            ctx.stop_waiting(waiter)
+        if unplaced or (isinstance(waiter, Request) and waiter.moving):
             _keep(ctx, waiter, ctx.version != version)
         else:
-            ctx.stop_waiting(waiter)
-            if isinstance(waiter, Request) and waiter.moving:
-                _keep(ctx, waiter, ctx.version != version)
-            elif in_line or waiter in queue.untried:
-                queue.remove(waiter)
+            queue.remove(waiter)
         if ctx.picker.effort:
             ctx.charge_searches()  # Not sooner, or a costly search that fails would never end.
     ctx.serving = None

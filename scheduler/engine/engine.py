@@ -33,7 +33,6 @@ from scheduler.events.durations import timestamp
 from scheduler.events.errors import InvalidEvent, clip, printable
 from scheduler.events.outbound import Rejected
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Waiter
 from scheduler.specs import catalog, network
 from scheduler.specs.commands import Command, Input, Invalid, Origin
 from scheduler.specs.nodes import Admission, Announce
@@ -133,11 +132,7 @@ class Engine:
 
     def _apply(self, command: Command, origin: Origin) -> None:
         if isinstance(command, _ABOUT_A_WAITER):
-            cell = self.cell
-            if (
-                waiter := cell.requests.get(command.id) or cell.resolves.get(command.id)
-            ) is not None:
-                self._answer_first(waiter)
+            self._answer_first(command.id)
         elif isinstance(command, Invalid):
             self._reject(command, origin)
             return
@@ -146,8 +141,11 @@ class Engine:
         except InvalidEvent as error:
             self._reject(_as_invalid(command, error), origin)
 
-    def _answer_first(self, waiter: Waiter) -> None:
+    def _answer_first(self, name: str) -> None:
         """An earlier event for this id gets its own answer, however the two were batched."""
+        waiter = self.cell.requests.get(name) or self.cell.resolves.get(name)
+        if waiter is None:
+            return
         if waiter in self.context.queue.untried:
             self._settle()
         if waiter in self.context.to_tell:

@@ -129,10 +129,6 @@ class Request(Waiter, kw_only=True):
         return self.body.spec.placement.priority
 
     @property
-    def order(self) -> int:
-        return self.arrival - (self.body.spec.placement.priority << _ARRIVAL_BITS)
-
-    @property
     def group(self) -> tuple[str, str]:
         return self.placement.tenant, self.placement.group or self.id
 

@@ -181,14 +181,14 @@ class Stock:
 
     def note_granted(self, grant: Grant) -> None:
         if positions := self._positions(grant):
-            (self.rotation or self._rotate()).granted(positions)
+            self._rotate().granted(positions)
 
     def note_freed(self, grant: Grant) -> None:
         if positions := [p for p in self._positions(grant) if not self.taken >> p & 1]:
-            (self.rotation or self._rotate()).freed(positions)
+            self._rotate().freed(positions)
 
     def _rotate(self) -> Rotation:
-        self.rotation = Rotation()
+        self.rotation = self.rotation or Rotation()
         return self.rotation
 
     def _positions(self, grant: Grant) -> list[int]:

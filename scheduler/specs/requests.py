@@ -21,6 +21,7 @@ from scheduler.specs.network import Need, parse_need
 T = TypeVar("T")
 SERVICE_PREFIX = "service:"
 NO_META: dict[str, str] = {}
+_BLANK_HEAD = b'{"type":"allocate","id":""'
 _CACHED_BODIES = 4096
 _LARGEST_CACHED_BODY = 4096
 
@@ -129,21 +130,20 @@ def parse_allocate(event: inbound.Allocate) -> Upsert:
         token, event.token = check_token(token), None
     if event.meta:
         meta, event.meta = check_meta(event.meta, "meta"), NO_META
-    rest = _encode(event)
-    body = _cached_body_in(rest) if len(rest) <= _LARGEST_CACHED_BODY else _body_in(rest)
-    return Upsert(request, body, meta, token)
-
-
-def _body_in(event: bytes) -> Body:
-    return _parse_body(b"{" + event[len(b'{"type":"allocate","id":""') :].lstrip(b","))
+    return Upsert(request, _body_in(_encode(event)), meta, token)
 
 
 def parse_body(written: bytes) -> Body:
-    return (_cached_body if len(written) <= _LARGEST_CACHED_BODY else _parse_body)(written)
+    return _body_in(_BLANK_HEAD + (b"}" if written == b"{}" else b"," + written[1:]))
 
 
-def _parse_body(written: bytes) -> Body:
-    event = _decode_allocate(b'{"id":""' + (b"}" if written == b"{}" else b"," + written[1:]))
+def _body_in(blanked: bytes) -> Body:
+    """`blanked` is an `allocate` with an empty id, and no meta or token."""
+    return (_cached_body if len(blanked) <= _LARGEST_CACHED_BODY else _parse_body)(blanked)
+
+
+def _parse_body(blanked: bytes) -> Body:
+    event = _decode_allocate(blanked)
     retries = event.retries
     spec = RequestSpec(
         parse_placement(event),
@@ -153,11 +153,10 @@ def _parse_body(written: bytes) -> Body:
         None if event.wait is None else parse_duration(event.wait, "wait"),
         None if retries is None else check_range(retries, "retries", 0, 10**9),
     )
-    return Body(spec, msgspec.Raw(written))
+    return Body(spec, msgspec.Raw(b"{" + blanked[len(_BLANK_HEAD) :].lstrip(b",")))
 
 
 _cached_body = lru_cache(_CACHED_BODIES)(_parse_body)
-_cached_body_in = lru_cache(_CACHED_BODIES)(_body_in)
 
 
 def check_request_id(name: str) -> str:

@@ -117,22 +117,12 @@ def commit_of(
         _sync(commit, "links", links, links.get, lambda link: LinkDocument(link.value, link.ttl))
     if outcome.hold:
         _sync(commit, "meta", ["hold"], lambda _: cell.hold, documents.of_hold)
-    _write_positions(commit, positions)
-    counters = (cell.epoch, cell.incarnation, cell.seq, cell.arrivals, cell.serial, cell.strategy)
-    commit.write("HSET", "meta", [*chain(*zip(_COUNTERS, map(str, counters), strict=True))])
+    commit.offsets = {key: at.offset for key, at in positions.items()}
+    commit.write("HSET", "offsets", _flat(commit.offsets))
+    marks = {key: at.mark for key, at in positions.items() if at.mark is not None}
+    commit.write("HSET", "marks", _flat(marks))
+    commit.write("HSET", "meta", _flat({name: getattr(cell, name) for name in _COUNTERS}))
     return commit
-
-
-def _write_positions(commit: Commit, positions: Mapping[str, Position]) -> None:
-    offsets: list[str] = []
-    marks: list[str] = []
-    for key, (offset, mark) in positions.items():
-        commit.offsets[key] = offset
-        offsets += (key, str(offset))
-        if mark is not None:
-            marks += (key, mark)
-    commit.write("HSET", "offsets", offsets)
-    commit.write("HSET", "marks", marks)
 
 
 def _index_ledgers(commit: Commit) -> None:
@@ -173,3 +163,7 @@ def _sync(
 
 def _pairs(fields: list[str], values: list[Any]) -> list[str]:
     return list(chain.from_iterable(zip(fields, texts(values), strict=True))) if fields else []
+
+
+def _flat(fields: Mapping[str, object]) -> list[str]:
+    return [part for name, value in fields.items() for part in (name, str(value))]

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct
 
+from scheduler.events.outbound import encode, encode_lines
 from scheduler.model.entities import Allocation, Ended, History, Hold, Request, Resolve
 from scheduler.model.links import LinkKey
 
 Ranges = tuple[tuple[int, int], ...]
-_encoder = msgspec.json.Encoder(decimal_format="number")
 
 
 class Document(Struct, omit_defaults=True, gc=False):
@@ -154,12 +153,12 @@ def link_field(key: LinkKey) -> str:
 
 
 def text(value: object) -> str:
-    return _encoder.encode(value).decode()
+    return encode(value).decode()
 
 
 def texts(values: list[Any]) -> list[str]:
     """`text` for many values at once, which is several times faster."""
-    return _encoder.encode_lines(values).decode().split("\n")[:-1]
+    return encode_lines(values).decode().split("\n")[:-1]
 
 
 def to_ranges(indexes: Iterable[int]) -> Ranges:
