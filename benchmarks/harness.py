@@ -24,6 +24,7 @@ from scheduler.events.outbound import OutboundEvent
 from scheduler.store.keys import prefix
 
 Event = dict[str, Any]
+Prepare = Callable[[Settings], None]  # Is called before a cell's scheduler starts.
 _CHUNK = 500
 _SILENCE = 120
 
@@ -118,8 +119,12 @@ class Driver:
 
 
 @asynccontextmanager
-async def driving(servers: Stack, *flags: str) -> AsyncIterator[Driver]:
+async def driving(
+    servers: Stack, *flags: str, prepare: Prepare | None = None
+) -> AsyncIterator[Driver]:
     settings = servers.settings(f"bench-{secrets.token_hex(4)}")
+    if prepare:
+        prepare(settings)
     with stack.leading(settings, servers.folder / "scheduler.log", *flags) as scheduler:
         async with (
             Client(settings.kafka, settings.redis, settings.cell) as client,

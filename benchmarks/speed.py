@@ -6,7 +6,7 @@ import time
 
 from allot import Pending, Placed
 from allot.local.stack import Stack
-from benchmarks.harness import driving, node_event, request_event
+from benchmarks.harness import Prepare, driving, node_event, request_event
 from benchmarks.workload import Workload, uniform
 
 LATENCY_RATE = 20
@@ -30,7 +30,9 @@ async def warm_up(servers: Stack) -> None:
             await driver.timed(map(request_event, rest), len(rest))
 
 
-async def throughput(servers: Stack, load: Workload, *flags: str) -> float:
+async def throughput(
+    servers: Stack, load: Workload, *flags: str, prepare: Prepare | None = None
+) -> float:
     """Placements a second. The clock stops when every request is placed or told why not."""
     unanswered = {request.name: request.count for request in load.requests}
     placed = 0
@@ -45,13 +47,15 @@ async def throughput(servers: Stack, load: Workload, *flags: str) -> float:
             del unanswered[event.request]
         return is_complete
 
-    async with driving(servers, *flags) as driver:
+    async with driving(servers, *flags, prepare=prepare) as driver:
         await driver.register(map(node_event, load.nodes))
         seconds = await driver.timed(map(request_event, load.requests), len(unanswered), completes)
     return placed / seconds
 
 
-async def latency(servers: Stack, load: Workload) -> tuple[float, float]:
+async def latency(
+    servers: Stack, load: Workload, prepare: Prepare | None = None
+) -> tuple[float, float]:
     """p50 and p99 in milliseconds, by nearest rank. A slow answer delays no later request."""
     requests = load.requests[:LATENCY_REQUESTS]
     sent: dict[str, float] = {}
@@ -61,7 +65,7 @@ async def latency(servers: Stack, load: Workload) -> tuple[float, float]:
         delays.append(1000 * (time.perf_counter() - sent[event.request]))
         return True
 
-    async with driving(servers) as driver:
+    async with driving(servers, prepare=prepare) as driver:
         await driver.register(map(node_event, load.nodes))
         async with asyncio.TaskGroup() as group:
             group.create_task(driver.receive(len(requests), note))

@@ -13,6 +13,7 @@ from allot.simulation.schedule import Waits
 from benchmarks import (
     agents,
     backfill,
+    commit_log,
     features,
     growth,
     mixes,
@@ -27,9 +28,11 @@ from benchmarks import (
 )
 from benchmarks.bench import Bench, Row, in_turns
 from benchmarks.growth import Figures
+from benchmarks.harness import Prepare
 from scheduler.engine.options import EngineOptions
 
 _SCALES = (0.1, 1.0)
+_RELEASE = "70ca85f"  # The last one with no commit log.
 
 
 def speed_rows(bench: Bench) -> Iterator[Row]:
@@ -82,6 +85,47 @@ def _latency(bench: Bench) -> Row:
     )
     is_met = all(own[i] <= 0.75 * others["kube"][i] for i in (0, 1)) if others else None
     return Row("latency, p50 and p99", result, "0.75 of kube's", is_met)
+
+
+def log_rows(bench: Bench) -> Iterator[Row]:
+    trace, servers = workload.trace(bench.nodes, bench.pods[0]), bench.servers
+    before, unsynced = (
+        (_RELEASE, commit_log.make_unsynced_topics),
+        (None, commit_log.make_unsynced_topics),
+    )
+    synced = (None, None)
+
+    def rate_of(setting: tuple[str | None, Prepare | None]) -> float:
+        with commit_log.running_release(setting[0]):
+            return uvloop.run(speed.throughput(servers, trace, prepare=setting[1]))
+
+    def latency_of(setting: tuple[str | None, Prepare | None]) -> float:
+        with commit_log.running_release(setting[0]):
+            return uvloop.run(speed.latency(servers, workload.uniform(), setting[1]))[0]
+
+    def recovery_of(commit: str | None) -> float:
+        with commit_log.running_release(commit):
+            return uvloop.run(commit_log.recovery(servers))
+
+    say(f"measuring the trace beside release {_RELEASE}")
+    found = in_turns(rate_of, before, unsynced, bench.runs)
+    yield Row(
+        f"the trace with the log, against {_RELEASE}", found.result, "0.9x", found.ratio >= 0.9
+    )
+    yield Row(
+        "  with Kafka synced, against not", in_turns(rate_of, unsynced, synced, bench.runs).result
+    )
+    runs = [[*map(latency_of, (before, unsynced, synced))] for _ in range(min(bench.runs, 3))]
+    result = "{:.1f}, {:.1f} and {:.1f} ms".format(*map(median, zip(*runs, strict=True)))
+    yield Row(f"median latency: {_RELEASE}, with the log, and synced", result)
+    say("measuring allot recover")
+    runs = [[recovery_of(_RELEASE), recovery_of(None)] for _ in range(min(bench.runs, 3))]
+    old, new = map(median, zip(*runs, strict=True))
+    result = f"{new:.1f} s against {old:.1f} s: {new / old:.2f}x"
+    yield Row("allot recover of 100,000 allocations", result, "0.5x", new <= old / 2)
+    size = bench.figures(commit_log.size_under_churn, 1)
+    result = f"at most {size['third']:.0f} MiB, and then {size['last']:.0f} MiB"
+    yield Row("the log's topic under churn", result, "flat", size["last"] <= 1.25 * size["third"])
 
 
 def _rated(work: str, rate: float, ratio: float, least: float) -> Row:
@@ -331,6 +375,7 @@ SHARING = {
 }
 SECTIONS = {
     "speed": speed_rows,
+    "log": log_rows,
     "mixes": mix_rows,
     "growth": growth_rows,
     "features": feature_rows,

@@ -64,6 +64,10 @@ class NodeSubscriber(Subscriber):
             self._count_in(record)
             if record.key == self._node:
                 event, number = read_event(record.value)
+                if self._counts_afresh(event, number):
+                    self.last, self._alive_at = (0, 0), None  # The agent subscribes anew.
+                    return []
+                self._note(event, number)
                 if number > self.last:
                     self.breaks += 0 < self.last[0] < number[0]
                     self.last = number

@@ -9,6 +9,7 @@ from collections.abc import Container
 import structlog
 
 from consumers.inbox import Inbox, topic_of
+from consumers.marks import latest_timestamp
 from scheduler.events.topics import Topics
 
 log = structlog.get_logger()
@@ -44,4 +45,4 @@ class GoneTopics:
 
     def _last_written(self, key: str) -> int:
         """The time of its last record, which orders those that went before this leader came."""
-        return int((self._inbox.fetched[key].mark or "").partition(":")[2] or 0)
+        return latest_timestamp(self._inbox.fetched[key].mark)

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from consumers.marks import InputRecord, mark_after, without_record
 from scheduler.events.inbound import TYPES_BY_STREAM
 from scheduler.events.topics import tenant_of
-from scheduler.specs.commands import Origin
 from scheduler.store.commits import Position
 
 _MOST_RECORDS = 50_000
@@ -16,22 +16,8 @@ _MOST_BYTES = 32 * 2**20
 _MOST_PROBES = 64
 _TURN = 20  # Records, while other topics of the stream wait.
 
-
-class InputRecord(Origin, Protocol):
-    @property
-    def timestamp(self) -> int: ...
-    @property
-    def value(self) -> bytes | None: ...
-
-
-def mark_of(record: InputRecord) -> str:
-    """Identifies a record, so that a recreated topic with another at its offset is noticed."""
-    return f"{record.offset}:{record.timestamp}"
-
-
-def marked_offset(mark: str | None) -> int:
-    """The offset of the record that a mark identifies, or -1 for no mark."""
-    return int(mark.partition(":")[0]) if mark else -1
+# A record, after its stream, its topic's tenant and its topic's number of partitions.
+Taken = tuple[str, str | None, int, InputRecord]
 
 
 def topic_of(key: str) -> str:
@@ -45,6 +31,7 @@ class Chunk(Struct):
     key: str  # "<topic>:<partition>"
     records: Sequence[InputRecord]
     end: int
+    partitions: int = 1  # Of its topic.
     fetched_at: float = 0.0
     taken: int = 0
     size: int = 0
@@ -144,7 +131,7 @@ class Inbox:
             backlogs[topic] = _Backlog(tenant=tenant_of(topic))
         backlogs[topic].chunks.append(chunk)
         self._count(backlogs[topic], len(records), chunk.size)
-        self.fetched[chunk.key] = _after(chunk, len(records), self.fetched)
+        self.fetched[chunk.key] = _after(chunk, 0, len(records), self.fetched)
 
     def probed(self, time: float, ends: Mapping[str, int]) -> None:
         """Notes the partitions' `ends`, which cover everything that was sent before `time`."""
@@ -161,8 +148,8 @@ class Inbox:
         while self._probes and self.is_open and self._has_read(self._probes[0].ends):
             self.heard_until = self._probes.popleft().time
 
-    def take(self, most: int) -> Generator[tuple[str, str | None, InputRecord], None, None]:
-        """Yields config, then nodes, then requests, each record after its stream and tenant.
+    def take(self, most: int) -> Generator[Taken, None, None]:
+        """Yields config, then nodes, then requests, one record at a time.
 
         What the caller does not ask for stays. A batch starts at the stream that earlier ones left
         out for longest, and a stream's topics take turns, so none is starved.
@@ -180,7 +167,7 @@ class Inbox:
                 try:
                     for record in chunk.records[start : start + turn]:
                         chunk.taken += 1
-                        yield stream, tenant, record
+                        yield stream, tenant, chunk.partitions, record
                 finally:
                     left -= chunk.taken - start
                     self._advance(backlogs.pop(topic), chunk.taken - start)
@@ -211,7 +198,8 @@ class Inbox:
 
     def _advance(self, backlog: _Backlog, taken: int) -> None:
         chunk = backlog.chunks[0]
-        self.read[chunk.key] = self._moved[chunk.key] = _after(chunk, chunk.taken, self.read)
+        position = _after(chunk, chunk.taken - taken, chunk.taken, self.read)
+        self.read[chunk.key] = self._moved[chunk.key] = position
         freed = backlog.chunks.popleft().size if chunk.taken == len(chunk.records) else 0
         self._count(backlog, -taken, -freed)
 
@@ -227,9 +215,11 @@ class Inbox:
         return all(self._offset(key) >= end for key, end in ends.items())
 
 
-def _after(chunk: Chunk, count: int, before: Mapping[str, Position]) -> Position:
-    if not count:
-        earlier = before.get(chunk.key, Position(0))
-        return Position(chunk.end, earlier.mark if earlier.offset < chunk.end else "")
-    last = chunk.records[count - 1]
-    return Position(chunk.end if count == len(chunk.records) else last.offset + 1, mark_of(last))
+def _after(chunk: Chunk, start: int, stop: int, before: Mapping[str, Position]) -> Position:
+    """The position once the chunk's records from `start` to `stop` have been read as well."""
+    offset, mark = before.get(chunk.key, Position(0))
+    if not stop:
+        return Position(chunk.end, mark if offset < chunk.end else without_record(mark))
+    records = chunk.records[start:stop]
+    is_all = stop == len(chunk.records)
+    return Position(chunk.end if is_all else records[-1].offset + 1, mark_after(records, mark))

@@ -8,10 +8,9 @@ import structlog
 from aiokafka import TopicPartition, errors
 
 from consumers.broker import DEADLINE, Broker, BrokerAway, DataLoss
-from consumers.fetcher import CorruptBatch, Fetched, Fetcher, key_of, open_fetcher
-from consumers.inbox import Chunk, mark_of, marked_offset
-from consumers.partitioning import partition_for
-from scheduler.events.errors import quote
+from consumers.fetcher import CorruptBatch, Fetcher, key_of, open_fetcher
+from consumers.inbox import Chunk
+from consumers.marks import CUT_SHORT, first_unread, is_marked, marked_offset
 from scheduler.store.commits import Position
 
 log = structlog.get_logger()
@@ -48,7 +47,6 @@ class Reader:
         self._jumps: list[Chunk] = []
         self._skipping: set[TopicPartition] = set()  # Inside a corrupt batch.
         self._starved_since: float | None = None
-        self._to_check = {topic for topic, partitions in topics.items() if partitions > 1}
 
     async def start(self, positions: Mapping[str, Position]) -> None:
         partitions, offsets = self._partitions, {}
@@ -58,10 +56,13 @@ class Reader:
             ends = await self._probe.consumer.end_offsets(partitions)
         for each in partitions:
             stored = positions.get(key_of(each))
-            is_usable = stored and await self._is_usable(each, stored, firsts[each], ends[each])
-            offsets[each] = stored.offset if stored and is_usable else firsts[each]
-            if not is_usable:
-                self._jumps.append(Chunk(key_of(each), (), firsts[each]))
+            jump: int | None = firsts[each]
+            if stored is not None:
+                offsets[each] = stored.offset
+                jump = await self._resume_at(each, stored, firsts[each], ends[each])
+            if jump is not None:
+                offsets[each] = jump
+                self._jumps.append(Chunk(key_of(each), (), jump))
         self._fetcher.assign(partitions)
         for each, offset in offsets.items():
             self._fetcher.seek(each, offset)
@@ -81,9 +82,9 @@ class Reader:
         for each in found:
             self._starved_since = None
             self._skipping.discard(each.partition)
-            if each.partition.topic in self._to_check:
-                self._check_keys(each)
-        return [Chunk(key_of(each.partition), each.records, each.end) for each in found]
+        return [
+            Chunk(key_of(at), records, end, self._topics[at.topic]) for at, records, end in found
+        ]
 
     async def ends(self) -> dict[str, int]:
         """Where each partition ends now, counting what is in or behind an open transaction."""
@@ -107,39 +108,32 @@ class Reader:
             time.time() > max(self._starved_since, self._fetcher.answered_at(partition)) + DEADLINE
         )
 
-    def _check_keys(self, fetched: Fetched) -> None:
-        """Warns once for a topic if a record is not where Allot's clients would send its key."""
-        topic, number = fetched.partition
-        for record in (*fetched.records[:1], *fetched.records[-1:]):  # Hashing all would be slow.
-            if record.key and (usual := partition_for(record.key, self._topics[topic])) != number:
-                self._to_check.discard(topic)
-                log.warning(
-                    "a producer partitions keys unlike Allot, so one id's events may overtake each "
-                    "other; give librdkafka partitioner=murmur2_random, unless partitions were "
-                    "just added",
-                    topic=topic,
-                    key=quote(record.key.decode(errors="replace")),
-                    partition=number,
-                    expected=usual,
-                )
-                return
-
-    async def _is_usable(self, at: TopicPartition, stored: Position, first: int, end: int) -> bool:
+    async def _resume_at(
+        self, at: TopicPartition, stored: Position, first: int, end: int
+    ) -> int | None:
+        """Returns where to read on, or None if the partition is still as it was read."""
         if stored.offset < first:
             self._lose(
                 f"{first - stored.offset:,} offsets of {key_of(at)} were deleted before they were "
                 "read; raise the topic's retention",
                 "go on from the oldest record, then send the lost events again",
             )
-        elif stored.offset > end or not await self._has_record(at, stored.mark, first):
-            self._lose(
-                f"{key_of(at)} is not the log that was read up to offset {stored.offset}: the "
-                "topic was recreated or cut short, or --kafka names another cluster",
-                "read it from its start",
+            return first
+        if stored.offset <= end and await self._has_record(at, stored.mark, first):
+            return None
+        async with self._broker.guard():
+            offset = await first_unread(self._probe.consumer, at, stored, end)
+        if offset > first:
+            log.warning(
+                CUT_SHORT, partition=key_of(at), read_up_to=stored.offset, goes_on_at=offset
             )
         else:
-            return True
-        return False
+            self._lose(
+                f"{key_of(at)} has none of the records that were read, up to offset "
+                f"{stored.offset}: the topic was recreated, or --kafka names another cluster",
+                "read the records that it has now",
+            )
+        return offset
 
     async def _has_record(self, at: TopicPartition, mark: str | None, first: int) -> bool:
         """Whether the partition still has the record that was read last."""
@@ -155,7 +149,7 @@ class Reader:
             except CorruptBatch:
                 return True  # It was whole when it was read.
         # A later record means that compaction has removed the marked one.
-        return all(r.offset > offset or mark_of(r) == mark for r in found[0].records[:1])
+        return all(r.offset > offset or is_marked(r, mark) for r in found[0].records[:1])
 
     def _skip(self, at: TopicPartition) -> Chunk:
         """Passes one offset of a corrupt batch, which may not say where it ends."""

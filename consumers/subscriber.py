@@ -51,6 +51,9 @@ class Subscriber:
         self._broker, self._fetcher, self._partition = broker, fetcher, partition
         self._is_astray = False  # Its offset is no longer in the topic.
         self._opened_at = self._connected_at = time.time()
+        self._highest: Number = (0, 0)  # Of the events that were read, which `last` may be beyond,
+        self._latest = ""  # and their latest time.
+        self._reread_until = -1
 
     async def __aiter__(self) -> AsyncIterator[OutboundEvent]:
         while True:
@@ -92,16 +95,37 @@ class Subscriber:
     def _events(self, records: Sequence[ConsumerRecord]) -> list[OutboundEvent]:
         """The new events in these records. Those of a type that this version lacks are left out."""
         events = []
-        epoch, seq = self.last
         for record in records:
             event, number = read_event(record.value)
-            if number > (epoch, seq):
+            if self._counts_afresh(event, number):
+                if record.offset == self.first:
+                    self.last, self._highest, self._reread_until = (0, 0), (0, 0), -1
+                    self.breaks += 1
+                elif record.offset > self._reread_until:
+                    # Only the topic's first record shows for sure that the cell is new.
+                    self._is_astray, self._reread_until = True, record.offset
+                    break
+            self._note(event, number)
+            epoch, seq = self.last
+            if number > self.last:
                 self.breaks += epoch > 0 and number != (epoch, seq + 1)
-                epoch, seq = number
+                self.last = number
                 if event is not None:
                     events.append(event)
-        self.last = (epoch, seq)
         return events
+
+    def _counts_afresh(self, event: OutboundEvent | None, number: Number) -> bool:
+        """Whether an event seems to be of a cell that was deleted and made again.
+
+        Such a cell counts from 1. Its events are no repeats, since a repeat keeps its time.
+        """
+        return number <= self._highest and event is not None and event.time > self._latest
+
+    def _note(self, event: OutboundEvent | None, number: Number) -> None:
+        if number > self._highest:
+            self._highest = number
+        if event is not None and event.time > self._latest:
+            self._latest = event.time
 
     async def _reconnect_if_cut_off(self) -> None:
         """Starts a new consumer after a long silence, as the known brokers may all have moved."""
@@ -162,9 +186,9 @@ class Tail(NamedTuple):
     end: int
 
 
-async def read_tail(broker: Broker, topics: Topics, since: int) -> Tail:
-    """What was published at or after the offset `since`."""
+async def read_tail(broker: Broker, topics: Topics, since: int = 0) -> Tail:
+    """The last event. Nothing before the offset `since` is read, unless the topic ends there."""
     async with _opened(broker, topics) as subscriber:
         end = subscriber.end
-        await subscriber.skip_to_end(max(since if since <= end else 0, end - _TAIL))
+        await subscriber.skip_to_end(max(since - 1 if since <= end else 0, end - _TAIL))
         return Tail(subscriber.last, subscriber.first, end)

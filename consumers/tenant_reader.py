@@ -9,14 +9,15 @@ from aiokafka import TopicPartition, errors
 
 from consumers.broker import Broker, BrokerAway
 from consumers.fetcher import CorruptBatch, Fetched, Fetcher, key_of, open_fetcher
-from consumers.inbox import Chunk, Inbox, mark_of, marked_offset
+from consumers.inbox import Chunk, Inbox
+from consumers.marks import CUT_SHORT, first_unread, is_marked, marked_offset
 from scheduler.store.commits import Position
 
 log = structlog.get_logger()
 
 _PROBE_DEADLINE = 3.0
 _RETRY_DENIED_EVERY = 1.0  # One topic at a time, since each refusal costs the others a fetch.
-_RECREATED = "it was recreated or cut short, so it is read from its start"
+_RECREATED = "it was recreated, so its new records are read"
 # aiokafka names a topic when it asks again for its offsets, which would create a deleted one.
 _NEVER_AGAIN = {"retry_backoff_ms": 3_600_000, "metadata_max_age_ms": 3_600_000}
 
@@ -57,6 +58,7 @@ class TenantReader:
     ) -> None:
         self._broker, self._fetcher, self._probe = broker, fetcher, probe
         self._inbox, self._add, self._denied = inbox, add, denied
+        self._topics = topics
         self._partitions = {TopicPartition(t, n) for t in topics for n in range(topics[t])}
         self._firsts: dict[TopicPartition, int] = {}
         self._resting = dict.fromkeys(sorted(denied))  # Denied topics, in the order of their tries.
@@ -75,7 +77,7 @@ class TenantReader:
                 if first:
                     self._jump(at, first, None)
             elif stored.offset > ends[at]:
-                self._jump(at, first, _RECREATED)
+                await self._find_unread(at, ends[at])
             elif (lost := first - stored.offset) > 0:
                 problem = f"{lost:,} offsets were deleted before they were read"
                 self._jump(at, first, f"{problem}; raise the topic's retention")
@@ -87,7 +89,7 @@ class TenantReader:
                 self._choose()
                 try:
                     for each in await self._fetcher.fetch():
-                        self._deliver(each)
+                        await self._deliver(each)
                 except errors.TopicAuthorizationFailedError as error:
                     self._deny(error.args[0])
                 except CorruptBatch as error:
@@ -128,20 +130,26 @@ class TenantReader:
                 marked = marked_offset(mark)
                 fetcher.seek(at, marked if marked >= self._firsts[at] else offset)
 
-    def _deliver(self, fetched: Fetched) -> None:
+    async def _deliver(self, fetched: Fetched) -> None:
         at, records, end = fetched
         offset, mark = self._position(at)
         if at.topic in self._denied:
             self._denied.remove(at.topic)
             log.info("can read a tenant topic again", topic=at.topic)
         if records and records[0].offset < offset:
-            if mark_of(records[0]) != mark:
-                self._jump(at, self._firsts[at], _RECREATED)
+            if not is_marked(records[0], mark):
+                await self._find_unread(at, (await self._end_offsets())[at])
                 return
             records = records[1:]
         if end > offset:
             self._skipping.discard(at)
-            self._add(Chunk(key_of(at), records, end))
+            self._add(Chunk(key_of(at), records, end, self._topics[at.topic]))
+
+    async def _find_unread(self, at: TopicPartition, end: int) -> None:
+        """Goes on in a partition that is no longer the log that was read."""
+        async with self._broker.guard(_PROBE_DEADLINE):
+            offset = await first_unread(self._probe.consumer, at, self._position(at), end)
+        self._jump(at, offset, CUT_SHORT if offset > self._firsts[at] else _RECREATED)
 
     def _deny(self, topic: str) -> None:
         if topic not in self._denied:

@@ -13,12 +13,15 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from consumers.broker import Broker, BrokerAway, Denied
-from scheduler.events.topics import BY_NODE, tenant_of
+from scheduler.events.topics import BY_NODE, COMMITS, PLACEMENTS, tenant_of
 
 LARGEST_BATCH = 2 * 2**20
 _SAFE_REPLICAS = 3
 _NODE_PARTITIONS = 64
 _NODE_RETENTION_MS = 3600 * 1000  # An agent that was away longer syncs.
+_SHORTEST_RETENTION_MS = 24 * 3600 * 1000
+_LOG_SEGMENT_BYTES = 8 * 2**20  # Kafka frees the disk a whole segment at a time.
+_NEVER = str(2**63 - 1)
 _RETRY_PAUSE = 0.05
 
 
@@ -48,8 +51,13 @@ async def ensure_topics(
 
 async def partition_count(broker: Broker, name: str) -> int:
     """The topic's number of partitions, or 0 if this user sees no such topic."""
+    return (await partition_counts(broker)).get(name, 0)
+
+
+async def partition_counts(broker: Broker) -> dict[str, int]:
+    """Of all the topics that this user sees."""
     async with broker.client(AIOKafkaAdminClient) as admin, broker.guard():
-        return (await _partition_counts(admin)).get(name, 0)
+        return await _partition_counts(admin)
 
 
 async def unsafe_settings(broker: Broker, names: Sequence[str]) -> list[str]:
@@ -62,25 +70,66 @@ async def unsafe_settings(broker: Broker, names: Sequence[str]) -> list[str]:
             return []
         topics = {t["topic"]: t for t in await admin.describe_topics() if t["topic"] in names}
         configs = await _configs(admin, ConfigResourceType.TOPIC, list(topics))
-    return [
-        f"the topic {name} {problem}"
-        for name, topic in topics.items()
-        for replicas in [min((len(each["replicas"]) for each in topic["partitions"]), default=0)]
-        for problem in _problems(replicas, len(cluster["brokers"]), configs.get(name, {}))
-    ]
+    found = []
+    for name, topic in topics.items():
+        partitions, config = topic["partitions"], configs.get(name, {})
+        replicas = min((len(each["replicas"]) for each in partitions), default=0)
+        problems = [
+            *_durability_problems(name, replicas, len(cluster["brokers"]), config),
+            *_retention_problems(name, config),
+            *_partition_problems(name, len(partitions)),
+        ]
+        found += [f"the topic {name} {problem}" for problem in problems]
+    return found
 
 
-def _problems(replicas: int, brokers: int, config: dict[str, str]) -> Iterator[str]:
+def _durability_problems(
+    name: str, replicas: int, brokers: int, config: dict[str, str]
+) -> Iterator[str]:
     if replicas < (safe := min(brokers, _SAFE_REPLICAS)):
         yield f"can lose records, with a replication factor of {replicas}; give it {safe} replicas"
+    if replicas == 1 and _role(name) != BY_NODE and config.get("flush.messages", "1") != "1":
+        yield "has one replica, and loses its last records in a power cut; set flush.messages=1"
     if int(config.get("min.insync.replicas", replicas)) < (needed := _in_sync(replicas)):
         yield f"can lose records that only one replica has; set min.insync.replicas={needed}"
     if config.get("unclean.leader.election.enable") == "true":
         yield "can lose records to a stale replica; set unclean.leader.election.enable=false"
-    if "compact" in config.get("cleanup.policy", ""):
-        yield "is compacted, which loses records; set cleanup.policy=delete"
     if int(config.get("max.message.bytes", LARGEST_BATCH)) < LARGEST_BATCH:
         yield f"would refuse the largest events; set max.message.bytes={LARGEST_BATCH}"
+
+
+def _retention_problems(name: str, config: dict[str, str]) -> Iterator[str]:
+    if "compact" in config.get("cleanup.policy", ""):
+        yield "is compacted, which loses records; set cleanup.policy=delete"
+    if _role(name) == BY_NODE:
+        return
+    if config.get("retention.bytes", "-1") != "-1":
+        yield "drops records that may still be needed when it is full; set retention.bytes=-1"
+    kept = int(config.get("retention.ms", -1))
+    if _role(name) == COMMITS and kept != -1:
+        yield "can lose its only snapshot of the cell; set retention.ms=-1"
+    elif 0 <= kept < _SHORTEST_RETENTION_MS:
+        yield (
+            f"loses unread records after an outage of {kept / 1000:g} s; "
+            f"set retention.ms={_SHORTEST_RETENTION_MS} or more"
+        )
+
+
+def _partition_problems(name: str, partitions: int) -> Iterator[str]:
+    if partitions == 1 or _role(name) == BY_NODE:
+        return
+    if _role(name) in (COMMITS, PLACEMENTS):
+        yield f"has {partitions} partitions, of which only the first is used; one is enough"
+    else:
+        yield (
+            f"has {partitions} partitions, so an event is rejected unless its key is its id; "
+            "give librdkafka and kcat partitioner=murmur2_random, or use one partition"
+        )
+
+
+def _role(name: str) -> str:
+    """How a topic's name ends. That of a tenant's topic ends like none of the cell's own."""
+    return name.rpartition(".")[2]
 
 
 def _in_sync(replicas: int) -> int:
@@ -116,16 +165,13 @@ async def _configs(admin: Any, kind: Any, names: list[str]) -> dict[str, dict[st
 
 async def _create(broker: Broker, admin: Any, names: list[str], brokers: int) -> None:
     replicas = min(brokers, _SAFE_REPLICAS)
-    config = {
-        "max.message.bytes": str(LARGEST_BATCH),
-        "min.insync.replicas": str(_in_sync(replicas)),
-        "cleanup.policy": "delete",
-    }
-    short_lived = config | {"retention.ms": str(_NODE_RETENTION_MS)}
     wanted = [
-        NewTopic(name, _NODE_PARTITIONS, replicas, topic_configs=short_lived)
-        if name.endswith(f".{BY_NODE}")
-        else NewTopic(name, 1, replicas, topic_configs=config)
+        NewTopic(
+            name,
+            _NODE_PARTITIONS if _role(name) == BY_NODE else 1,
+            replicas,
+            topic_configs=_settings(name, replicas),
+        )
         for name in names
     ]
     for name, code, *_ in (await admin.create_topics(wanted)).topic_errors:
@@ -136,6 +182,22 @@ async def _create(broker: Broker, admin: Any, names: list[str], brokers: int) ->
                 f"Kafka at {broker.servers} shows no topic {name}, and would not create it "
                 f"({'denied access' if is_denied else error.message}); {_cure(name)}"
             )
+
+
+def _settings(name: str, replicas: int) -> dict[str, str]:
+    settings = {
+        "max.message.bytes": str(LARGEST_BATCH),
+        "min.insync.replicas": str(_in_sync(replicas)),
+        "cleanup.policy": "delete",
+    }
+    if _role(name) == BY_NODE:  # It is a copy, whose readers notice a gap.
+        return settings | {"retention.ms": str(_NODE_RETENTION_MS), "flush.messages": _NEVER}
+    settings["retention.bytes"] = "-1"
+    if replicas == 1:  # Kafka leaves syncing to the system, and counts on other replicas.
+        settings["flush.messages"] = "1"
+    if _role(name) == COMMITS:
+        settings |= {"retention.ms": "-1", "segment.bytes": str(_LOG_SEGMENT_BYTES)}
+    return settings
 
 
 def _cure(missing: str) -> str:

@@ -44,8 +44,8 @@ class NodeRouter:
         for _, value, headers in records:
             if headers[0] == _ASSIGNED:
                 self._has_synced.set()
-            if self._partitions and len(headers) > 1:
-                number = partition_for(node := headers[1][1], self._partitions)
+            if self._partitions and (node := dict(headers).get("node")) is not None:
+                number = partition_for(node, self._partitions)
                 shares.setdefault(number, []).append((node, value, self._position(number)))
         if shares:
             await self._send(shares)

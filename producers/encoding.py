@@ -36,7 +36,12 @@ def encode(event: Mapping[str, Any], tenant: str | None = None) -> EncodedEvent:
         parse_from(value, tenant)
     else:
         parse(value, stream)
+    return EncodedEvent(stream, key_of(document) or outbound.encode(document["from"]), value)
+
+
+def key_of(fields: Mapping[str, Any]) -> bytes | None:
+    """What an event is about, which decides its partition. `links` has no such field."""
     for name in _KEY_FIELDS:
-        if document.get(name) is not None:
-            return EncodedEvent(stream, str(document[name]).encode(), value)
-    return EncodedEvent(stream, outbound.encode(document["from"]), value)
+        if fields.get(name) is not None:
+            return str(fields[name]).encode()
+    return None

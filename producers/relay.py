@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,7 +11,7 @@ from producers.sender import BATCH_BYTES, ProducerRecord
 from scheduler.events import outbound
 from scheduler.events.outbound import OutboundEvent, Placed
 
-_MOST_BYTES = 16 * 2**20
+_MOST_BYTES = 32 * 2**20
 _MOST_BATCHES = 1000
 _OVERHEAD = 80  # Bytes for a record's key and headers, roughly.
 _TRIM_EVERY = 0.5  # A trim costs Redis a write to disk, and only saves repeats after a crash.
@@ -19,11 +19,6 @@ _TYPE_HEADERS = {
     cls: ("type", cls.__struct_config__.tag.encode()) for cls in OutboundEvent.__args__
 }
 _PLACED = _TYPE_HEADERS[Placed]
-# On the first event of each round of a step: each input partition that was read since the round
-# before, with its next offset, in the order of reading. In the outbox it is a line before that
-# event's, and starts with "#".
-READ_HEADER = "read"
-Read = list[tuple[str, int]]
 
 
 class OutboxBatch(NamedTuple):
@@ -33,12 +28,14 @@ class OutboxBatch(NamedTuple):
     records: list[ProducerRecord]
     lines: bytes  # As the outbox stores them.
     read_at: float | None = None
+    commit: bytes = b""  # The commit's record, for the commit log.
+
+    @property
+    def size(self) -> int:
+        return len(self.lines) + len(self.commit)
 
     @staticmethod
-    def of_events(
-        number: int, events: Sequence[Any], read_at: float | None, reads: Mapping[int, Read]
-    ) -> "OutboxBatch":
-        """`reads` has the `read` headers, by the index of their event."""
+    def of_events(number: int, events: Sequence[Any], read_at: float | None) -> "OutboxBatch":
         lines = outbound.encode_lines(events)[:-1]
         values = lines.split(b"\n") if lines else []
         records: list[ProducerRecord] = [
@@ -47,23 +44,16 @@ class OutboxBatch(NamedTuple):
             else _record(event, _TYPE_HEADERS[type(event)], value)
             for event, value in zip(events, values, strict=True)
         ]
-        for index, read in reads.items():
-            records[index][2].append((READ_HEADER, header := outbound.encode(read)))
-            values[index] = b"#%b\n%b" % (header, values[index])
-        return OutboxBatch(number, records, b"\n".join(values), read_at)
+        return OutboxBatch(number, records, lines, read_at)
 
     @staticmethod
     def of_lines(number: int, lines: bytes) -> "OutboxBatch":
         """Rebuilds a batch from the outbox. Raises ValueError for lines that are not events."""
         records: list[ProducerRecord] = []
-        values = iter(lines.split(b"\n"))
-        for line in values:
-            is_header = line.startswith(b"#")
-            value = next(values, b"") if is_header else line
-            fields = msgspec.json.decode(value, type=_RoutingFields)
-            records.append(_record(fields, ("type", fields.type.encode()), value))
-            if is_header:
-                records[-1][2].append((READ_HEADER, line[1:]))
+        for line in lines.split(b"\n"):
+            if not line.startswith(b"#"):  # Storage format 2 noted input offsets in such lines.
+                fields = msgspec.json.decode(line, type=_RoutingFields)
+                records.append(_record(fields, ("type", fields.type.encode()), line))
         return OutboxBatch(number, records, lines)
 
 
@@ -103,12 +93,13 @@ def in_parts(batches: Sequence[OutboxBatch]) -> Iterator[list[ProducerRecord]]:
 class Relay:
     """Publishes committed batches in order, and then trims them from the outbox.
 
-    `publish` and `trim` must return only once they have succeeded.
+    `publish` and `trim` must return only once they have succeeded. `publish` returns the offset
+    after the last event, or None if the batches have none.
     """
 
     def __init__(
         self,
-        publish: Callable[[list[OutboxBatch]], Awaitable[int]],
+        publish: Callable[[list[OutboxBatch]], Awaitable[int | None]],
         trim: Callable[[int, int], Awaitable[None]],
     ) -> None:
         self.events = 0  # Committed, and not yet acknowledged.
@@ -120,9 +111,13 @@ class Relay:
 
     def add(self, batch: OutboxBatch) -> None:
         self._batches.append(batch)
-        self._bytes += len(batch.lines)
+        self._bytes += batch.size
         self.events += len(batch.records)
         self._to_send.set()
+
+    def has_sent(self, batch: int) -> bool:
+        """Whether Kafka has all that was added, up to this batch."""
+        return not self._batches or self._batches[0].number > batch
 
     async def await_room(self) -> None:
         while self._bytes >= _MOST_BYTES or len(self._batches) >= _MOST_BATCHES:
@@ -143,13 +138,14 @@ class Relay:
         while await self._to_send.wait():
             self._to_send.clear()
             batches = list(self._batches)
-            self._acknowledged = (batches[-1].number, await self._publish(batches))
+            if (offset := await self._publish(batches)) is not None:
+                self._acknowledged = (batches[-1].number, offset)
+                self._to_trim.set()
             for batch in batches:
                 self._batches.popleft()
-                self._bytes -= len(batch.lines)
+                self._bytes -= batch.size
                 self.events -= len(batch.records)
             self._sent.set()
-            self._to_trim.set()
 
     async def trim_forever(self) -> None:
         while await self._to_trim.wait():

@@ -43,8 +43,9 @@ class Sender:
     producer, since one that has failed may never work again.
     """
 
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+    def __init__(self, broker: Broker, *, may_resend: bool = True) -> None:
+        """With `may_resend`, a batch goes again if its partition's offsets have gone back."""
+        self._broker, self._may_resend = broker, may_resend
         self._jobs: dict[TopicPartition, deque[_Job]] = {}
         self._has_jobs = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -94,7 +95,8 @@ class Sender:
                     await self._send_round(producer, jobs, ends)
                 has_jobs.clear()
         except _Recreated:
-            pass
+            if not self._may_resend:
+                self._fail(jobs, BrokerAway(f"Kafka at {self._broker.servers} has lost records"))
         except BrokerAway as error:
             self._fail(jobs, error)  # Now, since stopping the producer may take a while.
 

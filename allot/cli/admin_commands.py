@@ -142,7 +142,7 @@ def check(
     redis: RedisFlag = None,
     cell: CellFlag = None,
 ) -> None:
-    """Recompute every total in Redis from the allocations. Exits 1 on a difference.
+    """Count the entries in Redis, and recompute every total. Exits 1 on a difference.
 
     \b
       allot check
@@ -152,9 +152,10 @@ def check(
     from scheduler.store.audit import audit, mend
 
     settings = settings_of(kafka, redis, cell)
-    live, differences = audit(read_snapshot(settings))
+    live, differences = audit(read_snapshot(settings, ["outcomes"], history=True))
     view: dict[str, Any] = {"nodes": len(live.nodes), "allocations": len(live.allocations)}
-    if repair and differences:
+    # A repair would make the loss of entries final, though the commit log still has them.
+    if repair and differences and all(each.problem != "incomplete" for each in differences):
         found, differences = differences, with_store(settings, mend)
         view["repaired"] = [each for each in found if each not in differences]
     view |= {"ok": not differences, "differences": differences}
@@ -170,17 +171,16 @@ def recover(
     redis: RedisFlag = None,
     cell: CellFlag = None,
 ) -> None:
-    """Roll an older or empty Redis forward from Kafka, so that no work runs again.
+    """Rebuild the cell in Redis from its commit log in Kafka, so that no work runs again.
 
-    Stop the schedulers first. If the topics do not reach back far enough, it says what is missing
-    and changes nothing.
+    It replaces the cell's keys. While a scheduler leads the cell, on any Redis, it changes nothing.
 
     \b
       allot recover --dry-run
       allot recover
     """
     from allot.cli.output import say
-    from allot.recovery import recover as recovery
+    from allot.service import recover as recovery
 
     run(recovery.recover(settings_of(kafka, redis, cell), say, is_dry=dry_run))
 

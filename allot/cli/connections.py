@@ -85,11 +85,13 @@ def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
     return with_store(settings, look)
 
 
-def read_snapshot(settings: "Settings", also: Sequence[str] = ()) -> "Snapshot":
+def read_snapshot(
+    settings: "Settings", also: Sequence[str] = (), history: bool = False
+) -> "Snapshot":
     """Reads the cell from Redis, and warns if no scheduler keeps it up to date."""
 
     async def read(store: "Store") -> "Snapshot":
-        snapshot = await store.snapshot(outbox=False, also=also)
+        snapshot = await store.snapshot(outbox=False, also=also, history=history)
         await _warn_if_stale(settings, store)
         if not snapshot.may_scan and len(snapshot.hashes["allocations"]) > _LARGE_CELL:
             note("reading a cell this large holds up Redis; allow its user +hscan +sscan")

@@ -186,9 +186,13 @@ def check(view: View) -> list[str]:
         for each in view.get(key, ()):
             values = f"is {each.stored or 'absent'}, and should be {each.expected or 'absent'}"
             problem = values if each.problem == "differs" else f"is {each.problem}"
-            lines.append(f"{prefix}{each.key} {each.field or ''} {problem}")
+            if each.problem == "incomplete":
+                problem = f"has {each.stored} entries, and should have {each.expected}"
+            lines.append(" ".join(filter(None, (prefix + each.key, each.field, problem))))
     size = f"{view['allocations']:,} allocations on {view['nodes']:,} nodes"
     if view["ok"]:
         return [*lines, f"ok: every total agrees with the {size}"]
     cure = "release one holder of each item" if "repaired" in view else "run allot check --repair"
+    if any(each.problem == "incomplete" for each in view["differences"]):
+        cure = "restart the leader, which restores Redis from the commit log, or run allot recover"
     return [*lines, f"{len(view['differences']):,} differences from the {size}; {cure}"]

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import msgspec
 import structlog
 
-from consumers.inbox import InputRecord, mark_of
+from consumers.marks import InputRecord, record_id
 from scheduler.model.cell import Cell
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ _MOST_DOUBLINGS = 8
 
 
 def record_suspect(record: InputRecord) -> str:
-    return f"record:{record.topic}:{record.partition}:{mark_of(record)}"
+    return f"record:{record.topic}:{record.partition}:{record_id(record)}"
 
 
 class CaseFile(msgspec.Struct, omit_defaults=True):

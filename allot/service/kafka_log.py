@@ -10,13 +10,15 @@ from aiokafka import TopicPartition
 from allot.service.tenant_intake import TenantIntake
 from allot.settings import Settings
 from consumers.broker import ignore_failure
+from consumers.fetcher import key_of, open_fetcher
 from consumers.group import GroupOffsets
 from consumers.inbox import Chunk, Inbox
 from consumers.reader import Reader, open_reader
 from consumers.subscriber import Tail, read_tail
-from consumers.topics import ensure_topics, unsafe_settings
+from consumers.topics import ensure_topics, partition_counts, unsafe_settings
 from producers.by_node import NodeRouter
 from producers.sender import ProducerRecord, Sender
+from scheduler.events.topics import tenant_of
 from scheduler.store.commits import Position
 
 log = structlog.get_logger()
@@ -51,9 +53,23 @@ class KafkaLog:
         return TenantIntake(self._broker, self._topics, inbox, add)
 
     async def tail(self, since: int) -> Tail:
-        await self.prepare()
         await self._router.look_for_topic()  # Before the outbox is sent again.
         return await read_tail(self._broker, self._topics, since)
+
+    async def input_ends(self) -> dict[str, int]:
+        """Where each partition of the input topics ends, those of tenants included."""
+        topics = self._topics
+        partitions = [
+            TopicPartition(name, number)
+            for name, count in (await partition_counts(self._broker)).items()
+            if name in topics.inputs.values()
+            or (name.startswith(topics.tenant_prefix) and tenant_of(name))
+            for number in range(count)
+        ]
+        async with open_fetcher(self._broker, is_probe=True) as probe, self._broker.guard():
+            probe.assign(partitions)
+            ends = await probe.consumer.end_offsets(partitions)
+        return {key_of(partition): end for partition, end in ends.items()}
 
     async def publish(self, records: Sequence[ProducerRecord]) -> int:
         sent = self._sender.send(self._placements, records)

@@ -1,17 +1,19 @@
 """All that the service loop needs from outside. The simulation supplies its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from allot.commit_log.records import Topic
+from allot.commit_log.restore import Target
+from allot.commit_log.snapshot_process import Taken
 from consumers.inbox import Chunk, Inbox
 from consumers.subscriber import Tail
 from producers.sender import ProducerRecord
 from scheduler.engine.options import EngineOptions
 from scheduler.engine.timers import Outage
 from scheduler.store.commits import Commit, Position
-from scheduler.store.snapshot import Snapshot
 
 
 class Reader(Protocol):
@@ -33,24 +35,30 @@ class EventLog(Protocol):
     def reader(self, positions: Mapping[str, Position]) -> AbstractAsyncContextManager[Reader]: ...
     def tenant_reader(self, inbox: Inbox, add: Callable[[Chunk], None]) -> TenantReader: ...
     async def tail(self, since: int) -> Tail: ...
+    async def input_ends(self) -> dict[str, int]: ...
     async def publish(self, records: Sequence[ProducerRecord]) -> int: ...
     async def announce_forever(self) -> None: ...
     async def share_offsets(self, offsets: Mapping[str, int]) -> None: ...
     async def close(self) -> None: ...
 
 
-class Store(Protocol):
+class Store(Target, Protocol):
     """A cell's keys in Redis. Calls raise a StoreError."""
 
-    async def warnings(self) -> list[str]: ...
+    async def check_settings(self) -> list[str]: ...
     async def acquire(self, token: str, scheduler: str, incarnation: str) -> bool: ...
     async def renew(self, token: str) -> int: ...
     async def resign(self, token: str) -> None: ...
     async def note(self, token: str, fields: Mapping[str, str]) -> None: ...
-    async def snapshot(self) -> Snapshot: ...
-    async def commit(self, token: str, commit: Commit) -> None: ...
+    async def fields(self, key: str, names: Sequence[str]) -> list[bytes | None]: ...
+    async def commit(self, token: str, commit: Commit) -> bytes: ...
+    async def records(self, first: int, last: int) -> list[bytes] | None: ...
     async def await_replicas(self, token: str, batch: int, replicas: int) -> None: ...
     async def trim(self, token: str, batch: int, published_offset: int) -> None: ...
+
+
+class Reload(Exception):
+    """The cell in Redis has been changed, or must be checked. A new term loads it again."""
 
 
 class StepHung(BaseException):
@@ -77,7 +85,10 @@ class Watchdog(Protocol):
 class Dependencies:
     name: str  # Of this scheduler, unique among all that ever run.
     event_log: EventLog
+    commit_log: Topic
     store: Store
+    take_snapshot: Callable[[], Awaitable[Taken]]  # For the commit log.
+    repair: Callable[[], Awaitable[object]]  # As allot check --repair does.
     now: Callable[[], float]
     cpu_time: Callable[[], float]  # Of the event loop's thread.
     unique: Callable[[], str]
@@ -90,3 +101,4 @@ class Options:
     accept_data_loss: bool = False
     wait_replicas: int = 0
     batch_size: int = 1000
+    snapshot_after: int = 32 * 2**20  # At least so many bytes are logged between two snapshots.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import structlog
 
 from allot.service.case_file import REQUEST, record_suspect
-from consumers.inbox import InputRecord
+from consumers.marks import InputRecord
 from scheduler.events.outbound import OutboundEvent, Pending
 from scheduler.model.cell import Cell
 

@@ -9,14 +9,18 @@ import socket
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 
 import structlog
 
+from allot.commit_log.kafka import KafkaTopic
+from allot.commit_log.snapshot_process import take_in_a_process
 from allot.service.kafka_log import KafkaLog
 from allot.service.ports import Dependencies, Options
 from allot.service.scheduler import Scheduler
 from allot.service.watchdog import ThreadWatchdog
 from allot.settings import Settings
+from scheduler.store.audit import mend
 
 log = structlog.get_logger()
 
@@ -30,7 +34,10 @@ async def serve(settings: Settings, options: Options, http: str | None, token: s
     deps = Dependencies(
         name=f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(8)}",
         event_log=KafkaLog(settings, options.accept_data_loss),
+        commit_log=KafkaTopic(settings.broker, settings.topics.commits),
         store=store,
+        take_snapshot=partial(take_in_a_process, settings.redis, settings.cell),
+        repair=partial(mend, store),
         now=time.time,
         cpu_time=time.thread_time,
         unique=lambda: secrets.token_hex(4),

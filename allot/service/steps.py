@@ -1,6 +1,6 @@
 """One turn of the engine: records from the inbox in, a commit and its events out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -8,18 +8,20 @@ import structlog
 
 from allot.service.case_file import REQUEST, record_suspect
 from allot.service.outages import Outages
+from allot.service.partitions import misplaced
 from allot.service.ports import Options
 from allot.service.quarantine import EngineFault, Quarantine
-from allot.service.read_headers import ReadHeaders
 from allot.service.tracer import Tracer
-from consumers.inbox import Inbox, InputRecord
+from consumers.inbox import Inbox
+from consumers.marks import InputRecord
 from producers.relay import OutboxBatch
 from scheduler.engine.engine import Engine
 from scheduler.engine.errors import ServingFailed
 from scheduler.events.outbound import OutboundEvent
 from scheduler.specs import commands
 from scheduler.specs.commands import Input
-from scheduler.store.commits import Commit, Position, commit_of
+from scheduler.store.commits import Commit, commit_of
+from scheduler.store.version import TERM, Version, version_after
 
 log = structlog.get_logger()
 
@@ -35,6 +37,7 @@ class Step(NamedTuple):
     commit: Commit
     outbox: OutboxBatch
     events: list[OutboundEvent]
+    version: Version
 
 
 class Stepper:
@@ -47,17 +50,16 @@ class Stepper:
         tracer: Tracer,
         options: Options,
         batch: int,
-        positions: Mapping[str, Position],
+        term: str,
     ) -> None:
         self.has_read_requests = False  # In the last step.
         self._engine, self._inbox, self._outages = engine, inbox, outages
         self._quarantine, self._tracer = quarantine, tracer
         self._batch_size = options.batch_size
-        self._batch = batch
+        self._batch, self._term = batch, term
         self._records: list[InputRecord] = []
         self._is_applying = False
         self._heard_until = -1.0
-        self._headers = ReadHeaders(positions)
 
     def suspect(self) -> str:
         """What the step in progress is working on, or "". Another thread may ask."""
@@ -111,23 +113,26 @@ class Stepper:
         if not (positions or changes):
             return None
         self._batch += 1
-        headers = self._headers.of_step(changes, self._records, positions)
-        outbox = OutboxBatch.of_events(self._batch, changes.events, read_at, headers)
+        outbox = OutboxBatch.of_events(self._batch, changes.events, read_at)
         if len(outbox.lines) > _MOST_BYTES:
             raise _TooLarge("its answers would be over 256MiB; lower count, or shorten meta")
         commit = commit_of(engine.cell, changes, self._batch, outbox.lines, positions)
-        return Step(commit, outbox, changes.events)
+        commit.write("HSET", "meta", [TERM, self._term])
+        version = version_after(engine.cell, self._batch, self._term)
+        return Step(commit, outbox, changes.events, version)
 
     def _inputs(self) -> Iterator[Input]:
         quarantine = self._quarantine
         with closing(self._inbox.take(self._batch_size)) as taken:
-            for stream, tenant, record in taken:
+            for stream, tenant, partitions, record in taken:
                 self._records.append(record)
                 self._is_applying = True
                 if self._tracer.is_on:
                     self._trace()
                 self.has_read_requests = stream == "requests"
                 error = quarantine.error_for(record) if quarantine.to_reject else None
+                if partitions > 1 and not error:
+                    error = misplaced(self._engine.cell, record, stream, partitions)
                 yield commands.decode_record(record.value, stream, tenant, error), record
                 self._is_applying = False
                 if self._tracer.is_on:

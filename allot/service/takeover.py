@@ -1,93 +1,299 @@
-"""Loading a cell after winning its lease, and making sure that Redis has lost nothing."""
+"""Taking a cell over after winning its lease: Redis and the commit log are made to agree first.
 
-from typing import NamedTuple
+The log is the record. Redis may be ahead of it by commits that were never published, and the log
+is then given those. If Redis is behind the log or damaged, it is restored from the log.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 import structlog
 
-from allot.retrier import Retrier
+from allot.commit_log import restore
+from allot.commit_log.image import pack_image
+from allot.commit_log.reader import BrokenLog, LogEnd, read_contents, read_end
+from allot.commit_log.records import LoggedCommit
+from allot.commit_log.stored_cell import StoredCell, load
+from allot.commit_log.watch import LeaderWatch
+from allot.commit_log.writer import LogWriter
+from allot.service import unpublished
 from allot.service.case_file import CaseFile
-from allot.service.ports import Dependencies, Options
+from allot.service.ports import Dependencies, Options, Reload
+from allot.service.status import SchedulerStatus
 from consumers.broker import DataLoss
+from consumers.marks import mark_for_skipping
+from consumers.subscriber import Number, Tail
 from producers.relay import OutboxBatch
 from scheduler.model.cell import Cell
 from scheduler.model.changes import Changes
-from scheduler.store.commits import Position, commit_of
-from scheduler.store.errors import Unreadable
-from scheduler.store.restore import restore
+from scheduler.store import sizes
+from scheduler.store.commits import Commit, Position, commit_of
+from scheduler.store.errors import Fenced, Unreadable
+from scheduler.store.keys import PAST_ALLOCATIONS, PAST_REQUESTS
+from scheduler.store.migration import migrate
 from scheduler.store.snapshot import Snapshot
+from scheduler.store.version import TERM, term_of, version_after, version_of
 
 log = structlog.get_logger()
 
+_ACCEPT = "start with --accept-data-loss to go on from what is left; consumers must then sync"
 
-class RecoveredCell(NamedTuple):
+
+class LoadedCell(NamedTuple):
     cell: Cell
     batch: int
+    term: str
     positions: dict[str, Position]
     unsent: list[OutboxBatch]
     case_file: CaseFile
+    writer: LogWriter
 
 
-async def take_over(
-    deps: Dependencies, options: Options, retrier: Retrier, token: str, sent: tuple[int, int]
-) -> RecoveredCell:
-    """Loads the cell from Redis, and checks it against what was published.
+@dataclass
+class TakeoverState:
+    """What one attempt to take over leaves for the next."""
 
-    `sent` is the last event that this process gave Kafka, which may still be on its way.
-    """
-    snapshot = await retrier.retry("load the cell", deps.store.snapshot)
-    published = max(sent, await _last_published(deps, retrier, snapshot))
-    with deps.watchdog.loading(token):
-        cell, damage = restore(snapshot)
-    if damage:
-        key, field = damage[0]
-        raise Unreadable(
-            f"{len(damage):,} of the cell's entries in Redis are damaged or orphaned, such as "
-            f"{key} {field or ''}; restore a backup, or run allot check --repair to drop them"
+    watch: LeaderWatch
+    must_check_history: bool = False  # A snapshot has found damage.
+    has_rebuilt: bool = False  # So the log is no cure for any damage that is left.
+
+
+@dataclass
+class Takeover:
+    deps: Dependencies
+    options: Options
+    status: SchedulerStatus
+    state: TakeoverState
+    token: str
+
+    def __post_init__(self) -> None:
+        self._store, self._topic = self.deps.store, self.deps.commit_log
+        self._retry = self.status.retrier.retry
+        self._incarnation = ""  # That of Redis.
+        self._end: LogEnd
+
+    async def run(self) -> LoadedCell:
+        """Raises Reload after it has changed Redis, and DataLoss or Unreadable for an operator."""
+        stored = await self._load()
+        await self._retry("reach Kafka", self.deps.event_log.prepare)
+        until_free = partial(self.state.watch.until_free, self._on_live_leader)
+        self._end = await self._retry("read the commit log", until_free)
+        self.status.role = "loading"
+        tail = await self._placements_tail(stored)
+        no_cure = await self._restore_if_needed(stored, tail)
+        stored = await self._check_entries(stored, no_cure)
+        head = self._end.head
+        published = max(tail.last, head.version.last_event) if head else tail.last
+        loss = self._loss(stored, published)
+        if loss and not self.options.accept_data_loss:
+            await self._stop(f"{loss}, and {no_cure}. Restore a newer backup, or {_ACCEPT}")
+        unsent = await unpublished.batches(self._topic, self._retry, self._end, stored, tail)
+
+        writer = LogWriter(self._topic, self.status.retrier, self.token, self._end)
+        await self._renew()
+        await writer.lead()
+        snapshot = await self._complete_log(writer, stored.snapshot)
+        self.state.must_check_history = self.state.has_rebuilt = False
+        cell, batch = stored.cell, snapshot.counter("batch")
+        case_file = CaseFile.open(snapshot.hashes["meta"], cell)
+        term = term_of(batch + 1, self.token)
+        found = LoadedCell(cell, batch, term, snapshot.positions, unsent, case_file, writer)
+        if not sizes.is_counted(snapshot):
+            found = await self._migrate(found, snapshot)
+        if loss:
+            found = await self._begin_epoch(found, snapshot, published)
+            log.error("accepted data loss", problem=loss, epoch=cell.epoch)
+        return found
+
+    async def _load(self) -> StoredCell | None:
+        """Returns None if a restore was interrupted."""
+        fields = partial(self._store.fields, "meta", ["incarnation", "restoring", sizes.SIZES])
+        incarnation, restoring, counted = await self._retry("load the cell", fields)
+        self._incarnation = (incarnation or b"").decode(errors="replace")
+        if restoring:
+            return None
+        history = self.state.must_check_history or not counted
+        stored = await self._read(history)
+        return stored if history or await self._has_history(stored.cell) else await self._read(True)
+
+    async def _read(self, history: bool) -> StoredCell:
+        read = partial(self._store.snapshot, history=history)
+        snapshot = await self._retry("load the cell", read)
+        with self.deps.watchdog.loading(self.token):
+            return load(snapshot)
+
+    async def _has_history(self, cell: Cell) -> bool:
+        """A key that was evicted has lost its oldest record, even if it has had others since."""
+        dropped, last = cell.history.span.dropped, cell.history.span.last
+        for key, oldest, newest in (
+            (PAST_REQUESTS, dropped.requests + 1, last.requests),
+            (PAST_ALLOCATIONS, dropped.allocations + 1, last.allocations),
+        ):
+            read = partial(self._store.fields, key, [str(oldest)])
+            if oldest <= newest and await self._retry("load the cell", read) == [None]:
+                return False
+        return True
+
+    def _on_live_leader(self, end: LogEnd) -> None:
+        if end.head and end.head.version.incarnation != self._incarnation:
+            raise DataLoss(
+                "a scheduler leads this cell on another Redis, and this one does not have the "
+                "cell; check --redis and --cell"
+            )
+        if self.status.role != "standby":
+            self.status.role = "standby"
+            log.warning("standing by, since a scheduler leads this cell on another Redis")
+
+    async def _placements_tail(self, stored: StoredCell | None) -> Tail:
+        since = stored.snapshot.counter("published_offset") if stored else 0
+        tail = await self._retry("read Kafka", partial(self.deps.event_log.tail, since))
+        is_new = stored is not None and stored.snapshot.counter("batch") == 0
+        if is_new and tail.first == tail.end > 0 and not self._end.head:
+            return tail._replace(last=(1, 1))  # Retention has deleted the events, but there were.
+        return tail
+
+    async def _restore_if_needed(self, stored: StoredCell | None, tail: Tail) -> str:
+        """Raises Reload once it has restored Redis. Otherwise it says why the log is no cure."""
+        if (head := self._end.head) is None:
+            return "the commit log has no snapshot of the cell"
+        is_log_behind = head.version.last_event < tail.last
+        damage = (
+            stored.damage or unpublished.lost(stored, tail) if stored else "it is half restored"
         )
-    batch, (unsent, loss) = snapshot.counter("batch"), _read_outbox(snapshot)
-    if published > (cell.epoch, cell.seq):
-        # If another has led meanwhile, the snapshot is only out of date, and this raises Fenced.
-        await retrier.retry("renew the lease", lambda: deps.store.renew(token))
-        unsent = []
-        loss = (
-            f"the placements topic has epoch {published[0]} seq {published[1]}, but Redis is at "
-            f"epoch {cell.epoch} seq {cell.seq}, so it has lost commits or is the wrong server"
-        )
-    if loss and not options.accept_data_loss:
-        raise DataLoss(
-            f"{loss}. Run allot recover, or start with --accept-data-loss to begin a new epoch "
-            "from what it has; consumers must then sync"
-        )
-    if loss:
+        if stored and not damage:
+            version = version_of(stored.snapshot)
+            if version.includes(head.version) or (
+                is_log_behind and version.last_event >= tail.last
+            ):
+                return "the commit log has lost commits too"
+        if self.state.has_rebuilt and stored and damage:
+            return "the commit log has the same fault"
+        try:
+            read = partial(read_contents, self._topic, self._end)
+            contents = await self._retry("read the commit log", read)
+        except BrokenLog as error:
+            return str(error)
+        if not self.options.accept_data_loss:
+            await self._check_may_restore(head.version.incarnation, is_log_behind)
+        problem = damage or "it lacks commits that the log has"
+        log.warning("restoring Redis from the commit log", problem=problem)
+        if stored and not damage and restore.can_catch_up(stored.snapshot, contents):
+            catch_up = partial(restore.catch_up, self._store, self.token, stored.snapshot, contents)
+            await self._retry("restore Redis", catch_up)
+        else:
+            rebuild = partial(restore.rebuild, self._store, self.token, contents)
+            if not await self._retry("restore Redis", rebuild):
+                await self._retry("restore Redis", self.deps.repair)
+            self.state.has_rebuilt = True
+        raise Reload("Redis was restored from the commit log")
+
+    async def _check_may_restore(self, incarnation: str, is_log_behind: bool) -> None:
+        if is_log_behind:
+            await self._stop(
+                "Redis and the commit log have both lost commits that were published. "
+                f"Restore a newer backup, or {_ACCEPT}"
+            )
+        if incarnation != self._incarnation:
+            await self._stop(
+                "this Redis does not have the cell that the commit log has: it is empty, or "
+                "belongs to another cell. Check --redis and --kafka. Run allot recover to rebuild "
+                "the cell in it"
+            )
+
+    async def _check_entries(self, stored: StoredCell | None, no_cure: str) -> StoredCell:
+        if stored is None:
+            await self._stop(f"a restore of Redis was interrupted, and {no_cure}; restore a backup")
+        if stored.missing and not self.options.accept_data_loss:
+            await self._stop(f"{stored.missing}, and {no_cure}. Restore a backup, or {_ACCEPT}")
+        if stored.missing:
+            await self._retry(
+                "reach Redis", partial(self._store.note, self.token, {sizes.SIZES: ""})
+            )
+            log.error("accepted data loss", problem=stored.missing)
+            raise Reload("the loss of entries was accepted")
+        if stored.unreadable:
+            raise Unreadable(
+                f"{stored.unreadable}, and {no_cure}; restore a backup, or run "
+                "allot check --repair to drop them"
+            )
+        return stored
+
+    def _loss(self, stored: StoredCell, published: Number) -> str:
+        cell = stored.cell
+        if published > (cell.epoch, cell.seq):
+            return (
+                f"Kafka has epoch {published[0]} seq {published[1]}, but Redis is at epoch "
+                f"{cell.epoch} seq {cell.seq}, so it has lost commits or is the wrong server"
+            )
+        return stored.corrupt_outbox
+
+    async def _stop(self, problem: str) -> NoReturn:
+        """Raises DataLoss, or Fenced if what was read is only out of date."""
+        await self._renew()
+        end = await self._retry("read the commit log", partial(read_end, self._topic))
+        if end.last != self._end.last:
+            raise Fenced("another scheduler has written to the commit log")
+        raise DataLoss(problem)
+
+    async def _renew(self) -> None:
+        await self._retry("renew the lease", partial(self._store.renew, self.token))
+
+    async def _complete_log(self, writer: LogWriter, snapshot: Snapshot) -> Snapshot:
+        """Gives the log all that Redis has. The snapshot that it returns may have the history."""
+        version, head = version_of(snapshot), writer.head
+        if head and version.includes(head.version) and sizes.is_counted(snapshot):
+            batches = range(head.version.batch + 1, version.batch + 1)
+            if not batches:
+                return snapshot
+            read = partial(self._store.records, batches[0], batches[-1])
+            if records := await self._retry("load the cell", read):
+                events = dict(snapshot.outbox)
+                commits = [
+                    LoggedCommit(batch, record, events.get(batch, b""))
+                    for batch, record in zip(batches, records, strict=True)
+                ]
+                await writer.add_commits(commits, version)
+                return snapshot
+        if not snapshot.has_history:
+            stored = await self._read(history=True)
+            if stored.missing or version_of(stored.snapshot) != version:
+                self.state.must_check_history = True
+                raise Reload(stored.missing or "Redis has changed")
+            snapshot = stored.snapshot
+        with self.deps.watchdog.loading(self.token):
+            entry = pack_image(snapshot)
+        await writer.add_snapshot(entry, writer.next_offset, version)
+        return snapshot
+
+    async def _migrate(self, found: LoadedCell, snapshot: Snapshot) -> LoadedCell:
+        commit = commit_of(found.cell, Changes(), found.batch + 1, b"", {})
+        migrate(commit, snapshot)
+        return await self._commit(found, commit)
+
+    async def _begin_epoch(
+        self, found: LoadedCell, snapshot: Snapshot, published: Number
+    ) -> LoadedCell:
+        cell, skipped = found.cell, dict[str, Position]()
+        if published > (cell.epoch, cell.seq):
+            # Nothing shows how far the lost commits had read, and no record may take effect twice.
+            ends = await self._retry("read Kafka", self.deps.event_log.input_ends)
+            skipped = self._skip_to(ends)
         cell.epoch, cell.seq = max(cell.epoch, published[0]) + 1, 0
-        cell.incarnation, batch = deps.unique(), batch + 1
-        commit = commit_of(cell, Changes(), batch, b"", {})
+        cell.incarnation = self.deps.unique()
+        commit = commit_of(cell, Changes(), found.batch + 1, b"", skipped)
         commit.write("HDEL", "outbox", [str(number) for number, _ in snapshot.outbox])
-        await retrier.retry("commit", lambda: deps.store.commit(token, commit))
-        log.error("accepted data loss", problem=loss, epoch=cell.epoch)
-    case_file = CaseFile.open(snapshot.hashes["meta"], cell)
-    return RecoveredCell(cell, batch, snapshot.positions, unsent, case_file)
+        found = found._replace(positions=found.positions | skipped, unsent=[])
+        return await self._commit(found, commit)
 
+    def _skip_to(self, ends: Mapping[str, int]) -> dict[str, Position]:
+        mark = mark_for_skipping(self.deps.now())
+        return {key: Position(end, mark) for key, end in ends.items() if end}
 
-async def _last_published(
-    deps: Dependencies, retrier: Retrier, snapshot: Snapshot
-) -> tuple[int, int]:
-    since = snapshot.counter("published_offset")
-    tail = await retrier.retry("read Kafka", lambda: deps.event_log.tail(since))
-    if tail.end < since:
-        log.error(
-            "the placements topic was recreated or cut short; Redis is whole and publishing goes "
-            "on, but consumers that were behind must sync",
-            end=tail.end,
-            expected=since,
-        )
-    if tail.first == tail.end > 0 == snapshot.counter("batch"):
-        return 1, 1  # Retention has deleted the events, but there were some.
-    return tail.last
-
-
-def _read_outbox(snapshot: Snapshot) -> tuple[list[OutboxBatch], str]:
-    try:
-        return [OutboxBatch.of_lines(batch, lines) for batch, lines in snapshot.outbox], ""
-    except ValueError:
-        return [], "a batch in the outbox in Redis is corrupt, so its events cannot be published"
+    async def _commit(self, found: LoadedCell, commit: Commit) -> LoadedCell:
+        commit.write("HSET", "meta", [TERM, found.term])
+        record = await self._retry("commit", partial(self._store.commit, self.token, commit))
+        version = version_after(found.cell, commit.batch, found.term)
+        await found.writer.add_commits([LoggedCommit(commit.batch, record, b"")], version)
+        return found._replace(batch=commit.batch)

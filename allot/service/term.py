@@ -1,7 +1,7 @@
 """One term as the cell's leader, from loading it until it is lost or given up.
 
-The order is fixed: decide, commit, publish, trim. The next batch is decided while the last one
-commits, and nothing is published before its commit.
+The order is fixed: decide, commit to Redis, write the commit log, publish, trim. The next batch is
+decided while the last one commits, and nothing is published before the log has its commit.
 """
 
 import asyncio
@@ -10,20 +10,22 @@ from functools import partial
 
 import structlog
 
+from allot.commit_log.writer import LogWriter
 from allot.service.case_file import HUNG, SUSPECT, CaseFile
 from allot.service.intake import Intake
 from allot.service.outages import Outages
+from allot.service.outlet import Outlet
 from allot.service.pacer import Pacer
 from allot.service.ports import Dependencies, Options, StepHung
 from allot.service.quarantine import EngineFault, Quarantine
+from allot.service.snapshots import Snapshots
 from allot.service.status import SchedulerStatus
 from allot.service.steps import Step, Stepper
-from allot.service.takeover import take_over
+from allot.service.takeover import Takeover, TakeoverState
 from allot.service.tracer import Tracer
 from allot.tasks import race
 from consumers.broker import BrokerAway
 from consumers.inbox import Inbox
-from producers.relay import OutboxBatch, Relay, in_parts
 from scheduler.engine.engine import Engine
 from scheduler.store.errors import Fenced, Refused, StoreError
 from scheduler.store.store import LEASE_SECONDS
@@ -41,32 +43,38 @@ class Term:
         options: Options,
         status: SchedulerStatus,
         quarantine: Quarantine,
+        takeover: TakeoverState,
         token: str,
     ) -> None:
-        self.sent = (0, 0)  # The epoch and seq of the last event that may have reached Kafka.
         self._deps, self._options, self._status = deps, options, status
-        self._quarantine, self._token = quarantine, token
+        self._quarantine, self._takeover, self._token = quarantine, takeover, token
         self._retry = status.retrier.retry
-        self._relay = status.relay = Relay(self._publish, self._trim)
+        self._writer: LogWriter | None = None
+        self._renewed = asyncio.Event()
         self._steps: asyncio.Queue[Step] = asyncio.Queue()
         self._is_committing = False
         self._commit_started = asyncio.Event()
         self._outages: Outages  # From when the cell is loaded.
+        self._outlet: Outlet
         self._tracer: Tracer
         self._case_file: CaseFile
         self._committed = 0
         self._offsets: dict[str, int] = {}
-        self._last_events: dict[int, tuple[int, int]] = {}  # By batch, until it is published.
 
-    async def run(self, stopping: asyncio.Event, sent: tuple[int, int]) -> None:
+    async def run(self, stopping: asyncio.Event) -> None:
         try:
-            await race(self._renew_lease(), self._lead(stopping, sent))
+            await race(self._renew_lease(), self._lead(stopping))
         except (Refused, EngineFault):
             # The cause is known, so the next term need not search for it.
             fields = self._case_file.fields(counting_this_term=False)
             with suppress(StoreError):
                 await self._deps.store.note(self._token, fields)
             raise
+
+    async def resign(self) -> None:
+        """Tells the commit log that the term is over. It may raise BrokerAway."""
+        if self._writer is not None:
+            await self._writer.resign()
 
     async def _renew_lease(self) -> None:
         store = self._deps.store
@@ -75,20 +83,25 @@ class Term:
             committed = self._committed
             if await self._retry("renew the lease", lambda: store.renew(self._token)) < committed:
                 raise Fenced(f"Redis no longer has batch {committed}")
+            self._renewed.set()
 
-    async def _lead(self, stopping: asyncio.Event, sent: tuple[int, int]) -> None:
+    async def _lead(self, stopping: asyncio.Event) -> None:
         deps, status, began = self._deps, self._status, self._deps.now()
         status.role = "loading"
-        found = await take_over(deps, self._options, status.retrier, self._token, sent)
+        options, token = self._options, self._token
+        found = await Takeover(deps, options, status, self._takeover, token).run()
+        self._writer = writer = found.writer
         with deps.watchdog.loading(self._token):
             engine = status.engine = Engine(found.cell, deps.now(), self._options.engine)
-        await self._open_case(found.case_file)
+        await self._open_case(found.case_file, writer)
         self._outages = outages = Outages(deps.now, deps.watchdog.take_freeze)
         inbox = status.inbox = Inbox(found.positions)
         self._committed = found.batch
         self._offsets = {key: at.offset for key, at in found.positions.items()}
+        self._outlet = Outlet(deps, options, status, token, writer, outages)
+        relay = status.relay = self._outlet.relay
         for each in found.unsent:
-            self._relay.add(each)
+            relay.add(each)
         status.role = "leader"
         log.info(
             "leading",
@@ -113,15 +126,18 @@ class Term:
             self._tracer,
             self._options,
             found.batch,
-            found.positions,
+            found.term,
         )
+        snapshots = Snapshots(deps, options, self._takeover, token, writer, self._is_published)
         await race(
             self._serve(engine, inbox, intake, stepper, stopping),
             self._commit_forever(engine),
-            self._relay.send_forever(),
-            self._relay.trim_forever(),
+            relay.send_forever(),
+            relay.trim_forever(),
+            self._say_alive(writer),
+            snapshots.keep_forever(),
             self._share_offsets(),
-            self._close_case(engine, inbox, intake),
+            self._close_case(engine, inbox, intake, writer),
             outages.tick_forever(),
             deps.event_log.announce_forever(),
         )
@@ -131,12 +147,12 @@ class Term:
     ) -> None:
         await race(self._decide_forever(engine, inbox, intake, stepper), intake.run(), stop.wait())
         await self._steps.join()
-        await self._relay.flush()
+        await self._outlet.relay.flush()
 
     async def _decide_forever(
         self, engine: Engine, inbox: Inbox, intake: Intake, stepper: Stepper
     ) -> None:
-        pacer = Pacer(inbox, self._relay, self._steps.join, self._deps.cpu_time)
+        pacer = Pacer(inbox, self._outlet.relay, self._steps.join, self._deps.cpu_time)
         while True:
             if not (inbox.has_records or engine.has_work):
                 await intake.has_input.wait()
@@ -157,7 +173,7 @@ class Term:
             if inbox.has_records or engine.has_work:
                 await pacer.make_way(seconds, stepper.has_read_requests)
             if step is not None:
-                await self._relay.await_room()
+                await self._outlet.relay.await_room()
 
     def _step(self, stepper: Stepper, now: float) -> Step | None:
         try:
@@ -167,16 +183,18 @@ class Term:
             log.exception("a step was interrupted")
             raise EngineFault("a step hung") from None
 
-    async def _open_case(self, case_file: CaseFile) -> None:
+    async def _open_case(self, case_file: CaseFile, writer: LogWriter) -> None:
         """Acts on how earlier terms ended, and clears their evidence before the first step."""
         self._case_file = case_file
-        await self._note(case_file.fields(counting_this_term=True) | {SUSPECT: "", HUNG: ""})
+        await self._note_case(writer, {SUSPECT: "", HUNG: ""})
         self._quarantine.set_aside(case_file.convicts)
         if notes := case_file.notes_to_take:
             log.warning("the last leaders did not catch up; deciding one event at a time")
         self._tracer = Tracer(partial(self._deps.watchdog.note, self._token), notes)
 
-    async def _close_case(self, engine: Engine, inbox: Inbox, intake: Intake) -> None:
+    async def _close_case(
+        self, engine: Engine, inbox: Inbox, intake: Intake, writer: LogWriter
+    ) -> None:
         """Tells the next leader, once it is so, that this one got past all that was waiting."""
         began = self._deps.now()
         while not inbox.heard_until or (
@@ -187,11 +205,13 @@ class Term:
         await self._steps.join()
         self._tracer.stop()
         self._case_file.catch_up()
-        await self._note(self._case_file.fields(counting_this_term=True))
+        await self._note_case(writer, {})
         await asyncio.Event().wait()
 
-    async def _note(self, fields: dict[str, str]) -> None:
-        await self._retry("reach Redis", partial(self._deps.store.note, self._token, fields))
+    async def _note_case(self, writer: LogWriter, more: dict[str, str]) -> None:
+        fields = self._case_file.fields(counting_this_term=True)
+        await self._retry("reach Redis", partial(self._deps.store.note, self._token, fields | more))
+        await writer.add_note(fields)
 
     async def _start_commit(self, step: Step) -> None:
         """Waits for the last commit, and returns once the store has been called with this one.
@@ -216,37 +236,22 @@ class Term:
     async def _commit(self, step: Step) -> None:
         store = self._deps.store
         commit = partial(store.commit, self._token, step.commit)
-        await self._outages.timed(self._retry("commit", commit))
+        record = await self._outages.timed(self._retry("commit", commit))
         self._committed = step.commit.batch
         self._offsets |= step.commit.offsets
         for key in step.commit.forgotten:
             self._offsets.pop(key, None)
-        if step.events:
-            self._last_events[self._committed] = (step.events[-1].epoch, step.events[-1].seq)
-            self._status.decisions.update(map(type, step.events))
-            self._relay.add(step.outbox)
+        self._status.decisions.update(map(type, step.events))
+        self._outlet.add(step.outbox._replace(commit=record), step.version)
 
-    async def _publish(self, batches: list[OutboxBatch]) -> int:
-        return await self._outages.timed(self._replicate_and_send(batches))
+    def _is_published(self, batch: int) -> bool:
+        return batch <= self._committed and self._outlet.relay.has_sent(batch)
 
-    async def _replicate_and_send(self, batches: list[OutboxBatch]) -> int:
-        deps, batch = self._deps, batches[-1].number
-        if replicas := self._options.wait_replicas:
-            await self._retry(
-                "replicate", lambda: deps.store.await_replicas(self._token, batch, replicas)
-            )
-        for each in batches:
-            self.sent = self._last_events.pop(each.number, self.sent)
-        for part in in_parts(batches):
-            offset = await self._retry("publish", partial(deps.event_log.publish, part))
-        for each in batches:
-            if each.read_at is not None:
-                self._status.published(len(each.records), deps.now() - each.read_at)
-        return offset
-
-    async def _trim(self, batch: int, offset: int) -> None:
-        store = self._deps.store
-        await self._retry("trim the outbox", lambda: store.trim(self._token, batch, offset))
+    async def _say_alive(self, writer: LogWriter) -> None:
+        """Only after a renewal, so that a leader that has lost its Redis makes way for another."""
+        while await self._renewed.wait():
+            self._renewed.clear()
+            await writer.say_alive()
 
     async def _share_offsets(self) -> None:
         shared: dict[str, int] = {}

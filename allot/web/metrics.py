@@ -26,7 +26,7 @@ _AGES = (10, 60, 600, 3600, 86400)
 _STATUSES = ("ready", "cordoned", "draining", "down")
 _ITEM_STATUSES = ("cordoned", "draining", "cleaning")
 _MOST_SERIES = 2000  # In each metric of fair share, since any request can name a new tenant.
-_RELOADS = {"Refused": "refused", "Fenced": "fenced", "EngineFault": "fault"}
+_RELOADS = {"Refused": "refused", "Fenced": "fenced", "Reload": "restored", "EngineFault": "fault"}
 
 
 class _Families(Collector):

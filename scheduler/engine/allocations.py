@@ -34,7 +34,6 @@ class Allocations:
     syncs: Syncs
     budget: Budget
     after_notice: Callable[[str], None] = lambda _: None  # When one that had it has ended.
-    may_evict: bool = True  # False while a replay lets time pass.
 
     def place(
         self,
@@ -97,7 +96,7 @@ class Allocations:
     ) -> None:
         """Ends allocations whose instances should run again. A gang goes with any member."""
         losers: dict[Request, None] = {}
-        for allocation in list(allocations) if self.may_evict else ():
+        for allocation in list(allocations):
             self.end(allocation, reason, PENDING, by, report)
             losers[allocation.request] = None
         for request in losers:
@@ -139,8 +138,6 @@ class Allocations:
 
         The deadline is the end of each one's grace, unless it is given.
         """
-        if not self.may_evict:
-            return
         cell, at_once = self.tx.cell, []
         self.budget.left -= len(allocations)
         for each in allocations:

@@ -24,7 +24,6 @@ class Callers:
     queue: Queue
     timers: Timers
     allocations: Allocations
-    may_end: bool = True  # False in a replay, whose log says which instances end.
     # How many open resolves avoid each allocation, by their service.
     _avoided: Counter[tuple[str, str]] = field(default_factory=Counter)
 
@@ -76,7 +75,7 @@ class Callers:
             return
         is_avoided = (service.spec.name, instance.id) in self._avoided
         is_unwanted = is_avoided or instance.id in service.table.outdated
-        if is_unwanted and self.may_end and not instance.is_pinned:
+        if is_unwanted and not instance.is_pinned:
             self.allocations.end(instance, "avoided" if is_avoided else "replaced", None)
         else:
             self.time_if_idle(service, instance)

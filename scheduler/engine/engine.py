@@ -32,8 +32,6 @@ from scheduler.engine.options import EngineOptions
 from scheduler.engine.pending_events import PendingEvents
 from scheduler.engine.placer import Placer
 from scheduler.engine.queue import Queue
-from scheduler.engine.replay import Replay
-from scheduler.engine.replay_placements import PlacementReplay
 from scheduler.engine.requests import Requests
 from scheduler.engine.reserver import Reserver
 from scheduler.engine.resolves import Resolves
@@ -49,7 +47,7 @@ from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, clip, printable
 from scheduler.events.outbound import Rejected
 from scheduler.model.cell import Cell
-from scheduler.model.changes import Changes, RoundEnd
+from scheduler.model.changes import Changes
 from scheduler.model.entities import Request, Waiter
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order
@@ -156,11 +154,6 @@ class Engine:
             Timer.FORGIVE: exits.forgive,
             Timer.IDLE: callers.idle_passed,
         }
-        placements = PlacementReplay(allocations, reserver, callers)
-        # For an engine that follows a log, and never steps.
-        self.replay = Replay(
-            closing, exits, placements, self._apply, self._fire, self._follow_paths
-        )
         self._has_timers_due = False
         order.rank_again(cell)
         recovery.resume(allocations, bulk, planner.selector)
@@ -207,10 +200,10 @@ class Engine:
         timers.now = now
         timers.heard_until = now if heard_until is None else heard_until
         self._dispatcher.begin(to_park)
-        for applied, (sent, origin) in enumerate(inputs):
+        for sent, origin in inputs:
             command = ownership.admit(self.cell, sent) if isinstance(sent, FromTenant) else sent
             if isinstance(command, _ABOUT_A_WAITER) and (waiter := self.cell.waiter(command.id)):
-                self._answer_earlier(waiter, command, applied)
+                self._answer_earlier(waiter, command)
             self._apply(command, origin)
         self._fire_timers()
         self._bulk.run(self._closing.carry_on)
@@ -228,40 +221,31 @@ class Engine:
     def _fire_timers(self) -> None:
         most, self._has_timers_due = self._tx.event_count + _EVENTS_PER_STEP, False
         for kind, subject in self._timers.due():
-            self._fire(kind, subject)
+            self._handlers[kind](subject)
             if self._tx.event_count >= most or self._budget.left < -_EVENTS_PER_STEP:
                 self._has_timers_due = True
                 break
-
-    def _fire(self, kind: Timer, subject: Hashable) -> None:
-        self._handlers[kind](subject)
 
     def _serve_queue(self) -> None:
         if self.cell.queue_order != "arrival":
             for waiter in filter(self._queue.__contains__, order.rank_again(self.cell)):
                 self._queue.push(waiter)
         self._queue.reorder()
-        self._follow_paths()
+        self._config.follow_links()
+        self._resolves.follow_paths()
         self._holds.review()
         self._dispatcher.run()
 
-    def _follow_paths(self) -> None:
-        self._config.follow_links()
-        self._resolves.follow_paths()
-
-    def _answer_earlier(self, waiter: Waiter, command: Command, applied: int) -> None:
+    def _answer_earlier(self, waiter: Waiter, command: Command) -> None:
         """Gives an earlier event for this id its own answer, however the two were batched."""
         if isinstance(waiter, Request) and waiter.closing:
             if not (isinstance(command, inbound.Release) and command.token in (None, waiter.token)):
                 self._bulk.finish(waiter)
                 self._closing.carry_on(waiter)
             return
-        before = self._tx.event_count
         if waiter in self._queue.untried and waiter not in self._queue.unfinished:
             self._serve_queue()
         self._pending.flush(waiter)
-        if (published := self._tx.event_count) > before:
-            self._tx.changes.rounds.append(RoundEnd(applied, published))
 
     def _apply(self, command: Command, origin: Origin) -> None:
         if type(command) is Invalid:

@@ -5,8 +5,8 @@ import re
 from scheduler.events.errors import quote
 from scheduler.events.inbound import TYPES_BY_STREAM
 
-BY_NODE = "by-node"
-_OWN = (*TYPES_BY_STREAM, "placements", BY_NODE)  # How a cell's own topics end.
+BY_NODE, COMMITS, PLACEMENTS = "by-node", "commits", "placements"
+_OWN = (*TYPES_BY_STREAM, PLACEMENTS, COMMITS, BY_NODE)  # How a cell's own topics end.
 _LONGEST = 249  # Kafka's limit on a topic's name.
 
 
@@ -24,8 +24,10 @@ class Topics:
                 "use up to 200 letters, digits, dots, dashes and underscores"
             )
         self.inputs = {stream: f"allot.{cell}.{stream}" for stream in TYPES_BY_STREAM}
-        self.placements = f"allot.{cell}.placements"
-        self.all = [*self.inputs.values(), self.placements]  # Those that every cell has.
+        self.placements = f"allot.{cell}.{PLACEMENTS}"
+        self.commits = f"allot.{cell}.{COMMITS}"
+        # Those that every cell has.
+        self.all = [*self.inputs.values(), self.placements, self.commits]
         self.by_node = f"allot.{cell}.{BY_NODE}"
         self.tenant_prefix = f"{self.inputs['requests']}."
 

@@ -1,7 +1,5 @@
 """What a committed transaction gives the store and the publisher."""
 
-from typing import NamedTuple
-
 from msgspec import Struct, structs
 
 from scheduler.events.outbound import OutboundEvent
@@ -13,13 +11,6 @@ from scheduler.resources.state import ResourceState
 from scheduler.specs.nodes import ItemKey
 
 
-class RoundEnd(NamedTuple):
-    """A point between two inputs of a step at which the queue was served."""
-
-    inputs: int  # How many had been applied,
-    events: int  # and how many published.
-
-
 class Changes(Struct):
     """The events to publish, and what to store.
 
@@ -27,7 +18,6 @@ class Changes(Struct):
     """
 
     events: list[OutboundEvent] = []
-    rounds: list[RoundEnd] = []  # All but the last, which ends with the step.
     granted: dict[Allocation, None] = {}
     freed: list[Allocation] = []  # Only those that an earlier commit granted.
     amended: list[Allocation] = []  # They still hold the same.

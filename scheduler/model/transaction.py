@@ -226,11 +226,6 @@ class Transaction:
         events.append(event)
         event.epoch, event.seq, event.time = cell.epoch, cell.seq + len(events), self._time
 
-    def take_events(self) -> list[OutboundEvent]:
-        """Returns what has been published, which the commit then leaves out."""
-        events, self.changes.events = self._changes.events, []
-        return events
-
     def checkpoint(self) -> None:
         """Starts a trial, which must be rolled back. Trials nest."""
         logs: tuple[list[Any], ...]

@@ -11,6 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.store import ledgers
 from scheduler.store.keys import Ledger, holder_field, ledger_key
 from scheduler.store.restore import restore
+from scheduler.store.sizes import wrong_sizes
 from scheduler.store.snapshot import Snapshot
 from scheduler.store.store import Store
 
@@ -23,14 +24,18 @@ _AMOUNT = re.compile(r"-?[0-9]{1,24}(\.[0-9]{1,3})?")
 class Difference(Struct, frozen=True):
     key: str  # Without the cell's prefix.
     field: str | None
-    problem: str  # "differs", "damaged" or "given twice"
+    problem: str  # "differs", "damaged", "given twice" or "incomplete"
     stored: str | None = None
     expected: str | None = None
 
 
 def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
     cell, damage = restore(snapshot)
-    differences = [Difference(each.key, each.field, "damaged") for each in damage]
+    differences = [
+        Difference(each.part, None, "incomplete", str(each.found), str(each.expected))
+        for each in wrong_sizes(snapshot)
+    ]
+    differences += [Difference(each.key, each.field, "damaged") for each in damage]
     damaged = {each.key for each in damage}
     known = [("tenant", name) for name in cell.tenants]
     known += [("pool", name) for name in cell.pools.resources]
@@ -42,7 +47,15 @@ def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
 
 
 async def mend(store: Store) -> list[Difference]:
-    """Repairs the cell, and returns what is left. It loops, as a drop can orphan others."""
+    """Repairs the cell, and returns what is left. Its leader then writes it to the commit log."""
+    await store.forget_sizes()
+    differences = await _mend(store)
+    await store.depose()
+    return differences
+
+
+async def _mend(store: Store) -> list[Difference]:
+    """It loops, as a drop can orphan others."""
     errors: dict[tuple[str, str], int] = {}
     for _ in range(_ROUNDS):
         if not (differences := audit(await store.snapshot(outbox=False))[1]):

@@ -28,6 +28,7 @@ from scheduler.store.keys import (
 from scheduler.store.reservations import Entry, Reservations
 
 V = TypeVar("V")
+Write = tuple[str, str, list[str]]  # A command, its key and its arguments.
 _COUNTERS = (
     "epoch",
     "incarnation",
@@ -47,7 +48,7 @@ class Position(NamedTuple):
     """How far a partition has been read."""
 
     offset: int  # The next one to read.
-    mark: str | None = None  # Identifies the last record, to notice a recreated topic.
+    mark: str | None = None  # See consumers/marks.py.
 
 
 class Commit:
@@ -56,13 +57,12 @@ class Commit:
     def __init__(self, batch: int, outbox: bytes = b"") -> None:
         self.batch = batch
         self.outbox = outbox
-        self.is_replayed = False  # Its grants were checked when they were first made.
         self.offsets: dict[str, int] = {}
         self.forgotten: list[str] = []  # Partitions whose offsets are dropped.
         self.reservations = Reservations()
         self.freed: list[str] = []  # Fields of `allocations` that must exist,
         self.granted: list[str] = []  # and fields that must not, each followed by its value.
-        self.writes: list[tuple[str, str, list[str]]] = []  # A command, its key, its arguments.
+        self.writes: list[Write] = []
         self.called: set[str] = set()  # The services whose callers reserve bandwidth in it.
         self._allocations: list[Allocation] = []
 
@@ -168,8 +168,6 @@ def commit_of(
     _sync(commit, "planned", changes.cordons, cell.planned.get, list)
     kept = partial(_kept_for, cell)
     _sync(commit, "reservations", changes.reservations, kept, documents.of_reservations)
-    if changes.reservations:
-        commit.write("HDEL", "meta", ["hold"])  # Where format 1 had the cell's one hold.
     if changes.listings:
         _sync(commit, "meta", ["listings"], lambda _: cell.listings or None, list)
     commit.offsets = {key: at.offset for key, at in positions.items() if at}

@@ -23,3 +23,7 @@ class Refused(StoreError):
 
 class Unreadable(StoreError):
     """What is stored cannot be used by this version. An operator must act."""
+
+
+class UnsafeRedis(StoreError):
+    """Redis is set up so that it may drop the cell's keys. An operator must act."""

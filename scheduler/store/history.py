@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw, json
 from msgspec.structs import replace
 
 from scheduler.events.durations import milliseconds
 from scheduler.model.entities import Allocation
-from scheduler.model.history import DAY, USAGE_DAYS, EndedAllocation, EndedRequest
+from scheduler.model.history import DAY, USAGE_DAYS, EndedAllocation, EndedRequest, Span
 from scheduler.specs.claims import Grant
 from scheduler.store.documents import Document, text
-from scheduler.store.keys import Ledger
+from scheduler.store.keys import Ledger, ledger_key
 
 _LARGEST_BODY = 4096
 
@@ -99,6 +99,15 @@ def by_day(allocation: Allocation, until: float) -> Iterator[tuple[int, int]]:
 
 def day_ledger(day: int) -> Ledger:
     return "day", datetime.fromtimestamp(day * DAY, UTC).date().isoformat()
+
+
+def day_keys(span: bytes | None) -> list[str]:
+    """The keys of the days that are kept, by the field `history` of `meta`."""
+    try:
+        first, last = json.decode(span or b"{}", type=Span).days or (0, -1)
+    except DecodeError:  # Whoever loads the cell reports the damage.
+        return []
+    return [ledger_key(day_ledger(day)) for day in range(first, last + 1)]
 
 
 def usage_field(tenant: str, resource: str) -> str:

@@ -5,11 +5,12 @@ was read right, and any other takes its last value from those records. So the re
 quiet moment, and nothing that it asks of Redis is atomic.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from scheduler.store.commits import Write
 from scheduler.store.keys import JOURNAL
 from scheduler.store.line import Command, Line
 from scheduler.store.scan import SLICE_BYTES, Hash, to_hash
@@ -28,6 +29,7 @@ class Head(NamedTuple):
     format: bytes | None
     owner: bytes | None
     batch: bytes | None
+    restoring: bytes | None
 
     @classmethod
     def command(cls, prefix: str) -> Command:
@@ -45,7 +47,17 @@ class _Entry(msgspec.Struct, array_like=True):
 
 _Plan = tuple[list[_Entry], list[str], list[str], list[tuple[str, int, list[str]]]]
 _Saved = dict[str, str | bool] | list[None]  # False deletes. Lua packs an empty table as a list.
-_decode = msgspec.msgpack.Decoder(tuple[_Plan, tuple[list[str], list[_Saved]]]).decode
+
+
+class _Outcome(msgspec.Struct, array_like=True):
+    """What commit.lua adds to the plan."""
+
+    keys: list[str]
+    saved: list[_Saved]
+    counters: list[str] = []  # Fields of `meta` and their values. Format 2 has none.
+
+
+_decode = msgspec.msgpack.Decoder(tuple[_Plan, _Outcome]).decode
 
 
 class Follower:
@@ -62,71 +74,96 @@ class Follower:
         head = Head(*fields)
         last = int(head.batch or 0)
         # If Redis has lost commits, the next owner gives their numbers to others.
-        if head.owner != self._owner or last < self.batch:
+        if head.owner != self._owner or last < self.batch or head.restoring:
             raise LostTrack
-        while self.batch < last:
-            await self._fetch(range(self.batch + 1, last + 1)[:_HEADERS_AT_ONCE])
+        self._records += await read_records(self._line, self._prefix, self.batch + 1, last)
+        self.batch = last
         return replies
 
     def replay(self, keys: dict[str, Hash]) -> None:
         """Brings keys, by their full names, up to `batch`. A set is a hash of empty values."""
         for record in self._records:
             try:
-                _replay(record, keys)
+                for command, key, arguments in writes_of(record):
+                    apply(keys.setdefault(self._prefix + key, {}), command, arguments)
             except ValueError:
                 raise LostTrack from None
         if self._records:
             keys[self._prefix + "meta"][b"batch"] = b"%d" % self.batch
 
-    async def _fetch(self, batches: range) -> None:
-        headers = [header.split() for header in await self._get([*map(str, batches)])]
+
+async def read_records(line: Line, prefix: str, first: int, last: int) -> list[bytes]:
+    """The records of the batches from `first` to `last`. Raises LostTrack if one is gone."""
+
+    async def get(fields: list[str]) -> list[bytes]:
+        (values,) = await line.ask([("HMGET", prefix + JOURNAL, *fields)])
+        if None in values:
+            raise LostTrack
+        return list(values)
+
+    records = []
+    for start in range(first, last + 1, _HEADERS_AT_ONCE):
+        batches = range(start, last + 1)[:_HEADERS_AT_ONCE]
+        headers = [header.split() for header in await get([*map(str, batches)])]
         parts: list[bytes] = []
         wanted: list[str] = []
         weight = 0
         for batch, (size, count) in zip(batches, headers, strict=True):
             for part in range(int(count)):
                 if weight >= SLICE_BYTES:
-                    parts += await self._get(wanted)
+                    parts += await get(wanted)
                     wanted, weight = [], 0
                 wanted.append(f"{batch}:{part + 1}")
                 weight += int(size) // int(count)
-        rest = iter(parts + await self._get(wanted))
+        rest = iter(parts + await get(wanted))
         for _, count in headers:
-            self._records.append(b"".join([_PAIR, *(next(rest) for _ in range(int(count)))]))
-        self.batch = batches[-1]
-
-    async def _get(self, fields: list[str]) -> list[bytes]:
-        (values,) = await self._line.ask([("HMGET", self._prefix + JOURNAL, *fields)])
-        if None in values:
-            raise LostTrack
-        return list(values)
+            records.append(join_record(*(next(rest) for _ in range(int(count)))))
+    return records
 
 
-def _replay(record: bytes, keys: dict[str, Hash]) -> None:
-    (entries, freed, granted, writes), (names, saved) = _decode(record)
-    for entry, fields in zip(entries, saved, strict=True):
-        name = names[entry.key - 1]
+def join_record(*parts: bytes) -> bytes:
+    """A commit's record, from its plan and its outcome."""
+    return b"".join([_PAIR, *parts])
+
+
+def writes_of(record: bytes) -> Iterator[Write]:
+    """The plain commands that have the same effect as a commit, leaving out its events."""
+    (entries, freed, granted, writes), outcome = _decode(record)
+    prefix = outcome.keys[0].removesuffix("meta")
+    keys = [each.removeprefix(prefix) for each in outcome.keys]
+    for entry, fields in zip(entries, outcome.saved, strict=True):
+        key = keys[entry.key - 1]
         if entry.is_gone or entry.definition is not False:
-            keys.pop(name, None)
+            yield "DEL", key, []
         if not entry.is_gone and isinstance(fields, dict):
-            ledger = keys.setdefault(name, {})
+            present, absent = list[str](), list[str]()
             for field, value in fields.items():
                 if isinstance(value, str):
-                    ledger[field.encode()] = value.encode()
+                    present += (field, value)
                 else:
-                    ledger.pop(field.encode(), None)
-    for command, key, arguments in (("HDEL", 2, freed), ("HSET", 2, granted), *writes):
-        _write(keys.setdefault(names[key - 1], {}), command, [*map(str.encode, arguments)])
+                    absent.append(field)
+            yield "HSET", key, present
+            if absent:
+                yield "HDEL", key, absent
+    yield "HDEL", "allocations", freed
+    yield "HSET", "allocations", granted
+    for command, number, arguments in writes:
+        yield command, keys[number - 1], arguments
+    yield "HSET", "meta", outcome.counters
 
 
-def _write(fields: Hash, command: str, arguments: list[bytes]) -> None:
+def apply(fields: Hash, command: str, arguments: list[str]) -> None:
+    """Does to a key in memory what the command does in Redis. A set's values are empty."""
+    encoded = [*map(str.encode, arguments)]
     match command:
         case "HSET":
-            fields.update(to_hash(arguments))
+            fields.update(to_hash(encoded))
         case "SADD":
-            fields.update(dict.fromkeys(arguments, b""))
+            fields.update(dict.fromkeys(encoded, b""))
         case "HDEL" | "SREM":
-            for each in arguments:
+            for each in encoded:
                 fields.pop(each, None)
+        case "DEL":
+            fields.clear()
         case _:
             raise NotImplementedError(f"a commit's {command} cannot be replayed")

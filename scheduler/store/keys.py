@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-FORMAT = 2
+FORMAT = 3
 
 # A ledger is a hash with totals that Lua guards. A set lists the ledgers of each kind.
 LEDGER_INDEXES = {"node": "nodes", "pool": "pools", "tenant": "tenants", "link": "reserved_links"}
@@ -28,6 +28,7 @@ HASHES = (
 )
 JOURNAL = "journal"  # What the last commits wrote. It is for readers, and no part of the state.
 PAST_REQUESTS, PAST_ALLOCATIONS = "past_requests", "past_allocations"  # No leader reads them.
+HISTORY = (PAST_REQUESTS, PAST_ALLOCATIONS)
 
 Ledger = tuple[str, str]  # Its kind and name.
 

@@ -1,7 +1,7 @@
 """From a snapshot to a cell. Totals are recomputed from the allocations, never read.
 
-Format 2 only adds fields, so format 1 is read as it is, and each entry keeps its form until it
-next changes. Its one hold is not read: the request's wait, which is, earns it a new one at once.
+Each format only adds fields, so an earlier one is read as it is, and each entry keeps its form
+until it next changes. migration.py has what a leader changes when it first takes such a cell.
 """
 
 from collections.abc import Callable

@@ -8,11 +8,12 @@ from redis.asyncio import Redis
 
 from scheduler.store.commits import Position
 from scheduler.store.errors import StoreAway, Unreadable
+from scheduler.store.history import day_keys
 from scheduler.store.journal import Follower, Head, LostTrack
-from scheduler.store.keys import FORMAT, HASHES, LEDGER_INDEXES, Ledger, ledger_key
-from scheduler.store.line import Command, Line, open_line
+from scheduler.store.keys import FORMAT, HASHES, HISTORY, LEDGER_INDEXES, Ledger, ledger_key
+from scheduler.store.line import open_line
 from scheduler.store.scan import Hash as Hash
-from scheduler.store.scan import Scanner, to_hash
+from scheduler.store.scan import Scanner
 
 _ATTEMPTS = 20
 _STATE = tuple(key for key in HASHES if key not in ("outbox", "outcomes"))
@@ -31,6 +32,10 @@ class Snapshot(Struct):
     def exists(self) -> bool:
         """Whether a scheduler has ever run this cell."""
         return bool(self.hashes["meta"])
+
+    @property
+    def has_history(self) -> bool:
+        return self.others.keys() >= set(HISTORY)
 
     def counter(self, name: str, default: int = 0) -> int:
         return int(self.hashes["meta"].get(name.encode(), default))
@@ -55,26 +60,32 @@ def newer_format(stored: str) -> Unreadable:
     )
 
 
-async def take(redis: Redis, prefix: str, outbox: bool, also: Sequence[str] = ()) -> Snapshot:
+async def take(
+    redis: Redis, prefix: str, outbox: bool, also: Sequence[str] = (), history: bool = False
+) -> Snapshot:
     """Reads the cell as of one commit. The outcomes come with the outbox, or if `also` has them.
 
     The outbox is exact only for the cell's owner, since the journal leaves it out.
     """
     async with open_line(redis) as line:
-        for attempt in range(_ATTEMPTS):
+        for _ in range(_ATTEMPTS):
             head = Head(*(await line.ask([Head.command(prefix)]))[0])
             stored_format = (head.format or b"0").decode()
             if not stored_format.isdigit() or int(stored_format) > FORMAT:
                 raise newer_format(stored_format)
+            if head.restoring:
+                raise StoreAway(
+                    "the cell is being restored from its commit log; try again, and run "
+                    "allot recover if that was interrupted"
+                )
             with suppress(LostTrack):
-                if attempt and stored_format == "1":
-                    return await _take_at_once(redis, line, prefix, outbox)
-                return await _take_in_slices(Follower(line, prefix, head), prefix, outbox, also)
+                follower = Follower(line, prefix, head)
+                return await _take_in_slices(follower, prefix, outbox, also, history)
     raise StoreAway("the cell changes faster than it can be read from here; try again")
 
 
 async def _take_in_slices(
-    follower: Follower, prefix: str, outbox: bool, also: Sequence[str]
+    follower: Follower, prefix: str, outbox: bool, also: Sequence[str], history: bool
 ) -> Snapshot:
     scanner = Scanner(follower.ask)
     keys: dict[str, Hash] = {}
@@ -83,12 +94,17 @@ async def _take_in_slices(
         wanted = [prefix + name for name in names]
         keys.update(zip(wanted, await scanner.hashes(wanted, fields, together), strict=True))
 
+    def history_keys() -> list[str]:
+        return [*HISTORY, *day_keys(keys[prefix + "meta"].get(b"history"))] if history else []
+
     await scan(_STATE, _DOCUMENTS)
     for kind, index in LEDGER_INDEXES.items():
         members = await scanner.members(prefix + index)
         keys[prefix + index] = dict.fromkeys(members, b"")
         await scan((ledger_key((kind, m.decode())) for m in members), _LEDGER_FIELDS, together=True)
-    await scan(also := [*also, *["outcomes"] * outbox], _LEDGER_FIELDS, together=True)
+    if outbox:
+        also = [*also, "outcomes"]
+    await scan([*also, *history_keys()], _LEDGER_FIELDS, together=True)
     await scan(["outbox"] if outbox else [], 1)
     follower.replay(keys)
     if "outcomes" not in also:
@@ -98,39 +114,8 @@ async def _take_in_slices(
         {key: keys.get(prefix + key, {}) for key in HASHES},
         {ledger: keys.get(prefix + ledger_key(ledger), {}) for ledger in ledgers},
         may_scan=not scanner.refused,
-        others={key: keys.get(prefix + key, {}) for key in also},
-    )
-
-
-async def _take_at_once(redis: Redis, line: Line, prefix: str, outbox: bool) -> Snapshot:
-    """Reads in one transaction, which blocks Redis. A leader of format 1 keeps no journal."""
-    indexes = list(LEDGER_INDEXES.values())
-    listings: list[Command] = [("SMEMBERS", prefix + index) for index in indexes]
-    queued = list(HASHES if outbox else _STATE)
-    known: dict[str, set[bytes]] = {index: set() for index in indexes}
-
-    async def read_new_ledgers(other: Line) -> list[Command]:
-        new = {}
-        for index, members in zip(indexes, await other.ask(listings), strict=True):
-            new[index] = set(members) - known[index]
-            known[index] |= new[index]
-        queued.extend(more := [*map(ledger_key, _listed(new))])
-        return [("HGETALL", prefix + key) for key in more]
-
-    opening: list[Command] = [("MULTI",), *listings, *(("HGETALL", prefix + k) for k in queued)]
-    async with open_line(redis) as other:
-        await line.ask([*opening, *await read_new_ledgers(other)])
-        # A second look is quick, and so leaves little time for yet another ledger to appear.
-        *_, replies = await line.ask([*await read_new_ledgers(other), ("EXEC",)])
-    if errors := [each for each in replies if isinstance(each, Exception)]:
-        raise errors[0]
-    ledgers = _listed(dict(zip(indexes, replies, strict=False)))
-    keys = dict(zip(queued, replies[len(indexes) :], strict=True))
-    if any(ledger_key(ledger) not in keys for ledger in ledgers):
-        raise LostTrack
-    return Snapshot(
-        {key: to_hash(keys.get(key, [])) for key in HASHES},
-        {ledger: to_hash(keys[ledger_key(ledger)]) for ledger in ledgers},
+        # The commits that were replayed may have begun another day.
+        others={key: keys.get(prefix + key, {}) for key in [*also, *history_keys()]},
     )
 
 

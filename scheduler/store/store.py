@@ -7,13 +7,17 @@ from importlib.resources import files
 from itertools import chain
 from typing import Any
 
+import msgspec
 from redis import exceptions
 
 from scheduler.events.errors import printable
-from scheduler.store import keys, snapshot
-from scheduler.store.commits import Commit
+from scheduler.store import journal, keys, snapshot
+from scheduler.store.commits import Commit, Write
 from scheduler.store.connection import Connection
-from scheduler.store.errors import Fenced, Refused, StoreAway
+from scheduler.store.errors import Fenced, Refused, StoreAway, UnsafeRedis
+from scheduler.store.history import day_keys
+from scheduler.store.line import open_line
+from scheduler.store.sizes import SIZES, count
 
 LEASE_SECONDS = 3.0
 _LEASE = int(LEASE_SECONDS * 1000)
@@ -56,11 +60,16 @@ class Store:
         """Sets fields of `meta` for the next leader. An empty value deletes its field."""
         await self._run("note", ("meta",), (token, *chain.from_iterable(fields.items())))
 
-    async def commit(self, token: str, commit: Commit) -> None:
+    async def commit(self, token: str, commit: Commit) -> bytes:
+        """Returns the commit's record, from which `journal.writes_of` gives all that it wrote."""
         names, plan = commit.pack()
-        reply = await self._run(
-            "commit", names, (token, commit.batch, plan, commit.outbox, int(commit.is_replayed))
-        )
+        reply = await self._run("commit", names, (token, commit.batch, plan, commit.outbox))
+        if reply[0] == b"repeated":
+            if records := await self.records(commit.batch, commit.batch):
+                return records[0]
+            raise Fenced(f"Redis has batch {commit.batch}, but no longer its record")
+        if reply[0] == b"lost_keys":
+            raise Fenced("Redis has lost keys of the cell, by eviction or by hand")
         if reply[0] == b"wrong_batch":
             raise Fenced(f"Redis is at batch {int(reply[1])}, not just before {commit.batch}")
         if reply[0] == b"refused":
@@ -72,6 +81,36 @@ class Store:
                 name for key, subject, _ in found for name in commit.claimants(key, subject)
             }
             raise Refused(problems, requests)
+        return journal.join_record(plan, reply[1])
+
+    async def records(self, first: int, last: int) -> list[bytes] | None:
+        """The records of these batches, or None unless the journal still has them all."""
+        async with self._connection.use() as redis, open_line(redis) as line:
+            try:
+                return await journal.read_records(line, self.prefix, first, last)
+            except journal.LostTrack:
+                return None
+
+    async def restore(self, token: str, step: int, writes: Sequence[Write], is_last: bool) -> None:
+        """Writes one step of a restore. Nobody can read the cell from step 1 until the last."""
+        numbers = {"meta": 1}
+        numbered = [
+            (command, numbers.setdefault(key, len(numbers) + 1), arguments)
+            for command, key, arguments in writes
+        ]
+        packed = msgspec.msgpack.encode(numbered)
+        reply = await self._run("restore", list(numbers), (token, step, int(is_last), packed))
+        if reply[0] == b"wrong_step":
+            raise Fenced("Redis has lost a part of the restore")
+
+    async def key_names(self) -> list[str]:
+        """The keys that the cell may have, but for its lease. It needs no right to list keys."""
+        names = [*keys.HASHES, *keys.HISTORY, keys.JOURNAL, *keys.LEDGER_INDEXES.values()]
+        async with self._connection.use() as redis:
+            for kind, index in keys.LEDGER_INDEXES.items():
+                members: Any = await redis.smembers(self.prefix + index)
+                names += [keys.ledger_key((kind, each.decode())) for each in members]
+        return [*names, *day_keys(await self.field("meta", "history"))]
 
     async def await_replicas(self, token: str, batch: int, replicas: int) -> None:
         """Waits until replicas have a batch. It renews too: WAIT sees only its own writes."""
@@ -93,9 +132,11 @@ class Store:
     async def trim(self, token: str, batch: int, published_offset: int) -> None:
         await self._run("trim", ("meta", "outbox"), (token, batch, published_offset))
 
-    async def snapshot(self, outbox: bool = True, also: Sequence[str] = ()) -> snapshot.Snapshot:
+    async def snapshot(
+        self, outbox: bool = True, also: Sequence[str] = (), history: bool = False
+    ) -> snapshot.Snapshot:
         async with self._connection.use(_SNAPSHOT_SECONDS) as redis:
-            return await snapshot.take(redis, self.prefix, outbox, also)
+            return await snapshot.take(redis, self.prefix, outbox, also, history)
 
     async def has_leader(self) -> bool:
         async with self._connection.use() as redis:
@@ -116,8 +157,8 @@ class Store:
             values: Any = await redis.hmget(self.prefix + key, list(names))
         return list(values)
 
-    async def warnings(self) -> list[str]:
-        """Settings under which Redis can lose what it acknowledged."""
+    async def check_settings(self) -> list[str]:
+        """Returns warnings about Redis's settings. Raises UnsafeRedis if it may evict keys."""
         async with self._connection.use() as redis:
             try:
                 info = await redis.info("memory") | await redis.info("persistence")
@@ -128,12 +169,31 @@ class Store:
                     "Redis's settings cannot be checked without INFO; see that it has "
                     "maxmemory-policy noeviction, appendonly yes and appendfsync always"
                 ]
+        if (policy := info.get("maxmemory_policy", "noeviction")).startswith("allkeys"):
+            raise UnsafeRedis(
+                f"Redis may evict the cell's keys, since its maxmemory-policy is {policy}; "
+                "set maxmemory-policy noeviction"
+            )
         found = []
-        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-            found.append(f"Redis may evict state ({policy}); set maxmemory-policy noeviction")
+        if policy != "noeviction":  # It takes only keys that expire, and so none of the state.
+            found.append(f"Redis may evict the lease ({policy}); set maxmemory-policy noeviction")
         if not info.get("aof_enabled"):
             found.append("Redis loses commits if it stops; set appendonly yes, appendfsync always")
         return found
+
+    async def sizes(self) -> dict[str, int]:
+        """How many entries each part of the cell has. See sizes.py."""
+        if stored := await self.field("meta", SIZES):
+            return msgspec.json.decode(stored, type=dict[str, int])
+        return count(await self.snapshot())
+
+    async def forget_sizes(self) -> None:
+        """Has the next leader take the cell's keys as they are, and write them to the log."""
+        await self.drop("meta", SIZES)
+
+    async def depose(self) -> None:
+        """Has the leader, if there is one, load the cell again."""
+        await self.drop("meta", "owner")
 
     async def correct(self, ledger: str, changes: Sequence[str]) -> bool:
         """Corrects a ledger's fields, given as repair.lua takes them, unless one has changed."""

@@ -53,7 +53,7 @@ def test_a_busy_topic_takes_neither_the_others_turns_nor_their_room():
 
     assert inbox.wants_more
     assert [inbox.has_room_for(f"allot.a.requests.{t}") for t in ("busy", "quiet")] == [False, True]
-    assert Counter(t for _, t, _ in inbox.take(100)) == {"busy": 94, "quiet": 3, None: 3}
+    assert Counter(t for _, t, _, _ in inbox.take(100)) == {"busy": 94, "quiet": 3, None: 3}
     assert inbox.moved()["allot.a.requests.busy:0"].offset == 94
     assert len(list(inbox.take(55_000))) == 55_000
     assert inbox.has_room_for("allot.a.requests.busy")

@@ -39,7 +39,7 @@ async def log(cell):
 async def publish(log, first_seq, *events):
     for seq, event in enumerate(events, first_seq):
         event.epoch, event.seq, event.time = 1, seq, timestamp(time.time())
-    batch = OutboxBatch.of_events(1, events, None, {})
+    batch = OutboxBatch.of_events(1, events, None)
     assert OutboxBatch.of_lines(1, batch.lines) == batch
     await log.publish(batch.records)
     return batch.records

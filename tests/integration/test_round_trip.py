@@ -36,7 +36,7 @@ def test_a_request_is_placed_and_shows_in_redis(served):
     }
     record = served.records[0]
     assert (record.key(), record.headers()[:2]) == (b"a", [("type", b"placed"), ("node", b"n1")])
-    assert [name for name, _ in record.headers()[2:]] == ["read"]
+    assert len(record.headers()) == 2
     stored = served.redis.hgetall(served.prefix + "node:n1")
     expected = {"status": "ready", "capacity:cpu": "4", "free:cpu": "3.5", "holder:gpu:g0": "a/0=1"}
     assert expected.items() <= stored.items()

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 
+from allot.commit_log.snapshot_process import take
 from allot.service.ports import Dependencies, Options
 from allot.service.scheduler import Scheduler
 from consumers.broker import BrokerAway
@@ -16,17 +17,27 @@ from tests.support.rig import START
 
 
 class Process:
-    def __init__(self, run, name):
+    def __init__(self, run, name, redis=None):
         self.run, self.random, self.kafka = run, run.random, run.kafka
         self.is_dead, self.stalled_until = False, 0.0
         self.latencies = [0.001, 0.001, 0.005, 0.05]
-        on_redis = partial(partial, self.call, run.redis, StoreAway)
         on_kafka = self.on_kafka = partial(partial, self.call, run.kafka, BrokerAway)
-        calls = ("acquire", "renew", "note", "snapshot", "commit", "await_replicas", "trim")
-        store = SimpleNamespace(
-            **{call: on_redis(getattr(run.redis, call)) for call in calls},
-            warnings=on_redis(list),
-            resign=on_redis(partial(run.redis.renew, seconds=0)),
+        self.redis = redis = redis or run.redis
+        on_redis = partial(partial, self.call, redis, StoreAway)
+        calls = ("acquire", "renew", "note", "commit", "await_replicas", "trim", "fields")
+        calls += ("records", "key_names", "restore", "snapshot")
+        store = self.store = SimpleNamespace(
+            **{call: on_redis(getattr(redis, call)) for call in calls},
+            check_settings=on_redis(list),
+            resign=on_redis(partial(redis.renew, seconds=0)),
+        )
+        commits = run.kafka.commits
+        self.commit_log = SimpleNamespace(
+            **{
+                call: on_kafka(getattr(commits, call)) for call in ("span", "read", "delete_before")
+            },
+            append=self.append,
+            close=partial(asyncio.sleep, 0),
         )
         log = SimpleNamespace(
             prepare=on_kafka(list),
@@ -40,21 +51,33 @@ class Process:
         )
         self.watchdog = Watchdog(self)
         deps = Dependencies(
-            name, log, store, lambda: START + now(), lambda: 0.0, lambda: name, self.watchdog
+            name=name,
+            event_log=log,
+            commit_log=self.commit_log,
+            store=store,
+            take_snapshot=on_redis(lambda: take(redis.snapshot(history=True))),
+            repair=None,  # This Redis keeps no totals that could be wrong.
+            now=lambda: START + now(),
+            cpu_time=lambda: 0.0,
+            unique=lambda: f"{name}.{next(run.names)}",
+            watchdog=self.watchdog,
         )
-        batch_size = self.random.choice([1, 5, 1000])
-        self.scheduler = Scheduler(
-            deps, Options(run.options, wait_replicas=1, batch_size=batch_size)
+        options = Options(
+            run.options,
+            wait_replicas=run.wait_replicas,
+            batch_size=self.random.choice([1, 5, 1000]),
+            snapshot_after=50_000,
         )
+        self.scheduler = Scheduler(deps, options)
         self.task = asyncio.create_task(self.scheduler.run())
 
     def kill(self):
         self.is_dead = True
         self.task.cancel()
 
-    async def call(self, server, away, effect, *arguments):
+    async def call(self, server, away, effect, *arguments, **options):
         await self._travel(server, away, "request")
-        result = effect(*arguments)
+        result = effect(*arguments, **options)
         await self._travel(server, away, "reply")
         return result
 
@@ -69,6 +92,14 @@ class Process:
             raise asyncio.CancelledError
         if now() < server.away_until or self.run.strikes(f"lost {what}", 0.01):
             raise away("no answer")
+
+    async def append(self, header, value):
+        """A record whose sender has given up may still arrive."""
+        if self.run.strikes("late record in the commit log", 0.005):
+            delay = self.random.choice([0.01, 0.1, 5])
+            asyncio.get_running_loop().call_later(delay, self.kafka.commits.append, header, value)
+            raise BrokerAway("no answer")
+        return await self.on_kafka(self.kafka.commits.append)(header, value)
 
     async def publish(self, records):
         """In two batches, so that a failure can leave the first one published."""
@@ -111,7 +142,7 @@ class Process:
             for key, records in partitions.items():
                 if part := records[offsets[key] : offsets[key] + self.random.choice([3, 500])]:
                     offsets[key] += len(part)
-                    chunks.append(Chunk(key, part, offsets[key]))
+                    chunks.append(Chunk(key, part, offsets[key], 1 + (".requests:" in key)))
             return chunks
 
         async def fetch():

@@ -13,14 +13,18 @@ from random import Random
 
 import structlog
 
+from allot.commit_log.reader import BrokenLog, read_contents, read_end
+from allot.commit_log.records import frame_of
+from allot.commit_log.restore import rebuild
 from allot.tasks import cancel, race
+from consumers.broker import DataLoss
 from scheduler.engine.options import EngineOptions
 from scheduler.events.durations import timestamp
 from tests.simulation.clock import VirtualLoop, now
 from tests.simulation.poison import KINDS, planted
 from tests.simulation.process import START, Process
 from tests.simulation.promises import Promises
-from tests.simulation.servers import Kafka, Redis
+from tests.simulation.servers import Kafka, Redis, at_once
 from tests.support.checker import require
 from tests.support.loads.devices import DeviceLoad
 from tests.support.loads.fair import FairLoad
@@ -46,13 +50,25 @@ class Run:
         self.redis.after_commit = self.promises.read if kind is BatchLoad else len
         self.harshness = self.random.choice([0.3, 1, 3])
         self.odds = {}  # By fault, in place of its usual ones.
-        self.sent, self._names = [], count()
+        if seed % 6 == 3:  # What both servers lose is gone, so Redis loses nothing here.
+            self.odds = {"lost tail of the commit log": 0.03, "failover": 0, "emptied Redis": 0}
+        self.sent, self.names = [], count()
+        self.wait_replicas = seed % 2
+        # With a second Redis, each scheduler has its own, as if one had been given the wrong URL.
+        self.spare = Redis() if seed % 6 == 5 else None
         self.has_tenant_topics, self._of_ml = seed % 5 in (2, 4), set()
         self.poisons, self.stepping = [], None  # The watchdog of the step in progress.
 
     @property
     def digest(self):
         return hashlib.sha256(b"".join(self.kafka.placements)).hexdigest()[:12]
+
+    @property
+    def _newest(self):
+        """The Redis whose scheduler wrote to the log last."""
+        last = next(filter(None, map(frame_of, reversed(self.kafka.commits.records))), None)
+        is_spare = self.spare and last and self.spare.lease[0] == last.writer
+        return self.spare if is_spare else self.redis
 
     def strikes(self, fault, odds):
         is_struck = self.random.random() < self.odds.get(fault, odds) * self.harshness
@@ -66,7 +82,13 @@ class Run:
 
     async def _play(self):
         await self._send(self.load.setting())
-        await race(self._work(), self._beat(), self._disturb(), self._keep_one(), self._keep_one())
+        await race(
+            self._work(),
+            self._beat(),
+            self._disturb(),
+            self._keep_one(self.redis),
+            self._keep_one(self.spare or self.redis),
+        )
 
     async def _work(self):
         for _ in range(EVENTS):
@@ -79,7 +101,7 @@ class Run:
         await self._send([{"type": "sync", "id": "n0"}])  # A failover can undo the last trim.
         for _ in range(900):
             await asyncio.sleep(1)
-            problems = [*self.checker.outstanding(self.sent), *self.redis.hashes["outbox"]]
+            problems = [*self.checker.outstanding(self.sent), *self._newest.hashes["outbox"]]
             problems += [name for name in self.poisons if name not in self.checker.tokens]
             if not (problems := problems or self.load.unsettled()):
                 break
@@ -88,6 +110,7 @@ class Run:
         require(not self.checker.outstanding(self.sent), "it did not stay converged")
         self._check_set_aside()
         self._check_usage()
+        await self._check_the_log()
         self.load.check()
 
     async def _poison(self):
@@ -104,13 +127,40 @@ class Run:
 
     def _check_usage(self):
         """What still runs is not stored yet, unless it was updated in place."""
-        running = map(json.loads, self.redis.hashes["allocations"].values())
+        running = map(json.loads, self._newest.hashes["allocations"].values())
         until = {e["allocation"]: timestamp(e.get("resized_at") or e["placed_at"]) for e in running}
         events = map(json.loads, self.checker.values)
         events = [e for e in events if e["time"] < until.get(e.get("allocation"), "9")]
         events += [{"type": "released", "allocation": a, "time": at} for a, at in until.items()]
-        days = [fields for key, fields in self.redis.hashes.items() if key.startswith("day ")]
+        days = [fields for key, fields in self._newest.hashes.items() if key.startswith("day:")]
         require(stored_usage(days, 1000) == published_usage(events), "the stored use differs")
+
+    async def _check_the_log(self):
+        """The log is bounded, and rebuilds what Redis has, key for key."""
+        commits = self.kafka.commits
+        head = (await read_end(at_once(commits))).head
+        require(commits.first == head.start, "what is before the last snapshot is not deleted")
+        require(head.bytes_since < 3 * head.snapshot_bytes + 200_000, "no snapshot bounds the log")
+        for _ in range(100):  # A commit may be on its way.
+            require(await self._recover(rebuilt := Redis()), "the log cannot rebuild the cell")
+            if state_of(rebuilt) == state_of(self._newest):
+                return
+            await asyncio.sleep(0.37)
+        require(False, "the log does not rebuild what Redis has")
+
+    async def _recover(self, redis):
+        """As `allot recover` does, but in no time. Returns whether it could."""
+        commits = at_once(self.kafka.commits)
+        try:
+            contents = await read_contents(commits, await read_end(commits))
+        except BrokenLog:
+            return False
+        redis.lease = ("", 0.0)
+        redis.acquire("recover/1", "recover/", "other")
+        require(await rebuild(at_once(redis), "recover/1", contents), "the sizes differ")
+        redis.renew("recover/1", 0)
+        redis.replicate()
+        return True
 
     async def _send(self, events):
         await asyncio.sleep(max(self.kafka.away_until - now(), 0))
@@ -148,22 +198,39 @@ class Run:
                     server.away_until = now() + self.random.choice([0.5, 5, 60])
             if self.strikes("failover", 0.02):
                 self.redis.fail_over()
+            if self.random.random() < 0.2:
+                self.redis.replicate()
+            if self.strikes("emptied Redis", 0.003):
+                self.redis.empty()
+            if self.strikes("lost journal", 0.02):
+                self.redis.journal.clear()
+            if self.strikes("lost tail of the commit log", 0):
+                self.kafka.commits.lose_tail(self.random.choice([1, 2, 20]))
+                self.kafka.away_until = max(self.kafka.away_until, now() + 0.5)
 
-    async def _keep_one(self):
-        """Any way of ending but a crash or a shutdown fails the run."""
+    async def _keep_one(self, redis):
+        """A scheduler may end only by a crash, a shutdown, or on a Redis that lacks the cell."""
         while True:
-            process = Process(self, f"s{next(self._names)}")
+            process = Process(self, f"s{next(self.names)}", redis)
             try:
                 while not (await asyncio.wait([process.task], timeout=1))[0]:
                     if self.strikes("shutdown", 0.005):
                         process.scheduler.stop()
                 if not process.is_dead:
                     process.task.result()
+            except DataLoss as error:
+                require("does not have the cell" in str(error), str(error))
+                require(await self._recover(redis), "the log cannot rebuild the cell")
             finally:
                 await cancel(process.task)
             faults = process.scheduler.status.reloads["EngineFault"]
             require(faults <= process.watchdog.hangs, "the engine raised")
             await asyncio.sleep(self.random.choice([0.1, 2, 30]))
+
+
+def state_of(redis):
+    meta = {k: v for k, v in redis.hashes["meta"].items() if k not in ("owner", "suspect", "hung")}
+    return {key: fields for key, fields in redis.hashes.items() if fields} | {"meta": meta}
 
 
 def main(first, seeds=1):

@@ -1,14 +1,19 @@
+import asyncio
 import os
 import subprocess
 import sys
 
 import pytest
+from msgspec import json
+from msgspec.structs import replace
 
-from allot.service import term
-from consumers.broker import DataLoss
+from allot.commit_log.writer import LogWriter
+from consumers.broker import DataLoss, ignore_failure
+from producers.relay import Relay
 from scheduler.policy.reservations import Viewer
 from scheduler.resources.amounts import AmountState
 from scheduler.store.errors import Unreadable
+from scheduler.store.version import Version
 from tests.simulation.run import LOADS, Run
 from tests.simulation.servers import Redis
 from tests.support.checker import Violation
@@ -45,9 +50,13 @@ def trust_any_owner(self, _):
     return int(self.hashes["meta"].get("batch", 0))
 
 
-async def ignore_replicas(self, batches, publish=term.Term._publish):
-    self._options = term.Options(wait_replicas=0)
-    return await publish(self, batches)
+async def log_afterwards(self, commits, version, add=LogWriter.add_commits):
+    self.task = asyncio.create_task(add(self, commits, version))
+    self.task.add_done_callback(ignore_failure)
+
+
+async def trust_any_offset(self, frame, value):
+    return await self._topic.append(json.encode(replace(frame, offset=self.next_offset)), value)
 
 
 @pytest.mark.parametrize(
@@ -55,14 +64,19 @@ async def ignore_replicas(self, batches, publish=term.Term._publish):
     [
         (AmountState, "take", forget_all_on_release),
         (Redis, "_fence", trust_any_owner),
-        (term.Term, "_publish", ignore_replicas),
-        (
-            term.Relay,
-            "add",
-            lambda self, outbox, add=term.Relay.add: outbox.number % 40 and add(self, outbox),
-        ),
+        (LogWriter, "add_commits", log_afterwards),
+        (LogWriter, "_send", trust_any_offset),
+        (Version, "includes", lambda self, logged: self.batch >= logged.batch - 1),
+        (Relay, "add", lambda self, batch, add=Relay.add: batch.number % 40 and add(self, batch)),
     ],
-    ids=["wrong totals", "no fencing", "publishing before replication", "a dropped batch"],
+    ids=[
+        "wrong totals",
+        "no fencing in Redis",
+        "publishing before logging",
+        "no fencing in the log",
+        "a lost commit is overlooked",
+        "a dropped batch",
+    ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, owner, name, broken):
     monkeypatch.setattr(owner, name, broken)

@@ -12,7 +12,7 @@ from tests.support.rig import START
 
 class Watchdog:
     def __init__(self, process):
-        self._process, self._redis = process, process.run.redis
+        self._process, self._redis = process, process.redis
         self._token = self._suspect = self._freeze = None
         self.hangs = 0
 

@@ -8,6 +8,7 @@ from allot.local import tools
 from allot.local.process import Process, free_port
 from allot.local.servers import RedisServer
 from tests.support.cell import eventually
+from tests.support.losses import OwnRedis
 
 
 @pytest.fixture
@@ -25,6 +26,13 @@ def launch():
     yield start
     for server in reversed(started):
         server.kill()
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    redis = OwnRedis(tmp_path)
+    yield redis
+    redis.server.kill()
 
 
 @pytest.fixture

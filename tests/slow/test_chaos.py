@@ -5,15 +5,17 @@ import os
 import signal
 import time
 from collections import Counter
+from itertools import cycle
 from random import Random
 
 from redis import Redis
 
 from allot.local.process import free_port
-from allot.local.servers import KafkaServer, RedisServer
+from allot.local.servers import KafkaServer
 from allot.settings import Settings
 from tests.support.cell import LiveCell, eventually
 from tests.support.loads.mixed import MixedLoad
+from tests.support.losses import lose_tail
 from tests.support.proxy import Proxy
 from tests.support.storm import Storm
 
@@ -32,7 +34,11 @@ class Faults:
             redis,
             proxies,
         )
-        self.random, self.direct = Random(0), Redis("127.0.0.1", redis.port, decode_responses=True)
+        self.random, self.direct = (
+            Random(0),
+            Redis.from_url(redis.server.url, decode_responses=True),
+        )
+        self._outputs = cycle([cell.topics.commits, cell.topics.placements])
         self.schedulers = [cell.serve(), cell.serve(until="standing by")]
 
     def spell(self):
@@ -57,10 +63,33 @@ class Faults:
         leader.send(signal.SIGCONT)
 
     def kill_redis(self):
-        self._bounce(self.redis)
+        self._bounce(self.redis.server)
 
     def kill_kafka(self):
         self._bounce(self.kafka)
+
+    def lose_the_tail_of_kafka(self):
+        """Each input topic loses records that were read, and one of the other two loses some."""
+        topics = self.cell.topics
+        names = [*topics.inputs.values(), next(self._outputs)]
+        with self.storm.paused():
+            self.kafka.kill()
+            lose_tail(self.kafka, [f"{name}-0" for name in names if "config" not in name], 3)
+            self.kafka.start()
+            self.kafka.wait()
+            vars(self.cell).pop("producer")  # Kafka no longer knows its last batches.
+
+    def turn_redis_back(self):
+        self.redis.back_up(self.direct)
+        self.storm.await_events(self.random.choice([1, 100]))
+        self.redis.replace()
+
+    def empty_redis(self):
+        self.redis.replace(by_backup=False)
+        eventually(lambda: [each.exit_code for each in self.schedulers] == [1, 1])
+        self.cell.run("recover")
+        for each in self.schedulers:
+            each.start()
 
     def cut_off_kafka(self):
         self._cut(self.proxies[0])
@@ -103,17 +132,15 @@ def ends_of(checker):
     return Counter(each["reason"] for each in events if each["type"] == "released")
 
 
-def test_faults_of_every_kind(launch, tmp_path, capsys):
-    port, redis = free_port(), launch(RedisServer(tmp_path / "redis"))
-    proxies = Proxy(port), Proxy(redis.port)
+def test_faults_of_every_kind(launch, own_redis, tmp_path, capsys):
+    port, redis = free_port(), own_redis
+    proxies = Proxy(port), Proxy(redis.server.port)
     settings = Settings(
         f"127.0.0.1:{proxies[0].port}", f"redis://127.0.0.1:{proxies[1].port}", "chaos"
     )
     advertised = {"advertised.listeners": f"PLAINTEXT://{settings.kafka}"}
     kafka, dealt = launch(KafkaServer(tmp_path / "kafka", port, advertised)), Counter()
-    kinds = [
-        name for name in vars(Faults) if name.startswith(("kill", "shut", "stall", "cut", "fill"))
-    ]
+    kinds = [name for name in vars(Faults) if name[0] != "_" and name not in ("spell", "leader")]
     with LiveCell(settings, tmp_path) as cell:
         storm = Storm(cell, MixedLoad, PAUSE)
         faults = Faults(cell, storm, kafka, redis, proxies)
@@ -134,14 +161,15 @@ def test_faults_of_every_kind(launch, tmp_path, capsys):
 
 
 def test_sentinel_failovers(sentinel, with_redis, capsys):
+    """With default settings, so each failover may lose commits that were published."""
     cell, dealt = with_redis(sentinel.url), Counter()
     for until in ('"leading"', "standing by"):
-        cell.serve("--wait-replicas", "2", until=until)
+        cell.serve(until=until)
     with Storm(cell, MixedLoad, PAUSE) as storm:
         for number in range(max(ROUNDS * 2 // 3, 2)):
             storm.await_events(100)
-            sentinel.fail_over(by_killing=number % 4 != 1)
-            dealt["failover"] += 1
+            sentinel.fail_over(by_killing=(is_crash := number % 2 == 0))
+            dealt["killed primary" if is_crash else "planned failover"] += 1
             storm.await_service()
         storm.finish()
     assert [each.exit_code for each in cell.processes] == [None, None]

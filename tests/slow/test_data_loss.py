@@ -1,10 +1,11 @@
 """Each kind of loss stops the scheduler with its cure, and the cure works."""
 
 import pytest
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError
 from confluent_kafka.admin import NewTopic
 
 from tests.support.cell import allocate, eventually, node
+from tests.support.losses import empty_redis
 
 pytestmark = pytest.mark.usefixtures("apache_kafka")
 
@@ -28,33 +29,70 @@ def recreate(cell, topic):
     vars(cell).pop("producer", None)
 
 
-def test_redis_behind_the_topic_begins_a_new_epoch(stopped):
-    stopped.redis.delete(*stopped.redis.keys(stopped.prefix + "*"))
+def lose_the_log(cell):
+    cell.delete_records(cell.topics.commits)
+
+
+def test_losing_redis_and_the_log_begins_a_new_epoch_and_runs_nothing_again(stopped):
+    empty_redis(stopped)
+    lose_the_log(stopped)
 
     message = stopped.run("serve", code=1)
-    stopped.serve("--accept-data-loss")
+    scheduler = stopped.serve("--accept-data-loss")
+    stopped.apply(node(cpu=8))
+    stopped.send(allocate("b"))
 
-    assert "the placements topic has epoch 1 seq 1, but Redis is at epoch 1 seq 0" in message
+    assert "Kafka has epoch 1 seq 1, but Redis is at epoch 1 seq 0" in message
     assert "--accept-data-loss" in message
-    again = stopped.expect("placed", "a", epoch=2, seq=1)
-    assert again["allocation"] != stopped.events[0]["allocation"]
+    placed = stopped.expect("placed", epoch=2, seq=1)
+    assert placed["request"] == "b"
+    assert placed["allocation"] != stopped.events[0]["allocation"]
+    scheduler.stop()
+    empty_redis(stopped)
+    assert "still in epoch 2" in stopped.run("recover")
+
+
+def test_accepting_a_loss_loses_nothing_that_the_log_has(stopped):
+    empty_redis(stopped)
+
+    stopped.serve("--accept-data-loss")
+    stopped.send(allocate("b"))
+
+    stopped.expect("placed", "b", epoch=1, seq=2)
+    assert stopped.field("allocations", "a/0")
+
+
+def test_a_lost_log_is_written_again_from_redis(stopped):
+    lose_the_log(stopped)
+
+    stopped.serve().stop()
+
+    empty_redis(stopped)
+    assert "Recovered 1 allocations" in stopped.run("recover")
 
 
 def test_a_running_scheduler_notices_that_redis_was_emptied(stopped):
     scheduler = stopped.serve()
 
-    stopped.redis.delete(*stopped.redis.keys(stopped.prefix + "*"))
+    empty_redis(stopped)
 
     assert eventually(lambda: scheduler.exit_code) == 1
-    assert "it has lost commits" in scheduler.output
+    assert "Run allot recover" in scheduler.output
+
+
+def test_missing_entries_that_the_log_lacks_too(stopped):
+    stopped.redis.delete(stopped.prefix + "allocations")
+    lose_the_log(stopped)
+
+    assert "keys were evicted or edited" in stopped.run("serve", code=1)
+    stopped.serve("--accept-data-loss")
+
+    stopped.expect("placed", "a", seq=2)
 
 
 def test_offsets_lost_to_retention(stopped):
     stopped.send(allocate("lost"), allocate("kept"))
-    (deletion,) = stopped.admin.delete_records(
-        [TopicPartition(stopped.topics.inputs["requests"], 0, 2)]
-    ).values()
-    deletion.result()
+    stopped.delete_records(stopped.topics.inputs["requests"], 2)
 
     assert "were deleted before they were read" in stopped.run("serve", code=1)
     stopped.serve("--accept-data-loss")
@@ -110,6 +148,7 @@ def test_a_corrupt_batch_in_kafka(stopped, apache_kafka):
 
 def test_a_corrupt_batch_in_the_outbox(stopped):
     stopped.redis.hset(stopped.prefix + "outbox", "1", "{not json")
+    lose_the_log(stopped)
 
     assert "the outbox in Redis is corrupt" in stopped.run("serve", code=1)
     stopped.serve("--accept-data-loss")
@@ -118,8 +157,20 @@ def test_a_corrupt_batch_in_the_outbox(stopped):
     assert len(stopped.expect("assigned", epoch=2, seq=1)["allocations"]) == 1
 
 
+@pytest.mark.parametrize(("key", "field"), [("allocations", "a/0"), ("outbox", "1")])
+def test_damage_in_redis_is_mended_from_the_log(stopped, key, field):
+    stopped.redis.hset(stopped.prefix + key, field, "{not json")
+
+    stopped.serve()
+    stopped.send({"type": "sync", "id": "n1"})
+
+    (running,) = stopped.expect("assigned", epoch=1, seq=2)["allocations"]
+    assert running["allocation"] == stopped.events[0]["allocation"]
+
+
 def test_a_damaged_entry_in_redis(stopped):
     stopped.redis.hset(stopped.prefix + "allocations", "a/0", "{not json")
+    lose_the_log(stopped)
 
     assert "run allot check --repair" in stopped.run("serve", code=1)
     stopped.run("check", "--repair")
@@ -130,9 +181,9 @@ def test_a_damaged_entry_in_redis(stopped):
 
 
 def test_a_newer_storage_format_is_left_alone(stopped):
-    stopped.redis.hset(stopped.prefix + "meta", "format", "3")
+    stopped.redis.hset(stopped.prefix + "meta", "format", "4")
     before = stopped.redis.hgetall(stopped.prefix + "meta")
 
     for command in ("serve", "nodes", "check"):
-        assert "stored in format 3" in stopped.run(command, code=1)
+        assert "stored in format 4" in stopped.run(command, code=1)
     assert stopped.redis.hgetall(stopped.prefix + "meta") == before

@@ -22,7 +22,11 @@ from tests.support.storm import Storm
 
 # As docs/deployment.md gives them.
 RIGHTS = {
-    "scheduler": {"READ": ["config", "nodes", "requests", "placements"], "WRITE": ["placements"]},
+    "scheduler": {
+        "READ": ["config", "nodes", "requests", "placements", "commits"],
+        "WRITE": ["placements", "commits"],
+        "DELETE": ["commits"],
+    },
     "app": {"READ": ["placements"], "WRITE": ["requests"]},
     "agent": {"READ": ["placements"], "WRITE": ["nodes"]},
 }

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from consumers.tenant_topics import MOST_PARTITIONS
@@ -75,8 +75,7 @@ def test_records_lost_to_retention_or_corrupt_are_passed_over(cell, scheduler, a
     topic = cell.topics.of_tenant("ml")
     for name in ("lost", "before", "spoilt", "after"):
         cell.send_as("ml", allocate(name))
-    (deletion,) = cell.admin.delete_records([TopicPartition(topic, 0, 3)]).values()
-    deletion.result()
+    cell.delete_records(topic, 3)
     (segment,) = (apache_kafka.data / f"{topic}-0").glob("*.log")
     with segment.open("r+b") as file:
         file.seek(segment.read_bytes().rindex(b"spoilt"))
@@ -96,7 +95,7 @@ def test_added_partitions_are_read_and_another_cells_topics_are_not(cell, schedu
     cell.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
     eventually(lambda: len(cell.producer.list_topics(topic).topics[topic].partitions) == 2)
     cell.producer.produce(other, json.dumps(allocate("foreign")))
-    cell.producer.produce(topic, json.dumps(allocate("late")), partition=1)
+    cell.producer.produce(topic, json.dumps(allocate("late")), key="late")
 
     cell.expect("placed", "late")
     scheduler.wait_for(lambda: "it could be another cell's" in scheduler.output)

@@ -1,61 +1,30 @@
 """The procedures of docs/recovery.md, with a real agent whose work must not restart."""
 
 import json
-import shutil
+import secrets
 import signal
 import subprocess
+import time
 from collections import Counter
-from dataclasses import replace
 from itertools import count
 
 import pytest
-from confluent_kafka import TopicPartition
 
-from allot.local.servers import RedisServer
-from tests.support.cell import ROOT, LiveCell, allocate, eventually, node
+from scheduler.events.durations import timestamp
+from tests.support.cell import ROOT, allocate, eventually, node
+from tests.support.dumps import write_keys
 from tests.support.loads.mixed import MixedLoad
+from tests.support.losses import empty_redis, keys_of
 from tests.support.machine import Machine
 from tests.support.storm import Storm
 
 pytestmark = pytest.mark.usefixtures("apache_kafka")
-RELEASE = "0aa3d84"
-
-
-class OwnRedis:
-    """A Redis that can be backed up, lost, and replaced at the same address."""
-
-    def __init__(self, folder):
-        self.folder, self.backup = folder, folder / "backup.rdb"
-        self.server = self._started(RedisServer(folder / "first"))
-
-    def back_up(self, client):
-        client.save()
-        shutil.copy(self.folder / "first" / "dump.rdb", self.backup)
-
-    def replace(self):
-        """By the backup if there is one, and else by an empty one."""
-        self.server.stop()
-        second = RedisServer(self.folder / "second", self.server.port, ["--appendonly", "no"])
-        if self.backup.exists():
-            shutil.copy(self.backup, self.folder / "second" / "dump.rdb")
-        self.server = self._started(second)
-
-    def _started(self, server):
-        server.start()
-        server.wait()
-        return server
+RELEASES = {1: "0aa3d84", 2: "70ca85f"}  # By storage format.
 
 
 @pytest.fixture
-def own(servers, cell_name, tmp_path):
-    redis = OwnRedis(tmp_path)
-    try:
-        with LiveCell(
-            replace(servers.settings(cell_name), redis=redis.server.url), tmp_path
-        ) as cell:
-            yield cell, redis
-    finally:
-        redis.server.stop()
+def own(with_redis, own_redis):
+    return with_redis(own_redis.server.url), own_redis
 
 
 def finish(cell, name):
@@ -83,14 +52,16 @@ def test_a_restore_reruns_and_restarts_nothing(own, has_backup):
     )
     before = {e["request"]: e["allocation"] for e in cell.events if e["type"] == "placed"}
     scheduler.stop()
+    keys = keys_of(cell)
     redis.replace()
     del cell.redis
 
-    assert "Run allot recover" in cell.run("serve", code=1)
-    assert "Kafka has them all" in cell.run("recover", "--dry-run")
+    if not has_backup:
+        assert "Run allot recover" in cell.run("serve", code=1)
+    assert "Kafka has all that Redis lacks" in cell.run("recover", "--dry-run")
     assert "Recovered 2 allocations of 3 requests, still in epoch 1" in cell.run("recover")
     assert "nothing to recover" in cell.run("recover")
-    cell.redis.config_set("appendonly", "yes")
+    assert keys_of(cell) == keys
     cell.run("check")
     cell.serve()
 
@@ -102,17 +73,60 @@ def test_a_restore_reruns_and_restarts_nothing(own, has_backup):
     assert "finished" in cell.run("why", "done")
 
 
-def test_it_says_what_retention_has_taken_and_changes_nothing(cell):
-    scheduler = cell.serve()
-    cell.apply(node(), allocate("a"), allocate("b"))
-    cell.expect("placed", "b")
-    scheduler.stop()
-    cell.redis.delete(*cell.redis.keys(cell.prefix + "*"))
-    requests = cell.topics.inputs["requests"]
-    next(iter(cell.admin.delete_records([TopicPartition(requests, 0, 1)]).values())).result()
+def frames(cell):
+    return [json.loads(dict(each.headers())["frame"]) for each in cell.read(cell.topics.commits)]
 
-    assert f"{requests}:0 no longer has offsets 0 to 0" in cell.run("recover", code=1)
-    assert cell.redis.keys(cell.prefix + "*") == []
+
+def recovered(cell):
+    """Empties Redis, and returns the keys that it had and those that come back."""
+    before = keys_of(cell)
+    empty_redis(cell)
+    cell.run("recover")
+    return before, keys_of(cell)
+
+
+def test_a_leader_catches_up_a_redis_that_starts_from_an_older_file(own):
+    cell, redis = own
+    scheduler = cell.serve()
+    with Storm(cell, MixedLoad, 0.015) as storm:
+        for _ in range(2):
+            storm.await_events(100)
+            redis.back_up(cell.redis)
+            storm.await_events(100)
+            redis.replace()
+            storm.await_service()
+        storm.finish()
+
+    assert scheduler.output.count("restoring Redis from the commit log") == 2
+    assert '"level": "error"' not in scheduler.output
+
+
+def test_it_changes_nothing_if_the_log_is_not_whole(cell):
+    scheduler = cell.serve()
+    cell.apply(node(), allocate("a"))
+    scheduler.stop()
+    empty_redis(cell)
+    cell.delete_records(cell.topics.commits, 2)
+
+    assert "retention has deleted the last snapshot" in cell.run("recover", code=1)
+    assert keys_of(cell) == {}
+
+
+def test_a_leader_replaces_a_snapshot_that_retention_has_deleted(served):
+    served.apply(node(), allocate("a"))
+    scheduler = served.processes[0]
+
+    served.delete_records(served.topics.commits, 2)
+
+    scheduler.wait_for(lambda: "logged a snapshot" in scheduler.output)
+    scheduler.stop()
+    before, after = recovered(served)
+    assert after == before
+
+
+def test_it_names_a_cell_that_kafka_lacks(cell):
+    assert "check --cell and --kafka" in cell.run("recover", code=1)
+    assert cell.topics.commits not in cell.admin.list_topics(timeout=30).topics
 
 
 def test_it_refuses_while_a_scheduler_runs(served):
@@ -122,88 +136,142 @@ def test_it_refuses_while_a_scheduler_runs(served):
         assert "a scheduler is running on this cell" in served.run("recover", *flags, code=1)
 
 
-def test_it_refuses_while_a_scheduler_publishes_from_another_redis(own, servers, tmp_path):
-    cell, _ = own
-    cell.serve()
-    other = LiveCell(servers.settings(cell.settings.cell), tmp_path)
-    with Storm(cell) as storm, other:
-        storm.await_events(1000)
-
-        assert "running on another Redis" in other.run("recover", code=1)
-        assert other.redis.keys(other.prefix + "*") == []
-
-
-def test_tenant_topics_are_replayed_unless_one_was_recreated(cell):
-    cell.add_tenant_topics("ml")
-    scheduler = cell.serve()
-    cell.apply(node())
-    cell.send_as("ml", allocate("a"), allocate("b"))
-    placed = cell.expect("placed", "b")
-    scheduler.stop()
-    cell.redis.delete(*cell.redis.keys(cell.prefix + "*"))
-
-    assert "Recovered 2 allocations" in cell.run("recover")
-    assert placed["allocation"] in cell.field("allocations", "b/0")
-    assert cell.field("tenant:ml", "instances") == "2"
-
-    scheduler, topic = cell.serve(), cell.topics.of_tenant("ml")
-    cell.admin.delete_topics([topic])[topic].result()
-    scheduler.wait_for(lambda: "not reading a tenant topic" in scheduler.output)
-    cell.add_tenant_topics("ml")
-    cell.send_as("ml", allocate("c"))
-    cell.expect("placed", "c")
-    scheduler.stop()
-    cell.redis.delete(*cell.redis.keys(cell.prefix + "*"))
-
-    assert f"{topic}:0 was deleted, recreated" in cell.run("recover", code=1)
-    assert cell.redis.keys(cell.prefix + "*") == []
-
-
-def test_a_run_with_every_feature_and_a_killed_leader_is_recovered_whole(cell):
-    def state():
-        allocations = cell.redis.hgetall(cell.prefix + "allocations")
-        kept = {
-            name: [json.loads(each).get(field) for field in ("allocation", "node", "pools")]
-            for name, each in allocations.items()
-        }
-        return kept, set(cell.redis.hkeys(cell.prefix + "requests")), cell.field("meta", "seq")
-
+def test_a_run_with_every_feature_and_a_killed_leader_comes_back_key_for_key(cell):
+    cell.add_tenant_topics("guest")
     scheduler = cell.serve()
     with Storm(cell, MixedLoad, 0.015) as storm:
         storm.await_events(500)
         scheduler.kill()
         scheduler = cell.serve()
         storm.await_events(500)
+    tomorrow = {"start_at": timestamp(time.time() + 86_400), "run_for": 60}
+    cell.send_as("guest", allocate("booked") | tomorrow)
     storm.await_service()
+    eventually(lambda: cell.field("reservations", "booked"))
     scheduler.stop()
-    before = state()
-    cell.redis.delete(*cell.redis.keys(cell.prefix + "*"))
 
-    assert "still in epoch 1" in cell.run("recover")
-    assert state() == before
-    cell.run("check")
+    before, after = recovered(cell)
+
+    assert before.keys() >= {"reservations", "usage", "past_requests", "past_allocations"}
+    assert after == before
 
 
-@pytest.fixture
-def release(tmp_path):
-    """The variables with which `allot` is the last release."""
+def large(name, count):
+    """A request that logs some 10 kB for each instance."""
+    return allocate(name) | {"count": count, "gang": True, "meta": {"pad": secrets.token_hex(1500)}}
+
+
+def test_snapshots_bound_the_log_and_entries_may_exceed_a_record(cell):
+    scheduler = cell.serve()
+    noise = [allocate(f"r{n}") | {"meta": {"pad": secrets.token_hex(1900)}} for n in range(900)]
+    cell.apply(node(), *noise)
+    assert any(each.get("parts", 1) > 1 for each in frames(cell) if each["kind"] == "commits")
+
+    for _ in range(3):
+        snapshots = scheduler.output.count("logged a snapshot")
+        while scheduler.output.count("logged a snapshot") == snapshots:
+            cell.apply(large("churn", 500), {"type": "release", "id": "churn"})
+    eventually(lambda: (found := frames(cell))[0]["offset"] == found[-1]["head"]["start"])
+    scheduler.stop()
+
+    parts = [each for each in frames(cell) if each["kind"] == "snapshot"]
+    assert len(parts) == parts[0]["parts"] > 1
+    before, after = recovered(cell)
+    assert after == before
+
+
+def test_a_half_written_snapshot_and_stray_records_are_not_used(cell):
+    scheduler = cell.serve()
+    cell.apply(node(), allocate("a"))
+    scheduler.stop()
+    last = frames(cell)[-1]
+    half = last | {"kind": "snapshot", "parts": 2, "previous": last["offset"]}
+    for value, frame in (
+        (b"the first half", half | {"offset": last["offset"] + 1}),
+        (b"a deposed leader's", last | {"kind": "commits"}),
+        (b"no scheduler's", "junk"),
+    ):
+        cell.producer.produce(cell.topics.commits, value, headers={"frame": json.dumps(frame)})
+    assert cell.producer.flush(60) == 0
+
+    before, after = recovered(cell)
+    assert after == before
+    scheduler = cell.serve()
+    cell.apply(allocate("b"))
+    scheduler.stop()
+    before, after = recovered(cell)
+    assert after == before
+
+
+def test_a_stray_record_does_not_depose_a_leader(served):
+    served.apply(node())
+    served.producer.produce(served.topics.commits, b"junk")
+
+    served.apply(allocate("a"))
+
+    served.expect("placed", "a")
+    assert "dropping the cell" not in served.processes[0].output
+
+
+def test_an_interrupted_restore_is_neither_read_nor_led(cell):
+    scheduler = cell.serve()
+    cell.apply(node(), allocate("a"))
+    scheduler.stop()
+    before = keys_of(cell)
+    cell.redis.hset(cell.prefix + "meta", "restoring", 1)
+    cell.redis.delete(cell.prefix + "allocations")
+
+    assert "is being restored" in cell.run("nodes", code=1)
+    cell.serve().stop()
+
+    assert keys_of(cell)["allocations"] == before["allocations"]
+
+
+def test_a_repair_reaches_the_log(served):
+    served.apply(node(cpu=8), allocate("a", cpu=1))
+    served.redis.hset(served.prefix + "node:n1", "used:cpu", 5)
+    served.apply(allocate("b", cpu=1))  # So the log has the wrong total too.
+    scheduler = served.processes[0]
+
+    served.run("check", "--repair")
+
+    scheduler.wait_for(lambda: scheduler.output.count('"leading"') == 2)
+    scheduler.stop()
+    before, after = recovered(served)
+    assert (after, after["node:n1"]["used:cpu"]) == (before, "2")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_format_gets_its_first_snapshot(cell, version):
+    write_keys(cell.redis, cell.prefix, version)
+
+    cell.serve().stop()
+
+    before, after = recovered(cell)
+    assert (after, after["meta"]["format"]) == (before, "3")
+    assert after["pools"]
+
+
+def release(tmp_path, commit):
+    """The variables with which `allot` is an earlier release."""
     (folder := tmp_path / "release").mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this clone lacks commit {RELEASE}")
+        pytest.skip(f"this clone lacks commit {commit}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
 
 
-def test_a_rolling_upgrade_under_load_restarts_nothing(cell, release):
-    cell.variables, machine, numbers = release, Machine(cell), count()
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_rolling_upgrade_under_load_restarts_nothing(cell, tmp_path, version):
+    cell.variables, machine, numbers = release(tmp_path, RELEASES[version]), Machine(cell), count()
     leader = cell.serve()
     standby = cell.serve(until="standing by")
     driver = machine.config["driver"] | {"keep_running": True}
     agent = machine.start(resources={"slot": 2}, driver=driver)
     cell.send(node("simulated", seat=10**6), allocate("a", slot=1), allocate("b", slot=1))
     machine.started("a"), machine.started("b")
-    assert cell.redis.hget(cell.prefix + "meta", "format") == "1"
+    assert cell.redis.hget(cell.prefix + "meta", "format") == str(version)
 
     def under_load(step):
         """Requests come and go for as long as a step takes."""
@@ -223,7 +291,7 @@ def test_a_rolling_upgrade_under_load_restarts_nothing(cell, release):
     under_load(lambda: "standing by" in upgraded.output)
     leader.send(signal.SIGTERM)
     under_load(lambda: '"leading"' in upgraded.output)
-    under_load(lambda: cell.redis.hget(cell.prefix + "meta", "format") == "2")
+    under_load(lambda: cell.redis.hget(cell.prefix + "meta", "format") == "3")
     agent.stop()
     machine.start(driver=driver | {"keep_running": False})
     cell.send(allocate("c", slot=1))
@@ -235,3 +303,6 @@ def test_a_rolling_upgrade_under_load_restarts_nothing(cell, release):
     assert len(placed) == len(dict(placed)) == next(numbers) + 3
     assert {e["reason"] for e in cell.events if e["type"] == "released"} <= {"released", "finished"}
     cell.run("check")
+    upgraded.stop()
+    before, after = recovered(cell)
+    assert after == before

@@ -13,6 +13,7 @@ from redis import Redis
 
 from allot import Client
 from allot.local import stack
+from producers.encoding import key_of
 from scheduler.events.inbound import STREAM_OF, TYPES
 
 ROOT = Path(__file__).parents[2]
@@ -109,7 +110,7 @@ class LiveCell:
     def produce(self, *events):
         for event in events:
             topic = self.topics.inputs[STREAM_OF[TYPES[event["type"]]]]
-            self.producer.produce(topic, json.dumps(event), key=event.get("id"))
+            self.producer.produce(topic, json.dumps(event), key=key_of(event))
 
     def send(self, *events):
         self.produce(*events)
@@ -135,6 +136,32 @@ class LiveCell:
             for number in self.admin.list_topics(topic, timeout=30).topics[topic].partitions:
                 end = self.consumer.get_watermark_offsets(TopicPartition(topic, number), 30)[1]
                 eventually(lambda key=f"{topic}:{number}", end=end: self.offset(key) >= end)
+
+    def delete_records(self, topic, before=-1):
+        """As retention does. By default it deletes them all."""
+        (deletion,) = self.admin.delete_records([TopicPartition(topic, 0, before)]).values()
+        deletion.result()
+
+    def forget_topics(self):
+        """Starts afresh, once the topics have been deleted."""
+        if consumer := vars(self).pop("consumer", None):
+            consumer.close()
+        vars(self).pop("producer", None)
+        self.records, self.events, self._seen = [], [], 0
+
+    def read(self, topic):
+        """All the records that a topic has now."""
+        options = {"group.id": "test", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
+        consumer, found = Consumer(self.kafka | options), []
+        left = set(consumer.list_topics(topic, timeout=30).topics[topic].partitions)
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in left])
+        while left:
+            if (record := consumer.poll(60)).error():
+                left.discard(record.partition())
+            else:
+                found.append(record)
+        consumer.close()
+        return found
 
     def offset(self, key):
         return int(self.field("offsets", key) or 0)

@@ -104,7 +104,7 @@ class Rig:
     def step(self, inputs):
         changes = self.engine.step(inputs, self.now)
         if changes:
-            outbox = OutboxBatch.of_events(self.batch + 1, changes.events, None, {})
+            outbox = OutboxBatch.of_events(self.batch + 1, changes.events, None)
             assert not outbox.lines or OutboxBatch.of_lines(outbox.number, outbox.lines) == outbox
             self.commit(commit_of(self.cell, changes, self.batch + 1, b"", {}))
             self.batch += 1
@@ -140,7 +140,7 @@ class RedisRig(Rig):
         return self.run(self.store.snapshot())
 
     def stored_cell(self):
-        cell, differences = audit(self.snapshot())
+        cell, differences = audit(self.run(self.store.snapshot(history=True)))
         assert differences == []
         return cell
 

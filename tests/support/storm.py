@@ -1,6 +1,7 @@
 """The contended workload, sent to a live cell from a thread, with the checker following."""
 
 import time
+from contextlib import contextmanager
 from math import inf
 from random import Random
 from threading import Event, Lock, Thread
@@ -47,6 +48,13 @@ class Storm:
         eventually(lambda: self.follow() or token in self.checker.tokens, seconds)
         self._pause_at = inf
         return time.monotonic() - began
+
+    @contextmanager
+    def paused(self):
+        """Sends nothing meanwhile. It begins once the scheduler has read all that was sent."""
+        with self._turn:
+            self.cell.apply()
+            yield
 
     def await_events(self, count):
         goal = len(self.checker.values) + count

@@ -70,6 +70,7 @@ def test_whoever_makes_a_topic_makes_it_right(cell, first):
     scheduler = cell.serve()
 
     assert {settings_of(cell, t)["max.message.bytes"] for t in cell.topics.all} == {"2097152"}
+    assert {settings_of(cell, t)["flush.messages"] for t in cell.topics.all} == {"1"}
     assert '"level": "warning"' not in scheduler.output
 
 
@@ -86,16 +87,20 @@ def test_the_scheduler_warns_once_of_each_unsafe_setting(cell):
     assert scheduler.output.count(f"the topic {topic} ") == 3
 
 
-@pytest.mark.parametrize(("partitioner", "warnings"), [("murmur2_random", 0), ("consistent", 1)])
-def test_a_producer_that_partitions_otherwise_is_warned_of(cell, partitioner, warnings):
-    topic = cell.topics.inputs["requests"]
-    cell.admin.create_topics([NewTopic(topic, 8)])[topic].result()
-    scheduler, producer = cell.serve(), Producer(cell.kafka | {"partitioner": partitioner})
-    for name in "abcdefgh":
-        producer.produce(topic, json.dumps({"type": "release", "id": name}), key=name)
-    assert producer.flush(60) == 0
-    cell.run("release", "by-allot")
+def test_the_retention_and_partitions_of_an_operators_topics_are_checked(cell):
+    topics, inputs = cell.topics, cell.topics.inputs
+    cures = {
+        "retention.ms=-1": NewTopic(topics.commits, 1),
+        "retention.ms=86400000": NewTopic(inputs["nodes"], 1, config={"retention.ms": 60_000}),
+        "retention.bytes=-1": NewTopic(inputs["config"], 1, config={"retention.bytes": 2**20}),
+        "partitioner=murmur2_random": NewTopic(inputs["requests"], 8),
+        "flush.messages=1": NewTopic(topics.placements, 1, config={"flush.messages": 1000}),
+    }
+    for made in cell.admin.create_topics(list(cures.values())).values():
+        made.result()
 
-    cell.apply()
+    lines = cell.serve().output.splitlines()
 
-    assert scheduler.output.count("partitioner=murmur2_random") == warnings
+    for cure, topic in cures.items():
+        (line,) = [each for each in lines if cure in each]
+        assert f"the topic {topic.topic} " in line

@@ -14,7 +14,8 @@ local holder = redis.call("GET", KEYS[2])
 if holder and holder:sub(1, #ARGV[2]) ~= ARGV[2] then return { "held" } end
 
 if not format then
-  redis.call("HSET", KEYS[1], "format", ARGV[4], "incarnation", ARGV[5], "epoch", 1, "batch", 0)
+  redis.call("HSET", KEYS[1], "format", ARGV[4], "incarnation", ARGV[5], "epoch", 1, "batch", 0,
+    "sizes", "{}")
 end
 redis.call("HSET", KEYS[1], "owner", ARGV[1])
 redis.call("SET", KEYS[2], ARGV[1], "PX", ARGV[3])

@@ -2,11 +2,11 @@
 -- Checks one batch against Redis's own totals, and then writes all of it, or none.
 --
 -- KEYS  1 meta, 2 allocations, 3 outbox, 4 journal, then the other keys that the plan numbers
--- ARGV  1 owner token, 2 batch number, 3 the plan in MessagePack, 4 the events, or "",
---       5 "1" if it replays many batches, whose grants may exceed what has shrunk since
+-- ARGV  1 owner token, 2 batch number, 3 the plan in MessagePack, 4 the events, or ""
 -- The plan is {entries, freed, granted, writes}; scheduler/store/commits.py makes it.
--- Returns {"committed"}, also for a repeat of the last batch; {"not_owner"};
---   {"wrong_batch", stored number}; or {"refused", {key number, subject, problem}, ...}.
+-- Returns {"committed", outcome}; {"repeated"} for a repeat of the last batch; {"not_owner"};
+--   {"wrong_batch", stored number}; {"lost_keys"};
+--   or {"refused", {key number, subject, problem}, ...}.
 
 local META, ALLOCATIONS, OUTBOX, JOURNAL = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local CHUNK = 2000 -- unpack fails at 8,000 values. Even, so that no pair is split.
@@ -17,9 +17,9 @@ local JOURNAL_BYTES, JOURNAL_BATCHES, PART_BYTES = 32 * 2 ^ 20, 4096, 2 ^ 20
 local floor, format, find, call = math.floor, string.format, string.find, redis.call
 local tonumber, unpack, pairs = tonumber, unpack, pairs
 
-local owner, stored_batch = unpack(call("HMGET", META, "owner", "batch"))
+local owner, stored_batch, stored_sizes = unpack(call("HMGET", META, "owner", "batch", "sizes"))
 if owner ~= ARGV[1] then return { "not_owner" } end
-if stored_batch == ARGV[2] then return { "committed" } end
+if stored_batch == ARGV[2] then return { "repeated" } end
 if tonumber(stored_batch) ~= tonumber(ARGV[2]) - 1 then return { "wrong_batch", stored_batch } end
 
 local entries, freed, granted, writes = unpack(cmsgpack.unpack(ARGV[3]))
@@ -68,12 +68,29 @@ local function exceeds(high, low, limit_high, limit_low)
   return high > limit_high or (high == limit_high and low > limit_low)
 end
 
+-- Returns how many fields or members it has added or removed.
 local function call_in_chunks(command, key, arguments, count)
   count = count or #arguments
+  local changed = 0
   for first = 1, count, CHUNK do
     local last = first + CHUNK - 1
-    call(command, key, unpack(arguments, first, last < count and last or count))
+    changed = changed + call(command, key, unpack(arguments, first, last < count and last or count))
   end
+  return changed
+end
+
+-- How many entries the cell should have, so that a lost key shows. See sizes.py.
+local sizes = stored_sizes and cjson.decode(stored_sizes)
+local DEFINED_BY = { node = "fingerprint", pool = "pool", tenant = "quota" }
+local GROWS_BY = { HSET = 1, SADD = 1, HDEL = -1, SREM = -1 }
+
+local function add_to_size(name, change)
+  if sizes and change ~= 0 then sizes[name] = (sizes[name] or 0) + change end
+end
+
+local function write(command, key, arguments)
+  local change = GROWS_BY[command] * call_in_chunks(command, key, arguments)
+  if key ~= META and key ~= OUTBOX then add_to_size(key:sub(#META - 3), change) end
 end
 
 local function remembered(compute)
@@ -97,13 +114,15 @@ end)
 
 -- A ledger is a node, a pool, a tenant, a link or a day's use, as it will be after the commit.
 -- `changed` holds the fields to write, with false for one to delete.
-local function open_ledger(number, definition)
-  local ledger = { number = number, key = KEYS[number], changed = definition or {} }
+local function open_ledger(number, kind, definition)
+  local ledger = { number = number, kind = kind, key = KEYS[number], changed = definition or {} }
   if definition then
     ledger.redefined = true
+    if DEFINED_BY[kind] and definition[DEFINED_BY[kind]] then add_to_size(kind .. ":", 1) end
     local stored = call("HGETALL", ledger.key)
     for i = 1, #stored, 2 do
       local field = stored[i]
+      if kind == "day" or field == DEFINED_BY[kind] then add_to_size(kind .. ":", -1) end
       if field == "instances" or field:find("^used:") or field:find("^holder:") then
         definition[field] = stored[i + 1]
       end
@@ -276,6 +295,27 @@ local function check_instances()
   end
 end
 
+-- Writing to a key that was evicted would make it again, and hide the loss from readers.
+local function has_lost_keys()
+  local expected = {}
+  local function expect(key)
+    if (sizes[key:sub(#META - 3)] or 0) > 0 then expected[#expected + 1] = key end
+  end
+  expect(ALLOCATIONS)
+  for _, each in ipairs(writes) do expect(KEYS[each[2]]) end
+  for _, entry in ipairs(entries) do
+    local number, kind, is_gone, definition = entry[1], entry[2], entry[3], entry[4]
+    if (kind == "node" or kind == "pool") and not (is_gone or definition) then
+      expected[#expected + 1] = KEYS[number]
+    end
+  end
+  for first = 1, #expected, CHUNK do
+    local last = math.min(first + CHUNK - 1, #expected)
+    if call("EXISTS", unpack(expected, first, last)) <= last - first then return true end
+  end
+  return false
+end
+
 local present, absent = {}, {} -- Shared, so that they grow only once.
 
 local function save(ledger)
@@ -289,8 +329,9 @@ local function save(ledger)
       absent[to_delete + 1], to_delete = field, to_delete + 1
     end
   end
-  call_in_chunks("HSET", ledger.key, present, to_set)
-  call_in_chunks("HDEL", ledger.key, absent, to_delete)
+  local added = call_in_chunks("HSET", ledger.key, present, to_set)
+  local removed = call_in_chunks("HDEL", ledger.key, absent, to_delete)
+  if ledger.kind == "day" then add_to_size("day:", added - removed) end
 end
 
 -- The journal has, for each batch from `first` to `last`, a field "<batch>" that holds
@@ -313,10 +354,10 @@ local function make_room(journal, batch, size)
   return batch, size
 end
 
--- A record is the plan, and then what only Lua knows: the keys, and each ledger's new fields.
--- It is kept in parts, so that a reader can fetch a large one in slices.
-local function record(journal, saved)
-  local batch, plan, outcome = ARGV[2], ARGV[3], cmsgpack.pack({ KEYS, saved })
+-- A record is the plan and the outcome. It is kept in parts, so that a reader can fetch a large
+-- one in slices.
+local function record(journal, outcome)
+  local batch, plan = ARGV[2], ARGV[3]
   local size, fields, parts = #plan + #outcome, {}, 0
   local first, bytes = make_room(journal, tonumber(batch), size)
   for _, text in ipairs({ plan, outcome }) do
@@ -331,10 +372,11 @@ local function record(journal, saved)
 end
 
 -- Check. Lua has no rollback, so nothing is written before this part ends.
+if sizes and has_lost_keys() then return { "lost_keys" } end
 local ledgers, saved = {}, {}
 for i, entry in ipairs(entries) do
   local number, kind, is_gone, definition, amounts, shares, fields = unpack(entry)
-  local ledger = open_ledger(number, is_gone and {} or definition)
+  local ledger = open_ledger(number, kind, is_gone and {} or definition)
   local reserve = RESERVE[kind] or reserve_amount
   for j = 1, #amounts, 3 do reserve(ledger, amounts[j], amounts[j + 1], amounts[j + 2]) end
   for field, value in pairs(fields) do ledger.changed[field] = value end
@@ -342,17 +384,20 @@ for i, entry in ipairs(entries) do
   ledger.is_gone = is_gone
   ledgers[i], saved[i] = ledger, ledger.changed
 end
-if ARGV[5] == "1" then refusal = { "refused" } end
 check_instances()
 if refusal[2] then return refusal end
 local journal = call("HMGET", JOURNAL, "first", "last", "bytes")
 
 -- Write.
 for _, ledger in ipairs(ledgers) do save(ledger) end
-call_in_chunks("HDEL", ALLOCATIONS, freed)
-call_in_chunks("HSET", ALLOCATIONS, granted)
-for _, write in ipairs(writes) do call_in_chunks(write[1], KEYS[write[2]], write[3]) end
+write("HDEL", ALLOCATIONS, freed)
+write("HSET", ALLOCATIONS, granted)
+for _, each in ipairs(writes) do write(each[1], KEYS[each[2]], each[3]) end
 if ARGV[4] ~= "" then call("HSET", OUTBOX, ARGV[2], ARGV[4]) end
-call("HSET", META, "batch", ARGV[2])
-record(journal, saved)
-return { "committed" }
+local counters = { "batch", ARGV[2] }
+if sizes then counters[3], counters[4] = "sizes", cjson.encode(sizes) end
+call("HSET", META, unpack(counters))
+-- The outcome is what only Lua knows: the keys, each ledger's new fields, and those of `meta`.
+local outcome = cmsgpack.pack({ KEYS, saved, counters })
+record(journal, outcome)
+return { "committed", outcome }

@@ -139,8 +139,9 @@ def test_each_commit_starts_before_the_next_step_and_ends_after_it(play, monkeyp
 
         async def slowly(*arguments):
             await asyncio.sleep(0.1)
-            await commit(*arguments)
+            record = await commit(*arguments)
             calls.append("reply")
+            return record
 
         store.commit = spying(slowly, "commit", calls)
         monkeypatch.setattr(steps.Stepper, "step", spying(steps.Stepper.step, "step", calls))

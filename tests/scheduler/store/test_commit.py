@@ -9,7 +9,7 @@ from scheduler.events.quantities import to_decimal
 from scheduler.specs.claims import Grant
 from scheduler.store.audit import Difference, audit, mend
 from scheduler.store.commits import Commit
-from scheduler.store.errors import Fenced, Refused, StoreAway
+from scheduler.store.errors import Fenced, Refused, StoreAway, UnsafeRedis
 from tests.support.cell import allocate, node
 from tests.support.rig import TOKEN
 
@@ -99,10 +99,12 @@ def test_what_fits_exactly_is_committed_once_however_often_it_is_sent(rig, held)
         rig, held, {"grants": (amount("cpu", 1000), amount("disk", 1000), item("gpu", "g0", 400))}
     )
 
+    records = set()
     for _ in range(2):
         rig.redis.script_flush()
-        rig.run(rig.store.commit(TOKEN, commit))
+        records.add(rig.run(rig.store.commit(TOKEN, commit)))
 
+    assert len(records) == 1
     assert rig.redis.hmget(rig.key("node:n1"), "free:cpu", "free:disk") == ["0", "0"]
 
 
@@ -160,15 +162,28 @@ def test_full_memory_refuses_a_commit_whole_and_keeps_the_lease(rig, held):
         rig.redis.config_set("maxmemory", 0)
 
 
-def test_settings_that_can_lose_state_are_warned_of(rig):
-    rig.redis.config_set("maxmemory-policy", "allkeys-lru")
+def test_a_policy_that_evicts_state_is_refused_and_other_risks_are_warned_of(rig):
     try:
-        eviction, persistence = rig.run(rig.store.warnings())
+        rig.redis.config_set("maxmemory-policy", "allkeys-lru")
+        with pytest.raises(UnsafeRedis, match="noeviction"):
+            rig.run(rig.store.check_settings())
+        rig.redis.config_set("maxmemory-policy", "volatile-lru")
+        eviction, persistence = rig.run(rig.store.check_settings())
     finally:
         rig.redis.config_set("maxmemory-policy", "noeviction")
 
     assert "noeviction" in eviction
     assert "appendonly" in persistence
+
+
+@pytest.mark.parametrize("key", ["allocations", "node:n1", "pool:seat", "requests"])
+def test_a_commit_does_not_make_a_lost_key_again(rig, held, key):
+    rig.redis.delete(rig.key(key))
+
+    with pytest.raises(Fenced, match="lost keys"):
+        rig.send({"type": "release", "id": "a"})
+
+    assert not rig.redis.exists(rig.key(key))
 
 
 def test_a_link_is_guarded_by_its_own_total_which_check_recomputes(rig):

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from producers.relay import OutboxBatch
 from scheduler.store import keys
 from scheduler.store.errors import Unreadable
 from tests.support.cell import allocate
-from tests.support.dumps import dump_of, load_dump
+from tests.support.dumps import dump_of, load_dump, migrate_cell
 from tests.support.rig import START
 
 REQUESTS = {"train", "share", "pinned", "large", "flaky", "service:thumbs"}
@@ -19,6 +20,7 @@ ADDED_IN_2 = {"timed", "limited", "borrower", "sized", "array", "upload", "servi
     [
         (1, set(), set()),
         (2, ADDED_IN_2, {"window", "evictor", "next"}),
+        (3, ADDED_IN_2, {"window", "evictor", "next"}),
     ],
 )
 def test_a_dump_opens_whole_and_goes_on(rig, version, running, waiting):
@@ -119,13 +121,27 @@ def test_format_2_keeps_reserved_bandwidth_and_goes_on_with_a_replacement(rig):
     assert rig.cell.resolves["viewer"].query.avoid == ("x-1",)
 
 
-def test_format_1_is_stamped_by_the_first_commit_and_then_stops_an_older_standby(rig, monkeypatch):
-    before = load_dump(rig, 1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_migration_keeps_every_entry_and_stops_an_older_standby(rig, monkeypatch, version):
+    before = load_dump(rig, version)
     assert dump_of(rig) == before
 
-    rig.send(allocate("new") | {"priority": 1000})
+    migrate_cell(rig)
 
-    assert rig.field("meta", "format") == "2"
-    monkeypatch.setattr(keys, "FORMAT", 1)
-    with pytest.raises(Unreadable, match="stored in format 2"):
+    after, meta = dump_of(rig), "allot:{dump}:meta"
+    assert after | {meta: None} == before | {meta: None}
+    assert before[meta].keys() - after[meta].keys() <= {"hold"}
+    assert json.loads(after[meta]["sizes"])["allocations"] == len(rig.cell.allocations)
+    rig.send({"type": "release", "id": "train"})
+    rig.check()
+    monkeypatch.setattr(keys, "FORMAT", version)
+    with pytest.raises(Unreadable, match="stored in format 3"):
         rig.run(rig.store.acquire("older/1", "older/", "c"))
+
+
+def test_an_outbox_of_format_2_is_published_without_its_notes_of_input():
+    event = b'{"type":"closed","request":"a"}'
+
+    batch = OutboxBatch.of_lines(1, b'#[["allot.c.requests:0",7]]\n' + event)
+
+    assert batch.records == [(b"a", event, [("type", b"closed")])]

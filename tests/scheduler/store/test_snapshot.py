@@ -66,13 +66,10 @@ class RecordingRig(RedisRig):
 
     def __init__(self, url):
         super().__init__(url)
-        self.raw, self.history, self.is_format_1 = Redis.from_url(url), {}, False
+        self.raw, self.history = Redis.from_url(url), {}
 
     def commit(self, commit):
         super().commit(commit)
-        if self.is_format_1:
-            self.raw.delete(self.key("journal"))
-            self.raw.hset(self.key("meta"), "format", 1)
         self.history[commit.batch] = self.contents()
 
     def contents(self):
@@ -255,25 +252,6 @@ def test_a_broken_connection_ends_the_read(rig, reader):
 
     with pytest.raises(StoreAway):
         reader.read()
-
-
-def test_a_busy_cell_of_format_1_is_read_in_one_transaction(rig, reader):
-    rig.is_format_1, numbers = True, iter(range(1000))
-    rig.send(node(cpu=1000))
-    as_documented_reader(reader)
-    reader.read()
-    assert "MULTI" not in reader.commands
-
-    def arrive(commands):
-        # The first transaction misses a tenant. Later ones have all but the last moment's.
-        if commands[-1] != ("EXEC",) or "EXEC" not in reader.commands:
-            name = f"t{next(numbers)}"
-            rig.send(allocate(name, cpu=1) | {"tenant": name})
-
-    reader.between = arrive
-
-    rig.assert_is_of_one_commit(reader.read())
-    assert reader.attempts == 3
 
 
 def test_the_journal_is_bounded_and_goes_when_the_cell_is_idle(rig):

@@ -13,7 +13,7 @@ from allot.local.servers import RedisServer
 from scheduler.events.durations import timestamp
 from scheduler.store.keys import FORMAT
 from tests.support.cell import allocate, node
-from tests.support.dumps import dump_of, dump_path, load_dump
+from tests.support.dumps import dump_of, dump_path, load_dump, migrate_cell
 from tests.support.rig import RedisRig
 
 
@@ -91,6 +91,7 @@ def main():
             server.wait()
             with RedisRig(server.url) as rig:
                 load_dump(rig, 1)
+                migrate_cell(rig)
                 placed = rig.send(allocate("timed") | {"priority": 1000})[0]
                 rig.now += 5
                 rig.send({"type": "started", "allocation": placed["allocation"]})

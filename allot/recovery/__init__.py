@@ -1,1 +1,0 @@
-"""`allot recover`: rolling an older or empty Redis forward from Kafka."""

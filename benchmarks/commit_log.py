@@ -1,0 +1,99 @@
+"""The commit log: what it costs, how long a recovery takes, and how large its topic gets."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import redis
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+
+from allot import Closed
+from allot.local import stack
+from allot.local.servers import KafkaServer
+from allot.local.stack import Stack
+from allot.settings import Settings
+from benchmarks.growth import Figures
+from benchmarks.harness import driving, node_event, request_event
+from benchmarks.workload import uniform
+from consumers.topics import LARGEST_BATCH
+
+_CHURN_ROUNDS = 120
+_CHURN_REQUESTS = 5000  # In each round.
+
+
+@contextmanager
+def running_release(commit: str | None) -> Iterator[None]:
+    """Has each `allot` process that starts meanwhile run that commit. None is this tree."""
+    if commit is None:
+        yield
+        return
+    with TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        before = dict(os.environ)
+        os.environ.update(PYTHONPATH=folder, PYTHONSAFEPATH="1")
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
+
+
+def make_unsynced_topics(settings: Settings) -> None:
+    """Makes a cell's topics as a cluster with replicas has them, which syncs none to disk."""
+    config = {"flush.messages": str(2**63 - 1), "max.message.bytes": str(LARGEST_BATCH)}
+    admin = AdminClient({"bootstrap.servers": settings.kafka})
+    wanted = [NewTopic(name, 1, config=config) for name in settings.topics.all]
+    for made in admin.create_topics(wanted).values():
+        made.result()
+
+
+async def recovery(servers: Stack) -> float:
+    """Seconds for `allot recover` of 100,000 allocations into an empty Redis, after a kill."""
+    load = uniform(100_000)
+    async with driving(servers) as driver:
+        await driver.register(map(node_event, load.nodes))
+        await driver.timed(map(request_event, load.requests), len(load.requests))
+        driver.scheduler.kill()
+        with redis.Redis.from_url(driver.settings.redis, socket_timeout=60) as connection:
+            connection.flushall()
+        began, command = time.perf_counter(), (sys.executable, "-m", "allot", "recover")
+        env, pipe = stack.environment(driver.settings), subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(*command, env=env, stdout=pipe)
+        if b"Recovered 100,001 allocations" not in (said := (await process.communicate())[0]):
+            raise ValueError(f"allot recover said: {said.decode()}")
+        return time.perf_counter() - began
+
+
+async def size_under_churn(servers: Stack) -> Figures:
+    """The most MiB that the topic takes on disk in the third and last quarters of a long run.
+
+    History is kept for a few seconds, so the cell itself stops growing at once.
+    """
+    assert isinstance(servers.kafka, KafkaServer)
+    load, sizes = uniform(_CHURN_REQUESTS), []
+    releases = [{"type": "release", "id": each.name} for each in load.requests]
+    async with driving(servers, "--keep-history", "5s") as driver:
+        folder = servers.kafka.data / f"{driver.settings.topics.commits}-0"
+        await driver.register(map(node_event, load.nodes))
+        for _ in range(_CHURN_ROUNDS):
+            await driver.timed(map(request_event, load.requests), len(releases))
+            await driver.timed(releases, len(releases), lambda event: type(event) is Closed)
+            sizes.append(_mib(folder))
+    quarter = _CHURN_ROUNDS // 4
+    return {"third": max(sizes[-2 * quarter : -quarter]), "last": max(sizes[-quarter:])}
+
+
+def _mib(folder: Path) -> float:
+    total = 0
+    for segment in folder.glob("*.log"):
+        with suppress(FileNotFoundError):  # Kafka has just dropped it.
+            total += segment.stat().st_size
+    return total / 2**20

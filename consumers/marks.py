@@ -1,0 +1,64 @@
+"""Marks, which show whether a partition is still the log that was read, and where to go on if not.
+
+A mark is "<offset>:<timestamp>" of the last record that was read, with an offset of -1 if that
+record is gone. If an earlier record had a later timestamp, ":<that timestamp>" follows.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from scheduler.specs.commands import Origin
+from scheduler.store.commits import Position
+
+CUT_SHORT = "a topic has lost its last records; those that were read keep their effect"
+
+
+class InputRecord(Origin, Protocol):
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+def record_id(record: InputRecord) -> str:
+    return f"{record.offset}:{record.timestamp}"
+
+
+def mark_after(records: Sequence[InputRecord], before: str | None) -> str:
+    last = records[-1]
+    latest = max(latest_timestamp(before), *[each.timestamp for each in records])
+    return record_id(last) if last.timestamp == latest else f"{record_id(last)}:{latest}"
+
+
+def without_record(mark: str | None) -> str:
+    return f"-1:{latest_timestamp(mark)}" if mark else ""
+
+
+def mark_for_skipping(now: float) -> str:
+    """For a partition whose records up to now count as read."""
+    return f"-1:{int(now * 1000)}"
+
+
+def marked_offset(mark: str | None) -> int:
+    """The offset of the record that was read last, or -1 if there is none."""
+    return int(mark.partition(":")[0]) if mark else -1
+
+
+def is_marked(record: InputRecord, mark: str | None) -> bool:
+    return f"{mark}:".startswith(f"{record_id(record)}:")
+
+
+def latest_timestamp(mark: str | None) -> int:
+    """The latest of all the records that were read, or -1 if none was."""
+    return int(mark.rpartition(":")[2]) if mark else -1
+
+
+async def first_unread(consumer: Any, partition: Any, stored: Position, end: int) -> int:
+    """Where to go on in a partition that was cut short or recreated, and that ends at `end`.
+
+    What is left of the records that were read comes first in it, and none of those is later than
+    the mark says. So reading goes on at the first later record. Raises KafkaError.
+    """
+    later = {partition: latest_timestamp(stored.mark) + 1}
+    found = (await consumer.offsets_for_times(later))[partition]
+    return min(stored.offset, end if found is None else found.offset)
