@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 # The tests start hundreds of short-lived interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint system recovery simulation chaos deployments browser artifacts bench constraints
+.PHONY: demo test lint system recovery simulation evictions chaos deployments browser artifacts bench constraints
 
 demo: .venv/with-local
 	@$(BIN)/allot demo
@@ -30,6 +30,9 @@ recovery: .venv/with-dev
 
 simulation: .venv/with-dev
 	$(BIN)/python -m tests.simulation.run 0 $(SEEDS)
+
+evictions: .venv/with-dev
+	$(BIN)/python -m tests.reference.random_cells 0 100000
 
 chaos: .venv/with-dev
 	$(PYTEST) tests/slow/test_chaos.py

@@ -34,7 +34,7 @@ class ItemList:
     def view(self, key: ItemKey) -> View:
         of, holders = self._resources[key.resource], self._cell.holders(key)
         shown = [
-            item_holder(each, grant)
+            item_holder(self._cell, each, grant)
             for each in holders[:_HOLDERS_SHOWN]
             for grant in (each.grants if key.node else each.pools)
             if grant.resource == key.resource and key.item in grant.items

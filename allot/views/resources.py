@@ -6,6 +6,7 @@ import msgspec
 
 from allot.views.values import View, declared_unit, unit_field
 from scheduler.events.quantities import ONE, to_number
+from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
 from scheduler.model.item_status import ItemStatus
@@ -45,7 +46,10 @@ def out_of_use(each: ResourceState) -> int:
 
 
 def holders(
-    of: ResourceState, held: Iterable[tuple[Allocation, Grant]], statuses: Mapping[str, ItemStatus]
+    cell: Cell,
+    of: ResourceState,
+    held: Iterable[tuple[Allocation, Grant]],
+    statuses: Mapping[str, ItemStatus],
 ) -> View:
     """Who holds how much, and each listed, held or closed item. A ratio's holder has a `share`."""
     found, offered = [], of.offer.items
@@ -55,10 +59,10 @@ def holders(
         if grant.resource == of.name:
             is_ratio = of.offer.kind == "ratio" and of.used
             ratio = {"share": round(grant.amount / of.used, 4)} if is_ratio else {}
-            found.append(_who(holder) | {"amount": to_number(grant.amount)} | ratio)
+            found.append(_who(cell, holder) | {"amount": to_number(grant.amount)} | ratio)
             for name in grant.items:
                 shown = items[name] = items.get(name) or item(of, name)
-                shown.setdefault("holders", []).append(item_holder(holder, grant))
+                shown.setdefault("holders", []).append(item_holder(cell, holder, grant))
     closed = sorted([name for name in statuses if of.is_closed(name)])
     for name in dict.fromkeys([*filter(items.__contains__, statuses), *closed[:_ITEMS_SHOWN]]):
         if status := statuses[name].state:
@@ -67,14 +71,14 @@ def holders(
     return {"holders": found, "items": list(items.values())} | ranges
 
 
-def _who(holder: Allocation) -> View:
+def _who(cell: Cell, holder: Allocation) -> View:
     who: View = {"request": holder.request.id, "index": holder.index}
-    return who | {"borrowed": True} if holder.is_borrowed else who
+    return who | {"borrowed": True} if is_borrowed(cell, holder) else who
 
 
-def item_holder(holder: Allocation, grant: Grant) -> View:
+def item_holder(cell: Cell, holder: Allocation, grant: Grant) -> View:
     size = {"amount": grant.published.amount} if grant.published.amount else {}
-    return _who(holder) | {"share": to_number(grant.share)} | size
+    return _who(cell, holder) | {"share": to_number(grant.share)} | size
 
 
 def item(of: ResourceState, name: str) -> View:

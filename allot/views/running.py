@@ -4,6 +4,7 @@ from collections import Counter
 
 from allot.views.values import View, moment, unit_field
 from scheduler.events.quantities import to_number
+from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 
@@ -36,7 +37,7 @@ def holding(cell: Cell, request: Request) -> View:
         "priority": request.priority,
         "placed": len(held),
         "unplaced": request.unplaced,
-        "borrowed": sum([each.is_borrowed for each in held]),
+        "borrowed": sum([is_borrowed(cell, each) for each in held]),
         "placed_at": moment(min([a.placed_at for a in held if a.placed_at], default=None)),
         "ends_at": moment(max([each.leaves_at for each in held])),
         "held": {

@@ -12,6 +12,7 @@ from allot.views.resources import grants, holders, out_of_use, resource
 from allot.views.values import View, moment, unit_field
 from scheduler.events.durations import timestamp
 from scheduler.events.quantities import to_number
+from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Resolve, Waiter
 from scheduler.model.instances import BOOKED, EVICTING, FAILED, FINISHED
@@ -43,7 +44,7 @@ def node_in_full(cell: Cell, each: Node) -> View:
     view, held = node(cell, each), list(each.allocations)
     granted = [(a, g) for a in held for g in a.grants]
     for name, shown in view["resources"].items():
-        shown |= holders(each.resources[name], granted, cell.items.of_resource(each.id, name))
+        shown |= holders(cell, each.resources[name], granted, cell.items.of_resource(each.id, name))
     kept = list(cell.timelines.of(each).reservations)
     return view | {"allocations": [allocation(cell, a) for a in held]} | reservations(cell, kept)
 
@@ -85,7 +86,7 @@ def allocation(cell: Cell, each: Allocation) -> View:
         "started": each.started,
         "started_at": each.started_at and timestamp(each.started_at),
         "ends_at": moment(each.ends_at),
-        "borrowed": each.is_borrowed,
+        "borrowed": is_borrowed(cell, each),
         "notice": notice
         and {"reason": notice.reason, "by": notice.by, "deadline": moment(notice.deadline)},
         **_granted(cell, each),
@@ -135,7 +136,7 @@ def _request(cell: Cell, each: Request) -> View:
             {"request": after.request, "on": after.on, "met": after not in each.unmet}
             for after in each.body.spec.after
         ],
-        "borrowed": sum([a.is_borrowed for a in running]),
+        "borrowed": sum([is_borrowed(cell, a) for a in running]),
         "nodes": sorted({a.node.id for a in running} | {r.node.id for r in bookings}),
         "run_for": wanted.run_for,
         "grace": cell.grace_of(each),
@@ -178,7 +179,7 @@ def pool(cell: Cell, name: str) -> View:
     each = cell.pools.resources[name]
     held = [(a, g) for a in cell.pools.holders[name] for g in a.pools]
     view = {"name": name} | resource(cell, each) | item_statuses(cell, "", name)
-    return view | holders(each, held, cell.items.of_resource("", name))
+    return view | holders(cell, each, held, cell.items.of_resource("", name))
 
 
 def usage(cell: Cell) -> dict[str, View]:

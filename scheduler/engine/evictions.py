@@ -14,7 +14,7 @@ from scheduler.model.entities import Allocation, Node, Placement, Request, Victi
 from scheduler.model.instances import BACKOFF, EVICTING
 from scheduler.model.timeline import EVICTION, LATENESS, Reservation
 from scheduler.model.transaction import Transaction
-from scheduler.policy.eviction import is_reclaim, members
+from scheduler.policy.eviction import members, reclaimed_among
 from scheduler.policy.guarantees import entitlement
 
 MOST_AWAITED = 256  # Instances of one request that is no gang. The rest evict afterwards.
@@ -65,8 +65,8 @@ class Evictions:
         if moved and cell.grace_of(moved[0].request):
             self.allocations.end_with_notice(moved, reason)
         request = cell.requests[waiter.owner]
-        is_entitled = entitlement(cell, request, waiter, beside_own=True).is_whole
-        reclaimed = [v for v in victims if is_reclaim(cell, request, v, is_entitled=is_entitled)]
+        is_covered = entitlement(cell, request, waiter, beside_own=True).is_covered
+        reclaimed = reclaimed_among(cell, waiter, victims)
         preempted = members(*filterfalse(set(reclaimed).__contains__, victims))
         self.allocations.end_with_notice(members(*reclaimed), "reclaimed", waiter.owner)
         self.allocations.end_with_notice(preempted, "preempted", waiter.owner)
@@ -79,7 +79,7 @@ class Evictions:
             return True
         if not any(each.notice for each in leaving) and not leaving.keys().isdisjoint(replaced):
             self.allocations.requeue(replaced, reason)
-        names, is_guaranteed = [each.id for each in leaving], is_entitled or bool(reclaimed)
+        names, is_guaranteed = [each.id for each in leaving], is_covered or bool(reclaimed)
         self._keep(waiter, placements, names, max(leaving.values()), is_guaranteed)
         return False
 

@@ -85,7 +85,7 @@ class Placer:
     def _make_room(self, demand: Demand, plan: Plan) -> bool:
         """Evicts, unless a cleanup is about to free enough. Returns whether the room is free."""
         if placement := self.planner.once_clean(replace(demand, beside_own=True)):
-            is_entitled = demand.entitled(self.tx.cell).is_whole
+            is_entitled = demand.entitled(self.tx.cell).is_within
             self.evictions.keep_until_clean(demand.request, [(placement, 1)], is_entitled)
             return False
         return self.evictions.make_room(demand.request, plan.victims, [(plan.placement, 1)])

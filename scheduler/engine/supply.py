@@ -8,22 +8,23 @@ from math import inf
 from typing import Any, NamedTuple
 
 from scheduler.events.quantities import ONE
+from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Service
 from scheduler.model.holders import Holders
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy import quotas, reservations
-from scheduler.policy.allowance import most_lost
 from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY, next_drain_at
 from scheduler.policy.filters.resources import Resource
-from scheduler.policy.guarantees import unguaranteed
+from scheduler.policy.guarantees import most_borrowed, unguaranteed
 from scheduler.policy.reservations import BOOKINGS_ONLY, Viewer
 from scheduler.policy.shares import share
 from scheduler.resources.state import NO_ROOM
 from scheduler.search.lacks import UNGUARANTEED, Source
 from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
+from scheduler.specs.quotas import GUARANTEED
 
 _MOST_WEIGHED = 2048  # Reservations of one owner. With more, its room is offered as if none were.
 _ONE_BY_ONE = 16  # Nodes. More are read from a column.
@@ -130,11 +131,9 @@ def _of_node(cell: Cell, node: Node, reach: float) -> Supply:
         if each.request.priority < reach and each.request.requirements.preemptible:
             by_level.setdefault(each.request.priority, []).append(each)
     levels, protected, staying = sorted(by_level), dict[str, float](), set[Allocation]()
-    lost = cache(partial(most_lost, cell))
     for each in [a for level in levels for a in by_level[level]] if cell.guaranteed else ():
-        tenant = each.request.requirements.tenant
-        if not (each.notice or all(lost(tenant, g.resource) for g in each.grants + each.pools)):
-            protected.setdefault(tenant, each.request.priority)
+        if is_covered(cell, each):
+            protected.setdefault(each.request.requirements.tenant, each.request.priority)
             staying.add(each)
 
     def rooms(claim: Claim, staying: Container[Allocation] = ()) -> list[int]:
@@ -171,7 +170,9 @@ def _of_quota(cell: Cell, name: str) -> Supply:
 
     def rooms(claim: Claim) -> list[int]:
         room = quotas.headroom(cell, name, claim.resource)
-        return _after_each_level(PLENTY if room is None else room, holders, claim.resource)
+        return _after_each_level(
+            PLENTY if room is None else room, holders, claim.resource.removeprefix(GUARANTEED)
+        )
 
     return Supply(sorted(holders.totals), rooms)
 
@@ -189,7 +190,7 @@ def _of_pool(cell: Cell, name: str) -> Supply:
     levels, protected, staying = sorted(holders.totals), dict[str, float](), Counter[int]()
     for tenant_name, tenant in cell.tenants.items() if name in cell.guaranteed else ():
         is_kept = tenant.used.get(name) and not (tenant.leaving.get(name) or name in cell.offered)
-        if is_kept and tenant.preemptible and not most_lost(cell, tenant_name, name):
+        if is_kept and tenant.preemptible and not most_borrowed(cell, tenant_name, name):
             protected[tenant_name] = min(tenant.preemptible.totals, default=inf)
             staying.update(
                 {at: held.get(name, 0) for at, held in tenant.preemptible.totals.items()}

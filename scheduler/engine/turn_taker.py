@@ -112,7 +112,7 @@ class TurnTaker:
                 self.closing.limit_wait(waiter)
 
     def _wait(self, waiter: Waiter) -> Wait:
-        lent = self.placer.planner.room.lent
+        lent = self.placer.planner.room.reclaimable
         self.budget.left, lent.work = self.budget.left - FAILED_TURN - lent.work, 0
         if waiter.parked:
             return Wait()

@@ -8,7 +8,7 @@ from msgspec import Struct
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Resolve
 from scheduler.model.links import LinkKey
-from scheduler.model.timeline import HOLD, Owner, Reservation, owners_of
+from scheduler.model.timeline import EVICTION, HOLD, Owner, Reservation, owners_of
 from scheduler.policy import guarantees
 from scheduler.policy.rules import Dependency
 from scheduler.search.lacks import LENT, NODES, UNGUARANTEED, Source
@@ -77,6 +77,8 @@ class Wakeups:
                 room[Source("pool", grant.resource)] = {}
             if self._cell.guaranteed and not request.requirements.preemptible:
                 room[UNGUARANTEED] = {}
+            if self._cell.guaranteed:
+                self._cover_changed(request.requirements.tenant)
             if each.paths:
                 self._bandwidth_freed(each.paths)
             if request.service:
@@ -104,9 +106,7 @@ class Wakeups:
         if self.is_listening:
             self._placed(self.later, request, node)
             if self._cell.guaranteed:
-                surplus = guarantees.surplus(self._cell, request.requirements.tenant)
-                if max(surplus.values(), default=0) > 0:
-                    self.later.fired[LENT] = _FIRED
+                self._cover_changed(request.requirements.tenant)
 
     def limit_changed(self, source: Source) -> None:
         """A quota, a pool or a service's leave to start instances is new."""
@@ -122,6 +122,8 @@ class Wakeups:
         for each in changed:
             if each.purpose is not HOLD:
                 self.altered |= dict.fromkeys(owners_of(each, each.tenant))
+            if each.purpose is EVICTION:
+                self._cover_changed(each.tenant)
         room = self.gains.room
         for each in sorted(gone, key=lambda each: each.node.row):
             if self._nodes.get(each.node.id) is each.node:
@@ -151,6 +153,11 @@ class Wakeups:
     def fire(self, subject: Hashable) -> None:
         self.version += 1
         self.gains.fired[subject] = _FIRED
+
+    def _cover_changed(self, tenant: str) -> None:
+        """Even a release can push work out of a guarantee, by making room for a larger instance."""
+        if guarantees.is_above(self._cell, tenant):
+            self.later.fired[LENT] = _FIRED
 
     def _offers_changed(self) -> None:
         """There may be more that is guaranteed to nobody, and less held within scoped limits."""

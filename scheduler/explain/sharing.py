@@ -30,6 +30,11 @@ def about_the_guarantee(cell: Cell, waiter: Waiter, cause: str) -> str:
     request = cell.requests[waiter.owner]
     tenant, excess = request.requirements.tenant, guarantees.beyond(cell, request, waiter)
     if over := {name: amount for name, amount in excess.items() if amount > 0}:
+        if guarantees.entitlement(cell, request, waiter).is_covered:
+            standing = _standing(cell, tenant, over)
+            return (
+                f"Its guarantee would cover it, though not all its tenant's other work: {standing}"
+            )
         return f"It would be borrowing: {_standing(cell, tenant, over)}"
     if excess:
         but = f", but {_why_no_reclaim(cell, request)}" if cause in _LACK_OF_ROOM else ""

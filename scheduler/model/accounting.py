@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from scheduler.model.cover import Awaited, Cover, level_of
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
+from scheduler.model.instances import OUTDATED, PENDING
 from scheduler.model.tenants import Tenant, in_scopes
+from scheduler.model.timeline import EVICTION
 from scheduler.specs.quotas import FIRM, QuotaSpec
 from scheduler.specs.requests import Requirements
 
@@ -30,6 +35,9 @@ def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign:
         _count_holders(cell, alike, tenant, sign)
     if allocation.notice or cell.scoped or not requirements.preemptible:
         _count_parts(cell, allocation, tenant, times)
+    if tenant.cover:
+        for each in alike:
+            (tenant.cover.add if sign > 0 else tenant.cover.remove)(each)
     if cell.shares:
         cell.shares.pop(name, None)
     tenant.instances += times
@@ -40,9 +48,12 @@ def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign:
 def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
     tenant, had_guarantees = cell.tenants.setdefault(name, Tenant()), bool(cell.guaranteed)
     before, after = (each.scopes if each else () for each in (tenant.quota, quota))
+    guaranteed_before = tenant.guaranteed
     _count_quota(cell, tenant, -1)
     tenant.quota = quota
     _count_quota(cell, tenant, 1)
+    if tenant.guaranteed != guaranteed_before:
+        _cover_afresh(cell, name)
     (cell.scoped.add if after else cell.scoped.discard)(name)
     if before != after:
         for scope in before:
@@ -58,24 +69,53 @@ def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
         del cell.tenants[name]
 
 
-def is_borrowing(cell: Cell, allocation: Allocation, more: int) -> bool:
-    """Whether so many more like it leave the tenant above its part of what is guaranteed."""
-    tenant = cell.tenants.get(allocation.request.requirements.tenant) or Tenant()
-    used, guaranteed = dict(tenant.used), tenant.guaranteed
-    for grant in allocation.grants + allocation.pools:
-        if (name := grant.resource) in cell.guaranteed:
-            used[name] = used.get(name, 0) + grant.amount * more
-            if used[name] > guaranteed.get(name, 0):
-                return True
-    return False
+def cover_of(cell: Cell, name: str) -> Cover | None:
+    """A tenant's cover, up to date. It is None if the tenant has no guarantee."""
+    tenant = cell.tenants.get(name)
+    if tenant is None or (cover := tenant.cover) is None:
+        return None
+    if cover.awaited_version != cell.timelines.awaited_version:
+        cover.awaited_version = cell.timelines.awaited_version
+        is_awaiting = any((name, each) in cell.timelines.awaited for each in tenant.guaranteed)
+        cover.set_awaited(_awaited_by(cell, name, cover) if is_awaiting else ())
+    cover.refresh()
+    return cover
+
+
+def _awaited_by(cell: Cell, name: str, cover: Cover) -> list[Awaited]:
+    kept = cell.timelines.of(("tenant", name)).reservations
+    waiters = {each.waiter for each in kept if each.purpose is EVICTION}
+    found = []
+    for waiter in sorted(waiters, key=attrgetter("arrival")):
+        request, rooms = cell.requests[waiter.owner], cell.timelines.kept_for(waiter)
+        if request.instances.count(OUTDATED):
+            continue  # An update is counted by the instances that it is to replace.
+        grants = [each.grants + each.pools for each in rooms for _ in range(each.count)]
+        for own in [tuple(chain(*grants))] if request.is_gang else grants:
+            found.append(Awaited(level_of(request), cover.amounts_of(own)))
+    return found
+
+
+def is_covered(cell: Cell, allocation: Allocation) -> bool:
+    cover = cover_of(cell, allocation.request.requirements.tenant)
+    return cover is not None and allocation in cover.covered
+
+
+def is_borrowed(cell: Cell, allocation: Allocation) -> bool:
+    """Whether it is not covered, and holds a resource that some tenant is guaranteed."""
+    grants = allocation.grants + allocation.pools
+    is_contested = any(each.resource in cell.guaranteed for each in grants)
+    return is_contested and not is_covered(cell, allocation)
 
 
 def mark_borrowed(cell: Cell, made: list[Allocation]) -> None:
     """Marks those of a request's new allocations that are borrowed. A gang borrows as a whole."""
     request = made[0].request
-    whole = request.body.spec.count - len(request.allocations) if request.is_gang else 0
-    for number, each in enumerate(made, 1):
-        each.is_borrowed = is_borrowing(cell, each, max(whole, number))
+    if request.is_gang:
+        is_whole = not request.instances.count(PENDING, OUTDATED)
+        made = list(request.allocations.values()) if is_whole else []
+    for each in made:
+        each.is_borrowed = is_borrowed(cell, each)
 
 
 def record_usage(cell: Cell, moved: list[Allocation]) -> list[str]:
@@ -136,6 +176,19 @@ def _count_quota(cell: Cell, tenant: Tenant, sign: int) -> None:
         cell.firm_above[name] -= sign * min(tenant.usage(FIRM + name), amount)
         if total := cell.guaranteed.pop(name, 0) + sign * amount:
             cell.guaranteed[name] = total
+
+
+def _cover_afresh(cell: Cell, name: str) -> None:
+    tenant = cell.tenants[name]
+    if not tenant.guaranteed:
+        tenant.cover = None
+        cell.guaranteed_tenants.discard(name)
+        return
+    tenant.cover = Cover(tenant.guaranteed)
+    cell.guaranteed_tenants.add(name)
+    for each in cell.allocations.values() if tenant.instances else ():
+        if each.request.requirements.tenant == name:
+            tenant.cover.add(each)
 
 
 def _index_holders(cell: Cell, name: str) -> None:

@@ -76,6 +76,7 @@ class Cell:
         self.tenants: dict[str, Tenant] = {}
         self.fair_quotas = 0  # While there is any, the cell shares fairly.
         self.guaranteed: dict[str, int] = {}  # To all tenants together. It has no entry of 0.
+        self.guaranteed_tenants: set[str] = set()
         # By resource, what is not preemptible and is above its tenant's guarantee.
         self.firm_above: Counter[str] = Counter()
         self.scoped: set[str] = set()  # The tenants that have scoped limits.

@@ -128,6 +128,7 @@ class Allocation(Struct, eq=False):
     resized_at: float | None = None  # When its grants last changed in place.
     lost: dict[str, float] | None = None  # The cleanup timeouts of resources that lost its items.
     paths: tuple[PathGrant, ...] = ()  # Its own bandwidth. Its callers have theirs.
+    is_supposed: bool = False  # Whether a trial made it. No guarantee counts it then.
 
     @property
     def state(self) -> InstanceState:

@@ -26,7 +26,6 @@ class Holders:
     def __init__(self) -> None:
         self.classes: dict[int, dict[Hashable, SizeClass]] = {}  # By priority.
         self.totals: dict[int, dict[str, int]] = {}
-        self.gangs = 0  # How many of the allocations are members of one.
 
     def add(self, allocation: Allocation) -> None:
         spec, key = allocation.request.body.spec, _key(allocation)
@@ -42,7 +41,6 @@ class Holders:
             insort(alike.allocations, allocation, key=_serial)
         else:
             alike.allocations.append(allocation)
-        self.gangs += spec.gang
         totals = self.totals[priority]
         for name, amount in alike.amounts.items():
             totals[name] = totals.get(name, 0) + amount
@@ -51,7 +49,6 @@ class Holders:
         priority, key = allocation.request.priority, _key(allocation)
         level, totals = self.classes[priority], self.totals[priority]
         amounts, allocations = level[key]
-        self.gangs -= allocation.request.body.spec.gang
         del allocations[bisect_left(allocations, allocation.serial, key=_serial)]
         for name, amount in amounts.items():
             totals[name] -= amount

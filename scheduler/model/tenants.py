@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from scheduler.model.cover import Cover
 from scheduler.model.holders import Holders
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
@@ -27,6 +28,7 @@ class Tenant(Struct, eq=False):
     # What is not preemptible, and what is within each scoped limit, by the names of those sums.
     parts: dict[str, int] = {}
     leaving: dict[str, int] = {}  # What of `used` has had notice.
+    cover: Cover | None = None  # If it has a guarantee. Read it through `accounting.cover_of`.
 
     @property
     def guaranteed(self) -> dict[str, int]:

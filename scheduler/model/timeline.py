@@ -86,6 +86,7 @@ class Timelines:
         self.noticed: dict[Allocation, None] = {}  # In the order of their notices.
         self.unsure: dict[Waiter, Reservation] = {}  # One of each hold's that is no promise.
         self.awaited: dict[tuple[str, str], int] = {}  # From victims, by tenant and resource.
+        self.awaited_version = 0  # Grows whenever such room is kept or given up.
         self.memo: dict[Hashable, list[Any]] = {}  # Of pools and quotas. Any change empties it.
 
     def of(self, owner: Owner) -> Timeline:
@@ -136,7 +137,10 @@ class Timelines:
 
     def _count_awaited(self, reservations: Iterable[Reservation], sign: int) -> None:
         for each in reservations:
-            for grant in each.grants + each.pools if each.purpose is EVICTION else ():
+            if each.purpose is not EVICTION:
+                continue
+            self.awaited_version += 1
+            for grant in each.grants + each.pools:
                 key = each.tenant, grant.resource
                 if total := self.awaited.pop(key, 0) + sign * grant.amount * each.count:
                     self.awaited[key] = total

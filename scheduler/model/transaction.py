@@ -93,13 +93,15 @@ class Transaction:
             )  # fmt: skip
         for each in made if placement.paths else ():
             each.paths = placement.paths
-        if cell.guaranteed:
-            accounting.mark_borrowed(cell, made)
         if self._checkpoints:
+            for each in made:
+                each.is_supposed = True
             self._keep(cell, "serial")
         cell.serial = serial
         self._add(made)
         self.move(request, indexes, made[0].state)
+        if cell.guaranteed and not self._checkpoints:
+            accounting.mark_borrowed(cell, made)
         if announce:
             self.publish(first := as_placed(cell, made[0]))
             if len(made) > 1:
@@ -124,11 +126,11 @@ class Transaction:
             new.resized_at = self.now
             self._changes.ended_allocations.append(EndedAllocation(old, self.now, "resized"))
         self._remove(old)
-        new.is_borrowed = accounting.is_borrowing(self.cell, new, 1)
         new.has_draining_item = old.has_draining_item and self.cell.has_draining_item(new)
         self._add([new])
         self._rotate(old, _FREED)
         self.reassess([new])
+        accounting.mark_borrowed(self.cell, [new])
         return new
 
     def release(

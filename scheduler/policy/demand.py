@@ -25,6 +25,7 @@ class Demand(Struct, gc=False):
     until: float | None = None  # When `replaces` would end, while it is tried in place.
     beside_own: bool = False  # Whether it must leave the room that its waiter awaits from victims.
     entitlement: Entitlement | None = None  # As it was before a search that evicts in trials.
+    keeps_to_guarantee: bool = False  # Whether its tenant's guarantee binds it as a limit does.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
 
     @property
@@ -32,7 +33,7 @@ class Demand(Struct, gc=False):
         return self.until is not None
 
     def entitled(self, cell: Cell) -> Entitlement:
-        """Which of its resources fit within the tenant's guarantee."""
+        """What its tenant's guarantee does for it."""
         if not cell.guaranteed:
             return NO_ENTITLEMENT
         if self.entitlement is not None:
@@ -46,6 +47,18 @@ class Demand(Struct, gc=False):
     def for_trials(self, cell: Cell) -> "Demand":
         """The same demand, with an entitlement that evicting its tenant's work cannot change."""
         return replace(self, entitlement=self.entitled(cell)) if cell.guaranteed else self
+
+    def searches_for_victims(self, cell: Cell) -> list["Demand"]:
+        """The searches to try in turn. Call it on the result of `for_trials`.
+
+        A reclaim must leave the tenant within its guarantee. If that would cost the tenant some of
+        its own work, the demand first tries what its priority alone allows.
+        """
+        found = self.entitled(cell)
+        if found.is_within or not found.may_reclaim or self.keeps_to_guarantee:
+            return [self]
+        by_priority = replace(self, entitlement=found._replace(may_reclaim=False))
+        return [by_priority, replace(self, keeps_to_guarantee=True)]
 
     @property
     def anchor(self) -> Node | None:

@@ -1,16 +1,15 @@
 """Who may evict whom, and which of two sets of victims does less harm."""
 
-from collections.abc import Collection, Iterable, Mapping
-from copy import copy
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
+from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node, Request, Victim
+from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
 from scheduler.model.timeline import Owner
-from scheduler.policy.allowance import Allowance
 from scheduler.policy.demand import Demand
-from scheduler.policy.guarantees import NO_ENTITLEMENT
+from scheduler.policy.guarantees import NO_ENTITLEMENT, beyond
 from scheduler.policy.shares import share
 from scheduler.specs.requests import Requirements
 
@@ -37,18 +36,14 @@ def is_young(cell: Cell, allocation: Allocation) -> bool:
 
 
 class Evictor:
-    """What one demand may evict. It holds until the cell changes.
-
-    That is preemptible work of a lower priority; and for a demand within its guarantee, other
-    tenants' of any priority. Either way, an Allowance keeps other tenants at their guarantees.
-    """
+    """What one demand may evict. It holds until the cell changes."""
 
     def __init__(self, cell: Cell, demand: Demand) -> None:
         requirements = demand.requirements
         self.cell, self.tenant = cell, requirements.tenant
         self.priority = reach(requirements) if demand.may_evict else -inf
         self.entitlement = demand.entitled(cell) if self.priority > -inf else NO_ENTITLEMENT
-        self.reclaims = bool(self.entitlement.within)
+        self.is_covered, self.reclaims = self.entitlement.is_covered, self.entitlement.may_reclaim
         self.reach = inf if self.reclaims else self.priority  # No victim's priority is as high.
 
     @property
@@ -56,61 +51,56 @@ class Evictor:
         """False if the cell plainly has nothing that it may take."""
         return min(self.cell.preemptible, default=inf) < self.reach
 
-    def when_short_of(self, short: Collection[str]) -> "Evictor":
-        """Nothing is reclaimed where it lacks a resource of which it would only be borrowing."""
-        return self if self.entitlement.over.isdisjoint(short) else self._by_priority_alone()
+    def may_evict(self, allocation: Allocation) -> bool:
+        """The one rule of eviction. Every search takes its victims from `victims`, which asks it.
 
-    def when_short_only_of(self, short: Collection[str]) -> "Evictor":
-        """The same, given all that it lacks. One that borrows must lack something that it is owed.
-
-        Otherwise no guarantee would protect it, and a victim could evict it in turn, for ever.
+        Evictions always stop under this rule. List the number of covered instances of each tenant
+        by priority from the highest, and then the same for borrowed instances. A placement raises
+        one of these numbers, and its victims lower only numbers that come later in the list.
         """
-        within, over = self.entitlement
-        is_exposed = over and within.isdisjoint(short)
-        return self._by_priority_alone() if is_exposed else self.when_short_of(short)
-
-    def _by_priority_alone(self) -> "Evictor":
-        other = copy(self)
-        other.reclaims, other.reach = False, self.priority
-        return other
+        request = allocation.request
+        if allocation.notice or not request.body.spec.requirements.preemptible:
+            return False
+        is_own = request.body.spec.requirements.tenant == self.tenant
+        is_lower = request.priority < self.priority
+        if self.cell.guaranteed and is_covered(self.cell, allocation):
+            return is_own and self.is_covered and is_lower
+        return is_lower or self._may_reclaim(allocation)
 
     def victims(self, allocations: Iterable[Allocation]) -> list[Victim]:
-        """Among the owners of these, those that it may take if their guarantees allow."""
-        found = [each for each in below(self.reach, allocations) if not each.notice]
+        """Those of these allocations' owners that it may evict."""
+        return as_victims(filter(self.may_evict, allocations))
+
+    def rank(self, victim: Victim) -> Rank:
+        """Lower goes first: what it reclaims, from the highest share, and then what it outranks."""
         if self.reclaims:
-            found = [a for a in found if a.request.priority < self.priority or self._reclaims(a)]
-        return as_victims(found)
+            owned = victim.allocations.values() if isinstance(victim, Request) else (victim,)
+            if first := next(filter(self._may_reclaim, owned), None):
+                its_share = share(self.cell, first.request.requirements.tenant)
+                return 0, -its_share, first.request.priority
+        return 1, 0.0, priority_of(victim)
 
-    def allowance(self, short: Collection[str] = ()) -> Allowance:
-        return Allowance(self.cell, self.tenant, short, self.may_reclaim)
-
-    def may_reclaim(self, victim: Victim) -> bool:
-        """Whether its priority is no defence. A gang is as old as its oldest member."""
-        owned = victim.allocations.values() if isinstance(victim, Request) else (victim,)
-        return self.reclaims and any(map(self._reclaims, owned))
-
-    def rank(self, victim: Victim, allowance: Allowance) -> Rank:
-        """Lower goes first: what it reclaims, from the highest share; then what it outranks; and
-        last a gang whose loss takes its tenant below its guarantee. Of equals, by priority.
-        """
-        if not self.may_reclaim(victim):
-            return 1, 0.0, priority_of(victim)
-        request = victim if isinstance(victim, Request) else victim.request
-        is_last = victim is request and not allowance.allows(victim, straddling=False)
-        return 2 * is_last, -share(self.cell, request.requirements.tenant), request.priority
-
-    def _reclaims(self, allocation: Allocation) -> bool:
-        is_others = allocation.request.requirements.tenant != self.tenant
-        return is_others and not is_young(self.cell, allocation)
+    def _may_reclaim(self, borrowed: Allocation) -> bool:
+        is_others = borrowed.request.requirements.tenant != self.tenant
+        return self.reclaims and is_others and not is_young(self.cell, borrowed)
 
 
-def is_reclaim(cell: Cell, evictor: Request, victim: Victim, *, is_entitled: bool) -> bool:
-    """Whether a victim goes for the evictor's guarantee, and not merely for its priority."""
-    owned = members(victim)
-    if not cell.guaranteed or owned[0].request.requirements.tenant == evictor.requirements.tenant:
-        return False
-    is_old_enough = not all(is_young(cell, each) for each in owned)
-    return is_old_enough and (is_entitled or priority_of(victim) >= evictor.priority)
+def reclaimed_among(cell: Cell, waiter: Waiter, victims: Sequence[Victim]) -> list[Victim]:
+    """The victims that go for the waiter's guarantee, and not merely for its priority."""
+    request = cell.requests[waiter.owner]
+    if not (excess := beyond(cell, request, waiter, beside_own=True)):
+        return []
+    for each in members(*victims):
+        if each.request.requirements.tenant == request.requirements.tenant and not each.notice:
+            for grant in each.grants + each.pools:
+                excess[grant.resource] = excess.get(grant.resource, 0) - grant.amount
+    ends_within = max(excess.values()) <= 0
+    return [
+        victim
+        for victim in victims
+        if (ends_within or priority_of(victim) >= request.priority)
+        and any(not (is_covered(cell, a) or is_young(cell, a)) for a in members(victim))
+    ]
 
 
 def as_victims(allocations: Iterable[Allocation]) -> list[Victim]:

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain, takewhile
 from typing import NamedTuple
 
+from scheduler.model import accounting
 from scheduler.model.cell import Cell
+from scheduler.model.cover import level_of
 from scheduler.model.entities import Request, Waiter
 from scheduler.model.instances import OUTDATED
 from scheduler.model.tenants import Tenant
@@ -16,17 +19,14 @@ from scheduler.specs.requests import Requirements
 
 
 class Entitlement(NamedTuple):
-    """Of the resources that are asked for and guaranteed, those that fit and those that do not."""
+    """What its tenant's guarantee does for a waiting instance."""
 
-    within: frozenset[str] = frozenset()
-    over: frozenset[str] = frozenset()
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.within) and not self.over
+    is_within: bool = False  # It fits in the guarantee beside all of the tenant's work.
+    is_covered: bool = False  # It would be covered, though it may push lower work out.
+    may_reclaim: bool = False  # It is covered, and evicting that lower work would bring it within.
 
 
-NO_ENTITLEMENT = Entitlement()
+NO_ENTITLEMENT, WITHIN = Entitlement(), Entitlement(True, True, True)
 
 
 def entitlement(
@@ -38,8 +38,23 @@ def entitlement(
     """
     if not (excess := beyond(cell, request, waiter, beside_own=beside_own)):
         return NO_ENTITLEMENT
-    over = frozenset([name for name, amount in excess.items() if amount > 0])
-    return Entitlement(frozenset(excess) - over, over)
+    if max(excess.values()) <= 0:
+        return WITHIN
+    requirements = request.requirements
+    cover = accounting.cover_of(cell, requirements.tenant)
+    if cover is None or (requirements.start_at or 0.0) > cell.now:
+        return NO_ENTITLEMENT
+    wanted = {name: n + unused(cell, requirements.tenant, name) for name, n in excess.items()}
+    if not cover.has_room(level_of(request), wanted):
+        return NO_ENTITLEMENT
+    lower = partial(held_by_lower_work, cell, requirements)
+    return Entitlement(False, True, all(lower(name) >= n for name, n in excess.items()))
+
+
+def held_by_lower_work(cell: Cell, requirements: Requirements, name: str) -> int:
+    """How much of a resource its own tenant's preemptible work of a lower priority holds."""
+    holders = cell.tenants[requirements.tenant].preemptible
+    return holders.held_below(requirements.priority, name) if holders else 0
 
 
 def is_entitled(cell: Cell, waiter: Waiter) -> bool:
@@ -92,19 +107,25 @@ def beyond(
 
 
 def unused(cell: Cell, name: str, resource: str) -> int:
-    """How much of a guarantee the tenant neither holds nor awaits from victims."""
+    """How much of a guarantee the tenant neither holds nor awaits. Work with notice is gone."""
     if (tenant := cell.tenants.get(name)) is None:
         return 0
     awaited = cell.timelines.awaited.get((name, resource), 0)
-    return tenant.guaranteed.get(resource, 0) - tenant.used.get(resource, 0) - awaited
+    staying = tenant.used.get(resource, 0) - tenant.leaving.get(resource, 0)
+    return tenant.guaranteed.get(resource, 0) - staying - awaited
 
 
-def surplus(cell: Cell, name: str) -> dict[str, int]:
-    """For each of its guarantees, how far the tenant is above it, without work that has notice."""
-    if (tenant := cell.tenants.get(name)) is None:
-        return {}
-    used, leaving = tenant.used, tenant.leaving
-    return {r: used.get(r, 0) - leaving.get(r, 0) - n for r, n in tenant.guaranteed.items()}
+def is_above(cell: Cell, name: str) -> bool:
+    """Whether the tenant has a guarantee, and more work than that can cover."""
+    tenant = cell.tenants.get(name)
+    return tenant is not None and any(unused(cell, name, each) < 0 for each in tenant.guaranteed)
+
+
+def most_borrowed(cell: Cell, name: str, resource: str) -> int:
+    """At most how much of a resource the tenant's borrowed work holds."""
+    tenant, cover = cell.tenants[name], accounting.cover_of(cell, name)
+    staying = tenant.used.get(resource, 0) - tenant.leaving.get(resource, 0)
+    return staying - (cover.held(resource) if cover else 0)
 
 
 def unguaranteed(cell: Cell, resource: str) -> int:
@@ -155,8 +176,8 @@ def _firm_later(cell: Cell, own: str, resource: str, start: float, end: float) -
         ):
             more[first.tenant] += _sum(kept)[resource]
     for name, tenant in cell.tenants.items() if start > cell.now else ():
-        is_above = tenant.usage(FIRM + resource) + more[name] > tenant.guaranteed.get(resource, 0)
-        ending = cell.timelines.of(("tenant", name)).ending if is_above else []
+        is_over = tenant.usage(FIRM + resource) + more[name] > tenant.guaranteed.get(resource, 0)
+        ending = cell.timelines.of(("tenant", name)).ending if is_over else []
         for each in takewhile(lambda a: a.leaves_at <= start, ending):
             if not each.request.requirements.preemptible:
                 more[name] -= sum(

@@ -27,14 +27,11 @@ class Viewer(NamedTuple):
     own: Waiter | None = None  # The waiter, if room is held for it.
     beside_own: bool = False  # Whether the room kept for its own other instances binds it.
     passed: frozenset[Waiter] = frozenset()  # Its equals that it may pass, but for their promises.
-    # Its tenant and priority, if its guarantee would let it pass evictors that could evict it.
-    among_its_own: tuple[str, int] | None = None
 
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "Viewer":
         waiter, timelines = demand.waiter, cell.timelines
-        is_entitled = demand.entitled(cell).is_whole
-        own = order.precedence(waiter.priority, is_entitled)
+        own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
         if not ((kept := timelines.held.get(waiter)) or cell.fair_quotas):
             return Viewer(own)
         if kept and kept[0].purpose is EVICTION and not demand.beside_own:
@@ -47,11 +44,9 @@ class Viewer(NamedTuple):
             if precedence(each) == own
             and ((kept and kept[0].is_sure) or turn < _turn(cell, each.tenant, other.arrival))
         ]
-        is_exposed = is_entitled and timelines.awaited and demand.requirements.preemptible
-        among = (demand.requirements.tenant, waiter.priority) if is_exposed else None
         if not kept:
-            return Viewer(own, passed=frozenset(passed), among_its_own=among)
-        return Viewer(own, waiter, demand.beside_own, frozenset(passed), among)
+            return Viewer(own, passed=frozenset(passed))
+        return Viewer(own, waiter, demand.beside_own, frozenset(passed))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
         """A booking binds all. A hold or an eviction binds all but those of a higher precedence."""
@@ -62,10 +57,6 @@ class Viewer(NamedTuple):
             return self.beside_own and reservation.purpose is EVICTION
         if self.passed and other in self.passed and not reservation.is_sure:
             return False
-        if self.among_its_own and reservation.purpose is EVICTION:
-            tenant, priority = self.among_its_own
-            if reservation.tenant == tenant and other.priority > priority:
-                return True  # It would only be evicted, again and again.
         return precedence(reservation) >= self.precedence
 
 

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Victim, items_of
 from scheduler.model.tenants import Tenant
@@ -16,7 +17,7 @@ from scheduler.policy import eviction
 from scheduler.policy.availability import Availability, against_quota
 from scheduler.policy.filters.availability import Ready
 from scheduler.policy.grants import live
-from scheduler.policy.guarantees import Entitlement
+from scheduler.policy.guarantees import NO_ENTITLEMENT, WITHIN
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.shortfall import GrantShortfall, Shortfall
 from scheduler.resources import matching
@@ -24,12 +25,14 @@ from scheduler.resources.resize import resize
 from scheduler.resources.state import ResourceState
 from scheduler.search.demands import demand_of
 from scheduler.search.planner import Planner
-from scheduler.search.victims import BY_PRIORITY, Rules, choose
+from scheduler.search.victims import Ranking, choose
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.quotas import FIRM
 
 _MOST_EXACT = 16  # Nodes and pools. On more, victims are chosen greedily.
 _WEIGHED = 2048  # Of the holders of one node, pool or quota, the youngest.
+
+_Tier = tuple[list[list[Allocation]], Ranking]
 
 
 def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[Victim]:
@@ -44,7 +47,7 @@ def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[V
         for owner in owners_of(booking, booking.tenant):
             by_owner.setdefault(owner, []).append(booking)
     gone: dict[Owner, list[Allocation]] = {}
-    evictor, rules = _as_booked(cell, request)
+    evictor = _as_booked(cell, request)
     # Nodes first, since their victims may free enough of a pool or quota as well.
     for owner, bookings in sorted(by_owner.items(), key=lambda each: isinstance(each[0], tuple)):
         start, serial = bookings[0].start, min([each.serial for each in bookings])
@@ -57,20 +60,13 @@ def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[V
             for each in eviction.below(inf, eviction.holders_of(cell, owner))
             if each.leaves_at > start and each not in taken
         ]
-        anyone = [each for each in staying if is_due or not each.notice]
-        later = [each for each in anyone if each.notice or each.serial > serial]
-        outranked = list(dict.fromkeys([*later, *eviction.below(evictor.reach, anyone)]))
-        tiers = [([later, outranked], rules)] if rules.allowance else []
-        tiers += [([later, outranked], BY_PRIORITY), ([anyone], BY_PRIORITY)]
-        tiers += [([staying], BY_PRIORITY)] if len(staying) > len(anyone) else []
-        for candidates, its_rules in _tries(cell, tiers, is_due=is_due):
+        tiers = _tiers(evictor, staying, serial, is_due=is_due)
+        for candidates, rank in _tries(cell, tiers, is_due=is_due):
             victims = eviction.as_victims(nlargest(_WEIGHED, candidates, key=attrgetter("serial")))
             assess, is_exact = planner.preemptor.assessor().of, len(by_owner) <= _MOST_EXACT
             if chosen := choose(
-                victims, shortfalls, assess, planner.budget, its_rules, is_exact=is_exact
+                victims, shortfalls, assess, planner.budget, rank, is_exact=is_exact
             ):
-                if rules.allowance:
-                    rules.allowance.allowed(chosen)
                 found |= dict.fromkeys(chosen)
                 for each in eviction.members(*chosen):
                     for held in owners_of(each, each.request.requirements.tenant):
@@ -79,24 +75,40 @@ def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[V
     return list(found)
 
 
+def _tiers(
+    evictor: eviction.Evictor, staying: list[Allocation], serial: int, *, is_due: bool
+) -> list[_Tier]:
+    """The candidates for a booking that was given after the allocation `serial`, in order."""
+    cell, tiers = evictor.cell, list[_Tier]()
+    anyone = [each for each in staying if is_due or not each.notice]
+    later = [each for each in anyone if each.notice or each.serial > serial]
+    outranked = list(dict.fromkeys([*later, *eviction.below(evictor.reach, anyone)]))
+    if cell.guaranteed:
+        borrowed = [[a for a in each if not is_covered(cell, a)] for each in (later, outranked)]
+        tiers.append((borrowed, evictor.rank))
+    tiers += [([later, outranked], eviction.priority_of), ([anyone], eviction.priority_of)]
+    if len(staying) > len(anyone):
+        tiers.append(([staying], eviction.priority_of))
+    return tiers
+
+
 def _tries(
-    cell: Cell, tiers: list[tuple[list[list[Allocation]], Rules]], *, is_due: bool
-) -> Iterator[tuple[list[Allocation], Rules]]:
+    cell: Cell, tiers: list[_Tier], *, is_due: bool
+) -> Iterator[tuple[list[Allocation], Ranking]]:
     """Each tier's lists of candidates. Once it is too late for notice, first those owed none."""
-    for lists, rules in tiers:
+    for lists, rank in tiers:
         for candidates in lists if is_due else ():
             ready = [each for each in candidates if each.notice or not cell.grace_of(each.request)]
             if 0 < len(ready) < len(candidates):
-                yield ready, rules
-        yield from [(candidates, rules) for candidates in lists]
+                yield ready, rank
+        yield from [(candidates, rank) for candidates in lists]
 
 
-def _as_booked(cell: Cell, request: Request) -> tuple[eviction.Evictor, Rules]:
+def _as_booked(cell: Cell, request: Request) -> eviction.Evictor:
     """What a booking may evict. Its guarantee was weighed when it was given."""
     guaranteed = cell.tenants.get(request.requirements.tenant, Tenant()).guaranteed
-    within = Entitlement(frozenset(guaranteed).intersection(request.requirements.usage))
-    evictor = eviction.Evictor(cell, replace(demand_of(request), entitlement=within))
-    return evictor, Rules.of(evictor, request.requirements.usage)
+    found = NO_ENTITLEMENT if guaranteed.keys().isdisjoint(request.requirements.usage) else WITHIN
+    return eviction.Evictor(cell, replace(demand_of(request), entitlement=found))
 
 
 def booking_that_needs(cell: Cell, allocation: Allocation) -> Reservation | None:

@@ -37,6 +37,10 @@ class Budget:
         """
         before = self.left
         yield
+        self.defer_since(before)
+
+    def defer_since(self, before: int) -> None:
+        """Charges what was used since `left` had this value only when the turn ends."""
         self.owed += before - self.left
         self.left = before
 

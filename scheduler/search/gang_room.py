@@ -60,8 +60,6 @@ def room_in_domains(planner: Planner, demand: Demand) -> tuple[Ints, bool]:
     room = capacity.in_domain(cell, demand, slots)
     if demand.requirements.reserving:
         room = np.minimum(room, most_carried(filters, slots))
-    if cell.guaranteed and room.any():
-        room = np.minimum(room, planner.room.most(demand))
     if apply(cell, demand.requirements):
         empty = scopes.could_free(cell, demand)
         room = np.minimum(room, scopes.most_within(cell, demand, slots, empty=empty))

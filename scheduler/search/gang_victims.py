@@ -17,7 +17,7 @@ from scheduler.search.gang_members import GangPlan, place_members
 from scheduler.search.gang_room import Gang, as_ranges, but_skew, domains, has_room
 from scheduler.search.limits import short_limits
 from scheduler.search.planner import Planner
-from scheduler.search.victims import Rules, in_sparing_order, spare
+from scheduler.search.victims import in_sparing_order, spare
 
 _ONE_BY_ONE = 16  # A larger gang chooses the victims for its quota and pools all at once.
 
@@ -51,7 +51,7 @@ def with_victims(
             found.append((confined, attempt, plan))
     if len(found) > 1:
         assessor = planner.preemptor.assessor()
-        rank = Rules.of(Evictor(planner.tx.cell, demand), ()).rank
+        rank = Evictor(planner.tx.cell, demand).rank
         found.sort(
             key=lambda each: (
                 [max(map(rank, v))] if (v := each[1].victims) else [],
@@ -74,8 +74,7 @@ def with_victims(
 def _forget_those_gone(planner: Planner, demand: Demand, attempt: Attempt) -> None:
     live = planner.tx.cell.allocations
     still_there = [each for each in members(*attempt.victims) if live.get(each.id) is each]
-    evictor = Evictor(planner.tx.cell, demand)
-    attempt.victims = evictor.allowance().allowed(evictor.victims(still_there))
+    attempt.victims = Evictor(planner.tx.cell, demand).victims(still_there)
     if attempt.unsure:
         kept = set(attempt.victims)
         attempt.unsure = [each for each in attempt.unsure if each in kept]
@@ -95,9 +94,7 @@ def _find_victims(
             victims += planner.preemptor.for_limits(demand, gang.size) or ()
             budget.check()
         plan = _next_slice(planner, demand, gang, attempt)
-        attempt.unsure = (
-            in_sparing_order(victims, Rules.of(Evictor(tx.cell, demand), ())) if plan else []
-        )
+        attempt.unsure = in_sparing_order(victims, Evictor(tx.cell, demand).rank) if plan else []
         attempt.has_failed = plan is None
         budget.left -= gang.size + len(victims)
     before = len(victims)

@@ -18,7 +18,8 @@ class GangSearch(Struct):
     """
 
     too_full: set[int] = set()  # The domains that it does not fit without victims.
-    attempts: dict[int, Attempt] = {}
+    # For each domain, by whether the search keeps to the tenant's guarantee.
+    attempts: dict[bool, dict[int, Attempt]] = {}
 
 
 def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
@@ -50,9 +51,14 @@ def plan_afresh(planner: Planner, demand: Demand, search: GangSearch) -> GangPla
         demand = demand.for_trials(planner.tx.cell)
         if plan := _without_victims(planner, demand, gang, search.too_full):
             return plan
-        if not Evictor(planner.tx.cell, demand).could_evict:
-            return None
-        return with_victims(planner, replace(demand, instances=gang.size), gang, search.attempts)
+        for each in replace(demand, instances=gang.size).searches_for_victims(planner.tx.cell):
+            if Evictor(planner.tx.cell, each).could_evict:
+                attempts = search.attempts.setdefault(each.keeps_to_guarantee, {})
+                before = planner.budget.left
+                if plan := with_victims(planner, each, gang, attempts):
+                    return plan
+                planner.budget.defer_since(before)
+        return None
 
 
 def _without_victims(

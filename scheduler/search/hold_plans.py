@@ -191,7 +191,7 @@ class HoldPlanner:
             Reservation(*holder, node, own.grants, pooled.grants, start, end, own.times, is_sure)
             for node, own, pooled in planned
         ]
-        for each in found if demand.entitled(future.cell).is_whole else ():
+        for each in found if demand.entitled(future.cell).is_within else ():
             each.is_guaranteed = True
         return found
 

@@ -46,7 +46,7 @@ class Source(NamedTuple):
 
 
 NODES, UNGUARANTEED = Source("nodes"), Source("unguaranteed")
-LENT = "lent"  # The subject that fires when a tenant goes further above its guarantee.
+LENT = "lent"  # The subject that fires when covered work may have become borrowed.
 
 
 class Lack(Struct):
@@ -163,7 +163,10 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[Lack]:
     for name, over in guarantees.beyond(cell, demand.request, demand.waiter).items():
         if over > 0:
             enough = guarantees.unused(cell, wanted.tenant, name) + over
-            yield Lack(source, [(Claim(GUARANTEED + name, 1), enough)], is_entitled=True)
+            needs = [(Claim(GUARANTEED + name, 1), enough)]
+            yield Lack(source, needs, is_entitled=True)
+            if wanted.preempt and not demand.entitled(cell).may_reclaim:
+                yield from _of_its_cover(cell, demand, name, over, needs)
     for claim in wanted.claims + wanted.pools:
         for scope in scopes.binding(cell, demand, claim, size):
             left = quotas.headroom(cell, wanted.tenant, scope.name) or 0
@@ -173,10 +176,23 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[Lack]:
                 yield Lack(UNGUARANTEED)
 
 
+def _of_its_cover(
+    cell: Cell, demand: Demand, name: str, over: int, needs: Sequence[tuple[Claim, int]]
+) -> Iterator[Lack]:
+    """Room in its guarantee, with which it may evict its tenant's own covered work, or reclaim."""
+    wanted = demand.requirements
+    if not (lower := guarantees.held_by_lower_work(cell, wanted, name)):
+        return
+    source = Source("tenant", wanted.tenant)
+    if guarantees.most_borrowed(cell, wanted.tenant, name) and not demand.entitled(cell).is_covered:
+        yield Lack(source)  # What is borrowed takes no room from it, so no amount is a threshold.
+    elif lower < over:
+        yield Lack(source, needs, wanted.priority)
+
+
 def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
     short, incurable, has_room, certain, missing = diagnose(planner, demand, replaced, size)
     cell, evictor = planner.tx.cell, Evictor(planner.tx.cell, demand)
-    # Work is protected only for as long as its tenant does not borrow more.
     wait = Wait(watches={LENT: 0} if cell.guaranteed and evictor.could_evict else {})
     if incurable:
         lacks = _of_limit(demand, incurable, size, replaced)
@@ -303,8 +319,11 @@ def _of_limit(
     kept = [grant for each in replaced if (grant := grant_of(each.pools, limit.name))]
     amount = claim.amount * (size if claim.divides_room else 1) - sum([g.amount for g in kept])
     amount = ANY_AMOUNT if _keeps_items(limit, replaced) else amount
-    # Another pool's room may be all that keeps it from reclaiming this one.
-    reclaims = bool(demand.entitled(evictor.cell).within) and evictor.priority > -inf
     return [
-        Lack(Source("pool", limit.name), [(claim, amount)], evictor.priority, reclaims=reclaims)
+        Lack(
+            Source("pool", limit.name),
+            [(claim, amount)],
+            evictor.priority,
+            reclaims=evictor.reclaims,
+        )
     ]

@@ -1,7 +1,6 @@
 """The quotas and pools that are short for a demand, and whether evictions could cure that."""
 
 from collections.abc import Iterator, Sequence
-from math import inf
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -10,9 +9,9 @@ from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
 from scheduler.model.tenants import Tenant
 from scheduler.policy import pools, quotas
-from scheduler.policy.allowance import most_lost
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
+from scheduler.policy.guarantees import most_borrowed
 from scheduler.policy.shares import share
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search.shortlist import holders_below, shortlist
@@ -69,11 +68,9 @@ class ShortLimit(NamedTuple):
             reach = evictor.priority if is_own else evictor.reach
             if not (holders and (held := holders.held_below(reach, self.name))):
                 continue
-            if cap := inf if is_own else most_lost(cell, name, self.name):
+            if most := held if is_own else min(held, most_borrowed(cell, name, self.name)):
                 is_reclaimed = evictor.reclaims and not is_own
                 place = not is_reclaimed, -share(cell, name) * is_reclaimed, min(holders.totals)
-                # A gang may be reclaimed whole.
-                most = held if is_reclaimed and holders.gangs else min(held, cap)
                 yield (place, name), holders, reach, most
 
 
@@ -86,7 +83,7 @@ def short_limits(
     if not (excess or requirements.pools):
         return []
     claims = pools.lacking(cell, demand, instances, replaced)
-    evictor = Evictor(cell, demand).when_short_of([claim.resource for claim in claims])
+    evictor = Evictor(cell, demand)
     for name, beyond in excess.items():
         holders = (cell.tenants.get(requirements.tenant) or Tenant()).preemptible or Holders()
         found.append(ShortLimit(name, None, beyond, holders, evictor))

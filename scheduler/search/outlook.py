@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, filterfalse
+from itertools import chain
 from math import inf
 
 from msgspec.structs import replace
 
+from scheduler.model.accounting import cover_of
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation, Timelines
@@ -50,7 +51,6 @@ class Outlook:
         cell = self.cell
         self.demand, self.requirements = demand, demand.requirements
         self.evictor = eviction.Evictor(cell, demand)
-        self._allowance, self._reclaimed = self.evictor.allowance(), dict[Owner, list[Allocation]]()
         self.filters = [f for f in self.pipeline.filters(demand) if not isinstance(f, Timed)]
         # How many instances each node could take at some time.
         self.most: Ints = capacity.slots(cell, demand, self.filters, empty=True)
@@ -178,7 +178,7 @@ class Outlook:
             return []
         lower = eviction.below(self.evictor.priority, holders)
         if cell.guaranteed:
-            lower = self._unprotected(owner, holders)
+            lower = self._unprotected(holders)
         if self.since < inf:
             lower = [
                 *lower,
@@ -188,19 +188,23 @@ class Outlook:
             lower = [each for each in lower if not cell.grace_of(each.request)]
         return [each for each in lower if not (each.notice or each.is_pinned)]
 
-    def _unprotected(self, owner: Owner, holders: list[Allocation]) -> list[Allocation]:
+    def _unprotected(self, holders: list[Allocation]) -> list[Allocation]:
         """Those that it may evict, and that no guarantee can come to protect.
 
-        Only a booking within its own guarantee counts on what tenants have borrowed above theirs.
+        Only a booking within its own guarantee counts on work that a guarantee could yet cover.
         """
-        evictor, allowance = self.evictor.when_short_of(self.requirements.usage), self._allowance
-        is_lent = evictor.reclaims and self.requirements.is_booking
-        if not is_lent or (found := self._reclaimed.get(owner)) is None:
-            victims = evictor.victims(sorted(holders, key=lambda each: -each.serial))
-            taken = allowance.allowed(victims) if is_lent else filterfalse(allowance.kind, victims)
-            gone = set(eviction.members(*taken))
-            found = self._reclaimed[owner] = [each for each in holders if each in gone]
-        return found
+        evictor = self.evictor
+        found = eviction.members(*evictor.victims(holders))
+        if not (evictor.reclaims and self.requirements.is_booking):
+            found = [each for each in found if not self._could_be_protected(each)]
+        gone = set(found)
+        return [each for each in holders if each in gone]
+
+    def _could_be_protected(self, allocation: Allocation) -> bool:
+        tenant = allocation.request.requirements.tenant
+        if tenant == self.evictor.tenant and self.evictor.is_covered:
+            return False
+        return (cover := cover_of(self.cell, tenant)) is not None and cover.uses(allocation)
 
     def closure(self, node: Node, start: float) -> CordonState | None:
         """A cordon or drain that keeps an instance from starting on the node then."""

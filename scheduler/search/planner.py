@@ -149,7 +149,15 @@ class Planner:
         return self._cell.paths.grants(own, node)
 
     def _with_victims(self, demand: Demand) -> Plan | None:
-        if not Evictor(self._cell, demand := demand.for_trials(self._cell)).could_evict:
+        for search in demand.for_trials(self._cell).searches_for_victims(self._cell):
+            before = self.budget.left
+            if plan := self._search_for_victims(search):
+                return plan
+            self.budget.defer_since(before)
+        return None
+
+    def _search_for_victims(self, demand: Demand) -> Plan | None:
+        if not Evictor(self._cell, demand).could_evict:
             return None
         if demand.may_stay and demand.replaces and self.is_only_longer(demand, demand.replaces):
             return None

@@ -13,13 +13,12 @@ from scheduler.model.holders import Holders
 from scheduler.model.table import Mask
 from scheduler.model.tenants import Tenant
 from scheduler.model.transaction import Transaction
-from scheduler.policy import reservations, scopes
+from scheduler.policy import scopes
 from scheduler.policy.demand import Demand
-from scheduler.policy.eviction import Evictor, Harm, members, priority_of, reach
+from scheduler.policy.eviction import Evictor, Harm, members, reach
 from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.groups import MaxSkew
-from scheduler.policy.filters.matches import Matched
 from scheduler.policy.filters.reserved import NotReserved
 from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.policy.filters.together import Together
@@ -35,13 +34,12 @@ from scheduler.search.node_facts import NodeFacts
 from scheduler.search.room import Room
 from scheduler.search.selector import NodeSelector, narrow
 from scheduler.search.shortlist import holders_below
-from scheduler.search.victims import Rules, choose, in_sparing_order, spare
-from scheduler.specs.matches import members_of
+from scheduler.search.victims import choose, in_sparing_order, spare
 
 _NODES_TRIED = 64
 _HOLDERS_WEIGHED = 2048  # In all, when each node's try weighs the same holders again.
-_MOST_TRIED = 512  # Nodes that look as if guarantees let enough be evicted there.
-_COMPARED = 4  # Of those on which they do.
+_MOST_TRIED = 512  # In a cell with guarantees.
+_COMPARED = 4  # Of the nodes on which equally few instances would be evicted.
 _first = itemgetter(0)
 _DRIFT = 1.1  # Of the cell's capacity, past which the victims' weights are worked out again.
 
@@ -93,7 +91,7 @@ class Preemptor:
                 return victims
             # An eviction can reach beyond its node, and shift a skew or take a network target away.
             with self._budget.overdrawn():
-                unsure = in_sparing_order(victims, Rules.of(Evictor(self._cell, demand), ()))
+                unsure = in_sparing_order(victims, Evictor(self._cell, demand).rank)
                 is_enough = spare(self._tx, victims, unsure, fits, self._budget)
             if is_enough and victims:
                 return victims
@@ -119,17 +117,15 @@ class Preemptor:
     ) -> tuple[list[Victim] | None, list[Victim]]:
         """The victims that cover the limits' shortfalls, and all that were weighed."""
         assess, budget = self.assessor().of, self._budget
-        names = [each.name for each in short if each.claim]
-        evictor = Evictor(self._cell, demand).when_short_only_of(names)
-        rules = Rules.of(evictor, names)
+        evictor = Evictor(self._cell, demand)
         for each in short:
             budget.weigh(sum(map(len, each.holders.classes.values())))
         likely = chain.from_iterable(each.likely_victims() for each in short)
         weighed = evictor.victims(likely)
-        if (found := choose(weighed, shared, assess, budget, rules)) is None:
+        if (found := choose(weighed, shared, assess, budget, evictor.rank)) is None:
             # The amounts were enough, but it matters which items are freed, or some are pinned.
             everyone = chain.from_iterable(each.all_victims() for each in short)
-            found = choose(evictor.victims(everyone), shared, assess, budget, rules)
+            found = choose(evictor.victims(everyone), shared, assess, budget, evictor.rank)
             weighed = list(dict.fromkeys([*weighed, *(found or ())]))
         return found, weighed
 
@@ -259,27 +255,16 @@ class Preemptor:
     ) -> tuple[tuple[object, Harm], list[Victim]] | None:
         """The victims that make room on one node, after a key by which less harm comes first."""
         cell, replaced = self._cell, (demand.replaces,) if demand.replaces else ()
-        names = [each.name for each in short if each.claim]
-        for claim in demand.requirements.claims if cell.guaranteed else ():
-            live = node.resources[claim.resource]
-            if not reservations.usable(cell, demand, node, live, claim).fits(claim):
-                names.append(claim.resource)
-        for each in filters if cell.guaranteed and demand.requirements.ties else ():
-            if isinstance(each, Matched | Together) and not each.passes(node):
-                claims = demand.requirements.all_claims
-                names += [claims[i].resource for i in members_of(demand.requirements.matches)]
-        evictor = Evictor(cell, demand).when_short_only_of(names)
-        if not evictor.reclaims and cell.guaranteed:
-            elsewhere = [each for each in elsewhere if priority_of(each) < evictor.priority]
+        evictor = Evictor(cell, demand)
         shortfalls = [limits.shortfall(cell, demand, each, 1, replaced) for each in short]
         shortfalls += _shortfalls(filters, node)
         candidates = list(dict.fromkeys([*elsewhere, *evictor.victims(node.allocations)]))
-        rules, home = Rules.of(evictor, names), None if short or elsewhere else node
+        home = None if short or elsewhere else node
         assess = partial(assessor.of, node=home)
         self._budget.left -= 4
-        if not (victims := choose(candidates, shortfalls, assess, self._budget, rules)):
+        if not (victims := choose(candidates, shortfalls, assess, self._budget, evictor.rank)):
             return None
-        return (max(map(rules.rank, victims)), assessor.total(victims, home)), victims
+        return (max(map(evictor.rank, victims)), assessor.total(victims, home)), victims
 
     def _by_node(self, demand: Demand, open_nodes: Mask) -> Iterator[tuple[Node, list[Victim]]]:
         """Each node's least harmful victims, the least harmful first.
@@ -310,19 +295,24 @@ class Preemptor:
                 yield best
 
     def _by_rank(self, demand: Demand, open_nodes: Mask) -> Iterator[tuple[Node, list[Victim]]]:
-        """The same where there are guarantees: the best of the few nodes that promise the most."""
+        """The same where there are guarantees, and so victims are ranked by their tenants' shares.
+
+        A node is tried only if it might evict fewer instances than those that were found, or while
+        few have been found.
+        """
         table, filters = self._cell.table, self._pipeline.filters(demand)
         evictor, assessor, tries = Evictor(self._cell, demand), self.assessor(), _MOST_TRIED
-        for rows in self.room.lent.in_order(evictor, demand.requirements.claims, open_nodes):
-            self._budget.left -= self.room.lent.work
-            found, self.room.lent.work = [], 0
-            for row in rows[:tries].tolist():
+        index = self.room.reclaimable
+        for rows, bounds in index.in_order(evictor, demand.requirements.claims, open_nodes):
+            self._budget.left -= index.work
+            found, index.work = list[tuple[tuple[object, Harm], list[Victim], Node]](), 0
+            for row, fewest in zip(rows[:tries].tolist(), bounds.tolist(), strict=False):
+                if len(found) >= _COMPARED and min(found, key=_first)[0][1].instances <= fewest:
+                    yield from [(node, victims) for _, victims, node in sorted(found, key=_first)]
+                    found = []
                 node, tries = table.node(row), tries - 1
                 if option := self._option(demand, filters, node, [], (), assessor):
                     found.append((*option, node))
-                if len(found) == _COMPARED:
-                    yield from [(node, victims) for _, victims, node in sorted(found, key=_first)]
-                    found = []
             yield from [(node, victims) for _, victims, node in sorted(found, key=_first)]
 
     def _table_for(self, demand: Demand, profile: Profile, others: list[Filter]) -> HarmTable:

@@ -18,8 +18,8 @@ from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.resources import Resource
 from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.resources.state import NO_ROOM, ResourceState
-from scheduler.search.lent import Lent
 from scheduler.search.node_facts import NodeFacts
+from scheduler.search.reclaimable import ReclaimableIndex
 from scheduler.specs.claims import Claim
 
 _MANY = 2**31
@@ -28,12 +28,12 @@ _MANY = 2**31
 class Room:
     def __init__(self, cell: Cell, facts: NodeFacts) -> None:
         self._cell, self._facts = cell, facts
-        self.lent = Lent(cell, facts)
+        self.reclaimable = ReclaimableIndex(cell, facts)
 
     def open_nodes(self, demand: Demand, filters: Sequence[Filter]) -> Mask:
         """The nodes on which an instance could fit. Raises Interrupted."""
         found = self.open_but_for_guarantees(demand, filters)
-        for slots, _ in self._within_guarantees(demand) if found.any() else ():
+        for slots in self._within_guarantees(demand) if found.any() else ():
             found &= slots > 0
         return found
 
@@ -50,7 +50,7 @@ class Room:
         """How many more instances each node could take. Raises Interrupted."""
         level, own = self._level(demand), self._cell.groups.own_counts(demand.request)
         found: Ints = self.open_but_for_guarantees(demand, filters) * np.int64(_MANY)
-        for slots, _ in self._within_guarantees(demand) if found.any() else ():
+        for slots in self._within_guarantees(demand) if found.any() else ():
             np.minimum(found, slots, out=found)
         for part in (part for each in filters for part in _parts(each)):
             if level is None or not part.evictions_help:
@@ -63,14 +63,10 @@ class Room:
                 np.minimum(found, allowed, out=found)
         return np.maximum(found, 0)
 
-    def most(self, demand: Demand) -> int:
-        """How many the nodes could take together, as far as guarantees go. Raises Interrupted."""
-        return min([most for _, most in self._within_guarantees(demand)], default=_MANY)
-
-    def _within_guarantees(self, demand: Demand) -> Iterator[tuple[Ints, int]]:
+    def _within_guarantees(self, demand: Demand) -> Iterator[Ints]:
         if self._cell.guaranteed and (evictor := Evictor(self._cell, demand)).could_evict:
             for claim in demand.requirements.claims:
-                yield self.lent.slots(evictor.when_short_of([claim.resource]), claim)
+                yield self.reclaimable.slots(evictor, claim)
 
     def _level(self, demand: Demand) -> int | None:
         """The highest priority that the demand may evict, of those in the cell."""

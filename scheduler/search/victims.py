@@ -1,7 +1,6 @@
 """Choosing victims: the lowest rank, then the least harm, and none that could be spared."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
 from math import inf
 from operator import attrgetter
@@ -9,8 +8,7 @@ from typing import Any, NamedTuple
 
 from scheduler.model.entities import Allocation, Request, Victim
 from scheduler.model.transaction import Transaction
-from scheduler.policy.allowance import Allowance
-from scheduler.policy.eviction import Evictor, Harm, members, priority_of, size_of
+from scheduler.policy.eviction import Harm, members, priority_of, size_of
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search.budget import Budget
 
@@ -18,6 +16,8 @@ from scheduler.search.budget import Budget
 _COMBINATIONS = 2000
 _MOST_EXACT = 12
 _is_covered = attrgetter("is_covered")
+
+Ranking = Callable[[Victim], Any]  # Victims of a lower rank go first.
 
 
 class _Candidate(NamedTuple):
@@ -30,8 +30,8 @@ class _Candidate(NamedTuple):
 class _Tally:
     """The candidates that are taken so far, and whether they are enough."""
 
-    def __init__(self, shortfalls: Sequence[Shortfall], allowance: Allowance | None) -> None:
-        self.shortfalls, self.allowance = shortfalls, allowance
+    def __init__(self, shortfalls: Sequence[Shortfall]) -> None:
+        self.shortfalls = shortfalls
 
     def free(self, parts: Sequence[Any], times: int = 1) -> None:
         for shortfall, part in zip(self.shortfalls, parts, strict=True):
@@ -39,32 +39,10 @@ class _Tally:
 
     def take(self, candidate: _Candidate, times: int = 1) -> None:
         self.free(candidate.parts, times)
-        if self.allowance:
-            self.allowance.take(candidate.victim, times)
-
-    def allows(self, victim: Victim) -> bool:
-        return self.allowance is None or self.allowance.allows(victim)
 
     @property
     def is_enough(self) -> bool:
         return all(map(_is_covered, self.shortfalls))
-
-
-class Rules(NamedTuple):
-    """The order of victims, and what guarantees allow of them."""
-
-    rank: Callable[[Victim], Any] = priority_of
-    allowance: Allowance | None = None
-
-    @staticmethod
-    def of(evictor: Evictor, short: Collection[str]) -> "Rules":
-        if not evictor.cell.guaranteed:
-            return BY_PRIORITY
-        allowance = evictor.allowance(short)
-        return Rules(cache(partial(evictor.rank, allowance=allowance)), allowance)
-
-
-BY_PRIORITY = Rules()
 
 
 def choose(
@@ -72,7 +50,7 @@ def choose(
     shortfalls: Sequence[Shortfall],
     assess: Callable[[Victim], Harm],
     budget: Budget,
-    rules: Rules = BY_PRIORITY,
+    rank: Ranking = priority_of,
     *,
     is_exact: bool = True,
 ) -> list[Victim] | None:
@@ -80,70 +58,58 @@ def choose(
     if not shortfalls:
         return []
     budget.left -= 2 + len(victims) // 2
-    tally = _Tally(shortfalls, rules.allowance)
-    for candidates in _up_to_the_rank_needed(victims, rules, tally, assess, budget):
-        worths = {
-            parts: sum([each.worth(part) for each, part in zip(shortfalls, parts, strict=True)])
-            for parts in {c.parts for c in candidates}
-        }
-        candidates.sort(key=lambda c: (-worths[c.parts] / c.harm.instances, c.harm, -c.serial))
-        chosen = _greedy(candidates, tally)
-        if is_exact and len(chosen) <= _MOST_EXACT:
-            search = _ExactSearch(candidates, tally)
-            chosen = search.best(_cost(chosen) if chosen else (inf,)) or chosen
-            budget.left -= search.steps // 8
-        if chosen:
-            return [each.victim for each in chosen]
-    return None
+    tally = _Tally(shortfalls)
+    if not (candidates := _up_to_the_rank_needed(victims, rank, tally, assess, budget)):
+        return None
+    worths = {
+        parts: sum([each.worth(part) for each, part in zip(shortfalls, parts, strict=True)])
+        for parts in {c.parts for c in candidates}
+    }
+    candidates.sort(key=lambda c: (-worths[c.parts] / c.harm.instances, c.harm, -c.serial))
+    chosen = _greedy(candidates, tally)
+    if is_exact and len(chosen) <= _MOST_EXACT:
+        search = _ExactSearch(candidates, tally)
+        chosen = search.best(_cost(chosen) if chosen else (inf,)) or chosen
+        budget.left -= search.steps // 8
+    return [each.victim for each in chosen] or None
 
 
 def _up_to_the_rank_needed(
     victims: Sequence[Victim],
-    rules: Rules,
+    rank: Ranking,
     tally: _Tally,
     assess: Callable[[Victim], Harm],
     budget: Budget,
-) -> Iterator[list[_Candidate]]:
-    """The useful victims of the lowest ranks that free enough, and then of more and more ranks.
-
-    The later ones are for when guarantees do not allow enough of the earlier ones together.
-    """
+) -> list[_Candidate]:
+    """The useful victims of the lowest ranks that free enough. It is empty if all do not."""
     useful: list[tuple[tuple[Any, ...], Victim, int]] = []
-    tried, assess = 0, cache(assess)
-    for _, level in groupby(sorted(filter(tally.allows, victims), key=rules.rank), rules.rank):
+    is_enough = False
+    for _, level in groupby(sorted(victims, key=rank), rank):
         for victim in level:
             owned = list(victim.allocations.values()) if isinstance(victim, Request) else [victim]
             budget.left -= len(owned) // 16
             if any(parts := tuple([each.freed_by(owned) for each in tally.shortfalls])):
                 useful.append((parts, victim, max([each.serial for each in owned])))
                 tally.free(parts)
-        if tally.is_enough and len(useful) > tried + tried // 8:
-            tried = len(useful)
-            for parts, _, _ in useful:
-                tally.free(parts, -1)
-            yield [_Candidate(*each, assess(each[1])) for each in useful]
-            for parts, _, _ in useful:
-                tally.free(parts)
-    is_left = tally.is_enough and len(useful) > tried
+        if is_enough := bool(useful) and tally.is_enough:
+            break
     for parts, _, _ in useful:
         tally.free(parts, -1)
-    if is_left:
-        yield [_Candidate(*each, assess(each[1])) for each in useful]
+    return [_Candidate(*each, assess(each[1])) for each in useful] if is_enough else []
 
 
 def _greedy(candidates: list[_Candidate], tally: _Tally) -> list[_Candidate]:
-    """Enough of them, taken in order, of which none could be spared. It is empty if that fails."""
+    """Enough of them, taken in order, of which none could be spared."""
     taken: list[_Candidate] = []
     for candidate in candidates:
         if tally.is_enough:
             break
-        if tally.allows(candidate.victim):
-            tally.take(candidate)
-            taken.append(candidate)
-    needed, is_enough = [], tally.is_enough
+        tally.take(candidate)
+        taken.append(candidate)
+    needed = []
     for candidate in sorted(taken, key=lambda c: (c.harm, -c.serial), reverse=True):
         tally.take(candidate, -1)
-        if is_enough and not tally.is_enough:
+        if not tally.is_enough:
             tally.take(candidate)
             needed.append(candidate)
     for each in needed:
@@ -163,8 +129,7 @@ class _ExactSearch:
     def __init__(self, candidates: list[_Candidate], tally: _Tally) -> None:
         kinds: dict[Hashable, list[_Candidate]] = {}
         for each in candidates:
-            counts_as = tally.allowance and tally.allowance.kind(each.victim)
-            kinds.setdefault((each.parts, each.harm.instances, counts_as), []).append(each)
+            kinds.setdefault((each.parts, each.harm.instances), []).append(each)
         self.steps = 0
         self._kinds, self._tally = list(kinds.values()), tally
         self._chosen: list[_Candidate] = []
@@ -188,9 +153,7 @@ class _ExactSearch:
             if place == len(kind) or instances + kind[0].harm.instances > self._to_beat[0]:
                 continue
             self.steps += 1
-            if not self._tally.allows((candidate := kind[place]).victim):
-                continue
-            self._chosen.append(candidate)
+            self._chosen.append(candidate := kind[place])
             self._tally.take(candidate)
             if self._tally.is_enough:
                 if (cost := _cost(self._chosen)) < self._to_beat:
@@ -200,9 +163,9 @@ class _ExactSearch:
             self._tally.take(self._chosen.pop(), -1)
 
 
-def in_sparing_order(victims: Iterable[Victim], rules: Rules) -> list[Victim]:
+def in_sparing_order(victims: Iterable[Victim], rank: Ranking) -> list[Victim]:
     """The victims, with the one that is most worth sparing last."""
-    return sorted(victims, key=lambda victim: (rules.rank(victim), size_of(victim)))
+    return sorted(victims, key=lambda victim: (rank(victim), size_of(victim)))
 
 
 def spare(

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import combinations
 
+from tests.reference.eviction import Instance
 from tests.support.oracle import Oracle, exact, holds, items_of, size_of, slots, total_of
 
 
@@ -176,12 +177,27 @@ class FairOracle(Oracle):
             self.has_scoped_room(body, None, name, live) for name in names
         )
 
-    def keeps_its_guarantees(self, victims, live):
-        """Whether no victim's tenant falls below any guarantee of what the victims hold."""
-        left = [each for each in live if each not in victims]
-        return all(
-            self.usage(tenant, left)[name] >= amount
-            for tenant in {each["tenant"] for each in victims}
-            for name, amount in self.guaranteed(tenant).items()
-            if self.usage(tenant, victims)[name]
-        )
+    @property
+    def guarantees(self):
+        found = {tenant: +Counter(self.guaranteed(tenant)) for tenant in self.quotas}
+        return {tenant: amounts for tenant, amounts in found.items() if amounts}
+
+    def instance(self, body, holds=None):
+        """As the reference rule of eviction takes it. By default it is one that waits."""
+        members = body.get("count", 1) if body.get("gang") else 1
+        asked = Counter({name: amount * members for name, amount in asked_by(body).items()})
+        about = body["id"], tenant_of(body), body.get("priority", 0)
+        flags = body.get("preemptible", True), body.get("preempt", True)
+        return Instance(*about, asked if holds is None else holds, *flags)
+
+    def instances(self, live):
+        """The instance that each allocation belongs to, by its id, the oldest first."""
+        found, gangs = {}, {}
+        for each in sorted(live, key=lambda a: int(a["allocation"].rpartition("-")[2])):
+            body = {"id": each["request"]} | self.body_of(each["request"])
+            instance = self.instance(body, Counter())
+            if body.get("gang"):
+                instance = gangs.setdefault(each["request"], instance)
+            instance.holds.update(self.usage(each["tenant"], [each]))
+            found[each["allocation"]] = instance
+        return found

@@ -11,6 +11,8 @@ from hypothesis.stateful import rule, run_state_machine_as_test
 from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import Booked
 from scheduler.policy.shares import PRESENT, share
+from tests.reference import eviction
+from tests.reference.eviction import CELL
 from tests.scheduler.engine.test_against_the_oracle import CellMachine, follows, is_skewed, seeds
 from tests.scheduler.engine.test_over_time import History
 from tests.support.chance import Chance, FairChance
@@ -72,24 +74,20 @@ class FairMachine(CellMachine):
 
     def check_victims(self, by, victims, live):
         oracle, body = self.oracle, self.oracle.body_of(by)
+        others = [a for a in live if not (body.get("gang") and a["request"] == by)]
+        running = oracle.instances(others)
+        evictor, gone = oracle.instance(body), {running.get(a["allocation"]) for a in victims}
+        order = list(dict.fromkeys(running.values()))
+        if any(a["request"] == by for a in live):  # An update leaves out what it replaces.
+            order = [each for each in order if each.request != by or each in gone]
+        assert eviction.may_evict(oracle.guarantees, order, evictor, gone), victims
         for victim in victims:
-            its, tenant = oracle.body_of(victim["request"]), victim["tenant"]
+            its = oracle.body_of(victim["request"])
             gang = [a for a in live if its.get("gang") and a["request"] == its["id"]]
-            assert its.get("preemptible", True)
             if victim["reason"] == "preempted":
                 assert its.get("priority", 0) < body.get("priority", 0)
             else:
-                others = [a for a in live if a["request"] != by]
-                assert any(oracle.within(body, others).values())
-                assert tenant != tenant_of(body)
                 assert any(map(self.is_old, [victim, *gang]))
-            before = oracle.usage(tenant, live)
-            singles = [a for a in victims if not oracle.body_of(a["request"]).get("gang")]
-            after = before - oracle.usage(tenant, singles)
-            held = oracle.usage(tenant, [victim])
-            guaranteed = {r: n for r, n in oracle.guaranteed(tenant).items() if held[r]}
-            if guaranteed and tenant != tenant_of(body):
-                assert any(before[r] > n <= after[r] for r, n in guaranteed.items()), victim
 
     def check_order(self, served, waited):
         oracle, live = self.oracle, self.live
@@ -151,30 +149,25 @@ class FairMachine(CellMachine):
             return
         if oracle.failing.get(body["id"]):
             return
-        reclaims, victims = oracle.is_entitled(body, live), {}
+        running, evictor = oracle.instances(live), oracle.instance(body)
+        order, members = list(dict.fromkeys(running.values())), {}
         for each in live:
-            its = oracle.body_of(each["request"])
-            victims.setdefault(
-                each["request"] if its.get("gang") else each["allocation"], []
-            ).append(each)
+            members.setdefault(running[each["allocation"]], []).append(each)
 
-        def may_go(owned):
-            its = oracle.body_of(owned[0]["request"])
-            is_lent = (
-                reclaims and tenant_of(its) != tenant_of(body) and any(map(self.is_old, owned))
-            )
-            is_lower = its.get("priority", 0) < body.get("priority", 0)
-            is_firm = oracle.is_firm(owned[0]) or any(map(oracle.is_pinned, owned))
-            return (is_lent or is_lower) and not is_firm
+        def may_go(victim):
+            owned = members[victim]
+            is_due = victim.priority < evictor.priority or any(map(self.is_old, owned))
+            return victim.preemptible and is_due and not any(map(oracle.is_pinned, owned))
 
-        victims = list(filter(may_go, victims.values()))[:MOST_VICTIMS]
+        cover = eviction.covers(oracle.guarantees, order)
+        likely = [v for v in order if may_go(v) and cover[v] in (CELL, evictor.tenant)]
         found = []
-        for size in range(len(victims), 0, -1):
-            for chosen in map(set, combinations(range(len(victims)), size)):
-                gone = [each for number in chosen for each in victims[number]]
-                others = [each for each in gone if each["tenant"] != tenant_of(body)]
-                if not any(chosen < f for f in found) and oracle.keeps_its_guarantees(others, live):
+        for size in range(len(victims := likely[:MOST_VICTIMS]), 0, -1):
+            for chosen in map(set, combinations(victims, size)):
+                is_new = not any(chosen < each for each in found)
+                if is_new and eviction.may_evict(oracle.guarantees, order, evictor, chosen):
                     found.append(chosen)
+                    gone = [each for victim in chosen for each in members[victim]]
                     left = [each for each in live if each not in gone]
                     assert not oracle.fits(body, left, instances), (body["id"], gone)
 
@@ -186,7 +179,10 @@ class FairMachine(CellMachine):
         is_lent = any(oracle.guaranteed(t).keys() & asked_by(body).keys() for t in oracle.quotas)
         is_entitled = oracle.is_entitled(body, self.live)
         assert ("It is within its guarantee" in message) == is_entitled
-        assert ("It would be borrowing" in message) == (is_lent and not is_entitled)
+        others = [a for a in self.live if not (body.get("gang") and a["request"] == body["id"])]
+        order = [*dict.fromkeys(oracle.instances(others).values()), new := oracle.instance(body)]
+        is_borrowed = eviction.covers(oracle.guarantees, order)[new] is CELL
+        assert ("It would be borrowing" in message) == (is_lent and is_borrowed)
 
 
 def test_a_cell_that_shares_agrees_with_the_oracle(redis_server):

@@ -31,12 +31,12 @@ class FairLoad(TimedLoad):
         return super().limits() | {("tenant web", "gpu"): 3}
 
     def check(self):
-        """Only a tenant with a guarantee reclaims, and never from itself."""
+        """Only a tenant with a guarantee reclaims."""
         super().check()
         for event in map(json.loads, self.checker.values):
             if event.get("reason") == "reclaimed" and event["type"] in ("evicting", "released"):
-                taker, loser = (self.tenants.get(event.get(key)) for key in ("by", "request"))
-                require(taker in {"ml", "web"} - {loser}, "reclaimed with no right", event)
+                taker = self.tenants.get(event["by"])
+                require(taker in ("ml", "web"), "reclaimed with no right", event)
 
     def _quota(self, tenant):
         pick = self.random.choice
