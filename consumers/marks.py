@@ -34,9 +34,10 @@ def without_record(mark: str | None) -> str:
     return f"-1:{latest_timestamp(mark)}" if mark else ""
 
 
-def mark_for_skipping(now: float) -> str:
-    """For a partition whose records up to now count as read."""
-    return f"-1:{int(now * 1000)}"
+def read_until(mark: str | None, now: float) -> str:
+    """The mark of a partition whose records count as read if they are no later than now."""
+    record = ":".join(mark.split(":")[:2]) if mark else "-1:0"
+    return f"{record}:{max(latest_timestamp(mark), int(now * 1000))}"
 
 
 def marked_offset(mark: str | None) -> int:

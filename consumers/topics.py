@@ -22,6 +22,9 @@ _NODE_RETENTION_MS = 3600 * 1000  # An agent that was away longer syncs.
 _SHORTEST_RETENTION_MS = 24 * 3600 * 1000
 _LOG_SEGMENT_BYTES = 8 * 2**20  # Kafka frees the disk a whole segment at a time.
 _NEVER = str(2**63 - 1)
+_BROKER_TIME = (
+    "LogAppendTime"  # Timestamps show which input is new after a topic has lost its tail.
+)
 _RETRY_PAUSE = 0.05
 
 
@@ -94,6 +97,12 @@ def _durability_problems(
         yield f"can lose records that only one replica has; set min.insync.replicas={needed}"
     if config.get("unclean.leader.election.enable") == "true":
         yield "can lose records to a stale replica; set unclean.leader.election.enable=false"
+    is_input = _role(name) not in (BY_NODE, COMMITS, PLACEMENTS)
+    if is_input and config.get("message.timestamp.type", _BROKER_TIME) != _BROKER_TIME:
+        yield (
+            "has its producers' timestamps, so new records can be passed over if it loses its "
+            f"last ones; set message.timestamp.type={_BROKER_TIME}"
+        )
     if int(config.get("max.message.bytes", LARGEST_BATCH)) < LARGEST_BATCH:
         yield f"would refuse the largest events; set max.message.bytes={LARGEST_BATCH}"
 
@@ -195,6 +204,8 @@ def _settings(name: str, replicas: int) -> dict[str, str]:
     settings["retention.bytes"] = "-1"
     if replicas == 1:  # Kafka leaves syncing to the system, and counts on other replicas.
         settings["flush.messages"] = "1"
+    if _role(name) not in (COMMITS, PLACEMENTS):
+        settings["message.timestamp.type"] = _BROKER_TIME
     if _role(name) == COMMITS:
         settings |= {"retention.ms": "-1", "segment.bytes": str(_LOG_SEGMENT_BYTES)}
     return settings

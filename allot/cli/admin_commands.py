@@ -135,7 +135,7 @@ def pool(
 @commands.command()
 def check(
     repair: Annotated[
-        bool, flag("--repair", help="Correct the totals, and drop damaged entries.")
+        bool, flag("--repair", help="Correct the totals, if no entry is missing or damaged.")
     ] = False,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
@@ -155,7 +155,7 @@ def check(
     live, differences = audit(read_snapshot(settings, ["outcomes"], history=True))
     view: dict[str, Any] = {"nodes": len(live.nodes), "allocations": len(live.allocations)}
     # A repair would make the loss of entries final, though the commit log still has them.
-    if repair and differences and all(each.problem != "incomplete" for each in differences):
+    if repair and differences and not any(each.is_loss for each in differences):
         found, differences = differences, with_store(settings, mend)
         view["repaired"] = [each for each in found if each not in differences]
     view |= {"ok": not differences, "differences": differences}

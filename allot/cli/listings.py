@@ -193,6 +193,6 @@ def check(view: View) -> list[str]:
     if view["ok"]:
         return [*lines, f"ok: every total agrees with the {size}"]
     cure = "release one holder of each item" if "repaired" in view else "run allot check --repair"
-    if any(each.problem == "incomplete" for each in view["differences"]):
-        cure = "restart the leader, which restores Redis from the commit log, or run allot recover"
+    if any(each.is_loss for each in view["differences"]):
+        cure = "stop the schedulers and run allot recover"
     return [*lines, f"{len(view['differences']):,} differences from the {size}; {cure}"]

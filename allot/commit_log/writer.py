@@ -23,6 +23,7 @@ from scheduler.store.errors import Fenced
 from scheduler.store.version import Version
 
 _RECORD_BYTES = 1024  # What a record counts for besides its content, as it takes time to read.
+_STALL_SECONDS = 0.5
 _EMPTY = Entry(b"", 0)
 
 
@@ -33,6 +34,7 @@ class LogWriter:
         self.head = end.head
         self.next_offset = end.span.stop
         self.published = end.head.published if end.head else None  # Goes with the next record.
+        self.stalls = 0  # How often Kafka has taken so long that it may have been started again.
         self._topic, self._retrier, self._token = topic, retrier, token
         self._previous = end.last.offset if end.last else None
         self._is_unsure = False  # Of what became of the last record that was sent.
@@ -96,7 +98,9 @@ class LogWriter:
                 head = head and replace(head, published=self.published)
                 frame = Frame(0, self._previous, self._token, kind, head, part, len(starts))
                 send = partial(self._send, frame, entry.compressed[start : start + PART_BYTES])
+                began = (clock := asyncio.get_running_loop().time)()
                 offset = await self._retrier.retry("write the commit log", send)
+                self.stalls += clock() - began > _STALL_SECONDS
                 self.head, self._previous, self.next_offset = head, offset, offset + 1
 
     async def _send(self, frame: Frame, value: bytes) -> int:

@@ -71,7 +71,9 @@ class KafkaServer(Process):
             "transaction.state.log.replication.factor": "1",
             "transaction.state.log.min.isr": "1",
             "transaction.state.log.num.partitions": "1",
-            "log.flush.interval.messages": "1",  # Also for topics that an earlier release made.
+            # These two are for topics that Allot did not make, or that an earlier release made.
+            "log.flush.interval.messages": "1",
+            "log.message.timestamp.type": "LogAppendTime",
             "num.network.threads": "1",
             "num.io.threads": "2",
             "group.initial.rebalance.delay.ms": "0",

@@ -3,10 +3,10 @@
 from functools import partial
 
 from allot.commit_log.records import LoggedCommit, Published
-from allot.commit_log.writer import LogWriter
 from allot.service.outages import Outages
 from allot.service.ports import Dependencies, Options
 from allot.service.status import SchedulerStatus
+from allot.service.takeover import LoadedCell
 from producers.relay import OutboxBatch, Relay, in_parts
 from producers.sender import ProducerRecord
 from scheduler.store.errors import Fenced
@@ -20,21 +20,35 @@ class Outlet:
         options: Options,
         status: SchedulerStatus,
         token: str,
-        writer: LogWriter,
+        found: LoadedCell,
         outages: Outages,
     ) -> None:
         self.relay = Relay(self._send, self._trim)
         self._deps, self._options, self._status = deps, options, status
-        self._token, self._writer, self._outages = token, writer, outages
+        self._token, self._writer, self._outages = token, found.writer, outages
         self._retry = status.retrier.retry
         self._versions: dict[int, Version] = {}  # By batch, until it is logged.
-        self._offset = 0  # The next one of the placements topic, once this term has published.
+        self._offset = found.placements_end
         self._has_failed = False  # In the last attempt to publish.
+        self._checked_stalls = 0
+        for each in found.unsent:
+            self.relay.add(each)
 
     def add(self, batch: OutboxBatch, version: Version) -> None:
         """Takes a batch that Redis has just committed."""
         self._versions[batch.number] = version
         self.relay.add(batch)
+
+    async def check_after_a_stall(self) -> None:
+        """Raises Fenced if the placements topic has lost events, for the next term to send them."""
+        if (stalls := self._writer.stalls) > self._checked_stalls:
+            await self._retry("publish", self._check_placements)
+            self._checked_stalls = stalls
+
+    async def _check_placements(self) -> None:
+        expected = self._offset
+        if (await self._deps.event_log.tail(expected)).end < expected:
+            raise Fenced("the placements topic has lost events")
 
     async def _send(self, batches: list[OutboxBatch]) -> int | None:
         return await self._outages.timed(self._log_and_publish(batches))
@@ -50,6 +64,7 @@ class Outlet:
         if replicas := self._options.wait_replicas:
             wait = partial(self._deps.store.await_replicas, self._token, last, replicas)
             await self._retry("replicate", wait)
+        await self.check_after_a_stall()
         for part in in_parts(batches):
             await self._retry("publish", partial(self._publish, part))
         self._writer.published = Published(last, self._offset)
@@ -59,11 +74,10 @@ class Outlet:
         return self._offset
 
     async def _publish(self, records: list[ProducerRecord]) -> None:
-        event_log = self._deps.event_log
-        if self._has_failed and (await event_log.tail(self._offset)).end < self._offset:
-            raise Fenced("the placements topic has lost events")  # The next term sends them first.
+        if self._has_failed:
+            await self._check_placements()
         self._has_failed = True
-        self._offset = await event_log.publish(records)
+        self._offset = await self._deps.event_log.publish(records)
         self._has_failed = False
 
     async def _trim(self, batch: int, offset: int) -> None:

@@ -88,7 +88,7 @@ class Dependencies:
     commit_log: Topic
     store: Store
     take_snapshot: Callable[[], Awaitable[Taken]]  # For the commit log.
-    repair: Callable[[], Awaitable[object]]  # As allot check --repair does.
+    repair: Callable[[], Awaitable[object]]  # Corrects totals, and drops damaged entries.
     now: Callable[[], float]
     cpu_time: Callable[[], float]  # Of the event loop's thread.
     unique: Callable[[], str]

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import NoReturn
 
 from allot.commit_log.kafka import KafkaTopic
-from allot.commit_log.reader import Contents, LogEnd, read_contents, read_end
+from allot.commit_log.reader import BrokenLog, Contents, LogEnd, read_contents, read_end
 from allot.commit_log.restore import rebuild
 from allot.commit_log.stored_cell import load
 from allot.commit_log.watch import LeaderWatch
@@ -17,11 +17,13 @@ from consumers.broker import DataLoss
 from consumers.subscriber import Number, read_tail
 from consumers.topics import partition_count
 from scheduler.store.audit import mend
-from scheduler.store.errors import Fenced, StoreError
+from scheduler.store.errors import Fenced, StoreAway, StoreError
 from scheduler.store.store import LEASE_SECONDS, Store
 from scheduler.store.version import Version, version_of
 
 _POLL = 0.1
+_START = "Redis is whole, so start a scheduler, which writes the log again"
+_NO_CURE = "Bring back another replica of it or a backup of Redis, or see docs/guarantees.md"
 _IN_USE = "a scheduler is running on this cell; stop all of them, and run allot recover again"
 
 
@@ -40,10 +42,14 @@ async def recover(settings: Settings, say: Callable[[str], None], *, is_dry: boo
         end = await LeaderWatch(topic, name).until_free(_refuse)
         await _await_free_lease(store)
         published = (await read_tail(settings.broker, settings.topics)).last
-        if end.head and await _is_whole(store, end.head.version, published):
+        is_whole = end.head is not None and await _is_whole(store, end.head.version, published)
+        try:
+            contents = await read_contents(topic, end)
+        except BrokenLog as error:
+            raise DataLoss(f"{error}. {_START if is_whole else _NO_CURE}") from None
+        if is_whole:
             say("Redis has all that the commit log has, so there is nothing to recover")
             return
-        contents = await read_contents(topic, end)
         if (await read_end(topic)).last != end.last:
             _refuse(end)
         epoch, seq = contents.head.version.last_event
@@ -104,6 +110,8 @@ async def _restore(store: Store, name: str, contents: Contents) -> None:
         await race(write(), keep_lease())
     except Fenced:
         raise DataLoss(_IN_USE) from None
+    except StoreAway as error:
+        raise StoreAway(f"{error}. Then run allot recover again") from None
     finally:
         with suppress(StoreError):
             await store.resign(token)

@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 import structlog
 
+from allot.commit_log.reader import BrokenLog, read_contents, read_end
 from allot.commit_log.records import Head
 from allot.commit_log.writer import LogWriter
 from allot.service.ports import Dependencies, Options, Reload
@@ -21,6 +23,7 @@ log = structlog.get_logger()
 _GROWTH = 3
 _LOOK_EVERY = 1.0
 _LOOKS_FOR_RETENTION = 10  # Every so many, Kafka is asked whether it still has the last snapshot.
+_READ_ALL_EVERY = 360  # Of those, so once an hour: the whole log is read to find a corrupt record.
 _RETRY_AFTER = 10.0
 _POLL = 0.05
 
@@ -37,17 +40,31 @@ class Snapshots:
 
     async def keep_forever(self) -> None:
         """Raises Reload if the cell in Redis is damaged, so that the log never gets the damage."""
-        first = 0  # Of the topic's offsets.
-        while True:
+        is_broken = False
+        for number in count():
             for _ in range(_LOOKS_FOR_RETENTION):
                 await asyncio.sleep(_LOOK_EVERY)
-                if (head := self.writer.head) and (first > head.start or self._has_grown(head)):
+                if (head := self.writer.head) and (is_broken or self._has_grown(head)):
                     await self._add_snapshot(head)
                     await self._delete_old_records()
+                    is_broken = False
             with suppress(BrokerAway):
-                first = (await self.deps.commit_log.span()).start
-                if self.writer.head and first < self.writer.head.start:
-                    await self._delete_old_records()
+                is_broken = not await self._is_whole(read_all=number % _READ_ALL_EVERY == 0)
+
+    async def _is_whole(self, *, read_all: bool) -> bool:
+        """Whether the log could still rebuild the cell. It also deletes what was left to delete."""
+        end = await read_end(self.deps.commit_log)
+        if end.head is None or end.span.start > end.head.start:
+            return False
+        if end.span.start < end.head.start:
+            await self._delete_old_records()
+        try:
+            if read_all:
+                await read_contents(self.deps.commit_log, end)
+        except BrokenLog as error:
+            log.warning("replacing the commit log with a snapshot", problem=str(error))
+            return False
+        return True
 
     def _has_grown(self, head: Head) -> bool:
         return head.bytes_since >= max(_GROWTH * head.snapshot_bytes, self.options.snapshot_after)

@@ -4,7 +4,6 @@ The log is the record. Redis may be ahead of it by commits that were never publi
 is then given those. If Redis is behind the log or damaged, it is restored from the log.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, NoReturn
@@ -23,15 +22,15 @@ from allot.service.case_file import CaseFile
 from allot.service.ports import Dependencies, Options, Reload
 from allot.service.status import SchedulerStatus
 from consumers.broker import DataLoss
-from consumers.marks import mark_for_skipping
+from consumers.marks import read_until
 from consumers.subscriber import Number, Tail
 from producers.relay import OutboxBatch
 from scheduler.model.cell import Cell
 from scheduler.model.changes import Changes
 from scheduler.store import sizes
 from scheduler.store.commits import Commit, Position, commit_of
-from scheduler.store.errors import Fenced, Unreadable
-from scheduler.store.keys import PAST_ALLOCATIONS, PAST_REQUESTS
+from scheduler.store.errors import Fenced
+from scheduler.store.keys import FORMAT, PAST_ALLOCATIONS, PAST_REQUESTS
 from scheduler.store.migration import migrate
 from scheduler.store.snapshot import Snapshot
 from scheduler.store.version import TERM, term_of, version_after, version_of
@@ -49,6 +48,7 @@ class LoadedCell(NamedTuple):
     unsent: list[OutboxBatch]
     case_file: CaseFile
     writer: LogWriter
+    placements_end: int
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Takeover:
         self._end: LogEnd
 
     async def run(self) -> LoadedCell:
-        """Raises Reload after it has changed Redis, and DataLoss or Unreadable for an operator."""
+        """Raises Reload after it has changed Redis, and DataLoss for an operator."""
         stored = await self._load()
         await self._retry("reach Kafka", self.deps.event_log.prepare)
         until_free = partial(self.state.watch.until_free, self._on_live_leader)
@@ -99,7 +99,9 @@ class Takeover:
         cell, batch = stored.cell, snapshot.counter("batch")
         case_file = CaseFile.open(snapshot.hashes["meta"], cell)
         term = term_of(batch + 1, self.token)
-        found = LoadedCell(cell, batch, term, snapshot.positions, unsent, case_file, writer)
+        found = LoadedCell(
+            cell, batch, term, snapshot.positions, unsent, case_file, writer, tail.end
+        )
         if not sizes.is_counted(snapshot):
             found = await self._migrate(found, snapshot)
         if loss:
@@ -205,19 +207,13 @@ class Takeover:
     async def _check_entries(self, stored: StoredCell | None, no_cure: str) -> StoredCell:
         if stored is None:
             await self._stop(f"a restore of Redis was interrupted, and {no_cure}; restore a backup")
-        if stored.missing and not self.options.accept_data_loss:
-            await self._stop(f"{stored.missing}, and {no_cure}. Restore a backup, or {_ACCEPT}")
-        if stored.missing:
-            await self._retry(
-                "reach Redis", partial(self._store.note, self.token, {sizes.SIZES: ""})
-            )
-            log.error("accepted data loss", problem=stored.missing)
+        if problem := stored.missing or stored.unreadable:
+            if not self.options.accept_data_loss:
+                await self._stop(f"{problem}, and {no_cure}. Restore a backup, or {_ACCEPT}")
+            await self._renew()
+            await self._retry("reach Redis", self.deps.repair)
+            log.error("accepted data loss", problem=problem)
             raise Reload("the loss of entries was accepted")
-        if stored.unreadable:
-            raise Unreadable(
-                f"{stored.unreadable}, and {no_cure}; restore a backup, or run "
-                "allot check --repair to drop them"
-            )
         return stored
 
     def _loss(self, stored: StoredCell, published: Number) -> str:
@@ -268,9 +264,16 @@ class Takeover:
         return snapshot
 
     async def _migrate(self, found: LoadedCell, snapshot: Snapshot) -> LoadedCell:
-        commit = commit_of(found.cell, Changes(), found.batch + 1, b"", {})
+        positions = found.positions
+        if snapshot.counter("format") < FORMAT:
+            # Their marks had the timestamp of the last record only, and not the latest one.
+            now = self.deps.now()
+            positions = {
+                k: Position(n, read_until(mark, now)) for k, (n, mark) in positions.items()
+            }
+        commit = commit_of(found.cell, Changes(), found.batch + 1, b"", positions)
         migrate(commit, snapshot)
-        return await self._commit(found, commit)
+        return await self._commit(found._replace(positions=positions), commit)
 
     async def _begin_epoch(
         self, found: LoadedCell, snapshot: Snapshot, published: Number
@@ -279,17 +282,14 @@ class Takeover:
         if published > (cell.epoch, cell.seq):
             # Nothing shows how far the lost commits had read, and no record may take effect twice.
             ends = await self._retry("read Kafka", self.deps.event_log.input_ends)
-            skipped = self._skip_to(ends)
+            mark = read_until(None, self.deps.now())
+            skipped = {key: Position(end, mark) for key, end in ends.items() if end}
         cell.epoch, cell.seq = max(cell.epoch, published[0]) + 1, 0
         cell.incarnation = self.deps.unique()
         commit = commit_of(cell, Changes(), found.batch + 1, b"", skipped)
         commit.write("HDEL", "outbox", [str(number) for number, _ in snapshot.outbox])
         found = found._replace(positions=found.positions | skipped, unsent=[])
         return await self._commit(found, commit)
-
-    def _skip_to(self, ends: Mapping[str, int]) -> dict[str, Position]:
-        mark = mark_for_skipping(self.deps.now())
-        return {key: Position(end, mark) for key, end in ends.items() if end}
 
     async def _commit(self, found: LoadedCell, commit: Commit) -> LoadedCell:
         commit.write("HSET", "meta", [TERM, found.term])

@@ -98,10 +98,8 @@ class Term:
         inbox = status.inbox = Inbox(found.positions)
         self._committed = found.batch
         self._offsets = {key: at.offset for key, at in found.positions.items()}
-        self._outlet = Outlet(deps, options, status, token, writer, outages)
+        self._outlet = Outlet(deps, options, status, token, found, outages)
         relay = status.relay = self._outlet.relay
-        for each in found.unsent:
-            relay.add(each)
         status.role = "leader"
         log.info(
             "leading",
@@ -252,6 +250,7 @@ class Term:
         while await self._renewed.wait():
             self._renewed.clear()
             await writer.say_alive()
+            await self._outlet.check_after_a_stall()
 
     async def _share_offsets(self) -> None:
         shared: dict[str, int] = {}

@@ -28,6 +28,11 @@ class Difference(Struct, frozen=True):
     stored: str | None = None
     expected: str | None = None
 
+    @property
+    def is_loss(self) -> bool:
+        """Whether an entry is missing or unreadable, so that only the commit log has it."""
+        return self.problem in ("incomplete", "damaged")
+
 
 def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
     cell, damage = restore(snapshot)

@@ -196,7 +196,7 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, exceptions.AuthenticationError):
         return "refused the login; check the user and password in --redis or ALLOT_REDIS"
     if isinstance(error, exceptions.OutOfMemoryError):
-        return "is out of memory; raise maxmemory, and the scheduler goes on by itself"
+        return "is out of memory; raise maxmemory"
     if isinstance(error, exceptions.NoPermissionError):
         return f"denied a command ({error}); give its user the rights in docs/deployment.md"
     # Redis goes on to quote the arguments, which for AUTH are the password.

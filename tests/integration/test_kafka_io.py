@@ -27,7 +27,8 @@ pytestmark = pytest.mark.usefixtures("apache_kafka")
 
 @pytest.fixture
 def at(cell):
-    topic = NewTopic(cell.topics.placements, 12, config={"max.message.bytes": 2**21})
+    config = {"max.message.bytes": 2**21, "message.timestamp.type": "CreateTime"}
+    topic = NewTopic(cell.topics.placements, 12, config=config)
     cell.admin.create_topics([topic])[topic.topic].result()
     return TopicPartition(topic.topic, 0)
 

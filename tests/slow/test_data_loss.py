@@ -146,6 +146,21 @@ def test_a_corrupt_batch_in_kafka(stopped, apache_kafka):
     assert [each["request"] for each in stopped.events] == ["a", "before", "after"]
 
 
+def test_a_leader_replaces_a_log_that_has_a_corrupt_record(stopped, apache_kafka):
+    (segment,) = (apache_kafka.data / f"{stopped.topics.commits}-0").glob("*.log")
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().rindex(b'"commits"'))
+        file.write(b"S")
+
+    assert "is corrupt or missing" in stopped.run("recover", "--dry-run", code=1)
+    scheduler = stopped.serve()
+    scheduler.wait_for(lambda: "logged a snapshot" in scheduler.output)
+    scheduler.stop()
+
+    empty_redis(stopped)
+    assert "Recovered 1 allocations" in stopped.run("recover")
+
+
 def test_a_corrupt_batch_in_the_outbox(stopped):
     stopped.redis.hset(stopped.prefix + "outbox", "1", "{not json")
     lose_the_log(stopped)
@@ -157,9 +172,13 @@ def test_a_corrupt_batch_in_the_outbox(stopped):
     assert len(stopped.expect("assigned", epoch=2, seq=1)["allocations"]) == 1
 
 
-@pytest.mark.parametrize(("key", "field"), [("allocations", "a/0"), ("outbox", "1")])
+@pytest.mark.parametrize(
+    ("key", "field"), [("allocations", "a/0"), ("requests", "a"), ("outbox", "1")]
+)
 def test_damage_in_redis_is_mended_from_the_log(stopped, key, field):
     stopped.redis.hset(stopped.prefix + key, field, "{not json")
+    if key != "outbox":  # To drop the entry would give its grants to another.
+        assert "run allot recover" in stopped.run("check", "--repair", code=1)
 
     stopped.serve()
     stopped.send({"type": "sync", "id": "n1"})
@@ -172,9 +191,8 @@ def test_a_damaged_entry_in_redis(stopped):
     stopped.redis.hset(stopped.prefix + "allocations", "a/0", "{not json")
     lose_the_log(stopped)
 
-    assert "run allot check --repair" in stopped.run("serve", code=1)
-    stopped.run("check", "--repair")
-    stopped.serve()
+    assert "damaged or orphaned" in stopped.run("serve", code=1)
+    stopped.serve("--accept-data-loss")
 
     stopped.expect("placed", "a", seq=2)
     assert stopped.field("node:n1", "free:cpu") == "7"

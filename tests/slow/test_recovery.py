@@ -250,6 +250,8 @@ def test_a_released_format_gets_its_first_snapshot(cell, version):
     before, after = recovered(cell)
     assert (after, after["meta"]["format"]) == (before, "3")
     assert after["pools"]
+    (mark,) = {v for k, v in after["marks"].items() if k == "allot.dump.requests:0"}
+    assert mark.startswith("11:1767607200000:")
 
 
 def release(tmp_path, commit):

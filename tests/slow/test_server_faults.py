@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -71,22 +72,39 @@ def test_a_topic_that_lost_its_tail_runs_no_finished_job_again(launch, redis_ser
 def test_events_that_placements_has_lost_are_published_again(launch, redis_server, tmp_path):
     kafka = launch(KafkaServer(tmp_path / "kafka"))
     with LiveCell(Settings(kafka.address, redis_server.url, "cut-placements"), tmp_path) as cell:
-        cell.serve()
+        scheduler = cell.serve()
         cell.apply(node())
         for name in "abc":
             cell.send(allocate(name))
             cell.expect("placed", name)
-        eventually(lambda: not cell.redis.exists(cell.prefix + "outbox"))
+        scheduler.stop()
+        cell.serve()  # It has published nothing itself.
         kafka.kill()
         lose_tail(kafka, [f"{cell.topics.placements}-0"], 2)
         kafka.start()
         kafka.wait()
 
-        cell.send(allocate("d"))
-
         with LiveCell(cell.settings, tmp_path) as late:
+            late.expect("placed", "c")
+            cell.send(allocate("d"))
             late.expect("placed", "d")
             assert [each["request"] for each in late.events] == [*"abcd"]
+
+
+def test_a_producers_fast_clock_hides_no_later_record(cell):
+    topic, scheduler = cell.topics.of_tenant("ml"), cell.serve()
+    cell.apply(node())
+    cell.run("submit", "a", "--tenant-topic", "ml")
+    ahead = int(time.time() + 3000) * 1000
+    cell.producer.produce(topic, json.dumps(allocate("ahead")), timestamp=ahead)
+    cell.expect("placed", "ahead")
+    scheduler.stop()
+    cell.admin.delete_topics([topic], operation_timeout=30)[topic].result()
+    cell.run("release", "a", "--tenant-topic", "ml", "--timeout", "0.1", code=1)
+
+    cell.serve()
+
+    cell.expect("closed", "a")
 
 
 @pytest.fixture

@@ -89,11 +89,12 @@ def test_the_scheduler_warns_once_of_each_unsafe_setting(cell):
 
 def test_the_retention_and_partitions_of_an_operators_topics_are_checked(cell):
     topics, inputs = cell.topics, cell.topics.inputs
+    own_times = {"message.timestamp.type": "CreateTime"}
     cures = {
         "retention.ms=-1": NewTopic(topics.commits, 1),
         "retention.ms=86400000": NewTopic(inputs["nodes"], 1, config={"retention.ms": 60_000}),
         "retention.bytes=-1": NewTopic(inputs["config"], 1, config={"retention.bytes": 2**20}),
-        "partitioner=murmur2_random": NewTopic(inputs["requests"], 8),
+        "partitioner=murmur2_random": NewTopic(inputs["requests"], 8, config=own_times),
         "flush.messages=1": NewTopic(topics.placements, 1, config={"flush.messages": 1000}),
     }
     for made in cell.admin.create_topics(list(cures.values())).values():
@@ -101,6 +102,7 @@ def test_the_retention_and_partitions_of_an_operators_topics_are_checked(cell):
 
     lines = cell.serve().output.splitlines()
 
+    cures["message.timestamp.type=LogAppendTime"] = cures["partitioner=murmur2_random"]
     for cure, topic in cures.items():
         (line,) = [each for each in lines if cure in each]
         assert f"the topic {topic.topic} " in line
