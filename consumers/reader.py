@@ -130,7 +130,8 @@ class Reader:
         else:
             self._lose(
                 f"{key_of(at)} has none of the records that were read, up to offset "
-                f"{stored.offset}: the topic was recreated or emptied, or --kafka names another cluster",
+                f"{stored.offset}: the topic was recreated or emptied, or --kafka names another "
+                "cluster",
                 "read the records that it has now",
             )
         return offset
