@@ -3,7 +3,7 @@
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
-from scheduler.policy import quotas
+from scheduler.policy import quotas, stranding
 from scheduler.specs.claims import check_item_total
 from scheduler.specs.quotas import FIRM
 from scheduler.specs.requests import Requirements
@@ -36,6 +36,10 @@ def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefi
             cure = "lower count first, or raise the guarantee"
             more = f"{cell.show(name, left)} more that cannot be reclaimed"
             raise InvalidEvent(f"{prefix}preemptible", f"{problem} {more}; {cure}")
+    if cell.guaranteed and (short := stranding.short_for_running(cell, request, wanted)):
+        problem = f"it would strand guaranteed {short} on its nodes, which could not be reclaimed"
+        cure = "lower count first, or raise the guarantee"
+        raise InvalidEvent(f"{prefix}preemptible", f"{problem}; {cure}")
 
 
 def check_items(cell: Cell, requirements: Requirements, prefix: str) -> None:

@@ -24,6 +24,7 @@ from scheduler.model.instances import BACKOFF, BOOKED, FAILED, OUTDATED, PENDING
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order
 from scheduler.search.booking_victims import booking_that_needs
+from scheduler.search.lacks import UNGUARANTEED
 from scheduler.search.selector import NodeSelector
 from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 
@@ -91,6 +92,8 @@ class Requests:
         self.placer.forget(request)
         if _as_a_victim(request.requirements) != _as_a_victim(before):
             self.allocations.expose(request.placed())
+            if self.tx.cell.guaranteed and not before.preemptible:
+                self.allocations.wakeups.limit_changed(UNGUARANTEED)
             for subject in ("group", "left"):
                 self.allocations.wakeups.fire(
                     (subject, (before.tenant, before.group or request.id))

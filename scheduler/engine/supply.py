@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache, partial
 from itertools import accumulate
-from math import inf
+from math import ceil, inf
 from typing import Any, NamedTuple
 
 from scheduler.events.quantities import ONE
@@ -17,7 +17,7 @@ from scheduler.policy import quotas, reservations
 from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY, next_drain_at
 from scheduler.policy.filters.resources import Resource
-from scheduler.policy.guarantees import most_borrowed, unguaranteed
+from scheduler.policy.guarantees import most_borrowed, unguaranteed_left
 from scheduler.policy.reservations import BOOKINGS_ONLY, Viewer
 from scheduler.policy.shares import share
 from scheduler.resources.state import NO_ROOM
@@ -58,7 +58,7 @@ def supply(cell: Cell, source: Source, nodes: Sequence[Node], reach: float) -> S
     if source.kind == "pool":
         return _of_pool(cell, source.name)
     if source == UNGUARANTEED:
-        return Supply((), lambda c: [unguaranteed(cell, c.resource) - cell.firm_above[c.resource]])
+        return Supply((), lambda c: [ceil(unguaranteed_left(cell, None, c.resource))])
     if source.kind == "link":
         return Supply((), lambda _: [round(cell.links.left.item(int(source.name)) * ONE)])
     service = cell.services.get(source.name)

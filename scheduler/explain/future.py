@@ -9,6 +9,7 @@ from scheduler.events.durations import show_time, timestamp
 from scheduler.events.outbound import Fix
 from scheduler.events.quantities import ONE
 from scheduler.explain.advice import Advice
+from scheduler.explain.stranding import booking_strands_too_much, may_be_booked
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Request, Waiter
 from scheduler.model.instances import BOOKED
@@ -137,7 +138,8 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
     future, size = Future(pipeline, demand_of(waiter)), len(waiter.pending) if waiter.is_gang else 1
     if future.at_once() < size:
         return None
-    message = f"from {show_time(start)}, {_conflict(future, start, size)}"
+    conflict = booking_strands_too_much(future) or _conflict(future, start, size)
+    message = f"from {show_time(start)}, {conflict}"
     future.minds_its_own = False  # Another `start_at` is for all of its instances.
     size = min(waiter.body.spec.count, future.at_once())
     opening = future.earliest(start, size)
@@ -147,6 +149,8 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
         return Delay(
             "booking_conflict", message if opening else f"{message}. No free window is in sight"
         )
+    if cell.guaranteed and not may_be_booked(cell, waiter, opening, size):
+        return Delay("booking_conflict", message)
     fix = Fix(
         ["start_at"], len(opening.nodes), {"start_at": timestamp(opening.start)}, len(opening.nodes)
     )

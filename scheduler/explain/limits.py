@@ -1,11 +1,13 @@
 """Reasons other than the nodes' filters: quotas, pools, and what is kept from a longer limit."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 
 from msgspec.structs import replace
 
 from scheduler.events.durations import show_time
 from scheduler.events.quantities import ONE
+from scheduler.model.accounting import stranded
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
 from scheduler.model.instances import OUTDATED
@@ -52,10 +54,12 @@ def _not_preemptible(cell: Cell, demand: Demand, name: str) -> str:
     step = quotas.in_the_way(cell, demand, name, figures[1])
     kept = f", some {_kept_for(step)}" if step and step.ahead.used > figures[0] else ""
     what = "a booking" if wanted.is_booking else "work that is not preemptible"
+    idle = ceil(stranded(cell).get(resource, 0))
+    also = f", since such work leaves {cell.show(resource, idle)} unusable" if idle else ""
     return (
         f"{what} runs only within its tenant's guarantee, or on {resource} "
         f"that is guaranteed to nobody ({used} in such use{kept}, {asked} asked, {most} allowed to "
-        f"tenant {wanted.tenant})"
+        f"tenant {wanted.tenant}{also})"
     )
 
 

@@ -19,6 +19,7 @@ from scheduler.explain.histogram import Histogram, as_fix
 from scheduler.explain.rivals import ALONE, Rivals
 from scheduler.explain.services import at_its_limit, fewest_callers, for_its_own_sake, no_successor
 from scheduler.explain.sharing import about_the_guarantee, about_the_queue
+from scheduler.explain.stranding import strands_too_much
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Request, Resolve, Waiter
 from scheduler.model.instances import BACKOFF, OUTDATED, PENDING
@@ -218,6 +219,8 @@ def _cause(
         pipeline, demand
     ):
         return "quota", message, also
+    if message := strands_too_much(pipeline, demand):
+        return "quota", message, ""
     if message := limits.short_of_pools(cell, demand, replaced):
         return "pool", message, also
     if not histogram.nodes:

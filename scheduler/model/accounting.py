@@ -12,6 +12,7 @@ from scheduler.model.cover import Awaited, Cover, level_of
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
 from scheduler.model.instances import OUTDATED, PENDING
+from scheduler.model.stranded import Stranded, StrandedIndex, add_to
 from scheduler.model.tenants import Tenant, in_scopes
 from scheduler.model.timeline import EVICTION
 from scheduler.specs.quotas import FIRM, QuotaSpec
@@ -35,6 +36,8 @@ def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign:
         _count_holders(cell, alike, tenant, sign)
     if allocation.notice or cell.scoped or not requirements.preemptible:
         _count_parts(cell, allocation, tenant, times)
+        if cell.guaranteed:
+            _count_stranded(cell, alike, sign)
     if tenant.cover:
         for each in alike:
             (tenant.cover.add if sign > 0 else tenant.cover.remove)(each)
@@ -48,12 +51,15 @@ def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign:
 def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
     tenant, had_guarantees = cell.tenants.setdefault(name, Tenant()), bool(cell.guaranteed)
     before, after = (each.scopes if each else () for each in (tenant.quota, quota))
-    guaranteed_before = tenant.guaranteed
+    guaranteed_before, names_before = tenant.guaranteed, set(cell.guaranteed)
     _count_quota(cell, tenant, -1)
     tenant.quota = quota
     _count_quota(cell, tenant, 1)
     if tenant.guaranteed != guaranteed_before:
         _cover_afresh(cell, name)
+        if tenant.instances or cell.guaranteed.keys() != names_before:
+            cell.stranded = StrandedIndex()
+            _count_stranded(cell, cell.allocations.values() if cell.guaranteed else (), 1)
     (cell.scoped.add if after else cell.scoped.discard)(name)
     if before != after:
         for scope in before:
@@ -108,6 +114,37 @@ def is_borrowed(cell: Cell, allocation: Allocation) -> bool:
     return is_contested and not is_covered(cell, allocation)
 
 
+def stranded(cell: Cell) -> Stranded:
+    """All that is stranded by borrowed work that is not preemptible."""
+    index = cell.stranded
+    if not index.coverable:
+        return index.always
+    if (found := cell.timelines.memo.get("stranded")) is None:
+        found = cell.timelines.memo["stranded"] = [dict(index.always)]
+        for name in index.coverable:
+            for each in _borrowed_among(cell, name, index.coverable[name]):
+                add_to(found[0], index.by_allocation[each])
+    total: Stranded = found[0]
+    return total
+
+
+def charged_as_stranded(cell: Cell, allocation: Allocation) -> Stranded:
+    """One allocation's part of `stranded`."""
+    name = allocation.request.requirements.tenant
+    is_coverable = allocation in cell.stranded.coverable.get(name, ())
+    if is_coverable and not _borrowed_among(cell, name, {allocation}):
+        return {}
+    return cell.stranded.by_allocation.get(allocation, {})
+
+
+def _borrowed_among(cell: Cell, name: str, coverable: set[Allocation]) -> set[Allocation]:
+    """Of allocations that are not preemptible and use the tenant's guarantee, the borrowed."""
+    tenant = cell.tenants[name]
+    if all(tenant.usage(FIRM + each) <= most for each, most in tenant.guaranteed.items()):
+        return set()
+    return coverable - cover.covered if (cover := cover_of(cell, name)) else coverable
+
+
 def mark_borrowed(cell: Cell, made: list[Allocation]) -> None:
     """Marks those of a request's new allocations that are borrowed. A gang borrows as a whole."""
     request = made[0].request
@@ -157,15 +194,25 @@ def _count_scoped(cell: Cell, each: Allocation, times: int) -> None:
             tenant.parts[scope.name] = tenant.parts.get(scope.name, 0) + amount * times
 
 
+def _count_stranded(cell: Cell, allocations: Iterable[Allocation], sign: int) -> None:
+    for each in allocations:
+        if sign < 0:
+            cell.stranded.remove(each)
+        elif not ((wanted := each.request.requirements).preemptible or each.is_supposed):
+            cell.stranded.add(each, cell.guaranteed, cell.tenants[wanted.tenant].guaranteed)
+
+
 @contextmanager
 def relabelling(cell: Cell, allocations: Iterable[Allocation]) -> Iterator[None]:
-    """Counts these against scoped limits again, around a change to what those test."""
-    counted = list(allocations) if cell.scoped else []
+    """Counts these again for scoped limits and stranding, around a change of labels or offers."""
+    counted = list(allocations) if cell.scoped or cell.guaranteed else []
+    _count_stranded(cell, counted, -1)
     for each in counted:
         _count_scoped(cell, each, -1)
     yield
     for each in counted:
         _count_scoped(cell, each, 1)
+    _count_stranded(cell, counted, 1)
 
 
 def _count_quota(cell: Cell, tenant: Tenant, sign: int) -> None:

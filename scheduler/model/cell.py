@@ -30,6 +30,7 @@ from scheduler.model.holders import Holders
 from scheduler.model.item_status import ItemStatuses
 from scheduler.model.links import Links
 from scheduler.model.paths import PathFinder
+from scheduler.model.stranded import StrandedIndex
 from scheduler.model.table import NodeTable
 from scheduler.model.tenants import Tenant
 from scheduler.model.timeline import Timelines
@@ -79,6 +80,7 @@ class Cell:
         self.guaranteed_tenants: set[str] = set()
         # By resource, what is not preemptible and is above its tenant's guarantee.
         self.firm_above: Counter[str] = Counter()
+        self.stranded = StrandedIndex()  # It is empty while there are no guarantees.
         self.scoped: set[str] = set()  # The tenants that have scoped limits.
         self.usage = UsageHistory()
         self.shares: dict[str, float] = {}  # A cache by tenant, for the second `shares_at`.

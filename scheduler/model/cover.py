@@ -44,8 +44,9 @@ class Cover:
         self._levels: dict[Level, dict[Allocation, Amounts]] = {}  # All that uses the guarantee.
         self._count = 0
         self._awaited: Sequence[Awaited] = ()
-        self._is_stale = False  # If so, the four below are out of date.
+        self._is_stale = False  # If so, the five below are out of date.
         self._covered: set[Allocation] = set()
+        self._covered_awaited: set[Awaited] = set()
         self._taken: dict[Level, Amounts] = {}
         self._left = self._whole
         self._last: tuple[Level, float] | None = None  # No covered instance comes after this.
@@ -77,6 +78,12 @@ class Cover:
                 left = tuple(map(sub, left, taken))
         amounts = tuple([wanted.get(name, 0) for name in self._names])
         return any(amounts) and _fits(amounts, left)
+
+    def covers_awaited(self, level: Level, wanted: Mapping[str, int]) -> bool:
+        """Whether it covers an instance of this level and size that awaits its victims."""
+        self.refresh()
+        amounts = tuple([wanted.get(name, 0) for name in self._names])
+        return any(amounts) and Awaited(level, amounts) in self._covered_awaited
 
     def amounts_of(self, grants: Iterable[Grant], times: int = 1) -> Amounts:
         amounts = [*self._nothing]
@@ -124,12 +131,14 @@ class Cover:
             return
         self._is_stale, self.version = False, self.version + 1
         self._covered, self._taken, self._left, self._last = set(), {}, self._whole, None
+        self._covered_awaited = set()
         for level in sorted({*self._levels, *[each.level for each in self._awaited]}):
             if allocations := self._levels.get(level):
                 self._fill(level, allocations)
             for each in self._awaited:
                 if each.level == level and _fits(each.amounts, self._left):
                     self._take((level, inf), (), each.amounts)
+                    self._covered_awaited.add(each)
 
     def _fill(self, level: Level, allocations: dict[Allocation, Amounts]) -> None:
         if _fits(total := _sum(allocations.values()), self._left):

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import partial
 from itertools import chain, takewhile
+from math import floor
 from typing import NamedTuple
 
 from scheduler.model import accounting
@@ -16,6 +18,8 @@ from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import sizes
 from scheduler.specs.quotas import FIRM
 from scheduler.specs.requests import Requirements
+
+_NOTHING = Fraction(0)
 
 
 class Entitlement(NamedTuple):
@@ -133,18 +137,27 @@ def unguaranteed(cell: Cell, resource: str) -> int:
     return max(cell.total(resource) - cell.guaranteed.get(resource, 0), 0)
 
 
-def firm_limit(cell: Cell, name: str, resource: str, later: int = 0) -> int:
+def unguaranteed_left(cell: Cell, name: str | None, resource: str) -> Fraction:
+    """What work that is not preemptible leaves of the capacity that is guaranteed to nobody.
+
+    That work takes what it strands, and what it holds above its tenant's guarantee. What the tenant
+    of this name holds is left out.
+    """
+    above = cell.firm_above[resource]
+    if name is not None and (tenant := cell.tenants.get(name)):
+        above -= max(tenant.usage(FIRM + resource) - tenant.guaranteed.get(resource, 0), 0)
+    stranded = accounting.stranded(cell).get(resource, _NOTHING)
+    return unguaranteed(cell, resource) - above - stranded
+
+
+def firm_limit(cell: Cell, name: str, resource: str, later: Fraction | int = 0) -> int:
     """The most that a tenant may hold in work that is not preemptible.
 
-    That is its guarantee, and what such work of others leaves of the capacity that is guaranteed to
-    nobody. That is what they hold now, and so much more `later`.
+    That is its guarantee, and what is left for it of the capacity that is guaranteed to nobody,
+    if other work takes so much more `later`.
     """
-    tenant = cell.tenants.get(name)
-    own, held = (
-        (tenant.guaranteed.get(resource, 0), tenant.usage(FIRM + resource)) if tenant else (0, 0)
-    )
-    others = cell.firm_above[resource] - max(held - own, 0) + later
-    return own + max(unguaranteed(cell, resource) - others, 0)
+    own = tenant.guaranteed.get(resource, 0) if (tenant := cell.tenants.get(name)) else 0
+    return own + max(floor(unguaranteed_left(cell, name, resource) - later), 0)
 
 
 def firm_limit_when_empty(cell: Cell, name: str, resource: str) -> int:

@@ -19,6 +19,7 @@ from scheduler.policy.filters.network import RoundTrip
 from scheduler.policy.filters.reserved import NoDrainPlanned, NotBooked, NotHeld
 from scheduler.policy.filters.resources import Resources
 from scheduler.policy.filters.scopes import WithinScopedLimits
+from scheduler.policy.filters.stranding import StrandsLittleEnough
 from scheduler.policy.filters.together import MatchedBesideOthers, NoItemDrainPlanned
 from scheduler.policy.rules import Dependency, Rule
 from scheduler.policy.scoring.items import LeavesNeededItems, PreferMatch
@@ -51,6 +52,7 @@ FILTERS: list[type[Filter]] = [
     Same,
     RoundTrip,
     Bandwidth,
+    StrandsLittleEnough,  # Late, since it asks where the rest of a gang could go.
     NotFailing,  # Last, since it asks whether the other filters leave any node.
 ]
 SCORERS: list[type[Scorer]] = [  # An earlier one outweighs all later ones.
@@ -142,6 +144,8 @@ class Profile:
         )
         if cell.scoped:
             is_usual &= self.requirements.tenant not in cell.scoped
+        if cell.guaranteed:
+            is_usual &= self.requirements.preemptible
         if cell.contention.by_waiter or cell.items.planned or self._is_unusual:
             is_usual = False
         kinds = (self._usual if is_usual else None) or (self._other_filters, self._scorers)

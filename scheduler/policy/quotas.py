@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
-from scheduler.policy import guarantees, reservations, sizes
+from scheduler.policy import guarantees, reservations, sizes, stranding
 from scheduler.policy.availability import Holding, limit_of
 from scheduler.policy.demand import Demand
 from scheduler.policy.reservations import Step
@@ -25,13 +25,12 @@ def limits(cell: Cell, requirements: Requirements) -> dict[str, int]:
 
 def firm_limits(cell: Cell, requirements: Requirements) -> dict[str, int]:
     """The limits on work that is not preemptible, which keep every guarantee reclaimable."""
-    return {
-        FIRM + name: guarantees.firm_limit(
-            cell, requirements.tenant, name, guarantees.firm_later(cell, requirements, name)
-        )
-        for name in requirements.usage
-        if name in cell.guaranteed
-    }
+    found = {}
+    for name in filter(cell.guaranteed.__contains__, requirements.usage):
+        stranded = stranding.later(cell, requirements).get(name, 0)
+        later = guarantees.firm_later(cell, requirements, name) + stranded
+        found[FIRM + name] = guarantees.firm_limit(cell, requirements.tenant, name, later)
+    return found
 
 
 def used(cell: Cell, tenant_name: str, name: str) -> int:

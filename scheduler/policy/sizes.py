@@ -34,6 +34,14 @@ def when_empty(claim: Claim, resource: ResourceState | None) -> int:
     return empty.choose(claim).amount if empty and empty.fits(claim) else 0
 
 
+def least_on(claim: Claim, node: Node) -> int:
+    """The least that the claim could get on a node."""
+    if claim.most == claim.total:
+        return claim.total
+    size_of = _least_share if claim.size else when_empty
+    return size_of(claim, node.resources.get(claim.resource))
+
+
 def most_for(cell: Cell, claim: Claim, slots: Ints, amount: int) -> int:
     """A bound on the instances that nodes with these slots can take for `amount` in all."""
     most = amount // claim.total

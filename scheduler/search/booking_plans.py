@@ -14,6 +14,7 @@ from scheduler.model.timeline import BOOKING, Reservation
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.reserved import Timed
+from scheduler.policy.stranding import BookingAllowance
 from scheduler.search import future_grants
 from scheduler.search.demands import demand_of
 from scheduler.search.future import Future
@@ -106,17 +107,18 @@ class _Search:
 
     def _assign(self, wanted: int, rows: Mask) -> list[Node]:
         """A node for each instance, out of these rows."""
+        allowance = BookingAllowance(self._cell, self._request, self._start)
         if not self._planner.pipeline.profile(self._demand.requirements).traits.allows_runs:
             with self._planner.tx.trial():
-                return self._one_by_one(wanted, rows.copy())
+                return self._one_by_one(wanted, rows.copy(), allowance)
         found: list[Node] = []
         for node in self._best_first(rows.copy()):
-            found += [node] * min(self._room[node], wanted - len(found))
+            found += [node] * allowance.take(node, min(self._room[node], wanted - len(found)))
             if len(found) == wanted:
                 break
         return found
 
-    def _one_by_one(self, wanted: int, rows: Mask) -> list[Node]:
+    def _one_by_one(self, wanted: int, rows: Mask, allowance: BookingAllowance) -> list[Node]:
         """For rules such as spread, the group is set up as it will be then, but with no grants."""
         tx, request, found = self._planner.tx, self._request, Counter[Node]()
         waiting, end = list(islice(request.pending, wanted)), self._start + self._future.length
@@ -127,7 +129,8 @@ class _Search:
                     tx.move(member, indexes := range(each.index, each.index + each.count), PENDING)
                     tx.allocate(member, indexes, Placement(each.node, (), (), ""), announce=False)
         for index in waiting:
-            if (node := next(self._best_first(rows), None)) is None:
+            allowed = (each for each in self._best_first(rows) if allowance.take(each, 1))
+            if (node := next(allowed, None)) is None:
                 break
             tx.allocate(request, [index], Placement(node, (), (), ""), announce=False)
             found[node] += 1

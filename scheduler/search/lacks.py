@@ -6,7 +6,9 @@ from math import inf
 from operator import and_
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
@@ -20,6 +22,7 @@ from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.groups import GroupRoom, MaxPerNode, MaxSkew
 from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.filters.scopes import WithinScopedLimits, could_free
+from scheduler.policy.filters.stranding import StrandsLittleEnough
 from scheduler.policy.filters.together import Together
 from scheduler.policy.pipeline import Profile
 from scheduler.policy.reservations import firm_for
@@ -132,6 +135,8 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
             )
     if (cell := planner.tx.cell).guaranteed or scopes.apply(cell, demand.requirements):
         wait.lacks += _of_the_tenant(cell, demand, size)
+    if cell.guaranteed and not demand.requirements.preemptible:
+        _add_stranding(planner, demand, wait, is_plain=size == 1 and not replaced)
     wait.lacks += [Lack(Source("pool", c.resource)) for c in demand.requirements.matched_pools]
     if demand.requirements.network:
         filters, may_evict = planner.pipeline.filters(demand), Evictor(cell, demand).could_evict
@@ -174,6 +179,24 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[Lack]:
             yield Lack(source, [(Claim(scope.name, 1), left + 1)] if is_plain else [])
             if scope.name.startswith(FIRM):
                 yield Lack(UNGUARANTEED)
+
+
+def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bool) -> None:
+    """Adds what it lacks on the nodes where it would strand too much."""
+    cell, wanted = planner.tx.cell, demand.requirements
+    # A search may be refused whether or not it may evict, and the stricter filter covers both.
+    filters = planner.pipeline.filters(replace(demand, may_evict=False))
+    if not (short := [each for each in filters if isinstance(each, StrandsLittleEnough)]):
+        return
+    for lack in wait.lacks:
+        lack.missing = 0  # Room for one member on a node that charges less may be enough.
+    for each in short:
+        refused = each.charges[~each.mask()] if is_plain else ()
+        needs = [(Claim(each.resource, 1), int(np.min(refused)))] if len(refused) else []
+        wait.lacks.append(Lack(UNGUARANTEED, needs))
+    wait.watch({LENT: 0})  # Work that is charged may come to be covered,
+    if wanted.tenant in cell.guaranteed_tenants:  # and so may this.
+        wait.lacks.append(Lack(Source("tenant", wanted.tenant)))
 
 
 def _of_its_cover(
@@ -256,7 +279,7 @@ def doubts(planner: Planner, demand: Demand) -> Wait:
     cell, limits = planner.tx.cell, quotas.limits(planner.tx.cell, requirements)
     if limits or cell.guaranteed or requirements.tenant in cell.scoped:
         wait.lacks.append(Lack(Source("tenant", requirements.tenant)))
-    if any(name.startswith(FIRM) for name in limits):
+    if cell.guaranteed and not requirements.preemptible:
         wait.lacks.append(Lack(UNGUARANTEED))
     if cell.guaranteed and requirements.is_booking:
         wait.watch({LENT: 0})

@@ -16,6 +16,7 @@ from scheduler.policy.availability import Availability, Stock
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.filters.scopes import passing
+from scheduler.policy.filters.stranding import mask_for_holds
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.reservations import Viewer, firm_for
 from scheduler.resources import matching
@@ -54,6 +55,8 @@ class Outlook:
         self.filters = [f for f in self.pipeline.filters(demand) if not isinstance(f, Timed)]
         # How many instances each node could take at some time.
         self.most: Ints = capacity.slots(cell, demand, self.filters, empty=True)
+        if cell.guaranteed:
+            self.most *= mask_for_holds(cell, self.filters)
         self.avoided: scopes.Headroom = {}
         for scope in scopes.of(cell, self.requirements):
             self._avoid_if_full(scope)

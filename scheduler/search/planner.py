@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from scheduler.model.entities import Allocation, Node, Placement, Victim, items_of
 from scheduler.model.item_status import Cleanup
 from scheduler.model.transaction import Transaction
-from scheduler.policy import eviction, grants, pools, quotas, reservations, scopes
+from scheduler.policy import eviction, grants, pools, quotas, reservations, scopes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.matches import Matched
@@ -209,6 +209,9 @@ class Planner:
         if cell.scoped and scopes.exceeded(cell, demand, placement, most):
             return 1
         if cell.guaranteed and cell.timelines.held:  # It may pass those only within its guarantee.
+            return 1
+        is_charged = cell.guaranteed and not requirements.preemptible
+        if is_charged and stranding.would_strand(cell, requirements.claims, placement.node):
             return 1
         return 1 if quotas.excess(cell, demand, most) else most
 

@@ -1,8 +1,9 @@
 """The oracle, with guarantees, shares and scoped limits."""
 
-from collections import Counter
-from itertools import combinations
+from collections import Counter, defaultdict
+from itertools import combinations, combinations_with_replacement
 
+from tests.reference import eviction, non_preemptible
 from tests.reference.eviction import Instance
 from tests.support.oracle import Oracle, exact, holds, items_of, size_of, slots, total_of
 
@@ -22,11 +23,28 @@ def capacity_of(offer):
     return len(items_of(offer)) or offer.get("capacity", 0)
 
 
+def _sizes(grants):
+    return {name: size_of(grant) for name, grant in grants.items()}
+
+
+def _as_reference(body, nodes):
+    """A request's instances on these nodes, as tests/reference/non_preemptible.py takes them."""
+    held = {name: total_of(ask) for name, ask in body.get("resources", {}).items()}
+    return {
+        "tenant": tenant_of(body),
+        "priority": body.get("priority", 0),
+        "preemptible": body.get("preemptible", True),
+        "members": [(node, held) for node in nodes],
+        "pools": Counter({k: total_of(n) * len(nodes) for k, n in body.get("pools", {}).items()}),
+    }
+
+
 class FairOracle(Oracle):
     def __init__(self, half_life=0):
         super().__init__()
         self.half_life, self.averages = half_life, {}
         self.is_doubtful = False  # Whether holds that shares may let a request pass bind it.
+        self.arranged = None  # How many members each node is to take, while `fits` tries that.
 
     @property
     def is_fair(self):
@@ -81,27 +99,57 @@ class FairOracle(Oracle):
         others = [kept for name, kept in self.holds.items() if name != turn and self.is_doubtful]
         return [each for kept in others for each in kept]
 
-    def is_firm(self, allocation):
-        return not self.body_of(allocation["request"]).get("preemptible", True)
-
     def within_quota(self, body, live, instances=1):
-        return super().within_quota(body, live, instances) and (
-            body.get("preemptible", True) or self.may_be_firm(body, live, instances)
-        )
+        """Work that is not preemptible is judged as if on a node where it would strand nothing."""
+        is_within = super().within_quota(body, live, instances)
+        return is_within and not self.too_little(body, live, [None] * instances)
 
-    def may_be_firm(self, body, live, instances):
-        own, firm = tenant_of(body), [a for a in live + self.kept_from(body) if self.is_firm(a)]
-        for name, amount in asked_by(body).items():
-            promised = sum(self.guaranteed(tenant).get(name, 0) for tenant in self.quotas)
-            above = {
-                tenant: self.usage(tenant, firm)[name] - self.guaranteed(tenant).get(name, 0)
-                for tenant in {own, *[a["tenant"] for a in firm]}
-            }
-            above[own] += amount * instances
-            taken = sum(max(n, 0) for n in above.values())
-            if promised and above[own] > 0 and taken > self.total(name) - promised:
-                return False
-        return True
+    def too_little(self, body, live, nodes):
+        """The resources for which the reference rule refuses a gang on these nodes."""
+        if body.get("preemptible", True) or not self.guarantees:
+            return set()
+        running = {}
+        for each in sorted(live, key=lambda a: int(a["allocation"].rpartition("-")[2])):
+            its = self.body_of(each["request"])
+            key = each["request"] if its.get("gang") else each["allocation"]
+            entry = running.setdefault(key, _as_reference(its, []))
+            entry["members"].append((each["node"], _sizes(each["grants"])))
+            entry["pools"].update(_sizes(each["pools"]))
+        kept = [
+            _as_reference(self.body_of(a["request"]), [a["node"]]) for a in self.kept_from(body)
+        ]
+        capacities, devices = self.capacities()
+        pools = {name: capacity_of(each["resource"]) for name, each in self.pools.items()}
+        work = [*running.values(), *kept], _as_reference(body, nodes)
+        return non_preemptible.too_little(capacities, self.guarantees, *work, pools, devices)
+
+    def capacities(self):
+        """Each node's amounts, and its resources that are devices."""
+        capacities, devices = defaultdict(dict), {}
+        for node, event in self.nodes.items():
+            offers = event["resources"]
+            capacities[node] = {name: exact(capacity_of(each)) for name, each in offers.items()}
+            devices[node] = [
+                name for name in offers.keys() - {"cpu", "cores"} if items_of(offers[name])
+            ]
+        return capacities, devices
+
+    def fits(self, body, live, instances=1):
+        """A gang that is not preemptible fits if the reference rule allows some arrangement."""
+        if instances == 1 or body.get("preemptible", True):
+            return super().fits(body, live, instances)
+        verdicts = []
+        for nodes in combinations_with_replacement(self.nodes, instances):
+            self.arranged = Counter(nodes)
+            if super().fits(body, live, instances):
+                verdicts.append(self.too_little(body, live, nodes))
+        self.arranged = None
+        # Where several resources are short, a gang is arranged greedily, and need not find a way.
+        return set() in verdicts and len(set().union(*verdicts)) <= 1
+
+    def node_slots(self, body, node, resource, live):
+        found = super().node_slots(body, node, resource, live)
+        return found if self.arranged is None else min(found, self.arranged[node])
 
     def scoped(self, scope, allocations):
         """How much these hold within a scope."""
@@ -169,6 +217,9 @@ class FairOracle(Oracle):
                 body, node, name, live
             ):
                 failed.add(f"scoped_limit:{name}")
+        for name in self.too_little(body, live, [node]) if self.arranged is None else ():
+            if non_preemptible.strands(*self.capacities(), _as_reference(body, [node]), name):
+                failed |= {f"strands:{name}"} if self.is_borrowed(body, live) else set()
         return failed
 
     def within_pools(self, body, live, instances=1):
@@ -181,6 +232,11 @@ class FairOracle(Oracle):
     def guarantees(self):
         found = {tenant: +Counter(self.guaranteed(tenant)) for tenant in self.quotas}
         return {tenant: amounts for tenant, amounts in found.items() if amounts}
+
+    def is_borrowed(self, body, live):
+        """Whether it would be, if it were placed."""
+        order = [*dict.fromkeys(self.instances(live).values()), new := self.instance(body)]
+        return eviction.covers(self.guarantees, order)[new] is eviction.CELL
 
     def instance(self, body, holds=None):
         """As the reference rule of eviction takes it. By default it is one that waits."""

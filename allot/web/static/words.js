@@ -42,6 +42,7 @@ const FILTERS = new Map(Object.entries({
   resource: (name) => `lacks ${name}`,
   match: (label) => `items differ in ${label}`,
   scoped_limit: (name) => `quota on this ${name}`,
+  strands: (name) => `would strand guaranteed ${name}`,
   spread: (label) => `uneven over ${label}`,
   same: (label) => `in another ${label}`,
   rtt: (target) => `too far from ${target}`,

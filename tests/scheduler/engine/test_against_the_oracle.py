@@ -352,6 +352,23 @@ class CellMachine(RuleBasedStateMachine):
     def explain(self, request):
         return explain(Transaction(self.rig.cell), Pipeline(self.rig.cell), request)
 
+    def waits_for_what_it_strands(self, body):
+        """Whether that refuses all nodes that have room, or else all that ever could have."""
+        oracle = self.oracle
+        refused = {
+            node
+            for node in oracle.nodes
+            if any(f.startswith("strands:") for f in oracle.failures(body, node, self.live))
+        }
+        for live in (
+            (self.live, [a for a in self.live if a["request"] == body["id"]]) if refused else ()
+        ):
+            failures = {node: oracle.failures(body, node, live) for node in oracle.nodes}
+            others = {n for n, fs in failures.items() if all(f.startswith("strands:") for f in fs)}
+            if others and others <= refused:
+                return True
+        return False
+
     def check_reason(self, request, body):
         oracle, reason = self.oracle, self.explain(request)
         rows = Counter(tuple(sorted(oracle.failures(body, n, self.live))) for n in oracle.nodes)
@@ -361,6 +378,7 @@ class CellMachine(RuleBasedStateMachine):
         assert [len(fix.relax) for fix in reason.fixes] == sorted(map(len, minimal))
         cause = "no_fit" if oracle.nodes else "no_nodes"
         cause = cause if oracle.within_pools(body, self.live) else "pool"
+        cause = "quota" if self.waits_for_what_it_strands(body) else cause
         assert reason.cause == (cause if oracle.within_quota(body, self.live) else "quota")
         if not (follows(body) or oracle.failing.get(request.id)):
             kept, oracle.holds, oracle.callers = (oracle.holds, oracle.callers), {}, {}
@@ -372,7 +390,7 @@ class CellMachine(RuleBasedStateMachine):
                 assert any(not oracle.failures(changed, node, self.live) for node in oracle.nodes)
 
 
-RELATIVE = ("failing", "same:", "spread:", "rtt:", "bandwidth:")
+RELATIVE = ("failing", "same:", "spread:", "rtt:", "bandwidth:", "strands:")
 
 
 def as_placed(kept, services):

@@ -180,8 +180,7 @@ class FairMachine(CellMachine):
         is_entitled = oracle.is_entitled(body, self.live)
         assert ("It is within its guarantee" in message) == is_entitled
         others = [a for a in self.live if not (body.get("gang") and a["request"] == body["id"])]
-        order = [*dict.fromkeys(oracle.instances(others).values()), new := oracle.instance(body)]
-        is_borrowed = eviction.covers(oracle.guarantees, order)[new] is CELL
+        is_borrowed = oracle.is_borrowed(body, others)
         assert ("It would be borrowing" in message) == (is_lent and is_borrowed)
 
 

@@ -1,0 +1,79 @@
+"""The guaranteed resources that work leaves idle and unusable on its node.
+
+An instance that takes half of a node's cpu counts as taking half of that node's GPUs. What it does
+not hold of those GPUs is stranded. That matters only for borrowed work that is not preemptible,
+since no reclaim can bring them back.
+"""
+
+from collections.abc import Container, Iterable, Mapping
+from fractions import Fraction
+
+from scheduler.model.entities import Allocation, Node
+from scheduler.specs.claims import Grant
+
+Stranded = dict[str, Fraction]  # In thousandths, and exact, so that three thirds make one node.
+
+# Other items are devices. Work that takes a node's only phone leaves the node's GPUs usable.
+_PROCESSORS = ("cpu", "cores")
+
+
+def amounts_of(grants: Iterable[Grant]) -> dict[str, int]:
+    """The sum of these grants for each resource."""
+    found: dict[str, int] = {}
+    for grant in grants:
+        found[grant.resource] = found.get(grant.resource, 0) + grant.amount
+    return found
+
+
+def stranded_on(node: Node, held: Mapping[str, int], guaranteed: Container[str]) -> Stranded:
+    """What an instance that holds these amounts of a node strands of each guaranteed resource."""
+    offers, part = node.fingerprint.offers, Fraction(0)
+    for name, amount in held.items():
+        offer = offers.get(name)
+        if offer and offer.capacity and (not offer.items or name in _PROCESSORS):
+            part = max(part, Fraction(min(amount, offer.capacity), offer.capacity))
+    return {
+        name: idle
+        for name, offer in offers.items()
+        if name in guaranteed and (idle := part * offer.capacity - held.get(name, 0)) > 0
+    }
+
+
+def add_to(total: Stranded, more: Stranded, times: int = 1) -> None:
+    for name, amount in more.items():
+        if result := total.pop(name, 0) + amount * times:
+            total[name] = result
+
+
+class StrandedIndex:
+    """The allocations that are not preemptible and strand something.
+
+    Like a cover, it leaves out those that a trial has placed.
+    """
+
+    def __init__(self) -> None:
+        self.by_allocation: dict[Allocation, Stranded] = {}
+        # The sum of those that use nothing of their tenant's guarantee, and so are always borrowed.
+        self.always: Stranded = {}
+        self.coverable: dict[str, set[Allocation]] = {}  # The others, by tenant. None is empty.
+
+    def add(self, each: Allocation, guaranteed: Container[str], own: Container[str]) -> None:
+        """Enters an allocation, given the resources guaranteed to anyone and to its own tenant."""
+        if not (stranded := stranded_on(each.node, amounts_of(each.grants), guaranteed)):
+            return
+        self.by_allocation[each] = stranded
+        if any(grant.resource in own for grant in each.grants + each.pools):
+            self.coverable.setdefault(each.request.requirements.tenant, set()).add(each)
+        else:
+            add_to(self.always, stranded)
+
+    def remove(self, each: Allocation) -> None:
+        if (stranded := self.by_allocation.pop(each, None)) is None:
+            return
+        tenant = each.request.requirements.tenant
+        if each not in self.coverable.get(tenant, ()):
+            add_to(self.always, stranded, -1)
+            return
+        self.coverable[tenant].remove(each)
+        if not self.coverable[tenant]:
+            del self.coverable[tenant]

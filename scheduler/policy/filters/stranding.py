@@ -1,0 +1,160 @@
+"""The filter on what borrowed work that is not preemptible would strand."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from scheduler.model import accounting
+from scheduler.model.cell import Cell
+from scheduler.model.cover import level_of
+from scheduler.model.entities import Node
+from scheduler.model.stranded import Stranded, amounts_of, stranded_on
+from scheduler.model.table import Floats, Ints, Mask
+from scheduler.policy import capacity, guarantees, reservations, sizes, stranding
+from scheduler.policy.demand import Demand
+from scheduler.policy.eviction import Evictor
+from scheduler.policy.filters.base import Filter, MaskFilter
+from scheduler.policy.filters.groups import MaxSkew
+from scheduler.policy.rules import Dependency, Watches
+from scheduler.specs.claims import Claim
+from scheduler.specs.requests import Requirements
+
+_ROUNDING = 1 + 1e-13  # A gang's charges are added up as floats.
+
+
+class StrandsLittleEnough(MaskFilter):
+    """Refuses the nodes where a demand would strand more of one resource than is left for that."""
+
+    depends_on = Dependency.QUOTA
+
+    def __init__(
+        self, cell: Cell, demand: Demand, resource: str, left: Fraction, others: Sequence[Filter]
+    ) -> None:
+        super().__init__(cell)
+        self.name, self.resource, self.left = (
+            f"strands:{resource}",
+            resource,
+            max(left, Fraction(0)),
+        )
+        self.members = _members(demand)
+        self.charges = _charges(cell, demand.requirements.claims, resource)
+        # A skew that keeps this member off a node may let a later one on.
+        self._demand, self._others = demand, [f for f in others if not isinstance(f, MaxSkew)]
+
+    @classmethod
+    def applies(cls, requirements: Requirements) -> bool:
+        return not requirements.preemptible
+
+    @classmethod
+    def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
+        wanted = demand.requirements
+        # The search for a window counts a booking's charge, which stands once it is booked.
+        if not cell.guaranteed or (wanted.start_at or 0.0) > cell.now:
+            return ()
+        if any(each.is_overdue for each in cell.timelines.kept_for(demand.waiter)):
+            return ()
+        most = {name: _charges(cell, wanted.claims, name).max() for name in sorted(cell.guaranteed)}
+        if not any(most.values()):
+            return ()
+        if stranding.is_covered(cell, demand.request, demand.waiter, beside_own=demand.beside_own):
+            return ()
+        allowance, planned = stranding.Allowance(cell, wanted), stranding.planned(cell, demand)
+        members, usage, kept = _members(demand), sizes.most(cell, wanted), _kept(cell, demand)
+        found = []
+        for name in filter(most.__getitem__, most):
+            left = allowance.left(name, usage.get(name, 0) * members) - planned.get(name, 0)
+            if most[name] * members > float(left := max(left, kept.get(name, left))):
+                found.append(cls(cell, demand, name, left, filters))
+        return found
+
+    def mask(self) -> Mask:
+        return self._mask
+
+    @cached_property
+    def _mask(self) -> Mask:
+        could_evict = self.members > 1 and Evictor(self.cell, self._demand).could_evict
+        return self._within(self.left, empty=could_evict)
+
+    def mask_when_empty(self) -> Mask:
+        cell, wanted = self.cell, self._demand.requirements
+        usage = {k: n * self.members for k, n in sizes.least(cell, wanted).items()}
+        guaranteed = tenant.guaranteed if (tenant := cell.tenants.get(wanted.tenant)) else {}
+        if (own := usage.keys() & guaranteed.keys()) and all(
+            usage[each] <= guaranteed[each] for each in own
+        ):
+            return self.table.present()  # It would be covered.
+        above = max(usage.get(self.resource, 0) - guaranteed.get(self.resource, 0), 0)
+        left = max(Fraction(guarantees.unguaranteed(cell, self.resource) - above), self.left)
+        return self._within(left, empty=True)
+
+    def mask_for_any_members(self) -> Mask:
+        """The rows over which a gang could be spread in any way, and stay within what is left."""
+        return self.charges * self.members <= float(self.left) * _ROUNDING
+
+    def _within(self, left: Fraction, *, empty: bool) -> Mask:
+        """The rows that leave enough for the other members, on the nodes that charge the least."""
+        if self.members == 1:
+            return self.charges <= float(left)
+        slots = capacity.slots(self.cell, self._demand, self._others, empty=empty)
+        order = np.argsort(self.charges, kind="stable")
+        counts = np.diff(np.minimum(slots[order].cumsum(), self.members), prepend=0)
+        cheapest = np.repeat(self.charges[order], counts)
+        if len(cheapest) < self.members:  # The gang lacks room, whatever it would strand.
+            return self.charges <= float(left)
+        total = np.maximum(self.charges, cheapest[-1]) + cheapest[:-1].sum()
+        found: Mask = total <= float(left) * _ROUNDING
+        return found
+
+    def watches(self) -> Watches:
+        return {}  # What it lacks is capacity that is guaranteed to nobody.
+
+    def complaint(self, rows: Ints) -> str:
+        return f"would have guaranteed {self.resource} stranded"
+
+    def advice(self, node: Node) -> str:
+        return "make it preemptible"
+
+
+def mask_for_holds(cell: Cell, filters: Iterable[Filter]) -> Mask:
+    """The rows that are worth holding. Waiting for a node's room does not lower a charge."""
+    own = [each for each in filters if isinstance(each, StrandsLittleEnough)]
+    return cell.table.all_of([each.mask_for_any_members() for each in own])
+
+
+def _members(demand: Demand) -> int:
+    """How many instances have yet to be placed together, this one included."""
+    request = demand.request
+    unplaced = request.body.spec.count - request.done - len(request.allocations)
+    return max(unplaced, 1) if request.is_gang else 1
+
+
+def _charges(cell: Cell, claims: tuple[Claim, ...], resource: str) -> Floats:
+    """For each row, how much of a guaranteed resource one instance would strand."""
+    compute = partial(_charge, cell, claims, resource)
+    return cell.table.column(("strands", claims, resource), cell.table.layout, compute, 0.0)
+
+
+def _charge(cell: Cell, claims: tuple[Claim, ...], resource: str, node: Node) -> float:
+    return float(stranding.would_strand(cell, claims, node).get(resource, 0))
+
+
+def _kept(cell: Cell, demand: Demand) -> Stranded:
+    """The charge of the instance that is replaced. A charge that does not grow passes."""
+    old, wanted = demand.replaces, demand.requirements
+    # Of those that are replaced together, an earlier one may have taken this one's part.
+    if old is None or (not demand.is_in_place and (demand.request.is_gang or wanted.same)):
+        return {}
+    if reservations.is_longer(demand, old) and stranding.later(cell, wanted):
+        return {}
+    cover, held = accounting.cover_of(cell, wanted.tenant), amounts_of(old.grants + old.pools)
+    if demand.request.is_gang:
+        held = {name: n * (len(demand.request.allocations) + 1) for name, n in held.items()}
+        running = [each for each in demand.request.allocations.values() if not each.is_supposed]
+        if cover and running and running[0] in cover.covered:
+            return {}
+    if cover and cover.has_room(level_of(old.request), held):
+        return {}  # It was covered, and so was not charged.
+    return stranded_on(old.node, amounts_of(old.grants), cell.guaranteed)
