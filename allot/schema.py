@@ -58,7 +58,10 @@ _DESCRIPTIONS = {
         "cleanup_timeout": "An item not cleaned by then is cordoned. 10 minutes by default.",
     },
     "Cleaned": {"ok": "If false, the items are cordoned, with the `reason`."},
-    "Grant": {"amount": "With `items`, the size that the `share` was asked for as."},
+    "Grant": {
+        "amount": "With `items`, the size that the `share` was asked for as.",
+        "capacity": "Of the item, when a share by size was granted.",
+    },
     "Quota": {
         "limits": "The most that the tenant may hold of each resource.",
         "guaranteed": "What it may reclaim from others of each resource. It is lent while idle.",

@@ -91,7 +91,7 @@ def _grant(name: str, grant: View) -> str:
     size = amount(name, grant["amount"], grant.get("unit", "")) if "amount" in grant else ""
     if not grant.get("items"):
         return size
-    share = f":{grant['share']}" if grant.get("share") else ""
+    share = f":{grant['share']:.3g}" if grant.get("share") else ""
     return clip(",".join(grant["items"])) + share + (size and f"({size})")
 
 

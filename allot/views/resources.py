@@ -78,7 +78,12 @@ def _who(cell: Cell, holder: Allocation) -> View:
 
 def item_holder(cell: Cell, holder: Allocation, grant: Grant) -> View:
     size = {"amount": grant.published.amount} if grant.published.amount else {}
-    return _who(cell, holder) | {"share": to_number(grant.share)} | size
+    return _who(cell, holder) | {"share": _share(grant)} | size
+
+
+def _share(grant: Grant) -> float:
+    """A share by size may be too small to show in thousandths."""
+    return to_number(grant.share) or grant.published.share or 0
 
 
 def item(of: ResourceState, name: str) -> View:

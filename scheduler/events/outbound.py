@@ -26,6 +26,7 @@ class Grant(Part):
     items: tuple[str, ...] = ()
     share: float | None = None
     labels: dict[str, dict[str, str]] | None = None  # By item, of those that have any.
+    capacity: int | float | None = None  # The item's, when a share by size was granted.
 
 
 class Leader(Part):

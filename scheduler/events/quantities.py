@@ -1,4 +1,7 @@
-"""Exact quantities. Inside Allot every amount is a whole number of thousandths."""
+"""Exact quantities. Inside Allot every amount is a whole number of thousandths.
+
+The one exception is a share by size, and any sum that includes one. See `share_of`.
+"""
 
 import math
 import re
@@ -10,6 +13,8 @@ from typing import Literal, cast
 from scheduler.events.errors import InvalidEvent, quote
 
 ONE = 1000
+FINE_DIGITS = 24  # How many decimals of a thousandth a share by size may have.
+FINEST = cast(int, Fraction(1, 10**FINE_DIGITS))
 BYTE_RESOURCES = frozenset({"memory", "disk"})
 MIB = 2**20
 Unit = Literal["", "bytes", "metric"]  # As in 14, 14Ti or 14GB, and 14k.
@@ -91,20 +96,54 @@ def _whole_bytes(number: Fraction | int, value: str | float) -> int:
     return math.ceil(number)
 
 
+@lru_cache(4096)
+def share_of(size: int, capacity: int) -> int:
+    """The thousandths of an item that a size takes. Unless they are whole, they are a Fraction.
+
+    It is rounded down to FINEST, so sizes that fit an item have shares that fit. The roundings of
+    a hundred million shares are together less than the least size on the largest item, so sizes
+    that do not fit have shares that do not.
+
+    A Fraction adds and compares with integers exactly, so it is typed as one. Mind it where an
+    amount goes into an array, into JSON or into Redis.
+    """
+    return to_finest(Fraction(size * ONE, capacity))
+
+
+def to_finest(thousandths: Fraction) -> int:
+    """An amount rounded down to FINEST. It is an integer if it is whole."""
+    return thousandths.numerator if thousandths.denominator == 1 else thousandths // FINEST * FINEST
+
+
+def split_fine(thousandths: int) -> tuple[int, str]:
+    """An amount rounded down to whole thousandths, and the digits of the rest, if there is any."""
+    whole, rest = divmod(thousandths, 1)
+    return whole, f"{rest // FINEST:0{FINE_DIGITS}d}".rstrip("0") if rest else ""
+
+
 def to_decimal(thousandths: int) -> str:
-    whole, part = divmod(abs(thousandths), ONE)
+    """The amount with all of its digits."""
+    if thousandths.denominator != 1:
+        rounded, digits = split_fine(abs(thousandths))
+        return f"{'-' * (thousandths < 0)}{rounded // ONE}.{rounded % ONE:03d}{digits}"
+    whole, part = divmod(abs(thousandths.numerator), ONE)
     text = f"{whole}.{part:03d}".rstrip("0") if part else str(whole)
     return "-" + text if thousandths < 0 else text
 
 
 def to_number(thousandths: int) -> int | float:
-    """The amount as it is written in JSON."""
+    """The amount as it is written in JSON, to the nearest thousandth."""
+    thousandths = _nearest(thousandths)
     if thousandths % ONE == 0:
         return thousandths // ONE
     if abs(thousandths) < 10**15:
         return thousandths / ONE
     # A float keeps only 15 digits. The event encoder writes a Decimal as a bare number.
     return cast(float, Decimal(to_decimal(thousandths)))
+
+
+def _nearest(thousandths: int | Fraction) -> int:
+    return round(thousandths)
 
 
 def from_number(number: float | str | Decimal) -> int:
@@ -120,6 +159,7 @@ def unit_of(value: str | float) -> Unit:
 
 def show(resource: str, thousandths: int, unit: Unit = "") -> str:
     """The amount as a person would write it. An inexact size is rounded down."""
+    thousandths = _nearest(thousandths)
     size, unit = abs(thousandths) // ONE, "bytes" if resource in BYTE_RESOURCES else unit
     if not unit or size < 1000:
         return to_decimal(thousandths)

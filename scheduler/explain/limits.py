@@ -33,7 +33,7 @@ def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
         limit, each = quotas.limits(cell, requirements)[name], quotas.asked(requirements, name)
         more = (sizes.most(cell, requirements).get(name, each) - each) * demand.instances
         in_use = quotas.used(cell, requirements.tenant, name)
-        figures = (in_use, each * demand.instances + more, limit)
+        figures = (in_use, max(each * demand.instances + more, 1), limit)
         used, wanted, most = (cell.show(name, n) if name else str(n) for n in figures)
         step = quotas.in_the_way(cell, demand, name, each * demand.instances)
         kept = f", some {_kept_for(step)}" if step and step.ahead.used > in_use else ""
@@ -47,7 +47,7 @@ def _not_preemptible(cell: Cell, demand: Demand, name: str) -> str:
     wanted, resource = demand.requirements, name.removeprefix(FIRM)
     figures = (
         quotas.used(cell, wanted.tenant, name),
-        quotas.asked(wanted, name) * demand.instances,
+        max(sizes.least(cell, wanted)[resource] * demand.instances, 1),
         quotas.limits(cell, wanted)[name],
     )
     used, asked, most = (cell.show(resource, each) for each in figures)
@@ -74,7 +74,7 @@ def over_scoped_limit(pipeline: Pipeline, demand: Demand) -> str:
             total = size * (
                 claim.total if claim.is_simple else sizes.most(cell, wanted)[claim.resource]
             )
-            figures = in_use, total, scope.limit
+            figures = in_use, max(total, 1), scope.limit
             used, asked, most = (cell.show(claim.resource, each) for each in figures)
             what = "scoped limit" if scope.where else "quota"
             kept = ", some kept for others of its requests" if left < scope.limit - in_use else ""

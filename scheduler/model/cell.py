@@ -6,7 +6,7 @@ Once a cell is loaded, only a Transaction changes it.
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import count
-from math import inf
+from math import ceil, inf
 
 from scheduler.events.quantities import Unit, show, to_decimal
 from scheduler.model import accounting
@@ -172,7 +172,7 @@ class Cell:
 
     def show_at_least(self, name: str, amount: int) -> str:
         """`show`, for an amount that must not be rounded down."""
-        shown = self.show(name, amount)
+        shown = self.show(name, amount := ceil(amount))
         return shown if shown != self.show(name, amount - 1) else to_decimal(amount)
 
     def total(self, name: str) -> int:

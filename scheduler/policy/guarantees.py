@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from fractions import Fraction
 from functools import partial
 from itertools import chain, takewhile
-from math import floor
 from typing import NamedTuple
 
+from scheduler.events.quantities import to_finest
 from scheduler.model import accounting
 from scheduler.model.cell import Cell
 from scheduler.model.cover import level_of
@@ -157,7 +157,7 @@ def firm_limit(cell: Cell, name: str, resource: str, later: Fraction | int = 0) 
     if other work takes so much more `later`.
     """
     own = tenant.guaranteed.get(resource, 0) if (tenant := cell.tenants.get(name)) else 0
-    return own + max(floor(unguaranteed_left(cell, name, resource) - later), 0)
+    return own + max(to_finest(unguaranteed_left(cell, name, resource) - later), 0)
 
 
 def firm_limit_when_empty(cell: Cell, name: str, resource: str) -> int:
@@ -175,7 +175,8 @@ def firm_later(cell: Cell, requirements: Requirements, resource: str) -> int:
     key = FIRM, requirements.tenant, resource, start, requirements.ends_at(start)
     if (found := cell.timelines.memo.get(key)) is None:
         found = cell.timelines.memo[key] = [_firm_later(cell, *key[1:])]
-    return int(found[0])
+    more: int = found[0]
+    return more
 
 
 def _firm_later(cell: Cell, own: str, resource: str, start: float, end: float) -> int:

@@ -73,7 +73,7 @@ def most_when_empty(cell: Cell, demand: Demand) -> int:
         for scope in [
             each for each in scopes.of(cell, demand.requirements) if each.resource == name
         ]:
-            size = sizes.when_empty(claim, pool) if claim.is_all else claim.total
+            size = sizes.when_empty(claim, pool) if claim.is_all else claim.least
             times = scope.limit // max(size, 1) + 1  # The fewest that it could not take in full.
             within = scopes.narrowed(pool, ("pool", name), claim, {scope: scope.limit}, times)
             most = min(most, max(within.slots(claim), times - 1))
@@ -88,7 +88,8 @@ def least_lacking(cell: Cell, demand: Demand, claim: Claim, instances: int) -> i
     resource = usable(cell, demand, claim, instances)
     # An update may keep an item that is no longer offered.
     is_unsure = resource.deficit and resource.held
-    return 1 if is_unsure else max(claim.total * instances - resource.free, 1)
+    least = min(claim.least, 1)
+    return least if is_unsure else max(claim.least * instances - resource.free, least)
 
 
 def shortfall(

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
@@ -44,7 +46,7 @@ def least_on(claim: Claim, node: Node) -> int:
 
 def most_for(cell: Cell, claim: Claim, slots: Ints, amount: int) -> int:
     """A bound on the instances that nodes with these slots can take for `amount` in all."""
-    most = amount // claim.total
+    most = amount // claim.least
     if claim.most == claim.total or claim.size:
         return most
     # A claim for all items fits a node once, and the smallest nodes go furthest.
@@ -66,18 +68,18 @@ def _usage(cell: Cell, requirements: Requirements, end: int) -> dict[str, int]:
             size = size_of(claim, cell.pools.resources.get(claim.resource))
         else:
             key, compute = ("sizes", size_of, claim), partial(_sizes, cell, claim, size_of)
-            size = int(cell.table.for_layout(key, compute)[end])
-        found[claim.resource] += size or claim.total
+            size = cell.table.for_layout(key, compute).item(end)
+        found[claim.resource] += size or claim.least
     return found
 
 
-def _sizes(cell: Cell, claim: Claim, size_of: _Size) -> Ints:
-    sizes = _by_row(cell, claim, size_of)
-    return np.unique(sizes[sizes > 0]) if sizes.any() else np.zeros(1, np.int64)
+def _sizes(cell: Cell, claim: Claim, size_of: _Size) -> NDArray[np.object_]:
+    return np.array(sorted({*_by_row(cell, claim, size_of).tolist()} - {0}) or [0], object)
 
 
 def _by_row(cell: Cell, claim: Claim, size_of: _Size) -> Ints:
     def on(node: Node) -> int:
         return size_of(claim, node.resources.get(claim.resource))
 
-    return cell.table.column(("size", size_of, claim), cell.table.layout, on, 0)
+    blank = Fraction(0) if claim.size else 0  # An array of integers would cut a share short.
+    return cell.table.column(("size", size_of, claim), cell.table.layout, on, blank)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from math import floor
 from typing import Any, Self
 
 from msgspec import Struct
@@ -69,7 +70,7 @@ class ItemState(ResourceState):
             is_held = self._hold(item, share)
             if (position := self.items.position(item)) is not None:
                 self.free -= share
-                self.fullness = (self.offer.capacity - self.free) / self.offer.capacity
+                self.fullness = float(self.offer.capacity - self.free) / self.offer.capacity
                 self.taken = (
                     self.taken | 1 << position if is_held else self.taken & ~(1 << position)
                 )
@@ -114,14 +115,14 @@ class ItemState(ResourceState):
         counted = self.pick(self.unnamed_free(claim), claim.amount // ONE)
         return self.grant((*claim.named, *counted))
 
-    def grant(self, items: Sequence[str], share: int = ONE, size: int = 0) -> Grant:
+    def grant(self, items: Sequence[str], share: int = ONE) -> Grant:
         labels = {}
         for item in items if self.items.label_names else ():
             if (at := self.items.position(item)) is not None and (own := self.items.labels(at)):
                 labels[item] = own
         if labels and len(encode(labels)) > max(_LABEL_BYTES, _LABEL_BYTES_EACH * len(items)):
             labels = {}  # So that every event stays within its limit.
-        return Grant.of_items(self.name, self.offer.kind, tuple(items), share, labels or None, size)
+        return Grant.of_items(self.name, self.offer.kind, tuple(items), share, labels or None)
 
     def nearest(self, claim: Claim) -> Claim:
         if not claim.is_simple:
@@ -323,4 +324,6 @@ class ItemState(ResourceState):
     def _largest_share(self, claim: Claim) -> int:
         if not self.offer.shareable:
             return 0
-        return ONE if self.unnamed_free(claim) else max(self.partly_free(claim), default=(0, ""))[0]
+        if self.unnamed_free(claim):
+            return ONE
+        return floor(max(self.partly_free(claim), default=(0, ""))[0])

@@ -1,6 +1,7 @@
 """Meeting a changed claim while keeping as much of the old grant as it can use."""
 
 from collections.abc import Iterable
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -58,7 +59,12 @@ def _resize_compound(resource: ResourceState, claim: Claim, old: Grant) -> Grant
         return None
     if not claim.size and compound.is_met_by(resource, claim, old):
         return resource.grant(old.items, old.share)
-    return resource.choose(claim)
+    new = resource.choose(claim)
+    # Earlier releases rounded a share by size up. Such a grant still meets the same claim.
+    is_same = (new.items, new.published.amount) == (old.items, old.published.amount)
+    if claim.size and is_same and old.published.capacity is None and ceil(new.share) == old.share:
+        return replace(old, published=replace(old.published, labels=new.published.labels))
+    return new
 
 
 def _can_keep(resource: ResourceState, claim: Claim, item: str, share: int, old_share: int) -> bool:

@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from scheduler.events import quantities
 from scheduler.events.quantities import ONE, show
 from scheduler.specs.claims import Claim, Grant
 
 if TYPE_CHECKING:
     from scheduler.resources.items import ItemState
 
+_MANY = 2**31  # More slots than any request wants, and safe to add up.
+
 
 def share_of(resource: ItemState, claim: Claim, position: int) -> int:
-    """It is rounded up, and is more than ONE for an item that is too small or has no capacity."""
+    """It is more than ONE for an item that is too small or has no capacity."""
     capacity = resource.items.capacities.get(position)
-    return -(-claim.size * ONE // capacity) if capacity else 2 * ONE
+    return quantities.share_of(claim.size, capacity) if capacity else 2 * ONE
 
 
 def least_share(resource: ItemState, claim: Claim) -> int:
@@ -31,18 +34,20 @@ def room(resource: ItemState, claim: Claim) -> int:
 
 def slots(resource: ItemState, claim: Claim) -> int:
     fitting = _fitting(resource, claim)
-    return sum([free // share_of(resource, claim, at) for at, free in fitting.items()])
+    return min(sum([free // share_of(resource, claim, at) for at, free in fitting.items()]), _MANY)
 
 
 def choose(resource: ItemState, claim: Claim) -> Grant:
     """The share goes on an item that is shared already, and of those on the one with least left."""
     fitting, capacities = _fitting(resource, claim), resource.items.capacities
     favoured = resource.favoured(sum([1 << at for at in fitting]))
-    ranks = {at: (n == ONE, n * capacities[at]) for at, n in fitting.items() if favoured >> at & 1}
+    ranks = {
+        at: (n == ONE, round(n * capacities[at])) for at, n in fitting.items() if favoured >> at & 1
+    }
     best = min(ranks.values())
     (item,) = resource.pick(sum([1 << at for at, rank in ranks.items() if rank == best]), 1)
     position = resource.items.set_of([item]).bit_length() - 1
-    return resource.grant([item], share_of(resource, claim, position), claim.size)
+    return resource.grant([item]).of_size(claim.size, capacities[position])
 
 
 def nearest(resource: ItemState, claim: Claim) -> Claim:
@@ -61,7 +66,7 @@ def shortage(resource: ItemState, claim: Claim) -> str:
 
 
 def _fitting(resource: ItemState, claim: Claim) -> dict[int, int]:
-    least = 1 if resource.offer.shareable else ONE
+    least = 0 if resource.offer.shareable else ONE
     found = _free(resource, claim).items()
     return {at: free for at, free in found if least <= share_of(resource, claim, at) <= free}
 

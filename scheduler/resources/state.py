@@ -97,9 +97,9 @@ class ResourceState(ABC):
         """Whether the terms of a search allow this share of these items."""
         return True
 
-    def grant(self, items: Sequence[str], share: int = ONE, size: int = 0) -> Grant:
+    def grant(self, items: Sequence[str], share: int = ONE) -> Grant:
         """A grant of these items, with their labels."""
-        return Grant.of_items(self.name, self.offer.kind, tuple(items), share, None, size)
+        return Grant.of_items(self.name, self.offer.kind, tuple(items), share)
 
     def only(self, items: int) -> Self:
         """The same, confined to a set of items. Copy it before any `take`."""

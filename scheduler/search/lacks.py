@@ -176,7 +176,9 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[Lack]:
         for scope in scopes.binding(cell, demand, claim, size):
             left = quotas.headroom(cell, wanted.tenant, scope.name) or 0
             is_plain = not (could_free(cell, demand) or cell.timelines.of(source).reservations)
-            yield Lack(source, [(Claim(scope.name, 1), left + 1)] if is_plain else [])
+            yield Lack(
+                source, [(Claim(scope.name, 1), left + min(claim.least, 1))] if is_plain else []
+            )
             if scope.name.startswith(FIRM):
                 yield Lack(UNGUARANTEED)
 

@@ -98,7 +98,7 @@ class _Holdings:
 class _Evictable(NamedTuple):
     """The entries of one resource that an evictor may take."""
 
-    wanted: int
+    wanted: float
     free: Floats  # By row.
     rows: Ints
     figures: Floats
@@ -133,7 +133,7 @@ class ReclaimableIndex:
     def slots(self, evictor: Evictor, claim: Claim) -> Ints:
         """How many instances each node could take. Raises Interrupted."""
         room = self._evictable(evictor, claim).room()
-        slots: Ints = (room / claim.total).clip(0, 2**31).astype(np.int64)
+        slots: Ints = (room / float(claim.least)).clip(0, 2**31).astype(np.int64)
         return slots
 
     def in_order(
@@ -203,4 +203,4 @@ class ReclaimableIndex:
         kept = np.flatnonzero((is_reclaimed | is_outranked) & (figures[_AMOUNT] > 0))
         figures, tenants = figures[:, kept], list(holdings.tenants)
         rows = figures[_ROW].astype(np.int64)
-        return _Evictable(claim.total, free, rows, figures, is_reclaimed[kept], tenants)
+        return _Evictable(float(claim.least), free, rows, figures, is_reclaimed[kept], tenants)

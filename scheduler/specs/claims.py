@@ -1,7 +1,7 @@
 """A claim is what one instance asks of one resource, and a grant is what it gets."""
 
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import ROUND_DOWN, Context, Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -14,17 +14,22 @@ from scheduler.events.errors import InvalidEvent, clip, quote
 from scheduler.events.limits import as_text, check_length, check_name
 from scheduler.events.quantities import (
     BYTE_RESOURCES,
+    FINEST,
     MIB,
     ONE,
     Unit,
     from_number,
     parse_quantity,
+    share_of,
     show,
+    to_decimal,
     to_number,
 )
 from scheduler.specs.conditions import Condition, parse_conditions
 from scheduler.specs.derived import derived
 from scheduler.specs.offers import parse_size
+
+_FLOAT_DIGITS = Context(prec=15, rounding=ROUND_DOWN)
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -47,12 +52,18 @@ class Grant(Struct, frozen=True, gc=False):
         items: tuple[str, ...],
         share: int = ONE,
         labels: dict[str, dict[str, str]] | None = None,
-        size: int = 0,
     ) -> "Grant":
-        """`size` is the amount of an item's capacity that the share was asked for as."""
-        shown = None if share == ONE and not size else share / ONE
-        published = outbound.Grant(kind, to_number(size) if size else None, items, shown, labels)
+        published = outbound.Grant(
+            kind, None, items, None if share == ONE else _shown(share), labels
+        )
         return Grant(resource, share * len(items), items, share, published)
+
+    def of_size(self, size: int, capacity: int) -> "Grant":
+        """The same item's share for this much of its capacity."""
+        share = share_of(size, capacity)
+        sizes = {"amount": to_number(size), "capacity": to_number(capacity)}
+        published = replace(self.published, share=_shown(share), **sizes)
+        return Grant(self.resource, share, self.items, share, published)
 
     def is_like(self, other: "Grant | None") -> bool:
         """Whether both hold the same."""
@@ -62,11 +73,18 @@ class Grant(Struct, frozen=True, gc=False):
         return replace(self, published=replace(self.published, kind=kind))
 
 
+def _shown(share: int) -> float:
+    """It is rounded down to the digits that a float keeps, so an item's shares stay within 1."""
+    if isinstance(share, int):
+        return share / ONE
+    return float(_FLOAT_DIGITS.create_decimal(to_decimal(share)))
+
+
 class Claim(Struct, frozen=True, dict=True, cache_hash=True):
     """What one instance asks of one resource: an amount on one node may be items on another."""
 
     resource: str
-    amount: int  # Without the named items. If it varies from node to node, the least.
+    amount: int  # Without the named items. For all items, the least. For a size, 1.
     named: tuple[str, ...] = ()
     where: tuple[Condition, ...] = ()
     needs_items: bool = False
@@ -77,6 +95,11 @@ class Claim(Struct, frozen=True, dict=True, cache_hash=True):
     @derived
     def is_simple(self) -> bool:
         return not (self.parts or self.is_all or self.size)
+
+    @derived
+    def least(self) -> int:
+        """The least that it could be granted."""
+        return FINEST if self.size else self.total
 
     @derived
     def most(self) -> int:
@@ -251,8 +274,21 @@ def read_grants(written: bytes) -> tuple[Grant, ...]:
 
 
 def _grant(
-    name: str, kind: str, amount: Any = 0, items: Any = (), share: Any = 1, labels: Any = None
+    name: str,
+    kind: str,
+    amount: Any = 0,
+    items: Any = (),
+    share: Any = 1,
+    labels: Any = None,
+    capacity: Any = 0,
 ) -> Grant:
     if not items:
         return Grant.of_amount(name, kind, from_number(amount))
-    return Grant.of_items(name, kind, tuple(items), from_number(share), labels, from_number(amount))
+    grant = Grant.of_items(name, kind, tuple(items), from_number(share), labels)
+    if capacity:
+        return grant.of_size(from_number(amount), from_number(capacity))
+    if not amount:
+        return grant
+    # Earlier releases stored a share by size without the capacity, and rounded up.
+    size = to_number(from_number(amount))
+    return replace(grant, published=replace(grant.published, amount=size, share=float(share)))

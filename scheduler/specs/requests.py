@@ -141,9 +141,9 @@ class Requirements(Struct, frozen=True, dict=True):
     @derived
     def usage(self) -> dict[str, int]:
         """What one instance adds to its tenant's sums. If that `varies`, it is the least."""
-        usage = {claim.resource: claim.total for claim in self.claims}
+        usage = {claim.resource: claim.least for claim in self.claims}
         for claim in self.pools:
-            usage[claim.resource] = usage.get(claim.resource, 0) + claim.total
+            usage[claim.resource] = usage.get(claim.resource, 0) + claim.least
         return usage
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
+from fractions import Fraction
 
 from msgspec import Struct
 
-from scheduler.events.quantities import ONE, to_decimal
+from scheduler.events.quantities import ONE, to_decimal, to_finest
 from scheduler.model.cell import Cell
 from scheduler.store import ledgers
 from scheduler.store.keys import Ledger, holder_field, ledger_key
@@ -18,7 +18,7 @@ from scheduler.store.store import Store
 _ROUNDS = 6
 _TRIES = 50
 _TOTALS = ("used:", "scoped_used:", "instances")
-_AMOUNT = re.compile(r"-?[0-9]{1,24}(\.[0-9]{1,3})?")
+_AMOUNT = re.compile(r"-?[0-9]{1,24}(\.[0-9]{1,27})?")
 
 
 class Difference(Struct, frozen=True):
@@ -109,7 +109,7 @@ async def _take_off(store: Store, key: str, field: str, error: int) -> None:
 
 def _amount(text: str | None) -> int | None:
     """A total in thousandths, or None if it is not a number."""
-    return int(Decimal(text or 0) * ONE) if _AMOUNT.fullmatch(text or "0") else None
+    return to_finest(Fraction(text or 0) * ONE) if _AMOUNT.fullmatch(text or "0") else None
 
 
 def _compare(cell: Cell, ledger: Ledger, snapshot: Snapshot) -> Iterator[Difference]:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scheduler.events.outbound import Pending
+from scheduler.events.quantities import split_fine
 from scheduler.model.cell import Cell
 from scheduler.model.changes import Changes
 from scheduler.model.entities import Allocation
@@ -116,13 +117,16 @@ def _pack_entry(entry: Entry) -> tuple[object, ...]:
     shares: list[object] = []
     for name, delta in entry.amounts.items():
         if delta:
-            amounts += (name, delta // _LIMB, delta % _LIMB)
+            whole, fine = split_fine(delta)
+            amounts += (name, whole // _LIMB, whole % _LIMB, fine or False)
     for number, delta in entry.scoped.items():
         if delta:
-            amounts += (number, delta // _LIMB, delta % _LIMB)
+            whole, fine = split_fine(delta)
+            amounts += (number, whole // _LIMB, whole % _LIMB, fine or False)
     for (resource, item, holder), delta in entry.shares.items():
         if delta:
-            shares += (holder_field(resource, item), resource, item, holder, delta)
+            whole, fine = split_fine(delta)
+            shares += (holder_field(resource, item), resource, item, holder, whole, fine or False)
     definition = False if entry.definition is None else entry.definition
     return entry.is_gone, definition, amounts, shares, entry.fields
 

@@ -85,7 +85,7 @@ def usage_of(ended: list[EndedAllocation]) -> Counter[tuple[int, str, str]]:
         tenant = allocation.request.body.spec.requirements.tenant
         for day, length in by_day(allocation, each.at):
             for grant in allocation.grants + allocation.pools:
-                found[day, tenant, grant.resource] += grant.amount * length
+                found[day, tenant, grant.resource] += round(grant.amount * length)
     return found
 
 

@@ -68,7 +68,7 @@ def _of_resource(resource: ResourceState) -> Fields:
     fields = {f"kind:{name}": offer.kind}
     if offer.kind != "ratio":
         fields[f"capacity:{name}"] = to_decimal(offer.capacity)
-        fields[f"free:{name}"] = to_decimal(resource.free)
+        fields[f"free:{name}"] = to_decimal(round(resource.free))
     if items := offer.items:
         if items.listed:
             fields[f"items:{name}"] = text(items.listed)
@@ -82,7 +82,7 @@ def of_items(resource: ResourceState) -> Fields:
     """What changes with the holders of items. Lua guards the items, not this count of them."""
     if resource.offer.items is None:
         return {}
-    fields = {f"free:{resource.name}": to_decimal(resource.free)}
+    fields = {f"free:{resource.name}": to_decimal(round(resource.free))}
     if rotation := resource.rotation:
         fields[f"rotation:{resource.name}"] = text((rotation.cursor, rotation.recent))
     return fields

@@ -266,7 +266,7 @@ class DeviceChance(Chance):
 
     def node(self, name=None):
         gpus = self.items("g", 4, model=["A100", "T4"], island=["0", "1"], slot=["1", "2"])
-        gpus = [each | self.some(0.8, capacity=[16, 40]) for each in gpus]
+        gpus = [each | self.some(0.8, capacity=[16, 30, 48]) for each in gpus]
         resources = {
             "cpu": {"kind": "countable", "capacity": self.pick([2, 6])},
             "gpu": self.devices(gpus) | self.some(0.7, shareable=[True]),

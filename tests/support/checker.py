@@ -94,7 +94,10 @@ def claims_of(placed):
     for owner, grants in ((placed["node"], placed["grants"]), ("pool", placed["pools"])):
         for name, grant in grants.items():
             for item in grant.get("items", ()):
-                claims[owner, name, item] += grant.get("share", 1)
+                share = grant.get("share", 1)
+                if "capacity" in grant:  # Then the share has too few digits to add up exactly.
+                    share = Fraction(grant["amount"], grant["capacity"])
+                claims[owner, name, item] += share
             if "items" not in grant:
                 claims[owner, name] += grant["amount"]
                 claims[f"tenant {placed['tenant']}", name] += grant["amount"]

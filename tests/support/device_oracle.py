@@ -2,7 +2,6 @@
 
 from fractions import Fraction
 from itertools import combinations, product
-from math import ceil
 
 from tests.support.fair_oracle import FairOracle, tenant_of
 from tests.support.oracle import exact, holds, items_of, shares_held, size_of, slots
@@ -25,7 +24,7 @@ def ways(offer, held, closed, claim):
         return [(list(items), 1)] if items and all(n == 1 for n in free.values()) else []
     if "amount" in claim:
         sizes = {e["id"]: e["capacity"] for e in offer.get("items", []) if "capacity" in e}
-        shares = {i: Fraction(ceil(1000 * claim["amount"] / sizes[i]), 1000) for i in sizes}
+        shares = {i: Fraction(claim["amount"], sizes[i]) for i in sizes}
     elif 0 < count < 1:
         shares = dict.fromkeys(items, exact(count))
     else:
@@ -46,9 +45,7 @@ def grants_for(offer, grants, closed, ask):
     for parts in product(*[ways(offer, held, closed, each) for each in claims_in(ask)]):
         items = [item for own, _ in parts for item in own]
         if len(set(items)) == len(items):
-            found.append(
-                {"items": items, "share": float(parts[0][1]), "parts": [p for p, _ in parts]}
-            )
+            found.append({"items": items, "share": parts[0][1], "parts": [p for p, _ in parts]})
     return found
 
 

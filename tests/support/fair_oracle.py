@@ -5,7 +5,7 @@ from itertools import combinations, combinations_with_replacement
 
 from tests.reference import eviction, non_preemptible
 from tests.reference.eviction import Instance
-from tests.support.oracle import Oracle, exact, holds, items_of, size_of, slots, total_of
+from tests.support.oracle import Oracle, exact, holds, items_of, share_in, size_of, slots, total_of
 
 
 def tenant_of(body):
@@ -158,7 +158,7 @@ class FairOracle(Oracle):
             for node, grant in ((each["node"], each["grants"]), (None, each["pools"])):
                 if name in grant and "items" in grant[name]:
                     inside = self.inside(scope, node, grant[name]["items"])
-                    held += len(inside) * exact(grant[name].get("share", 1))
+                    held += len(inside) * share_in(grant[name])
                 elif name in grant and self.inside(scope, node, [None]):
                     held += size_of(grant[name])
         return held

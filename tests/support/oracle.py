@@ -48,16 +48,25 @@ def total_of(ask):
     return amount + len(named)
 
 
+def share_in(grant):
+    """A share by size is published with too few digits to add up exactly."""
+    if "capacity" in grant:
+        share = exact(grant["amount"]) / exact(grant["capacity"])
+        assert 0 <= share - exact(grant["share"]) < 1e-15
+        return share
+    return exact(grant.get("share", 1))
+
+
 def size_of(grant):
     items = grant.get("items")
-    return exact(grant.get("share", 1)) * len(items) if items else exact(grant["amount"])
+    return share_in(grant) * len(items) if items else exact(grant["amount"])
 
 
 def shares_held(grants):
     held = Counter()
     for grant in grants:
         for item in grant.get("items", []):
-            held[item] += exact(grant.get("share", 1))
+            held[item] += share_in(grant)
     return held
 
 

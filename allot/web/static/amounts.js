@@ -44,7 +44,7 @@ export function resourceGauge(name, each, label = name) {
 export function granted({ grants = {}, pools = {} }) {
   const grant = ([name, { items, share, amount: size, unit }]) => {
     if (!items?.length) return `${name}=${amount(name, size ?? 0, unit)}`;
-    return `${name}=${items.join(",")}${share ? `:${share}` : ""}${size ? `(${amount(name, size, unit)})` : ""}`;
+    return `${name}=${items.join(",")}${share ? `:${+share.toPrecision(3)}` : ""}${size ? `(${amount(name, size, unit)})` : ""}`;
   };
   return [...Object.entries(grants), ...Object.entries(pools)].map(grant).join(" ");
 }

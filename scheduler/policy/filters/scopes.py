@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from scheduler.events.quantities import ONE
+from scheduler.events.quantities import FINEST, ONE
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
@@ -103,7 +103,7 @@ def passing(cell: Cell, claim: Claim, short: scopes.Headroom, *, empty: bool) ->
         covered = np.minimum(covered, _PARTLY)
     found: Mask = covered != _WHOLLY
     if (covered == _PARTLY).any():
-        step = ONE if claim.is_simple else 1
+        step = ONE if claim.is_simple else FINEST if claim.size else 1
         key = "scoped", claim, tuple([(each, left // step) for each, left in short.items()]), empty
         compute = partial(_passes_when_empty if empty else _passes, claim, short)
         found &= table.column(key, table.layout if empty else table.changes, compute, True)
@@ -152,7 +152,7 @@ def _passes(claim: Claim, short: scopes.Headroom, node: Node) -> bool:
 
 
 def _passes_when_empty(claim: Claim, short: scopes.Headroom, node: Node) -> bool:
-    if any(left < claim.total and _coverage(s, node) == _WHOLLY for s, left in short.items()):
+    if any(left < claim.least and _coverage(s, node) == _WHOLLY for s, left in short.items()):
         return False
     live = node.resources.get(claim.resource)
     if live is None or not (empty := live.emptied()).fits(claim):

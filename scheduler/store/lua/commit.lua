@@ -68,6 +68,31 @@ local function exceeds(high, low, limit_high, limit_low)
   return high > limit_high or (high == limit_high and low > limit_low)
 end
 
+-- A share by size has up to 24 more decimals than thousandths do. Those digits are its `fine`
+-- part, as a string, or false if it has none. Only holders and tenants' totals have such a part.
+local ZEROS = string.rep("0", 24)
+
+local function parse_fine(decimal)
+  local head, fine = (decimal or ""):match("^(.*%.%d%d%d)(%d+)$")
+  local high, low = parse(head or decimal)
+  return high, low, fine or false
+end
+
+local function show_fine(high, low, fine)
+  if not fine then return show(high, low) end
+  local whole, fraction = show(high, low):match("^([^.]*)%.?(.*)$")
+  return whole .. "." .. (fraction .. "000"):sub(1, 3) .. fine
+end
+
+-- Returns the thousandth that is carried, or 0, and the fine part of the sum.
+local function add_fine(one, other)
+  if not (one and other) then return 0, one or other or false end
+  one, other = one .. ZEROS, other .. ZEROS
+  local upper, lower = normal(one:sub(1, 12) + other:sub(1, 12), one:sub(13, 24) + other:sub(13, 24))
+  local carry, rest = normal(0, upper)
+  return carry, format("%012d%012d", rest, lower):match("^(.*[1-9])") or false
+end
+
 -- Returns how many fields or members it has added or removed.
 local function call_in_chunks(command, key, arguments, count)
   count = count or #arguments
@@ -172,27 +197,31 @@ local function reserve_amount(ledger, name, more_high, more_low)
   end
 end
 
--- A scoped sum follows labels, so a new definition restates it, with this batch counted already.
-local function reserve_scoped(ledger, number, more_high, more_low)
-  local field = "scoped_used:" .. number
-  local high, low = parse(get(ledger, field))
-  if not ledger.redefined then
-    high, low = add_to_total(ledger, field, get(ledger, field), more_high, more_low)
-  end
-  local limit = more_high >= 0 and get(ledger, "scoped_limit:" .. number)
-  if limit and exceeds(high, low, parse(limit)) then
-    refuse(ledger.number, "", "would be " .. show(high, low) .. ", over the scoped limit of " .. limit)
+-- Adds to one of a tenant's sums, and refuses it if that takes it over a limit.
+local function reserve_sum(ledger, field, subject, limit, what, more_high, more_low, more_fine)
+  local high, low, fine = parse_fine(get(ledger, field))
+  local carry
+  carry, fine = add_fine(fine, more_fine)
+  high, low = normal(high + more_high, low + more_low + carry)
+  local total = show_fine(high, low, fine)
+  ledger.changed[field] = total ~= "0" and total
+  if limit and exceeds(high, fine and low + 1 or low, parse(limit)) then
+    refuse(ledger.number, subject, "would be " .. total .. ", over the " .. what .. " of " .. limit)
   end
 end
 
-local function reserve_quota(ledger, name, more_high, more_low)
-  if type(name) == "number" then return reserve_scoped(ledger, name, more_high, more_low) end
-  local used_field = name == "" and "instances" or "used:" .. name
-  local high, low = add_to_total(ledger, used_field, get(ledger, used_field), more_high, more_low)
-  local limit = more_high >= 0 and get(ledger, name == "" and "max_instances" or "limit:" .. name)
-  if limit and exceeds(high, low, parse(limit)) then
-    refuse(ledger.number, name, "would be " .. show(high, low) .. ", over the quota of " .. limit)
-  end
+-- A scoped sum follows labels, so a new definition restates it, with this batch counted already.
+local function reserve_scoped(ledger, number, high, low, fine)
+  local limit = high >= 0 and get(ledger, "scoped_limit:" .. number)
+  if ledger.redefined then high, low, fine = 0, 0, false end
+  reserve_sum(ledger, "scoped_used:" .. number, "", limit, "scoped limit", high, low, fine)
+end
+
+local function reserve_quota(ledger, name, high, low, fine)
+  if type(name) == "number" then return reserve_scoped(ledger, name, high, low, fine) end
+  local limit = high >= 0 and get(ledger, name == "" and "max_instances" or "limit:" .. name)
+  local field = name == "" and "instances" or "used:" .. name
+  reserve_sum(ledger, field, name, limit, "quota", high, low, fine)
 end
 
 local function add_use(ledger, field, high, low)
@@ -237,19 +266,33 @@ end
 -- An item's field has a line "<request>/<index>=<share>" for each holder.
 local function read_holders(lines)
   local holders = {}
-  for who, share in lines:gmatch("([^\n]*)=([%d.]+)") do holders[who] = select(2, parse(share)) end
+  for who, share in lines:gmatch("([^\n]*)=([%d.]+)") do
+    holders[who] = { select(2, parse_fine(share)) }
+  end
   return holders
 end
 
+-- A share is {thousandths, fine part}.
+local NO_SHARE = { 0, false }
+
+local function add_shares(one, other)
+  local carry, fine = add_fine(one[2], other[2])
+  return { one[1] + other[1] + carry, fine }
+end
+
+local function is_above(share, thousandths)
+  return share[1] > thousandths or (share[1] == thousandths and share[2] ~= false)
+end
+
 local function settle_item(ledger, field, item)
-  local total, lines = 0, {}
+  local total, lines = NO_SHARE, {}
   for holder, share in pairs(item.holders) do
-    if share > 0 then
-      total = total + share
-      lines[#lines + 1] = holder .. "=" .. show(0, share)
+    if is_above(share, 0) then
+      total = add_shares(total, share)
+      lines[#lines + 1] = holder .. "=" .. show_fine(0, share[1], share[2])
     end
   end
-  if item.claimed and total > 1000 then
+  if item.claimed and is_above(total, 1000) then
     refuse(ledger.number, item.name, "item " .. item.id .. " would be given twice")
   elseif item.claimed then
     check_offered(ledger, item.name, item.id)
@@ -259,17 +302,17 @@ end
 
 local function reserve_items(ledger, shares)
   local items = {}
-  for i = 1, #shares, 5 do
-    local field, name, id, holder, more = unpack(shares, i, i + 4)
+  for i = 1, #shares, 6 do
+    local field, name, id, holder, more, fine = unpack(shares, i, i + 5)
     local item = items[field]
     local lines = not item and get(ledger, field)
-    if more == 1000 and not (item or lines) then -- Most often, all of an item that nobody holds.
+    if more == 1000 and not (fine or item or lines) then -- Most often, all of a free item.
       check_offered(ledger, name, id)
       ledger.changed[field] = holder .. "=1"
     else
       item = item or { name = name, id = id, holders = read_holders(lines or "") }
-      item.holders[holder] = (item.holders[holder] or 0) + more
-      item.claimed = item.claimed or more > 0
+      item.holders[holder] = add_shares(item.holders[holder] or NO_SHARE, { more, fine })
+      item.claimed = item.claimed or is_above({ more, fine }, 0)
       items[field] = item
     end
   end
@@ -378,7 +421,7 @@ for i, entry in ipairs(entries) do
   local number, kind, is_gone, definition, amounts, shares, fields = unpack(entry)
   local ledger = open_ledger(number, kind, is_gone and {} or definition)
   local reserve = RESERVE[kind] or reserve_amount
-  for j = 1, #amounts, 3 do reserve(ledger, amounts[j], amounts[j + 1], amounts[j + 2]) end
+  for j = 1, #amounts, 4 do reserve(ledger, unpack(amounts, j, j + 3)) end
   for field, value in pairs(fields) do ledger.changed[field] = value end
   if shares[1] then reserve_items(ledger, shares) end
   ledger.is_gone = is_gone
