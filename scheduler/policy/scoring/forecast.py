@@ -7,6 +7,7 @@ what is free is stranded.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from math import floor
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,7 @@ class Forecast:
         scarce = states[0]
         if not isinstance(scarce, ItemState):
             return FreeCapacity(free, max(int(free[0]), 0) // ONE if self.is_devices else 0, ())
-        partial = sorted([ONE - share for share in scarce.held.values() if share < ONE])
+        partial = sorted([floor(ONE - share) for share in scarce.held.values() if share < ONE])
         return FreeCapacity(free, (scarce.open & ~scarce.taken).bit_count(), tuple(partial))
 
 

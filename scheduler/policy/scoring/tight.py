@@ -1,7 +1,7 @@
 """The `tight` strategy: the node, and the device on it, where the least capacity is stranded."""
 
 from collections.abc import Iterable
-from math import inf
+from math import floor, inf
 
 import numpy as np
 
@@ -106,7 +106,7 @@ class Tight:
         resource = self._table.node(row).resources[claim.resource]
         if not isinstance(resource, ItemState):
             return None
-        partial = tuple(sorted(free for free, _ in resource.partly_free(claim)))
+        partial = tuple(sorted(floor(free) for free, _ in resource.partly_free(claim)))
         return partial, resource.unnamed_free(claim) > 0
 
     def _devices(self, state: FreeCapacity, suited: Suited | None) -> tuple[int, ...]:

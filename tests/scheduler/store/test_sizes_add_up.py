@@ -8,12 +8,14 @@ import pytest
 from msgspec import structs
 
 from allot.web import api
+from scheduler.engine.options import EngineOptions
 from scheduler.events import outbound
 from scheduler.specs.claims import Grant
 from scheduler.store.audit import audit, mend
 from scheduler.store.commits import Commit
 from scheduler.store.errors import Refused
 from tests.support.cell import allocate, node
+from tests.support.chance import NODES, FairChance
 from tests.support.rig import TOKEN
 
 GIB = 2**30
@@ -131,6 +133,49 @@ def test_a_share_that_an_earlier_release_rounded_up_keeps_its_grant(rig, thirds)
     rig.send({"type": "release", "id": "a"})
     assert audit(rig.snapshot())[1] == []
     assert rig.field("node:n1", "holder:gpu:g0") is None
+
+
+def test_tight_places_a_fraction_beside_a_share_by_size(rig, thirds):
+    published = rig.send(allocate("b", gpu=0.25) | {"strategy": "tight"})
+
+    assert placed(published) == ["b"]
+
+
+class SizedChance(FairChance):
+    """Most claims for GPUs are by size, and are no whole number of thousandths."""
+
+    def node(self, name=None):
+        event = super().node(name)
+        event["resources"]["gpu"] = cards(self.pick([24, 30]), self.pick([1, 2]))
+        return event
+
+    def allocate(self, name=None):
+        body = super().allocate(name)
+        if self.random.random() < 0.7:
+            ask = self.pick(
+                [{"amount": 8}, {"amount": 10}, {"amount": 0.007}, {"amount": 16}, 0.25]
+            )
+            body["resources"] = body.get("resources", {}) | {"gpu": ask}
+        return body
+
+
+def play_with_sizes(rig, seed):
+    """Holds, bookings, limits and reclaims all meet such shares, and the totals stay right."""
+    random = Random(seed)
+    rig.options = EngineOptions(hold_after=5, queue_order=random.choice(["arrival", "shortest"]))
+    rig.reload()
+    first = SizedChance(random)
+    rig.send(*map(first.node, NODES[:3]), *map(first.quota, first.tenants))
+    for _ in range(60):
+        rig.wait(random.choice([0, 0, 4, 12]), 2)
+        chance = SizedChance(random, random.choice([0, 0.3, 1]), rig.now)
+        rig.send(chance.pick([chance.allocate(), chance.event(rig.cell.allocations)]))
+    rig.check()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sizes_go_through_every_kind_of_event(rig, seed):
+    play_with_sizes(rig, seed)
 
 
 def test_every_view_rounds_the_sums(rig, thirds):
