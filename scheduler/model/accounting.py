@@ -198,7 +198,7 @@ def _count_stranded(cell: Cell, allocations: Iterable[Allocation], sign: int) ->
     for each in allocations:
         if sign < 0:
             cell.stranded.remove(each)
-        elif not ((wanted := each.request.requirements).preemptible or each.is_supposed):
+        elif not (wanted := each.request.requirements).preemptible:
             cell.stranded.add(each, cell.guaranteed, cell.tenants[wanted.tenant].guaranteed)
 
 

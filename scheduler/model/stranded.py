@@ -48,7 +48,7 @@ def add_to(total: Stranded, more: Stranded, times: int = 1) -> None:
 class StrandedIndex:
     """The allocations that are not preemptible and strand something.
 
-    Like a cover, it leaves out those that a trial has placed.
+    Like a cover, it leaves out those that have notice, and those that a trial has placed.
     """
 
     def __init__(self) -> None:
@@ -59,6 +59,8 @@ class StrandedIndex:
 
     def add(self, each: Allocation, guaranteed: Container[str], own: Container[str]) -> None:
         """Enters an allocation, given the resources guaranteed to anyone and to its own tenant."""
+        if each.notice or each.is_supposed:
+            return
         if not (stranded := stranded_on(each.node, amounts_of(each.grants), guaranteed)):
             return
         self.by_allocation[each] = stranded

@@ -8,12 +8,13 @@ be legal and needed, each placement must raise `progress`, and nothing that fits
 
 import sys
 from collections import Counter
-from itertools import combinations, groupby
+from itertools import combinations, combinations_with_replacement, groupby
 from random import Random
 
 from scheduler.engine.options import EngineOptions
 from tests.reference import eviction
 from tests.reference.eviction import CELL, Instance
+from tests.reference.non_preemptible import may_place
 from tests.support.checker import Violation, require
 from tests.support.rig import Rig, inputs_of
 
@@ -159,8 +160,8 @@ class RandomCell:
     def _check_the_waiting(self):
         placed = Counter(instance.request for instance, _ in self.running.values())
         for name, body in self.bodies.items():
-            # Work that is not preemptible has a limit of its own, which is not judged here.
-            if placed[name] == body["count"] or not body["preemptible"]:
+            # A gang that is not preemptible is arranged greedily within what it may strand.
+            if placed[name] == body["count"] or (body["gang"] and not body["preemptible"]):
                 continue
             evictor = self._instance(name)
             cover = eviction.covers(self.guarantees, self.instances)
@@ -184,7 +185,25 @@ class RandomCell:
         slots = sum(min(each[name] // amount for name, amount in asked) for each in free.values())
         if seats < 0 or slots < (body["count"] if body["gang"] else 1):
             return False
+        if not (evictor.preemptible or any(self._verdicts(body, free))):
+            return False
         return eviction.may_evict(self.guarantees, self.instances, evictor, victims)
+
+    def _verdicts(self, body, free):
+        """For each arrangement with room, whether work that is not preemptible may take it."""
+        nodes_of = {}
+        for instance, node in self.running.values():
+            nodes_of.setdefault(instance, []).append(node)
+        running = [self._placed(self.bodies[k.request], nodes) for k, nodes in nodes_of.items()]
+        for nodes in combinations_with_replacement(free, body["count"] if body["gang"] else 1):
+            asked = body["resources"].items()
+            if all(n * nodes.count(node) <= free[node][k] for node in nodes for k, n in asked):
+                new = self._placed(body, nodes)
+                yield may_place(self.nodes, self.guarantees, running, new, {"seat": self.seats})
+
+    def _placed(self, body, nodes):
+        pools = {name: amount * len(nodes) for name, amount in body["pools"].items()}
+        return body | {"members": [(node, body["resources"]) for node in nodes], "pools": pools}
 
 
 def main(first, seeds=1):

@@ -112,7 +112,7 @@ class StrandsLittleEnough(MaskFilter):
         return {}  # What it lacks is capacity that is guaranteed to nobody.
 
     def complaint(self, rows: Ints) -> str:
-        return f"would have guaranteed {self.resource} stranded"
+        return f"have guaranteed {self.resource} that it would strand"
 
     def advice(self, node: Node) -> str:
         return "make it preemptible"
