@@ -48,7 +48,7 @@ def _not_preemptible(cell: Cell, demand: Demand, name: str) -> str:
     figures = (
         quotas.used(cell, wanted.tenant, name),
         max(sizes.least(cell, wanted)[resource] * demand.instances, 1),
-        quotas.limits(cell, wanted)[name],
+        quotas.limits_for(cell, demand)[name],
     )
     used, asked, most = (cell.show(resource, each) for each in figures)
     step = quotas.in_the_way(cell, demand, name, figures[1])

@@ -19,6 +19,7 @@ _AWAITED = {
     "resource": "{}",
     "match": "items with one {}",
     "scoped_limit": "room in its limit on {}",
+    "strands": "{} that is guaranteed to nobody",
     "held": "held room",
     "booked": "booked room",
     "planned_drain": "the end of a planned drain",

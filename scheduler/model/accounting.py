@@ -12,7 +12,7 @@ from scheduler.model.cover import Awaited, Cover, level_of
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
 from scheduler.model.instances import OUTDATED, PENDING
-from scheduler.model.stranded import Stranded, StrandedIndex, add_to
+from scheduler.model.stranded import Stranded, StrandedIndex
 from scheduler.model.tenants import Tenant, in_scopes
 from scheduler.model.timeline import EVICTION
 from scheduler.specs.quotas import FIRM, QuotaSpec
@@ -117,15 +117,11 @@ def is_borrowed(cell: Cell, allocation: Allocation) -> bool:
 def stranded(cell: Cell) -> Stranded:
     """All that is stranded by borrowed work that is not preemptible."""
     index = cell.stranded
-    if not index.coverable:
-        return index.always
-    if (found := cell.timelines.memo.get("stranded")) is None:
-        found = cell.timelines.memo["stranded"] = [dict(index.always)]
-        for name in index.coverable:
-            for each in _borrowed_among(cell, name, index.coverable[name]):
-                add_to(found[0], index.by_allocation[each])
-    total: Stranded = found[0]
-    return total
+    if index.coverable and "stranded" not in cell.timelines.memo:
+        for name, coverable in index.coverable.items():
+            index.set_borrowed(name, _borrowed_among(cell, name, coverable))
+        cell.timelines.memo["stranded"] = []  # It is up to date until the cell changes.
+    return index.total
 
 
 def charged_as_stranded(cell: Cell, allocation: Allocation) -> Stranded:
@@ -142,7 +138,7 @@ def _borrowed_among(cell: Cell, name: str, coverable: set[Allocation]) -> set[Al
     tenant = cell.tenants[name]
     if all(tenant.usage(FIRM + each) <= most for each, most in tenant.guaranteed.items()):
         return set()
-    return coverable - cover.covered if (cover := cover_of(cell, name)) else coverable
+    return coverable.difference(cover.covered if (cover := cover_of(cell, name)) else ())
 
 
 def mark_borrowed(cell: Cell, made: list[Allocation]) -> None:

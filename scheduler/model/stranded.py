@@ -53,9 +53,10 @@ class StrandedIndex:
 
     def __init__(self) -> None:
         self.by_allocation: dict[Allocation, Stranded] = {}
-        # The sum of those that use nothing of their tenant's guarantee, and so are always borrowed.
-        self.always: Stranded = {}
-        self.coverable: dict[str, set[Allocation]] = {}  # The others, by tenant. None is empty.
+        # By tenant, those that use its guarantee, and so may be covered. No set is empty.
+        self.coverable: dict[str, set[Allocation]] = {}
+        self._borrowed: dict[str, set[Allocation]] = {}  # Of those, as `set_borrowed` was told.
+        self.total: Stranded = {}  # Of those, and of all that no guarantee could cover.
 
     def add(self, each: Allocation, guaranteed: Container[str], own: Container[str]) -> None:
         """Enters an allocation, given the resources guaranteed to anyone and to its own tenant."""
@@ -67,15 +68,23 @@ class StrandedIndex:
         if any(grant.resource in own for grant in each.grants + each.pools):
             self.coverable.setdefault(each.request.requirements.tenant, set()).add(each)
         else:
-            add_to(self.always, stranded)
+            add_to(self.total, stranded)
 
     def remove(self, each: Allocation) -> None:
-        if (stranded := self.by_allocation.pop(each, None)) is None:
+        if each not in self.by_allocation:
             return
-        tenant = each.request.requirements.tenant
-        if each not in self.coverable.get(tenant, ()):
-            add_to(self.always, stranded, -1)
-            return
-        self.coverable[tenant].remove(each)
-        if not self.coverable[tenant]:
-            del self.coverable[tenant]
+        tenant, stranded = each.request.requirements.tenant, self.by_allocation.pop(each)
+        coverable, borrowed = self.coverable.get(tenant, set()), self._borrowed.get(tenant, set())
+        if each in borrowed or each not in coverable:
+            add_to(self.total, stranded, -1)
+        coverable.discard(each)
+        borrowed.discard(each)
+        if not coverable:
+            self.coverable.pop(tenant, None)
+            self._borrowed.pop(tenant, None)
+
+    def set_borrowed(self, tenant: str, borrowed: set[Allocation]) -> None:
+        """Brings `total` up to date with which of a tenant's coverable allocations are borrowed."""
+        for each in borrowed ^ self._borrowed.get(tenant, set()):
+            add_to(self.total, self.by_allocation[each], 1 if each in borrowed else -1)
+        self._borrowed[tenant] = borrowed

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
+from scheduler.model.stranded import Stranded
 from scheduler.policy import guarantees, reservations, sizes, stranding
 from scheduler.policy.availability import Holding, limit_of
 from scheduler.policy.demand import Demand
@@ -23,11 +24,21 @@ def limits(cell: Cell, requirements: Requirements) -> dict[str, int]:
     return found
 
 
-def firm_limits(cell: Cell, requirements: Requirements) -> dict[str, int]:
+def limits_for(cell: Cell, demand: Demand) -> dict[str, int]:
+    """The same for a search, which must also leave what the holds that bind it will strand."""
+    found = limits(cell, demand.requirements)
+    if cell.guaranteed and cell.timelines.held and not demand.requirements.preemptible:
+        found = found | firm_limits(cell, demand.requirements, stranding.by_holds(cell, demand)[0])
+    return found
+
+
+def firm_limits(
+    cell: Cell, requirements: Requirements, by_holds: Stranded | None = None
+) -> dict[str, int]:
     """The limits on work that is not preemptible, which keep every guarantee reclaimable."""
     found = {}
     for name in filter(cell.guaranteed.__contains__, requirements.usage):
-        stranded = stranding.later(cell, requirements).get(name, 0)
+        stranded = stranding.later(cell, requirements).get(name, 0) + (by_holds or {}).get(name, 0)
         later = guarantees.firm_later(cell, requirements, name) + stranded
         found[FIRM + name] = guarantees.firm_limit(cell, requirements.tenant, name, later)
     return found
@@ -46,7 +57,7 @@ def excess(
     `replaced` are already evicted. A sum that does not grow passes, even over a lowered limit.
     """
     requirements, over = demand.requirements, {}
-    for name, limit in limits(cell, requirements).items():
+    for name, limit in limits_for(cell, demand).items():
         if not (wanted := asked(requirements, name) * instances):
             continue
         if name.startswith(FIRM) and any(

@@ -48,35 +48,35 @@ def later(cell: Cell, requirements: Requirements) -> Stranded:
     return stranded
 
 
-def planned(cell: Cell, demand: Demand) -> Stranded:
-    """What is stranded by work that is only planned, and comes before a borrowed demand.
+def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
+    """What the holds that bind a demand will strand, and what they will hold beyond guarantees.
 
-    That is its own earlier instances in a trial, and the holds and evictions that bind it.
+    The room that is awaited from victims counts as a hold.
     """
-    found: Stranded = {}
-    for placed in _on_trial(demand.request):
-        add_to(found, stranded_on(placed.node, amounts_of(placed.grants), cell.guaranteed))
+    stranded, held = Stranded(), Counter[str]()
     if not cell.timelines.held:
-        return found
+        return stranded, held
     viewer, (_, end) = Viewer.of(cell, demand), _window(cell, demand.requirements)
     for waiter, kept in cell.timelines.held.items():
         request = cell.requests.get(waiter.owner)
         if request is None or request.requirements.preemptible or kept[0].is_overdue:
             continue
         binding = [each for each in kept if each.kept_from < end and viewer.is_bound_by(each)]
-        if binding and not is_covered(cell, request, waiter):
-            for each in binding:
-                add_to(
-                    found, would_strand(cell, request.requirements.claims, each.node), each.count
-                )
-    return found
+        wanted, is_borrowed = request.requirements, not is_covered(cell, request, waiter)
+        own = {} if is_borrowed else cell.tenants[wanted.tenant].guaranteed
+        for each in binding:
+            usage = sizes.least(cell, wanted).items()
+            held.update({name: amount * each.count for name, amount in usage if name not in own})
+            if is_borrowed:
+                add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
+    return stranded, held
 
 
 def is_covered(cell: Cell, request: Request, waiter: Waiter, *, beside_own: bool = False) -> bool:
     """Whether the request's next instance, or its whole gang, would be covered now."""
     if (cover := accounting.cover_of(cell, request.requirements.tenant)) is None:
         return False
-    instances = 1 + len(_on_trial(request))
+    instances = 1 + len(on_trial(request))
     if request.is_gang:
         running = [each for each in request.allocations.values() if not each.is_supposed]
         if running and running[0] not in cover.covered:
@@ -181,7 +181,8 @@ def short_for_running(cell: Cell, request: Request, wanted: Requirements) -> str
     return None
 
 
-def _on_trial(request: Request) -> list[Allocation]:
+def on_trial(request: Request) -> list[Allocation]:
+    """The instances that the present search has placed in a trial."""
     return list(takewhile(attrgetter("is_supposed"), reversed(request.allocations.values())))
 
 

@@ -56,7 +56,7 @@ class Outlook:
         # How many instances each node could take at some time.
         self.most: Ints = capacity.slots(cell, demand, self.filters, empty=True)
         if cell.guaranteed:
-            self.most *= mask_for_holds(cell, self.filters)
+            self.most *= mask_for_holds(cell, demand)
         self.avoided: scopes.Headroom = {}
         for scope in scopes.of(cell, self.requirements):
             self._avoid_if_full(scope)

@@ -32,7 +32,7 @@ def picture(cell):
             for name, t in cell.tenants.items()
         },
         "sharing": (cell.fair_quotas, cell.guaranteed, _but_for_zeros(cell.firm_above)),
-        "stranded": accounting.stranded(cell),
+        "stranded": dict(accounting.stranded(cell)),
         "usage": cell.usage.by_tenant,
         "links": (cell.links.measurements, cell.links.measured_at),
         "bandwidth": {key: cell.links.left_of(key) for key in cell.links.slots},

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.model import accounting
 from scheduler.model.cell import Cell
@@ -61,11 +62,13 @@ class StrandsLittleEnough(MaskFilter):
             return ()
         if stranding.is_covered(cell, demand.request, demand.waiter, beside_own=demand.beside_own):
             return ()
-        allowance, planned = stranding.Allowance(cell, wanted), stranding.planned(cell, demand)
+        allowance = stranding.Allowance(cell, wanted)
+        stranded, held = stranding.by_holds(cell, demand)
         members, usage, kept = _members(demand), sizes.most(cell, wanted), _kept(cell, demand)
         found = []
         for name in filter(most.__getitem__, most):
-            left = allowance.left(name, usage.get(name, 0) * members) - planned.get(name, 0)
+            left = allowance.left(name, usage.get(name, 0) * members)
+            left -= stranded.get(name, 0) + held[name] + _by_earlier_members(cell, demand, name)
             if most[name] * members > float(left := max(left, kept.get(name, left))):
                 found.append(cls(cell, demand, name, left, filters))
         return found
@@ -118,10 +121,16 @@ class StrandsLittleEnough(MaskFilter):
         return "make it preemptible"
 
 
-def mask_for_holds(cell: Cell, filters: Iterable[Filter]) -> Mask:
-    """The rows that are worth holding. Waiting for a node's room does not lower a charge."""
-    own = [each for each in filters if isinstance(each, StrandsLittleEnough)]
-    return cell.table.all_of([each.mask_for_any_members() for each in own])
+def mask_for_holds(cell: Cell, demand: Demand) -> Mask:
+    """The rows that are worth holding. Waiting for a node's room does not lower a charge.
+
+    A hold's start is not known yet, so it has to leave enough for all bookings and other holds.
+    """
+    if demand.requirements.preemptible or (demand.requirements.start_at or 0.0) > cell.now:
+        return cell.table.present()
+    endless = replace(demand, requirements=replace(demand.requirements, run_for=None))
+    filters = StrandsLittleEnough.for_demand(cell, endless, ())
+    return cell.table.all_of([each.mask_for_any_members() for each in filters])
 
 
 def _members(demand: Demand) -> int:
@@ -129,6 +138,18 @@ def _members(demand: Demand) -> int:
     request = demand.request
     unplaced = request.body.spec.count - request.done - len(request.allocations)
     return max(unplaced, 1) if request.is_gang else 1
+
+
+def _by_earlier_members(cell: Cell, demand: Demand, resource: str) -> Fraction:
+    """What is stranded by the demand's own instances that a trial has placed."""
+    found, claims = Fraction(0), demand.requirements.claims
+    if rows := [each.node.row for each in stranding.on_trial(demand.request)]:
+        charges = _charges(cell, claims, resource)[rows]
+        _, firsts, counts = np.unique(charges, return_index=True, return_counts=True)
+        for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
+            node = cell.table.node(rows[first])
+            found += stranding.would_strand(cell, claims, node).get(resource, 0) * count
+    return found
 
 
 def _charges(cell: Cell, claims: tuple[Claim, ...], resource: str) -> Floats:
