@@ -1,13 +1,14 @@
 # Each target does its own set-up, in .venv and the user's cache folder, with no root.
 PYTHON ?= python3
 SEEDS ?= 1000
+HISTORIES ?= 20000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
 # The tests start hundreds of short-lived interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint system recovery simulation evictions chaos deployments browser artifacts bench constraints
+.PHONY: demo test lint system recovery simulation evictions histories chaos deployments browser artifacts bench constraints
 
 demo: .venv/with-local
 	@$(BIN)/allot demo
@@ -33,6 +34,10 @@ simulation: .venv/with-dev
 
 evictions: .venv/with-dev
 	$(BIN)/python -m tests.reference.random_cells 0 100000
+
+histories: .venv/with-dev
+	$(BIN)/python -m tests.reference.histories 0 $(HISTORIES)
+	$(BIN)/python -m tests.reference.determinism 0 $(SEEDS)
 
 chaos: .venv/with-dev
 	$(PYTEST) tests/slow/test_chaos.py

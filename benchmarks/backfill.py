@@ -9,7 +9,7 @@ from allot.simulation.machine import Machine
 from allot.simulation.replay import replay
 from allot.simulation.schedule import Waits, waits
 from benchmarks.easy import easy
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 
 
 class Replayed(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from allot.files.traces import read_nodes, read_pods
 from allot.simulation import runs
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 
 # The authors' published results, by trace.
 FGD = {"default": 95.39, "gpuspec33": 94.55, "gpushare100": 86.90}  # `tight` must beat it.

@@ -16,9 +16,9 @@ from benchmarks.harness import Driver, driving
 from benchmarks.stall_cases import REPEATS, Event, Stall
 from producers.encoding import encode
 from scheduler.engine.engine import Engine
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import OutboundEvent, encode_lines
 from scheduler.model.cell import Cell
+from scheduler.model.options import EngineOptions
 from scheduler.specs.commands import Input, decode
 from scheduler.store.commits import commit_of
 

@@ -14,6 +14,7 @@ from benchmarks import (
     agents,
     backfill,
     commit_log,
+    cost_cases,
     features,
     growth,
     mixes,
@@ -29,7 +30,7 @@ from benchmarks import (
 from benchmarks.bench import Bench, Row, in_turns
 from benchmarks.growth import Figures
 from benchmarks.harness import Prepare
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 
 _SCALES = (0.1, 1.0)
 _RELEASE = "70ca85f"  # The last one with no commit log.
@@ -249,6 +250,21 @@ def stall_rows(bench: Bench) -> Iterator[Row]:
         yield Row(work, f"{result} ms", "50 ms", all(each[figure] <= 50 for each in found))
 
 
+def cost_rows(bench: Bench) -> Iterator[Row]:
+    """Each figure is given at a tenth of the size, and then in full."""
+    for case in cost_cases.CASES:
+        say(f"measuring {(name := case.__name__.replace('_', ' '))}")
+        costs = [stalls.engine_costs(case(scale)) for scale in _SCALES]
+        live = [uvloop.run(stalls.beside(bench.servers, case(scale))) for scale in _SCALES]
+        worst = _in_ms(costs, "worst_repeat")
+        yield Row(name, f"onset {_in_ms(costs, 'onset')}, costliest event afterwards {worst}")
+        tenth, full = (each["repeat"] for each in costs)
+        is_met = full < 0.01 and full <= 3 * tenth
+        yield Row("  one job ends", _in_ms(costs, "repeat"), "10 ms, 3x", is_met)
+        is_met = all(each["longest"] <= 0.25 for each in live)
+        yield Row("  another tenant, at worst", _in_ms(live, "longest"), "250 ms", is_met)
+
+
 def _in_ms(found: list[Figures], figure: str) -> str:
     return " and ".join(f"{1000 * each[figure]:,.1f}" for each in found) + " ms"
 
@@ -382,6 +398,7 @@ SECTIONS = {
     "services": service_rows,
     "devices": device_rows,
     "stalls": stall_rows,
+    "costs": cost_rows,
     "agents": agent_rows,
     "packing": packing_rows,
     "backfill": backfill_rows,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from allot.files.jobs import Job
 from allot.simulation.cluster import Cluster, gpu_nodes
 from allot.simulation.replay import Replay
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 
 WEIGHTS = (1, 2, 5)
 WEEK = 7 * 86_400

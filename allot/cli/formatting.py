@@ -31,6 +31,8 @@ def allocation(view: View) -> str:
     leaves = f"  has notice, leaves by {times.show(view['deadline'])}" if "deadline" in view else ""
     borrowed = "  borrowed" if view.get("borrowed") else ""
     paths = f"  reserves {reserved(view)}" if view.get("reserved") else ""
+    if view.get("interrupted_at"):
+        until += f"  but a drain or a booking ends it at {times.show(view['interrupted_at'])}"
     return _instance(view) + paths + borrowed + until + leaves
 
 

@@ -15,10 +15,10 @@ from allot.simulation.cluster import Cluster, NeverRun
 from allot.simulation.machine import Machine
 from allot.simulation.schedule import ScheduledJob, makespan, utilisation, waits, waits_by_size
 from allot.simulation.tenants import INTERVALS, by_tenant
-from scheduler.engine.options import EngineOptions
 from scheduler.events.durations import show_duration, timestamp
 from scheduler.events.errors import clip
 from scheduler.events.quantities import to_number
+from scheduler.model.options import EngineOptions
 
 _SECONDS_BETWEEN_NOTES = 3.0
 _WAITS = ("mean_wait", "median_wait", "p95_wait", "longest_wait")

@@ -14,8 +14,8 @@ from allot.simulation.cluster import EVENT_TYPES, Cluster, gpu_nodes
 from allot.simulation.machine import MOST_NODES, Machine
 from allot.simulation.replay import replay
 from allot.simulation.schedule import ScheduledJob, write_csv
-from scheduler.engine.options import EngineOptions
 from scheduler.events.durations import show_duration
+from scheduler.model.options import EngineOptions
 
 _GPUS_A_NODE = 8
 

@@ -7,7 +7,7 @@ from allot.cli import flags
 from allot.cli.common import QueueOrder, Strategy, flag
 
 if TYPE_CHECKING:
-    from scheduler.engine.options import EngineOptions
+    from scheduler.model.options import EngineOptions
 
 
 def _duration(variable: str, help: str) -> Any:
@@ -20,7 +20,7 @@ class Scheduling:
         Strategy.pack
     )
     hold_after: Annotated[str, _duration("ALLOT_HOLD_AFTER", "The wait that earns a hold.")] = "30s"
-    hold_for: Annotated[str, _duration("ALLOT_HOLD_FOR", "A hold without progress.")] = "10m"
+    hold_for: Annotated[str, _duration("ALLOT_HOLD_FOR", "A first hold with no promise.")] = "1h"
     max_holds: Annotated[
         int, flag(metavar="N", min=0, envvar="ALLOT_MAX_HOLDS", help="The most holds at once.")
     ] = 16
@@ -38,7 +38,7 @@ class Scheduling:
 
     def engine_options(self) -> "EngineOptions":
         """Parses the flags. A bad duration exits 2."""
-        from scheduler.engine.options import EngineOptions
+        from scheduler.model.options import EngineOptions
 
         return EngineOptions(
             self.strategy.value,

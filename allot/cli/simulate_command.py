@@ -12,7 +12,7 @@ from allot.cli.flags import given
 
 if TYPE_CHECKING:
     from allot.simulation.runs import Run
-    from scheduler.engine.options import EngineOptions
+    from scheduler.model.options import EngineOptions
 
 commands = typer.Typer()
 
@@ -79,7 +79,7 @@ def simulate(
       allot simulate --swf log.swf.gz --queue-order shortest --hold-after 24h --schedule out.csv
       allot simulate --jobs jobs.csv --gpus 704 quotas.yaml --min-run 10m --plot tenants.png
     """
-    from scheduler.engine.options import EngineOptions
+    from scheduler.model.options import EngineOptions
 
     strategies = [each.value for each in dict.fromkeys(strategy or ())]
     only_strategy = (strategies or [Strategy.pack.value])[0]

@@ -102,7 +102,10 @@ def _booked(view: View) -> list[str]:
 
 
 def _kept(view: View) -> list[str]:
-    rows = [(each["node"], formatting.kept(each)) for each in view["reservations"][:_ROWS]]
+    rows = [
+        (each["node"] if each["keeps_node"] else "(no node)", formatting.kept(each))
+        for each in view["reservations"][:_ROWS]
+    ]
     more = view["reservations_total"] - len(rows)
     return table((), rows) + [f"and {more:,} more"] * (more > 0)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from scheduler.engine.timers import Outage
+from scheduler.model.timers import Outage
 
 T = TypeVar("T")
 

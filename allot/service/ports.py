@@ -11,8 +11,8 @@ from allot.commit_log.snapshot_process import Taken
 from consumers.inbox import Chunk, Inbox
 from consumers.subscriber import Tail
 from producers.sender import ProducerRecord
-from scheduler.engine.options import EngineOptions
-from scheduler.engine.timers import Outage
+from scheduler.model.options import EngineOptions
+from scheduler.model.timers import Outage
 from scheduler.store.commits import Commit, Position
 
 

@@ -16,8 +16,8 @@ from consumers.inbox import Inbox
 from consumers.marks import InputRecord
 from producers.relay import OutboxBatch
 from scheduler.engine.engine import Engine
-from scheduler.engine.errors import ServingFailed
 from scheduler.events.outbound import OutboundEvent
+from scheduler.queue.errors import ServingFailed
 from scheduler.specs import commands
 from scheduler.specs.commands import Input
 from scheduler.store.commits import Commit, commit_of

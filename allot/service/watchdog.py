@@ -18,7 +18,7 @@ import structlog
 from allot.service.case_file import HUNG, SUSPECT, UNKNOWN
 from allot.service.ports import StepHung
 from allot.settings import Settings
-from scheduler.engine.timers import Outage
+from scheduler.model.timers import Outage
 from scheduler.store.errors import Fenced, StoreError
 
 log = structlog.get_logger()

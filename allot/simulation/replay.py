@@ -12,9 +12,9 @@ from msgspec import structs
 from allot.files.jobs import Job
 from allot.simulation.schedule import ScheduledJob
 from allot.simulation.simulator import Simulator
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import Evicting, OutboundEvent, Placed, Rejected, Released
 from scheduler.model.cell import Cell
+from scheduler.model.options import EngineOptions
 
 _EPOCH = 1e9  # The engine's clock at a log's second 0, since the engine takes 0 for "never".
 

@@ -12,7 +12,6 @@ from msgspec import Struct, structs
 from allot.simulation.simulator import Simulator
 from allot.views import state
 from producers.encoding import encode
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import (
     Booked,
     Closed,
@@ -24,6 +23,7 @@ from scheduler.events.outbound import (
 )
 from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
+from scheduler.model.options import EngineOptions
 from scheduler.policy import order, sizes
 from scheduler.policy.pipeline import Pipeline
 from scheduler.resources import sized

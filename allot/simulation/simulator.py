@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from producers.encoding import encode
 from scheduler.engine.engine import Engine
-from scheduler.engine.options import EngineOptions
 from scheduler.events import outbound
 from scheduler.events.outbound import OutboundEvent
 from scheduler.events.reading import stream_of
 from scheduler.model.cell import Cell
+from scheduler.model.options import EngineOptions
 from scheduler.specs.commands import Input, decode_from, parse
 
 _BATCH = 500

@@ -15,7 +15,7 @@ def calendar(cell: Cell) -> list[Entry]:
     entries: list[Entry] = [
         each
         for each in cell.requests.values()
-        if each.requirements.is_booking and (each.allocations or each in cell.timelines.booked)
+        if each.requirements.is_booking and (each.allocations or cell.timelines.windows_of(each))
     ]
     return sorted([*entries, *timed_closures(cell)], key=_order)
 

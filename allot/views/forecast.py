@@ -40,7 +40,8 @@ def forecast(
 
 def _asked_start(waiter: Waiter) -> str | None:
     pending = waiter.last_pending
-    return pending.expected_start if pending and pending.cause == "start_at" else None
+    start = waiter.requirements.start_at if isinstance(waiter, Request) else None
+    return moment(start) if start and pending and pending.cause == "start_at" else None
 
 
 def _work(allocations: Sequence[Allocation]) -> View:

@@ -11,11 +11,11 @@ from allot.views import state
 from allot.views.cordons import cordons, item_status
 from allot.views.forecast import forecast
 from allot.views.values import View, declared_unit
-from scheduler.engine.options import EngineOptions
 from scheduler.events import outbound
 from scheduler.events.inbound import TYPES_BY_STREAM
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Service
+from scheduler.model.options import EngineOptions
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order
 from scheduler.policy.pipeline import Pipeline

@@ -4,7 +4,6 @@ from allot.records import Snapshot
 from allot.views.reading import Copy
 from scheduler.events.durations import timestamp
 from scheduler.model.announcements import as_booked, as_placed
-from scheduler.model.timeline import BOOKING
 from scheduler.policy import order
 
 
@@ -22,7 +21,7 @@ def snapshot(copy: Copy) -> Snapshot:
     booked = [
         event
         for request in sorted(cell.requests.values(), key=lambda each: each.arrival)
-        for booking in cell.timelines.kept_for(request, BOOKING)
+        for booking in cell.timelines.windows_of(request)
         for event in as_booked(request, booking)
     ]
     for each in booked:

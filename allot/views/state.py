@@ -16,7 +16,7 @@ from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Resolve, Waiter
 from scheduler.model.instances import BOOKED, EVICTING, FAILED, FINISHED
-from scheduler.model.timeline import BOOKING, Reservation
+from scheduler.model.timeline import Reservation
 from scheduler.specs.network import NOWHERE
 
 _RESERVATIONS_SHOWN = 100
@@ -60,7 +60,7 @@ def by_start(kept: Sequence[Reservation]) -> list[Reservation]:
 
 
 def booked(cell: Cell, each: Waiter) -> View:
-    return reservations(cell, cell.timelines.kept_for(each, BOOKING))
+    return reservations(cell, cell.timelines.windows_of(each))
 
 
 def reservation(cell: Cell, each: Reservation) -> View:
@@ -68,6 +68,7 @@ def reservation(cell: Cell, each: Reservation) -> View:
         "purpose": each.purpose.value,
         "request": each.waiter.id,
         "node": each.node.id,
+        "keeps_node": each.keeps_node,
         "instances": each.count,
         **_granted(cell, each),
         "start_at": moment(each.start) if each.is_sure else None,
@@ -86,6 +87,7 @@ def allocation(cell: Cell, each: Allocation) -> View:
         "started": each.started,
         "started_at": each.started_at and timestamp(each.started_at),
         "ends_at": moment(each.ends_at),
+        "interrupted_at": each.interrupted_at and timestamp(each.interrupted_at),
         "borrowed": is_borrowed(cell, each),
         "notice": notice
         and {"reason": notice.reason, "by": notice.by, "deadline": moment(notice.deadline)},
@@ -115,7 +117,7 @@ def waiter(cell: Cell, each: Waiter) -> View:
 
 def _request(cell: Cell, each: Request) -> View:
     wanted, running = each.requirements, each.allocations.values()
-    bookings = cell.timelines.kept_for(each, BOOKING)
+    bookings = cell.timelines.windows_of(each)
     last_end = max([a.ends_at for a in running], default=inf)
     return {
         "id": each.id,

@@ -54,7 +54,8 @@ def _kept(cell: Cell, tenant: str | None, node: Node | None) -> Iterator[Span]:
         kept: list[Reservation] = [
             each
             for each in cell.timelines.kept_for(waiter)
-            if tenant in (None, each.tenant) and node in (None, each.node)
+            if tenant in (None, each.tenant)
+            and (node is None or (node is each.node and each.keeps_node))
         ]
         if kept:
             is_sure = all(each.is_sure for each in kept)

@@ -135,7 +135,7 @@ def _waiting(
         "seconds": round(max(now - (waiter.since or now), 0), 1),
         "position": 1 + position,
         "queue": len(queue) + (waiter.since is None),
-        "holds": sorted({each.node.id for each in held}),
+        "holds": sorted({each.node.id for each in held if each.keeps_node}),
         **expected,
         "nearest": _nearest_misses(tx, pipeline, waiter) if is_about_now else [],
     }

@@ -11,47 +11,47 @@
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
-from scheduler.engine import ownership, recovery
-from scheduler.engine.allocations import Allocations
-from scheduler.engine.bookings import Bookings
-from scheduler.engine.bulk import Bulk
-from scheduler.engine.callers import Callers
-from scheduler.engine.cleanups import Cleanups
-from scheduler.engine.closing import Closing
-from scheduler.engine.config import Config
-from scheduler.engine.cordons import Cordons
-from scheduler.engine.dependencies import Dependencies
-from scheduler.engine.dispatcher import Dispatcher
-from scheduler.engine.evictions import Evictions
-from scheduler.engine.exits import Exits
-from scheduler.engine.focus import Focus
-from scheduler.engine.holds import Holds
-from scheduler.engine.mover import Mover
-from scheduler.engine.nodes import Nodes
-from scheduler.engine.options import EngineOptions
-from scheduler.engine.pending_events import PendingEvents
-from scheduler.engine.placer import Placer
-from scheduler.engine.queue import Queue
-from scheduler.engine.requests import Requests
-from scheduler.engine.reserver import Reserver
-from scheduler.engine.resolves import Resolves
-from scheduler.engine.service_placer import ServicePlacer
-from scheduler.engine.service_upkeep import ServiceUpkeep
-from scheduler.engine.services import Services
-from scheduler.engine.syncs import Syncs
-from scheduler.engine.timers import Timer, Timers
-from scheduler.engine.turn_taker import TurnTaker
-from scheduler.engine.updates import Updates
-from scheduler.engine.wakeups import Wakeups
+from scheduler.actions.allocations import Allocations
+from scheduler.actions.bookings import Bookings
+from scheduler.actions.bulk import Bulk
+from scheduler.actions.callers import Callers
+from scheduler.actions.evictions import Evictions
+from scheduler.actions.holds import Holds
+from scheduler.actions.mover import Mover
+from scheduler.actions.placer import Placer
+from scheduler.actions.reserver import Reserver
+from scheduler.actions.service_placer import ServicePlacer
+from scheduler.actions.service_upkeep import ServiceUpkeep
+from scheduler.actions.syncs import Syncs
+from scheduler.engine import recovery
+from scheduler.engine.cycle import Cycle
 from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, clip, printable
 from scheduler.events.outbound import Rejected
+from scheduler.handlers import ownership
+from scheduler.handlers.cleanups import Cleanups
+from scheduler.handlers.closing import Closing
+from scheduler.handlers.config import Config
+from scheduler.handlers.cordons import Cordons
+from scheduler.handlers.dependencies import Dependencies
+from scheduler.handlers.exits import Exits
+from scheduler.handlers.nodes import Nodes
+from scheduler.handlers.requests import Requests
+from scheduler.handlers.resolves import Resolves
+from scheduler.handlers.services import Services
 from scheduler.model.cell import Cell
 from scheduler.model.changes import Changes
 from scheduler.model.entities import Request, Waiter
+from scheduler.model.options import EngineOptions
+from scheduler.model.timers import Timer, Timers
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order
 from scheduler.policy.pipeline import Pipeline
+from scheduler.queue.focus import Focus
+from scheduler.queue.pending_events import PendingEvents
+from scheduler.queue.queue import Queue
+from scheduler.queue.updates import Updates
+from scheduler.queue.wakeups import Wakeups
 from scheduler.search.budget import Budget
 from scheduler.search.planner import Planner
 from scheduler.search.service_index import ServiceIndex
@@ -62,6 +62,7 @@ from scheduler.specs.requests import Upsert
 
 _ABOUT_A_WAITER = (Upsert, catalog.ResolveSpec, inbound.Release)
 _EVENTS_PER_STEP = 2000  # From commands, and again from timers.
+_MOST_BEHIND = 64  # Arrivals that have had no turn by a step's end, before input has to wait.
 
 
 class Engine:
@@ -74,7 +75,7 @@ class Engine:
         cell.history.keep = options.keep_history
         cell.shares.clear()
         tx = self._tx = Transaction(cell)
-        timers = self._timers = Timers(now)
+        timers = self._timers = Timers(now, lambda name: cell.requests[name].arrival)
         budget = self._budget = Budget()
         pipeline, index = Pipeline(cell), ServiceIndex(cell)
         planner = Planner(tx, pipeline, budget)
@@ -83,13 +84,13 @@ class Engine:
         focus = self.focus = Focus()
         pending = PendingEvents(tx, pipeline, queue, wakeups, focus, options.publishes_pending)
         reserver = Reserver(tx, queue, wakeups, pending)
-        self._pending, self._holds = pending, (holds := Holds(planner, reserver, timers, options))
-        syncs = self._syncs = Syncs(tx, options.work_per_step)
-        allocations = Allocations(tx, queue, wakeups, timers, holds, syncs, budget)
-        evictions = Evictions(tx, queue, updates, allocations, holds, reserver)
-        bookings = Bookings(planner, queue, timers, allocations, reserver, evictions)
-        bulk = self._bulk = Bulk(tx, timers, allocations, options.work_per_step)
-        planner.preemptor.is_room_coming = lambda: bulk.is_freeing
+        self._pending, self._work_per_step = pending, options.work_per_step
+        syncs = self._syncs = Syncs(tx, options.instances_per_step)
+        allocations = Allocations(tx, queue, wakeups, timers, syncs, budget)
+        evictions = Evictions(tx, queue, updates, allocations, reserver)
+        self._holds = Holds(planner, reserver, evictions, timers, options)
+        bookings = Bookings(planner, queue, timers, allocations, reserver)
+        bulk = self._bulk = Bulk(tx, timers, allocations, options.instances_per_step)
         mover = Mover(tx, planner, allocations, updates, budget, evictions)
         placer = Placer(tx, planner, allocations, mover, budget, evictions, bookings, queue)
         callers = Callers(tx, queue, timers, allocations)
@@ -108,12 +109,9 @@ class Engine:
         cordons = Cordons(tx, queue, wakeups, timers, allocations, bookings, updates)
         cleanups, waking = Cleanups(tx, timers, cordons, evictions), (tx, queue, wakeups, timers)
         nodes = Nodes(*waking, allocations, resolves, syncs, cordons, bookings, evictions, cleanups)
-        exits = Exits(*waking, allocations, closing, evictions)
-        config = self._config = Config(*waking, resolves, bookings, holds, allocations)
-        turns = TurnTaker(
-            queue, wakeups, budget, *placers, pending, holds, closing, bulk, evictions, focus
-        )
-        self._dispatcher = Dispatcher(pipeline, queue, budget, turns, options.work_per_step)
+        exits = Exits(*waking, allocations, closing, bookings)
+        config = self._config = Config(*waking, resolves, bookings, allocations)
+        self._cycle = Cycle(queue, wakeups, budget, *placers, pending, closing, evictions, focus)
         # By the type of a command, or the kind of a timer.
         self._handlers: dict[type | Timer, Callable[[Any], None]] = {
             NodeSpec: nodes.upsert,
@@ -154,18 +152,15 @@ class Engine:
             Timer.FORGIVE: exits.forgive,
             Timer.IDLE: callers.idle_passed,
         }
-        self._has_timers_due = False
+        self._is_paused = self._is_behind = False
         order.rank_again(cell)
         recovery.resume(allocations, bulk, planner.selector)
 
     @property
     def has_work(self) -> bool:
         """Whether another step is due at once, even with no commands."""
-        is_left = self._bulk.requests or self.cell.listings or self._has_timers_due
-        is_left = is_left or self.cell.history.next_due <= self._tx.now
-        return (
-            bool(is_left) or self._queue.has_work or self._pending.has_work or self._holds.has_work
-        )
+        is_left = self.cell.listings or self.cell.history.next_due <= self._tx.now
+        return self._is_paused or bool(is_left) or self._queue.has_work or self._pending.has_work
 
     @property
     def next_due(self) -> float:
@@ -181,7 +176,8 @@ class Engine:
     @property
     def wants_input(self) -> bool:
         """Whether the step in progress should be given more commands."""
-        return self._tx.event_count + self._syncs.listed < _EVENTS_PER_STEP
+        events = self._tx.event_count + self._syncs.listed
+        return events < _EVENTS_PER_STEP and not self._is_behind
 
     def step(
         self,
@@ -199,17 +195,19 @@ class Engine:
         self._tx.begin(now)
         timers.now = now
         timers.heard_until = now if heard_until is None else heard_until
-        self._dispatcher.begin(to_park)
+        self._budget.begin_step(self._work_per_step)
+        self._cycle.to_park, self._is_behind = to_park, self._queue.has_new_waiters(_MOST_BEHIND)
         for sent, origin in inputs:
             command = ownership.admit(self.cell, sent) if isinstance(sent, FromTenant) else sent
             if isinstance(command, _ABOUT_A_WAITER) and (waiter := self.cell.waiter(command.id)):
                 self._answer_earlier(waiter, command)
             self._apply(command, origin)
-        self._fire_timers()
+        has_fired_all = self._fire_timers()
         self._bulk.run(self._closing.carry_on)
-        self._serve_queue()
-        if timers.next_due <= timers.heard_until:
-            self._has_timers_due = True
+        self._is_paused = not (has_fired_all and self._run_cycle())
+        if self._wakeups.has_hold_news:
+            self._holds.review()  # What is stored must be up to date, even if the cycle is paused.
+            self._is_paused = True
         self._syncs.run()
         self._pending.publish()
         return self._tx.commit()
@@ -218,23 +216,42 @@ class Engine:
         """Leaves a time in which clients could not be heard out of every timer."""
         self._timers.postpone((start, end))
 
-    def _fire_timers(self) -> None:
-        most, self._has_timers_due = self._tx.event_count + _EVENTS_PER_STEP, False
+    def _fire_timers(self) -> bool:
+        """Fires the timers that are due, up to a bound. Returns whether that was all of them."""
+        most = self._tx.event_count + _EVENTS_PER_STEP
+        least = self._budget.left - _EVENTS_PER_STEP
         for kind, subject in self._timers.due():
             self._handlers[kind](subject)
-            if self._tx.event_count >= most or self._budget.left < -_EVENTS_PER_STEP:
-                self._has_timers_due = True
-                break
+            if self._tx.event_count >= most or self._budget.left < least:
+                return False
+        return True
 
-    def _serve_queue(self) -> None:
+    def _run_cycle(self, *, fires_timers: bool = True) -> bool:
+        """Gives turns while the budget lasts. Returns whether the cycle has come to rest."""
+        wakeups, holds, timers, budget = self._wakeups, self._holds, self._timers, self._budget
         if self.cell.queue_order != "arrival":
             for waiter in filter(self._queue.__contains__, order.rank_again(self.cell)):
                 self._queue.push(waiter)
         self._queue.reorder()
         self._config.follow_links()
         self._resolves.follow_paths()
-        self._holds.review()
-        self._dispatcher.run()
+        budget.left = max(budget.left, 1)  # However much the inputs took, the cycle gets further.
+        is_review_due = holds.next_due <= self._tx.now
+        # A large release or scale-down comes first, so that the turns see all the room it frees.
+        while not self._bulk.requests:
+            if fires_timers and timers.next_due <= timers.heard_until:
+                if not self._fire_timers():
+                    return False
+            elif is_review_due or wakeups.has_hold_news:
+                is_review_due, left = False, budget.left
+                if not holds.review():
+                    return False
+                budget.left = max(budget.left, min(left, 1))  # A review alone is no progress.
+            elif budget.left <= 0:
+                return False
+            elif not self._cycle.take_turn():
+                return True
+        return False
 
     def _answer_earlier(self, waiter: Waiter, command: Command) -> None:
         """Gives an earlier event for this id its own answer, however the two were batched."""
@@ -244,7 +261,7 @@ class Engine:
                 self._closing.carry_on(waiter)
             return
         if waiter in self._queue.untried and waiter not in self._queue.unfinished:
-            self._serve_queue()
+            self._run_cycle(fires_timers=False)
         self._pending.flush(waiter)
 
     def _apply(self, command: Command, origin: Origin) -> None:

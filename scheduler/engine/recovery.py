@@ -5,17 +5,17 @@ whatever waits is tried again.
 from math import inf
 from operator import attrgetter
 
-from scheduler.engine.allocations import Allocations, await_cleanup
-from scheduler.engine.bookings import set_timers
-from scheduler.engine.bulk import Bulk
-from scheduler.engine.closing import REMEMBERED_FOR
-from scheduler.engine.exits import FORGIVEN_AFTER, delay_for
-from scheduler.engine.nodes import await_loss
-from scheduler.engine.queue import Queue
-from scheduler.engine.timers import Timer, Timers
+from scheduler.actions.allocations import Allocations, await_cleanup
+from scheduler.actions.bookings import set_timers
+from scheduler.actions.bulk import Bulk
+from scheduler.handlers.closing import REMEMBERED_FOR
+from scheduler.handlers.exits import FORGIVEN_AFTER, delay_for
+from scheduler.handlers.nodes import await_loss
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF
+from scheduler.model.timers import Timer, Timers
+from scheduler.queue.queue import Queue
 from scheduler.search.selector import NodeSelector
 from scheduler.specs.nodes import Subject
 

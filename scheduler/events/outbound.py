@@ -73,6 +73,7 @@ class Placed(Published, tag="placed"):
     deadline: str | None = None  # That of its `evicting`, once it has had one.
     borrowed: bool = False  # Whether it took its tenant above its guarantee.
     reserved: list[ReservedPath] | None = None
+    interrupted_at: str | None = None  # When a planned drain or a booking is due to end it.
 
 
 class Booked(Published, tag="booked"):

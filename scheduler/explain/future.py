@@ -53,7 +53,7 @@ def estimate(
 ) -> Estimate:
     """Lets each of those ahead in the `queue` have its first room, and then this waiter."""
     cell, supposed = tx.cell, Timelines()
-    if kept := cell.timelines.held.get(waiter):
+    if (kept := cell.timelines.held.get(waiter)) and kept[0].keeps_node:
         start = promised_start(cell, waiter)
         return Estimate(start, start is not None, kept)
     own = order.fair_position(cell, waiter)
@@ -130,6 +130,10 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
         due = show_time(max(max([each.start for each in rooms]), cell.now))
         once = f"{names} left" if any(victims) else "its items have been cleaned"
         return Delay("awaiting_eviction", f"its room is kept, and is free once {once}, by {due}")
+    line = cell.timelines.in_line(waiter)
+    if any(name in cell.items.cleanups for each in line for name in each.victims):
+        message = "its room is kept, and is free once its items have been cleaned"
+        return Delay("awaiting_eviction", message)
     start = waiter.requirements.start_at if isinstance(waiter, Request) else None
     if not isinstance(waiter, Request) or start is None or start <= cell.now:
         return None
@@ -140,15 +144,17 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
         return None
     conflict = booking_strands_too_much(future) or _conflict(future, start, size)
     message = f"from {show_time(start)}, {conflict}"
+    if line:
+        names = _listed([each.request.id for each in waits_for(cell, line)])
+        message += f". It is first in line for that window, and is booked once {names} ended"
     future.minds_its_own = False  # Another `start_at` is for all of its instances.
     size = min(waiter.body.spec.count, future.at_once())
     opening = future.earliest(start, size)
     if opening and opening.start % 1:  # It should be a time that a person can type.
         opening = future.earliest(ceil(opening.start), size) or opening
     if opening is None or opening.start <= start:  # Then where its group is rules it out.
-        return Delay(
-            "booking_conflict", message if opening else f"{message}. No free window is in sight"
-        )
+        hope = "" if opening or line else ". No free window is in sight"
+        return Delay("booking_conflict", message + hope)
     if cell.guaranteed and not may_be_booked(cell, waiter, opening, size):
         return Delay("booking_conflict", message)
     fix = Fix(
@@ -224,7 +230,8 @@ def _taken_by(future: Future, owner: Owner, start: float) -> str:
     ][:_NAMED]:
         whose = "its other instances" if each.waiter is future.demand.waiter else each.waiter.id
         until = f" until {show_time(each.end)}" if each.end < inf else ""
-        parts.append(f"{'booked' if each.purpose is BOOKING else 'held'} for {whose}{until}")
+        is_booked = each.purpose is BOOKING and each.is_sure
+        parts.append(f"{'booked' if is_booked else 'held'} for {whose}{until}")
     evictable = set(future.evictable(owner))
     staying = [
         a

@@ -36,6 +36,8 @@ def as_placed(cell: Cell, allocation: Allocation) -> Placed:
     )
     if allocation.is_borrowed:
         placed.borrowed = True
+    if allocation.interrupted_at is not None:
+        placed.interrupted_at = timestamp(allocation.interrupted_at)
     if allocation.paths:
         placed.reserved = [
             ReservedPath({to.kind: to.name}, to_number(amount))

@@ -188,12 +188,12 @@ class Cell:
         grace, run_for = self.grace_of(request), request.requirements.run_for
         return run_for / 2 if run_for is not None and grace >= run_for else grace
 
-    def set_node(self, spec: NodeSpec) -> Node:
+    def set_node(self, spec: NodeSpec, row: int | None = None) -> Node:
         node = self.nodes.get(spec.fingerprint.id)
         with accounting.relabelling(self, node.allocations.unordered() if node else ()):
-            return self._set_node(spec)
+            return self._set_node(spec, row)
 
-    def _set_node(self, spec: NodeSpec) -> Node:
+    def _set_node(self, spec: NodeSpec, row: int | None) -> Node:
         fingerprint = spec.fingerprint
         node = self.nodes.get(fingerprint.id)
         if node is None or node.fingerprint.site != fingerprint.site:
@@ -202,7 +202,7 @@ class Cell:
             node = self.nodes[fingerprint.id] = Node(fingerprint.id, fingerprint, spec.written)
             if cordon := self.cordons.get(node.id):
                 node.mode, node.is_moving = cordon.mode, cordon.moves_work
-            self.table.add(node)
+            self.table.add(node, row)
         else:
             self._count_offers(node.fingerprint, -1)
             node.fingerprint, node.written = fingerprint, spec.written

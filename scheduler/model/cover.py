@@ -38,6 +38,7 @@ class Cover:
 
     def __init__(self, guaranteed: Mapping[str, int]) -> None:
         self.version = 0  # Grows whenever `covered` may have changed.
+        self.has_pushed_out = False  # Whether covered work has become borrowed. Readers reset it.
         self.awaited_version = -1  # That of the timelines, when `set_awaited` was last called.
         self._names, self._whole = tuple(guaranteed), tuple(guaranteed.values())
         self._nothing = (0,) * len(guaranteed)
@@ -130,6 +131,7 @@ class Cover:
         if not self._is_stale:
             return
         self._is_stale, self.version = False, self.version + 1
+        before = self._covered
         self._covered, self._taken, self._left, self._last = set(), {}, self._whole, None
         self._covered_awaited = set()
         for level in sorted({*self._levels, *[each.level for each in self._awaited]}):
@@ -139,6 +141,7 @@ class Cover:
                 if each.level == level and _fits(each.amounts, self._left):
                     self._take((level, inf), (), each.amounts)
                     self._covered_awaited.add(each)
+        self.has_pushed_out |= any(map(self.uses, before - self._covered))
 
     def _fill(self, level: Level, allocations: dict[Allocation, Amounts]) -> None:
         if _fits(total := _sum(allocations.values()), self._left):

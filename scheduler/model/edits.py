@@ -31,7 +31,9 @@ from scheduler.specs.requests import SERVICE_PREFIX, Upsert
 def set_node(tx: Transaction, spec: NodeSpec) -> Node:
     tx.changes.nodes.add(spec.fingerprint.id)
     tx.changes.quotas.update(tx.cell.scoped)  # Their sums follow the labels.
-    return tx.cell.set_node(spec)
+    node = tx.cell.set_node(spec)
+    node.is_row_stored = True
+    return node
 
 
 def set_down(tx: Transaction, node: Node, down: bool) -> None:

@@ -55,7 +55,8 @@ class Node(Struct, eq=False):
     id: str
     fingerprint: Fingerprint
     written: inbound.Node
-    row: int = -1  # In the cell's NodeTable.
+    row: int = -1  # In the cell's NodeTable. Of nodes that are equal in all else, the lowest wins.
+    is_row_stored: bool = False  # Storage formats 1 and 2 have no rows.
     resources: dict[str, ResourceState] = {}
     allocations: AllocationSet = field(default_factory=AllocationSet)
     down: bool = False
@@ -128,6 +129,7 @@ class Allocation(Struct, eq=False):
     resized_at: float | None = None  # When its grants last changed in place.
     lost: dict[str, float] | None = None  # The cleanup timeouts of resources that lost its items.
     paths: tuple[PathGrant, ...] = ()  # Its own bandwidth. Its callers have theirs.
+    interrupted_at: float | None = None  # By a drain or a booking, as foreseen when it was placed.
     is_supposed: bool = False  # Whether a trial made it. No guarantee counts it then.
 
     @property
@@ -191,6 +193,9 @@ class Waiter(Struct, eq=False, kw_only=True):
     since: float | None = None  # When it began to wait.
     last_pending: Pending | None = None  # Only while it waits.
     last_pending_at: float = 0.0
+    hold_from: float = 0.0  # When its hold began, or when it may have one again.
+    replan_at: float | None = None  # When its hold is planned again, if that has been put off.
+    times_given_way: int = 0  # Since it was last placed. Each doubles the length of its next hold.
     parked: bool = False  # Set aside, because serving it failed twice.
 
     @property

@@ -76,7 +76,7 @@ class NodeTable:
         self.nodes: list[Node | None] = []
         self.changes = ChangeLog()  # Of anything about a node.
         self.layout = ChangeLog()  # Of its fingerprint or status.
-        self._spare_rows: list[int] = []
+        self._spare_rows: list[int] = []  # A heap, which may also list rows that were loaded.
         self._columns: LruCache[Column] = LruCache()
         self._labels: LruCache[LabelColumn] = LruCache()
         self._arrays: LruCache[tuple[int, NDArray[Any]]] = LruCache()
@@ -97,11 +97,15 @@ class NodeTable:
             raise LookupError(f"row {row} has no node")
         return node
 
-    def add(self, node: Node) -> None:
-        if not self._spare_rows:
+    def add(self, node: Node, row: int | None = None) -> None:
+        """Gives a node the row that it had in the store, or else the lowest that is spare."""
+        while row is not None and row >= self.size:
             self._grow()
-        node.row = heappop(self._spare_rows)
-        self.nodes[node.row] = node
+        while row is None or self.nodes[row] is not None:
+            if not self._spare_rows:
+                self._grow()
+            row = heappop(self._spare_rows)
+        node.row, self.nodes[row] = row, node
         self.redefine(node)
 
     def remove(self, node: Node) -> None:
@@ -170,6 +174,6 @@ class NodeTable:
     def _grow(self) -> None:
         first = self.size
         self.nodes.extend([None] * max(16, first // 8))
-        self._spare_rows = list(range(first, self.size))
+        self._spare_rows += range(first, self.size)
         self.changes.invalidate()
         self.layout.invalidate()

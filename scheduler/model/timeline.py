@@ -12,9 +12,8 @@ from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from scheduler.model.entities import Allocation, Node, Request, Waiter
+from scheduler.model.entities import Allocation, Node, Waiter
 from scheduler.specs.claims import Grant
 
 
@@ -42,30 +41,24 @@ class Reservation(Struct, eq=False):
     start: float
     end: float
     count: int = 1  # Of instances, each with these grants.
-    is_sure: bool = True  # False if `start` is only the earliest, since work with no limit must go.
+    # False for a hold whose `start` is only the earliest, since work with no limit must go, and for
+    # a booking that is first in line for its window: its instances wait, and are not BOOKED.
+    is_sure: bool = True
     index: int = 0  # Of a booking's first instance.
     serial: int = 0  # Of the cell's youngest allocation, when a booking was given.
-    victims: tuple[str, ...] = ()  # The allocations that an eviction waits for.
-    is_guaranteed: bool = False  # Whether a guarantee gave a hold or an eviction its right.
+    victims: tuple[str, ...] = ()  # The allocations whose end, or whose cleanup, it waits for.
+    is_guaranteed: bool = False  # Whether a guarantee gave it its right, or a promised window.
+    keeps_node: bool = True  # False for a hold that keeps only its part of a quota and of pools.
+
+    @property
+    def was_booked(self) -> bool:
+        """Whether a booking has been promised this window, and is not merely in line for it."""
+        return self.is_sure or self.is_guaranteed
 
     @property
     def kept_from(self) -> float:
         """Other work has to end by then, or leave room for it."""
         return -inf if self.purpose is EVICTION else self.start
-
-    @property
-    def is_overdue(self) -> bool:
-        """Whether it is the room of a booking that awaits a cleanup or a retry in its window."""
-        waiter = self.waiter
-        is_kept = self.purpose is EVICTION and self.is_guaranteed
-        return is_kept and isinstance(waiter, Request) and waiter.requirements.is_booking
-
-    def for_planning(self) -> "Reservation":
-        """Itself, or if it is overdue, a copy for the whole window: it may start at any moment."""
-        if not (self.is_overdue and isinstance(self.waiter, Request)):
-            return self
-        start = self.waiter.requirements.start_at or 0.0
-        return replace(self, start=start, end=self.waiter.requirements.ends_at(start))
 
 
 class Timeline(Struct):
@@ -82,9 +75,9 @@ class Timelines:
         self.by_owner: dict[Owner, Timeline] = {}  # None is empty.
         # A waiter's reservations all have one purpose.
         self.held: dict[Waiter, Sequence[Reservation]] = {}  # For holds and evictions.
+        self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone.
         self.booked: dict[Waiter, Sequence[Reservation]] = {}
         self.noticed: dict[Allocation, None] = {}  # In the order of their notices.
-        self.unsure: dict[Waiter, Reservation] = {}  # One of each hold's that is no promise.
         self.awaited: dict[tuple[str, str], int] = {}  # From victims, by tenant and resource.
         self.awaited_version = 0  # Grows whenever such room is kept or given up.
         self.memo: dict[Hashable, list[Any]] = {}  # Of pools and quotas. Any change empties it.
@@ -95,6 +88,14 @@ class Timelines:
     def kept_for(self, waiter: Waiter, purpose: Purpose | None = None) -> Sequence[Reservation]:
         found = self.held.get(waiter) or self.booked.get(waiter) or ()
         return found if found and purpose in (None, found[0].purpose) else ()
+
+    def windows_of(self, waiter: Waiter) -> list[Reservation]:
+        """The windows that a request has been promised."""
+        return [each for each in self.booked.get(waiter, ()) if each.is_sure]
+
+    def in_line(self, waiter: Waiter) -> list[Reservation]:
+        """The room for which a booking is first in line."""
+        return [each for each in self.booked.get(waiter, ()) if not each.is_sure]
 
     def add_ending(self, allocation: Allocation) -> None:
         for owner in owners_of(allocation, allocation.request.requirements.tenant):
@@ -127,9 +128,9 @@ class Timelines:
             self.add(each)
         self._count_awaited(before, -1)
         self._count_awaited(added, 1)
-        self.unsure.pop(waiter, None)
-        if reservations and not reservations[-1].is_sure:
-            self.unsure[waiter] = reservations[-1]
+        self.holds.pop(waiter, None)
+        if reservations and reservations[0].purpose is HOLD:
+            self.holds[waiter] = reservations
         waiter.standing = _STANDINGS[reservations[0].purpose] if reservations else 0
         if reservations:
             (self.held if waiter.standing else self.booked)[waiter] = reservations
@@ -154,7 +155,8 @@ class Timelines:
 
 
 def owners_of(holding: Allocation | Reservation, tenant: str) -> Iterator[Owner]:
-    yield holding.node
+    if isinstance(holding, Allocation) or holding.keeps_node:
+        yield holding.node
     yield "tenant", tenant
     for grant in holding.pools:
         yield "pool", grant.resource

@@ -65,7 +65,7 @@ class Availability:
             for each in without:
                 self.present.take(self.grants_in(each), -1)
 
-    def walk(self) -> Iterator[tuple[float, Stock]]:
+    def walk(self, reserved: Sequence[Reservation]) -> Iterator[tuple[float, Stock]]:
         """The stock as it is, and then after each change. It is one object, changed in place.
 
         Items count as cleaned, and as open if their cordon has an end.
@@ -75,9 +75,9 @@ class Availability:
         yield -inf, stock
         changes: Iterable[tuple[float, int, Holding]]
         changes = ((each.leaves_at, -1, each) for each in self._ending)
-        if self.reserved:
-            own = [(each.start, each.count, each) for each in self.reserved]
-            own += [(each.end, -each.count, each) for each in self.reserved if each.end < inf]
+        if reserved:
+            own = [(each.start, each.count, each) for each in reserved]
+            own += [(each.end, -each.count, each) for each in reserved if each.end < inf]
             changes = merge(changes, sorted(own, key=_first), key=_first)
         for moment, together in groupby(changes, _first):
             for _, times, holding in together:
@@ -86,10 +86,13 @@ class Availability:
 
     def at(self, moments: Iterable[float]) -> dict[float, Stock]:
         """The stock at each of these moments, in order."""
-        found, left = {}, sorted(set(moments), reverse=True)
-        changes = sorted({t for each in self.reserved for t in (each.start, each.end)} - {inf})
+        found, left = dict[float, Stock](), sorted(set(moments), reverse=True)
+        if not left:
+            return {}
+        reserved = [each for each in self.reserved if each.start <= left[0] and left[-1] < each.end]
+        changes = sorted({t for each in reserved for t in (each.start, each.end)} - {inf})
         upcoming = groupby(merge(map(attrgetter("leaves_at"), self._ending), changes))
-        for _, stock in self.walk() if left else ():
+        for _, stock in self.walk(reserved):
             next_change = next(upcoming, (inf,))[0]
             while left and left[-1] < next_change:
                 found[left.pop()] = stock.copy()
@@ -124,7 +127,7 @@ class Availability:
             later = [each for at, each in peaks.items() if begin < at < end]
             return least([stock, *later]) if later else stock
 
-        later = (each for each in self.walk() if each[0] > start)
+        later = (each for each in self.walk(self.reserved) if each[0] > start)
         for moment, stock in merge(self.at([start, *also]).items(), later, key=_first):
             stock = in_window(moment, stock) if peaks else stock
             yield moment, self._open_at(moment, stock) if self.closures else stock

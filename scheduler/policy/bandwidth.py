@@ -26,7 +26,7 @@ def kept_from(cell: Cell, demand: Demand) -> Iterator[Kept]:
             if need.perf.least_mbps is None:
                 continue
             viewer, slots = Viewer.of(cell, demand), cell.paths.paths(need).links
-            for each in filter(viewer.is_bound_by, reservations):
+            for each in [r for r in reservations if r.keeps_node and viewer.is_bound_by(r)]:
                 more = (need.perf.reserve_mbps or 0.0) * (each.count - 1)
                 yield Kept(slots.item(each.node.row), need.perf.least_mbps + more, waiter)
 

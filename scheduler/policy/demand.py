@@ -25,7 +25,9 @@ class Demand(Struct, gc=False):
     until: float | None = None  # When `replaces` would end, while it is tried in place.
     beside_own: bool = False  # Whether it must leave the room that its waiter awaits from victims.
     entitlement: Entitlement | None = None  # As it was before a search that evicts in trials.
+    passed: frozenset[Waiter] | None = None  # The holders that it may pass, as of then too.
     keeps_to_guarantee: bool = False  # Whether its tenant's guarantee binds it as a limit does.
+    gives_notice: bool = True  # False for a search that leaves work with a grace alone.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
 
     @property
@@ -44,21 +46,20 @@ class Demand(Struct, gc=False):
         """The same demand, on those of its rows that are also among these."""
         return replace(self, within=rows if self.within is None else rows & self.within)
 
-    def for_trials(self, cell: Cell) -> "Demand":
-        """The same demand, with an entitlement that evicting its tenant's work cannot change."""
-        return replace(self, entitlement=self.entitled(cell)) if cell.guaranteed else self
-
     def searches_for_victims(self, cell: Cell) -> list["Demand"]:
-        """The searches to try in turn. Call it on the result of `for_trials`.
+        """The searches to try in turn. Call it on the result of `reservations.for_trials`.
 
         A reclaim must leave the tenant within its guarantee. If that would cost the tenant some of
-        its own work, the demand first tries what its priority alone allows.
+        its own work, the demand first tries what its priority alone allows. A demand that was
+        promised a start first tries the victims that go at once.
         """
-        found = self.entitled(cell)
-        if found.is_within or not found.may_reclaim or self.keeps_to_guarantee:
-            return [self]
-        by_priority = replace(self, entitlement=found._replace(may_reclaim=False))
-        return [by_priority, replace(self, keeps_to_guarantee=True)]
+        found, searches = self.entitled(cell), [self]
+        if found.may_reclaim and not (found.is_within or self.keeps_to_guarantee):
+            by_priority = replace(self, entitlement=found._replace(may_reclaim=False))
+            searches = [by_priority, replace(self, keeps_to_guarantee=True)]
+        if (held := cell.timelines.holds.get(self.waiter)) and held[0].is_sure:
+            return [*[replace(each, gives_notice=False) for each in searches], *searches]
+        return searches
 
     @property
     def anchor(self) -> Node | None:

@@ -44,6 +44,7 @@ class Evictor:
         self.priority = reach(requirements) if demand.may_evict else -inf
         self.entitlement = demand.entitled(cell) if self.priority > -inf else NO_ENTITLEMENT
         self.is_covered, self.reclaims = self.entitlement.is_covered, self.entitlement.may_reclaim
+        self._gives_notice = demand.gives_notice
         self.reach = inf if self.reclaims else self.priority  # No victim's priority is as high.
 
     @property
@@ -60,6 +61,8 @@ class Evictor:
         """
         request = allocation.request
         if allocation.notice or not request.body.spec.requirements.preemptible:
+            return False
+        if not self._gives_notice and self.cell.grace_of(request):
             return False
         is_own = request.body.spec.requirements.tenant == self.tenant
         is_lower = request.priority < self.priority

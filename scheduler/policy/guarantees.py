@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import partial
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from scheduler.events.quantities import to_finest
@@ -170,7 +170,7 @@ def firm_later(cell: Cell, requirements: Requirements, resource: str) -> int:
     these requirements run. Bookings add to it, and work that ends before their start takes from it.
     """
     start = max(requirements.start_at or 0.0, cell.now)
-    if start == cell.now and not (cell.timelines.booked or cell.timelines.held):
+    if start == cell.now and not cell.timelines.booked:
         return 0
     key = FIRM, requirements.tenant, resource, start, requirements.ends_at(start)
     if (found := cell.timelines.memo.get(key)) is None:
@@ -181,13 +181,8 @@ def firm_later(cell: Cell, requirements: Requirements, resource: str) -> int:
 
 def _firm_later(cell: Cell, own: str, resource: str, start: float, end: float) -> int:
     more = Counter[str]()
-    overdue = [kept for kept in cell.timelines.held.values() if kept[0].is_overdue]
-    for kept in chain(cell.timelines.booked.values(), overdue):
-        if (
-            (first := kept[0].for_planning()).tenant != own
-            and first.start < end
-            and start < first.end
-        ):
+    for kept in cell.timelines.booked.values():
+        if (first := kept[0]).tenant != own and first.start < end and start < first.end:
             more[first.tenant] += _sum(kept)[resource]
     for name, tenant in cell.tenants.items() if start > cell.now else ():
         is_over = tenant.usage(FIRM + resource) + more[name] > tenant.guaranteed.get(resource, 0)
@@ -212,7 +207,7 @@ def _by_its_window(cell: Cell, requirements: Requirements) -> Counter[str]:
         cell.timelines.of(("tenant", requirements.tenant)),
     )
     end = requirements.ends_at(start)
-    booked = (each for each in timeline.reservations if each.purpose is BOOKING)
+    booked = (each for each in timeline.reservations if each.purpose is BOOKING and each.is_sure)
     found = _sum([each for each in booked if each.start < end and start < each.end])
     for each in timeline.ending:
         for grant in each.grants + each.pools if each.leaves_at <= start else ():

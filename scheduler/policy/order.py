@@ -1,6 +1,7 @@
 """The order of the queue."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 from math import inf
 
@@ -9,7 +10,7 @@ from scheduler.model.entities import Request, Waiter
 from scheduler.policy.guarantees import is_entitled
 from scheduler.policy.shares import share
 
-_DRIFT = 1.1
+_DIGITS = 4  # Binary ones, that are kept of a capacity by which work is weighed.
 Position = tuple[float, float, int]  # Lower is served first. No two waiters have the same.
 FairPosition = tuple[float, float, Position]
 _GUARANTEED = 2**33  # More than any two priorities differ by.
@@ -59,15 +60,20 @@ def rank(cell: Cell, waiter: Waiter) -> float:
     return run_for * size * waiter.body.spec.count
 
 
+def rounded(capacities: Mapping[str, int]) -> dict[str, int]:
+    """Capacities to within an eighth, so that most changes of a node leave them as they are."""
+    dropped = {name: max(n.bit_length() - _DIGITS, 0) for name, n in capacities.items()}
+    return {name: n >> dropped[name] << dropped[name] for name, n in capacities.items()}
+
+
 def rank_again(cell: Cell) -> list[Waiter]:
-    """Ranks all anew, if the cell's capacity has drifted by a tenth. Returns those that moved."""
+    """Ranks all anew, if the cell's rounded capacity has changed. Returns those that moved."""
     totals = Counter(cell.capacity)
     totals.update({name: spec.offer.capacity for name, spec in cell.pools.specs.items()})
-    if cell.scale and all(
-        1 / _DRIFT < cell.scale.get(k, 0) / n < _DRIFT for k, n in totals.items() if n
-    ):
+    # It is never empty, so that an empty cell is ranked once.
+    if (scale := {"": 0, **rounded(totals)}) == cell.scale:
         return []
-    cell.scale, moved = {"": 0, **totals}, []  # Never empty, so that an empty cell is ranked once.
+    cell.scale, moved = scale, []
     for waiter in (*cell.requests.values(), *cell.resolves.values()):
         if waiter.rank != (new := rank(cell, waiter)):
             waiter.rank = new

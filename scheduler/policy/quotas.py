@@ -60,10 +60,6 @@ def excess(
     for name, limit in limits_for(cell, demand).items():
         if not (wanted := asked(requirements, name) * instances):
             continue
-        if name.startswith(FIRM) and any(
-            k.is_overdue for k in cell.timelines.kept_for(demand.waiter)
-        ):
-            continue  # It was within this limit when it was booked.
         grows = not replaced or wanted > sum([held(each, name) for each in replaced])
         beyond = used(cell, requirements.tenant, name) + wanted - limit if grows else 0
         is_new = grows or reservations.is_longer(demand, replaced[0])
@@ -77,6 +73,16 @@ def excess(
     return over
 
 
+def excess_later(cell: Cell, demand: Demand, name: str, instances: int) -> tuple[int, float] | None:
+    """By how much a limit would be exceeded at the last reservation that is crossed, and when."""
+    limit = limits(cell, demand.requirements).get(name)
+    wanted = asked(demand.requirements, name) * instances
+    if limit is None or demand.replaces or not (step := in_the_way(cell, demand, name, wanted)):
+        return None
+    beyond = step.then.used + wanted - limit
+    return (beyond, step.cause.start) if beyond > 0 and step.cause.start > cell.now else None
+
+
 def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:
     """Whether so many more would exceed a limit at once, whatever is reserved.
 
@@ -86,6 +92,14 @@ def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:
         0 < asked(requirements, name) * instances > (headroom(cell, requirements.tenant, name) or 0)
         for name in limits(cell, requirements)
         if not name.startswith(FIRM)
+    )
+
+
+def over_firm_limit(cell: Cell, requirements: Requirements, instances: int) -> bool:
+    """Whether so many more would take more than work that is not preemptible may."""
+    return any(
+        asked(requirements, name) * instances > limit - used(cell, requirements.tenant, name)
+        for name, limit in firm_limits(cell, requirements).items()
     )
 
 
@@ -117,12 +131,12 @@ def most_when_empty(cell: Cell, requirements: Requirements) -> int:
     return found
 
 
-def shortfall(requirements: Requirements, name: str, beyond: int) -> Shortfall:
-    """What the tenant's own work would have to give up, of a limit that would be exceeded."""
+def shortfall(requirements: Requirements, name: str, beyond: int, at: float) -> Shortfall:
+    """What the tenant's own work would have to give up, of a limit that is exceeded `at` a time."""
 
     def held_by(allocation: Allocation) -> int:
         is_own = allocation.request.requirements.tenant == requirements.tenant
-        return held(allocation, name) if is_own else 0
+        return held(allocation, name) if is_own and allocation.leaves_at > at else 0
 
     return CountShortfall(beyond, held_by)
 

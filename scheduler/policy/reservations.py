@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Waiter
 from scheduler.model.timeline import BOOKING, EVICTION, Owner, Reservation
@@ -24,35 +26,41 @@ class Viewer(NamedTuple):
     """All that decides which reservations bind a waiter. Most of one priority have the same."""
 
     precedence: float
-    own: Waiter | None = None  # The waiter, if room is held for it.
+    own: Waiter | None = None  # The waiter, if any room is kept for it.
     beside_own: bool = False  # Whether the room kept for its own other instances binds it.
     passed: frozenset[Waiter] = frozenset()  # Its equals that it may pass, but for their promises.
+    lenders: frozenset[Waiter] = frozenset()  # The holders on whose nodes it may run meanwhile.
 
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "Viewer":
         waiter, timelines = demand.waiter, cell.timelines
         own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
-        if not ((kept := timelines.held.get(waiter)) or cell.fair_quotas):
-            return Viewer(own)
+        kept = timelines.held.get(waiter)
         if kept and kept[0].purpose is EVICTION and not demand.beside_own:
             own = max(own, precedence(kept[0]))
+        viewer = Viewer(own, waiter, demand.beside_own) if kept else Viewer(own)
+        if waiter in timelines.booked:
+            viewer = Viewer(own, waiter)
+        if not timelines.holds:
+            return viewer
+        if demand.passed is not None:
+            return viewer._replace(passed=demand.passed, lenders=_lenders(cell, demand))
         # Holds that are no promises may count on the same room, so they have an order.
         turn = _turn(cell, demand.requirements.tenant, waiter.arrival if kept else inf)
         passed = [
             other
-            for other, each in timelines.unsure.items()
-            if precedence(each) == own
+            for other, its in timelines.holds.items()
+            if not (each := its[-1]).is_sure
+            and precedence(each) == own
             and ((kept and kept[0].is_sure) or turn < _turn(cell, each.tenant, other.arrival))
         ]
-        if not kept:
-            return Viewer(own, passed=frozenset(passed))
-        return Viewer(own, waiter, demand.beside_own, frozenset(passed))
+        return viewer._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
         """A booking binds all. A hold or an eviction binds all but those of a higher precedence."""
         other = reservation.waiter
         if reservation.purpose is BOOKING:
-            return True
+            return reservation.is_sure or other is not self.own
         if other is self.own:
             return self.beside_own and reservation.purpose is EVICTION
         if self.passed and other in self.passed and not reservation.is_sure:
@@ -60,19 +68,50 @@ class Viewer(NamedTuple):
         return precedence(reservation) >= self.precedence
 
 
+def for_trials(cell: Cell, demand: Demand) -> Demand:
+    """The same demand, with a rank that placing and evicting in a trial cannot change."""
+    if not cell.fair_quotas:
+        return demand
+    passed = Viewer.of(cell, demand).passed
+    return replace(demand, entitlement=demand.entitled(cell), passed=passed)
+
+
+def _lenders(cell: Cell, demand: Demand) -> frozenset[Waiter]:
+    """The holders that could evict the demand's work again, in time for any promise."""
+    wanted, found = demand.requirements, []
+    tenant = cell.tenants.get(wanted.tenant)
+    could_be_covered = tenant and not tenant.guaranteed.keys().isdisjoint(wanted.usage)
+    if could_be_covered or not wanted.preemptible:
+        return frozenset()
+    grace = cell.grace_of(demand.request)
+    for holder, kept in cell.timelines.holds.items():
+        first = kept[0]
+        reclaims = first.is_guaranteed and first.tenant != wanted.tenant and not cell.min_run
+        is_in_time = not (first.is_sure and cell.now + grace + _TO_START > first.start)
+        if is_in_time and (reclaims or holder.priority > demand.waiter.priority):
+            owner = cell.requests.get(holder.owner)
+            if owner and owner.requirements.preempt:
+                found.append(holder)
+    return frozenset(found)
+
+
 BOOKINGS_ONLY = Viewer(inf)
 
 
 def precedence(kept: Reservation) -> float:
-    """That of a hold's or an eviction's waiter.
-
-    Room that is being reclaimed outranks all, but for that of a booking whose window has begun.
-    """
+    """That of a hold's or an eviction's waiter. Room that is being reclaimed outranks all."""
     if not kept.is_guaranteed:
         return kept.waiter.priority
     if kept.purpose is not EVICTION:
         return order.precedence(kept.waiter.priority, True)
-    return order.RECLAIMED + kept.is_overdue
+    return order.RECLAIMED
+
+
+def binds_booking(kept: Reservation, priority: int) -> bool:
+    """A new booking minds promises, and those in line for a window unless it outranks them."""
+    if kept.is_sure or kept.purpose is not BOOKING:
+        return kept.is_sure
+    return kept.is_guaranteed or kept.waiter.priority >= priority
 
 
 def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[float, float]:
@@ -81,11 +120,12 @@ def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[float, float]:
 
 def binding(cell: Cell, viewer: Viewer, owner: Owner, name: str) -> list[Reservation]:
     """The reservations of one resource that bind the viewer."""
+    is_node = isinstance(owner, Node)
     is_quota = isinstance(owner, tuple) and owner[0] == "tenant"
     return [
         each
         for each in cell.timelines.of(owner).reservations
-        if viewer.is_bound_by(each)
+        if viewer.is_bound_by(each) and not (is_node and each.waiter in viewer.lenders)
         for grant in (against_quota(cell, each) if is_quota else _grants_of(each, owner))
         if grant.resource == name
     ]

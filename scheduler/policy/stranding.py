@@ -59,7 +59,7 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
     viewer, (_, end) = Viewer.of(cell, demand), _window(cell, demand.requirements)
     for waiter, kept in cell.timelines.held.items():
         request = cell.requests.get(waiter.owner)
-        if request is None or request.requirements.preemptible or kept[0].is_overdue:
+        if request is None or request.requirements.preemptible:
             continue
         binding = [each for each in kept if each.kept_from < end and viewer.is_bound_by(each)]
         wanted, is_borrowed = request.requirements, not is_covered(cell, request, waiter)
@@ -197,7 +197,7 @@ def _level(requirements: Requirements) -> tuple[bool, int]:
 
 def _bookings(cell: Cell, tenant: str) -> list[Reservation]:
     kept = cell.timelines.of(("tenant", tenant)).reservations
-    return [each.for_planning() for each in kept if each.purpose is BOOKING or each.is_overdue]
+    return [each for each in kept if each.purpose is BOOKING and each.was_booked]
 
 
 def _firm_sums(cell: Cell, tenant: str, bookings: Sequence[Reservation]) -> Availability:

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from heapq import nlargest
 from itertools import islice
 from math import inf
+from operator import attrgetter
 
 import numpy as np
 
-from scheduler.model.entities import Node, Placement, Request
+from scheduler.model.entities import Allocation, Node, Placement, Request
 from scheduler.model.instances import PENDING
 from scheduler.model.table import Ints, Mask
-from scheduler.model.timeline import BOOKING, Reservation
+from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.reserved import Timed
@@ -18,6 +20,7 @@ from scheduler.policy.stranding import BookingAllowance
 from scheduler.search import future_grants
 from scheduler.search.demands import demand_of
 from scheduler.search.future import Future
+from scheduler.search.future_grants import Run
 from scheduler.search.outlook import slots
 from scheduler.search.planner import Planner
 from scheduler.search.selector import narrow
@@ -40,10 +43,23 @@ def plan_booking(planner: Planner, request: Request, since: int | None) -> list[
     return [] if request.is_gang else best
 
 
+def plan_line(planner: Planner, request: Request, since: int | None) -> list[Reservation]:
+    """The room that its pending instances could book if the work with no limit had ended."""
+    found = _Search(planner, request, True, since, is_sure=False).plan()
+    return [] if request.is_gang and _count(found) < len(request.pending) else found
+
+
 class _Search:
     def __init__(
-        self, planner: Planner, request: Request, may_evict: bool, since: int | None
+        self,
+        planner: Planner,
+        request: Request,
+        may_evict: bool,
+        since: int | None,
+        *,
+        is_sure: bool = True,
     ) -> None:
+        self._is_sure = is_sure  # If not, work with no limit counts as ended.
         self._planner, self._request, self._cell = planner, request, planner.tx.cell
         self._demand = Demand(request, request.requirements, request, len(request.pending))
         self._future = Future(planner.pipeline, self._demand)
@@ -70,16 +86,22 @@ class _Search:
             (start, start + future.length),
         )
         indexes, found = iter(request.pending), list[Reservation]()
-        for node, own, pooled in future_grants.on_nodes(future, counts, start):
+        for node, own, pooled in self._grants(counts):
             last = None
             for index in islice(indexes, own.times):
                 if last and index == last.index + last.count:
                     last.count += 1
                 else:
                     last = Reservation(*owner, node, own.grants, pooled.grants, *window)
-                    last.index, last.serial = index, self._serial
+                    last.index, last.serial, last.is_sure = index, self._serial, self._is_sure
                     found.append(last)
         return found
+
+    def _grants(self, counts: dict[Node, int]) -> Iterator[tuple[Node, Run, Run]]:
+        return future_grants.on_nodes(self._future, counts, self._start, is_sure=self._is_sure)
+
+    def _ended(self, owner: Owner) -> list[Allocation]:
+        return [] if self._is_sure else self._future.unlimited(owner)
 
     def _allowed(self, wanted: int) -> int:
         """How many of them the pools and the quota allow in the window."""
@@ -87,7 +109,9 @@ class _Search:
         if any(c.resource not in self._cell.pools.specs for c in future.requirements.pools):
             return 0
         for owner, claim in future.limits(wanted):
-            stock = future.window(future.availability(owner, [claim.resource]), start)
+            stock = future.window(
+                future.availability(owner, [claim.resource], self._ended(owner)), start
+            )
             self._planner.budget.left -= len(self._cell.timelines.of(owner).reservations) // 8
             wanted = min(wanted, slots(stock, [claim]))
         return wanted
@@ -95,8 +119,8 @@ class _Search:
     def _domains(self) -> Iterator[Mask]:
         """The rows that could serve, for each value of the `same` labels, the roomiest first."""
         future, same = self._future, self._future.requirements.same
-        rows = future.bounds() <= self._start
-        booked = self._cell.timelines.kept_for(self._request)
+        rows = future.bounds() <= self._start if self._is_sure else future.most > 0
+        booked = self._cell.timelines.windows_of(self._request)
         if not same or booked:
             yield rows
             return
@@ -124,7 +148,7 @@ class _Search:
         waiting, end = list(islice(request.pending, wanted)), self._start + self._future.length
         for member in self._cell.groups.members(request.group):
             tx.evict([each for each in member.placed() if each.leaves_at <= self._start])
-            for each in self._cell.timelines.kept_for(member, BOOKING):
+            for each in self._cell.timelines.windows_of(member):
                 if each.start < end and self._start < each.end:
                     tx.move(member, indexes := range(each.index, each.index + each.count), PENDING)
                     tx.allocate(member, indexes, Placement(each.node, (), (), ""), announce=False)
@@ -154,9 +178,8 @@ class _Search:
     def _in_order(self, rows: Ints) -> Iterator[int]:
         """The latest booked, then those with no booking by the strategy, and then the rest."""
         timelines, table = self._cell.timelines, self._cell.table
-        latest = [
-            each[-1].node.row for each in islice(reversed(timelines.booked.values()), _LATEST_TRIED)
-        ]
+        newest = nlargest(_LATEST_TRIED, timelines.booked, key=attrgetter("arrival"))
+        latest = [timelines.booked[each][-1].node.row for each in newest]
         profile = self._planner.pipeline.profile(self._demand.requirements)
         is_reserved = table.column(
             "reserved", table.changes, lambda n: bool(timelines.of(n).reservations), False
@@ -170,14 +193,12 @@ class _Search:
         if node not in self._room:
             future, start = self._future, self._start
             self._planner.budget.left -= 2 + len(self._cell.timelines.of(node).reservations) // 8
-            stock = future.window(future.on_node(node), start)
+            stock = future.window(future.on_node(node, self._ended(node)), start)
             fitting = min(future.slots_in(stock, start), int(future.most[node.row]))
             wanted = future.requirements
             if fitting > 1 and (wanted.matches or any(each.parts for each in wanted.claims)):
                 counts = {node: min(fitting, self._demand.instances)}  # That was only a bound.
-                fitting = sum(
-                    [r.times for _, r, _ in future_grants.on_nodes(future, counts, start)]
-                )
+                fitting = sum([run.times for _, run, _ in self._grants(counts)])
             self._room[node] = 0 if future.closure(node, start) else fitting
         return self._room[node]
 

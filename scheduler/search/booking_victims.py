@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node, Request, Victim, items_of
+from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter, items_of
 from scheduler.model.tenants import Tenant
-from scheduler.model.timeline import BOOKING, Owner, Reservation, owners_of
+from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation, owners_of
 from scheduler.policy import eviction
 from scheduler.policy.availability import Availability, against_quota
+from scheduler.policy.demand import Demand
 from scheduler.policy.filters.availability import Ready
 from scheduler.policy.grants import live
 from scheduler.policy.guarantees import NO_ENTITLEMENT, WITHIN
@@ -35,22 +36,25 @@ _WEIGHED = 2048  # Of the holders of one node, pool or quota, the youngest.
 _Tier = tuple[list[list[Allocation]], Ranking]
 
 
-def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[Victim]:
-    """The least harmful victims that free all that the request has booked.
+def in_the_way_of(
+    planner: Planner, request: Request, kept: Sequence[Reservation], *, is_due: bool
+) -> list[Victim]:
+    """The least harmful victims that free this room of a booking.
 
-    Those that came after it go first, then those that it may evict, and then any preemptible work.
+    Those that came after it go first, then those that it may evict, and then, for a window that
+    it was promised, any preemptible work.
     Those whose notice ends too late come first once it `is_due`, and last until then.
     """
     cell, found = planner.tx.cell, dict[Victim, None]()
     by_owner: dict[Owner, list[Reservation]] = {}
-    for booking in cell.timelines.kept_for(request, BOOKING):
+    for booking in kept:
         for owner in owners_of(booking, booking.tenant):
             by_owner.setdefault(owner, []).append(booking)
     gone: dict[Owner, list[Allocation]] = {}
     evictor = _as_booked(cell, request)
     # Nodes first, since their victims may free enough of a pool or quota as well.
     for owner, bookings in sorted(by_owner.items(), key=lambda each: isinstance(each[0], tuple)):
-        start, serial = bookings[0].start, min([each.serial for each in bookings])
+        start, serial = _needed_at(cell, bookings[0]), min([each.serial for each in bookings])
         planner.budget.left -= len(cell.timelines.of(owner).reservations) // 8
         if not (shortfalls := list(_shortfalls(cell, owner, bookings, gone.get(owner, ())))):
             continue
@@ -60,6 +64,8 @@ def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[V
             for each in eviction.below(inf, eviction.holders_of(cell, owner))
             if each.leaves_at > start and each not in taken
         ]
+        if not bookings[0].is_sure:
+            staying = [a for a in staying if a.notice or a.serial > serial or evictor.may_evict(a)]
         tiers = _tiers(evictor, staying, serial, is_due=is_due)
         for candidates, rank in _tries(cell, tiers, is_due=is_due):
             victims = eviction.as_victims(nlargest(_WEIGHED, candidates, key=attrgetter("serial")))
@@ -73,6 +79,37 @@ def in_the_way_of(planner: Planner, request: Request, *, is_due: bool) -> list[V
                         gone.setdefault(held, []).append(each)
                 break
     return list(found)
+
+
+def in_the_way_of_a_promise(planner: Planner, waiter: Waiter) -> list[Victim]:
+    """The least harmful victims on the nodes of a waiter's promise, where any has a grace."""
+    cell, found = planner.tx.cell, dict[Victim, None]()
+    first, by_node = cell.timelines.holds[waiter][0], dict[Node, list[Reservation]]()
+    for each in cell.timelines.holds[waiter]:
+        if each.is_sure and each.start == first.start:
+            by_node.setdefault(each.node, []).append(each)
+    owner = cell.requests[waiter.owner]
+    evictor = eviction.Evictor(cell, Demand(owner, owner.requirements, waiter))
+    longest = first.start - cell.now + LATENESS
+    for node, kept in by_node.items() if evictor.could_evict else ():
+        staying = [
+            each
+            for each in node.allocations
+            if each.leaves_at > first.start and cell.grace_of(each.request) <= longest
+        ]
+        if not any(cell.grace_of(each.request) for each in staying):
+            continue
+        gone = [each for each in eviction.members(*found) if each.node is node]
+        victims = [each for each in evictor.victims(staying) if each not in found]
+        shortfalls, assess = list(_shortfalls(cell, node, kept, gone)), planner.preemptor.assessor()
+        chosen = choose(victims, shortfalls, assess.of, planner.budget, evictor.rank)
+        found |= dict.fromkeys(chosen or ())
+    return list(found)
+
+
+def _needed_at(cell: Cell, kept: Reservation) -> float:
+    """Its start, or now for a booking that is still in line within its window."""
+    return kept.start if kept.is_sure else max(kept.start, cell.now)
 
 
 def _tiers(
@@ -112,13 +149,18 @@ def _as_booked(cell: Cell, request: Request) -> eviction.Evictor:
 
 
 def booking_that_needs(cell: Cell, allocation: Allocation) -> Reservation | None:
-    """A booking for which this allocation may have to be ended."""
-    for owner in owners_of(allocation, allocation.request.requirements.tenant):
-        for each in cell.timelines.of(owner).reservations:
-            if each.purpose is BOOKING and each.start < allocation.leaves_at:
-                shortfalls = _shortfalls(cell, owner, [each], ())
-                if any(shortfall.freed_by([allocation]) for shortfall in shortfalls):
-                    return each
+    """The first booking for which this allocation may have to be ended."""
+    ahead = [
+        (owner, each)
+        for owner in owners_of(allocation, allocation.request.requirements.tenant)
+        for each in cell.timelines.of(owner).reservations
+        if each.purpose is BOOKING and each.start < allocation.leaves_at
+        if each.is_sure or allocation.serial > each.serial
+    ]
+    for owner, each in sorted(ahead, key=lambda pair: (pair[1].start, pair[1].waiter.arrival)):
+        shortfalls = _shortfalls(cell, owner, [each], ())
+        if any(shortfall.freed_by([allocation]) for shortfall in shortfalls):
+            return each
     return None
 
 
@@ -130,10 +172,10 @@ def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, list[Reserv
     cell, lost = pipeline.cell, dict[Request, list[Reservation]]()
     kept = []
     for each in [r for r in cell.timelines.of(owner).reservations if r.purpose is BOOKING]:
-        if _is_still_offered(pipeline, owner, each):
-            kept.append(each)
-        else:
+        if not _is_still_offered(pipeline, owner, each):
             lost.setdefault(cell.requests[each.waiter.id], []).append(each)
+        elif each.is_sure:
+            kept.append(each)
     if not kept or (owner == ("tenant", kept[0].tenant) and kept[0].tenant not in cell.tenants):
         return lost
     names = {name for each in kept for name in _sums(cell, each)}
@@ -192,14 +234,17 @@ def _offers(resources: Mapping[str, ResourceState], claim: Claim, grant: Grant) 
 def _shortfalls(
     cell: Cell, owner: Owner, bookings: Sequence[Reservation], gone: Sequence[Allocation]
 ) -> Iterator[Shortfall]:
-    start, timeline = bookings[0].start, cell.timelines.of(owner)
+    start, timeline = _needed_at(cell, bookings[0]), cell.timelines.of(owner)
     is_quota = isinstance(owner, tuple) and owner[0] == "tenant"
     tenant = cell.tenants.get(bookings[0].tenant)
     if is_quota and not (tenant and tenant.quota):
         return
     together = [
-        r for r in timeline.reservations if r.purpose is BOOKING and r.start <= start < r.end
+        each
+        for each in timeline.reservations
+        if each.purpose is BOOKING and each.is_sure and each.start <= start < each.end
     ]
+    together += [each for each in bookings if each not in together]
     names = {name for each in bookings for name in _sums(cell, each)}
     availability = Availability(cell, owner, sorted(names), together, gone)
     for name, resource in availability.at([start])[start].resources.items():

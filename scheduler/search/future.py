@@ -41,6 +41,7 @@ class Future(Outlook):
         super().__init__(pipeline, demand, ahead)
         self._cursor = Cursor(self.cell.table.changes)
         self._known: dict[Node, tuple[int, Slots]] = {}
+        self._later: dict[Node, tuple[int, float, Slots]] = {}  # Each with its size and its start.
         self._terms: object = None  # What holds for all nodes, in what is known of each.
         self._forget_changed()
 
@@ -54,16 +55,19 @@ class Future(Outlook):
         before, self._terms = self._terms, self._terms_now()
         if changed is None or before != self._terms:
             self._known.clear()
+            self._later.clear()
             return None
         for row in (rows := set(changed)):
             if node := self.cell.table.nodes[row]:
                 self._known.pop(node, None)
+                self._later.pop(node, None)
         return rows
 
     def _terms_now(self) -> object:
         cell = self.cell
         viewer = Viewer.of(cell, self.demand)._replace(own=None) if cell.fair_quotas else None
-        return viewer, self.evictor.entitlement, self.avoided, dict(cell.guaranteed)
+        terms = self.evictor.entitlement, self.avoided, self.longest_notice
+        return viewer, *terms, dict(cell.guaranteed)
 
     @property
     def is_foreseeable(self) -> bool:
@@ -219,8 +223,20 @@ class Future(Outlook):
         return None
 
     def _slots(self, node: Node, start: float, size: int) -> Slots:
+        # What opens only after `start` is the same for any start until then.
+        later = self._later.get(node)
+        if (
+            later
+            and not self.ahead.by_owner
+            and later[0] == size
+            and later[1] <= start < later[2][0][0]
+        ):
+            return later[2]
         if not self._is_steady(node):
-            return self.slots_on(node, start, size)
+            found = self.slots_on(node, start, size)
+            if found and not (self.requirements.matched_pools or self.binding(node)):
+                self._later[node] = size, start, found
+            return found
         most = min(size, int(self.most[node.row]))
         if (known := self._known.get(node)) is None or known[0] != most:
             known = self._known[node] = most, self.slots_on(node, -inf, size)

@@ -111,7 +111,11 @@ def of_pools(future: Future, start: float, *, is_sure: bool = True) -> list[Outl
         owner: Owner = ("pool", name := claim.resource)
         sure = future.window(future.availability(owner, [name]), start).resources[name]
         live = future.cell.pools.resources[name]
-        found.append(Outlook(claim, live, sure, sure if is_sure else live.emptied()))
+        hoped = sure if is_sure else live.emptied()
+        if future.requirements.is_booking and not is_sure:
+            without = future.availability(owner, [name], future.unlimited(owner))
+            hoped = future.window(without, start).resources[name]
+        found.append(Outlook(claim, live, sure, hoped))
     return found
 
 

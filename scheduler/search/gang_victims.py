@@ -12,7 +12,6 @@ from scheduler.policy import quotas
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, members
 from scheduler.resources.resize import grant_of
-from scheduler.search.budget import Interrupted
 from scheduler.search.gang_members import GangPlan, place_members
 from scheduler.search.gang_room import Gang, as_ranges, but_skew, domains, has_room
 from scheduler.search.limits import short_limits
@@ -40,8 +39,6 @@ def with_victims(
     short = short_limits(planner.tx.cell, demand, gang.size, gang.replaced)
     if not all(each.is_curable for each in short):
         return None
-    if planner.preemptor.is_room_coming():
-        raise Interrupted
     found: list[tuple[Demand, Attempt, GangPlan | None]] = []
     for code, confined in domains(planner, demand):
         attempt = attempts.setdefault(code, Attempt())

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
+from scheduler.policy.reservations import for_trials
 from scheduler.search.gang_members import GangPlan, place_members
 from scheduler.search.gang_room import Gang, domains, gang_of, has_room
 from scheduler.search.gang_victims import Attempt, with_victims
@@ -18,8 +19,8 @@ class GangSearch(Struct):
     """
 
     too_full: set[int] = set()  # The domains that it does not fit without victims.
-    # For each domain, by whether the search keeps to the tenant's guarantee.
-    attempts: dict[bool, dict[int, Attempt]] = {}
+    # For each domain, by whether the search keeps to the tenant's guarantee, and gives notice.
+    attempts: dict[tuple[bool, bool], dict[int, Attempt]] = {}
 
 
 def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
@@ -48,12 +49,14 @@ def plan_afresh(planner: Planner, demand: Demand, search: GangSearch) -> GangPla
     """
     gang = gang_of(demand.request, demand.request.placed())
     with planner.tx.trial(without=gang.replaced):
-        demand = demand.for_trials(planner.tx.cell)
+        demand = for_trials(planner.tx.cell, demand)
         if plan := _without_victims(planner, demand, gang, search.too_full):
             return plan
         for each in replace(demand, instances=gang.size).searches_for_victims(planner.tx.cell):
             if Evictor(planner.tx.cell, each).could_evict:
-                attempts = search.attempts.setdefault(each.keeps_to_guarantee, {})
+                attempts = search.attempts.setdefault(
+                    (each.keeps_to_guarantee, each.gives_notice), {}
+                )
                 before = planner.budget.left
                 if plan := with_victims(planner, each, gang, attempts):
                     return plan

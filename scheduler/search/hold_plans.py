@@ -16,6 +16,7 @@ from scheduler.resources.resize import grant_of
 from scheduler.search import future_grants
 from scheduler.search.future import Future, Opening
 from scheduler.search.future_grants import Outlook, Run, paired, runs, unlimited
+from scheduler.search.limits import short_limits
 from scheduler.specs.claims import Grant
 
 MOST_HELD = 64  # Instances, of a request that is no gang.
@@ -29,25 +30,39 @@ class HoldPlanner:
 
     def __init__(self, pipeline: Pipeline, demand: Demand, ahead: Timelines | None = None) -> None:
         self.future, self._ahead = Future(pipeline, demand, ahead), ahead
+        self.could_ever_fit = False  # In an empty cell, as of the last plan.
         self._runs: dict[Node, tuple[object, list[Run]]] = {}
         self._firsts: dict[Node, tuple[int, float]] = {}
 
     def plan(
-        self, demand: Demand, wanted: int, before: Sequence[Reservation], within: Mask | None = None
+        self,
+        demand: Demand,
+        wanted: int,
+        before: Sequence[Reservation],
+        within: Mask | None = None,
+        may_promise_now: bool = False,
     ) -> list[Reservation]:
-        """Reservations for as many of the `wanted` as could run at once. Equal ones are kept."""
+        """Reservations for as many of the `wanted` as could run at once. Equal ones are kept.
+
+        Room that seems free now is no promise, as something else has kept the waiter from it,
+        unless it `may_promise_now`: then the room of its promise has just come.
+        """
         future = self.future
-        self._catch_up(demand)
+        self._catch_up(demand, before)
         if within is not None:
             future.most *= within
         together = demand.instances
-        if (left := min(max(min(wanted, MOST_HELD), together), future.at_once())) < together:
+        left = min(max(min(wanted, MOST_HELD), together), future.at_once())
+        self.could_ever_fit = left >= together
+        if not self.could_ever_fit:
             return []
         kept = [each.node for each in before if future.cell.nodes.get(each.node.id) is each.node]
+        due = min(before[0].start, future.cell.now) if may_promise_now else None
         found: list[Reservation] = []
         future.ahead = self._ahead or Timelines()
         for _ in range(_WAVES):
-            wave = self._promised(together, left, kept) or self._hoped_for(together, left, kept)
+            wave = self._promised(together, left, kept, due if not found else None)
+            wave = wave or self._hoped_for(together, left, kept)
             found += wave
             left -= sum([each.count for each in wave])
             if not (wave and left and wave[0].is_sure) or demand.requirements.same:
@@ -58,16 +73,20 @@ class HoldPlanner:
             self._runs, self._firsts, future.ahead = {}, {}, self._ahead or Timelines()
         if demand.requirements.is_booking:  # It is late, and is no use once its window is over.
             found = [each for each in found if each.start < demand.requirements.ends_at(inf)]
+        is_promise_kept = bool(before and found) and before[0].is_sure and found[0].is_sure
+        if found and not is_promise_kept and self._would_keep_nodes_in_vain(together):
+            # Without nodes its start is no promise.
+            found = [replace(each, keeps_node=False, is_sure=False, end=inf) for each in found]
         same = {_identity(each): each for each in before}
         return [same.pop(_identity(each), each) for each in found]
 
     def regrant(
-        self, before: Sequence[Reservation], nodes: Collection[Node]
+        self, demand: Demand, before: Sequence[Reservation], nodes: Collection[Node]
     ) -> list[Reservation] | None:
         """The same hold with its grants on these nodes chosen again, or None if that cannot be."""
         if self.future.requirements.matched_pools:
             return None
-        self._catch_up(self.future.demand)
+        self._catch_up(demand, before)
         found = [each for each in before if each.node not in nodes]
         for node in nodes:
             if not (old := [each for each in before if each.node is node]):
@@ -85,28 +104,54 @@ class HoldPlanner:
             found += new
         return sorted(found, key=lambda each: (not each.is_sure, each.start))
 
-    def _catch_up(self, demand: Demand) -> None:
+    def _would_keep_nodes_in_vain(self, together: int) -> bool:
+        """Whether its quota or a pool is short now, and would be after any evictions."""
+        future, now = self.future, self.future.cell.now
+        if self._ahead or not future.requirements.claims:
+            return False
+        if future.within_limits(now, together) <= now:
+            return False
+        short = short_limits(future.cell, future.demand, together, ())
+        return not (short and all(each.is_curable for each in short))
+
+    def _catch_up(self, demand: Demand, before: Sequence[Reservation]) -> None:
+        cell = self.future.cell
+        promise = before[0].start if before and before[0].is_sure else inf
+        self.future.longest_notice = min(max(promise - cell.now, 0.0), cell.max_grace)
         if (changed := self.future.look_again(demand)) is None:
             self._runs, self._firsts = {}, {}
         for node in filter(None, [self.future.cell.table.nodes[row] for row in changed or ()]):
             self._runs.pop(node, None)
             self._firsts.pop(node, None)
 
-    def _promised(self, together: int, most: int, kept: list[Node]) -> list[Reservation]:
-        """The first time at which limits alone make room, and all that then fit."""
+    def _promised(
+        self, together: int, most: int, kept: list[Node], due: float | None
+    ) -> list[Reservation]:
+        """The first time at which limits alone make room, and all that then fit.
+
+        Room that is free now is promised for the time `due`, if there is one.
+        """
         future, cell = self.future, self.future.cell
         if not (cell.has_future and future.is_foreseeable):
             return []
-        if (opening := future.earliest(cell.now, together, kept)) is None:
+        opening = future.earliest(cell.now, together, kept)
+        while opening and cell.now < opening.start < (soonest := self._after_notice(opening)):
+            opening = future.earliest(soonest, together, kept)
+        if opening is None:
             return []
         if most > together:
             opening = self._widened(opening, most)
             while most > together and future.within_limits(opening.start, most) != opening.start:
                 most //= 2
-        is_ahead = opening.start > cell.now  # If not, something else keeps it waiting.
-        start = opening.start if is_ahead else ANY_TIME
-        found = self._reserve(opening.nodes, max(most, together), start, True)
-        return found if is_ahead else [replace(each, is_sure=False, end=inf) for each in found]
+        start = opening.start if opening.start > cell.now else due
+        found = self._reserve(opening.nodes, max(most, together), start or ANY_TIME, True)
+        return found if start else [replace(each, is_sure=False, end=inf) for each in found]
+
+    def _after_notice(self, opening: Opening) -> float:
+        """When all that it could evict on these nodes would have had its notice."""
+        future, cell = self.future, self.future.cell
+        victims = [each for node in opening.nodes for each in future.evictable(node)]
+        return cell.now + max([cell.grace_of(each.request) for each in victims], default=0.0)
 
     def _widened(self, opening: Opening, most: int) -> Opening:
         """The opening with all that fit at its start, on its nodes and on others free by then."""
@@ -232,4 +277,5 @@ def _less_what_must_be_freed(
 
 def _identity(each: Reservation) -> object:
     grants = tuple([(g.resource, g.amount, g.items) for g in each.grants + each.pools])
-    return each.node, grants, each.start, each.end, each.count, each.is_sure, each.is_guaranteed
+    flags = each.is_sure, each.is_guaranteed, each.keeps_node
+    return each.node, grants, each.start, each.end, each.count, flags

@@ -1,6 +1,7 @@
 """The quotas and pools that are short for a demand, and whether evictions could cure that."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class ShortLimit(NamedTuple):
     lacking: int  # At least.
     holders: Holders
     evictor: Evictor
+    at: float = -inf  # When a reservation makes it short, if work that ends sooner is no cure.
 
     @property
     def reach(self) -> float:
@@ -86,7 +88,9 @@ def short_limits(
     evictor = Evictor(cell, demand)
     for name, beyond in excess.items():
         holders = (cell.tenants.get(requirements.tenant) or Tenant()).preemptible or Holders()
-        found.append(ShortLimit(name, None, beyond, holders, evictor))
+        found.append(limit := ShortLimit(name, None, beyond, holders, evictor))
+        if later := quotas.excess_later(cell, demand, name, instances):
+            found.append(limit._replace(lacking=later[0], at=later[1]))
     for claim in claims:
         holders = cell.pools.preemptible.get(claim.resource) or Holders()
         lacking = pools.least_lacking(cell, demand, claim, instances)
@@ -98,5 +102,5 @@ def shortfall(
     cell: Cell, demand: Demand, limit: ShortLimit, instances: int, replaced: Sequence[Allocation]
 ) -> Shortfall:
     if limit.claim is None:
-        return quotas.shortfall(demand.requirements, limit.name, limit.lacking)
+        return quotas.shortfall(demand.requirements, limit.name, limit.lacking, limit.at)
     return pools.shortfall(cell, demand, limit.claim, instances, replaced)

@@ -1,6 +1,6 @@
 """What will be free for a demand at a later time, on a node, in a pool or under a quota."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
 from math import inf
@@ -18,7 +18,7 @@ from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.filters.scopes import passing
 from scheduler.policy.filters.stranding import mask_for_holds
 from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.reservations import Viewer, firm_for
+from scheduler.policy.reservations import Viewer, binds_booking, firm_for
 from scheduler.resources import matching
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
@@ -36,6 +36,7 @@ class Outlook:
         self.ahead = ahead or Timelines()  # Reservations that are only supposed.
         self.may_evict = True
         self.since = inf  # Preemptible work with a higher serial counts as evictable too.
+        self.longest_notice = inf  # Work with a longer grace cannot be evicted in time.
         self.minds_its_own = True  # Whether the bookings of its other instances stay.
         # For how long it needs its room beside bookings and drains, and beside holds.
         self.length, self._whole = (
@@ -89,14 +90,15 @@ class Outlook:
         return self.since < inf or self.evictor.could_evict
 
     def binding(self, owner: Owner) -> list[Reservation]:
-        """The reservations to plan around. A booking need not mind a hold that is no promise."""
+        """The reservations to plan around."""
         viewer, is_booking = Viewer.of(self.cell, self.demand), self.requirements.is_booking
         kept = self.cell.timelines.of(owner).reservations
-        real = [each.for_planning() for each in kept if viewer.is_bound_by(each)]
+        real = [each for each in kept if viewer.is_bound_by(each)]
         if not self.minds_its_own:
             real = [each for each in real if each.waiter is not self.demand.waiter]
         supposed = self.ahead.of(owner).reservations
-        found = [each for each in chain(real, supposed) if each.is_sure or not is_booking]
+        priority = self.requirements.priority
+        found = [r for r in chain(real, supposed) if not is_booking or binds_booking(r, priority)]
         return list(map(_on_time, found)) if self._is_estimate else found
 
     def availability(
@@ -168,6 +170,16 @@ class Outlook:
     def on_node(self, node: Node, without: Sequence[Allocation] = ()) -> Availability:
         return self.availability(node, [c.resource for c in self.requirements.claims], without)
 
+    def unlimited(self, owner: Owner) -> list[Allocation]:
+        """The work with no limit on a node, in a pool or under a quota."""
+        holders: Iterable[Allocation]
+        if isinstance(owner, tuple) and owner[0] == "tenant":
+            everyone = self.cell.allocations.values()
+            holders = [each for each in everyone if each.request.requirements.tenant == owner[1]]
+        else:
+            holders = eviction.holders_of(self.cell, owner)
+        return [each for each in holders if each.leaves_at == inf]
+
     def evictable(self, owner: Owner) -> list[Allocation]:
         """What the demand could evict. Of a pool or quota, only a booking counts on that."""
         cell, requirements = self.cell, self.requirements
@@ -187,8 +199,8 @@ class Outlook:
                 *lower,
                 *[each for each in eviction.below(inf, holders) if each.serial > self.since],
             ]
-        if not requirements.is_booking:  # Only a booking's victims get their notice beforehand.
-            lower = [each for each in lower if not cell.grace_of(each.request)]
+        if self.longest_notice < cell.max_grace:
+            lower = [each for each in lower if cell.grace_of(each.request) <= self.longest_notice]
         return [each for each in lower if not (each.notice or each.is_pinned)]
 
     def _unprotected(self, holders: list[Allocation]) -> list[Allocation]:

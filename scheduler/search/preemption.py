@@ -13,7 +13,7 @@ from scheduler.model.holders import Holders
 from scheduler.model.table import Mask
 from scheduler.model.tenants import Tenant
 from scheduler.model.transaction import Transaction
-from scheduler.policy import scopes
+from scheduler.policy import order, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, Harm, members, reach
 from scheduler.policy.filters.bandwidth import Bandwidth
@@ -26,7 +26,7 @@ from scheduler.policy.pipeline import Pipeline, Profile
 from scheduler.policy.reservations import firm_for
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search import limits
-from scheduler.search.budget import Budget, Interrupted
+from scheduler.search.budget import Budget
 from scheduler.search.harm import Assessor
 from scheduler.search.harm_table import HarmSearch, HarmTable
 from scheduler.search.limits import ShortLimit
@@ -41,7 +41,6 @@ _HOLDERS_WEIGHED = 2048  # In all, when each node's try weighs the same holders 
 _MOST_TRIED = 512  # In a cell with guarantees.
 _COMPARED = 4  # Of the nodes on which equally few instances would be evicted.
 _first = itemgetter(0)
-_DRIFT = 1.1  # Of the cell's capacity, past which the victims' weights are worked out again.
 
 
 class Preemptor:
@@ -55,8 +54,6 @@ class Preemptor:
         self._harms: LruCache[HarmTable] = LruCache()
         self._scale: dict[str, int] = {}
         self._scaled_at = -1
-        # Nobody is evicted while a large request is still giving its room back.
-        self.is_room_coming: Callable[[], bool] = bool
 
     def victims(self, demand: Demand, fits: Callable[[], bool]) -> list[Victim] | None:
         """The least harmful victims after whose eviction an instance `fits`.
@@ -67,8 +64,6 @@ class Preemptor:
         short = limits.short_limits(self._cell, demand, 1, replaced)
         if not all(each.is_curable for each in short):
             return None
-        if self.is_room_coming():
-            raise Interrupted
         self._budget.check()
         self._budget.left -= 8 + self._cell.table.size // 1000
         profile = self._pipeline.profile(demand.requirements)
@@ -104,11 +99,10 @@ class Preemptor:
         return self._among_holders(demand, short, shared)[0]
 
     def assessor(self) -> Assessor:
-        capacity, scale = self._cell.capacity, self._scale
         if self._scaled_at != self._cell.table.layout.end:
             self._scaled_at = self._cell.table.layout.end
-            if not all(1 / _DRIFT < scale.get(k, 0) / n < _DRIFT for k, n in capacity.items()):
-                self._scale, self._harms = dict(capacity), LruCache()
+            if (scale := order.rounded(self._cell.capacity)) != self._scale:
+                self._scale, self._harms = scale, LruCache()
                 self._facts.forget()
         return Assessor(self._pipeline, self._budget, self._tx.now, self._scale)
 
@@ -304,7 +298,7 @@ class Preemptor:
         evictor, assessor, tries = Evictor(self._cell, demand), self.assessor(), _MOST_TRIED
         index = self.room.reclaimable
         for rows, bounds in index.in_order(evictor, demand.requirements.claims, open_nodes):
-            self._budget.left -= index.work
+            self._budget.owed += index.work
             found, index.work = list[tuple[tuple[object, Harm], list[Victim], Node]](), 0
             for row, fewest in zip(rows[:tries].tolist(), bounds.tolist(), strict=False):
                 if len(found) >= _COMPARED and min(found, key=_first)[0][1].instances <= fewest:
@@ -317,7 +311,7 @@ class Preemptor:
 
     def _table_for(self, demand: Demand, profile: Profile, others: list[Filter]) -> HarmTable:
         cell = self._cell
-        key: Hashable = (profile.key, reach(demand.requirements))
+        key: Hashable = (profile.key, reach(demand.requirements), demand.gives_notice)
         if kept := [each.key for each in others if isinstance(each, NotReserved | Together)]:
             key = (key, *kept, demand.requirements.run_for, firm_for(cell, demand.requirements))
         if scoped := [each.key for each in others if isinstance(each, WithinScopedLimits)]:

@@ -67,7 +67,8 @@ def choose(
     }
     candidates.sort(key=lambda c: (-worths[c.parts] / c.harm.instances, c.harm, -c.serial))
     chosen = _greedy(candidates, tally)
-    if is_exact and len(chosen) <= _MOST_EXACT:
+    # No victim that is chosen could be spared, so only one that is not could make a better set.
+    if is_exact and len(chosen) <= min(_MOST_EXACT, len(candidates) - 1):
         search = _ExactSearch(candidates, tally)
         chosen = search.best(_cost(chosen) if chosen else (inf,)) or chosen
         budget.left -= search.steps // 8

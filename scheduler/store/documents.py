@@ -53,6 +53,9 @@ class RequestDocument(Document):
     unmeetable: bool = False
     results: tuple[int, int] | None = None
     changed_at: int = 0  # Of a service.
+    gave_way: int = 0
+    hold_from: float = 0.0
+    replan_at: float | None = None
 
 
 class AllocationDocument(Document):
@@ -74,6 +77,7 @@ class AllocationDocument(Document):
     resized_at: float | None = None
     lost: dict[str, float] | None = None
     reserved: tuple[tuple[Endpoint, float], ...] = ()  # Mbps, by the path's far end.
+    interrupted_at: float | None = None
 
 
 class ResolveDocument(Document):
@@ -90,6 +94,9 @@ class ResolveDocument(Document):
     tenant: str | None = None
     avoid: tuple[str, ...] = ()
     reserved_mbps: float = 0.0
+    gave_way: int = 0
+    hold_from: float = 0.0
+    replan_at: float | None = None
 
 
 class ClosedDocument(Document):
@@ -113,6 +120,7 @@ class ReservationDocument(Document):
     serial: int = 0
     victims: tuple[str, ...] = ()
     guaranteed: bool = False
+    keeps_node: bool = True
 
 
 class UsageDocument(Document):
@@ -148,6 +156,9 @@ def of_request(request: Request) -> RequestDocument:
         request.unmeetable,
         request.results,
         request.service.changed_at if request.service else 0,
+        request.times_given_way,
+        request.hold_from,
+        request.replan_at,
     )
 
 
@@ -187,6 +198,7 @@ def of_allocation(allocation: Allocation) -> AllocationDocument:
         tuple([(to, amount / ONE) for (_, to), amount in allocation.paths])
         if allocation.paths
         else (),
+        allocation.interrupted_at,
     )
 
 
@@ -206,6 +218,9 @@ def of_resolve(resolve: Resolve) -> ResolveDocument:
         resolve.tenant,
         query.avoid,
         resolve.paths[0].amount / ONE if resolve.paths else 0.0,
+        resolve.times_given_way,
+        resolve.hold_from,
+        resolve.replan_at,
     )
 
 
@@ -230,6 +245,7 @@ def of_reservations(reservations: Sequence[Reservation]) -> list[ReservationDocu
             each.serial,
             each.victims,
             each.is_guaranteed,
+            each.keeps_node,
         )
         for each in reservations
     ]

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count, islice
 from math import inf
 from sys import intern
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -57,6 +57,7 @@ from scheduler.store.keys import ledger_key
 from scheduler.store.snapshot import Hash, Snapshot
 
 _LOADED = {state: Instance(state, 0.0) for state in InstanceState}
+_Row = Annotated[int, msgspec.Meta(ge=0, le=2**22)]
 _DAMAGE = (ValueError, LookupError, TypeError, msgspec.DecodeError)
 
 
@@ -99,7 +100,8 @@ def restore(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
 
     each("admissions", _cordon)
     each("planned", _planned)
-    for (kind, name), fields in snapshot.ledgers.items():
+    # Nodes that have no stored row get the rows that are left.
+    for (kind, name), fields in sorted(snapshot.ledgers.items(), key=lambda e: b"row" not in e[1]):
         try:
             if kind != "link":  # All that a link's ledger has follows from other keys.
                 {"node": _node, "pool": _pool, "tenant": _tenant}[kind](cell, name, fields)
@@ -169,7 +171,9 @@ def _cleanup(cell: Cell, name: str, value: bytes) -> None:
 
 def _node(cell: Cell, name: str, fields: Hash) -> None:
     written = msgspec.json.decode(fields[b"fingerprint"], type=inbound.Node)
-    node = cell.set_node(nodes.parse_node(written))
+    row = msgspec.json.decode(fields[b"row"], type=_Row) if b"row" in fields else None
+    node = cell.set_node(nodes.parse_node(written), row)
+    node.is_row_stored = row is not None
     node.down = fields.get(b"status") == b"down"
     for resource in node.resources.values():
         _rotation(resource, fields)
@@ -220,6 +224,9 @@ def _request(cell: Cell, name: str, value: bytes) -> None:
         opened_at=stored.opened_at,
         unmeetable=stored.unmeetable,
         results=stored.results,
+        times_given_way=stored.gave_way,
+        hold_from=stored.hold_from,
+        replan_at=stored.replan_at,
     )
     cell.set_unmet(request, stored.unmet)
     if stored.waiting:
@@ -274,6 +281,7 @@ def _allocation(cell: Cell, field: str, value: bytes) -> None:
         is_borrowed=stored.borrowed,
         resized_at=stored.resized_at,
         lost=stored.lost,
+        interrupted_at=stored.interrupted_at,
     )
     if stored.reserved:
         here = Endpoint("node", node.id)
@@ -305,6 +313,9 @@ def _resolve(cell: Cell, name: str, value: bytes) -> None:
         priority=service.spec.requirements.priority if service else 0,
         reused=stored.reused,
         tenant=stored.tenant,
+        times_given_way=stored.gave_way,
+        hold_from=stored.hold_from,
+        replan_at=stored.replan_at,
     )
     if instance := cell.allocations.get(stored.allocation or ""):
         resolve.bind(instance)
@@ -374,12 +385,13 @@ def _reservations(cell: Cell, name: str, value: bytes) -> None:
             each.serial,
             each.victims,
             each.guaranteed,
+            each.keeps_node,
         )
         for each in msgspec.json.decode(value, type=list[_RawReservation])
     ]
     cell.timelines.replace(waiter, kept)
     for each in kept:
-        if each.purpose is BOOKING:
+        if each.purpose is BOOKING and each.is_sure:
             _load(cell.requests[name], list(range(each.index, each.index + each.count)), BOOKED)
 
 

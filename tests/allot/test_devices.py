@@ -12,7 +12,7 @@ from allot.views.plan import plan
 from allot.views.tenants import Tenants
 from allot.web import api, metrics
 from producers.encoding import encode
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 from tests.allot.test_forecasts import at, explained, rig_with, stored
 from tests.support.cell import allocate, node
 

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from allot import Client, fields
 from allot.cli import app
-from scheduler.engine.options import EngineOptions
 from scheduler.events import inbound
+from scheduler.model.options import EngineOptions
 
 
 class Called(Exception):
@@ -96,7 +96,7 @@ def test_the_tenant_topic_may_come_from_its_variable(passed_by):
 
 def test_serve_has_the_documented_defaults(passed_by):
     day = 86_400
-    documented = EngineOptions("pack", 30, 600, 16, 600, "arrival", day, 0, 7 * day)
+    documented = EngineOptions("pack", 30, 3600, 16, 600, "arrival", day, 0, 7 * day)
 
     assert passed_by("serve") == EngineOptions() == documented
 

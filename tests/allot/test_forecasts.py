@@ -5,8 +5,8 @@ from allot.views import state
 from allot.views.plan import plan
 from allot.views.why import why
 from allot.web import api
-from scheduler.engine.options import EngineOptions
 from scheduler.events.durations import timestamp
+from scheduler.model.options import EngineOptions
 from scheduler.store.restore import restore_to_read
 from tests.support.cell import allocate, node
 from tests.support.rig import START, Rig
@@ -128,7 +128,7 @@ def test_a_plan_keeps_to_the_cells_queue_order_and_max_grace():
     short = plan(stored(rig), [allocate("short", cpu=1) | {"run_for": "10m"}], rig.now)
     urgent = plan(stored(rig), [allocate("urgent", cpu=1) | {"priority": 1}], rig.now)
 
-    assert short["events"][0]["expected_start"] == at(60)
+    assert "expected_start" not in short["events"][0]
     assert f"short may start at {times.show(at(60))} (an estimate)" in listings.plan(short)
     assert (urgent["events"][0]["type"], urgent["events"][0]["deadline"]) == ("evicting", at(1))
 

@@ -20,9 +20,9 @@ from allot.errors import NotFound
 from allot.outcome import await_close
 from allot.queries import Reader
 from allot.settings import Settings
-from scheduler.engine.options import EngineOptions
 from scheduler.events import outbound
 from scheduler.events.durations import timestamp
+from scheduler.model.options import EngineOptions
 from tests.support.cell import allocate, node
 
 HOUR, DAY = 3600, 86_400

@@ -13,9 +13,9 @@ from allot.simulation.replay import replay
 from allot.simulation.simulator import Simulator
 from benchmarks.easy import easy
 from benchmarks.traces import generate_log
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import Closed, Placed
 from scheduler.model.cell import Cell
+from scheduler.model.options import EngineOptions
 from tests.support.swf import log, row
 
 NODE = {"type": "node", "id": "n", "resources": {"cpu": 1}}

@@ -11,7 +11,7 @@ from collections import Counter
 from itertools import combinations, combinations_with_replacement, groupby
 from random import Random
 
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 from tests.reference import eviction
 from tests.reference.eviction import CELL, Instance
 from tests.reference.non_preemptible import may_place

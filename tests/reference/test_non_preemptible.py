@@ -9,8 +9,8 @@ from random import Random
 
 import pytest
 
-from scheduler.engine.options import EngineOptions
 from scheduler.model import accounting
+from scheduler.model.options import EngineOptions
 from scheduler.policy import stranding
 from scheduler.search import lacks
 from tests.reference.non_preemptible import may_place

@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from scheduler.engine.placer import Placer
+from scheduler.actions.placer import Placer
 from scheduler.specs import commands
 
 KINDS = [f"{how}-{where}" for how in ("hang", "swell", "crash") for where in ("record", "turn")]
@@ -23,9 +23,9 @@ def planted(run):
         strike(getattr(command, "id", ""), "record")
         return command
 
-    def poisoned_serve(placer, request, within):
+    def poisoned_serve(placer, request):
         strike(request.id, "turn")
-        return serve(placer, request, within)
+        return serve(placer, request)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(commands, "decode", poisoned_decode))

@@ -18,8 +18,8 @@ from allot.commit_log.records import frame_of
 from allot.commit_log.restore import rebuild
 from allot.tasks import cancel, race
 from consumers.broker import DataLoss
-from scheduler.engine.options import EngineOptions
 from scheduler.events.durations import timestamp
+from scheduler.model.options import EngineOptions
 from tests.simulation.clock import VirtualLoop, now
 from tests.simulation.poison import KINDS, planted
 from tests.simulation.process import START, Process

@@ -83,5 +83,6 @@ def test_a_planted_fault_is_caught(monkeypatch, owner, name, broken):
     with pytest.raises((Violation, DataLoss, Unreadable)):  # noqa: PT012
         for seed in range(60):
             run = Run(seed)
-            run.odds["stalled scheduler"] = 0.01  # Only a stalled leader needs fencing.
+            if broken in (trust_any_owner, trust_any_offset):
+                run.odds["stalled scheduler"] = 0.01  # Only a stalled leader needs fencing.
             run.play()

@@ -154,7 +154,16 @@ class Oracle:
         """What holds keep from a body, whose "turn" names the resolve that asks, if one does."""
         turn = body.get("turn", body["id"])
         ahead = [kept for name, kept in self.holds.items() if self.is_ahead(name, turn)]
-        return [each for kept in ahead for each in kept]
+        return self.but_lent(body, [each for kept in ahead for each in kept])
+
+    def but_lent(self, body, kept):
+        """A hold keeps no node from work that its holder could evict."""
+        return [each | {"node": None} if self.is_lent(body, each) else each for each in kept]
+
+    def is_lent(self, body, kept):
+        holder = self.body_of(kept["request"])
+        may_evict = holder.get("preempt", True) and body.get("preemptible", True)
+        return kept["is_hold"] and may_evict and holder.get("priority", 0) > body.get("priority", 0)
 
     def labels(self, node):
         event = self.nodes[node]

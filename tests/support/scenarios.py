@@ -9,8 +9,7 @@
     = REQUEST {node: n}     how many of its instances each node has
 
 "x3" after ">" or "<" repeats the line, with # as the number. @HH:MM:SS is that time. Every
-event must be expected, but for a `pending` that only updates its fixes.
-"< ..." passes over the rest.
+event must be expected. "< ..." passes over the rest.
 """
 
 import re
@@ -26,7 +25,6 @@ LINE = re.compile(r"([<>+])(?: x(\d+))? (\S+)(?: ([^\s{]+))? *(\{.*\})?")
 SENT_NAME = {"quota": "tenant", "remove_quota": "tenant", "started": "allocation"}
 SENT_NAME |= dict.fromkeys(("service", "pool", "remove_service", "remove_pool"), "name")
 SENT_NAME |= {"exited": "allocation", "cleaned": "allocation"}
-_GIST = ("since", "cause", "possible", "unplaced", "token", "expected_start")
 yaml = YAML(typ="safe", pure=True)
 
 
@@ -64,7 +62,7 @@ def matches(actual, expected):
 
 class Player:
     def __init__(self, rig):
-        self.rig, self.unread, self.told = rig, [], {}
+        self.rig, self.unread = rig, []
 
     def act(self, line, batch):
         assert self.unread == [], f"unexpected before: {line}"
@@ -78,19 +76,8 @@ class Player:
         published = self.rig.wait(
             float(rest) if word == "wait" else 0 if word == "restart" else 1, 0.5
         )
-        self.note(published, set())
-        self.note(self.rig.send(*batch), {event.get("id") for event in batch})
+        self.unread += [*published, *self.rig.send(*batch)]
         self.rig.check()
-
-    def note(self, published, named):
-        for event in published:
-            gist = [event.get(name) for name in _GIST]
-            if event["type"] == "pending":
-                is_repeat = self.told.get(event["request"]) == gist
-                self.told[event["request"]] = gist
-                if is_repeat and event["request"] not in named:
-                    continue
-            self.unread.append(event)
 
     def expect(self, line):
         if line == "< ...":

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from random import Random
 
 from benchmarks.stalls import Stepped
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import Pending
+from scheduler.model.options import EngineOptions
 from tests.support.chance import (
     CONSTRAINTS,
     NODES,

@@ -89,7 +89,7 @@ def _ids(allocations):
 
 def _node(node):
     resources = {name: _resource(each) for name, each in node.resources.items()}
-    return node.written, node.status, node.is_moving, resources, _ids(node.allocations)
+    return node.row, node.written, node.status, node.is_moving, resources, _ids(node.allocations)
 
 
 def _resource(each):
@@ -99,7 +99,8 @@ def _resource(each):
 
 def _waiter(waiter):
     pending = waiter.last_pending and msgspec.json.decode(outbound.encode(waiter.last_pending))
-    return waiter.priority, waiter.arrival, waiter.token, waiter.since, pending
+    hold = waiter.hold_from, waiter.replan_at, waiter.times_given_way
+    return waiter.priority, waiter.arrival, waiter.token, waiter.since, pending, hold
 
 
 def _request(r):
@@ -145,4 +146,5 @@ def _allocation(a):
         a.resized_at,
         a.lost,
         a.paths,
+        a.interrupted_at,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from allot.cli import main
 from allot.service import watchdog
-from scheduler.engine.placer import Placer
+from scheduler.actions.placer import Placer
 from scheduler.specs import commands
 
 decode, serve = commands.decode, Placer.serve
@@ -31,9 +31,9 @@ def planted_decode(*arguments):
     return command
 
 
-def planted_serve(placer, request, within):
+def planted_serve(placer, request):
     strike(request.id, "turn")
-    return serve(placer, request, within)
+    return serve(placer, request)
 
 
 if __name__ == "__main__":

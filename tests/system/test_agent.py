@@ -148,9 +148,12 @@ def test_a_new_epoch_makes_the_agent_sync(served, machine):
 
     served.processes[0].stop()
     served.redis.delete(*served.redis.keys(served.prefix + "*"))
+    served.delete_records(served.topics.commits)
     served.serve("--accept-data-loss")
 
-    eventually(lambda: machine.story == ["a started", "a stopped", "a started"])
+    eventually(lambda: machine.story == ["a started", "a stopped"])
+    served.send(allocate("b"))
+    eventually(lambda: machine.story == ["a started", "a stopped", "b started"])
     assert agent.exit_code is None
 
 

@@ -28,9 +28,10 @@ export function noticeLine({ reason, by, deadline }) {
   return element("p", "warn", `Has notice: ${endWords(reason)}`, by && [" by ", link("request", by)], `, leaves by ${time(deadline)}`);
 }
 
-function notes({ notice, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
+function notes({ notice, interrupted_at: interrupted, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
   return [
     notice && noticeLine(notice),
+    interrupted && !notice && element("p", "warn", `A drain or a booking is due to end it at ${time(interrupted)}`),
     statuses.map((each) => element("p", "warn", `${itemName(each)}: ${itemStatus(each)}`)),
     reserved.length && line("Reserves ", paths(reserved)),
     rankedBy && line(soft(`Ranked first by: ${rankedBy}`)),
@@ -39,7 +40,7 @@ function notes({ notice, reserved, ranked_by: rankedBy, item_statuses: statuses 
 
 export function reservationList(of) {
   const row = (each) => [
-    each.position, keptWords(each.purpose), link("request", each.request), link("node", each.node),
+    each.position, keptWords(each.purpose), link("request", each.request), each.keeps_node ? link("node", each.node) : soft("none"),
     `${each.instances > 1 ? `${number(each.instances)} × ` : ""}${granted(each)}`,
     cordonTerms({ start_at: each.start_at, until: each.ends_at }) || "once work with no limit ends",
   ];

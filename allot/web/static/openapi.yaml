@@ -641,6 +641,7 @@ components:
         started: {type: boolean}
         started_at: {$ref: "#/components/schemas/Time"}
         ends_at: {$ref: "#/components/schemas/Time"}
+        interrupted_at: {$ref: "#/components/schemas/Time"}
         borrowed: {type: boolean}
         notice: {anyOf: [{$ref: "#/components/schemas/Notice"}, {type: "null"}]}
         grants: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
@@ -658,6 +659,7 @@ components:
         purpose: {enum: [hold, eviction, booking]}
         request: {type: string}
         node: {type: string}
+        keeps_node: {type: boolean, description: False if it keeps only part of a pool or a quota.}
         instances: {type: integer}
         grants: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
         pools: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}

@@ -93,6 +93,7 @@ class NotReserved(Timed):
     def __init__(self, cell: Cell, claims: Sequence[Claim], viewer: Viewer, until: float) -> None:
         super().__init__(cell, until)
         self._claims, self._viewer = claims, viewer
+        self._patched: dict[Hashable, Any] = {}
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
@@ -164,8 +165,19 @@ class NotReserved(Timed):
         return room
 
     def _column(self, claim: Claim) -> Any:
-        compute = partial(_room_over_time, self.cell, self._viewer, claim)
-        return self.table.column((self._viewer, claim.form), self.table.changes, compute, _BLANK)
+        """Waiters that differ only in what is kept for them share a column, but for their nodes."""
+        cell, table, viewer = self.cell, self.table, self._viewer
+        if viewer.own is not None and (found := self._patched.get(claim.form)) is not None:
+            return found
+        shared = viewer._replace(own=None, beside_own=False) if viewer.own else viewer
+        compute = partial(_room_over_time, cell, shared, claim)
+        column = table.column((shared, claim.form), table.changes, compute, _BLANK)
+        if viewer.own is not None:
+            column = self._patched[claim.form] = column.copy()
+            for node in {each.node for each in cell.timelines.kept_for(viewer.own)}:
+                if table.nodes[node.row] is node:
+                    column[node.row] = _room_over_time(cell, viewer, claim, node)
+        return column
 
 
 class NotHeld(NotReserved):
@@ -219,7 +231,9 @@ class NotBooked(NotReserved):
         if not cell.timelines.booked:
             return ()
         until = reservations.firm_until(cell, demand)
-        return (cls(cell, demand.requirements.claims, BOOKINGS_ONLY, until),)
+        is_in_line = demand.waiter in cell.timelines.booked
+        viewer = Viewer(inf, demand.waiter) if is_in_line else BOOKINGS_ONLY
+        return (cls(cell, demand.requirements.claims, viewer, until),)
 
     def complaint(self, rows: Ints) -> str:
         return f"are booked for {self._names(lambda node: self.obstacle(node).cause, rows)}"
@@ -282,7 +296,7 @@ def _next_drain(cell: Cell, node: Node) -> CordonState | None:
 
 def _room_over_time(cell: Cell, viewer: Viewer, claim: Claim, node: Node) -> tuple[Any, ...]:
     # Bookings count against a hold's room too, but only where there is a hold.
-    is_for_bookings = viewer == BOOKINGS_ONLY
+    is_for_bookings = viewer.precedence == inf
     reserved = timeline.reservations if (timeline := cell.timelines.by_owner.get(node)) else ()
     if not (reserved and (is_for_bookings or any(r.purpose is not BOOKING for r in reserved))):
         return _UNRESERVED

@@ -55,8 +55,6 @@ class StrandsLittleEnough(MaskFilter):
         # The search for a window counts a booking's charge, which stands once it is booked.
         if not cell.guaranteed or (wanted.start_at or 0.0) > cell.now:
             return ()
-        if any(each.is_overdue for each in cell.timelines.kept_for(demand.waiter)):
-            return ()
         most = {name: _charges(cell, wanted.claims, name).max() for name in sorted(cell.guaranteed)}
         if not any(most.values()):
             return ()

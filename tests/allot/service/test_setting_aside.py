@@ -6,8 +6,8 @@ import json
 import pytest
 
 from allot.tasks import cancel
-from scheduler.engine import pending_events
-from scheduler.engine.placer import Placer
+from scheduler.actions.placer import Placer
+from scheduler.queue import pending_events
 from tests.simulation.clock import VirtualLoop
 from tests.simulation.poison import KINDS, planted
 from tests.simulation.process import Process
@@ -86,10 +86,10 @@ def test_an_explanation_that_crashes_is_blamed_on_its_request(leaders, monkeypat
 def failing_turns(monkeypatch, faults):
     serve = Placer.serve
 
-    def failing(placer, request, within):
+    def failing(placer, request):
         if faults:
             faults.pop()()
-        return serve(placer, request, within)
+        return serve(placer, request)
 
     monkeypatch.setattr(Placer, "serve", failing)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from allot.cli import why_report
 from allot.views.why import why
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 from scheduler.model.timeline import EVICTION
 from tests.support.advice import Follower, fixes_in, offers_in
 from tests.support.cell import allocate, node

@@ -10,10 +10,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import encode
 from scheduler.explain.reasons import explain
 from scheduler.model.instances import BACKOFF, MIGRATING, OUTDATED
+from scheduler.model.options import EngineOptions
+from scheduler.model.timeline import HOLD
 from scheduler.model.transaction import Transaction
 from scheduler.policy.pipeline import Pipeline
 from tests.support.chance import NODES, REQUESTS, Chance, ServiceChance
@@ -45,13 +46,13 @@ class CellMachine(RuleBasedStateMachine):
         seed=seeds, rare=st.sampled_from([0.3, 1, 2.5]), work=st.sampled_from([1000, 40, 3])
     )
     def furnish(self, seed, rare, work):
-        """With little `work` for a step, turns are cut short, overtaken and resumed."""
+        """With little `work` for a step, the cycle pauses between most turns."""
         self.start(Random(seed), work)
         chance, self.rare = self.chance(Random(seed)), rare
         self.send(*map(chance.node, NODES[:3]), chance.rule(), chance.rule(), chance.links())
 
     def start(self, random, work):
-        self.rig.options = EngineOptions(hold_after=5, work_per_step=work)
+        self.rig.options = EngineOptions(hold_after=5, work_per_step=work, instances_per_step=work)
         self.rig.reload()
 
     @rule(seed=seeds)
@@ -138,7 +139,7 @@ class CellMachine(RuleBasedStateMachine):
         waited = {
             n for n in waited - {e.get("id") for e in events} if self.waits_whole(n, published)
         }
-        waited = waited if is_steady and self.rig.options.work_per_step == 1000 else ()
+        waited = waited if is_steady else ()
         oracle.callers = self.services.unchanged_callers(published)
         self.follow_all(published, may_judge, waited)
         oracle.holds, oracle.callers = self.holds(), self.services.callers()
@@ -398,12 +399,11 @@ def as_placed(kept, services):
         {each.resource: json.loads(encode(each.published)) for each in part}
         for part in (kept.grants, kept.pools)
     )
-    whose = {
-        "request": kept.waiter.owner,
-        "tenant": kept.tenant,
-        "links": services.links_kept(kept),
-    }
-    return whose | {"node": kept.node.id, "grants": grants, "pools": pools}
+    whose = {"request": kept.waiter.owner, "tenant": kept.tenant, "is_hold": kept.purpose is HOLD}
+    where = {"node": None, "links": []}
+    if kept.keeps_node:
+        where = {"node": kept.node.id, "links": services.links_kept(kept)}
+    return whose | where | {"grants": grants, "pools": pools}
 
 
 def is_skewed(body):

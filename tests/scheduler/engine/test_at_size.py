@@ -9,9 +9,9 @@ from random import Random
 
 from allot.files.events import read_events
 from benchmarks.traces import generate_matrix
-from scheduler.engine.options import EngineOptions
 from scheduler.events.limits import EVENT_BYTES
 from scheduler.events.outbound import encode
+from scheduler.model.options import EngineOptions
 from tests.support.cell import allocate, node
 from tests.support.chance import Chance
 from tests.support.rig import TOKEN, Rig

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 
-from scheduler.engine.options import EngineOptions
 from scheduler.model import history
+from scheduler.model.options import EngineOptions
 from tests.scheduler.engine.test_against_the_oracle import seeds
 from tests.scheduler.engine.test_over_time import History
 from tests.support.cell import allocate, node
@@ -153,7 +153,7 @@ def test_a_long_chain_of_dependencies_fails_over_several_steps():
 
 
 def test_a_large_request_that_closes_over_a_failover_keeps_its_counts():
-    rig = Rig(EngineOptions(work_per_step=10))
+    rig = Rig(EngineOptions(instances_per_step=10))
     rig.send(node(), allocate("a") | {"count": 50, "retries": 0})
     rig.send(*[{"type": "exited", "allocation": f"a-{i}"} for i in (1, 2, 3)])
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler.engine.engine import Engine
-from scheduler.engine.options import EngineOptions
 from scheduler.events.durations import timestamp
 from scheduler.events.outbound import Booked, Evicting, Placed, Resolved
 from scheduler.model.instances import BOOKED
+from scheduler.model.options import EngineOptions
 from scheduler.model.timeline import HOLD
 from tests.support.cell import allocate, node
 from tests.support.chance import NODES, Chance, ServiceChance
@@ -319,7 +319,7 @@ def test_shortest_goes_by_limit_times_size_and_no_limit_is_last():
 
 
 def test_more_instances_than_may_await_room_at_once_move_in_waves(monkeypatch):
-    monkeypatch.setattr("scheduler.engine.mover.MOST_AWAITED", 2)
+    monkeypatch.setattr("scheduler.actions.mover.MOST_AWAITED", 2)
     rig = Rig()
     rig.send(node("old", cpu=5), allocate("web", cpu=1) | {"count": 5, "grace": 10})
 
@@ -328,3 +328,13 @@ def test_more_instances_than_may_await_room_at_once_move_in_waves(monkeypatch):
 
     assert [each["type"] for each in first] == ["evicting"] * 2
     assert [each.node.id for each in rig.cell.requests["web"].placed()] == ["new"] * 5
+
+
+def test_a_booking_does_not_wait_for_work_whose_limit_is_past_but_not_yet_heard():
+    rig, window = Rig(), {"start_at": timestamp(START + 60), "run_for": 10}
+    rig.send(node(cpu=1), allocate("booked", cpu=1) | window)
+    rig.send(allocate("late", cpu=1) | {"run_for": 60.4})
+
+    published = rig.engine.step((), START + 60.5, heard_until=START + 60.2).events
+
+    assert [each.request for each in published if isinstance(each, Placed)] == ["booked"]

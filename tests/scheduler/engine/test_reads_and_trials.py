@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from allot.views.plan import plan
 from allot.web import api, metrics
-from scheduler.engine.options import EngineOptions
 from scheduler.model import edits
 from scheduler.model.instances import OUTDATED
+from scheduler.model.options import EngineOptions
 from scheduler.model.transaction import NotReversible, Transaction
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.budget import Budget

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import rule, run_state_machine_as_test
 
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import Booked
+from scheduler.model.options import EngineOptions
 from scheduler.policy.shares import PRESENT, share
 from tests.reference import eviction
 from tests.reference.eviction import CELL
@@ -33,6 +33,7 @@ class FairMachine(CellMachine):
         self.rig.options = EngineOptions(
             hold_after=random.choice([5, 10**6]),
             work_per_step=work,
+            instances_per_step=work,
             half_life=half_life,
             min_run=self.min_run,
         )

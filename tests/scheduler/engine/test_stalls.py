@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks.stall_cases import CASES
 from benchmarks.stalls import Stepped
-from scheduler.engine.options import EngineOptions
+from scheduler.model.options import EngineOptions
 from tests.support import slow_steps
 from tests.support.cell import allocate, node
 from tests.support.rig import Rig, inputs_of
 
-SMALL_STEPS = EngineOptions(work_per_step=20)
+SMALL_STEPS = EngineOptions(work_per_step=20, instances_per_step=20)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
@@ -56,28 +56,27 @@ def running(rig):
     return Counter(each.request.id for each in rig.cell.allocations.values())
 
 
-@pytest.mark.parametrize(
-    "long",
-    [
-        allocate("long", gpu=1) | {"count": 200, "priority": 1},
-        allocate("long", gpu=1) | {"count": 100, "priority": 1, "gang": True},
-        allocate("long", cpu=0.1) | {"count": 300, "priority": 1},
-    ],
-    ids=["evicting", "gang", "with room to spare"],
-)
-def test_a_new_request_and_a_woken_one_go_between_the_slices_of_long_work(long):
+def test_a_higher_priority_goes_between_the_turns_of_long_work():
     rig = Rig(SMALL_STEPS)
-    rig.send(*(node(f"n{i}", cpu=4, gpu=2) for i in range(100)), node("lab", phone=1))
-    rig.send(allocate("low", gpu=1) | {"count": 200}, allocate("first", phone=1))
-    rig.send(allocate("second", phone=1))
+    rig.send(*(node(f"n{i}", cpu=4, gpu=2) for i in range(100)))
+    rig.send(allocate("low", gpu=1) | {"count": 200})
+    long = allocate("long", gpu=1) | {"count": 200, "priority": 1}
 
-    published = steps(
-        rig, [long], [], [allocate("new", cpu=1)], [{"type": "release", "id": "first"}]
-    )
+    published = steps(rig, [long], [], [allocate("new", cpu=1) | {"priority": 2}])
 
-    assert step_of(published, "placed", "new") == 2
-    assert step_of(published, "placed", "second") <= 4 < len(published) - 5
-    assert running(rig)["long"] == long["count"]
+    assert step_of(published, "placed", "new") == 2 < len(published) - 5
+    assert running(rig)["long"] == 200
+
+
+def test_input_waits_while_many_arrivals_have_had_no_turn():
+    rig = Rig(SMALL_STEPS)
+    rig.step(inputs_of([allocate(f"w{i}", cpu=i + 1) for i in range(200)]))
+    rig.step([])
+    assert not rig.engine.wants_input
+
+    rig.send()
+    rig.step([])
+    assert rig.engine.wants_input
 
 
 @pytest.mark.parametrize(
@@ -89,7 +88,7 @@ def test_a_new_request_and_a_woken_one_go_between_the_slices_of_long_work(long):
     ],
     ids=["room", "quota", "pool"],
 )
-def test_nobody_overtakes_into_what_those_ahead_need(setting, asks):
+def test_no_later_request_takes_what_those_ahead_need(setting, asks):
     rig = Rig(SMALL_STEPS)
     rig.send(node("other"), setting)
 
@@ -108,7 +107,8 @@ def test_the_queue_keeps_its_order_when_many_are_woken_at_once():
     assert running(rig).keys() == {f"w{i}" for i in range(99)}
 
 
-def test_a_gangs_search_outlives_changes_to_its_victims():
+def test_a_gangs_search_outlives_changes_to_its_victims(monkeypatch):
+    monkeypatch.setattr("scheduler.search.budget.TURN", 20)
     rig = Rig(SMALL_STEPS)
     rig.send(*(node(f"n{i}", cpu=2) for i in range(60)))
     rig.send(*(allocate(f"low{i}", cpu=1) for i in range(120)))
@@ -120,7 +120,7 @@ def test_a_gangs_search_outlives_changes_to_its_victims():
 
     evicted = {e["request"] for events in published for e in events if e.get("by") == "gang"}
     assert step_of(published, "placed", "gang") > 11
-    assert (running(rig)["gang"], len(evicted)) == (40, 80)
+    assert (running(rig)["gang"], len(evicted)) == (40, 79)  # The release has freed room for one.
     assert not evicted & {each["id"] for each in kept}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.engine.exits import FORGIVEN_AFTER
+from scheduler.handlers.exits import FORGIVEN_AFTER
 from scheduler.policy import pipeline
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.rules import Dependency

@@ -11,10 +11,10 @@ from allot.files.traces import read_nodes, read_pods
 from allot.simulation import runs
 from allot.simulation.simulator import Simulator
 from benchmarks.traces import generate
-from scheduler.engine.options import EngineOptions
 from scheduler.events.outbound import Placed, Released
 from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
+from scheduler.model.options import EngineOptions
 from scheduler.search.planner import Planner
 from scheduler.search.score_cache import ScoreCache
 from scheduler.search.selector import ONLY_FIT

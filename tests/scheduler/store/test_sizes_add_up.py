@@ -8,8 +8,8 @@ import pytest
 from msgspec import structs
 
 from allot.web import api
-from scheduler.engine.options import EngineOptions
 from scheduler.events import outbound
+from scheduler.model.options import EngineOptions
 from scheduler.specs.claims import Grant
 from scheduler.store.audit import audit, mend
 from scheduler.store.commits import Commit

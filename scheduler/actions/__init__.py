@@ -1,0 +1,1 @@
+"""What a turn can do: allocate, evict, reserve, move and resolve."""

@@ -1,0 +1,134 @@
+"""One hold, and which changes to the cell have it planned again."""
+
+from collections.abc import Collection, Sequence
+from math import inf
+
+from scheduler.model.entities import Allocation, Node, Resolve, Waiter
+from scheduler.model.timeline import BOOKING, Owner, Reservation
+from scheduler.model.transaction import Transaction
+from scheduler.policy import reservations
+from scheduler.policy.competition import Interest
+from scheduler.policy.guarantees import is_entitled
+from scheduler.policy.pipeline import Pipeline
+from scheduler.search.hold_plans import HoldPlanner
+
+_LARGE = 16  # Reservations.
+_PAUSE_PER_RESERVATION = 0.05
+_PAUSE_AFTER_LINKS = 1.0
+
+
+class Hold:
+    def __init__(self, tx: Transaction, pipeline: Pipeline, waiter: Waiter) -> None:
+        self._tx = tx
+        self.waiter, self._pipeline, self._cell = waiter, pipeline, pipeline.cell
+        self.requirements = pipeline.cell.requests[waiter.owner].requirements
+        self.interest = Interest.of(pipeline, waiter)
+        self.planner: HoldPlanner | None = None  # Made when it is first needed.
+        self.is_stale = False
+        self.upset_by = ""  # What has most lately changed that could put a promise off.
+        self.left_from: dict[Node, None] = {}  # Where a large one chooses its grants again.
+        self._nodes: tuple[object, set[Node]] = None, set()  # Those of some reservations.
+        self.notice_at = -inf  # When work on its nodes next needs notice, to keep its promise.
+
+    @property
+    def kept(self) -> Sequence[Reservation]:
+        return self._cell.timelines.holds.get(self.waiter, ())
+
+    @property
+    def precedence(self) -> float:
+        return reservations.precedence(self.kept[0])
+
+    def note_planned(self) -> None:
+        self.is_stale, self.upset_by, self.left_from = False, "", {}
+        self.notice_at = -inf
+        if self.waiter.replan_at is not None:
+            self._tx.edit(self.waiter).replan_at = None
+
+    def upset(self, cause: str) -> None:
+        self.is_stale, self.upset_by = True, self.upset_by or cause
+
+    def note_placed(self, allocation: Allocation) -> None:
+        """Follows other work that has been placed, which the hold may not have bound."""
+        is_on_its_node = self._keeps(allocation.node)
+        if is_on_its_node and allocation.request.requirements.grace:
+            self.notice_at = -inf
+        is_bound = allocation.request.priority <= self.waiter.priority and not (
+            self._cell.fair_quotas or len(self._cell.timelines.held) > 1
+        )
+        if not is_bound and (is_on_its_node or self._shares_a_limit(allocation)):
+            self.upset(f"{allocation.request.id}, which ranks higher, took some of its room")
+        self._follow_entitlement(allocation)
+
+    def note_leaving(self, allocation: Allocation) -> None:
+        """Follows work that has ended, has notice, or may be evicted by more than before."""
+        wanted, node = self.requirements, allocation.node
+        self._follow_entitlement(allocation)
+        frees_room = any(each.resource in wanted.usage for each in allocation.grants)
+        frees_room |= bool(wanted.max_per_node or wanted.spread)
+        is_of_use = frees_room and (self.interest.nodes[node.row] or self._keeps(node))
+        if not (is_of_use or self._shares_a_limit(allocation)):
+            return
+        if len(self.kept) <= _LARGE:
+            self.is_stale = True
+            return
+        self._replan_within(len(self.kept) * _PAUSE_PER_RESERVATION)
+        if self._keeps(node):
+            self.left_from[node] = None
+
+    def note_altered(self, altered: Collection[Owner], *, is_redefined: bool) -> None:
+        """Follows nodes, pools and quotas whose definition or reservations have changed."""
+        wanted, before = self.requirements, self.interest
+        if is_redefined:
+            self.interest = Interest.of(self._pipeline, self.waiter)
+        has_limits = before.limits or self.interest.limits or wanted.tenant in self._cell.scoped
+        if has_limits and ("tenant", wanted.tenant) in altered:
+            self.upset(self._what_changed(("tenant", wanted.tenant), "its tenant's quota"))
+        for name in [each.resource for each in wanted.pools if ("pool", each.resource) in altered]:
+            self.upset(self._what_changed(("pool", name), f"the pool {name}"))
+        for node in [each for each in altered if isinstance(each, Node)]:
+            if self._keeps(node):
+                self.upset(self._what_changed(node, f"its node {node.id}"))
+            self.is_stale |= bool(self.interest.nodes[node.row])
+
+    def note_links_changed(self) -> None:
+        """It is out of date if a path of one of its nodes no longer serves, and soon otherwise."""
+        needs = list(self.requirements.network)
+        if isinstance(self.waiter, Resolve):
+            needs.append(self._cell.services[self.waiter.query.service].need_of(self.waiter.query))
+        needs = [need for need in needs if need.perf.is_hard]
+        paths, nodes = self._cell.paths, self._cell.nodes
+        kept = [each.node for each in self.kept if needs and nodes.get(each.node.id) is each.node]
+        self.is_stale |= not all(paths.meets(need, node) for need in needs for node in kept)
+        if needs:  # Another node may serve now.
+            self._replan_within(_PAUSE_AFTER_LINKS)
+
+    def _replan_within(self, seconds: float) -> None:
+        if self.waiter.replan_at is None:
+            self._tx.edit(self.waiter).replan_at = self._cell.now + seconds
+
+    def _what_changed(self, owner: Owner, name: str) -> str:
+        for each in self._cell.timelines.of(owner).reservations:
+            if each.purpose is not BOOKING and reservations.precedence(each) > self.precedence:
+                return f"some of its room is kept for {each.waiter.id}, which ranks higher"
+        return f"{name} has changed, or is lost"
+
+    def _follow_entitlement(self, allocation: Allocation) -> None:
+        if self._cell.guaranteed and self._is_own_tenants(allocation):
+            self.is_stale |= self.kept[0].is_guaranteed != is_entitled(self._cell, self.waiter)
+
+    def _is_own_tenants(self, allocation: Allocation) -> bool:
+        return allocation.request.requirements.tenant == self.requirements.tenant
+
+    def _shares_a_limit(self, allocation: Allocation) -> bool:
+        if not ((limits := self.interest.limits) or self._cell.scoped):
+            return False
+        if any(("", grant.resource) in limits for grant in allocation.pools):
+            return True
+        tenant = self.requirements.tenant
+        has_quota = tenant in self._cell.scoped or any(owner == tenant for owner, _ in limits)
+        return has_quota and self._is_own_tenants(allocation)
+
+    def _keeps(self, node: Node) -> bool:
+        if (kept := self.kept) is not self._nodes[0]:
+            self._nodes = kept, {each.node for each in kept}
+        return node in self._nodes[1]

@@ -1,0 +1,1 @@
+"""What each input and each timer changes in the cell."""

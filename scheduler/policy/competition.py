@@ -1,0 +1,103 @@
+"""Whether two waiters compete, so that only one of them may have a hold."""
+
+from collections.abc import Container, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Waiter
+from scheduler.model.table import Mask
+from scheduler.model.timeline import Owner, Reservation
+from scheduler.policy import quotas
+from scheduler.policy.pipeline import Pipeline
+from scheduler.specs.requests import Requirements
+
+
+class Interest(NamedTuple):
+    """What a waiter could use. It holds until a node, a pool or a quota is defined again."""
+
+    resources: frozenset[str]  # Of a node.
+    limits: frozenset[tuple[str, str]]  # Each pool, and each limit of its tenant, that it uses.
+    nodes: Mask  # Those that it would fit if they were empty.
+
+    @staticmethod
+    def of(pipeline: Pipeline, waiter: Waiter) -> "Interest":
+        cell = pipeline.cell
+        wanted = cell.requests[waiter.owner].requirements
+        nodes = cell.table.present()
+        for each in pipeline.profile(wanted).local:
+            nodes = nodes & each.mask_when_empty()
+        return Interest(_resources(wanted), _limits(cell, wanted), nodes)
+
+    def could_lose_room_to(self, other: "Interest", kept: Sequence[Reservation]) -> bool:
+        """Whether another waiter could use any of the nodes that are kept for this one."""
+        if not kept[0].keeps_node or self.resources.isdisjoint(other.resources):
+            return False
+        return bool(other.nodes[[each.node.row for each in kept]].any())
+
+    def clear_of(self, holds: Iterable[tuple["Interest", Sequence[Reservation]]]) -> Mask | None:
+        """The nodes on which it may hold beside these holds, or None if it may not hold.
+
+        It may not if it shares a limit with one. If it could use a node that another holds, it
+        keeps off all nodes that the other could use, and may not hold if that leaves none.
+        """
+        nodes = self.nodes
+        for other, kept in holds:
+            if not self.limits.isdisjoint(other.limits):
+                return None
+            if other.could_lose_room_to(self, kept):
+                nodes = nodes & ~other.nodes
+                if not nodes.any():
+                    return None
+        return nodes
+
+
+class Rivalry(NamedTuple):
+    """It is equal for waiters that compete with the same holders."""
+
+    resources: frozenset[str]
+    limits: frozenset[tuple[str, str]]
+    nodes: Hashable
+
+
+def rivalry(pipeline: Pipeline, waiter: Waiter, generation: int) -> Rivalry:
+    """The `generation` must change when a node is of a new size, which may tell waiters apart."""
+    cell = pipeline.cell
+    wanted = cell.requests[waiter.owner].requirements
+    profile = pipeline.profile(wanted)
+    large_enough = cell.table.all_of([each.mask_when_empty() for each in profile.on_room])
+    nodes = generation, profile.on_node_key, hash(large_enough.tobytes())
+    return Rivalry(_resources(wanted), _limits(cell, wanted), nodes)
+
+
+def _resources(wanted: Requirements) -> frozenset[str]:
+    return frozenset([each.resource for each in wanted.claims])
+
+
+def _limits(cell: Cell, wanted: Requirements) -> frozenset[tuple[str, str]]:
+    limited = [name for name in quotas.limits(cell, wanted) if quotas.asked(wanted, name)]
+    pools = [("", each.resource) for each in wanted.pools]
+    return frozenset(pools + [(wanted.tenant, name) for name in limited])
+
+
+def fits_by_size(pipeline: Pipeline, rows: list[int], waiter: Waiter) -> bytes:
+    """A verdict for each of these rows: whether its node, when empty, is large enough."""
+    request = pipeline.cell.requests.get(waiter.owner)
+    on_room = pipeline.profile(request.requirements).on_room if request else []
+    return b"".join([each.mask_when_empty()[rows].tobytes() for each in on_room])
+
+
+def may_be_helped(
+    pipeline: Pipeline, redefined: Container[Owner], rows: list[int], waiter: Waiter
+) -> bool:
+    """Whether new definitions, with nodes in these rows, could make room for a waiter."""
+    if (request := pipeline.cell.requests.get(waiter.owner)) is None:
+        return False
+    wanted = request.requirements
+    if ("tenant", wanted.tenant) in redefined or (
+        pipeline.cell.guaranteed and not wanted.preemptible
+    ):
+        return True
+    if any(("pool", each.resource) in redefined for each in wanted.pools):
+        return True
+    local = pipeline.profile(wanted).local if rows else []
+    return bool(rows) and all(each.mask_when_empty()[rows].any() for each in local)

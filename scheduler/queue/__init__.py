@@ -1,0 +1,1 @@
+"""Who waits, whose turn is next, and which changes earn a waiter another turn."""

@@ -1,0 +1,147 @@
+"""The turns of a cell that shares fairly, whose order changes with every placement."""
+
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import inf
+from typing import Generic, TypeVar
+
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Waiter
+from scheduler.policy import guarantees
+from scheduler.policy.order import FairPosition, Position, as_fair, tenant_of
+from scheduler.policy.shares import share
+from scheduler.queue.turns import Turn, Turns
+
+T = TypeVar("T")
+FIRST: FairPosition = (-inf, 0.0, (0.0, 0.0, 0))
+
+
+class _Lane(Generic[T]):
+    """One tenant's turns."""
+
+    def __init__(self, tenant: str) -> None:
+        self.tenant = tenant
+        self.within: Turns[T] = Turns()  # Those not known to be beyond its guarantee.
+        self.beyond: Turns[T] = Turns()
+        # By resource, the least unused guarantee with which one of the latter could be within it.
+        self.least: dict[str, int] = {}
+        self.place: FairPosition | None = None  # That of its latest entry in the heap.
+
+
+class FairTurns(Generic[T]):
+    """A heap of tenants, each at the place of its first turn.
+
+    Placements only make places later, so those are corrected as they come up. For anything that
+    makes one earlier, `reorder` must be called.
+    """
+
+    def __init__(self, cell: Cell, waiter_of: Callable[[T], Waiter | None]) -> None:
+        self._cell, self._waiter_of = cell, waiter_of
+        self._lanes: dict[str, _Lane[T]] = {}
+        self._heap: list[tuple[FairPosition, int, _Lane[T]]] = []  # May hold outdated entries.
+        self._loose: list[tuple[FairPosition, int, T]] = []  # Those of no tenant.
+        self._tick = count()
+        self._ordered_for = self._moment()
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes or self._loose)
+
+    def push(self, position: Position, entry: T) -> None:
+        cell, waiter = self._cell, self._waiter_of(entry)
+        name = tenant_of(cell, waiter) if waiter else ""
+        if not (self._lanes or self._loose):
+            self._heap, self._ordered_for = [], self._moment()
+        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
+        may_be_within = name in cell.tenants and bool(cell.tenants[name].guaranteed)
+        (lane.within if may_be_within else lane.beyond).push(position, entry)
+        place = as_fair(position, may_be_within, share(cell, name))
+        if lane.place is None or place < lane.place:
+            self._enter(lane, place)
+
+    def push_at(self, place: FairPosition, entry: T) -> None:
+        """Adds an entry of no tenant, which comes after a turn that has the same place."""
+        heappush(self._loose, (place, next(self._tick), entry))
+
+    def has_rivals_of(self, tenant: str) -> bool:
+        """Whether placing an instance of this tenant could put some turn ahead of its next."""
+        own = self._lanes.get(tenant)
+        return bool(self._loose or len(self._lanes) > (own is not None) or (own and own.within))
+
+    def pop(self) -> Turn[T] | None:
+        lane, loose = self._first_lane(), self._loose
+        if loose and not (lane and lane.place and lane.place <= loose[0][0]):
+            place, tick, entry = heappop(loose)
+            return place[2], tick, entry
+        if lane is None:
+            return None
+        turn = (lane.within or lane.beyond).pop()
+        if not (lane.within or lane.beyond):
+            del self._lanes[lane.tenant]
+            lane.place = None
+        return turn
+
+    def catch_up(self) -> None:
+        """Places all tenants anew, if their turns are from before a change of time or capacity."""
+        if self._ordered_for != (moment := self._moment()):
+            self._ordered_for = moment
+            self.reorder()
+
+    def reorder(self, tenants: Iterable[str] | None = None) -> None:
+        """Has these tenants, or all, placed anew. Entries of no tenant then come first."""
+        if tenants is None:
+            self._heap = []
+        for name in list(self._lanes) if tenants is None else sorted(tenants):
+            if lane := self._lanes.get(name):
+                if any(guarantees.unused(self._cell, name, r) >= n for r, n in lane.least.items()):
+                    lane.within.extend(lane.beyond)
+                    lane.least = {}
+                self._enter(lane, self._place_of(lane))
+        self._loose = [(FIRST, tick, entry) for _, tick, entry in self._loose]
+        heapify(self._loose)
+
+    def drain(self) -> Iterator[Turn[T]]:
+        """Removes all, in no order."""
+        for lane in self._lanes.values():
+            yield from (*lane.within.drain(), *lane.beyond.drain())
+        yield from [(FIRST[2], tick, entry) for _, tick, entry in self._loose]
+        self._lanes, self._heap, self._loose = {}, [], []
+
+    def _moment(self) -> object:
+        return self._cell.now, self._cell.seq, self._cell.table.layout.end
+
+    def _first_lane(self) -> _Lane[T] | None:
+        heap = self._heap
+        while heap:
+            place, _, lane = heap[0]
+            if lane.place is not place:
+                heappop(heap)
+            elif (present := self._place_of(lane)) <= place:
+                return lane
+            else:
+                heappop(heap)
+                self._enter(lane, present)
+        return None
+
+    def _place_of(self, lane: _Lane[T]) -> FairPosition:
+        cell = self._cell
+        while lane.within:
+            position, _, entry = lane.within.first()
+            waiter = self._waiter_of(entry)
+            if not (waiter and (request := cell.requests.get(waiter.owner))):
+                break
+            excess = guarantees.at_its_turn(cell, request, waiter)
+            if max(excess.values(), default=1) <= 0:
+                break
+            if excess:
+                name = max(excess, key=excess.__getitem__)
+                enough = guarantees.unused(cell, lane.tenant, name) + excess[name]
+                lane.least[name] = min(lane.least.get(name, enough), enough)
+            lane.within.pop()
+            lane.beyond.push(position, entry)
+        position = (lane.within or lane.beyond).first()[0]
+        return as_fair(position, bool(lane.within), share(cell, lane.tenant))
+
+    def _enter(self, lane: _Lane[T], place: FairPosition) -> None:
+        lane.place = place
+        heappush(self._heap, (place, next(self._tick), lane))

@@ -1,0 +1,263 @@
+"""When `pending` is published: promptly when it matters, and never as a flood."""
+
+from functools import partial
+from heapq import heappop, heappush
+from itertools import chain, count
+from math import inf
+from operator import itemgetter
+
+from msgspec.structs import replace
+
+from scheduler.events.durations import parse_time, timestamp
+from scheduler.events.outbound import Pending
+from scheduler.explain.future import promised_start
+from scheduler.explain.reasons import Reason, explain
+from scheduler.explain.rivals import Rivals, may_come_first, rivals_of
+from scheduler.explain.wording import sentences
+from scheduler.model.entities import Waiter
+from scheduler.model.transaction import Transaction
+from scheduler.policy.order import fair_position, tenant_of
+from scheduler.policy.pipeline import Pipeline
+from scheduler.queue.errors import ServingFailed
+from scheduler.queue.focus import Focus
+from scheduler.queue.queue import EquivalenceClass, Queue
+from scheduler.queue.wakeups import Wakeups
+
+_GAP = 1.0  # Between two events for one waiter, and between two reviews of the queue.
+_EVENTS_PER_STEP = 1000
+# An explanation counts as one, and as one more for every so many nodes.
+_NODES_PER_EXPLANATION = 5000
+_EXPLANATIONS_PER_STEP = 20
+_REVIEWS_AT_ONCE = 3
+_REVIEW_PAUSE = 0.05
+_SORTED_AT_ONCE = 128  # Classes.
+_CLASSES_A_SECOND = 1000  # That are searched for each tenant's first.
+_LOOKS_PER_STEP = 256  # At classes that need no review after all.
+
+
+class PendingEvents:
+    def __init__(
+        self,
+        tx: Transaction,
+        pipeline: Pipeline,
+        queue: Queue,
+        wakeups: Wakeups,
+        focus: Focus,
+        is_on: bool,
+    ) -> None:
+        self._focus, self._is_on = focus, is_on
+        self._tx, self._pipeline, self._queue, self._wakeups = tx, pipeline, queue, wakeups
+        self._latest: list[Waiter] = []  # Those that have become due in this step.
+        self._due: dict[Waiter, bool] = {}  # With True, even if nothing has changed.
+        self._deferred: dict[Waiter, bool] = {}  # Told too recently.
+        self._deferred_until: list[tuple[float, int, Waiter]] = []
+        self._put_off: dict[Waiter, str] = {}  # Why each one's promised start has moved.
+        self._tick = count()
+        self._to_review: list[EquivalenceClass] = []
+        self._retried: dict[EquivalenceClass, None] = {}  # They are reviewed first.
+        self._reviewed_at = self._next_review = 0.0
+        self._reviewed_version = -1
+        self._explanations = 0.0
+        self._sorted: tuple[object, list[Waiter]] = None, []
+        self._firsts: dict[str, EquivalenceClass] = {}  # By tenant.
+        self._firsts_until = 0.0
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._due)
+
+    @property
+    def next_due(self) -> float:
+        review = self._next_review if self._to_review or self._retried else inf
+        return min(self._deferred_until[0][0], review) if self._deferred_until else review
+
+    def start(self, waiter: Waiter, alike: EquivalenceClass) -> None:
+        """Records that the waiter was tried and waits, and has it told if that is news."""
+        if waiter.since is None:
+            self._tx.edit(waiter).since = self._tx.now
+            if self._is_on:
+                self._latest.append(waiter)
+        if not self._is_on:
+            return
+        if waiter.last_pending is not None:
+            self._retried[alike] = None
+        if waiter.last_pending is None or waiter.last_pending.unplaced != waiter.unplaced:
+            self._due.setdefault(waiter, False)
+
+    def stop(self, waiter: Waiter) -> None:
+        """Records that the waiter has all that it wants, or is closed."""
+        if waiter.since is not None:
+            self._tx.edit(waiter).since = None
+            self._wakeups.waiter_changed(waiter)
+            self._tx.set_pending(waiter, None)
+            self._due.pop(waiter, None)
+            self._put_off.pop(waiter, None)
+
+    def repeat(self, waiter: Waiter) -> None:
+        """Has a waiter told again, because its sender has asked again."""
+        if waiter.since is not None:
+            self._due[waiter] = True
+            self._latest.append(waiter)
+
+    def reconsider(self, waiter: Waiter) -> None:
+        """Has a waiter told if what is reserved for it has changed its cause or its start."""
+        if waiter.last_pending is not None:
+            self._due.setdefault(waiter, False)
+
+    def note_put_off(self, waiter: Waiter, cause: str) -> None:
+        """Has a waiter's next event say why the start that it was promised has become later."""
+        if waiter.last_pending is not None and waiter.last_pending.expected_start:
+            self._put_off.setdefault(waiter, cause)
+
+    def flush(self, waiter: Waiter) -> None:
+        """Publishes what is due to one waiter now, ahead of the rest."""
+        if waiter in self._due:
+            self._tell(waiter)
+
+    def publish(self) -> None:
+        """Publishes what is due, within the bounds of one step."""
+        if not self._is_on:
+            return
+        self._explanations = 0.0
+        while self._deferred_until and self._deferred_until[0][0] <= self._tx.now:
+            waiter = heappop(self._deferred_until)[2]
+            self._due[waiter] = self._deferred.pop(waiter) or self._due.get(waiter, False)
+        self._review()
+        told, latest, self._latest = 0, self._latest, []
+        # Behind a backlog of explanations, a new event still gets its answer at once.
+        first = latest[::-1] if len(self._due) > _EXPLANATIONS_PER_STEP else []
+        is_many = len(first) > _EXPLANATIONS_PER_STEP
+        for waiter in chain(first[:_REVIEWS_AT_ONCE] if is_many else first, list(self._due)):
+            if told >= _EVENTS_PER_STEP or self._explanations >= _EXPLANATIONS_PER_STEP:
+                break
+            told += waiter in self._due and self._tell(waiter)
+
+    def _tell(self, waiter: Waiter) -> bool:
+        """Publishes what is due to this waiter, if it can be now. Returns whether it did."""
+        alike = self._queue.class_of.get(waiter)
+        if waiter.since is None or not waiter.unplaced:
+            self._due.pop(waiter, None)
+            return False
+        if alike is None or not self._queue.is_stuck(alike):
+            return False  # It is about to be tried.
+        if self._tx.now < (until := waiter.last_pending_at + _GAP):
+            if waiter not in self._deferred:
+                heappush(self._deferred_until, (until, next(self._tick), waiter))
+            self._deferred[waiter] = self._due.pop(waiter) or self._deferred.get(waiter, False)
+            return False
+        reason = self._reason(alike)
+        promise = promised_start(self._tx.cell, waiter)
+        start = None if promise is None else timestamp(promise)
+        cause = self._put_off.pop(waiter, None)
+        if not (self._due.pop(waiter, False) or _is_news(waiter, reason, start)):
+            return False
+        promised = waiter.last_pending and waiter.last_pending.expected_start
+        if cause and promised and (start is None or start > promised):
+            put_off = f"Its promised start has moved, because {cause}"
+            reason = replace(reason, details=sentences(put_off, reason.details))
+        self._send(waiter, reason, start)
+        return True
+
+    def _reason(self, alike: EquivalenceClass) -> Reason:
+        before, head = alike.reason, alike.head()[1]
+        version = self._wakeups.version, len(self._queue.classes), len(alike.members)
+        if before is not None and alike.reason_version == version:
+            return before
+        self._explanations += 1 + len(self._tx.cell.nodes) / _NODES_PER_EXPLANATION
+        self._focus.move_to(head.owner)
+        try:
+            reason = explain(self._tx, self._pipeline, head, self._heads(), self._rivals(alike))
+        except Exception as error:
+            raise ServingFailed(head.owner) from error
+        self._focus.move_to(None)
+        alike.reason, alike.reason_version = reason, version
+        if before is None or (before.cause, before.possible) != (reason.cause, reason.possible):
+            for waiter in alike.members:
+                self._due.setdefault(waiter, False)
+        return reason
+
+    def _rivals(self, alike: EquivalenceClass) -> Rivals:
+        """Those that could be served before any member of a class."""
+        cell, classes, head = self._tx.cell, self._queue.classes, alike.head()[1]
+        if len(classes) > _SORTED_AT_ONCE:
+            return Rivals(0, True)
+        heads = [(each, each.head()[1]) for each in classes.values() if each is not alike]
+        ahead = [
+            (other, each.instances)
+            for each, other in heads
+            if len(alike.members) + len(each.members) > 2 or may_come_first(cell, other, head)
+        ]
+        found = rivals_of(cell, head, ahead)
+        return found._replace(alike=found.alike + alike.instances - alike.sizes[head])
+
+    def _heads(self) -> list[Waiter]:
+        """The first of each class in order, in a cell that shares fairly.
+
+        Of many classes, only each tenant's first counts, and those are looked for now and then.
+        """
+        cell, classes = self._tx.cell, self._queue.classes
+        if not cell.fair_quotas:
+            return []
+        in_order = partial(fair_position, cell)
+        if len(classes) <= _SORTED_AT_ONCE:
+            if self._sorted[0] != (moment := (cell.seq, self._wakeups.version, len(classes))):
+                self._sorted = moment, sorted([c.head()[1] for c in classes.values()], key=in_order)
+            return self._sorted[1]
+        if cell.now >= self._firsts_until:
+            self._firsts_until = cell.now + max(len(classes) / _CLASSES_A_SECOND, _GAP)
+            heads = sorted([(each.head(), each) for each in classes.values()], key=itemgetter(0))
+            self._firsts = {tenant_of(cell, head): each for (_, head), each in reversed(heads)}
+        return sorted([c.head()[1] for c in self._firsts.values() if c.members], key=in_order)
+
+    def _review(self) -> None:
+        """Explains classes again, since a reason can go out of date with nothing woken."""
+        queue, now, version = self._queue, self._tx.now, self._wakeups.version
+        if now < self._next_review:
+            return
+        is_due = now >= self._reviewed_at + _GAP and version != self._reviewed_version
+        if is_due and not self._to_review and not queue.has_work:
+            self._to_review = list(queue.classes.values())
+            self._reviewed_at, self._reviewed_version = now, version
+        while (self._retried or self._to_review) and self._explanations < _REVIEWS_AT_ONCE:
+            self._next_review = now + _REVIEW_PAUSE
+            # Half go to the round, so that it ends however many are retried.
+            is_rounds = self._to_review and self._explanations >= _REVIEWS_AT_ONCE / 2
+            alike = (
+                self._retried.popitem()[0]
+                if self._retried and not is_rounds
+                else self._to_review.pop()
+            )
+            if queue.is_stuck(alike) and alike.head()[1].unplaced:
+                self._reason(alike)
+            else:
+                self._explanations += _REVIEWS_AT_ONCE / _LOOKS_PER_STEP
+        if len(self._retried) > 2 * len(queue.classes):
+            self._retried = {each: None for each in self._retried if each.members}
+
+    def _send(self, waiter: Waiter, reason: Reason, expected_start: str | None) -> None:
+        last = waiter.last_pending
+        event = Pending(
+            waiter.id,
+            waiter.unplaced,
+            last.since if last else timestamp(waiter.since or self._tx.now),
+            reason.cause,
+            reason.possible,
+            reason.message(
+                waiter.placeable, (expected_start and parse_time(expected_start, "")) or None
+            ),
+            reason.nodes,
+            reason.blocked,
+            reason.fixes,
+            waiter.token,
+            expected_start,
+        )
+        self._tx.set_pending(waiter, event)
+
+
+def _is_news(waiter: Waiter, reason: Reason, start: str | None) -> bool:
+    last = waiter.last_pending
+    now = (reason.cause, reason.possible, waiter.unplaced, waiter.token, start)
+    return (
+        last is None
+        or (last.cause, last.possible, last.unplaced, last.token, last.expected_start) != now
+    )

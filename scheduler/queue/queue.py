@@ -1,0 +1,302 @@
+"""The queue. Waiters with the same problem form one class, and only its head is tried."""
+
+from collections.abc import Callable, Hashable
+from heapq import heapify, heappop, heappush
+from itertools import islice
+
+from scheduler.explain.reasons import Reason
+from scheduler.model.entities import Request, Resolve, Waiter
+from scheduler.policy.guarantees import is_entitled
+from scheduler.policy.order import Position, position, tenant_of
+from scheduler.policy.pipeline import Pipeline
+from scheduler.queue.fair_turns import FairTurns
+from scheduler.queue.sleepers import Offer, Sleepers
+from scheduler.queue.turns import Turns
+from scheduler.queue.updates import Updates
+from scheduler.queue.wakeups import Gains, Wakeups
+from scheduler.search.lacks import NODES, Wait
+
+_MOST_OFFERS = 64  # That wait for their turn. Any more wake all their takers at once.
+_MOST_MISSED = 10_000  # Subjects that are remembered for a turn that is unfinished.
+
+
+class EquivalenceClass:
+    """Waiters that all fit or all do not, and for the same reason."""
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+        self.members: dict[Waiter, Position] = {}  # In the order in which they joined.
+        self.reason: Reason | None = None
+        self.reason_version: object = None
+        self.sizes: dict[Waiter, int] = {}  # How many instances each waits for,
+        self.instances = 0  # and their sum.
+        self.tried_in = -1  # The queue's `round`.
+        self._heap: list[tuple[Position, Waiter]] = []  # May hold some that have left.
+
+    def add(self, waiter: Waiter) -> None:
+        self.members[waiter] = place = position(waiter)
+        self.sizes[waiter] = waiter.placeable
+        self.instances += self.sizes[waiter]
+        heappush(self._heap, (place, waiter))
+        if len(self._heap) > 2 * len(self.members) + 16:
+            self._heap = [(place, each) for each, place in self.members.items()]
+            heapify(self._heap)
+
+    def head(self) -> tuple[Position, Waiter]:
+        """The member that is served first."""
+        while self.members.get(self._heap[0][1]) != self._heap[0][0]:
+            heappop(self._heap)
+        return self._heap[0]
+
+
+_Entry = Waiter | EquivalenceClass | Offer[EquivalenceClass]
+
+
+class Queue:
+    """Says whose turn is next.
+
+    A class sleeps from the moment its head fails until what it lacked has changed.
+    """
+
+    def __init__(self, pipeline: Pipeline, wakeups: Wakeups, updates: Updates) -> None:
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.class_of: dict[Waiter, EquivalenceClass] = {}
+        self.untried: dict[Waiter, Position] = {}  # They are in no class.
+        # Those whose search takes several turns, each with what has changed since it began.
+        self.unfinished: dict[Waiter, Gains] = {}
+        self.round = 0  # Grows whenever gains are acted on.
+        self.has_new_terms = False  # Of sharing. Then every class is tried again.
+        self._pipeline, self._wakeups, self._updates = pipeline, wakeups, updates
+        self._sleepers: Sleepers[EquivalenceClass] = Sleepers(pipeline.cell)
+        self.asleep = self._sleepers.all
+        self._cell, self._contention = pipeline.cell, pipeline.cell.contention
+        self._turns = self._new_turns()
+        self._offers: dict[Offer[EquivalenceClass], None] = {}
+        self._reasons: dict[Waiter, tuple[Hashable, Reason | None]] = {}  # Of the pushed.
+
+    def __contains__(self, waiter: Waiter) -> bool:
+        return waiter in self.untried or waiter in self.class_of
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._turns or (self.asleep and self._wakeups.gains))
+
+    def has_new_waiters(self, count: int) -> bool:
+        """Whether the latest so many that are to be tried have not waited before."""
+        latest = list(islice(reversed(self.untried), count))
+        return len(latest) == count and all(each.since is None for each in latest)
+
+    def arrive(self, waiter: Waiter) -> None:
+        """Has a new waiter tried."""
+        self.untried[waiter] = place = position(waiter)
+        self._turns.push(place, waiter)
+        self._contention.add(waiter)
+
+    def push(self, waiter: Waiter) -> None:
+        """Has the waiter tried, because its problem has changed or its turn was cut short."""
+        if (alike := self.class_of.get(waiter)) is not None:
+            self._leave(waiter, alike)
+            self._reasons[waiter] = alike.key, alike.reason
+        if waiter.since is not None:
+            self._wakeups.waiter_changed(waiter)
+        place = position(waiter)
+        self._contention.add(waiter)
+        if self.untried.get(waiter) != place:
+            self.untried[waiter] = place
+            self._turns.push(place, waiter)
+
+    def retry(self, waiter: Waiter) -> None:
+        """Has a waiter tried if it sleeps."""
+        if alike := self.class_of.get(waiter):
+            self._wake(alike)
+
+    def interrupt(self, waiter: Waiter) -> None:
+        """Has a waiter's turn go on later."""
+        self.unfinished.setdefault(waiter, Gains())
+        self._wakeups.is_listening = True
+        self.push(waiter)
+
+    def remove(self, waiter: Waiter) -> None:
+        self.untried.pop(waiter, None)
+        if self._contention.by_waiter:
+            self._contention.remove(waiter)
+        if self.unfinished or self._reasons:
+            self.unfinished.pop(waiter, None)
+            self._reasons.pop(waiter, None)
+        if (alike := self.class_of.get(waiter)) is not None:
+            self._leave(waiter, alike)
+
+    def block(self, waiter: Waiter, wait: Callable[[Waiter], Wait]) -> EquivalenceClass:
+        """Puts a waiter in its class, after it was tried and still waits."""
+        key, alike = self._class_key(waiter), self.class_of.get(waiter)
+        missed, before = self.unfinished.pop(waiter, None), self._reasons.pop(waiter, None)
+        if alike is None or alike.key != key:
+            self.remove(waiter)
+            if (alike := self.classes.get(key)) is None:
+                alike = self.classes[key] = EquivalenceClass(key)
+                alike.reason = before[1] if before and before[0] == key else None
+            self.class_of[waiter] = alike
+            alike.add(waiter)
+            self._contention.add(waiter)
+        place, head = alike.head()
+        if head is waiter:
+            self._sleepers.remove(alike)
+            self._sleepers.add(alike, self._with_its_place(wait(waiter), waiter), place)
+            alike.tried_in = self.round
+            self._wakeups.is_listening = True
+            if missed is not None and missed:
+                self._wakeups.gains.extend(missed)
+        elif alike not in self.asleep:
+            self._give_turn(alike)
+        return alike
+
+    def is_hopeless(self, waiter: Waiter) -> bool:
+        """Whether one ahead of it with the same problem is known to be stuck."""
+        if waiter in self.class_of:
+            return False
+        alike = self.classes.get(self._class_key(waiter))
+        return alike is not None and self.is_stuck(alike) and alike.head()[0] < position(waiter)
+
+    def is_stuck(self, alike: EquivalenceClass) -> bool:
+        """Whether it sleeps, and no room is still to be offered to it."""
+        return alike in self.asleep and (not self._offers or alike.tried_in == self.round)
+
+    def has_rivals(self, waiter: Waiter) -> bool:
+        """Whether placing one of its instances could put another waiter ahead of it."""
+        turns, tenant = self._turns, tenant_of(self._cell, waiter)
+        if self.asleep and tenant in self._cell.guaranteed_tenants:
+            return True  # It may push work out of the guarantee, which another could reclaim.
+        return isinstance(turns, FairTurns) and turns.has_rivals_of(tenant)
+
+    def reorder(self) -> None:
+        """Follows new terms of sharing, and the shares, which change with time and capacity."""
+        if self.has_new_terms:
+            self.has_new_terms = False
+            before, self._turns = self._turns.drain(), self._new_turns()
+            for place, _, entry in before:
+                if not isinstance(entry, Offer):
+                    self._turns.push(place, entry)
+            self._offers = {}
+            for alike in list(self.asleep):
+                self._wake(alike)
+        if isinstance(self._turns, FairTurns):
+            self._turns.catch_up()
+
+    def next(self) -> Waiter | None:
+        """The first in the queue that is worth trying. It must be removed, pushed or blocked."""
+        wakeups = self._wakeups
+        while True:
+            if wakeups.changed_covers:
+                wakeups.follow_covers()
+            if wakeups.shrunk or wakeups.gains.fired or wakeups.gains.room:
+                self._catch_up()
+            if (turn := self._turns.pop()) is None:
+                wakeups.is_listening = bool(self.classes or self.unfinished or self._updates)
+                return None
+            place, _, entry = turn
+            if isinstance(entry, Waiter):
+                if self.untried.get(entry) == place:
+                    del self.untried[entry]
+                    return entry
+            elif isinstance(entry, Offer):
+                self._pass_on(entry)
+            elif entry.members and entry not in self.asleep:
+                self._give_turn(entry)  # For whoever is next, unless it falls asleep again.
+                if entry.head()[0] <= place:
+                    return entry.head()[1]
+
+    def _catch_up(self) -> None:
+        """Acts on the gains that handlers have recorded."""
+        wakeups = self._wakeups
+        if wakeups.shrunk:
+            self._follow_shares()
+        if wakeups.gains.room or wakeups.gains.fired:
+            gains, wakeups.gains = wakeups.gains, Gains()
+            self._act_on(gains)
+
+    def _act_on(self, gains: Gains) -> None:
+        sleepers = self._sleepers
+        self.round += 1
+        for missed in self.unfinished.values():
+            if len(missed.fired) < _MOST_MISSED:
+                missed.extend(gains)
+        for request in self._updates.nodes_gained(gains.room.get(NODES, ())):
+            if alike := self.class_of.get(request):
+                self._wake(alike)
+        for alike in sleepers.watching(gains.fired):
+            self._wake(alike)
+        if gains.redefined:
+            sleepers.reopen(list(gains.redefined))
+        for source, nodes in gains.room.items():
+            for offer in sleepers.offers(source, list(nodes)):
+                self._make(offer)
+
+    def _make(self, offer: Offer[EquivalenceClass]) -> None:
+        if len(self._offers) < _MOST_OFFERS:
+            self._pass_on(offer)
+        else:
+            for alike in offer.takers():
+                self._wake(alike)
+
+    def _pass_on(self, offer: Offer[EquivalenceClass]) -> None:
+        """Wakes the offer's next taker, and has the offer come up again right after it."""
+        if (taker := offer.take()) is None:
+            self._offers.pop(offer, None)
+        else:
+            self._wake(taker[0])
+            self._offers[offer] = None
+            if isinstance(self._turns, FairTurns):
+                self._turns.push_at(taker[1], offer)
+            else:
+                self._turns.push(taker[1][2], offer)
+
+    def _new_turns(self) -> Turns[_Entry] | FairTurns[_Entry]:
+        return FairTurns(self._cell, _waiter_of) if self._cell.fair_quotas else Turns()
+
+    def _follow_shares(self) -> None:
+        shrunk, self._wakeups.shrunk = self._wakeups.shrunk, set()
+        if shrunk and isinstance(self._turns, FairTurns):
+            self._turns.reorder(shrunk)
+
+    def _with_its_place(self, wait: Wait, waiter: Waiter) -> Wait:
+        if self._cell.fair_quotas:
+            tenant, is_within = tenant_of(self._cell, waiter), is_entitled(self._cell, waiter)
+            for lack in wait.lacks:
+                lack.tenant, lack.is_entitled = tenant, lack.is_entitled or is_within
+        return wait
+
+    def _wake(self, alike: EquivalenceClass) -> None:
+        if self._sleepers.remove(alike):
+            self._give_turn(alike)
+
+    def _give_turn(self, alike: EquivalenceClass) -> None:
+        self._turns.push(alike.head()[0], alike)
+
+    def _leave(self, waiter: Waiter, alike: EquivalenceClass) -> None:
+        del self.class_of[waiter], alike.members[waiter]
+        alike.instances -= alike.sizes.pop(waiter)
+        if not alike.members:
+            del self.classes[alike.key]
+            self._sleepers.remove(alike)
+
+    def _class_key(self, waiter: Waiter) -> Hashable:
+        """Equal for waiters that no filter can tell apart."""
+        if waiter.standing:
+            return waiter
+        if isinstance(waiter, Resolve) and not waiter.parked:
+            return waiter.query, waiter.instance
+        if not isinstance(waiter, Request) or waiter.parked or waiter.failures or waiter.unmet:
+            return waiter
+        spec = waiter.body.spec
+        traits = self._pipeline.profile(spec.requirements).traits
+        # One that waits for others could be part of a cycle, which names it.
+        if len(waiter.pending) < spec.count or traits.on_others or spec.requirements.start_at:
+            return waiter
+        group = waiter.group if traits.on_group else None
+        return spec.requirements.key, spec.count if spec.gang else 0, group
+
+
+def _waiter_of(entry: _Entry) -> Waiter | None:
+    if isinstance(entry, EquivalenceClass):
+        return entry.head()[1] if entry.members else None
+    return entry if isinstance(entry, Waiter) else None

@@ -1,0 +1,217 @@
+"""The most room that a source has, to compare with what waiters lack."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cache, partial
+from itertools import accumulate
+from math import ceil, inf
+from typing import Any, NamedTuple
+
+from scheduler.events.quantities import ONE
+from scheduler.model.accounting import is_covered
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Allocation, Node, Service
+from scheduler.model.holders import Holders
+from scheduler.model.timeline import BOOKING, HOLD, Owner
+from scheduler.policy import quotas, reservations
+from scheduler.policy.filters.groups import GroupRoom
+from scheduler.policy.filters.reserved import PLENTY, next_drain_at
+from scheduler.policy.filters.resources import Resource
+from scheduler.policy.guarantees import most_borrowed, unguaranteed_left
+from scheduler.policy.reservations import BOOKINGS_ONLY, Viewer
+from scheduler.policy.shares import share
+from scheduler.resources.state import NO_ROOM
+from scheduler.search.lacks import UNGUARANTEED, Source
+from scheduler.search.room import give_back
+from scheduler.specs.claims import Claim
+from scheduler.specs.quotas import GUARANTEED
+
+_MOST_WEIGHED = 2048  # Reservations of one owner. With more, its room is offered as if none were.
+_ONE_BY_ONE = 16  # Nodes. More are read from a column.
+
+
+class Supply(NamedTuple):
+    levels: Sequence[int]  # The priorities of its preemptible holders, in order.
+    # The room for a claim of some form: as it is, and after evicting up to each level.
+    rooms: Callable[[Any], list[int]]
+    kept: Sequence["Kept"] = ()
+    # The tenants whose guarantees protect some of those holders, each with their lowest priority;
+    protected: Mapping[str, float] = {}
+    unprotected: Callable[[Any], list[int]] | None = None  # and `rooms` with those left in place.
+
+
+def supply(cell: Cell, source: Source, nodes: Sequence[Node], reach: float) -> Supply:
+    """An upper bound for waiters that may evict below `reach`, on these nodes if it has any."""
+    if source.kind == "nodes":
+        found = _of_node(cell, nodes[0], reach) if len(nodes) == 1 else _of_nodes(cell, nodes)
+
+        def or_in_group(rooms: Callable[[Claim], list[int]], need: Claim | GroupRoom) -> list[int]:
+            if isinstance(need, Claim):
+                return rooms(need)
+            fewest = cell.groups.counts(need.group)[[node.row for node in nodes]].min()
+            return [-int(fewest)] + [PLENTY] * len(found.levels)
+
+        unprotected = found.unprotected and partial(or_in_group, found.unprotected)
+        return found._replace(rooms=partial(or_in_group, found.rooms), unprotected=unprotected)
+    if source.kind == "tenant":
+        return _of_quota(cell, source.name)
+    if source.kind == "pool":
+        return _of_pool(cell, source.name)
+    if source == UNGUARANTEED:
+        return Supply((), lambda c: [ceil(unguaranteed_left(cell, None, c.resource))])
+    if source.kind == "link":
+        return Supply((), lambda _: [round(cell.links.left.item(int(source.name)) * ONE)])
+    service = cell.services.get(source.name)
+    if service and source.kind == "instance":
+        return Supply((), lambda _: [int(_takes_callers(service, nodes))])
+    return Supply((), lambda _: [int(service is None or service.may_start)])
+
+
+def _takes_callers(service: Service, nodes: Sequence[Node]) -> bool:
+    """Whether any instance on these nodes is below `callers_per_instance`."""
+    if (most := service.spec.callers_per_instance) is None:
+        return True
+    own = (
+        a for node in nodes for a in node.allocations.unordered() if a.request is service.request
+    )
+    return any(service.table.callers[each.index] < most for each in own)
+
+
+class Kept(NamedTuple):
+    """What is kept of some room for later, and so is no use to work that would last too long."""
+
+    precedence: float  # The highest that it surely binds.
+    is_firm: bool  # Whether it is for bookings or a drain, which preemptible work may run into.
+    # For a claim of some form: after how many seconds the room shrinks, and to what each time.
+    steps: Callable[[Any], tuple[list[float], list[int]]]
+    share: float = -inf  # The lowest that it surely binds, at that precedence.
+    lowest: float = -inf  # A lower precedence may be evictable, and so be let on to a held node.
+
+
+def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
+    if source.kind not in ("nodes", "pool", "tenant") or len(nodes) > 1:
+        return []
+    owner: Owner = nodes[0] if nodes else (source.kind, source.name)
+    reserved, found = cell.timelines.of(owner).reservations, []
+    if nodes and (drain := next_drain_at(cell, nodes[0])) < inf:
+        found.append(Kept(inf, True, lambda _: ([drain - cell.now], [-PLENTY])))
+    if len(reserved) > _MOST_WEIGHED or (
+        source.kind == "pool" and source.name not in cell.pools.resources
+    ):
+        return found
+    if held := [each for each in reserved if each.purpose is not BOOKING]:
+        lowest = min(map(reservations.precedence, held))
+        unsure = [
+            share(cell, each.tenant) for each in held if cell.fair_quotas and not each.is_sure
+        ]
+        steps = cache(partial(_steps, cell, Viewer(lowest), owner))
+        evictors = [
+            inf if each.is_guaranteed else each.waiter.priority
+            for each in held
+            if nodes and each.purpose is HOLD
+        ]
+        found.append(
+            Kept(lowest, False, steps, max(unsure, default=-inf), max(evictors, default=-inf))
+        )
+    if len(held) < len(reserved):
+        found.append(Kept(inf, True, cache(partial(_steps, cell, BOOKINGS_ONLY, owner))))
+    return found
+
+
+def _steps(
+    cell: Cell, viewer: Viewer, owner: Owner, claim: Claim | GroupRoom
+) -> tuple[list[float], list[int]]:
+    found = (
+        reservations.steps(cell, viewer, owner, claim.resource) if isinstance(claim, Claim) else []
+    )
+    own = [s for s in found if (s.cause.purpose is BOOKING) == (viewer == BOOKINGS_ONLY)]
+    rooms = [
+        max(min(each.room(claim), PLENTY), -PLENTY) for each in own if isinstance(claim, Claim)
+    ]
+    return [each.after - cell.now for each in own], rooms
+
+
+def _of_node(cell: Cell, node: Node, reach: float) -> Supply:
+    by_level: dict[int, list[Allocation]] = {}
+    for each in (
+        node.allocations.unordered() if reach > min(cell.preemptible, default=reach) else ()
+    ):
+        if each.request.priority < reach and each.request.requirements.preemptible:
+            by_level.setdefault(each.request.priority, []).append(each)
+    levels, protected, staying = sorted(by_level), dict[str, float](), set[Allocation]()
+    for each in [a for level in levels for a in by_level[level]] if cell.guaranteed else ():
+        if is_covered(cell, each):
+            protected.setdefault(each.request.requirements.tenant, each.request.priority)
+            staying.add(each)
+
+    def rooms(claim: Claim, staying: Container[Allocation] = ()) -> list[int]:
+        if (resource := node.resources.get(claim.resource)) is None:
+            return [NO_ROOM] * (len(levels) + 1)
+        found, resource = [resource.room(claim)], resource.copy() if levels else resource
+        for level in levels:
+            give_back(resource, [each for each in by_level[level] if each not in staying])
+            found.append(resource.room(claim))
+        return found
+
+    return Supply(
+        levels, rooms, (), protected, partial(rooms, staying=staying) if staying else None
+    )
+
+
+def _of_nodes(cell: Cell, nodes: Sequence[Node]) -> Supply:
+    levels = [min(cell.preemptible)] if cell.preemptible else []
+
+    def rooms(claim: Claim) -> list[int]:
+        resource = Resource(cell, claim)
+        if len(nodes) <= _ONE_BY_ONE:
+            most = max(map(resource.room_on, nodes))
+        else:
+            most = int(resource.room().max())
+        return [most] + [PLENTY] * len(levels)
+
+    return Supply(levels, rooms)
+
+
+def _of_quota(cell: Cell, name: str) -> Supply:
+    tenant = cell.tenants.get(name)
+    holders = (tenant and tenant.preemptible) or Holders()
+
+    def rooms(claim: Claim) -> list[int]:
+        room = quotas.headroom(cell, name, claim.resource)
+        return _after_each_level(
+            PLENTY if room is None else room, holders, claim.resource.removeprefix(GUARANTEED)
+        )
+
+    return Supply(sorted(holders.totals), rooms)
+
+
+def _of_pool(cell: Cell, name: str) -> Supply:
+    resource, holders = cell.pools.resources.get(name), cell.pools.preemptible.get(name, Holders())
+
+    def rooms(claim: Claim) -> list[int]:
+        if resource is None:
+            return [NO_ROOM]
+        room = resource.room(claim)
+        found = [room, *_after_each_level(max(room, resource.free), holders, name)[1:]]
+        return [max(each, 0) for each in found] if resource.deficit and room >= 0 else found
+
+    levels, protected, staying = sorted(holders.totals), dict[str, float](), Counter[int]()
+    for tenant_name, tenant in cell.tenants.items() if name in cell.guaranteed else ():
+        is_kept = tenant.used.get(name) and not (tenant.leaving.get(name) or name in cell.offered)
+        if is_kept and tenant.preemptible and not most_borrowed(cell, tenant_name, name):
+            protected[tenant_name] = min(tenant.preemptible.totals, default=inf)
+            staying.update(
+                {at: held.get(name, 0) for at, held in tenant.preemptible.totals.items()}
+            )
+
+    def unprotected(claim: Claim) -> list[int]:
+        less = accumulate([staying[level] for level in levels], initial=0)
+        return [room - each for room, each in zip(rooms(claim), less, strict=True)]
+
+    is_exact = resource is not None and not (resource.deficit or resource.offer.kind == "ratio")
+    return Supply(levels, rooms, (), protected, unprotected if protected and is_exact else None)
+
+
+def _after_each_level(room: int, holders: Holders, name: str) -> list[int]:
+    held = (holders.totals[level].get(name, 0) for level in sorted(holders.totals))
+    return [max(min(each, PLENTY), -PLENTY) for each in accumulate(held, initial=room)]

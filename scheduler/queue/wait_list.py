@@ -1,0 +1,264 @@
+"""The lacks that wait on one source, as columns, so that new room finds its first taker at once."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from math import inf
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler.model.entities import Node
+from scheduler.model.table import Floats, Ints, Mask
+from scheduler.policy.filters.groups import GroupRoom
+from scheduler.policy.filters.reserved import PLENTY
+from scheduler.policy.order import Position, precedence
+from scheduler.queue.supply import Supply
+from scheduler.search.lacks import ANY_AMOUNT, Lack
+from scheduler.specs.claims import Claim
+
+T = TypeVar("T")
+
+# Each of these bounds can only wake a waiter in vain, and never miss one.
+_NEEDS = 4  # That are compared, of each lack.
+_MOST_BITS = 8192  # For each lack's nodes. In a larger cell, several nodes share a bit.
+_MOST_FORMS = 64  # That are looked up for one need.
+_MOST_JUDGED = 8  # Nodes that are redefined at once.
+_VACANT = 2**62
+
+
+class WaitList(Generic[T]):
+    """Each lack has a slot, which is its index in every column."""
+
+    def __init__(self, share: Callable[[str], float]) -> None:
+        self._share = share
+        self.added = 0
+        self.entries: list[tuple[T, Lack, Position] | None] = []
+        self._positions: list[tuple[Position, int]] = []  # With their slots, in order.
+        self._order: Ints = np.empty(0, np.int64)  # The same slots.
+        self._spare: list[int] = []
+        self._serials: Ints = np.empty(0, np.int64)  # The value of `added` when each came.
+        self._missing: Ints = np.empty(0, np.int64)
+        self._reach = np.empty(0)
+        self._terms = np.empty((3, 0))  # Its precedence, and the two figures of its `lasts`.
+        self._reclaims: Mask = np.empty(0, np.bool_)
+        self._is_kept: Mask = np.empty(0, np.bool_)  # From some room, by a guarantee.
+        self._tenants: Ints = np.empty(0, np.int64)
+        self._tenant_numbers: dict[str, int] = {}
+        self._forms: Ints = np.empty((_NEEDS, 0), np.int64)
+        self._amounts: Ints = np.empty((_NEEDS, 0), np.int64)
+        self._bits = np.empty((0, 0), np.uint8)
+        self._numbers: dict[Hashable, int] = {}  # Of forms, from 1,
+        self._claims: list[Claim | GroupRoom] = [Claim("", 0)]  # and a claim of each.
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def add(self, owner: T, lack: Lack, position: Position) -> int:
+        """Returns its slot."""
+        if not self._spare:
+            self._grow()
+        if len(self._claims) + len(self._tenant_numbers) > 3 * _NEEDS * len(self.entries):
+            self._renumber()
+        slot = self._spare.pop()
+        self.added += 1
+        self.entries[slot] = owner, lack, position
+        self._serials[slot], self._missing[slot] = self.added, lack.missing
+        self._reach[slot], self._reclaims[slot] = lack.reach, lack.reclaims
+        self._terms[:, slot] = precedence(-position[0], lack.is_entitled), *lack.lasts
+        self._set_needs(slot, lack)
+        self._set_nodes(slot, lack.nodes)
+        lack.nodes = None  # Its bits take an eighth of the memory.
+        self._positions.insert(
+            at := bisect_left(self._positions, (position, slot)), (position, slot)
+        )
+        self._order[at + 1 : len(self)] = self._order[at : len(self) - 1]
+        self._order[at] = slot
+        return slot
+
+    def remove(self, slot: int) -> None:
+        if entry := self.entries[slot]:
+            del self._positions[at := bisect_left(self._positions, (entry[2], slot))]
+            self._order[at : len(self)] = self._order[at + 1 : len(self) + 1]
+            self.entries[slot], self._serials[slot] = None, _VACANT
+            self._is_kept[slot] = self._reclaims[slot] = False
+            self._spare.append(slot)
+
+    def reopen(self, nodes: Sequence[Node]) -> None:
+        """Judges again whether these nodes, which were redefined, could serve each lack."""
+        live = self._order[: len(self)]
+        self._widen(max([node.row for node in nodes]) // 8 + 1)
+        if len(nodes) > _MOST_JUDGED:
+            self._bits |= self._as_bits(nodes)
+            return
+        for node in nodes:
+            byte, bit = _bit_of(node)
+            verdicts: dict[Hashable, bool] = {}
+            for slot in live[self._bits[live, byte] & bit == 0].tolist():
+                for key, may_pass in entry[1].judges if (entry := self.entries[slot]) else ():
+                    if (verdict := verdicts.get(key)) is None:
+                        verdict = verdicts[key] = may_pass(node)
+                    if not verdict:
+                        break
+                else:
+                    self._bits[slot, byte] |= bit
+
+    def served_by(self, nodes: Sequence[Node]) -> Ints:
+        """In order, the slots that one of these nodes could serve, if the source has nodes."""
+        slots = self._order[: len(self)].copy()
+        if not nodes:
+            return slots
+        self._widen(max([node.row for node in nodes]) // 8 + 1)
+        if len(nodes) == 1:
+            byte, bit = _bit_of(nodes[0])
+            is_served = self._bits[:, byte] & bit
+        else:
+            used = np.flatnonzero(bits := self._as_bits(nodes))
+            is_served = (self._bits[:, used] & bits[used]).max(axis=1)
+        return slots.compress(is_served[slots] != 0)
+
+    def count_towards_gangs(self, slots: Ints, supply: Supply, nodes: int) -> Ints:
+        """Counts new room against what gangs miss. Returns the slots that miss no more."""
+        if len(gangs := slots[self._missing[slots] > 0]):
+            members = np.full(len(gangs), _VACANT // 2**20 // nodes)
+            for need in range(_NEEDS):
+                amounts = self._amounts[need, gangs]
+                fitting = np.maximum(self._rooms(need, gangs, supply), 0) // np.maximum(amounts, 1)
+                np.minimum(members, fitting, out=members)
+            self._missing[gangs] = np.maximum(self._missing[gangs] - members * nodes, 0)
+            return slots.compress(self._missing[slots] == 0)
+        return slots
+
+    def met_by(self, slots: Ints, supply: Supply, added: int) -> Ints:
+        """Those of the slots whose needs it meets, and that were there when `added` was read."""
+        slots = slots[self._serials[slots] <= added]
+        for need in range(_NEEDS):
+            if len(slots):
+                slots = slots[self._rooms(need, slots, supply) >= self._amounts[need][slots]]
+        return slots
+
+    def fairest(self, slots: Ints) -> int:
+        """Of slots that are in order, the first by precedence and share. It is -1 for none."""
+        if not len(slots):
+            return -1
+        precedences = self._terms[0][slots]
+        slots = slots[precedences == precedences.max()]
+        return int(slots[self._shares(slots).argmin()])
+
+    def kept_by_guarantees(self) -> list[T]:
+        """Those that were not offered some room, because its holders were protected."""
+        return [
+            e[0] for slot in np.flatnonzero(self._is_kept).tolist() if (e := self.entries[slot])
+        ]
+
+    def highest_reach(self) -> float:
+        if self._reclaims.any():
+            return inf
+        return float(self._reach[self._serials != _VACANT].max(initial=-inf))
+
+    def _rooms(self, need: int, slots: Ints, supply: Supply) -> Ints:
+        """For each slot, the room that there is for one of its needs."""
+        forms = self._forms[need][slots]
+        numbers = np.bincount(forms).nonzero()[0].tolist()
+        levels: Any = 0
+        if supply.levels:
+            reach = np.where(self._reclaims[slots], inf, self._reach[slots])
+            levels = np.searchsorted(supply.levels, reach)
+        rooms: Ints = self._table(numbers, supply, supply.rooms)[forms, levels]
+        if supply.unprotected:
+            lent = self._table(numbers, supply, supply.unprotected)[forms, levels]
+            lowest = self._by_tenant(slots, lambda name: supply.protected.get(name, inf))
+            is_kept = (lent < rooms) & (self._reach[slots] <= lowest)  # Its own are not protected.
+            self._is_kept[slots[is_kept]] = True
+            rooms = np.where(is_kept, lent, rooms)
+        for kept in supply.kept if numbers[-1] else ():
+            lasts, own = self._terms[1 + kept.is_firm][slots], self._terms[0][slots]
+            is_bound = (kept.lowest <= own) & (own <= kept.precedence)
+            if kept.share > -inf:
+                is_bound &= (own < kept.precedence) | (self._shares(slots) >= kept.share)
+            is_bound &= (levels == 0) & (lasts > 0)
+            for number in filter(None, numbers[:_MOST_FORMS]):
+                times, left = kept.steps(self._claims[number])
+                if times:
+                    # A microsecond to spare, so that rounding misses nobody.
+                    less = np.array([PLENTY, *left])[np.searchsorted(times, lasts - 1e-6)]
+                    rooms = np.where(is_bound & (forms == number), np.minimum(rooms, less), rooms)
+        return rooms
+
+    def _table(self, numbers: list[int], supply: Supply, rooms: Callable[[Any], list[int]]) -> Ints:
+        """The room for each of these forms, at each level."""
+        table = np.full((numbers[-1] + 1, len(supply.levels) + 1), PLENTY)
+        for number in filter(None, numbers[:_MOST_FORMS]):
+            table[number] = rooms(self._claims[number])
+        return table
+
+    def _shares(self, slots: Ints) -> Floats:
+        return self._by_tenant(slots, self._share)
+
+    def _by_tenant(self, slots: Ints, figure: Callable[[str], float]) -> Floats:
+        names, tenants = list(self._tenant_numbers), self._tenants[slots]
+        numbers, figures = np.bincount(tenants).nonzero()[0], np.zeros(len(names))
+        figures[numbers] = [figure(names[each]) for each in numbers.tolist()]
+        return figures[tenants]
+
+    def _set_needs(self, slot: int, lack: Lack) -> None:
+        numbers = self._tenant_numbers
+        self._tenants[slot] = numbers.setdefault(lack.tenant, len(numbers))
+        forms, amounts = [0] * _NEEDS, [ANY_AMOUNT] * _NEEDS
+        # Items are what most often runs out, and they come in the smallest numbers.
+        for need, (claim, amount) in enumerate(sorted(lack.needs, key=lambda n: n[1])[:_NEEDS]):
+            if claim.form not in self._numbers:
+                self._numbers[claim.form] = len(self._claims)
+                self._claims.append(claim)
+            forms[need], amounts[need] = self._numbers[claim.form], min(amount, PLENTY)
+        self._forms[:, slot], self._amounts[:, slot] = forms, amounts
+
+    def _set_nodes(self, slot: int, nodes: Mask | None) -> None:
+        if nodes is None:
+            return
+        bits = np.packbits(nodes, bitorder="little")
+        self._widen(len(bits))
+        self._bits[slot] = 0
+        for start in range(0, len(bits), _MOST_BITS // 8):
+            part = bits[start : start + _MOST_BITS // 8]
+            self._bits[slot, : len(part)] |= part
+
+    def _as_bits(self, nodes: Iterable[Node]) -> NDArray[np.uint8]:
+        mask = np.zeros(self._bits.shape[1] * 8, np.bool_)
+        mask[[node.row % _MOST_BITS for node in nodes]] = True
+        return np.packbits(mask, bitorder="little")
+
+    def _widen(self, width: int) -> None:
+        if (more := min(width, _MOST_BITS // 8) - self._bits.shape[1]) > 0:
+            self._bits = np.pad(self._bits, ((0, 0), (0, more)))
+
+    def _renumber(self) -> None:
+        """Forgets the forms and tenants that no lack has any more."""
+        self._numbers, self._claims, self._tenant_numbers = {}, self._claims[:1], {}
+        self._forms[:] = 0
+        for slot, entry in enumerate(self.entries):
+            if entry:
+                self._set_needs(slot, entry[1])
+
+    def _grow(self) -> None:
+        size = len(self.entries)
+        more = max(size, 8)
+        self.entries += [None] * more
+        self._spare = list(range(size + more - 1, size - 1, -1))
+        self._serials = np.append(self._serials, np.full(more, _VACANT))
+        self._order = np.append(self._order, np.zeros(more, np.int64))
+        self._missing = np.append(self._missing, np.zeros(more, np.int64))
+        self._reach = np.append(self._reach, np.zeros(more))
+        self._reclaims = np.append(self._reclaims, np.zeros(more, np.bool_))
+        self._is_kept = np.append(self._is_kept, np.zeros(more, np.bool_))
+        self._tenants = np.append(self._tenants, np.zeros(more, np.int64))
+        self._terms = np.hstack([self._terms, np.zeros((3, more))])
+        self._forms = np.hstack([self._forms, np.zeros((_NEEDS, more), np.int64)])
+        self._amounts = np.hstack([self._amounts, np.zeros((_NEEDS, more), np.int64)])
+        self._bits = np.vstack([self._bits, np.zeros((more, self._bits.shape[1]), np.uint8)])
+
+
+def _bit_of(node: Node) -> tuple[int, int]:
+    """The byte and the bit that stand for a node."""
+    byte, place = divmod(node.row % _MOST_BITS, 8)
+    return byte, 1 << place

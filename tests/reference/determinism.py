@@ -1,0 +1,123 @@
+"""The same history gives the same decisions at any work budget, and with a reload at any step.
+
+    python -m tests.reference.determinism FIRST COUNT
+
+The histories have every feature, so they also cover what the reference scheduler does not know.
+"""
+
+import json
+import sys
+from math import inf
+from random import Random
+
+from scheduler.model.options import EngineOptions
+from tests.support import chance
+from tests.support.rig import Rig
+
+KINDS = (
+    chance.Chance,
+    chance.FairChance,
+    chance.ServiceChance,
+    chance.DeviceChance,
+    chance.JobChance,
+)
+
+
+class ReloadingRig(Rig):
+    """After any step, a new leader may take over from the store."""
+
+    def __init__(self, options, random, odds):
+        self.random, self.odds = random, odds
+        super().__init__(options)
+
+    def step(self, inputs):
+        published = super().step(inputs)
+        if (published or inputs) and self.random.random() < self.odds:
+            before = self.engine
+            self.reload()
+            carry_durations(before, self.engine)
+        return published
+
+    def send(self, *events):
+        # A new leader has work left as it starts, which comes before any more input.
+        return super().send(*events) + super().send()
+
+
+def carry_durations(old, new):
+    """A new leader starts each `ttl`, `wait` and delay afresh, as clients could not be heard."""
+    for name, request in old.cell.requests.items():
+        new.cell.requests[name].instances = request.instances
+    timers = new._timers
+    timers.loaded_at = old._timers.loaded_at
+    timers._running = {key: each for key, each in timers._running.items() if each[1] == inf}
+    for key, (deadline, since) in old._timers._running.items():
+        if since != inf:
+            timers._start(key, deadline, since)
+
+
+def decisions(rig, events):
+    published = rig.send(*events)
+    kept = rig.cell.timelines.held | rig.cell.timelines.booked
+    # A `pending` is an explanation, and when it is published depends on the budget.
+    told = [each | {"seq": 0} for each in published if each["type"] != "pending"]
+    return told, {
+        waiter.id: [(k.purpose, k.node.id, k.count, k.start, k.is_sure) for k in reservations]
+        for waiter, reservations in kept.items()
+    }
+
+
+def without_tight(event):
+    """`tight` learns from all that it has seen, and a new leader only from what is open."""
+    return json.loads(json.dumps(event).replace('"tight"', '"pack"'))
+
+
+def play(seed, length=50):
+    random = Random(seed)
+    settings = {
+        "hold_after": random.choice([0, 5]),
+        "hold_for": random.choice([20, 3600]),
+        "max_grace": 10,
+        "queue_order": random.choice(["arrival", "arrival", "shortest"]),
+    }
+    first = Rig(EngineOptions(**settings))
+    small = EngineOptions(work_per_step=random.choice([1, 20]), **settings)
+    rigs = [first, ReloadingRig(small, random, random.choice([0, 0.1, 0.5]))]
+    kind, rare = KINDS[seed % len(KINDS)], random.choice([0, 0.3, 1])
+    maker = kind(Random(seed), rare, first.now)
+    inputs = [*map(maker.node, chance.NODES[:3]), maker.rule(), maker.rule(), maker.rule()]
+    for number in range(length):
+        compare(rigs, [without_tight(each) for each in inputs], (seed, number))
+        maker.now, roll = first.now, maker.random.random()
+        if roll < 0.25:
+            let_pass(rigs, maker.pick([1, 4, 12]), (seed, number))
+            inputs = []
+        elif roll < 0.5:
+            inputs = [maker.allocate(maker.pick("abcdefghijkl"))]
+        else:
+            inputs = [maker.event(sorted(first.cell.allocations))]
+
+
+def let_pass(rigs, seconds, where):
+    end = rigs[0].now + seconds
+    while rigs[0].now < end:
+        now = min(max(min(each.engine.next_due for each in rigs), rigs[0].now + 0.25), end)
+        for each in rigs:
+            each.now = now
+        compare(rigs, [], where)
+
+
+def compare(rigs, events, where):
+    expected, found = (decisions(each, events) for each in rigs)
+    assert found == expected, (where, events, expected, found)
+
+
+if __name__ == "__main__":
+    start, count = map(int, sys.argv[1:3])
+    failed = []
+    for each in range(start, start + count):
+        try:
+            play(each)
+        except AssertionError:
+            failed.append(each)
+    print(f"{count:,} histories, {len(failed)} differed {failed or ''}")
+    sys.exit(bool(failed))

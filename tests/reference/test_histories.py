@@ -1,0 +1,46 @@
+"""A quick share of the histories that `make histories` plays."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+from tests.reference import determinism, histories
+from tests.support.cell import allocate, node
+from tests.support.rig import START, Rig
+
+
+@pytest.mark.parametrize("first", [0, 80, 160, 240, 400])
+def test_the_engine_does_what_the_reference_does(first):
+    seen = sum(map(histories.play, range(first, first + 80)), Counter())
+
+    assert all(seen[each] for each in ("placed", "evicting", "preempted", "reclaimed", "held"))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_budget_and_no_reload_changes_a_decision(seed):
+    determinism.play(seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gang_at_the_head_of_the_queue_starts_within_a_day_among_jobs_with_no_limit(seed):
+    rig, random, ends, sent = Rig(), Random(seed), {}, 0
+
+    def note(published):
+        for each in published:
+            if each["type"] == "placed":
+                ends[each["allocation"]] = rig.now + random.uniform(1, 8) * 3600
+
+    note(rig.send(*[node(f"n{i}", cpu=8) for i in range(16)]))
+    note(rig.send(*[allocate(f"first{i}", cpu=2) for i in range(64)]))
+    note(rig.send(allocate("gang", cpu=8) | {"count": 8, "gang": True}))
+    while not rig.cell.requests["gang"].allocations:
+        assert rig.now < START + 24 * 3600
+        while len(rig.cell.requests) < 75:
+            note(rig.send(allocate(f"later{(sent := sent + 1)}", cpu=2)))
+        first = min(ends, key=ends.get)
+        rig.now = min(ends[first], rig.now + 300)
+        if ends[first] <= rig.now:
+            del ends[first]
+            note(rig.send({"type": "exited", "allocation": first}))
+        note(rig.send())
