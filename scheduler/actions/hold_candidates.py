@@ -1,0 +1,182 @@
+"""Which waiter gets the next hold."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import inf
+from operator import attrgetter
+from typing import NamedTuple
+
+from scheduler.actions.hold import Hold
+from scheduler.actions.hold_queue import Group, HoldQueue, seniority
+from scheduler.model.cache import LruCache
+from scheduler.model.entities import Node, Request, Waiter
+from scheduler.model.options import EngineOptions
+from scheduler.model.table import Mask
+from scheduler.policy import competition, order, sizes
+from scheduler.policy.competition import Interest, fits_by_size, may_be_helped
+from scheduler.queue.wakeups import HoldNews
+from scheduler.search.demands import is_ready_to_start
+from scheduler.search.planner import Planner
+
+_FILING = 2  # In units of the budget.
+_OFFERS_KNOWN = 64
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+
+
+class Candidate(NamedTuple):
+    waiter: Waiter
+    within: Mask  # The nodes on which it competes with no holder of its rank or above.
+    is_confined: bool  # Whether that leaves out any node that it could use.
+
+
+class HoldCandidates:
+    """The waiters that have no hold. It looks again only at those that a change may concern."""
+
+    def __init__(self, planner: Planner, options: EngineOptions) -> None:
+        self._tx, self._cell, self._options = planner.tx, planner.tx.cell, options
+        self._pipeline, self._budget = planner.pipeline, planner.budget
+        self._queue = HoldQueue()
+        self._to_look_at: dict[Group, None] = {}  # Their first waiter may now get a hold.
+        self._interests: LruCache[Interest] = LruCache()  # By rivalry.
+        # A node that offers the same as an earlier one tells no two waiters apart.
+        self._known_offers: deque[object] = deque(maxlen=_OFFERS_KNOWN)
+        self._generation = 0  # Of rivalries.
+
+    @property
+    def next_due(self) -> float:
+        """When there is next a waiter to look at."""
+        return -inf if self._to_look_at else self._queue.next_due
+
+    def is_ready(self, waiter: Waiter) -> bool:
+        """Whether it waits, and only for room that nothing else keeps for it."""
+        cell = self._cell
+        is_waiting = waiter.since is not None and waiter not in cell.timelines.booked
+        return is_waiting and is_ready_to_start(cell, waiter)
+
+    def follow_waiter(self, waiter: Waiter, *, is_new_body: bool) -> None:
+        """Adds or removes a waiter that has no hold, and may have changed."""
+        if not self.is_ready(waiter):
+            self._queue.remove(waiter)
+        elif is_new_body or waiter not in self._queue:
+            self._enqueue(waiter)
+
+    def follow(self, news: HoldNews) -> None:
+        if news.has_freed_room:
+            self._queue.retry_confined()
+        if news.redefined:
+            self._follow_definitions(news)
+        for tenant in news.entitled:
+            self._to_look_at |= dict.fromkeys(self._queue.groups(tenant))
+
+    def look_at_all(self) -> None:
+        """Follows a hold that has begun, moved or ended."""
+        self._queue.retry_confined()
+        self._to_look_at |= dict.fromkeys(self._queue.groups())
+
+    def in_turn(self, holds: Iterable[Hold]) -> Iterator[Candidate]:
+        """The waiters that may have a hold beside these, in order, while the budget lasts.
+
+        The caller must `remove` each or `set_aside` it, and stop once it has given a hold.
+        """
+        self._file_those_due()
+        tick, refused = count(), set[competition.Rivalry]()
+        firsts = [(self._queue.first_of(group), group) for group in list(self._to_look_at)]
+        line = [(self._turn(each), next(tick), each, group) for each, group in firsts if each]
+        self._to_look_at = {group: None for *_, group in line}
+        heapify(line)
+        holders, earlier = sorted(holds, key=attrgetter("precedence")), list[Hold]()
+        while line and self._budget.left > 0:
+            turn, _, waiter, group = heappop(line)
+            while holders and holders[-1].precedence >= -turn[0]:
+                earlier.append(holders.pop())
+            if len(earlier) >= self._options.max_holds:  # So it is for all that follow.
+                self._to_look_at = {}
+                return
+            if not self.is_ready(waiter):
+                self._queue.remove(waiter)
+            elif group.rivalry not in refused and (found := self._beside(earlier, waiter, group)):
+                yield found
+            else:
+                refused.add(group.rivalry)
+                del self._to_look_at[group]
+                continue
+            if following := self._queue.first_of(group):
+                heappush(line, (self._turn(following), next(tick), following, group))
+            else:
+                del self._to_look_at[group]
+
+    def remove(self, waiter: Waiter) -> None:
+        self._queue.remove(waiter)
+
+    def set_aside(self, hold: Hold, *, is_confined: bool) -> None:
+        """Has a waiter for which no hold could be planned tried again when that may be of use."""
+        waiter, now = hold.waiter, self._tx.now
+        if (
+            isinstance(waiter, Request)
+            and self._pipeline.profile(hold.requirements).traits.is_confined
+        ):
+            self._queue.set_aside(waiter, is_confined=is_confined)
+            return
+        # Where it may go turns on other work or on links, which change too often to follow.
+        pause = min(max(now - (waiter.since or now), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._tx.edit(waiter).hold_from = now + pause
+        self._enqueue(waiter)
+
+    def _beside(self, earlier: list[Hold], waiter: Waiter, group: Group) -> Candidate | None:
+        limits = group.rivalry.limits
+        if limits and any(each.interest.limits & limits for each in earlier):
+            return None
+        if (interest := self._interests.get(group.rivalry)) is None:
+            interest = Interest.of(self._pipeline, waiter)
+            self._interests.put(group.rivalry, interest, self._cell.table.cache_limit)
+        within = interest.clear_of((each.interest, each.kept) for each in earlier)
+        return None if within is None else Candidate(waiter, within, within is not interest.nodes)
+
+    def _follow_definitions(self, news: HoldNews) -> None:
+        """Follows new nodes, pools and quotas, which change who could hold, and who competes."""
+        cell, nodes = self._cell, [each for each in news.redefined if isinstance(each, Node)]
+        new = [each for each in nodes if each.fingerprint.offers not in self._known_offers]
+        self._interests = LruCache()
+        self._known_offers.extend([each.fingerprint.offers for each in new])
+        if news.has_new_terms:
+            self._queue.file_again(lambda _: True)
+        elif len(nodes) < len(news.redefined):
+            self._queue.file_again(lambda w: ("tenant", order.tenant_of(cell, w)) in news.redefined)
+        if new:
+            self._generation += 1
+            self._queue.split(partial(fits_by_size, self._pipeline, [each.row for each in new]))
+        rows = [each.row for each in nodes]
+        self._queue.retry_unfit(partial(may_be_helped, self._pipeline, news.redefined, rows))
+        self.look_at_all()
+
+    def _enqueue(self, waiter: Waiter) -> None:
+        start_at = self._cell.requests[waiter.owner].requirements.start_at or 0.0
+        waited_enough = max(waiter.since or 0.0, start_at) + self._options.hold_after
+        self._queue.add(waiter, max(waited_enough, waiter.hold_from))
+
+    def _file_those_due(self) -> None:
+        while self._budget.left > 0 and (waiter := self._queue.pop_due(self._tx.now)):
+            self._budget.left -= _FILING
+            if not self.is_ready(waiter):
+                self._queue.remove(waiter)
+            elif self._queue.file(waiter, group := self._group_of(waiter)):
+                self._to_look_at[group] = None
+
+    def _group_of(self, waiter: Waiter) -> Group:
+        cell, rivalry = self._cell, competition.rivalry(self._pipeline, waiter, self._generation)
+        if not cell.fair_quotas:
+            return Group(rivalry, "", None)
+        request = cell.requests[waiter.owner]
+        wanted, size = request.requirements, request.unplaced if request.is_gang else 1
+        guaranteed = tenant.guaranteed if (tenant := cell.tenants.get(wanted.tenant)) else {}
+        asked = [sizes.most(cell, wanted).get(name, 0) * size for name in guaranteed]
+        return Group(rivalry, wanted.tenant, tuple(asked))
+
+    def _turn(self, waiter: Waiter) -> tuple[float, float, tuple[int, float, int]]:
+        """The order in which holds are given: by precedence, then by share, then by seniority."""
+        if not self._cell.fair_quotas:
+            return -waiter.priority, 0.0, seniority(waiter)
+        return *order.fair_position(self._cell, waiter)[:2], seniority(waiter)
