@@ -47,14 +47,13 @@ class Hold:
     def upset(self, cause: str) -> None:
         self.is_stale, self.upset_by = True, self.upset_by or cause
 
-    def note_placed(self, allocation: Allocation) -> None:
+    def note_placed(self, allocation: Allocation, *, is_by_a_holder: bool) -> None:
         """Follows other work that has been placed, which the hold may not have bound."""
         is_on_its_node = self._keeps(allocation.node)
         if is_on_its_node and allocation.request.requirements.grace:
             self.notice_at = -inf
-        is_bound = allocation.request.priority <= self.waiter.priority and not (
-            self._cell.fair_quotas or len(self._cell.timelines.held) > 1
-        )
+        may_pass = is_by_a_holder or self._cell.fair_quotas
+        is_bound = allocation.request.priority <= self.waiter.priority and not may_pass
         if not is_bound and (is_on_its_node or self._shares_a_limit(allocation)):
             self.upset(f"{allocation.request.id}, which ranks higher, took some of its room")
         self._follow_entitlement(allocation)
@@ -65,6 +64,7 @@ class Hold:
         self._follow_entitlement(allocation)
         frees_room = any(each.resource in wanted.usage for each in allocation.grants)
         frees_room |= bool(wanted.max_per_node or wanted.spread)
+        frees_room &= self.kept[0].keeps_node  # Otherwise it waits for a limit first.
         is_of_use = frees_room and (self.interest.nodes[node.row] or self._keeps(node))
         if not (is_of_use or self._shares_a_limit(allocation)):
             return

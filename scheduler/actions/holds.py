@@ -78,7 +78,7 @@ class Holds:
     def _follow(self, news: HoldNews) -> None:
         for waiter, is_new_body in news.waiters.items():
             self._follow_waiter(waiter, is_new_body=is_new_body)
-        for allocation, times in news.placed:
+        for allocation, times, _ in news.placed:
             if hold := self._holds.get(allocation.request):
                 self._use_up(hold, allocation, times)
         for hold in self._holds.values():
@@ -287,9 +287,9 @@ def _tell(hold: Hold, news: HoldNews) -> None:
         hold.note_altered(news.owners, is_redefined=bool(news.redefined))
     if news.has_new_links:
         hold.note_links_changed()
-    for allocation, _ in news.placed:
+    for allocation, _, is_by_a_holder in news.placed:
         if allocation.request is not hold.waiter:
-            hold.note_placed(allocation)
+            hold.note_placed(allocation, is_by_a_holder=is_by_a_holder)
     for allocation in news.leaving:
         if not hold.is_stale:
             hold.note_leaving(allocation)

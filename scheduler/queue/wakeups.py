@@ -43,7 +43,8 @@ class HoldNews(Struct):
 
     waiters: dict[Waiter, bool] = {}  # Those that have changed. True means a new body.
     failed: set[Waiter] = set()  # The holders whose turn has left them waiting.
-    placed: list[tuple[Allocation, int]] = []  # Each with how many were placed like it.
+    # Each with how many were placed like it, and whether its request had a hold.
+    placed: list[tuple[Allocation, int, bool]] = []
     leaving: list[Allocation] = []
     owners: dict[Owner, None] = {}  # Whose definition or reservations have changed,
     redefined: dict[Owner, None] = {}  # and those of them whose definition has.
@@ -149,7 +150,7 @@ class Wakeups:
 
     def placed(self, allocation: Allocation, times: int) -> None:
         if self._cell.timelines.holds:
-            self.hold_news.placed.append((allocation, times))
+            self.hold_news.placed.append((allocation, times, allocation.request.standing < 0))
         if self.is_listening:
             self.request_moved(allocation.request, allocation.node)
         self.version += 1
