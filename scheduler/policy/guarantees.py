@@ -119,12 +119,6 @@ def unused(cell: Cell, name: str, resource: str) -> int:
     return tenant.guaranteed.get(resource, 0) - staying - awaited
 
 
-def is_above(cell: Cell, name: str) -> bool:
-    """Whether the tenant has a guarantee, and more work than that can cover."""
-    tenant = cell.tenants.get(name)
-    return tenant is not None and any(unused(cell, name, each) < 0 for each in tenant.guaranteed)
-
-
 def most_borrowed(cell: Cell, name: str, resource: str) -> int:
     """At most how much of a resource the tenant's borrowed work holds."""
     tenant, cover = cell.tenants[name], accounting.cover_of(cell, name)

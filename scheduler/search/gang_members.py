@@ -71,8 +71,7 @@ def _full_nodes(planner: Planner, demand: Demand, so_far: GangPlan) -> Counter[N
     filters, found = planner.pipeline.filters(demand), Counter[Node]()
     if not so_far.placements or any(each.spans_nodes and each.evictions_help for each in filters):
         return found
-    with planner.budget.overdrawn():
-        is_open = planner.room.open_nodes(demand, filters)
+    is_open = planner.room.open_nodes(demand, filters)
     for indexes, placement in so_far.placements:
         if not is_open[placement.node.row]:
             found[placement.node] += len(indexes)

@@ -53,7 +53,7 @@ def room_for(pipeline: Pipeline, demand: Demand, *, empty: bool = False) -> int:
 def room_in_domains(planner: Planner, demand: Demand) -> tuple[Ints, bool]:
     """For each row, the most that its domain could take, after any evictions that are allowed.
 
-    Also returns whether a skew is what limits that. Raises Interrupted.
+    Also returns whether a skew is what limits that.
     """
     cell, filters = planner.tx.cell, planner.pipeline.filters(demand)
     slots = planner.room.slots(demand, but_skew(filters))

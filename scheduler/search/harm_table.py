@@ -38,7 +38,7 @@ class HarmTable:
         self._cursor = Cursor(table.changes)
 
     def catch_up(self, scale: Mapping[str, int]) -> None:
-        """Gives the nodes that have changed their lower bounds. Raises Interrupted."""
+        """Gives the nodes that have changed their lower bounds."""
         size = self._table.size
         least = self._facts.read(
             "least victim", partial(_least_victim, scale), (inf, 0.0, 0.0, 0.0)

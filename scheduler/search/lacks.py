@@ -108,16 +108,14 @@ def diagnose(
     profile = planner.pipeline.profile(demand.requirements)
     others = profile.rules(demand)[0]
     if size > 1:
-        with planner.budget.overdrawn():
-            room, is_skewed = room_in_domains(planner, demand)
+        room, is_skewed = room_in_domains(planner, demand)
         missing = 0 if is_skewed else max(size - int(room.max()), 0)
         certain = [each for each in others if not isinstance(each, MaxSkew)]
         return Diagnosis(short, None, not missing, certain, missing)
     certain = [each for each in others if not each.spans_nodes]
     if not (Evictor(cell, demand).could_evict or planner.selector.scores(profile).best()):
         return Diagnosis(short, None, False, certain)
-    with planner.budget.overdrawn():
-        is_open = planner.room.open_nodes(demand, profile.local + certain)
+    is_open = planner.room.open_nodes(demand, profile.local + certain)
     if not replaced and is_open.any():  # No eviction or order of instances changes these either.
         certain += (fixed := [f for f in others if f.spans_nodes and not f.evictions_help])
         is_open = cell.table.all_of([is_open, *[each.mask() for each in fixed]])
@@ -259,8 +257,7 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
 def _is_protected(planner: Planner, demand: Demand) -> bool:
     """Whether guarantees may be what keeps it from evicting."""
     local = planner.pipeline.profile(demand.requirements).local
-    with planner.budget.overdrawn():
-        return bool(planner.room.open_but_for_guarantees(demand, local).any())
+    return bool(planner.room.open_but_for_guarantees(demand, local).any())
 
 
 def wait_for_window(planner: Planner, demand: Demand) -> Wait:

@@ -131,7 +131,7 @@ class ReclaimableIndex:
         self._holdings: LruCache[_Holdings] = LruCache()
 
     def slots(self, evictor: Evictor, claim: Claim) -> Ints:
-        """How many instances each node could take. Raises Interrupted."""
+        """How many instances each node could take."""
         room = self._evictable(evictor, claim).room()
         slots: Ints = (room / float(claim.least)).clip(0, 2**31).astype(np.int64)
         return slots
@@ -143,7 +143,7 @@ class ReclaimableIndex:
 
         With a group comes a lower bound on the instances that each of its rows has to evict. The
         lowest bounds come first, then the rows that lack the least, then those with the newest
-        work. Raises Interrupted.
+        work.
         """
         parts = [self._evictable(evictor, each) for each in claims]
         ranks = self._ranks(parts)

@@ -31,7 +31,7 @@ class Room:
         self.reclaimable = ReclaimableIndex(cell, facts)
 
     def open_nodes(self, demand: Demand, filters: Sequence[Filter]) -> Mask:
-        """The nodes on which an instance could fit. Raises Interrupted."""
+        """The nodes on which an instance could fit."""
         found = self.open_but_for_guarantees(demand, filters)
         for slots in self._within_guarantees(demand) if found.any() else ():
             found &= slots > 0
@@ -47,7 +47,7 @@ class Room:
         return self._cell.table.all_of(masks if demand.within is None else [*masks, demand.within])
 
     def slots(self, demand: Demand, filters: Sequence[Filter]) -> Ints:
-        """How many more instances each node could take. Raises Interrupted."""
+        """How many more instances each node could take."""
         level, own = self._level(demand), self._cell.groups.own_counts(demand.request)
         found: Ints = self.open_but_for_guarantees(demand, filters) * np.int64(_MANY)
         for slots in self._within_guarantees(demand) if found.any() else ():
