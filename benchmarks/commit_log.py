@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import redis
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from allot import Closed
@@ -73,27 +74,36 @@ async def recovery(servers: Stack) -> float:
 
 
 async def size_under_churn(servers: Stack) -> Figures:
-    """The most MiB that the topic takes on disk in the third and last quarters of a long run.
+    """The most MiB that the topic keeps in the third and last quarters of a long run.
 
     History is kept for a few seconds, so the cell itself stops growing at once.
     """
     assert isinstance(servers.kafka, KafkaServer)
     load, sizes = uniform(_CHURN_REQUESTS), []
     releases = [{"type": "release", "id": each.name} for each in load.requests]
-    async with driving(servers, "--keep-history", "5s") as driver:
-        folder = servers.kafka.data / f"{driver.settings.topics.commits}-0"
+    async with (
+        driving(servers, "--keep-history", "5s") as driver,
+        AIOKafkaConsumer(bootstrap_servers=driver.settings.kafka) as consumer,
+    ):
+        log = TopicPartition(driver.settings.topics.commits, 0)
+        folder = servers.kafka.data / f"{log.topic}-0"
         await driver.register(map(node_event, load.nodes))
         for _ in range(_CHURN_ROUNDS):
             await driver.timed(map(request_event, load.requests), len(releases))
             await driver.timed(releases, len(releases), lambda event: type(event) is Closed)
-            sizes.append(_mib(folder))
+            sizes.append(_mib(folder, (await consumer.beginning_offsets([log]))[log]))
     quarter = _CHURN_ROUNDS // 4
     return {"third": max(sizes[-2 * quarter : -quarter]), "last": max(sizes[-quarter:])}
 
 
-def _mib(folder: Path) -> float:
-    total = 0
-    for segment in folder.glob("*.log"):
+def _mib(folder: Path, first_offset: int) -> float:
+    """The size of the segments that still have a record.
+
+    The broker unlinks the others at its next check of retention, which comes every five minutes.
+    """
+    segments, total = sorted(folder.glob("*.log")), 0
+    deleted = sum([int(each.stem) <= first_offset for each in segments[1:]])
+    for segment in segments[deleted:]:
         with suppress(FileNotFoundError):  # Kafka has just dropped it.
             total += segment.stat().st_size
     return total / 2**20
