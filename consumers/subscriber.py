@@ -137,11 +137,14 @@ class Subscriber:
 
     async def _fetch(self, seconds: float) -> Sequence[ConsumerRecord]:
         if self._is_astray:
+            position = self._fetcher.offsets.get(self._partition, 0)
             try:
                 await self.open()
             except BrokerAway:
                 await self._reconnect_if_cut_off()
                 return ()
+            # A topic that was made again may get no event until its reader asks for one.
+            self.breaks += self.end == 0 < position
             self.start_at(self.first)
             self._is_astray = False
         try:
