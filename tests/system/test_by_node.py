@@ -57,6 +57,7 @@ def test_an_agent_moves_to_its_partition_and_runs_its_work_once_through_a_failov
     scheduler, agent = cell.serve(), start_agent(cell)
     cell.send(pinned("first", "mine"))
     agent.wait_for(lambda: "reading this node's events only" in agent.output)
+    eventually(lambda: ran(cell) == ["first"])  # Programs started together write in any order.
     cell.send(pinned("second", "mine"))
     eventually(lambda: len(ran(cell)) == 2)
 
