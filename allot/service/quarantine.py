@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import structlog
 
-from allot.service.case_file import REQUEST, record_suspect
+from allot.service.crash_log import REQUEST, record_suspect
 from consumers.marks import InputRecord
 from scheduler.events.outbound import OutboundEvent, Pending
 from scheduler.model.cell import Cell
@@ -34,13 +34,13 @@ class Quarantine:
         self._unattributed_faults = 0
         self._clean_commits = 0  # Commits since the last fault or refusal.
 
-    def set_aside(self, convicts: Iterable[str]) -> None:
+    def set_aside(self, suspects: Iterable[str]) -> None:
         """Takes up the suspects that have hung or stopped a leader."""
-        for convict in convicts:
-            if convict.startswith(REQUEST):
-                self.to_park.add(convict.removeprefix(REQUEST))
+        for suspect in suspects:
+            if suspect.startswith(REQUEST):
+                self.to_park.add(suspect.removeprefix(REQUEST))
             else:
-                self.to_reject[convict] = _STOPPED
+                self.to_reject[suspect] = _STOPPED
             self._clean_commits = 0
 
     def refused(self, requests: set[str]) -> None:

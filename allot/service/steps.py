@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from allot.service.case_file import REQUEST, record_suspect
+from allot.service.crash_log import REQUEST, record_suspect
 from allot.service.outages import Outages
 from allot.service.partitions import misplaced
 from allot.service.ports import Options

@@ -18,7 +18,7 @@ from allot.commit_log.stored_cell import StoredCell, load
 from allot.commit_log.watch import LeaderWatch
 from allot.commit_log.writer import LogWriter
 from allot.service import unpublished
-from allot.service.case_file import CaseFile
+from allot.service.crash_log import CrashLog
 from allot.service.ports import Dependencies, Options, Reload
 from allot.service.status import SchedulerStatus
 from consumers.broker import DataLoss
@@ -46,7 +46,7 @@ class LoadedCell(NamedTuple):
     term: str
     positions: dict[str, Position]
     unsent: list[OutboxBatch]
-    case_file: CaseFile
+    crash_log: CrashLog
     writer: LogWriter
     placements_end: int
 
@@ -97,10 +97,10 @@ class Takeover:
         snapshot = await self._complete_log(writer, stored.snapshot)
         self.state.must_check_history = self.state.has_rebuilt = False
         cell, batch = stored.cell, snapshot.counter("batch")
-        case_file = CaseFile.open(snapshot.hashes["meta"], cell)
+        crash_log = CrashLog.open(snapshot.hashes["meta"], cell)
         term = term_of(batch + 1, self.token)
         found = LoadedCell(
-            cell, batch, term, snapshot.positions, unsent, case_file, writer, tail.end
+            cell, batch, term, snapshot.positions, unsent, crash_log, writer, tail.end
         )
         if not sizes.is_counted(snapshot):
             found = await self._migrate(found, snapshot)

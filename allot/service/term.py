@@ -11,7 +11,7 @@ from functools import partial
 import structlog
 
 from allot.commit_log.writer import LogWriter
-from allot.service.case_file import HUNG, SUSPECT, CaseFile
+from allot.service.crash_log import HUNG, SUSPECT, CrashLog
 from allot.service.intake import Intake
 from allot.service.outages import Outages
 from allot.service.outlet import Outlet
@@ -57,7 +57,7 @@ class Term:
         self._outages: Outages  # From when the cell is loaded.
         self._outlet: Outlet
         self._tracer: Tracer
-        self._case_file: CaseFile
+        self._crash_log: CrashLog
         self._committed = 0
         self._offsets: dict[str, int] = {}
 
@@ -66,7 +66,7 @@ class Term:
             await race(self._renew_lease(), self._lead(stopping))
         except (Refused, EngineFault):
             # The cause is known, so the next term need not search for it.
-            fields = self._case_file.fields(counting_this_term=False)
+            fields = self._crash_log.fields(counting_this_term=False)
             with suppress(StoreError):
                 await self._deps.store.note(self._token, fields)
             raise
@@ -93,7 +93,7 @@ class Term:
         self._writer = writer = found.writer
         with deps.watchdog.loading(self._token):
             engine = status.engine = Engine(found.cell, deps.now(), self._options.engine)
-        await self._open_case(found.case_file, writer)
+        await self._open_crash_log(found.crash_log, writer)
         self._outages = outages = Outages(deps.now, deps.watchdog.take_freeze)
         inbox = status.inbox = Inbox(found.positions)
         self._committed = found.batch
@@ -181,12 +181,12 @@ class Term:
             log.exception("a step was interrupted")
             raise EngineFault("a step hung") from None
 
-    async def _open_case(self, case_file: CaseFile, writer: LogWriter) -> None:
+    async def _open_crash_log(self, crash_log: CrashLog, writer: LogWriter) -> None:
         """Acts on how earlier terms ended, and clears their evidence before the first step."""
-        self._case_file = case_file
+        self._crash_log = crash_log
         await self._note_case(writer, {SUSPECT: "", HUNG: ""})
-        self._quarantine.set_aside(case_file.convicts)
-        if notes := case_file.notes_to_take:
+        self._quarantine.set_aside(crash_log.quarantined)
+        if notes := crash_log.notes_to_take:
             log.warning("the last leaders did not catch up; deciding one event at a time")
         self._tracer = Tracer(partial(self._deps.watchdog.note, self._token), notes)
 
@@ -202,12 +202,12 @@ class Term:
             await intake.stepped.wait()
         await self._steps.join()
         self._tracer.stop()
-        self._case_file.catch_up()
+        self._crash_log.catch_up()
         await self._note_case(writer, {})
         await asyncio.Event().wait()
 
     async def _note_case(self, writer: LogWriter, more: dict[str, str]) -> None:
-        fields = self._case_file.fields(counting_this_term=True)
+        fields = self._crash_log.fields(counting_this_term=True)
         await self._retry("reach Redis", partial(self._deps.store.note, self._token, fields | more))
         await writer.add_note(fields)
 

@@ -15,7 +15,7 @@ from threading import Lock, Thread, main_thread
 
 import structlog
 
-from allot.service.case_file import HUNG, SUSPECT, UNKNOWN
+from allot.service.crash_log import HUNG, SUSPECT, UNKNOWN
 from allot.service.ports import StepHung
 from allot.settings import Settings
 from scheduler.model.timers import Outage

@@ -175,7 +175,7 @@ class Allocations:
                 [o for each in allocations for o in owners_of(each, tenant)]
             ):
                 if owner != ("tenant", tenant) or cell.tenants[tenant].quota:
-                    self.have_way_made(owner)
+                    self.schedule_booking_evictions(owner)
         for node in dict.fromkeys([a.node.id for a in allocations if a.request.requirements.grace]):
             if node in cell.planned or node in cell.cordons:
                 self.timers.at(Timer.CORDON, node, self.tx.now)
@@ -183,7 +183,7 @@ class Allocations:
             for key in filter(cell.items.planned.__contains__, each.items):
                 self.timers.at(Timer.CORDON, key, self.tx.now)
 
-    def have_way_made(self, owner: Owner) -> None:
+    def schedule_booking_evictions(self, owner: Owner) -> None:
         """Has the bookings of a node, pool or quota that start soon look at who is in their way."""
         cell, now = self.tx.cell, self.tx.now
         for kept in cell.timelines.of(owner).reservations:

@@ -23,8 +23,8 @@ from scheduler.queue.queue import Queue
 from scheduler.search.booking_plans import plan_booking, plan_line
 from scheduler.search.booking_victims import in_the_way_of, lost_bookings
 from scheduler.search.demands import demand_of
-from scheduler.search.lacks import Wait, wait_for_window
 from scheduler.search.planner import Planner
+from scheduler.search.retry_conditions import Wait, wait_for_window
 
 _WOKEN_AT_ONCE = 8  # Requests in conflict.
 _LOOKS_A_SECOND = 20  # For all further ones together.
@@ -173,7 +173,7 @@ class Bookings:
         for request, lost in lost_bookings(self.planner.pipeline, owner).items():
             self.cancel(request, lost)
             self.queue.push(request)
-        self.allocations.have_way_made(owner)  # More may now be in the others' way.
+        self.allocations.schedule_booking_evictions(owner)  # More may now be in the others' way.
         if self._cell.scoped and not (isinstance(owner, tuple) and owner[0] == "tenant"):
             # New labels may have brought what is booked there under a scoped limit.
             kept = self._cell.timelines.of(owner).reservations
@@ -256,7 +256,7 @@ class Bookings:
         placement = _as_planned(cell, booking)
         if quotas.over_now(cell, request.requirements, booking.count):
             return False
-        if not booking.was_booked and quotas.over_firm_limit(
+        if not booking.was_booked and quotas.over_non_preemptible_limit(
             cell, request.requirements, booking.count
         ):
             return False

@@ -15,8 +15,8 @@ from scheduler.policy.demand import Demand
 from scheduler.queue.updates import Cohort, Updates
 from scheduler.search.budget import Budget
 from scheduler.search.demands import demand_of
-from scheduler.search.lacks import Diagnosis, Wait, diagnose, doubts, wait_for
 from scheduler.search.planner import Plan, Planner
+from scheduler.search.retry_conditions import Diagnosis, Wait, diagnose, doubts, wait_for
 
 _FAILED_TRY = 4  # In units of the budget.
 

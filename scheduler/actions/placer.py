@@ -18,8 +18,8 @@ from scheduler.search.budget import TURN, Budget
 from scheduler.search.demands import demand_of
 from scheduler.search.gang_members import GangPlan
 from scheduler.search.gangs import GangSearch, plan_afresh, plan_in_place
-from scheduler.search.lacks import Wait, doubts, wait_for
 from scheduler.search.planner import Plan, Planner
+from scheduler.search.retry_conditions import Wait, doubts, wait_for
 
 
 @dataclass

@@ -17,8 +17,8 @@ from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.network import path_watches
 from scheduler.policy.rules import Dependency
 from scheduler.search.demands import demand_for_caller
-from scheduler.search.lacks import Lack, Source, Wait, wait_for, wait_for_links
 from scheduler.search.planner import Plan, Planner
+from scheduler.search.retry_conditions import RetryCondition, Source, Wait, wait_for, wait_for_links
 from scheduler.search.service_index import ServiceIndex
 from scheduler.specs.claims import Claim
 from scheduler.specs.network import Need
@@ -69,7 +69,7 @@ class ServicePlacer:
         if service.may_start:
             wait.extend(wait_for(self.planner, demand, (), 1))
         else:
-            wait.lacks.append(Lack(Source("start", service.spec.name), ONE_MORE))
+            wait.conditions.append(RetryCondition(Source("start", service.spec.name), ONE_MORE))
         return wait
 
     def wait_for_instance(self, service: Service, demand: Demand) -> Wait:
@@ -78,7 +78,11 @@ class ServicePlacer:
         near = cell.paths.meeting(need, bandwidth.left_for(cell, demand))
         judges = [(("path", need), partial(cell.paths.meets, need))]
         wait = Wait(
-            [Lack(Source("instance", service.spec.name), ONE_MORE, nodes=near, judges=judges)]
+            [
+                RetryCondition(
+                    Source("instance", service.spec.name), ONE_MORE, nodes=near, judges=judges
+                )
+            ]
         )
         wait.watch(path_watches(cell, need))
         if need.perf.least_mbps is not None:

@@ -16,8 +16,16 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
 from scheduler.policy.rules import Dependency
 from scheduler.search.demands import beside_callers, demand_of, in_turn
-from scheduler.search.lacks import NODES, Lack, Source, Wait, diagnose, doubts, wait_for
 from scheduler.search.planner import Planner
+from scheduler.search.retry_conditions import (
+    NODES,
+    RetryCondition,
+    Source,
+    Wait,
+    diagnose,
+    doubts,
+    wait_for,
+)
 
 _MOST_STUCK = 8  # Outdated instances that find no successor, after which the rest wait for them.
 _arrival = attrgetter("arrival")
@@ -58,10 +66,10 @@ class ServiceUpkeep:
                 if service.may_start_successor:
                     wait.extend(wait_for(self.planner, demand, (), 1))
             # Each of its other callers has needs of its own.
-            wait.lacks.append(Lack(Source("instance", service.spec.name)))
+            wait.conditions.append(RetryCondition(Source("instance", service.spec.name)))
             wait.watch({Dependency.LINKS: 0, Dependency.PATHS: 0})
         if service.wanted:
-            wait.lacks.append(Lack(Source("start", service.spec.name)))
+            wait.conditions.append(RetryCondition(Source("start", service.spec.name)))
             wait.watch({Dependency.HOLD: 0} if request.standing else {})
         return wait
 
@@ -76,7 +84,9 @@ class ServiceUpkeep:
             wait.extend(doubts(self.planner, demand_of(request)))
             wait.watch({Dependency.PATHS: 0, Dependency.LINKS: 0})
             claims = [(each, each.amount) for each in demand.requirements.claims]
-            wait.lacks.append(Lack(NODES, claims, nodes=self.tx.cell.table.present()))
+            wait.conditions.append(
+                RetryCondition(NODES, claims, nodes=self.tx.cell.table.present())
+            )
         return wait
 
     def _migrate(self, service: Service) -> None:

@@ -19,7 +19,7 @@ from scheduler.queue.pending_events import PendingEvents
 from scheduler.queue.queue import Queue
 from scheduler.queue.wakeups import Wakeups
 from scheduler.search.budget import Budget, Interrupted
-from scheduler.search.lacks import Wait
+from scheduler.search.retry_conditions import Wait
 
 _FAILED_TURN = 14  # In units of the budget.
 

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.explain import limits
-from scheduler.explain.histogram import Remedy
+from scheduler.explain.histogram import NearestMiss
 from scheduler.explain.rivals import Rivals
 from scheduler.explain.smaller import smaller_claims
 from scheduler.model.entities import Allocation, Node, Resolve
@@ -18,7 +18,7 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy import capacity, pools, quotas, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.bandwidth import most_carried
-from scheduler.policy.filters.base import Cure, Filter
+from scheduler.policy.filters.base import Filter, Remedy
 from scheduler.policy.filters.groups import MaxSkew
 from scheduler.policy.filters.network import PathFilter
 from scheduler.policy.filters.reserved import Timed
@@ -35,7 +35,7 @@ class Advice(NamedTuple):
 
 
 class _Option(NamedTuple):
-    cures: Sequence[Cure]
+    remedies: Sequence[Remedy]
     node: Node | None = None  # Where an operator's cures take effect,
     waived: frozenset[str] = frozenset()  # and the filters that they make pass there.
     is_own: bool = True  # Whether it changes only this waiter, so that no other gains by it.
@@ -57,32 +57,32 @@ class Adviser:
         self._demand, self._replaced, self._rivals = demand, replaced, rivals
         self._wanted = max(wanted, demand.instances)
 
-    def for_remedy(self, remedy: Remedy) -> list[Advice]:
-        """What comes of making the remedy's node pass. The first needs no limit raised, if any."""
-        found = [(each, each.cure(remedy.node, self._demand)) for each in strictest(remedy)]
-        cures = [cure for _, cure in found if cure]
-        if len(cures) < len(found) or len(cures) > MOST_CHANGES:
+    def for_miss(self, miss: NearestMiss) -> list[Advice]:
+        """What comes of making the miss's node pass. The first needs no limit raised, if any."""
+        found = [(each, each.remedy(miss.node, self._demand)) for each in strictest(miss)]
+        remedies = [remedy for _, remedy in found if remedy]
+        if len(remedies) < len(found) or len(remedies) > MOST_CHANGES:
             return []
-        waived = frozenset([each.name for each, cure in found if cure and cure.is_waiver])
-        is_own = all(cure and self._is_own(each, cure) for each, cure in found)
-        return list(self._try(_Option(cures, remedy.node, waived, is_own)))
+        waived = frozenset([each.name for each, remedy in found if remedy and remedy.is_waiver])
+        is_own = all(remedy and self._is_own(each, remedy) for each, remedy in found)
+        return list(self._try(_Option(remedies, miss.node, waived, is_own)))
 
     def others(self) -> Iterator[Advice]:
         """Raising limits alone, asking for less or for less long, and a smaller gang."""
         demand, is_own = self._demand, self._demand.request.service is None
         yield from self._try(_Option(()))
         smaller = limits.smaller_asks(self._cell, demand, self._replaced)
-        for cure in chain(smaller, limits.shorter_stays(self._cell, demand)):
-            yield from self._try(_Option([cure], is_own=is_own))
+        for remedy in chain(smaller, limits.shorter_stays(self._cell, demand)):
+            yield from self._try(_Option([remedy], is_own=is_own))
         if demand.instances > 1:
-            for cure in smaller_claims(self._pipeline, demand):
-                yield from self._try(_Option([cure]))
+            for remedy in smaller_claims(self._pipeline, demand):
+                yield from self._try(_Option([remedy]))
             yield from self._smaller_gang()
 
-    def _is_own(self, failed: Filter, cure: Cure) -> bool:
+    def _is_own(self, failed: Filter, remedy: Remedy) -> bool:
         if isinstance(self._demand.waiter, Resolve):
             return isinstance(failed, PathFilter) and failed.need.inbound
-        return cure.change is not None and self._demand.request.service is None
+        return remedy.change is not None and self._demand.request.service is None
 
     def _smaller_gang(self) -> Iterator[Advice]:
         if not self._replaced and self._demand.instances == self._demand.request.body.spec.count:
@@ -94,22 +94,22 @@ class Adviser:
         """The option as it is, and with limits raised for all that wait and for the fewest."""
         if (demand := self._changed(option)) is None:
             return
-        cures, size, alike = option.cures, self._demand.instances, self._rivals.alike
-        texts = [each.text for each in cures] + limits.more_instances(demand)
+        remedies, size, alike = option.remedies, self._demand.instances, self._rivals.alike
+        texts = [each.text for each in remedies] + limits.more_instances(demand)
         # A change to the cell or its limits serves those ahead first.
         is_alone, first = not self._rivals.has_others, 0 if option.is_own else alike
         found: list[tuple[int, list[str]]] = []
         with self._tx.trial(
-            without={a: None for c in cures for r in c.releases for a in r.placed()}
+            without={a: None for c in remedies for r in c.releases for a in r.placed()}
         ):
-            self._tx.assume_clean([key for cure in cures for key in cure.opens])
+            self._tx.assume_clean([key for remedy in remedies for key in remedy.opens])
             nodes, room = self._room(demand, option)
             placed = self._allowed(demand, min(room, first + self._wanted)) - first
             if texts and placed >= size and (option.is_own or is_alone):
                 found.append((placed, texts))
             for count in dict.fromkeys([min(room - alike, self._wanted), size]):
                 is_of_use = max(placed + 1, size) <= count <= room - alike
-                if is_of_use and is_alone and not (alike and any(c.change for c in cures)):
+                if is_of_use and is_alone and not (alike and any(c.change for c in remedies)):
                     raised = limits.raises(self._cell, demand, count + alike, self._replaced)
                     found += [(count, texts + raised)] * bool(raised)
         for count, steps in found:
@@ -118,8 +118,8 @@ class Adviser:
     def _changed(self, option: _Option) -> Demand | None:
         """The demand after the cures, or None if their effect cannot be told."""
         demand, wanted = self._demand, self._demand.requirements
-        for cure in option.cures:
-            wanted = cure.change(wanted) if cure.change else wanted
+        for remedy in option.remedies:
+            wanted = remedy.change(wanted) if remedy.change else wanted
         if self._is_unsure(option, wanted):
             return None
         changed = replace(demand, requirements=wanted)
@@ -130,7 +130,7 @@ class Adviser:
     def _is_unsure(self, option: _Option, wanted: Requirements) -> bool:
         request, waiter = self._demand.request, self._demand.waiter
         is_changed, service = wanted is not self._demand.requirements, request.service
-        for each in [other for cure in option.cures for other in cure.releases]:
+        for each in [other for remedy in option.remedies for other in remedy.releases]:
             if each is request or each.service or any(map(self._cell.to_clean, each.placed())):
                 return True
         if option.waived and any(level.max_skew for level in wanted.spread):
@@ -139,7 +139,7 @@ class Adviser:
             return is_changed and bool(self._replaced or request.unsettled) and not request.is_gang
         if is_changed and waiter.standing:  # A change ends a caller's hold.
             return True
-        if option.is_own and option.cures and service.may_start:
+        if option.is_own and option.remedies and service.may_start:
             return False
         is_replacing = is_changed and service.spec.replace_on_change and request.allocations
         return bool(is_replacing or self._rivals.alike or self._rivals.has_others)
@@ -188,8 +188,8 @@ class Adviser:
         return bool(quotas.excess(*asked) or pools.lacking(*asked))
 
 
-def strictest(remedy: Remedy) -> list[Filter]:
-    """A remedy's filters. Of those that a shorter `run_for` passes, only the strictest counts."""
-    timed = [each for each in remedy.filters if isinstance(each, Timed)]
-    timed.sort(key=lambda each: each.free_until(remedy.node))
-    return [each for each in remedy.filters if each not in timed[1:]]
+def strictest(miss: NearestMiss) -> list[Filter]:
+    """A miss's filters. Of those that a shorter `run_for` passes, only the strictest counts."""
+    timed = [each for each in miss.filters if isinstance(each, Timed)]
+    timed.sort(key=lambda each: each.free_until(miss.node))
+    return [each for each in miss.filters if each not in timed[1:]]

@@ -18,11 +18,11 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy import eviction, order, quotas, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.pipeline import Pipeline
+from scheduler.search.availability_profile import slots
 from scheduler.search.demands import demand_of, is_ready_to_start, next_demand
-from scheduler.search.future import Future
+from scheduler.search.earliest_start import EarliestStart
 from scheduler.search.hold_plans import HoldPlanner
-from scheduler.search.outlook import slots
-from scheduler.specs.quotas import FIRM
+from scheduler.specs.quotas import NON_PREEMPTIBLE
 
 MOST_AHEAD = 200  # Waiters whose own starts an estimate allows for.
 _NAMED = 3
@@ -75,7 +75,7 @@ def _behind(
     if not is_ready_to_start(cell, waiter):
         return []
     owner = cell.requests[waiter.owner]
-    future = Future(pipeline, Demand(owner, owner.requirements, waiter), supposed)
+    future = EarliestStart(pipeline, Demand(owner, owner.requirements, waiter), supposed)
     owners = [each for reservation in kept[:_NODES_READ] for each in _limiting(cell, reservation)]
     if not kept and future.at_once() > 0:
         owners = [*map(cell.table.node, future.most.nonzero()[0][:_NODES_READ])]
@@ -85,7 +85,7 @@ def _behind(
     return list(dict.fromkeys([each.waiter for each in found if each.start <= latest]))
 
 
-def _competes(future: Future, holding: Allocation | Reservation, owner: Owner) -> bool:
+def _competes(future: EarliestStart, holding: Allocation | Reservation, owner: Owner) -> bool:
     wanted = future.requirements.usage
     is_quota = isinstance(owner, tuple) and owner[0] == "tenant"  # Any item counts against that.
     claims = () if is_quota else future.requirements.all_claims
@@ -139,7 +139,10 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
         return None
     if not waiter.requirements.is_booking:
         return Delay("start_at", f"it may not start before {show_time(start)}")
-    future, size = Future(pipeline, demand_of(waiter)), len(waiter.pending) if waiter.is_gang else 1
+    future, size = (
+        EarliestStart(pipeline, demand_of(waiter)),
+        len(waiter.pending) if waiter.is_gang else 1,
+    )
     if future.at_once() < size:
         return None
     conflict = booking_strands_too_much(future) or _conflict(future, start, size)
@@ -184,7 +187,7 @@ def _limiting(cell: Cell, reservation: Reservation) -> list[Owner]:
     return [each for each in owners_of(reservation, reservation.tenant) if has_quota or each != own]
 
 
-def _conflict(future: Future, start: float, size: int) -> str:
+def _conflict(future: EarliestStart, start: float, size: int) -> str:
     """What is in the way of a window: of a pool or quota if one is short, or else of some nodes."""
     cell = future.cell
     for owner, claim in future.limits(size):
@@ -192,8 +195,8 @@ def _conflict(future: Future, start: float, size: int) -> str:
             slots(future.window(future.availability(owner, [claim.resource]), start), [claim])
             < size
         ):
-            if claim.resource.startswith(FIRM):
-                name = claim.resource.removeprefix(FIRM)
+            if claim.resource.startswith(NON_PREEMPTIBLE):
+                name = claim.resource.removeprefix(NON_PREEMPTIBLE)
                 return (
                     f"its tenant's guarantee of {name}, and what is guaranteed to nobody, are "
                     "taken by work that is not preemptible"
@@ -214,7 +217,7 @@ def _conflict(future: Future, start: float, size: int) -> str:
     return "; ".join(parts[:_NAMED]) or "no arrangement of its instances was found"
 
 
-def _closed_items(future: Future, owner: Owner, start: float) -> list[str]:
+def _closed_items(future: EarliestStart, owner: Owner, start: float) -> list[str]:
     return [
         f"{key.resource} {key.item} has a {'drain' if each.mode == 'draining' else 'cordon'}"
         + (f" ({each.remark})" if each.remark else "")
@@ -223,7 +226,7 @@ def _closed_items(future: Future, owner: Owner, start: float) -> list[str]:
     ][:_NAMED]
 
 
-def _taken_by(future: Future, owner: Owner, start: float) -> str:
+def _taken_by(future: EarliestStart, owner: Owner, start: float) -> str:
     end, parts, competes = start + future.length, [], partial(_competes, future, owner=owner)
     for each in [
         r for r in future.binding(owner) if r.start < end and start < r.end and competes(r)

@@ -24,7 +24,7 @@ class Combination(NamedTuple):
     code: int
 
 
-class Remedy(NamedTuple):
+class NearestMiss(NamedTuple):
     """A minimal combination, with the node in it that misses by least."""
 
     combination: Combination
@@ -85,7 +85,7 @@ class Histogram:
             return [*named, Blocked([], rest + sum(each.nodes for each in shown if not each.names))]
         return [Blocked(list(each.names), each.nodes) for each in shown]
 
-    def remedies(self) -> list[Remedy]:
+    def misses(self) -> list[NearestMiss]:
         """The smallest sets of filters to relax. There are none if some node passes already."""
         if self.passing:
             return []
@@ -95,9 +95,9 @@ class Histogram:
                 minimal.append(each)
                 if len(minimal) == MOST_FIXES:
                     break
-        return [self._remedy(each) for each in _within_budget(minimal)]
+        return [self._nearest_miss(each) for each in _within_budget(minimal)]
 
-    def _remedy(self, combination: Combination) -> Remedy:
+    def _nearest_miss(self, combination: Combination) -> NearestMiss:
         rows = self.rows(combination)
         involved = [entry for name in combination.names for entry in self.failures[name]]
         closeness = np.zeros(len(rows))
@@ -105,15 +105,17 @@ class Histogram:
             if (values := each.closeness()) is not None:
                 closeness += values[rows]
         row = rows[closeness.argmax()]
-        return Remedy(combination, self.table.node(row), [f for f, fails in involved if fails[row]])
+        return NearestMiss(
+            combination, self.table.node(row), [f for f, fails in involved if fails[row]]
+        )
 
 
-def as_fix(remedy: Remedy, fit: int) -> Fix:
-    values = ((each.name, each.suggest(remedy.node)) for each in remedy.filters)
+def as_fix(miss: NearestMiss, fit: int) -> Fix:
+    values = ((each.name, each.suggest(miss.node)) for each in miss.filters)
     suggest = {
         name: value for name, value in values if value is not None and len(str(value)) < 8192
     }
-    return Fix(list(remedy.combination.names), remedy.combination.nodes, suggest, fit)
+    return Fix(list(miss.combination.names), miss.combination.nodes, suggest, fit)
 
 
 def _within_budget(combinations: list[Combination]) -> list[Combination]:

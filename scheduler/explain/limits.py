@@ -15,21 +15,21 @@ from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy import capacity, items, pools, quotas, reservations, scopes, sizes
 from scheduler.policy.availability import against_quota
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure
+from scheduler.policy.filters.base import Remedy
 from scheduler.policy.filters.reserved import next_drain_at, shorter
 from scheduler.policy.filters.resources import asking_for, closed_items, reopening
 from scheduler.policy.filters.scopes import WithinScopedLimits, most_within, passing
 from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.reservations import Step, Viewer
+from scheduler.policy.reservations import ReservationScope, Step
 from scheduler.specs.claims import Claim, Grant
-from scheduler.specs.quotas import FIRM
+from scheduler.specs.quotas import NON_PREEMPTIBLE
 
 
 def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> str:
     """Which limits of the quota are in the way. It is empty if none is."""
     requirements, parts = demand.requirements, []
     excess = quotas.excess(cell, demand, demand.instances, replaced)
-    for name in [each for each in excess if not each.startswith(FIRM)]:
+    for name in [each for each in excess if not each.startswith(NON_PREEMPTIBLE)]:
         limit, each = quotas.limits(cell, requirements)[name], quotas.asked(requirements, name)
         more = (sizes.most(cell, requirements).get(name, each) - each) * demand.instances
         in_use = quotas.used(cell, requirements.tenant, name)
@@ -44,7 +44,7 @@ def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
 
 
 def _not_preemptible(cell: Cell, demand: Demand, name: str) -> str:
-    wanted, resource = demand.requirements, name.removeprefix(FIRM)
+    wanted, resource = demand.requirements, name.removeprefix(NON_PREEMPTIBLE)
     figures = (
         quotas.used(cell, wanted.tenant, name),
         max(sizes.least(cell, wanted)[resource] * demand.instances, 1),
@@ -120,7 +120,7 @@ def raises(cell: Cell, demand: Demand, count: int, replaced: Sequence[Allocation
     """How to raise the quota and the pools for so many instances. It is empty if that is unsure."""
     wanted, found = demand.requirements, []
     for name, beyond in quotas.excess(cell, demand, count, replaced).items():
-        if name.startswith(FIRM) or wanted.varies:
+        if name.startswith(NON_PREEMPTIBLE) or wanted.varies:
             return []
         enough = quotas.limits(cell, wanted)[name] + beyond
         limit = f"the limit on {name}" if name else "max_instances"
@@ -130,7 +130,7 @@ def raises(cell: Cell, demand: Demand, count: int, replaced: Sequence[Allocation
         pool = cell.pools.resources[name] if (name := claim.resource) in cell.pools.specs else None
         if pool is None or pool.offer.items or claim.needs_items or scopes.apply(cell, wanted):
             return []
-        kept = reservations.binding(cell, Viewer.of(cell, demand), ("pool", name), name)
+        kept = reservations.binding(cell, ReservationScope.of(cell, demand), ("pool", name), name)
         taken = [
             each.count * grant.amount
             for each in kept
@@ -150,18 +150,18 @@ def more_instances(demand: Demand) -> list[str]:
     return [f"raise max_instances to {running + 1}"] if demand.waiter is not demand.request else []
 
 
-def shorter_stays(cell: Cell, demand: Demand) -> Iterator[Cure]:
+def shorter_stays(cell: Cell, demand: Demand) -> Iterator[Remedy]:
     """A `run_for` that ends before what it needs of a pool is kept for another."""
     for claim in demand.requirements.pools:
         if claim.resource in cell.pools.specs:
             owner = "pool", claim.resource
             step = reservations.in_the_way(cell, demand, owner, claim, demand.instances)
             seconds = int(step.after - cell.now - 1) if step and step.after > cell.now + 2 else 0
-            if seconds and (cure := shorter(demand, seconds - seconds % 60 or seconds)):
-                yield cure
+            if seconds and (remedy := shorter(demand, seconds - seconds % 60 or seconds)):
+                yield remedy
 
 
-def smaller_asks(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterator[Cure]:
+def smaller_asks(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterator[Remedy]:
     """As much of a node's resource as the quota has left."""
     excess = quotas.excess(cell, demand, demand.instances, replaced)
     for claim in demand.requirements.claims:
@@ -177,7 +177,9 @@ def hints(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterato
     if found := raises(cell, demand, size, replaced):
         yield " and ".join(found)
         return
-    if any(name.startswith(FIRM) for name in quotas.excess(cell, demand, size, replaced)):
+    if any(
+        name.startswith(NON_PREEMPTIBLE) for name in quotas.excess(cell, demand, size, replaced)
+    ):
         yield "raise the guarantee" + ("" if wanted.is_booking else ", or make it preemptible")
     for claim in wanted.all_claims if scopes.apply(cell, wanted) else ():
         for scope, left in scopes.binding(cell, demand, claim, size).items():
@@ -224,7 +226,9 @@ def _kept_of_its_own(cell: Cell, demand: Demand, old: Allocation, until: float) 
         if tenant in cell.tenants
     ]
     for owner, grant, what in held:
-        for step in reservations.steps(cell, Viewer.of(cell, demand), owner, grant.resource):
+        for step in reservations.steps(
+            cell, ReservationScope.of(cell, demand), owner, grant.resource
+        ):
             if step.after < until and not step.ahead.has_room_for(grant):
                 yield f"{what} is {_kept_for(step)}"
 

@@ -106,16 +106,16 @@ def _about_room(
         lent = about_the_guarantee(cell, waiter, cause)  # Without what it would replace.
         cycle = describe_cycle(cell.paths, demand.request)
         change = "The change waits, and what runs stays as it is" if replaced else ""
-        remedies, adviser = (
-            histogram.remedies(),
+        misses, adviser = (
+            histogram.misses(),
             Adviser(tx, pipeline, demand, replaced, rivals, wanted),
         )
         is_due = not held_up and histogram.nodes and (demand.requirements.start_at or 0) <= cell.now
-        found = [adviser.for_remedy(each) if is_due else [] for each in remedies]
+        found = [adviser.for_miss(each) if is_due else [] for each in misses]
         hints = [] if held_up or cycle else list(limits.hints(cell, demand, replaced))
         hints += [
             wording.hint(r)
-            for r, each in zip(remedies, found, strict=True)
+            for r, each in zip(misses, found, strict=True)
             if not (each or held_up or cycle)
         ]
         advice = {each.text: each for each in chain(*found, adviser.others() if is_due else ())}
@@ -126,7 +126,7 @@ def _about_room(
             headline,
             histogram.nodes,
             histogram.blocked(),
-            [as_fix(r, _fit(each, cause)) for r, each in zip(remedies, found, strict=True)],
+            [as_fix(r, _fit(each, cause)) for r, each in zip(misses, found, strict=True)],
             wording.sentences(details, cycle, lent, ahead, change, own),
             list(advice.values()),
             [each for each in dict.fromkeys(hints) if each and each not in advice],

@@ -11,12 +11,12 @@ from scheduler.model.cell import Cell
 from scheduler.model.table import Ints
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure
+from scheduler.policy.filters.base import Remedy
 from scheduler.policy.filters.resources import Resource, asking_for
 from scheduler.policy.pipeline import Pipeline
 
 
-def smaller_claims(pipeline: Pipeline, demand: Demand) -> Iterator[Cure]:
+def smaller_claims(pipeline: Pipeline, demand: Demand) -> Iterator[Remedy]:
     """For each resource that alone keeps the gang out, how much of it every member could have."""
     cell = pipeline.cell
     parts = [part for each in pipeline.filters(demand) for part in each.parts()]

@@ -11,7 +11,7 @@ from scheduler.policy import capacity, guarantees, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.stranding import StrandsLittleEnough
 from scheduler.policy.pipeline import Pipeline
-from scheduler.search.future import Future, Opening
+from scheduler.search.earliest_start import EarliestStart, Opening
 
 
 def strands_too_much(pipeline: Pipeline, demand: Demand) -> str:
@@ -33,33 +33,33 @@ def strands_too_much(pipeline: Pipeline, demand: Demand) -> str:
     return ""
 
 
-def booking_strands_too_much(future: Future) -> str:
+def booking_strands_too_much(future: EarliestStart) -> str:
     """The same for a booking, on the nodes that have room in its window."""
     cell, request = future.cell, future.demand.request
     if not cell.guaranteed:
         return ""
     start = request.requirements.start_at or 0.0
-    allowance = stranding.BookingAllowance(cell, request, start)
+    budget = stranding.BookingStrandingBudget(cell, request, start)
     wanted = lacking = len(request.pending) if request.is_gang else 1
     for node in map(cell.table.node, np.flatnonzero(future.bounds() <= start)):
         if not future.closure(node, start):
             room = future.slots_in(future.window(future.on_node(node), start), start)
-            lacking -= allowance.take(node, min(room, int(future.most[node.row]), lacking))
+            lacking -= budget.take(node, min(room, int(future.most[node.row]), lacking))
         if not lacking:
             return ""
-    for name, node in allowance.lacking.items():
+    for name, node in budget.lacking.items():
         if name in stranding.would_strand(cell, request.requirements.claims, node):
             held = request.requirements.usage.get(name, 0) * wanted
-            left = stranding.Allowance(cell, request.requirements).left(name, held)
+            left = stranding.StrandingBudget(cell, request.requirements).left(name, held)
             return _message(cell, request, name, node, max(floor(left), 0))
     return ""
 
 
 def may_be_booked(cell: Cell, request: Request, opening: Opening, size: int) -> bool:
     """Whether so many instances would strand little enough in another window."""
-    allowance = stranding.BookingAllowance(cell, request, opening.start)
+    budget = stranding.BookingStrandingBudget(cell, request, opening.start)
     for node, room in opening.nodes.items():
-        size -= allowance.take(node, min(room, size))
+        size -= budget.take(node, min(room, size))
     return not size
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from scheduler.events.errors import clip
 from scheduler.explain.advice import MOST_CHANGES, Advice, strictest
-from scheduler.explain.histogram import Combination, Histogram, Remedy
+from scheduler.explain.histogram import Combination, Histogram, NearestMiss
 from scheduler.model.entities import Node
 from scheduler.policy.filters.base import Filter
 
@@ -93,9 +93,9 @@ def hints(texts: Sequence[str]) -> str:
     return f"It may help to {'; or to '.join(texts[:_OPTIONS_TOLD])}" if texts else ""
 
 
-def hint(remedy: Remedy) -> str:
-    """What would make the remedy's node pass, with no promise that this places anything."""
-    texts = dict.fromkeys([each.advice(remedy.node) for each in strictest(remedy)])
+def hint(miss: NearestMiss) -> str:
+    """What would make the miss's node pass, with no promise that this places anything."""
+    texts = dict.fromkeys([each.advice(miss.node) for each in strictest(miss)])
     return " and ".join(texts) if all(texts) and len(texts) <= MOST_CHANGES else ""
 
 

@@ -5,7 +5,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.policy import quotas, stranding
 from scheduler.specs.claims import check_item_total
-from scheduler.specs.quotas import FIRM
+from scheduler.specs.quotas import NON_PREEMPTIBLE
 from scheduler.specs.requests import Requirements
 
 _USUALLY_ITEMS = ("port", "ports")
@@ -31,7 +31,9 @@ def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefi
         return
     for name in cell.guaranteed:
         held = sum([quotas.held(each, name) for each in request.allocations.values()])
-        if (left := max(quotas.headroom(cell, wanted.tenant, FIRM + name) or 0, 0)) < held:
+        if (
+            left := max(quotas.headroom(cell, wanted.tenant, NON_PREEMPTIBLE + name) or 0, 0)
+        ) < held:
             problem = f"it holds {name} {cell.show(name, held)}, and its tenant may have only"
             cure = "lower count first, or raise the guarantee"
             more = f"{cell.show(name, left)} more that cannot be reclaimed"

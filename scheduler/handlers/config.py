@@ -15,7 +15,7 @@ from scheduler.model.timers import Timer, Timers
 from scheduler.model.transaction import Transaction
 from scheduler.queue.queue import Queue
 from scheduler.queue.wakeups import Wakeups
-from scheduler.search.lacks import Source
+from scheduler.search.retry_conditions import Source
 from scheduler.specs.catalog import PoolSpec
 from scheduler.specs.network import Measurements
 from scheduler.specs.quota_updates import merged

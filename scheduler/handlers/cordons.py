@@ -18,7 +18,7 @@ from scheduler.model.transaction import Transaction
 from scheduler.queue.queue import Queue
 from scheduler.queue.updates import Updates
 from scheduler.queue.wakeups import Wakeups
-from scheduler.search.lacks import Source
+from scheduler.search.retry_conditions import Source
 from scheduler.specs.nodes import CordonState, ItemCordon, ItemKey, Subject
 
 

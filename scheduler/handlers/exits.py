@@ -13,7 +13,7 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy.filters.failures import SET_ASIDE_AFTER
 from scheduler.queue.queue import Queue
 from scheduler.queue.wakeups import Wakeups
-from scheduler.search.lacks import Source
+from scheduler.search.retry_conditions import Source
 
 FORGIVEN_AFTER = 600.0
 _LONGEST_DELAY = 300.0

@@ -24,7 +24,7 @@ from scheduler.policy import order
 from scheduler.queue.pending_events import PendingEvents
 from scheduler.queue.queue import Queue
 from scheduler.search.booking_victims import booking_that_needs
-from scheduler.search.lacks import UNGUARANTEED
+from scheduler.search.retry_conditions import UNGUARANTEED
 from scheduler.search.selector import NodeSelector
 from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 

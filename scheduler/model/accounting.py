@@ -15,7 +15,7 @@ from scheduler.model.instances import OUTDATED, PENDING
 from scheduler.model.stranded import Stranded, StrandedIndex
 from scheduler.model.tenants import Tenant, in_scopes
 from scheduler.model.timeline import EVICTION
-from scheduler.specs.quotas import FIRM, QuotaSpec
+from scheduler.specs.quotas import NON_PREEMPTIBLE, QuotaSpec
 from scheduler.specs.requests import Requirements
 
 if TYPE_CHECKING:
@@ -136,7 +136,9 @@ def charged_as_stranded(cell: Cell, allocation: Allocation) -> Stranded:
 def _borrowed_among(cell: Cell, name: str, coverable: set[Allocation]) -> set[Allocation]:
     """Of allocations that are not preemptible and use the tenant's guarantee, the borrowed."""
     tenant = cell.tenants[name]
-    if all(tenant.usage(FIRM + each) <= most for each, most in tenant.guaranteed.items()):
+    if all(
+        tenant.usage(NON_PREEMPTIBLE + each) <= most for each, most in tenant.guaranteed.items()
+    ):
         return set()
     return coverable.difference(cover.covered if (cover := cover_of(cell, name)) else ())
 
@@ -177,9 +179,12 @@ def _count_parts(cell: Cell, allocation: Allocation, tenant: Tenant, times: int)
         if allocation.notice:
             tenant.leaving[name] = tenant.leaving.get(name, 0) + amount
         if not allocation.request.requirements.preemptible:
-            before = tenant.parts.get(FIRM + name, 0)
-            tenant.parts[FIRM + name], own = before + amount, tenant.guaranteed.get(name, 0)
-            cell.firm_above[name] += max(before + amount, own) - max(before, own)
+            before = tenant.parts.get(NON_PREEMPTIBLE + name, 0)
+            tenant.parts[NON_PREEMPTIBLE + name], own = (
+                before + amount,
+                tenant.guaranteed.get(name, 0),
+            )
+            cell.non_preemptible_above[name] += max(before + amount, own) - max(before, own)
     _count_scoped(cell, allocation, times)
 
 
@@ -216,7 +221,7 @@ def _count_quota(cell: Cell, tenant: Tenant, sign: int) -> None:
         return
     cell.fair_quotas += sign * quota.is_fair
     for name, amount in quota.guaranteed.items():
-        cell.firm_above[name] -= sign * min(tenant.usage(FIRM + name), amount)
+        cell.non_preemptible_above[name] -= sign * min(tenant.usage(NON_PREEMPTIBLE + name), amount)
         if total := cell.guaranteed.pop(name, 0) + sign * amount:
             cell.guaranteed[name] = total
 

@@ -79,7 +79,7 @@ class Cell:
         self.guaranteed: dict[str, int] = {}  # To all tenants together. It has no entry of 0.
         self.guaranteed_tenants: set[str] = set()
         # By resource, what is not preemptible and is above its tenant's guarantee.
-        self.firm_above: Counter[str] = Counter()
+        self.non_preemptible_above: Counter[str] = Counter()
         self.stranded = StrandedIndex()  # It is empty while there are no guarantees.
         self.scoped: set[str] = set()  # The tenants that have scoped limits.
         self.usage = UsageHistory()

@@ -14,13 +14,13 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Placement
 from scheduler.model.tenants import Tenant, in_scopes
 from scheduler.model.timeline import Owner, Reservation
-from scheduler.policy.guarantees import firm_limit
+from scheduler.policy.guarantees import non_preemptible_limit
 from scheduler.resources.amounts import AmountState
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
 from scheduler.specs.offers import Offer
-from scheduler.specs.quotas import FIRM, INSTANCES
+from scheduler.specs.quotas import INSTANCES, NON_PREEMPTIBLE
 
 Holding = Allocation | Reservation
 GrantsIn = Callable[[Holding], Sequence[Grant]]
@@ -176,9 +176,13 @@ def _present(cell: Cell, owner: Owner, names: Iterable[str]) -> tuple[Stock, Gra
 
 def limit_of(cell: Cell, tenant_name: str, name: str) -> int | None:
     """The limit on one of a tenant's sums, if it has any."""
-    if name.startswith(FIRM):
-        resource = name.removeprefix(FIRM)
-        return firm_limit(cell, tenant_name, resource) if resource in cell.guaranteed else None
+    if name.startswith(NON_PREEMPTIBLE):
+        resource = name.removeprefix(NON_PREEMPTIBLE)
+        return (
+            non_preemptible_limit(cell, tenant_name, resource)
+            if resource in cell.guaranteed
+            else None
+        )
     tenant = cell.tenants.get(tenant_name)
     return tenant.quota.by_sum.get(name) if tenant and tenant.quota else None
 
@@ -193,7 +197,7 @@ def against_quota(cell: Cell, holding: Holding) -> list[Grant]:
     if (request := cell.requests.get(owner)) is None:
         return found
     if not request.requirements.preemptible:
-        found += [_amount(FIRM + each.resource, each.amount) for each in grants]
+        found += [_amount(NON_PREEMPTIBLE + each.resource, each.amount) for each in grants]
     return found + list(
         starmap(_amount, in_scope(cell, request.requirements.tenant, holding).items())
     )

@@ -7,7 +7,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Resolve, Waiter
 from scheduler.model.table import Floats
 from scheduler.policy.demand import Demand
-from scheduler.policy.reservations import Viewer
+from scheduler.policy.reservations import ReservationScope
 from scheduler.specs.network import Need
 
 
@@ -25,8 +25,8 @@ def kept_from(cell: Cell, demand: Demand) -> Iterator[Kept]:
         for need in _needs_of(cell, waiter):
             if need.perf.least_mbps is None:
                 continue
-            viewer, slots = Viewer.of(cell, demand), cell.paths.paths(need).links
-            for each in [r for r in reservations if r.keeps_node and viewer.is_bound_by(r)]:
+            scope, slots = ReservationScope.of(cell, demand), cell.paths.paths(need).links
+            for each in [r for r in reservations if r.keeps_node and scope.is_bound_by(r)]:
                 more = (need.perf.reserve_mbps or 0.0) * (each.count - 1)
                 yield Kept(slots.item(each.node.row), need.perf.least_mbps + more, waiter)
 

@@ -16,7 +16,7 @@ from scheduler.specs.requests import Requirements
 Rank = tuple[int, float, int]
 
 
-def reach(evictor: Requirements) -> float:
+def preempts_below(evictor: Requirements) -> float:
     """The priority below which it may evict preemptible work."""
     return evictor.priority if evictor.preempt else -inf
 
@@ -41,16 +41,18 @@ class Evictor:
     def __init__(self, cell: Cell, demand: Demand) -> None:
         requirements = demand.requirements
         self.cell, self.tenant = cell, requirements.tenant
-        self.priority = reach(requirements) if demand.may_evict else -inf
+        self.priority = preempts_below(requirements) if demand.may_evict else -inf
         self.entitlement = demand.entitled(cell) if self.priority > -inf else NO_ENTITLEMENT
         self.is_covered, self.reclaims = self.entitlement.is_covered, self.entitlement.may_reclaim
         self._gives_notice = demand.gives_notice
-        self.reach = inf if self.reclaims else self.priority  # No victim's priority is as high.
+        self.preempts_below = (
+            inf if self.reclaims else self.priority
+        )  # No victim's priority is as high.
 
     @property
     def could_evict(self) -> bool:
         """False if the cell plainly has nothing that it may take."""
-        return min(self.cell.preemptible, default=inf) < self.reach
+        return min(self.cell.preemptible, default=inf) < self.preempts_below
 
     def may_evict(self, allocation: Allocation) -> bool:
         """The one rule of eviction. Every search takes its victims from `victims`, which asks it.
@@ -144,7 +146,7 @@ def priority_of(victim: Victim) -> int:
     return (victim if isinstance(victim, Request) else victim.request).priority
 
 
-class Harm(NamedTuple):
+class PreemptionCost(NamedTuple):
     """Orders sets of victims, the least harmful first."""
 
     priority: float  # The highest among them.

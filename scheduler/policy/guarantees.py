@@ -16,7 +16,7 @@ from scheduler.model.instances import OUTDATED
 from scheduler.model.tenants import Tenant
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import sizes
-from scheduler.specs.quotas import FIRM
+from scheduler.specs.quotas import NON_PREEMPTIBLE
 from scheduler.specs.requests import Requirements
 
 _NOTHING = Fraction(0)
@@ -137,14 +137,16 @@ def unguaranteed_left(cell: Cell, name: str | None, resource: str) -> Fraction:
     That work takes what it strands, and what it holds above its tenant's guarantee. What the tenant
     of this name holds is left out.
     """
-    above = cell.firm_above[resource]
+    above = cell.non_preemptible_above[resource]
     if name is not None and (tenant := cell.tenants.get(name)):
-        above -= max(tenant.usage(FIRM + resource) - tenant.guaranteed.get(resource, 0), 0)
+        above -= max(
+            tenant.usage(NON_PREEMPTIBLE + resource) - tenant.guaranteed.get(resource, 0), 0
+        )
     stranded = accounting.stranded(cell).get(resource, _NOTHING)
     return unguaranteed(cell, resource) - above - stranded
 
 
-def firm_limit(cell: Cell, name: str, resource: str, later: Fraction | int = 0) -> int:
+def non_preemptible_limit(cell: Cell, name: str, resource: str, later: Fraction | int = 0) -> int:
     """The most that a tenant may hold in work that is not preemptible.
 
     That is its guarantee, and what is left for it of the capacity that is guaranteed to nobody,
@@ -154,32 +156,34 @@ def firm_limit(cell: Cell, name: str, resource: str, later: Fraction | int = 0) 
     return own + max(to_finest(unguaranteed_left(cell, name, resource) - later), 0)
 
 
-def firm_limit_when_empty(cell: Cell, name: str, resource: str) -> int:
+def non_preemptible_limit_when_empty(cell: Cell, name: str, resource: str) -> int:
     tenant = cell.tenants.get(name)
     return (tenant.guaranteed.get(resource, 0) if tenant else 0) + unguaranteed(cell, resource)
 
 
-def firm_later(cell: Cell, requirements: Requirements, resource: str) -> int:
+def non_preemptible_later(cell: Cell, requirements: Requirements, resource: str) -> int:
     """How much more work that is not preemptible others may have above their guarantees, while
     these requirements run. Bookings add to it, and work that ends before their start takes from it.
     """
     start = max(requirements.start_at or 0.0, cell.now)
     if start == cell.now and not cell.timelines.booked:
         return 0
-    key = FIRM, requirements.tenant, resource, start, requirements.ends_at(start)
+    key = NON_PREEMPTIBLE, requirements.tenant, resource, start, requirements.ends_at(start)
     if (found := cell.timelines.memo.get(key)) is None:
-        found = cell.timelines.memo[key] = [_firm_later(cell, *key[1:])]
+        found = cell.timelines.memo[key] = [_non_preemptible_later(cell, *key[1:])]
     more: int = found[0]
     return more
 
 
-def _firm_later(cell: Cell, own: str, resource: str, start: float, end: float) -> int:
+def _non_preemptible_later(cell: Cell, own: str, resource: str, start: float, end: float) -> int:
     more = Counter[str]()
     for kept in cell.timelines.booked.values():
         if (first := kept[0]).tenant != own and first.start < end and start < first.end:
             more[first.tenant] += _sum(kept)[resource]
     for name, tenant in cell.tenants.items() if start > cell.now else ():
-        is_over = tenant.usage(FIRM + resource) + more[name] > tenant.guaranteed.get(resource, 0)
+        is_over = tenant.usage(NON_PREEMPTIBLE + resource) + more[name] > tenant.guaranteed.get(
+            resource, 0
+        )
         ending = cell.timelines.of(("tenant", name)).ending if is_over else []
         for each in takewhile(lambda a: a.leaves_at <= start, ending):
             if not each.request.requirements.preemptible:
@@ -189,7 +193,7 @@ def _firm_later(cell: Cell, own: str, resource: str, start: float, end: float) -
     total = 0
     for name in more.keys() - {own}:
         tenant = cell.tenants.get(name) or Tenant()
-        above = tenant.usage(FIRM + resource) - tenant.guaranteed.get(resource, 0)
+        above = tenant.usage(NON_PREEMPTIBLE + resource) - tenant.guaranteed.get(resource, 0)
         total += max(above + more[name], 0) - max(above, 0)
     return total
 

@@ -36,7 +36,7 @@ def clear_of_drains(
     if not cell.items.planned:
         return resource
     return resource.only(
-        ~drained_before(cell, node, resource, reservations.firm_until(cell, demand))
+        ~drained_before(cell, node, resource, reservations.uninterrupted_until(cell, demand))
     )
 
 

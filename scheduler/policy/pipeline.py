@@ -13,6 +13,7 @@ from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.failures import NotFailing
 from scheduler.policy.filters.groups import MaxPerNode, MaxSkew
+from scheduler.policy.filters.joint_fit import MatchedBesideOthers, NoItemDrainPlanned
 from scheduler.policy.filters.labels import Constraint, Same
 from scheduler.policy.filters.matches import Matched
 from scheduler.policy.filters.network import RoundTrip
@@ -20,7 +21,6 @@ from scheduler.policy.filters.reserved import NoDrainPlanned, NotBooked, NotHeld
 from scheduler.policy.filters.resources import Resources
 from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.policy.filters.stranding import StrandsLittleEnough
-from scheduler.policy.filters.together import MatchedBesideOthers, NoItemDrainPlanned
 from scheduler.policy.rules import Dependency, Rule
 from scheduler.policy.scoring.items import LeavesNeededItems, PreferMatch
 from scheduler.policy.scoring.scorers import (

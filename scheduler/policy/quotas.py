@@ -11,7 +11,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.reservations import Step
 from scheduler.policy.shortfall import CountShortfall, Shortfall
 from scheduler.specs.claims import Claim
-from scheduler.specs.quotas import FIRM, GUARANTEED, INSTANCES
+from scheduler.specs.quotas import GUARANTEED, INSTANCES, NON_PREEMPTIBLE
 from scheduler.specs.requests import Requirements
 
 
@@ -20,7 +20,7 @@ def limits(cell: Cell, requirements: Requirements) -> dict[str, int]:
     tenant = cell.tenants.get(requirements.tenant)
     found = tenant.quota.all_limits if tenant and tenant.quota else {}
     if cell.guaranteed and not requirements.preemptible:
-        found = found | firm_limits(cell, requirements)
+        found = found | non_preemptible_limits(cell, requirements)
     return found
 
 
@@ -28,19 +28,23 @@ def limits_for(cell: Cell, demand: Demand) -> dict[str, int]:
     """The same for a search, which must also leave what the holds that bind it will strand."""
     found = limits(cell, demand.requirements)
     if cell.guaranteed and cell.timelines.held and not demand.requirements.preemptible:
-        found = found | firm_limits(cell, demand.requirements, stranding.by_holds(cell, demand)[0])
+        found = found | non_preemptible_limits(
+            cell, demand.requirements, stranding.by_holds(cell, demand)[0]
+        )
     return found
 
 
-def firm_limits(
+def non_preemptible_limits(
     cell: Cell, requirements: Requirements, by_holds: Stranded | None = None
 ) -> dict[str, int]:
     """The limits on work that is not preemptible, which keep every guarantee reclaimable."""
     found = {}
     for name in filter(cell.guaranteed.__contains__, requirements.usage):
         stranded = stranding.later(cell, requirements).get(name, 0) + (by_holds or {}).get(name, 0)
-        later = guarantees.firm_later(cell, requirements, name) + stranded
-        found[FIRM + name] = guarantees.firm_limit(cell, requirements.tenant, name, later)
+        later = guarantees.non_preemptible_later(cell, requirements, name) + stranded
+        found[NON_PREEMPTIBLE + name] = guarantees.non_preemptible_limit(
+            cell, requirements.tenant, name, later
+        )
     return found
 
 
@@ -91,15 +95,15 @@ def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:
     return any(
         0 < asked(requirements, name) * instances > (headroom(cell, requirements.tenant, name) or 0)
         for name in limits(cell, requirements)
-        if not name.startswith(FIRM)
+        if not name.startswith(NON_PREEMPTIBLE)
     )
 
 
-def over_firm_limit(cell: Cell, requirements: Requirements, instances: int) -> bool:
+def over_non_preemptible_limit(cell: Cell, requirements: Requirements, instances: int) -> bool:
     """Whether so many more would take more than work that is not preemptible may."""
     return any(
         asked(requirements, name) * instances > limit - used(cell, requirements.tenant, name)
-        for name, limit in firm_limits(cell, requirements).items()
+        for name, limit in non_preemptible_limits(cell, requirements).items()
     )
 
 
@@ -123,10 +127,12 @@ def most_when_empty(cell: Cell, requirements: Requirements) -> int:
     """How many instances the quota allows at once."""
     found = 2**62
     for name, most in limits(cell, requirements).items():
-        if name.startswith(FIRM):
-            most = guarantees.firm_limit_when_empty(cell, requirements.tenant, name[len(FIRM) :])
+        if name.startswith(NON_PREEMPTIBLE):
+            most = guarantees.non_preemptible_limit_when_empty(
+                cell, requirements.tenant, name[len(NON_PREEMPTIBLE) :]
+            )
         if each := asked(requirements, name):
-            each = sizes.least(cell, requirements).get(name.removeprefix(FIRM), each)
+            each = sizes.least(cell, requirements).get(name.removeprefix(NON_PREEMPTIBLE), each)
             found = min(found, most // each)
     return found
 
@@ -150,14 +156,14 @@ def headroom(cell: Cell, tenant_name: str, name: str) -> int | None:
 
 
 def asked(requirements: Requirements, name: str) -> int:
-    return 1 if name == INSTANCES else requirements.usage.get(name.removeprefix(FIRM), 0)
+    return 1 if name == INSTANCES else requirements.usage.get(name.removeprefix(NON_PREEMPTIBLE), 0)
 
 
 def held(allocation: Holding, name: str) -> int:
     if name == INSTANCES:
         return 1
-    if name.startswith(FIRM):
+    if name.startswith(NON_PREEMPTIBLE):
         if isinstance(allocation, Allocation) and allocation.request.requirements.preemptible:
             return 0
-        name = name.removeprefix(FIRM)
+        name = name.removeprefix(NON_PREEMPTIBLE)
     return sum([g.amount for g in allocation.grants + allocation.pools if g.resource == name])

@@ -22,7 +22,7 @@ from scheduler.specs.requests import Requirements
 _TO_START = 1.0  # The least that is worth running, before the notice for a booking or a drain.
 
 
-class Viewer(NamedTuple):
+class ReservationScope(NamedTuple):
     """All that decides which reservations bind a waiter. Most of one priority have the same."""
 
     precedence: float
@@ -32,19 +32,19 @@ class Viewer(NamedTuple):
     lenders: frozenset[Waiter] = frozenset()  # The holders on whose nodes it may run meanwhile.
 
     @staticmethod
-    def of(cell: Cell, demand: Demand) -> "Viewer":
+    def of(cell: Cell, demand: Demand) -> "ReservationScope":
         waiter, timelines = demand.waiter, cell.timelines
         own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
         kept = timelines.held.get(waiter)
         if kept and kept[0].purpose is EVICTION and not demand.beside_own:
             own = max(own, precedence(kept[0]))
-        viewer = Viewer(own, waiter, demand.beside_own) if kept else Viewer(own)
+        scope = ReservationScope(own, waiter, demand.beside_own) if kept else ReservationScope(own)
         if waiter in timelines.booked:
-            viewer = Viewer(own, waiter)
+            scope = ReservationScope(own, waiter)
         if not timelines.holds:
-            return viewer
+            return scope
         if demand.passed is not None:
-            return viewer._replace(passed=demand.passed, lenders=_lenders(cell, demand))
+            return scope._replace(passed=demand.passed, lenders=_lenders(cell, demand))
         # Holds that are no promises may count on the same room, so they have an order.
         turn = _turn(cell, demand.requirements.tenant, waiter.arrival if kept else inf)
         passed = [
@@ -54,7 +54,7 @@ class Viewer(NamedTuple):
             and precedence(each) == own
             and ((kept and kept[0].is_sure) or turn < _turn(cell, each.tenant, other.arrival))
         ]
-        return viewer._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
+        return scope._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
         """A booking binds all. A hold or an eviction binds all but those of a higher precedence."""
@@ -72,7 +72,7 @@ def for_trials(cell: Cell, demand: Demand) -> Demand:
     """The same demand, with a rank that placing and evicting in a trial cannot change."""
     if not cell.fair_quotas:
         return demand
-    passed = Viewer.of(cell, demand).passed
+    passed = ReservationScope.of(cell, demand).passed
     return replace(demand, entitlement=demand.entitled(cell), passed=passed)
 
 
@@ -95,7 +95,7 @@ def _lenders(cell: Cell, demand: Demand) -> frozenset[Waiter]:
     return frozenset(found)
 
 
-BOOKINGS_ONLY = Viewer(inf)
+BOOKINGS_ONLY = ReservationScope(inf)
 
 
 def precedence(kept: Reservation) -> float:
@@ -118,14 +118,14 @@ def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[float, float]:
     return share(cell, tenant) if cell.fair_quotas else 0.0, arrival
 
 
-def binding(cell: Cell, viewer: Viewer, owner: Owner, name: str) -> list[Reservation]:
+def binding(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Reservation]:
     """The reservations of one resource that bind the viewer."""
     is_node = isinstance(owner, Node)
     is_quota = isinstance(owner, tuple) and owner[0] == "tenant"
     return [
         each
         for each in cell.timelines.of(owner).reservations
-        if viewer.is_bound_by(each) and not (is_node and each.waiter in viewer.lenders)
+        if scope.is_bound_by(each) and not (is_node and each.waiter in scope.lenders)
         for grant in (against_quota(cell, each) if is_quota else _grants_of(each, owner))
         if grant.resource == name
     ]
@@ -140,7 +140,7 @@ def ends_at(cell: Cell, demand: Demand) -> float:
     return demand.requirements.ends_at(cell.now) if demand.until is None else demand.until
 
 
-def firm_for(cell: Cell, requirements: Requirements) -> float:
+def uninterrupted_for(cell: Cell, requirements: Requirements) -> float:
     """For how long bookings and planned drains must leave an instance alone.
 
     Preemptible work can be ended for them, so it needs only the time for its notice.
@@ -153,11 +153,11 @@ def firm_for(cell: Cell, requirements: Requirements) -> float:
     )
 
 
-def firm_until(cell: Cell, demand: Demand) -> float:
-    """`firm_for` as a time. An update in place is never ended for what it was let cross."""
+def uninterrupted_until(cell: Cell, demand: Demand) -> float:
+    """`uninterrupted_for` as a time. An update in place is not ended for what it crosses."""
     if demand.until is not None:
         return demand.until
-    return min(ends_at(cell, demand), cell.now + firm_for(cell, demand.requirements))
+    return min(ends_at(cell, demand), cell.now + uninterrupted_for(cell, demand.requirements))
 
 
 def is_longer(demand: Demand, old: Allocation | None) -> bool:
@@ -183,17 +183,17 @@ class Step(NamedTuple):
         return left if left < self.live.room(claim) else self.ahead.room(claim)
 
 
-def steps(cell: Cell, viewer: Viewer, owner: Owner, name: str) -> list[Step]:
+def steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
     """A step for each start of a reservation that binds the viewer, in order. They are shared."""
     if isinstance(owner, Node):
-        return _steps(cell, viewer, owner, name)  # The filters keep a node's.
-    if (found := cell.timelines.memo.get(key := (viewer, owner, name))) is None:
-        found = cell.timelines.memo[key] = _steps(cell, viewer, owner, name)
+        return _steps(cell, scope, owner, name)  # The filters keep a node's.
+    if (found := cell.timelines.memo.get(key := (scope, owner, name))) is None:
+        found = cell.timelines.memo[key] = _steps(cell, scope, owner, name)
     return found
 
 
-def _steps(cell: Cell, viewer: Viewer, owner: Owner, name: str) -> list[Step]:
-    if not (reserved := binding(cell, viewer, owner, name)):
+def _steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
+    if not (reserved := binding(cell, scope, owner, name)):
         return []
     availability = Availability(cell, owner, [name], reserved)
     if (live := availability.present.resources.get(name)) is None:
@@ -218,12 +218,14 @@ def in_the_way(
         return None
     until = ends_at(cell, demand)
     crossed = [
-        s for s in steps(cell, Viewer.of(cell, demand), owner, claim.resource) if s.after < until
+        s
+        for s in steps(cell, ReservationScope.of(cell, demand), owner, claim.resource)
+        if s.after < until
     ]
     if not crossed or crossed[-1].left.slots(claim) >= times:
         return crossed[-1] if crossed else None
     if all(each.cause.purpose is BOOKING for each in crossed):
-        until = firm_until(cell, demand)
+        until = uninterrupted_until(cell, demand)
         crossed = [each for each in crossed if each.after < until]
     return crossed[-1] if crossed else None
 

@@ -18,7 +18,7 @@ from scheduler.resources.resize import grant_of
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.offers import WITHDRAWN
-from scheduler.specs.quotas import FIRM, ScopedLimit
+from scheduler.specs.quotas import NON_PREEMPTIBLE, ScopedLimit
 from scheduler.specs.requests import Requirements
 
 Headroom = dict[ScopedLimit, int]
@@ -34,7 +34,7 @@ def of(cell: Cell, requirements: Requirements) -> list[ScopedLimit]:
     quota = cell.tenants[requirements.tenant].quota if requirements.tenant in cell.scoped else None
     found = [each for each in quota.scopes if each.resource in requirements.usage] if quota else []
     for name, limit in quotas.limits(cell, requirements).items() if requirements.varies else ():
-        resource = name.removeprefix(FIRM)
+        resource = name.removeprefix(NON_PREEMPTIBLE)
         if any(c.resource == resource and c.most > c.total for c in requirements.all_claims):
             found.append(ScopedLimit(name, resource, (), limit))
     return found
@@ -89,7 +89,7 @@ def over_now(cell: Cell, wanted: Requirements, placement: Placement, times: int)
         < counted(cell, each, placement) * times
         > each.limit - quotas.used(cell, wanted.tenant, each.name)
         for each in of(cell, wanted)
-        if not each.name.startswith(FIRM)
+        if not each.name.startswith(NON_PREEMPTIBLE)
     )
 
 

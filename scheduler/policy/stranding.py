@@ -22,9 +22,9 @@ from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import guarantees, sizes
 from scheduler.policy.availability import Availability
 from scheduler.policy.demand import Demand
-from scheduler.policy.reservations import Viewer
+from scheduler.policy.reservations import ReservationScope
 from scheduler.specs.claims import Claim
-from scheduler.specs.quotas import FIRM
+from scheduler.specs.quotas import NON_PREEMPTIBLE
 from scheduler.specs.requests import Requirements
 
 
@@ -56,12 +56,12 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
     stranded, held = Stranded(), Counter[str]()
     if not cell.timelines.held:
         return stranded, held
-    viewer, (_, end) = Viewer.of(cell, demand), _window(cell, demand.requirements)
+    scope, (_, end) = ReservationScope.of(cell, demand), _window(cell, demand.requirements)
     for waiter, kept in cell.timelines.held.items():
         request = cell.requests.get(waiter.owner)
         if request is None or request.requirements.preemptible:
             continue
-        binding = [each for each in kept if each.kept_from < end and viewer.is_bound_by(each)]
+        binding = [each for each in kept if each.kept_from < end and scope.is_bound_by(each)]
         wanted, is_borrowed = request.requirements, not is_covered(cell, request, waiter)
         own = {} if is_borrowed else cell.tenants[wanted.tenant].guaranteed
         for each in binding:
@@ -89,7 +89,7 @@ def is_covered(cell: Cell, request: Request, waiter: Waiter, *, beside_own: bool
     return cover.has_room(level_of(request), wanted)
 
 
-class Allowance:
+class StrandingBudget:
     """What a tenant may still hold or strand, in work that has these requirements' times.
 
     It goes by the cell as it was at first, and by the instances that it is told to `take`.
@@ -105,7 +105,7 @@ class Allowance:
         self._stranded = dict(later(cell, requirements))
         self._room = {
             name: guarantees.unguaranteed_left(cell, requirements.tenant, name)
-            - guarantees.firm_later(cell, requirements, name)
+            - guarantees.non_preemptible_later(cell, requirements, name)
             for name in cell.guaranteed
         }
 
@@ -143,27 +143,27 @@ class Allowance:
         return None
 
 
-class BookingAllowance:
+class BookingStrandingBudget:
     """How many of a booking's instances each node may take, as they are assigned in turn."""
 
     def __init__(self, cell: Cell, request: Request, start: float) -> None:
         wanted = replace(request.requirements, start_at=start)
         self.lacking: dict[str, Node] = {}  # Each resource that has refused a node, with the first.
         self._cell, self._claims = cell, request.requirements.claims
-        self._allowance = Allowance(cell, wanted) if cell.guaranteed else None
+        self._budget = StrandingBudget(cell, wanted) if cell.guaranteed else None
         self._held = sizes.most(cell, request.requirements) if cell.guaranteed else {}
         self._is_covered: bool | None = None
-        if self._allowance and request.is_gang:
+        if self._budget and request.is_gang:
             size = len(request.pending)
-            self._is_covered = self._allowance.covers({k: n * size for k, n in self._held.items()})
+            self._is_covered = self._budget.covers({k: n * size for k, n in self._held.items()})
 
     def take(self, node: Node, wanted: int) -> int:
         """Counts up to so many instances on a node. Returns how many that was."""
-        if self._allowance is None:
+        if self._budget is None:
             return wanted
         stranded = would_strand(self._cell, self._claims, node)
         for taken in range(wanted):
-            if name := self._allowance.take(self._held, stranded, self._is_covered):
+            if name := self._budget.take(self._held, stranded, self._is_covered):
                 self.lacking.setdefault(name, node)
                 return taken
         return wanted
@@ -171,12 +171,12 @@ class BookingAllowance:
 
 def short_for_running(cell: Cell, request: Request, wanted: Requirements) -> str | None:
     """A resource of which the running instances would strand too much, if not preemptible."""
-    allowance, running = Allowance(cell, wanted), request.placed()
+    budget, running = StrandingBudget(cell, wanted), request.placed()
     whole = amounts_of(chain(*[each.grants + each.pools for each in running]))
-    is_covered = allowance.covers(whole) if request.is_gang else None
+    is_covered = budget.covers(whole) if request.is_gang else None
     for each in sorted(running, key=attrgetter("serial")):
         stranded = stranded_on(each.node, amounts_of(each.grants), cell.guaranteed)
-        if name := allowance.take(amounts_of(each.grants + each.pools), stranded, is_covered):
+        if name := budget.take(amounts_of(each.grants + each.pools), stranded, is_covered):
             return name
     return None
 
@@ -200,17 +200,19 @@ def _bookings(cell: Cell, tenant: str) -> list[Reservation]:
     return [each for each in kept if each.purpose is BOOKING and each.was_booked]
 
 
-def _firm_sums(cell: Cell, tenant: str, bookings: Sequence[Reservation]) -> Availability:
-    return Availability(cell, ("tenant", tenant), [FIRM + k for k in cell.guaranteed], bookings)
+def _non_preemptible_sums(cell: Cell, tenant: str, bookings: Sequence[Reservation]) -> Availability:
+    return Availability(
+        cell, ("tenant", tenant), [NON_PREEMPTIBLE + k for k in cell.guaranteed], bookings
+    )
 
 
 def _most_held(cell: Cell, name: str, start: float, end: float) -> dict[str, int]:
     """The most that a tenant's bookings and its work that is not preemptible hold in a window."""
     if (bookings := _bookings(cell, name)) or start > cell.now:
-        sums = _firm_sums(cell, name, bookings).throughout(start, end).resources
-        return {each: sums[FIRM + each].used for each in cell.guaranteed}
+        sums = _non_preemptible_sums(cell, name, bookings).throughout(start, end).resources
+        return {each: sums[NON_PREEMPTIBLE + each].used for each in cell.guaranteed}
     tenant = cell.tenants.get(name)
-    return {each: tenant.usage(FIRM + each) if tenant else 0 for each in cell.guaranteed}
+    return {each: tenant.usage(NON_PREEMPTIBLE + each) if tenant else 0 for each in cell.guaranteed}
 
 
 def _later(cell: Cell, start: float, end: float) -> Stranded:
@@ -240,12 +242,12 @@ def _borrowed_bookings(
     if not (tenant and tenant.guaranteed and during):
         yield from [(each, each.count) for each in during]
         return
-    sums = _firm_sums(cell, name, bookings)
+    sums = _non_preemptible_sums(cell, name, bookings)
     stocks, gangs = sums.at([each.start for each in during]), set[Waiter]()
     for each in sorted(during, key=attrgetter("waiter.arrival", "index"), reverse=True):
         stock, held = stocks[each.start], amounts_of(each.grants + each.pools)
         too_many = [
-            -((tenant.guaranteed[k] - stock.resources[FIRM + k].used) // amount)
+            -((tenant.guaranteed[k] - stock.resources[NON_PREEMPTIBLE + k].used) // amount)
             for k, amount in held.items()
             if k in tenant.guaranteed
         ]

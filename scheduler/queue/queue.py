@@ -10,11 +10,11 @@ from scheduler.policy.guarantees import is_entitled
 from scheduler.policy.order import Position, position, tenant_of
 from scheduler.policy.pipeline import Pipeline
 from scheduler.queue.fair_turns import FairTurns
-from scheduler.queue.sleepers import Offer, Sleepers
 from scheduler.queue.turns import Turns
+from scheduler.queue.unschedulable import Offer, UnschedulableQueue
 from scheduler.queue.updates import Updates
 from scheduler.queue.wakeups import Gains, Wakeups
-from scheduler.search.lacks import NODES, Wait
+from scheduler.search.retry_conditions import NODES, Wait
 
 _MOST_OFFERS = 64  # That wait for their turn. Any more wake all their takers at once.
 _MOST_MISSED = 10_000  # Subjects that are remembered for a turn that is unfinished.
@@ -67,8 +67,10 @@ class Queue:
         self.round = 0  # Grows whenever gains are acted on.
         self.has_new_terms = False  # Of sharing. Then every class is tried again.
         self._pipeline, self._wakeups, self._updates = pipeline, wakeups, updates
-        self._sleepers: Sleepers[EquivalenceClass] = Sleepers(pipeline.cell)
-        self.asleep = self._sleepers.all
+        self._unschedulable: UnschedulableQueue[EquivalenceClass] = UnschedulableQueue(
+            pipeline.cell
+        )
+        self.asleep = self._unschedulable.all
         self._cell, self._contention = pipeline.cell, pipeline.cell.contention
         self._turns = self._new_turns()
         self._offers: dict[Offer[EquivalenceClass], None] = {}
@@ -140,8 +142,8 @@ class Queue:
             self._contention.add(waiter)
         place, head = alike.head()
         if head is waiter:
-            self._sleepers.remove(alike)
-            self._sleepers.add(alike, self._with_its_place(wait(waiter), waiter), place)
+            self._unschedulable.remove(alike)
+            self._unschedulable.add(alike, self._with_its_place(wait(waiter), waiter), place)
             alike.tried_in = self.round
             self._wakeups.is_listening = True
             if missed is not None and missed:
@@ -215,7 +217,7 @@ class Queue:
             self._act_on(gains)
 
     def _act_on(self, gains: Gains) -> None:
-        sleepers = self._sleepers
+        unschedulable = self._unschedulable
         self.round += 1
         for missed in self.unfinished.values():
             if len(missed.fired) < _MOST_MISSED:
@@ -223,12 +225,12 @@ class Queue:
         for request in self._updates.nodes_gained(gains.room.get(NODES, ())):
             if alike := self.class_of.get(request):
                 self._wake(alike)
-        for alike in sleepers.watching(gains.fired):
+        for alike in unschedulable.watching(gains.fired):
             self._wake(alike)
         if gains.redefined:
-            sleepers.reopen(list(gains.redefined))
+            unschedulable.reopen(list(gains.redefined))
         for source, nodes in gains.room.items():
-            for offer in sleepers.offers(source, list(nodes)):
+            for offer in unschedulable.offers(source, list(nodes)):
                 self._make(offer)
 
     def _make(self, offer: Offer[EquivalenceClass]) -> None:
@@ -261,12 +263,12 @@ class Queue:
     def _with_its_place(self, wait: Wait, waiter: Waiter) -> Wait:
         if self._cell.fair_quotas:
             tenant, is_within = tenant_of(self._cell, waiter), is_entitled(self._cell, waiter)
-            for lack in wait.lacks:
-                lack.tenant, lack.is_entitled = tenant, lack.is_entitled or is_within
+            for condition in wait.conditions:
+                condition.tenant, condition.is_entitled = tenant, condition.is_entitled or is_within
         return wait
 
     def _wake(self, alike: EquivalenceClass) -> None:
-        if self._sleepers.remove(alike):
+        if self._unschedulable.remove(alike):
             self._give_turn(alike)
 
     def _give_turn(self, alike: EquivalenceClass) -> None:
@@ -277,7 +279,7 @@ class Queue:
         alike.instances -= alike.sizes.pop(waiter)
         if not alike.members:
             del self.classes[alike.key]
-            self._sleepers.remove(alike)
+            self._unschedulable.remove(alike)
 
     def _class_key(self, waiter: Waiter) -> Hashable:
         """Equal for waiters that no filter can tell apart."""

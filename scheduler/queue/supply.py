@@ -18,10 +18,10 @@ from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY, next_drain_at
 from scheduler.policy.filters.resources import Resource
 from scheduler.policy.guarantees import most_borrowed, unguaranteed_left
-from scheduler.policy.reservations import BOOKINGS_ONLY, Viewer
+from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope
 from scheduler.policy.shares import share
 from scheduler.resources.state import NO_ROOM
-from scheduler.search.lacks import UNGUARANTEED, Source
+from scheduler.search.retry_conditions import UNGUARANTEED, Source
 from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
 from scheduler.specs.quotas import GUARANTEED
@@ -40,10 +40,12 @@ class Supply(NamedTuple):
     unprotected: Callable[[Any], list[int]] | None = None  # and `rooms` with those left in place.
 
 
-def supply(cell: Cell, source: Source, nodes: Sequence[Node], reach: float) -> Supply:
-    """An upper bound for waiters that may evict below `reach`, on these nodes if it has any."""
+def supply(cell: Cell, source: Source, nodes: Sequence[Node], preempts_below: float) -> Supply:
+    """An upper bound for waiters that evict below this priority, on these nodes if it has any."""
     if source.kind == "nodes":
-        found = _of_node(cell, nodes[0], reach) if len(nodes) == 1 else _of_nodes(cell, nodes)
+        found = (
+            _of_node(cell, nodes[0], preempts_below) if len(nodes) == 1 else _of_nodes(cell, nodes)
+        )
 
         def or_in_group(rooms: Callable[[Claim], list[int]], need: Claim | GroupRoom) -> list[int]:
             if isinstance(need, Claim):
@@ -81,7 +83,9 @@ class Kept(NamedTuple):
     """What is kept of some room for later, and so is no use to work that would last too long."""
 
     precedence: float  # The highest that it surely binds.
-    is_firm: bool  # Whether it is for bookings or a drain, which preemptible work may run into.
+    is_for_booking: (
+        bool  # Whether it is for bookings or a drain, which preemptible work may run into.
+    )
     # For a claim of some form: after how many seconds the room shrinks, and to what each time.
     steps: Callable[[Any], tuple[list[float], list[int]]]
     share: float = -inf  # The lowest that it surely binds, at that precedence.
@@ -104,7 +108,7 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
         unsure = [
             share(cell, each.tenant) for each in held if cell.fair_quotas and not each.is_sure
         ]
-        steps = cache(partial(_steps, cell, Viewer(lowest), owner))
+        steps = cache(partial(_steps, cell, ReservationScope(lowest), owner))
         evictors = [
             inf if each.is_guaranteed else each.waiter.priority
             for each in held
@@ -119,24 +123,26 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
 
 
 def _steps(
-    cell: Cell, viewer: Viewer, owner: Owner, claim: Claim | GroupRoom
+    cell: Cell, scope: ReservationScope, owner: Owner, claim: Claim | GroupRoom
 ) -> tuple[list[float], list[int]]:
     found = (
-        reservations.steps(cell, viewer, owner, claim.resource) if isinstance(claim, Claim) else []
+        reservations.steps(cell, scope, owner, claim.resource) if isinstance(claim, Claim) else []
     )
-    own = [s for s in found if (s.cause.purpose is BOOKING) == (viewer == BOOKINGS_ONLY)]
+    own = [s for s in found if (s.cause.purpose is BOOKING) == (scope == BOOKINGS_ONLY)]
     rooms = [
         max(min(each.room(claim), PLENTY), -PLENTY) for each in own if isinstance(claim, Claim)
     ]
     return [each.after - cell.now for each in own], rooms
 
 
-def _of_node(cell: Cell, node: Node, reach: float) -> Supply:
+def _of_node(cell: Cell, node: Node, preempts_below: float) -> Supply:
     by_level: dict[int, list[Allocation]] = {}
     for each in (
-        node.allocations.unordered() if reach > min(cell.preemptible, default=reach) else ()
+        node.allocations.unordered()
+        if preempts_below > min(cell.preemptible, default=preempts_below)
+        else ()
     ):
-        if each.request.priority < reach and each.request.requirements.preemptible:
+        if each.request.priority < preempts_below and each.request.requirements.preemptible:
             by_level.setdefault(each.request.priority, []).append(each)
     levels, protected, staying = sorted(by_level), dict[str, float](), set[Allocation]()
     for each in [a for level in levels for a in by_level[level]] if cell.guaranteed else ():

@@ -14,7 +14,7 @@ from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY
 from scheduler.policy.order import Position, precedence
 from scheduler.queue.supply import Supply
-from scheduler.search.lacks import ANY_AMOUNT, Lack
+from scheduler.search.retry_conditions import ANY_AMOUNT, RetryCondition
 from scheduler.specs.claims import Claim
 
 T = TypeVar("T")
@@ -33,13 +33,13 @@ class WaitList(Generic[T]):
     def __init__(self, share: Callable[[str], float]) -> None:
         self._share = share
         self.added = 0
-        self.entries: list[tuple[T, Lack, Position] | None] = []
+        self.entries: list[tuple[T, RetryCondition, Position] | None] = []
         self._positions: list[tuple[Position, int]] = []  # With their slots, in order.
         self._order: Ints = np.empty(0, np.int64)  # The same slots.
         self._spare: list[int] = []
         self._serials: Ints = np.empty(0, np.int64)  # The value of `added` when each came.
         self._missing: Ints = np.empty(0, np.int64)
-        self._reach = np.empty(0)
+        self._preempts_below = np.empty(0)
         self._terms = np.empty((3, 0))  # Its precedence, and the two figures of its `lasts`.
         self._reclaims: Mask = np.empty(0, np.bool_)
         self._is_kept: Mask = np.empty(0, np.bool_)  # From some room, by a guarantee.
@@ -54,7 +54,7 @@ class WaitList(Generic[T]):
     def __len__(self) -> int:
         return len(self._positions)
 
-    def add(self, owner: T, lack: Lack, position: Position) -> int:
+    def add(self, owner: T, condition: RetryCondition, position: Position) -> int:
         """Returns its slot."""
         if not self._spare:
             self._grow()
@@ -62,13 +62,16 @@ class WaitList(Generic[T]):
             self._renumber()
         slot = self._spare.pop()
         self.added += 1
-        self.entries[slot] = owner, lack, position
-        self._serials[slot], self._missing[slot] = self.added, lack.missing
-        self._reach[slot], self._reclaims[slot] = lack.reach, lack.reclaims
-        self._terms[:, slot] = precedence(-position[0], lack.is_entitled), *lack.lasts
-        self._set_needs(slot, lack)
-        self._set_nodes(slot, lack.nodes)
-        lack.nodes = None  # Its bits take an eighth of the memory.
+        self.entries[slot] = owner, condition, position
+        self._serials[slot], self._missing[slot] = self.added, condition.missing
+        self._preempts_below[slot], self._reclaims[slot] = (
+            condition.preempts_below,
+            condition.reclaims,
+        )
+        self._terms[:, slot] = precedence(-position[0], condition.is_entitled), *condition.lasts
+        self._set_needs(slot, condition)
+        self._set_nodes(slot, condition.nodes)
+        condition.nodes = None  # Its bits take an eighth of the memory.
         self._positions.insert(
             at := bisect_left(self._positions, (position, slot)), (position, slot)
         )
@@ -151,10 +154,10 @@ class WaitList(Generic[T]):
             e[0] for slot in np.flatnonzero(self._is_kept).tolist() if (e := self.entries[slot])
         ]
 
-    def highest_reach(self) -> float:
+    def highest_preempts_below(self) -> float:
         if self._reclaims.any():
             return inf
-        return float(self._reach[self._serials != _VACANT].max(initial=-inf))
+        return float(self._preempts_below[self._serials != _VACANT].max(initial=-inf))
 
     def _rooms(self, need: int, slots: Ints, supply: Supply) -> Ints:
         """For each slot, the room that there is for one of its needs."""
@@ -162,17 +165,19 @@ class WaitList(Generic[T]):
         numbers = np.bincount(forms).nonzero()[0].tolist()
         levels: Any = 0
         if supply.levels:
-            reach = np.where(self._reclaims[slots], inf, self._reach[slots])
-            levels = np.searchsorted(supply.levels, reach)
+            preempts_below = np.where(self._reclaims[slots], inf, self._preempts_below[slots])
+            levels = np.searchsorted(supply.levels, preempts_below)
         rooms: Ints = self._table(numbers, supply, supply.rooms)[forms, levels]
         if supply.unprotected:
             lent = self._table(numbers, supply, supply.unprotected)[forms, levels]
             lowest = self._by_tenant(slots, lambda name: supply.protected.get(name, inf))
-            is_kept = (lent < rooms) & (self._reach[slots] <= lowest)  # Its own are not protected.
+            is_kept = (lent < rooms) & (
+                self._preempts_below[slots] <= lowest
+            )  # Its own are not protected.
             self._is_kept[slots[is_kept]] = True
             rooms = np.where(is_kept, lent, rooms)
         for kept in supply.kept if numbers[-1] else ():
-            lasts, own = self._terms[1 + kept.is_firm][slots], self._terms[0][slots]
+            lasts, own = self._terms[1 + kept.is_for_booking][slots], self._terms[0][slots]
             is_bound = (kept.lowest <= own) & (own <= kept.precedence)
             if kept.share > -inf:
                 is_bound &= (own < kept.precedence) | (self._shares(slots) >= kept.share)
@@ -201,12 +206,14 @@ class WaitList(Generic[T]):
         figures[numbers] = [figure(names[each]) for each in numbers.tolist()]
         return figures[tenants]
 
-    def _set_needs(self, slot: int, lack: Lack) -> None:
+    def _set_needs(self, slot: int, condition: RetryCondition) -> None:
         numbers = self._tenant_numbers
-        self._tenants[slot] = numbers.setdefault(lack.tenant, len(numbers))
+        self._tenants[slot] = numbers.setdefault(condition.tenant, len(numbers))
         forms, amounts = [0] * _NEEDS, [ANY_AMOUNT] * _NEEDS
         # Items are what most often runs out, and they come in the smallest numbers.
-        for need, (claim, amount) in enumerate(sorted(lack.needs, key=lambda n: n[1])[:_NEEDS]):
+        for need, (claim, amount) in enumerate(
+            sorted(condition.needs, key=lambda n: n[1])[:_NEEDS]
+        ):
             if claim.form not in self._numbers:
                 self._numbers[claim.form] = len(self._claims)
                 self._claims.append(claim)
@@ -248,7 +255,7 @@ class WaitList(Generic[T]):
         self._serials = np.append(self._serials, np.full(more, _VACANT))
         self._order = np.append(self._order, np.zeros(more, np.int64))
         self._missing = np.append(self._missing, np.zeros(more, np.int64))
-        self._reach = np.append(self._reach, np.zeros(more))
+        self._preempts_below = np.append(self._preempts_below, np.zeros(more))
         self._reclaims = np.append(self._reclaims, np.zeros(more, np.bool_))
         self._is_kept = np.append(self._is_kept, np.zeros(more, np.bool_))
         self._tenants = np.append(self._tenants, np.zeros(more, np.int64))

@@ -11,7 +11,7 @@ from scheduler.model.entities import Allocation, Node, Request, Resolve, Waiter
 from scheduler.model.links import LinkKey
 from scheduler.model.timeline import EVICTION, HOLD, Owner, Reservation, owners_of
 from scheduler.policy.rules import Dependency
-from scheduler.search.lacks import LENT, NODES, UNGUARANTEED, Source
+from scheduler.search.retry_conditions import LENT, NODES, UNGUARANTEED, Source
 from scheduler.specs.network import PathGrant, as_falling
 
 _FIRED = (-inf, inf)

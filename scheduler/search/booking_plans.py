@@ -16,13 +16,13 @@ from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.reserved import Timed
-from scheduler.policy.stranding import BookingAllowance
-from scheduler.search import future_grants
+from scheduler.policy.stranding import BookingStrandingBudget
+from scheduler.search import reserved_grants
+from scheduler.search.availability_profile import slots
 from scheduler.search.demands import demand_of
-from scheduler.search.future import Future
-from scheduler.search.future_grants import Run
-from scheduler.search.outlook import slots
+from scheduler.search.earliest_start import EarliestStart
 from scheduler.search.planner import Planner
+from scheduler.search.reserved_grants import Run
 from scheduler.search.selector import narrow
 
 _LATEST_TRIED = 8  # Booked nodes that are tried first, so that bookings keep together.
@@ -62,7 +62,7 @@ class _Search:
         self._is_sure = is_sure  # If not, work with no limit counts as ended.
         self._planner, self._request, self._cell = planner, request, planner.tx.cell
         self._demand = Demand(request, request.requirements, request, len(request.pending))
-        self._future = Future(planner.pipeline, self._demand)
+        self._future = EarliestStart(planner.pipeline, self._demand)
         self._future.may_evict = may_evict
         self._future.since = inf if since is None else since
         self._serial = self._cell.serial if since is None else since
@@ -98,7 +98,7 @@ class _Search:
         return found
 
     def _grants(self, counts: dict[Node, int]) -> Iterator[tuple[Node, Run, Run]]:
-        return future_grants.on_nodes(self._future, counts, self._start, is_sure=self._is_sure)
+        return reserved_grants.on_nodes(self._future, counts, self._start, is_sure=self._is_sure)
 
     def _ended(self, owner: Owner) -> list[Allocation]:
         return [] if self._is_sure else self._future.unlimited(owner)
@@ -131,18 +131,18 @@ class _Search:
 
     def _assign(self, wanted: int, rows: Mask) -> list[Node]:
         """A node for each instance, out of these rows."""
-        allowance = BookingAllowance(self._cell, self._request, self._start)
+        budget = BookingStrandingBudget(self._cell, self._request, self._start)
         if not self._planner.pipeline.profile(self._demand.requirements).traits.allows_runs:
             with self._planner.tx.trial():
-                return self._one_by_one(wanted, rows.copy(), allowance)
+                return self._one_by_one(wanted, rows.copy(), budget)
         found: list[Node] = []
         for node in self._best_first(rows.copy()):
-            found += [node] * allowance.take(node, min(self._room[node], wanted - len(found)))
+            found += [node] * budget.take(node, min(self._room[node], wanted - len(found)))
             if len(found) == wanted:
                 break
         return found
 
-    def _one_by_one(self, wanted: int, rows: Mask, allowance: BookingAllowance) -> list[Node]:
+    def _one_by_one(self, wanted: int, rows: Mask, budget: BookingStrandingBudget) -> list[Node]:
         """For rules such as spread, the group is set up as it will be then, but with no grants."""
         tx, request, found = self._planner.tx, self._request, Counter[Node]()
         waiting, end = list(islice(request.pending, wanted)), self._start + self._future.length
@@ -153,7 +153,7 @@ class _Search:
                     tx.move(member, indexes := range(each.index, each.index + each.count), PENDING)
                     tx.allocate(member, indexes, Placement(each.node, (), (), ""), announce=False)
         for index in waiting:
-            allowed = (each for each in self._best_first(rows) if allowance.take(each, 1))
+            allowed = (each for each in self._best_first(rows) if budget.take(each, 1))
             if (node := next(allowed, None)) is None:
                 break
             tx.allocate(request, [index], Placement(node, (), (), ""), announce=False)

@@ -28,7 +28,7 @@ from scheduler.search.demands import demand_of
 from scheduler.search.planner import Planner
 from scheduler.search.victims import Ranking, choose
 from scheduler.specs.claims import Claim, Grant
-from scheduler.specs.quotas import FIRM
+from scheduler.specs.quotas import NON_PREEMPTIBLE
 
 _MOST_EXACT = 16  # Nodes and pools. On more, victims are chosen greedily.
 _WEIGHED = 2048  # Of the holders of one node, pool or quota, the youngest.
@@ -69,9 +69,9 @@ def in_the_way_of(
         tiers = _tiers(evictor, staying, serial, is_due=is_due)
         for candidates, rank in _tries(cell, tiers, is_due=is_due):
             victims = eviction.as_victims(nlargest(_WEIGHED, candidates, key=attrgetter("serial")))
-            assess, is_exact = planner.preemptor.assessor().of, len(by_owner) <= _MOST_EXACT
+            cost_of, is_exact = planner.preemptor.estimator().of, len(by_owner) <= _MOST_EXACT
             if chosen := choose(
-                victims, shortfalls, assess, planner.budget, rank, is_exact=is_exact
+                victims, shortfalls, cost_of, planner.budget, rank, is_exact=is_exact
             ):
                 found |= dict.fromkeys(chosen)
                 for each in eviction.members(*chosen):
@@ -101,8 +101,11 @@ def in_the_way_of_a_promise(planner: Planner, waiter: Waiter) -> list[Victim]:
             continue
         gone = [each for each in eviction.members(*found) if each.node is node]
         victims = [each for each in evictor.victims(staying) if each not in found]
-        shortfalls, assess = list(_shortfalls(cell, node, kept, gone)), planner.preemptor.assessor()
-        chosen = choose(victims, shortfalls, assess.of, planner.budget, evictor.rank)
+        shortfalls, cost_of = (
+            list(_shortfalls(cell, node, kept, gone)),
+            planner.preemptor.estimator(),
+        )
+        chosen = choose(victims, shortfalls, cost_of.of, planner.budget, evictor.rank)
         found |= dict.fromkeys(chosen or ())
     return list(found)
 
@@ -119,7 +122,7 @@ def _tiers(
     cell, tiers = evictor.cell, list[_Tier]()
     anyone = [each for each in staying if is_due or not each.notice]
     later = [each for each in anyone if each.notice or each.serial > serial]
-    outranked = list(dict.fromkeys([*later, *eviction.below(evictor.reach, anyone)]))
+    outranked = list(dict.fromkeys([*later, *eviction.below(evictor.preempts_below, anyone)]))
     if cell.guaranteed:
         borrowed = [[a for a in each if not is_covered(cell, a)] for each in (later, outranked)]
         tiers.append((borrowed, evictor.rank))
@@ -261,7 +264,11 @@ def _shortfalls(
 
 def _sums(cell: Cell, booking: Reservation) -> list[str]:
     """The resources and limits that a booking takes from, of which evictions can free any."""
-    return [g.resource for g in against_quota(cell, booking) if not g.resource.startswith(FIRM)]
+    return [
+        g.resource
+        for g in against_quota(cell, booking)
+        if not g.resource.startswith(NON_PREEMPTIBLE)
+    ]
 
 
 def _is_not_overdrawn(grants: Sequence[Grant], resource: ResourceState) -> bool:

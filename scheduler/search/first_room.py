@@ -16,16 +16,20 @@ from scheduler.specs.claims import Claim
 _DIGITS = 4  # Binary ones, that are kept of a large amount, so that like sizes share a column.
 
 
-def first_room(cell: Cell, claim: Claim, reach: float) -> Floats:
-    """For each row, a time before which the claim cannot fit, even with evictions below `reach`."""
+def first_room(cell: Cell, claim: Claim, preempts_below: float) -> Floats:
+    """For each row, a time before which the claim cannot fit, even with evictions."""
     if (dropped := (whole := claim.amount // ONE).bit_length() - _DIGITS) > 0 and claim.is_simple:
         claim = replace(claim, amount=(whole >> dropped << dropped) * ONE)
-    reach = max([level + 1 for level in cell.preemptible if level < reach], default=-inf)
-    compute = partial(_first_room, cell, claim, reach)
-    return cell.table.column(("first room", claim, reach), cell.table.changes, compute, inf)
+    preempts_below = max(
+        [level + 1 for level in cell.preemptible if level < preempts_below], default=-inf
+    )
+    compute = partial(_first_room, cell, claim, preempts_below)
+    return cell.table.column(
+        ("first room", claim, preempts_below), cell.table.changes, compute, inf
+    )
 
 
-def _first_room(cell: Cell, claim: Claim, reach: float, node: Node) -> float:
+def _first_room(cell: Cell, claim: Claim, preempts_below: float, node: Node) -> float:
     if (resource := node.resources.get(claim.resource)) is None:
         return inf
     if node.id in cell.items.by_node:
@@ -33,7 +37,11 @@ def _first_room(cell: Cell, claim: Claim, reach: float, node: Node) -> float:
     if resource.room(claim) >= claim.amount:
         return -inf
     ending = cell.timelines.of(node).ending
-    lower = eviction.below(reach, node.allocations.unordered()) if reach > -inf else ()
+    lower = (
+        eviction.below(preempts_below, node.allocations.unordered())
+        if preempts_below > -inf
+        else ()
+    )
     if not (ending or lower):
         return inf
     give_back(resource := resource.copy(), lower)

@@ -47,12 +47,12 @@ def with_victims(
         if not attempt.has_failed:
             found.append((confined, attempt, plan))
     if len(found) > 1:
-        assessor = planner.preemptor.assessor()
+        estimator = planner.preemptor.estimator()
         rank = Evictor(planner.tx.cell, demand).rank
         found.sort(
             key=lambda each: (
                 [max(map(rank, v))] if (v := each[1].victims) else [],
-                assessor.total(v),
+                estimator.total(v),
             )
         )
     for confined, attempt, fresh in found:

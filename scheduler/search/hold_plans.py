@@ -13,10 +13,10 @@ from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
 from scheduler.policy.pipeline import Pipeline
 from scheduler.resources.resize import grant_of
-from scheduler.search import future_grants
-from scheduler.search.future import Future, Opening
-from scheduler.search.future_grants import Outlook, Run, paired, runs, unlimited
+from scheduler.search import reserved_grants
+from scheduler.search.earliest_start import EarliestStart, Opening
 from scheduler.search.limits import short_limits
+from scheduler.search.reserved_grants import ClaimWindow, Run, paired, runs, unlimited
 from scheduler.specs.claims import Grant
 
 MOST_HELD = 64  # Instances, of a request that is no gang.
@@ -29,7 +29,7 @@ class HoldPlanner:
     """Plans one waiter's hold again and again, redoing only the nodes that have changed."""
 
     def __init__(self, pipeline: Pipeline, demand: Demand, ahead: Timelines | None = None) -> None:
-        self.future, self._ahead = Future(pipeline, demand, ahead), ahead
+        self.future, self._ahead = EarliestStart(pipeline, demand, ahead), ahead
         self.could_ever_fit = False  # In an empty cell, as of the last plan.
         self._runs: dict[Node, tuple[object, list[Run]]] = {}
         self._firsts: dict[Node, tuple[int, float]] = {}
@@ -225,10 +225,10 @@ class HoldPlanner:
                 counts[node], left = count, left - count
         at = max(start, future.cell.now)
         if demand.requirements.matched_pools:
-            planned = future_grants.on_nodes(future, counts, at, is_sure=is_sure)
+            planned = reserved_grants.on_nodes(future, counts, at, is_sure=is_sure)
         else:  # Then what is known of each node can be kept.
             on_nodes = [(n, r) for n in counts for r in self._runs_on(n, counts[n], start, is_sure)]
-            shared = list(runs(future_grants.of_pools(future, at, is_sure=is_sure), most - left))
+            shared = list(runs(reserved_grants.of_pools(future, at, is_sure=is_sure), most - left))
             planned = paired(on_nodes, shared)
         end = demand.requirements.ends_at(start) + LATENESS if is_sure else inf
         holder = HOLD, demand.waiter, demand.requirements.tenant
@@ -244,20 +244,20 @@ class HoldPlanner:
         future, key = self.future, (count, start, is_sure)
         known = self._runs.get(node)
         if known is None or known[0] != key or future.ahead.by_owner:
-            outlooks = future_grants.of_node(
+            windows = reserved_grants.of_node(
                 future, node, max(start, future.cell.now), is_sure=is_sure
             )
-            short = [each for each in outlooks if each.sure.slots(each.claim) < count]
+            short = [each for each in windows if each.sure.slots(each.claim) < count]
             found = [
                 Run(_less_what_must_be_freed(node, run, short, count), run.times)
-                for run in runs(outlooks, count, future.requirements.matches)
+                for run in runs(windows, count, future.requirements.matches)
             ]
             known = self._runs[node] = key, found
         return known[1]
 
 
 def _less_what_must_be_freed(
-    node: Node, run: Run, short: list[Outlook], count: int
+    node: Node, run: Run, short: list[ClaimWindow], count: int
 ) -> tuple[Grant, ...]:
     """A job that has to leave for its GPU frees its cpu too, so that much cpu need not be kept."""
     found = []

@@ -33,30 +33,32 @@ class ShortLimit(NamedTuple):
     at: float = -inf  # When a reservation makes it short, if work that ends sooner is no cure.
 
     @property
-    def reach(self) -> float:
+    def preempts_below(self) -> float:
         """The priority below which the demand may evict its holders."""
-        return self.evictor.reach if self.claim else self.evictor.priority
+        return self.evictor.preempts_below if self.claim else self.evictor.priority
 
     @property
     def is_curable(self) -> bool:
         """False if no evictions could free enough."""
-        if self.holders.held_below(self.reach, self.name) < self.lacking:
+        if self.holders.held_below(self.preempts_below, self.name) < self.lacking:
             return False
         return not self._is_lent or sum([each[-1] for each in self._lenders()]) >= self.lacking
 
     def likely_victims(self) -> list[Allocation]:
         if not self._is_lent:
-            return shortlist(self.holders, self.reach, self.name, self.lacking)
+            return shortlist(self.holders, self.preempts_below, self.name, self.lacking)
         found, left = list[Allocation](), self.lacking
-        for number, (_, holders, reach, most) in enumerate(sorted(self._lenders(), key=_first)):
+        for number, (_, holders, preempts_below, most) in enumerate(
+            sorted(self._lenders(), key=_first)
+        ):
             if left <= 0 and number >= _LENDERS_WEIGHED:
                 break
-            found += shortlist(holders, reach, self.name, int(min(self.lacking, most)))
+            found += shortlist(holders, preempts_below, self.name, int(min(self.lacking, most)))
             left -= int(min(most, left))
         return found
 
     def all_victims(self) -> Iterator[Allocation]:
-        return holders_below(self.holders, self.reach, self.name)
+        return holders_below(self.holders, self.preempts_below, self.name)
 
     @property
     def _is_lent(self) -> bool:
@@ -67,13 +69,13 @@ class ShortLimit(NamedTuple):
         evictor, cell = self.evictor, self.evictor.cell
         for name, tenant in cell.tenants.items():
             is_own, holders = name == evictor.tenant, tenant.preemptible
-            reach = evictor.priority if is_own else evictor.reach
-            if not (holders and (held := holders.held_below(reach, self.name))):
+            preempts_below = evictor.priority if is_own else evictor.preempts_below
+            if not (holders and (held := holders.held_below(preempts_below, self.name))):
                 continue
             if most := held if is_own else min(held, most_borrowed(cell, name, self.name)):
                 is_reclaimed = evictor.reclaims and not is_own
                 place = not is_reclaimed, -share(cell, name) * is_reclaimed, min(holders.totals)
-                yield (place, name), holders, reach, most
+                yield (place, name), holders, preempts_below, most
 
 
 def short_limits(

@@ -13,11 +13,11 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy import eviction, grants, pools, quotas, reservations, scopes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
+from scheduler.policy.filters.joint_fit import JointFit
 from scheduler.policy.filters.matches import Matched
 from scheduler.policy.filters.reserved import NotReserved, Timed
 from scheduler.policy.filters.resources import Resources
 from scheduler.policy.filters.scopes import WithinScopedLimits
-from scheduler.policy.filters.together import Together
 from scheduler.policy.pipeline import Pipeline, Profile
 from scheduler.resources import matching
 from scheduler.resources.allocator import Allocator
@@ -30,7 +30,7 @@ from scheduler.specs.network import PathGrant
 
 _LEAVING_TRIED = 16
 # Choosing the grants answers for these.
-_ON_GRANTS = (Resources, Matched, NotReserved, WithinScopedLimits, Together)
+_ON_GRANTS = (Resources, Matched, NotReserved, WithinScopedLimits, JointFit)
 
 
 class Plan(Struct, gc=False):
@@ -56,7 +56,7 @@ class Planner:
         The caller has evicted `demand.replaces`, in a trial. The cell is left as it was.
         A search for victims raises Interrupted when the budget runs out.
         """
-        return self._as_it_is(demand, most) or self._with_victims(demand)
+        return self._without_preemption(demand, most) or self._with_victims(demand)
 
     def in_place(self, demand: Demand, old: Allocation) -> Plan | None:
         """A plan that updates the evicted `old` on its node.
@@ -91,7 +91,7 @@ class Planner:
         self.budget.owed += 4 + len(keys) + len(cell.items.cleanups) // 64
         with self.tx.trial():
             self.tx.assume_clean(keys)
-            plan = self._as_it_is(demand)
+            plan = self._without_preemption(demand)
         found = plan.placement if plan else None
         return (
             found if found and keys & {*items_of(found.node, found.grants, found.pools)} else None
@@ -113,7 +113,7 @@ class Planner:
         others = [f for f in self.pipeline.filters(demand) if not isinstance(f, _ON_GRANTS)]
         return all(each.admits_only or each.passes(node) for each in others)
 
-    def _as_it_is(self, demand: Demand, most: int = 1) -> Plan | None:
+    def _without_preemption(self, demand: Demand, most: int = 1) -> Plan | None:
         """A plan with no victims. An update stays on its node if it can, unless that drains."""
         cell, here = self._cell, None
         if demand.may_stay and (old := demand.replaces):
@@ -167,20 +167,22 @@ class Planner:
             self.budget.owed += len(timeline.ending) // 16
         if self._cell.timelines.noticed and (plan := self._after_those_leaving(demand)):
             return plan
-        victims = self.preemptor.victims(demand, lambda: self._as_it_is(demand) is not None)
+        victims = self.preemptor.victims(
+            demand, lambda: self._without_preemption(demand) is not None
+        )
         if not victims:
             return None
         with self.tx.trial(without=eviction.members(*victims)):
-            plan = self._as_it_is(demand)
+            plan = self._without_preemption(demand)
         return plan and Plan(plan.placement, 1, victims, plan.is_in_place)
 
     def _after_those_leaving(self, demand: Demand) -> Plan | None:
         """A plan that needs only the room of the last few that have notice already."""
         latest = islice(reversed(self._cell.timelines.noticed), _LEAVING_TRIED)
-        leaving = eviction.below(Evictor(self._cell, demand).reach, latest)
+        leaving = eviction.below(Evictor(self._cell, demand).preempts_below, latest)
         self.budget.owed += 4 + len(leaving)
         with self.tx.trial(without=leaving):
-            plan = self._as_it_is(demand) if leaving else None
+            plan = self._without_preemption(demand) if leaving else None
         if plan is None:
             return None
         is_for_limits = self._within_limits(demand) is None or (

@@ -15,22 +15,22 @@ from scheduler.model.tenants import Tenant
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order, scopes
 from scheduler.policy.demand import Demand
-from scheduler.policy.eviction import Evictor, Harm, members, reach
+from scheduler.policy.eviction import Evictor, PreemptionCost, members, preempts_below
 from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.groups import MaxSkew
+from scheduler.policy.filters.joint_fit import JointFit
 from scheduler.policy.filters.reserved import NotReserved
 from scheduler.policy.filters.scopes import WithinScopedLimits
-from scheduler.policy.filters.together import Together
 from scheduler.policy.pipeline import Pipeline, Profile
-from scheduler.policy.reservations import firm_for
+from scheduler.policy.reservations import uninterrupted_for
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search import limits
 from scheduler.search.budget import Budget
-from scheduler.search.harm import Assessor
-from scheduler.search.harm_table import HarmSearch, HarmTable
+from scheduler.search.cost_table import CostSearch, CostTable
 from scheduler.search.limits import ShortLimit
 from scheduler.search.node_facts import NodeFacts
+from scheduler.search.preemption_cost import CostEstimator
 from scheduler.search.room import Room
 from scheduler.search.selector import NodeSelector, narrow
 from scheduler.search.shortlist import holders_below
@@ -51,7 +51,7 @@ class Preemptor:
         self._pipeline, self._selector, self._budget = pipeline, selector, budget
         self._facts = NodeFacts(tx.cell.table, budget)
         self.room = Room(tx.cell, self._facts)
-        self._harms: LruCache[HarmTable] = LruCache()
+        self._costs: LruCache[CostTable] = LruCache()
         self._scale: dict[str, int] = {}
         self._scaled_at = -1
 
@@ -98,28 +98,28 @@ class Preemptor:
         shared = [limits.shortfall(self._cell, demand, each, instances, ()) for each in short]
         return self._among_holders(demand, short, shared)[0]
 
-    def assessor(self) -> Assessor:
+    def estimator(self) -> CostEstimator:
         if self._scaled_at != self._cell.table.layout.end:
             self._scaled_at = self._cell.table.layout.end
             if (scale := order.rounded(self._cell.capacity)) != self._scale:
-                self._scale, self._harms = scale, LruCache()
+                self._scale, self._costs = scale, LruCache()
                 self._facts.forget()
-        return Assessor(self._pipeline, self._budget, self._tx.now, self._scale)
+        return CostEstimator(self._pipeline, self._budget, self._tx.now, self._scale)
 
     def _among_holders(
         self, demand: Demand, short: list[ShortLimit], shared: list[Shortfall]
     ) -> tuple[list[Victim] | None, list[Victim]]:
         """The victims that cover the limits' shortfalls, and all that were weighed."""
-        assess, budget = self.assessor().of, self._budget
+        cost_of, budget = self.estimator().of, self._budget
         evictor = Evictor(self._cell, demand)
         for each in short:
             budget.weigh(sum(map(len, each.holders.classes.values())))
         likely = chain.from_iterable(each.likely_victims() for each in short)
         weighed = evictor.victims(likely)
-        if (found := choose(weighed, shared, assess, budget, evictor.rank)) is None:
+        if (found := choose(weighed, shared, cost_of, budget, evictor.rank)) is None:
             # The amounts were enough, but it matters which items are freed, or some are pinned.
             everyone = chain.from_iterable(each.all_victims() for each in short)
-            found = choose(evictor.victims(everyone), shared, assess, budget, evictor.rank)
+            found = choose(evictor.victims(everyone), shared, cost_of, budget, evictor.rank)
             weighed = list(dict.fromkeys([*weighed, *(found or ())]))
         return found, weighed
 
@@ -151,7 +151,10 @@ class Preemptor:
         skewed = self.room.open_nodes(demand, others) & ~self.room.open_nodes(demand, filters)
         if not skewed.any():
             return
-        group, limit = cell.groups.members(demand.request.group), reach(demand.requirements)
+        group, limit = (
+            cell.groups.members(demand.request.group),
+            preempts_below(demand.requirements),
+        )
         lower = (each.placed() for each in group if each.priority < limit)
         youngest = islice((each for placed in lower for each in reversed(placed)), _HOLDERS_WEIGHED)
         if not (own := Evictor(cell, demand).victims(youngest)):
@@ -191,7 +194,7 @@ class Preemptor:
             return
         holders = cell.tenants.get(tenant, Tenant()).preemptible or Holders()
         limit, binding = (
-            reach(demand.requirements),
+            preempts_below(demand.requirements),
             [scope for each in full for scope in each.short],
         )
         lower = chain(*[holders_below(holders, limit, each.claim.resource) for each in full])
@@ -221,7 +224,7 @@ class Preemptor:
         if not (holders := evictor.victims(list(chain(*pools))[-_HOLDERS_WEIGHED:])):
             return
         rows = np.flatnonzero(open_nodes)
-        has_room = cell.table.all_of([f.mask() for f in filters if not isinstance(f, Together)])
+        has_room = cell.table.all_of([f.mask() for f in filters if not isinstance(f, JointFit)])
         rows = rows[np.argsort(~has_room[rows], kind="stable")][: _tries(holders)]
         yield from self._on_each(demand, filters, [*map(cell.table.node, rows)], holders, short)
 
@@ -234,8 +237,8 @@ class Preemptor:
         short: Sequence[ShortLimit],
     ) -> list[list[Victim]]:
         """For each node, the victims there or `elsewhere`, the least harmful first."""
-        assessor = self.assessor()
-        options = [self._option(demand, filters, n, elsewhere, short, assessor) for n in nodes]
+        estimator = self.estimator()
+        options = [self._option(demand, filters, n, elsewhere, short, estimator) for n in nodes]
         return [victims for _, victims in sorted(filter(None, options), key=_first)]
 
     def _option(
@@ -245,8 +248,8 @@ class Preemptor:
         node: Node,
         elsewhere: list[Victim],
         short: Sequence[ShortLimit],
-        assessor: Assessor,
-    ) -> tuple[tuple[object, Harm], list[Victim]] | None:
+        estimator: CostEstimator,
+    ) -> tuple[tuple[object, PreemptionCost], list[Victim]] | None:
         """The victims that make room on one node, after a key by which less harm comes first."""
         cell, replaced = self._cell, (demand.replaces,) if demand.replaces else ()
         evictor = Evictor(cell, demand)
@@ -254,11 +257,11 @@ class Preemptor:
         shortfalls += _shortfalls(filters, node)
         candidates = list(dict.fromkeys([*elsewhere, *evictor.victims(node.allocations)]))
         home = None if short or elsewhere else node
-        assess = partial(assessor.of, node=home)
+        cost_of = partial(estimator.of, node=home)
         self._budget.left -= 4
-        if not (victims := choose(candidates, shortfalls, assess, self._budget, evictor.rank)):
+        if not (victims := choose(candidates, shortfalls, cost_of, self._budget, evictor.rank)):
             return None
-        return (max(map(evictor.rank, victims)), assessor.total(victims, home)), victims
+        return (max(map(evictor.rank, victims)), estimator.total(victims, home)), victims
 
     def _by_node(self, demand: Demand, open_nodes: Mask) -> Iterator[tuple[Node, list[Victim]]]:
         """Each node's least harmful victims, the least harmful first.
@@ -269,21 +272,21 @@ class Preemptor:
         if self._cell.guaranteed:
             yield from self._by_rank(demand, open_nodes)
             return
-        table, budget, assessor = self._cell.table, self._budget, self.assessor()
+        table, budget, estimator = self._cell.table, self._budget, self.estimator()
         evictor = Evictor(self._cell, demand)
         profile = self._pipeline.profile(demand.requirements)
         others, scorers = profile.rules(demand)
         filters = profile.local + others
-        harms = self._table_for(demand, profile, others)
-        search = HarmSearch(harms, assessor, open_nodes)
+        costs = self._table_for(demand, profile, others)
+        search = CostSearch(costs, estimator, open_nodes)
         at_least = _NODES_TRIED  # So that it gets further each time.
         while len(rows := search.least()):
             if (at_least := at_least - 1) < 0:
                 budget.check()
             node = table.node(narrow(rows, scorers)[0][0])
-            assess = partial(assessor.of, node=node if search.may_move[node.row] else None)
+            cost_of = partial(estimator.of, node=node if search.may_move[node.row] else None)
             candidates = evictor.victims(node.allocations)
-            victims = choose(candidates, _shortfalls(filters, node), assess, budget)
+            victims = choose(candidates, _shortfalls(filters, node), cost_of, budget)
             budget.left -= 4
             if best := search.confirm(node, victims):
                 yield best
@@ -295,38 +298,43 @@ class Preemptor:
         few have been found.
         """
         table, filters = self._cell.table, self._pipeline.filters(demand)
-        evictor, assessor, tries = Evictor(self._cell, demand), self.assessor(), _MOST_TRIED
+        evictor, estimator, tries = Evictor(self._cell, demand), self.estimator(), _MOST_TRIED
         index = self.room.reclaimable
         for rows, bounds in index.in_order(evictor, demand.requirements.claims, open_nodes):
             self._budget.owed += index.work
-            found, index.work = list[tuple[tuple[object, Harm], list[Victim], Node]](), 0
+            found, index.work = list[tuple[tuple[object, PreemptionCost], list[Victim], Node]](), 0
             for row, fewest in zip(rows[:tries].tolist(), bounds.tolist(), strict=False):
                 if len(found) >= _COMPARED and min(found, key=_first)[0][1].instances <= fewest:
                     yield from [(node, victims) for _, victims, node in sorted(found, key=_first)]
                     found = []
                 node, tries = table.node(row), tries - 1
-                if option := self._option(demand, filters, node, [], (), assessor):
+                if option := self._option(demand, filters, node, [], (), estimator):
                     found.append((*option, node))
             yield from [(node, victims) for _, victims, node in sorted(found, key=_first)]
 
-    def _table_for(self, demand: Demand, profile: Profile, others: list[Filter]) -> HarmTable:
+    def _table_for(self, demand: Demand, profile: Profile, others: list[Filter]) -> CostTable:
         cell = self._cell
-        key: Hashable = (profile.key, reach(demand.requirements), demand.gives_notice)
-        if kept := [each.key for each in others if isinstance(each, NotReserved | Together)]:
-            key = (key, *kept, demand.requirements.run_for, firm_for(cell, demand.requirements))
+        key: Hashable = (profile.key, preempts_below(demand.requirements), demand.gives_notice)
+        if kept := [each.key for each in others if isinstance(each, NotReserved | JointFit)]:
+            key = (
+                key,
+                *kept,
+                demand.requirements.run_for,
+                uninterrupted_for(cell, demand.requirements),
+            )
         if scoped := [each.key for each in others if isinstance(each, WithinScopedLimits)]:
             key = (key, demand.requirements.tenant, *scoped)
         if helped := [
-            f for f in others if f.evictions_help and not isinstance(f, NotReserved | Together)
+            f for f in others if f.evictions_help and not isinstance(f, NotReserved | JointFit)
         ]:
             # Their shortfalls depend on the group, and those that span nodes on all its members.
             group = demand.request.group
             is_spread = any(each.spans_nodes for each in helped)
             counts = cell.groups.counts(group).tobytes() if is_spread else b""
             key = (key, demand.requirements.key, group, hash(counts), cell.table.layout.end)
-        if (found := self._harms.get(key)) is None:
-            found = HarmTable(cell.table, self._facts, profile)
-            self._harms.put(key, found, cell.table.cache_limit // 4)
+        if (found := self._costs.get(key)) is None:
+            found = CostTable(cell.table, self._facts, profile)
+            self._costs.put(key, found, cell.table.cache_limit // 4)
         return found
 
 

@@ -70,8 +70,8 @@ class Room:
 
     def _level(self, demand: Demand) -> int | None:
         """The highest priority that the demand may evict, of those in the cell."""
-        reach = Evictor(self._cell, demand).reach
-        return max([each for each in self._cell.preemptible if each < reach], default=None)
+        preempts_below = Evictor(self._cell, demand).preempts_below
+        return max([each for each in self._cell.preemptible if each < preempts_below], default=None)
 
     def _mask(self, part: Filter, level: int) -> Mask:
         if isinstance(part, Resource):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from scheduler.model.entities import Allocation, Request, Victim
 from scheduler.model.transaction import Transaction
-from scheduler.policy.eviction import Harm, members, priority_of, size_of
+from scheduler.policy.eviction import PreemptionCost, members, priority_of, size_of
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search.budget import Budget
 
@@ -24,7 +24,7 @@ class _Candidate(NamedTuple):
     parts: tuple[Any, ...]  # What it frees of each shortfall.
     victim: Victim
     serial: int
-    harm: Harm
+    cost: PreemptionCost
 
 
 class _Tally:
@@ -48,7 +48,7 @@ class _Tally:
 def choose(
     victims: Sequence[Victim],
     shortfalls: Sequence[Shortfall],
-    assess: Callable[[Victim], Harm],
+    cost_of: Callable[[Victim], PreemptionCost],
     budget: Budget,
     rank: Ranking = priority_of,
     *,
@@ -59,13 +59,13 @@ def choose(
         return []
     budget.left -= 2 + len(victims) // 2
     tally = _Tally(shortfalls)
-    if not (candidates := _up_to_the_rank_needed(victims, rank, tally, assess, budget)):
+    if not (candidates := _up_to_the_rank_needed(victims, rank, tally, cost_of, budget)):
         return None
     worths = {
         parts: sum([each.worth(part) for each, part in zip(shortfalls, parts, strict=True)])
         for parts in {c.parts for c in candidates}
     }
-    candidates.sort(key=lambda c: (-worths[c.parts] / c.harm.instances, c.harm, -c.serial))
+    candidates.sort(key=lambda c: (-worths[c.parts] / c.cost.instances, c.cost, -c.serial))
     chosen = _greedy(candidates, tally)
     # No victim that is chosen could be spared, so only one that is not could make a better set.
     if is_exact and len(chosen) <= min(_MOST_EXACT, len(candidates) - 1):
@@ -79,7 +79,7 @@ def _up_to_the_rank_needed(
     victims: Sequence[Victim],
     rank: Ranking,
     tally: _Tally,
-    assess: Callable[[Victim], Harm],
+    cost_of: Callable[[Victim], PreemptionCost],
     budget: Budget,
 ) -> list[_Candidate]:
     """The useful victims of the lowest ranks that free enough. It is empty if all do not."""
@@ -96,7 +96,7 @@ def _up_to_the_rank_needed(
             break
     for parts, _, _ in useful:
         tally.free(parts, -1)
-    return [_Candidate(*each, assess(each[1])) for each in useful] if is_enough else []
+    return [_Candidate(*each, cost_of(each[1])) for each in useful] if is_enough else []
 
 
 def _greedy(candidates: list[_Candidate], tally: _Tally) -> list[_Candidate]:
@@ -108,7 +108,7 @@ def _greedy(candidates: list[_Candidate], tally: _Tally) -> list[_Candidate]:
         tally.take(candidate)
         taken.append(candidate)
     needed = []
-    for candidate in sorted(taken, key=lambda c: (c.harm, -c.serial), reverse=True):
+    for candidate in sorted(taken, key=lambda c: (c.cost, -c.serial), reverse=True):
         tally.take(candidate, -1)
         if not tally.is_enough:
             tally.take(candidate)
@@ -120,7 +120,7 @@ def _greedy(candidates: list[_Candidate], tally: _Tally) -> list[_Candidate]:
 
 def _cost(chosen: list[_Candidate]) -> tuple[float, ...]:
     """Harm, but that of two sets as large, the one with lower priorities comes first."""
-    priority, instances, stranded, work = map(sum, zip(*[c.harm for c in chosen], strict=True))
+    priority, instances, stranded, work = map(sum, zip(*[c.cost for c in chosen], strict=True))
     return instances, priority / len(chosen), stranded, work
 
 
@@ -130,7 +130,7 @@ class _ExactSearch:
     def __init__(self, candidates: list[_Candidate], tally: _Tally) -> None:
         kinds: dict[Hashable, list[_Candidate]] = {}
         for each in candidates:
-            kinds.setdefault((each.parts, each.harm.instances), []).append(each)
+            kinds.setdefault((each.parts, each.cost.instances), []).append(each)
         self.steps = 0
         self._kinds, self._tally = list(kinds.values()), tally
         self._chosen: list[_Candidate] = []
@@ -151,7 +151,7 @@ class _ExactSearch:
             kind, place = self._kinds[number], used if number == first_kind else 0
             if self.steps >= _COMBINATIONS:
                 return
-            if place == len(kind) or instances + kind[0].harm.instances > self._to_beat[0]:
+            if place == len(kind) or instances + kind[0].cost.instances > self._to_beat[0]:
                 continue
             self.steps += 1
             self._chosen.append(candidate := kind[place])
@@ -160,7 +160,7 @@ class _ExactSearch:
                 if (cost := _cost(self._chosen)) < self._to_beat:
                     self._best, self._to_beat = list(self._chosen), cost
             elif more > 1:
-                self._extend(number, place + 1, more - 1, instances + candidate.harm.instances)
+                self._extend(number, place + 1, more - 1, instances + candidate.cost.instances)
             self._tally.take(self._chosen.pop(), -1)
 
 

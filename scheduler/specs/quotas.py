@@ -15,7 +15,9 @@ from scheduler.specs.quota_updates import check_clear
 
 # A sum is named by its resource, or by one of these. No resource's name is empty or has a tab.
 INSTANCES = ""
-FIRM = "\tfirm\t"  # Before a resource: what of it is held by work that is not preemptible.
+NON_PREEMPTIBLE = (
+    "\tfirm\t"  # Before a resource: what of it is held by work that is not preemptible.
+)
 SCOPED = "\tscoped\t"  # Before the number of a scoped limit.
 GUARANTEED = "\tguaranteed\t"  # Before a resource: all of it, measured against the guarantee.
 _LIGHTEST, _HEAVIEST = 0.01, 1000

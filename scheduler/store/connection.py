@@ -78,7 +78,7 @@ class Connection:
             for server in self.address.servers:
                 if self._client is None:
                     try:
-                        self._client = await self._reach(server)
+                        self._client = await self._preempts_below(server)
                     except _FAILURES as error:
                         failures.append(error)
             if self._client is None:
@@ -86,7 +86,7 @@ class Connection:
                 raise max(failures, key=lambda each: _describe(each) != _SILENT)
             return self._client
 
-    async def _reach(self, server: dict[str, Any]) -> Redis:
+    async def _preempts_below(self, server: dict[str, Any]) -> Redis:
         """Opens a client on the cell's server, starting from one of the URL's."""
         server = dict(server)
         login = {name: server.pop(f"sentinel_{name}", None) for name in ("username", "password")}

@@ -12,7 +12,7 @@ import pytest
 from scheduler.model import accounting
 from scheduler.model.options import EngineOptions
 from scheduler.policy import stranding
-from scheduler.search import lacks
+from scheduler.search import retry_conditions
 from tests.reference.non_preemptible import may_place
 from tests.support.checker import Violation, require
 from tests.support.rig import Rig
@@ -166,7 +166,7 @@ def test_work_that_is_not_preemptible_runs_exactly_where_the_rule_allows(part):
         (stranding, "is_covered", lambda *_, **__: False),
         (stranding, "short_for_running", lambda *_: None),
         (accounting, "_borrowed_among", lambda *_: set()),
-        (lacks, "_add_stranding", lambda *_, **__: None),
+        (retry_conditions, "_add_stranding", lambda *_, **__: None),
     ],
     ids=[
         "new work is not charged",

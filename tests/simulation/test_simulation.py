@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from allot.commit_log.writer import LogWriter
 from consumers.broker import DataLoss, ignore_failure
 from producers.relay import Relay
-from scheduler.policy.reservations import Viewer
+from scheduler.policy.reservations import ReservationScope
 from scheduler.resources.amounts import AmountState
 from scheduler.store.errors import Unreadable
 from scheduler.store.version import Version
@@ -28,7 +28,7 @@ def test_nothing_is_lost_or_doubled(seed):
 
 def test_promises_are_made_and_a_broken_one_is_caught(monkeypatch):
     assert Run(4).play().promises.count > 0
-    monkeypatch.setattr(Viewer, "is_bound_by", lambda *_: False)
+    monkeypatch.setattr(ReservationScope, "is_bound_by", lambda *_: False)
 
     with pytest.raises(Violation, match="later work has delayed"):  # noqa: PT012
         for seed in range(4, 60, len(LOADS)):

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import contextmanager, nullcontext
 
-from allot.service.case_file import HUNG, SUSPECT, UNKNOWN
+from allot.service.crash_log import HUNG, SUSPECT, UNKNOWN
 from allot.service.ports import StepHung
 from scheduler.store.errors import Fenced
 from tests.simulation.clock import block, now

@@ -31,7 +31,7 @@ def picture(cell):
             name: (t.quota, t.instances, *map(_but_for_zeros, (t.used, t.parts, t.leaving)))
             for name, t in cell.tenants.items()
         },
-        "sharing": (cell.fair_quotas, cell.guaranteed, _but_for_zeros(cell.firm_above)),
+        "sharing": (cell.fair_quotas, cell.guaranteed, _but_for_zeros(cell.non_preemptible_above)),
         "stranded": dict(accounting.stranded(cell)),
         "usage": cell.usage.by_tenant,
         "links": (cell.links.measurements, cell.links.measured_at),

@@ -241,7 +241,7 @@ async def test_an_embedded_driver(served, machine):
         async def stop(self):
             happened.put_nowait("stopped")
 
-    class Sleepers(allot.Driver):
+    class UnschedulableQueue(allot.Driver):
         async def start(self, placed):
             happened.put_nowait(placed.request)
             return Sleeper()
@@ -249,7 +249,9 @@ async def test_an_embedded_driver(served, machine):
     machine.save(driver=None)
     settings = served.settings
     agent = asyncio.create_task(
-        allot.run_agent(machine.path, driver=Sleepers(), kafka=settings.kafka, cell=settings.cell)
+        allot.run_agent(
+            machine.path, driver=UnschedulableQueue(), kafka=settings.kafka, cell=settings.cell
+        )
     )
     async with served.client() as client:
         await client.submit("a", until_placed=True)

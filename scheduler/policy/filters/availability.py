@@ -11,7 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter
+from scheduler.policy.filters.base import Filter, Remedy
 from scheduler.policy.rules import Dependency
 from scheduler.specs.requests import Requirements
 
@@ -49,8 +49,8 @@ class Ready(Filter):
         steps = [f"bring {node.id} back up"] * node.down
         return " and ".join(steps + [f"uncordon {node.id}"] * (node.mode != "ready"))
 
-    def cure(self, node: Node, demand: Demand) -> Cure:
-        return Cure(self.advice(node))
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return Remedy(self.advice(node))
 
 
 class Untainted(Filter):
@@ -110,7 +110,7 @@ class Taint(Filter):
     def advice(self, node: Node) -> str:
         return f"add {quote(self._taint)} to tolerations"
 
-    def cure(self, node: Node, demand: Demand) -> Cure:
-        return Cure(
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return Remedy(
             self.advice(node), lambda r: replace(r, tolerations=(*r.tolerations, self._taint))
         )

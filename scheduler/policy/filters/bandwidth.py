@@ -14,7 +14,7 @@ from scheduler.model.links import name_of
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter
+from scheduler.policy.filters.base import Filter, Remedy
 from scheduler.policy.filters.network import PathFilter, path_dependencies
 from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import CountShortfall, Shortfall
@@ -125,7 +125,7 @@ class Bandwidth(PathFilter):
             f"set {name} to {mbps:.15g}" for name, mbps in self._lower(node).items()
         )
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         return self._with(node, demand, **self._lower(node)) if self.suggest(node) else None
 
     def _lower(self, node: Node) -> dict[str, float]:

@@ -17,7 +17,7 @@ from scheduler.specs.nodes import ItemKey
 from scheduler.specs.requests import Requirements
 
 
-class Cure(NamedTuple):
+class Remedy(NamedTuple):
     """What makes a node pass a filter, in words and in a form that can be tried."""
 
     text: str
@@ -31,9 +31,9 @@ class Cure(NamedTuple):
         return not (self.change or self.releases or self.opens)
 
 
-def setting(text: str, **fields: Any) -> Cure:
+def setting(text: str, **fields: Any) -> Remedy:
     """A cure that sets fields of the requirements."""
-    return Cure(text, partial(replace, **fields))
+    return Remedy(text, partial(replace, **fields))
 
 
 class Filter(Rule, ABC):
@@ -122,7 +122,7 @@ class Filter(Rule, ABC):
         """What might make this node pass, or nothing if only waiting would."""
         return f"relax {self.name}"
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         """What is sure to make this node pass. Only this is ever offered as placing a request."""
         return None
 

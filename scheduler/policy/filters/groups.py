@@ -11,7 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Group, Node, Request
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter, MaskFilter, setting
+from scheduler.policy.filters.base import Filter, MaskFilter, Remedy, setting
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.policy.shortfall import CountShortfall, Shortfall
 from scheduler.specs.requests import Level, Requirements
@@ -81,7 +81,7 @@ class MaxPerNode(MaskFilter):
     def advice(self, node: Node) -> str:
         return f"raise max_per_node to {self.suggest(node)}"
 
-    def cure(self, node: Node, demand: Demand) -> Cure:
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
         return setting(self.advice(node), max_per_node=self.suggest(node))
 
 
@@ -182,7 +182,7 @@ class MaxSkew(MaskFilter):
             f"raise max_skew of {label} to {skew}" if skew else f"give {node.id} the label {label}"
         )
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         def raised(wanted: Requirements) -> Requirements:
             level = Level(self._label, int(self._skew[node.row]))
             return replace(
@@ -192,7 +192,7 @@ class MaxSkew(MaskFilter):
                 ),
             )
 
-        return Cure(self.advice(node), raised) if self.suggest(node) else None
+        return Remedy(self.advice(node), raised) if self.suggest(node) else None
 
     def _skew_after_placing(self, counts: Ints) -> Ints:
         codes = self._codes

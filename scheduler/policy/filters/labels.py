@@ -14,7 +14,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter
+from scheduler.policy.filters.base import Filter, Remedy
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.specs.conditions import Condition, parse_condition
 from scheduler.specs.requests import Requirements
@@ -72,7 +72,7 @@ class Constraint(Filter):
             f"drop the constraint on {label}" if value is None else f"allow {label} {quote(value)}"
         )
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         """Allowing a value is tried as allowing only that, which opens the fewest nodes."""
         label, value, text = self._condition.label, self.suggest(node), self.advice(node)
         if text.startswith("compare"):
@@ -89,7 +89,7 @@ class Constraint(Filter):
             others = [each for each in wanted.constraints if each.label != label]
             return replace(wanted, constraints=(*others, *allowed))
 
-        return Cure(text, relaxed)
+        return Remedy(text, relaxed)
 
     def _evaluate(self) -> Mask:
         condition = self._condition
@@ -151,8 +151,8 @@ class Same(Filter):
     def advice(self, node: Node) -> str:
         return f"drop {self._label} from same"
 
-    def cure(self, node: Node, demand: Demand) -> Cure:
-        return Cure(
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return Remedy(
             self.advice(node),
             lambda r: replace(r, same=tuple([n for n in r.same if n != self._label])),
         )

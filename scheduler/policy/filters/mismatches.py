@@ -12,7 +12,7 @@ from scheduler.model.entities import Node, items_of
 from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter
+from scheduler.policy.filters.base import Filter, Remedy
 from scheduler.resources import matching
 from scheduler.resources.items import ItemState
 from scheduler.specs.matches import Match
@@ -68,15 +68,17 @@ class Mismatch:
             return f"{free}, but on its {match.label}, {state}"
         return f"{free}, but its {busy.resource} {state}"
 
-    def cure(self) -> Cure:
+    def remedy(self) -> Remedy:
         miss = self._near_miss()
         holders = [each for key in (miss.busy if miss else ()) for each in self._cell.holders(key)]
         if miss and miss.lacking <= _NAMED and all(map(self._cell.holders, miss.busy)):
             requests = list(dict.fromkeys([each.request for each in holders]))
             if 0 < len(requests) <= _NAMED:
-                return Cure(" and ".join(f"release {each.id}" for each in requests), None, requests)
+                return Remedy(
+                    " and ".join(f"release {each.id}" for each in requests), None, requests
+                )
         label = self._match.label
-        return Cure(
+        return Remedy(
             f"drop the match on {label}",
             lambda r: replace(r, matches=tuple([m for m in r.matches if m.label != label])),
         )
@@ -150,10 +152,10 @@ class MismatchFilter(Filter):
         return self._mismatch(self.table.node(rows[self.mask_when_empty()[rows].argmax()])).detail()
 
     def advice(self, node: Node) -> str:
-        return self._mismatch(node).cure().text
+        return self._mismatch(node).remedy().text
 
-    def cure(self, node: Node, demand: Demand) -> Cure:
-        return self._mismatch(node).cure()
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return self._mismatch(node).remedy()
 
     @abstractmethod
     def _mismatch(self, node: Node) -> Mismatch: ...

@@ -14,7 +14,7 @@ from scheduler.model.entities import Node
 from scheduler.model.paths import owner_id
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, MaskFilter
+from scheduler.policy.filters.base import MaskFilter, Remedy
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.specs.network import BANDWIDTH, NOWHERE, RTT, Need, as_falling
 from scheduler.specs.requests import Requirements
@@ -103,7 +103,7 @@ class PathFilter(MaskFilter):
             return f"send links that measure the path between {node.id} and {self.target}"
         return self._relaxed(node)
 
-    def _with(self, node: Node, demand: Demand, **limits: float) -> Cure:
+    def _with(self, node: Node, demand: Demand, **limits: float) -> Remedy:
         """The cure of giving its need these limits."""
         relaxed = replace(self.need, perf=replace(self.need.perf, **limits))
 
@@ -112,7 +112,7 @@ class PathFilter(MaskFilter):
             return replace(wanted, network=tuple(needs))
 
         which = f" for the path to {self.target}" * (len(demand.requirements.network) > 1)
-        return Cure(self._relaxed(node) + which, change)
+        return Remedy(self._relaxed(node) + which, change)
 
 
 class RoundTrip(PathFilter):
@@ -145,7 +145,7 @@ class RoundTrip(PathFilter):
             return ""
         return f"limit {self.limit:g} ms, nearest {np.nanmin(values):g} ms"
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         rtt = self.values.item(node.row)
         return None if math.isnan(rtt) else self._with(node, demand, max_rtt_ms=rtt)
 

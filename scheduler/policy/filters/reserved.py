@@ -18,8 +18,8 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import reservations
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter, setting
-from scheduler.policy.reservations import BOOKINGS_ONLY, Step, Viewer
+from scheduler.policy.filters.base import Filter, Remedy, setting
+from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope, Step
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.policy.shortfall import GrantShortfall, Shortfall
 from scheduler.resources.resize import grant_of
@@ -35,7 +35,7 @@ _COLUMNS = [("first", float), ("last", float), ("least", np.int64), ("steps", ob
 _BLANK = np.array([_UNRESERVED], _COLUMNS)[0]
 
 
-def shorter(demand: Demand, seconds: object) -> Cure | None:
+def shorter(demand: Demand, seconds: object) -> Remedy | None:
     """A lower `run_for`, unless that would cut short what runs or what is booked."""
     request = demand.request
     if (
@@ -77,7 +77,7 @@ class Timed(Filter):
         seconds: Floats = (free_until - self.cell.now).clip(0, 1e12)
         return seconds / (seconds + 3600)
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         return shorter(demand, self.suggest(node))
 
     def _shorter(self, node: Node) -> str:
@@ -90,9 +90,11 @@ class NotReserved(Timed):
 
     evictions_help = True
 
-    def __init__(self, cell: Cell, claims: Sequence[Claim], viewer: Viewer, until: float) -> None:
+    def __init__(
+        self, cell: Cell, claims: Sequence[Claim], scope: ReservationScope, until: float
+    ) -> None:
         super().__init__(cell, until)
-        self._claims, self._viewer = claims, viewer
+        self._claims, self._scope = claims, scope
         self._patched: dict[Hashable, Any] = {}
 
     @classmethod
@@ -101,7 +103,7 @@ class NotReserved(Timed):
 
     @property
     def key(self) -> Hashable:
-        return self.name, self._viewer
+        return self.name, self._scope
 
     def passes(self, node: Node) -> bool:
         if not self.cell.timelines.of(node).reservations:
@@ -166,17 +168,17 @@ class NotReserved(Timed):
 
     def _column(self, claim: Claim) -> Any:
         """Waiters that differ only in what is kept for them share a column, but for their nodes."""
-        cell, table, viewer = self.cell, self.table, self._viewer
-        if viewer.own is not None and (found := self._patched.get(claim.form)) is not None:
+        cell, table, scope = self.cell, self.table, self._scope
+        if scope.own is not None and (found := self._patched.get(claim.form)) is not None:
             return found
-        shared = viewer._replace(own=None, beside_own=False) if viewer.own else viewer
+        shared = scope._replace(own=None, beside_own=False) if scope.own else scope
         compute = partial(_room_over_time, cell, shared, claim)
         column = table.column((shared, claim.form), table.changes, compute, _BLANK)
-        if viewer.own is not None:
+        if scope.own is not None:
             column = self._patched[claim.form] = column.copy()
-            for node in {each.node for each in cell.timelines.kept_for(viewer.own)}:
+            for node in {each.node for each in cell.timelines.kept_for(scope.own)}:
                 if table.nodes[node.row] is node:
-                    column[node.row] = _room_over_time(cell, viewer, claim, node)
+                    column[node.row] = _room_over_time(cell, scope, claim, node)
         return column
 
 
@@ -187,10 +189,10 @@ class NotHeld(NotReserved):
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
         if not (held := cell.timelines.held):
             return ()
-        viewer = Viewer.of(cell, demand)
-        if not any(viewer.is_bound_by(each[0]) for each in held.values()):
+        scope = ReservationScope.of(cell, demand)
+        if not any(scope.is_bound_by(each[0]) for each in held.values()):
             return ()
-        return (cls(cell, demand.requirements.claims, viewer, reservations.ends_at(cell, demand)),)
+        return (cls(cell, demand.requirements.claims, scope, reservations.ends_at(cell, demand)),)
 
     def complaint(self, rows: Ints) -> str:
         return f"are held for {self._names(self._holder, rows)}"
@@ -209,18 +211,18 @@ class NotHeld(NotReserved):
             return self._shorter(node) or f"release {kept.waiter.id}"
         return self._shorter(node) or f"raise priority to {kept.waiter.priority + 1}"
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         priority, tenant = self._holder(node).waiter.priority + 1, demand.requirements.tenant
         quota = found.quota if (found := self.cell.tenants.get(tenant)) else None
         most = quota.max_priority if quota and quota.max_priority is not None else limits.PRIORITY
         higher = setting(f"raise priority to {priority}", priority=priority)
-        return super().cure(node, demand) or (higher if priority <= most else None)
+        return super().remedy(node, demand) or (higher if priority <= most else None)
 
     def _holder(self, node: Node) -> Reservation:
         if (cause := self.obstacle(node).cause).purpose is not BOOKING:
             return cause
         kept = self.cell.timelines.of(node).reservations
-        return next(r for r in kept if r.purpose is not BOOKING and self._viewer.is_bound_by(r))
+        return next(r for r in kept if r.purpose is not BOOKING and self._scope.is_bound_by(r))
 
 
 class NotBooked(NotReserved):
@@ -230,10 +232,10 @@ class NotBooked(NotReserved):
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
         if not cell.timelines.booked:
             return ()
-        until = reservations.firm_until(cell, demand)
+        until = reservations.uninterrupted_until(cell, demand)
         is_in_line = demand.waiter in cell.timelines.booked
-        viewer = Viewer(inf, demand.waiter) if is_in_line else BOOKINGS_ONLY
-        return (cls(cell, demand.requirements.claims, viewer, until),)
+        scope = ReservationScope(inf, demand.waiter) if is_in_line else BOOKINGS_ONLY
+        return (cls(cell, demand.requirements.claims, scope, until),)
 
     def complaint(self, rows: Ints) -> str:
         return f"are booked for {self._names(lambda node: self.obstacle(node).cause, rows)}"
@@ -250,7 +252,7 @@ class NoDrainPlanned(Timed):
 
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
-        return (cls(cell, reservations.firm_until(cell, demand)),) if cell.planned else ()
+        return (cls(cell, reservations.uninterrupted_until(cell, demand)),) if cell.planned else ()
 
     def passes(self, node: Node) -> bool:
         return self.until <= next_drain_at(self.cell, node)
@@ -294,13 +296,15 @@ def _next_drain(cell: Cell, node: Node) -> CordonState | None:
     return next((each for each in planned if each.mode == "draining" and each.start_at), None)
 
 
-def _room_over_time(cell: Cell, viewer: Viewer, claim: Claim, node: Node) -> tuple[Any, ...]:
+def _room_over_time(
+    cell: Cell, scope: ReservationScope, claim: Claim, node: Node
+) -> tuple[Any, ...]:
     # Bookings count against a hold's room too, but only where there is a hold.
-    is_for_bookings = viewer.precedence == inf
+    is_for_bookings = scope.precedence == inf
     reserved = timeline.reservations if (timeline := cell.timelines.by_owner.get(node)) else ()
     if not (reserved and (is_for_bookings or any(r.purpose is not BOOKING for r in reserved))):
         return _UNRESERVED
-    steps = reservations.steps(cell, viewer, node, claim.resource)
+    steps = reservations.steps(cell, scope, node, claim.resource)
     if not (
         own := [each for each in steps if is_for_bookings or each.cause.purpose is not BOOKING]
     ):

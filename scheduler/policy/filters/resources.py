@@ -18,7 +18,7 @@ from scheduler.model.item_status import ItemStatus
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import shortfall
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Cure, Filter
+from scheduler.policy.filters.base import Filter, Remedy
 from scheduler.policy.rules import Dependency
 from scheduler.resources.allocator import Allocator
 from scheduler.resources.matching import values, with_value
@@ -146,15 +146,15 @@ class Resource(Filter):
         resource = node.resources.get(name)
         if resource and (nearest := self._nearest(resource)).total:
             return f"ask for {name} {nearest.shown(resource.offer.unit)}"
-        if resource and (cure := reopening(self.cell, node.id, resource, self.claim)):
-            return f"{cure} on {node.id}"
+        if resource and (remedy := reopening(self.cell, node.id, resource, self.claim)):
+            return f"{remedy} on {node.id}"
         if holder := next(filter(self._holds_a_named_item, node.allocations), None):
             return f"release {holder.request.id}, which holds {name} on {node.id}"
         if resource is None and (meant := self._misspelt_for(node)):
             return f"ask for {meant}, as no node offers {name}"
         return ""  # Dropping a resource altogether is no advice.
 
-    def cure(self, node: Node, demand: Demand) -> Cure | None:
+    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         if (resource := node.resources.get(self.claim.resource)) is None:
             return None
         if (nearest := self._nearest(resource)).total:
@@ -163,11 +163,11 @@ class Resource(Filter):
             return None if is_unsure else asking_for(nearest, resource.offer.unit)
         for item, status in _closed(self.cell, node.id, resource, self.claim)[:1]:
             key = ItemKey(node.id, resource.name, item)
-            return None if status.dirty else Cure(self.advice(node), opens=[key])
+            return None if status.dirty else Remedy(self.advice(node), opens=[key])
         holder = next(filter(self._holds_a_named_item, node.allocations), None)
         if holder is None or holder.request.service or holder.request is demand.request:
             return None
-        return Cure(self.advice(node), releases=[holder.request])
+        return Remedy(self.advice(node), releases=[holder.request])
 
     def _nearest(self, resource: ResourceState) -> Claim:
         """The nearest claim that fits, on items with one value of each label that is matched."""
@@ -209,21 +209,21 @@ def closed_items(cell: Cell, node: str, resource: ResourceState, claim: Claim) -
     return "".join([f", {clip(item)} is {clip(str(status), 120)}" for item, status in found])
 
 
-def asking_for(claim: Claim, unit: Unit) -> Cure:
+def asking_for(claim: Claim, unit: Unit) -> Remedy:
     """The cure of asking this of its resource."""
 
     def change(wanted: Requirements) -> Requirements:
         claims = [claim if each.resource == claim.resource else each for each in wanted.claims]
         return replace(wanted, claims=tuple(claims))
 
-    return Cure(f"ask for {claim.resource} {claim.shown(unit)}", change)
+    return Remedy(f"ask for {claim.resource} {claim.shown(unit)}", change)
 
 
 def reopening(cell: Cell, node: str, resource: ResourceState, claim: Claim) -> str | None:
     """What would open an item that would suit, as in "uncordon phone px1"."""
     for item, status in _closed(cell, node, resource, claim):
-        cure = "uncordon" if status.cordon else "wait for the cleanup of"
-        return f"{cure} {resource.name} {item}"
+        remedy = "uncordon" if status.cordon else "wait for the cleanup of"
+        return f"{remedy} {resource.name} {item}"
     return None
 
 

@@ -114,7 +114,9 @@ def could_free(cell: Cell, demand: Demand) -> bool:
     """Whether the demand may evict work of its own tenant, which would free its limits."""
     tenant = cell.tenants.get(demand.requirements.tenant)
     levels = tenant.preemptible.totals if tenant and tenant.preemptible else ()
-    return demand.may_evict and min(levels, default=inf) < eviction.reach(demand.requirements)
+    return demand.may_evict and min(levels, default=inf) < eviction.preempts_below(
+        demand.requirements
+    )
 
 
 def most_within(cell: Cell, demand: Demand, slots: Ints, *, empty: bool) -> int:

@@ -60,12 +60,12 @@ class StrandsLittleEnough(MaskFilter):
             return ()
         if stranding.is_covered(cell, demand.request, demand.waiter, beside_own=demand.beside_own):
             return ()
-        allowance = stranding.Allowance(cell, wanted)
+        budget = stranding.StrandingBudget(cell, wanted)
         stranded, held = stranding.by_holds(cell, demand)
         members, usage, kept = _members(demand), sizes.most(cell, wanted), _kept(cell, demand)
         found = []
         for name in filter(most.__getitem__, most):
-            left = allowance.left(name, usage.get(name, 0) * members)
+            left = budget.left(name, usage.get(name, 0) * members)
             left -= stranded.get(name, 0) + held[name] + _by_earlier_members(cell, demand, name)
             if most[name] * members > float(left := max(left, kept.get(name, left))):
                 found.append(cls(cell, demand, name, left, filters))

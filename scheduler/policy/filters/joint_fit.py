@@ -33,7 +33,7 @@ from scheduler.specs.quotas import ScopedLimit
 from scheduler.specs.requests import Requirements
 
 
-class Together(Filter):
+class JointFit(Filter):
     """Fails the nodes on which no grants can be chosen, unless another filter says why."""
 
     depends_on = Dependency.HOLD | Dependency.QUOTA
@@ -53,9 +53,9 @@ class Together(Filter):
     @property
     def key(self) -> Hashable:
         cell, demand = self.cell, self._demand
-        times = reservations.ends_at(cell, demand), reservations.firm_until(cell, demand)
+        times = reservations.ends_at(cell, demand), reservations.uninterrupted_until(cell, demand)
         held = [(tuple(each.held.items()), each.offer) for each in self._pools if each]
-        return self._terms(), reservations.Viewer.of(cell, demand), times, *held
+        return self._terms(), reservations.ReservationScope.of(cell, demand), times, *held
 
     def passes(self, node: Node) -> bool:
         cell, demand, found = self.cell, self._demand, self._left(node)
@@ -165,7 +165,7 @@ class Together(Filter):
         return tuple(found)
 
 
-class MatchedBesideOthers(MismatchFilter, Together):
+class MatchedBesideOthers(MismatchFilter, JointFit):
     def __init__(self, cell: Cell, demand: Demand) -> None:
         super().__init__(cell, demand)
         self._label = demand.requirements.ties[0][0].label
@@ -194,7 +194,7 @@ class MatchedBesideOthers(MismatchFilter, Together):
         return Mismatch(cell, wanted, matches, node, found, matches[0].label)
 
 
-class NoItemDrainPlanned(Together):
+class NoItemDrainPlanned(JointFit):
     name = "planned_drain"
 
     @classmethod

@@ -18,17 +18,17 @@ from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.filters.scopes import passing
 from scheduler.policy.filters.stranding import mask_for_holds
 from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.reservations import Viewer, binds_booking, firm_for
+from scheduler.policy.reservations import ReservationScope, binds_booking, uninterrupted_for
 from scheduler.resources import matching
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.nodes import CordonState, ItemKey
-from scheduler.specs.quotas import FIRM, ScopedLimit
+from scheduler.specs.quotas import NON_PREEMPTIBLE, ScopedLimit
 
 _MANY = 2**31
 
 
-class Outlook:
+class AvailabilityProfile:
     """Counts as free what will have ended or could be evicted."""
 
     def __init__(self, pipeline: Pipeline, demand: Demand, ahead: Timelines | None = None) -> None:
@@ -40,7 +40,7 @@ class Outlook:
         self.minds_its_own = True  # Whether the bookings of its other instances stay.
         # For how long it needs its room beside bookings and drains, and beside holds.
         self.length, self._whole = (
-            firm_for(self.cell, demand.requirements),
+            uninterrupted_for(self.cell, demand.requirements),
             demand.requirements.run_for or inf,
         )
         self._is_estimate = ahead is not None  # It supposes that nothing starts late.
@@ -91,9 +91,12 @@ class Outlook:
 
     def binding(self, owner: Owner) -> list[Reservation]:
         """The reservations to plan around."""
-        viewer, is_booking = Viewer.of(self.cell, self.demand), self.requirements.is_booking
+        scope, is_booking = (
+            ReservationScope.of(self.cell, self.demand),
+            self.requirements.is_booking,
+        )
         kept = self.cell.timelines.of(owner).reservations
-        real = [each for each in kept if viewer.is_bound_by(each)]
+        real = [each for each in kept if scope.is_bound_by(each)]
         if not self.minds_its_own:
             real = [each for each in real if each.waiter is not self.demand.waiter]
         supposed = self.ahead.of(owner).reservations
@@ -143,8 +146,11 @@ class Outlook:
                 } | self.avoided
                 own = {scope: left for scope, left in most.items() if scope.resource == each.name}
                 resources[each.name] = scopes.narrowed(each, owner, claim, own)
-        for name in [each for each in resources if each.startswith(FIRM)]:
-            taken = resources[name].offer.capacity - quotas.firm_limits(self.cell, wanted)[name]
+        for name in [each for each in resources if each.startswith(NON_PREEMPTIBLE)]:
+            taken = (
+                resources[name].offer.capacity
+                - quotas.non_preemptible_limits(self.cell, wanted)[name]
+            )
             resources[name].take(Grant.of_amount(name, "countable", taken))
 
     def window(self, availability: Availability, start: float) -> Stock:

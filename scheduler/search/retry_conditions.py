@@ -20,12 +20,12 @@ from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.groups import GroupRoom, MaxPerNode, MaxSkew
+from scheduler.policy.filters.joint_fit import JointFit
 from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.filters.scopes import WithinScopedLimits, could_free
 from scheduler.policy.filters.stranding import StrandsLittleEnough
-from scheduler.policy.filters.together import Together
 from scheduler.policy.pipeline import Profile
-from scheduler.policy.reservations import firm_for
+from scheduler.policy.reservations import uninterrupted_for
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.resources.resize import grant_of
 from scheduler.search.gang_room import room_in_domains
@@ -33,7 +33,7 @@ from scheduler.search.limits import ShortLimit, short_limits
 from scheduler.search.planner import Planner
 from scheduler.specs.claims import Claim
 from scheduler.specs.network import MBPS
-from scheduler.specs.quotas import FIRM, GUARANTEED
+from scheduler.specs.quotas import GUARANTEED, NON_PREEMPTIBLE
 
 ANY_AMOUNT = -(2**63)
 _MOST_LINKS = 64  # That one waiter lacks by name. With more, a gain on any link wakes it.
@@ -52,12 +52,12 @@ NODES, UNGUARANTEED = Source("nodes"), Source("unguaranteed")
 LENT = "lent"  # The subject that fires when covered work may have become borrowed.
 
 
-class Lack(Struct):
+class RetryCondition(Struct):
     """Room in one source, without which the search would fail again."""
 
     source: Source
     needs: Sequence[tuple[Claim | GroupRoom, int]] = ()  # The least room, for claims of each form.
-    reach: float = -inf  # What is held below this priority counts as room.
+    preempts_below: float = -inf  # What is held below this priority counts as room.
     nodes: Mask | None = None  # The only rows that could serve, until they are redefined.
     # What judges a node that is redefined, each with a key that its equals have.
     judges: Sequence[tuple[Hashable, Callable[[Node], bool]]] = ()
@@ -73,7 +73,7 @@ class Lack(Struct):
 class Wait(Struct):
     """A waiter is tried again when one of its lacks is met, or one of its watches fires."""
 
-    lacks: list[Lack] = []
+    conditions: list[RetryCondition] = []
     watches: dict[Hashable, float] = {}
 
     def watch(self, watches: Watches) -> None:
@@ -82,7 +82,7 @@ class Wait(Struct):
                 self.watches[Dependency.PATHS] = 0
 
     def extend(self, other: "Wait") -> None:
-        self.lacks += other.lacks
+        self.conditions += other.conditions
         self.watch(other.watches)
 
 
@@ -126,16 +126,18 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
     """What so many instances lack together. `replaced` are evicted, in a trial."""
     wait = _wait_for(planner, demand, replaced, size)
     if not (replaced or demand.waiter.standing or demand.requirements.is_booking):
-        for lack in wait.lacks:
-            lack.lasts = (
+        for condition in wait.conditions:
+            condition.lasts = (
                 demand.requirements.run_for or inf,
-                firm_for(planner.tx.cell, demand.requirements),
+                uninterrupted_for(planner.tx.cell, demand.requirements),
             )
     if (cell := planner.tx.cell).guaranteed or scopes.apply(cell, demand.requirements):
-        wait.lacks += _of_the_tenant(cell, demand, size)
+        wait.conditions += _of_the_tenant(cell, demand, size)
     if cell.guaranteed and not demand.requirements.preemptible:
         _add_stranding(planner, demand, wait, is_plain=size == 1 and not replaced)
-    wait.lacks += [Lack(Source("pool", c.resource)) for c in demand.requirements.matched_pools]
+    wait.conditions += [
+        RetryCondition(Source("pool", c.resource)) for c in demand.requirements.matched_pools
+    ]
     if demand.requirements.network:
         filters, may_evict = planner.pipeline.filters(demand), Evictor(cell, demand).could_evict
         is_for_one = not demand.requirements.reserving or (size == 1 and not replaced)
@@ -155,11 +157,11 @@ def wait_for_links(filters: Iterable[Filter], *, is_for_one: bool, may_evict: bo
             wait.watch({Dependency.LINKS: 0})
         else:
             needs = [(Claim(MBPS, 1), round(each.limit * ONE))]
-            wait.lacks += [Lack(Source("link", str(slot)), needs) for slot in short]
+            wait.conditions += [RetryCondition(Source("link", str(slot)), needs) for slot in short]
     return wait
 
 
-def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[Lack]:
+def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondition]:
     """Room in its guarantee, with which it may reclaim and pass holds, and in its scoped limits."""
     wanted = demand.requirements
     source = Source("tenant", wanted.tenant)
@@ -167,18 +169,18 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[Lack]:
         if over > 0:
             enough = guarantees.unused(cell, wanted.tenant, name) + over
             needs = [(Claim(GUARANTEED + name, 1), enough)]
-            yield Lack(source, needs, is_entitled=True)
+            yield RetryCondition(source, needs, is_entitled=True)
             if wanted.preempt and not demand.entitled(cell).may_reclaim:
                 yield from _of_its_cover(cell, demand, name, over, needs)
     for claim in wanted.claims + wanted.pools:
         for scope in scopes.binding(cell, demand, claim, size):
             left = quotas.headroom(cell, wanted.tenant, scope.name) or 0
             is_plain = not (could_free(cell, demand) or cell.timelines.of(source).reservations)
-            yield Lack(
+            yield RetryCondition(
                 source, [(Claim(scope.name, 1), left + min(claim.least, 1))] if is_plain else []
             )
-            if scope.name.startswith(FIRM):
-                yield Lack(UNGUARANTEED)
+            if scope.name.startswith(NON_PREEMPTIBLE):
+                yield RetryCondition(UNGUARANTEED)
 
 
 def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bool) -> None:
@@ -188,29 +190,31 @@ def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bo
     filters = planner.pipeline.filters(replace(demand, may_evict=False))
     if not (short := [each for each in filters if isinstance(each, StrandsLittleEnough)]):
         return
-    for lack in wait.lacks:
-        lack.missing = 0  # Room for one member on a node that charges less may be enough.
+    for condition in wait.conditions:
+        condition.missing = 0  # Room for one member on a node that charges less may be enough.
     for each in short:
         refused = each.charges[~each.mask()] if is_plain else ()
         needs = [(Claim(each.resource, 1), int(np.min(refused)))] if len(refused) else []
-        wait.lacks.append(Lack(UNGUARANTEED, needs))
+        wait.conditions.append(RetryCondition(UNGUARANTEED, needs))
     wait.watch({LENT: 0})  # Work that is charged may come to be covered,
     if wanted.tenant in cell.guaranteed_tenants:  # and so may this.
-        wait.lacks.append(Lack(Source("tenant", wanted.tenant)))
+        wait.conditions.append(RetryCondition(Source("tenant", wanted.tenant)))
 
 
 def _of_its_cover(
     cell: Cell, demand: Demand, name: str, over: int, needs: Sequence[tuple[Claim, int]]
-) -> Iterator[Lack]:
+) -> Iterator[RetryCondition]:
     """Room in its guarantee, with which it may evict its tenant's own covered work, or reclaim."""
     wanted = demand.requirements
     if not (lower := guarantees.held_by_lower_work(cell, wanted, name)):
         return
     source = Source("tenant", wanted.tenant)
     if guarantees.most_borrowed(cell, wanted.tenant, name) and not demand.entitled(cell).is_covered:
-        yield Lack(source)  # What is borrowed takes no room from it, so no amount is a threshold.
+        yield RetryCondition(
+            source
+        )  # What is borrowed takes no room from it, so no amount is a threshold.
     elif lower < over:
-        yield Lack(source, needs, wanted.priority)
+        yield RetryCondition(source, needs, wanted.priority)
 
 
 def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
@@ -218,8 +222,8 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
     cell, evictor = planner.tx.cell, Evictor(planner.tx.cell, demand)
     wait = Wait(watches={LENT: 0} if cell.guaranteed and evictor.could_evict else {})
     if incurable:
-        lacks = _of_limit(demand, incurable, size, replaced)
-        return Wait(lacks, wait.watches if incurable.claim else {})
+        conditions = _of_limit(demand, incurable, size, replaced)
+        return Wait(conditions, wait.watches if incurable.claim else {})
     profile = planner.pipeline.profile(demand.requirements)
     others = profile.rules(demand)[0]
     claims = demand.requirements.claims
@@ -238,8 +242,8 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
         del wait.watches[LENT]
     if has_room and size == 1 and not (replaced or may_evict):
         certain = others
-    wait.lacks.append(
-        Lack(
+    wait.conditions.append(
+        RetryCondition(
             NODES,
             needs,
             evictor.priority,
@@ -250,7 +254,7 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
         )
     )
     for each in short if has_room else ():
-        wait.lacks += _of_limit(demand, each, size, replaced)
+        wait.conditions += _of_limit(demand, each, size, replaced)
     return wait
 
 
@@ -265,7 +269,7 @@ def wait_for_window(planner: Planner, demand: Demand) -> Wait:
     wait, profile = doubts(planner, demand), planner.pipeline.profile(demand.requirements)
     steady = [each for each in profile.local if not each.admits_only]
     nodes = planner.tx.cell.table.all_of([each.mask_when_empty() for each in steady])
-    wait.lacks.append(Lack(NODES, nodes=nodes))
+    wait.conditions.append(RetryCondition(NODES, nodes=nodes))
     return wait
 
 
@@ -277,12 +281,14 @@ def doubts(planner: Planner, demand: Demand) -> Wait:
         wait.extend(wait_for_links([rule], is_for_one=not requirements.reserving))
     cell, limits = planner.tx.cell, quotas.limits(planner.tx.cell, requirements)
     if limits or cell.guaranteed or requirements.tenant in cell.scoped:
-        wait.lacks.append(Lack(Source("tenant", requirements.tenant)))
+        wait.conditions.append(RetryCondition(Source("tenant", requirements.tenant)))
     if cell.guaranteed and not requirements.preemptible:
-        wait.lacks.append(Lack(UNGUARANTEED))
+        wait.conditions.append(RetryCondition(UNGUARANTEED))
     if cell.guaranteed and requirements.is_booking:
         wait.watch({LENT: 0})
-    wait.lacks += [Lack(Source("pool", claim.resource)) for claim in requirements.pools]
+    wait.conditions += [
+        RetryCondition(Source("pool", claim.resource)) for claim in requirements.pools
+    ]
     return wait
 
 
@@ -317,7 +323,7 @@ def _could_serve(profile: Profile, others: Iterable[Filter], may_evict: bool) ->
         # New room does not help these, whose own watches say when they change.
         is_shared = each.evictions_help or isinstance(each, Bandwidth)
         is_watched = is_shared and not (may_evict or isinstance(each, Timed))
-        if isinstance(each, Together):
+        if isinstance(each, JointFit):
             continue  # A pool may gain items that match.
         if isinstance(each, WithinScopedLimits):
             masks.append(each.mask_at_best())
@@ -328,21 +334,25 @@ def _could_serve(profile: Profile, others: Iterable[Filter], may_evict: bool) ->
 
 def _of_limit(
     demand: Demand, limit: ShortLimit, size: int, replaced: Sequence[Allocation]
-) -> list[Lack]:
+) -> list[RetryCondition]:
     requirements, claim, evictor = demand.requirements, limit.claim, limit.evictor
     if claim is None:
         asked = quotas.asked(requirements, limit.name) * size
         held = sum([quotas.held(each, limit.name) for each in replaced])
         needs = [(Claim(limit.name, 1), asked - held)]
-        found = [Lack(Source("tenant", requirements.tenant), needs, evictor.priority)]
-        if limit.name.startswith(FIRM):
-            found.append(Lack(UNGUARANTEED, [(Claim(limit.name.removeprefix(FIRM), 1), 1)]))
+        found = [RetryCondition(Source("tenant", requirements.tenant), needs, evictor.priority)]
+        if limit.name.startswith(NON_PREEMPTIBLE):
+            found.append(
+                RetryCondition(
+                    UNGUARANTEED, [(Claim(limit.name.removeprefix(NON_PREEMPTIBLE), 1), 1)]
+                )
+            )
         return found
     kept = [grant for each in replaced if (grant := grant_of(each.pools, limit.name))]
     amount = claim.amount * (size if claim.divides_room else 1) - sum([g.amount for g in kept])
     amount = ANY_AMOUNT if _keeps_items(limit, replaced) else amount
     return [
-        Lack(
+        RetryCondition(
             Source("pool", limit.name),
             [(claim, amount)],
             evictor.priority,

@@ -7,14 +7,14 @@ from scheduler.model.entities import Allocation, Node, Request, Victim
 from scheduler.model.table import Ints
 from scheduler.policy import capacity, eviction
 from scheduler.policy.demand import Demand
-from scheduler.policy.eviction import Harm
+from scheduler.policy.eviction import PreemptionCost
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.budget import Budget
 
 _LOOKS_ELSEWHERE = 128  # Kinds of victim in one search. Any more count as stranded.
 
 
-class Assessor:
+class CostEstimator:
     """Assesses victims for one search, during which the cell does not change."""
 
     def __init__(
@@ -24,18 +24,18 @@ class Assessor:
         self._pipeline, self._budget = pipeline, budget
         self._slots: dict[object, tuple[int, Ints]] = {}
 
-    def total(self, victims: Iterable[Victim], node: Node | None = None) -> Harm:
-        harms = [self.of(victim, node) for victim in victims]
-        priority, *others = zip(*harms, strict=True) if harms else ((-inf,), (), (), ())
-        return Harm(max(priority), *map(sum, others))
+    def total(self, victims: Iterable[Victim], node: Node | None = None) -> PreemptionCost:
+        costs = [self.of(victim, node) for victim in victims]
+        priority, *others = zip(*costs, strict=True) if costs else ((-inf,), (), (), ())
+        return PreemptionCost(max(priority), *map(sum, others))
 
-    def of(self, victim: Victim, node: Node | None = None) -> Harm:
+    def of(self, victim: Victim, node: Node | None = None) -> PreemptionCost:
         """One victim's harm, if its room on `node` is taken. With no node, it stays waiting."""
         owned = list(victim.allocations.values()) if isinstance(victim, Request) else [victim]
         now, rate = self.now, eviction.weight(owned[0], self.scale)
         work = rate * sum([max(now - eviction.born_at(each), 0.0) for each in owned])
         stranded = 0 if node and self._fits_elsewhere(owned, node) else len(owned)
-        return Harm(owned[0].request.priority, len(owned), stranded, work)
+        return PreemptionCost(owned[0].request.priority, len(owned), stranded, work)
 
     def _fits_elsewhere(self, owned: list[Allocation], node: Node) -> bool:
         """Whether other nodes have room for those that are on this one, as things stand."""

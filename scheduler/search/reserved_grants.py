@@ -10,12 +10,12 @@ from scheduler.model.timeline import Owner
 from scheduler.resources import allocator, matching
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
-from scheduler.search.future import Future
+from scheduler.search.earliest_start import EarliestStart
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.matches import Match
 
 
-class Outlook(NamedTuple):
+class ClaimWindow(NamedTuple):
     """One resource for one claim, from which its grants are taken one after another."""
 
     claim: Claim
@@ -49,7 +49,7 @@ class Run(NamedTuple):
 
 
 def on_nodes(
-    future: Future, counts: dict[Node, int], start: float, *, is_sure: bool = True
+    future: EarliestStart, counts: dict[Node, int], start: float, *, is_sure: bool = True
 ) -> Iterator[tuple[Node, Run, Run]]:
     """Runs of grants on each node and of the pools, for up to so many instances there."""
     pooled, wanted = of_pools(future, start, is_sure=is_sure), future.requirements
@@ -59,31 +59,33 @@ def on_nodes(
             yield node, Run(grants[: len(own)], times), Run(grants[len(own) :], times)
 
 
-def runs(outlooks: Sequence[Outlook], count: int, matches: Sequence[Match] = ()) -> Iterator[Run]:
-    """Grants for up to `count` instances. The `outlooks` have all members of the `matches`."""
-    while count and all(each.hoped.fits(each.claim) for each in outlooks):
-        if (matched := _matched(outlooks, matches) if matches else outlooks) is None:
+def runs(
+    windows: Sequence[ClaimWindow], count: int, matches: Sequence[Match] = ()
+) -> Iterator[Run]:
+    """Grants for up to `count` instances. The `windows` have all members of the `matches`."""
+    while count and all(each.hoped.fits(each.claim) for each in windows):
+        if (matched := _matched(windows, matches) if matches else windows) is None:
             return
-        times = min([count, *[each.hoped.equal_grants(each.claim) for each in outlooks]])
+        times = min([count, *[each.hoped.equal_grants(each.claim) for each in windows]])
         grants = tuple([each.next_grant() for each in matched])
-        for each, grant in zip(outlooks, grants, strict=True):
+        for each, grant in zip(windows, grants, strict=True):
             each.take(grant, times)
         count -= times
         yield Run(grants, times)
 
 
-def _matched(outlooks: Sequence[Outlook], matches: Sequence[Match]) -> list[Outlook] | None:
+def _matched(windows: Sequence[ClaimWindow], matches: Sequence[Match]) -> list[ClaimWindow] | None:
     """The outlooks, confined to values whose items are sure to be free, or nearest to it."""
-    claims = [each.claim for each in outlooks]
-    sure = [_wishing(each.sure, each.live, is_taken=True) for each in outlooks]
+    claims = [each.claim for each in windows]
+    sure = [_wishing(each.sure, each.live, is_taken=True) for each in windows]
     if (found := matching.narrow(matches, claims, sure)) is None:
-        hoped = [_wishing(each.hoped, each.sure, is_taken=False) for each in outlooks]
+        hoped = [_wishing(each.hoped, each.sure, is_taken=False) for each in windows]
         if (found := matching.narrow(matches, claims, hoped)) is None:
             return None
     within = [each.terms.within if isinstance(each, ItemState) else -1 for each in found]
     return [
-        Outlook(each.claim, each.live, each.sure.only(items), each.hoped.only(items))
-        for each, items in zip(outlooks, within, strict=True)
+        ClaimWindow(each.claim, each.live, each.sure.only(items), each.hoped.only(items))
+        for each, items in zip(windows, within, strict=True)
     ]
 
 
@@ -94,18 +96,20 @@ def _wishing(resource: ResourceState, other: ResourceState, *, is_taken: bool) -
     return resource.on_terms(wished=(other.taken if is_taken else ~other.taken) & ~resource.taken)
 
 
-def of_node(future: Future, node: Node, start: float, *, is_sure: bool = True) -> list[Outlook]:
+def of_node(
+    future: EarliestStart, node: Node, start: float, *, is_sure: bool = True
+) -> list[ClaimWindow]:
     sure = hoped = future.window(future.on_node(node), start)
     if not is_sure:
         hoped = future.window(future.on_node(node, unlimited(node)), start)
     return [
-        Outlook(claim, node.resources[name], sure.resources[name], hoped.resources[name])
+        ClaimWindow(claim, node.resources[name], sure.resources[name], hoped.resources[name])
         for claim in future.requirements.claims
         if (name := claim.resource)
     ]
 
 
-def of_pools(future: Future, start: float, *, is_sure: bool = True) -> list[Outlook]:
+def of_pools(future: EarliestStart, start: float, *, is_sure: bool = True) -> list[ClaimWindow]:
     found = []
     for claim in future.requirements.pools:
         owner: Owner = ("pool", name := claim.resource)
@@ -115,7 +119,7 @@ def of_pools(future: Future, start: float, *, is_sure: bool = True) -> list[Outl
         if future.requirements.is_booking and not is_sure:
             without = future.availability(owner, [name], future.unlimited(owner))
             hoped = future.window(without, start).resources[name]
-        found.append(Outlook(claim, live, sure, hoped))
+        found.append(ClaimWindow(claim, live, sure, hoped))
     return found
 
 

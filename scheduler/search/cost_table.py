@@ -11,19 +11,19 @@ from scheduler.model.change_log import Cursor
 from scheduler.model.entities import Allocation, Node, Victim
 from scheduler.model.table import Floats, Ints, Mask, NodeTable
 from scheduler.policy import eviction
-from scheduler.policy.eviction import Harm
+from scheduler.policy.eviction import PreemptionCost
 from scheduler.policy.filters.resources import Resource
 from scheduler.policy.pipeline import Profile
-from scheduler.search.harm import Assessor
 from scheduler.search.node_facts import NodeFacts
+from scheduler.search.preemption_cost import CostEstimator
 
-_NO_WAY = Harm(inf, 0, 0, 0)
+_NO_WAY = PreemptionCost(inf, 0, 0, 0)
 _TIES_TRIED = 32  # Nodes on which the same number of instances would go, to find the best.
 _MOST_TRIED = 512  # Nodes that could do better in any way, once one will do.
 _ROUNDING = 1 + 1e-6
 
 
-class HarmTable:
+class CostTable:
     """A figure for each node, for one profile and priority, that is kept until the node changes.
 
     The bounds look only at a node's lowest priority, since taking any other does more harm anyway.
@@ -48,7 +48,7 @@ class HarmTable:
             self.figures, self.is_exact = np.empty((4, size)), np.empty(size, np.bool_)
         rows = np.arange(size) if changed is None else np.array(list(set(changed)), np.int64)
         priority, instances, weight, _ = bounds = least[:, rows]
-        priority[priority >= eviction.reach(self._profile.requirements)] = inf
+        priority[priority >= eviction.preempts_below(self._profile.requirements)] = inf
         has_room = np.ones(len(rows), np.bool_)
         for part, (largest, _) in grants:
             has_room &= (room := part.room()[rows]) >= part.claim.amount
@@ -63,16 +63,16 @@ class HarmTable:
     def may_move(self) -> Mask:
         """The rows that have a victim which might fit elsewhere, to go by its size."""
         table = self._table
-        lacks, found = np.zeros((2, table.size), np.bool_)
+        conditions, found = np.zeros((2, table.size), np.bool_)
         is_ready = table.all_of(each.mask() for each in self._profile.on_node if each.admits_only)
         for part in self._parts:
-            lacks |= (fails := ~part.mask())
+            conditions |= (fails := ~part.mask())
             if isinstance(part, Resource):
                 name = part.claim.resource
                 free = table.column(("free", name), table.changes, partial(_free, name), 0.0)
                 fails &= self._grants(part)[1] <= (free * is_ready).max()
             found |= fails
-        return found | ~lacks
+        return found | ~conditions
 
     def record(self, row: int, victims: list[Victim] | None, scale: Mapping[str, int]) -> None:
         self.tried += 1
@@ -89,27 +89,27 @@ class HarmTable:
         return self._facts.read(("grants", name), partial(_grants, name), (1.0, inf))
 
 
-class HarmSearch:
+class CostSearch:
     """One pass over the nodes, from the least harm up."""
 
-    def __init__(self, harms: HarmTable, assessor: Assessor, open_nodes: Mask) -> None:
-        harms.catch_up(assessor.scale)
-        self.may_move = harms.may_move()
-        self._harms, self._assessor = harms, assessor
-        priority, instances, weight, born = harms.figures
+    def __init__(self, costs: CostTable, estimator: CostEstimator, open_nodes: Mask) -> None:
+        costs.catch_up(estimator.scale)
+        self.may_move = costs.may_move()
+        self._costs, self._estimator = costs, estimator
+        priority, instances, weight, born = costs.figures
         self._figures = [  # As in Harm.
             np.where(open_nodes, priority, inf),
             instances.copy(),
             instances * ~self.may_move,
-            weight * (assessor.now - born),
+            weight * (estimator.now - born),
         ]
-        self._best: tuple[Harm, Node, list[Victim]] | None = None
+        self._best: tuple[PreemptionCost, Node, list[Victim]] | None = None
         self._ties = 0
 
     def least(self) -> Ints:
         """The rows that are still in the running and tie for the least harm, if any."""
-        priorities, is_exact = self._figures[0], self._harms.is_exact
-        if self._harms.tried >= _MOST_TRIED and (priorities[is_exact] < inf).any():
+        priorities, is_exact = self._figures[0], self._costs.is_exact
+        if self._costs.tried >= _MOST_TRIED and (priorities[is_exact] < inf).any():
             priorities = np.where(is_exact, priorities, inf)
         if (lowest := priorities.min()) == inf:
             return np.empty(0, np.int64)
@@ -125,13 +125,13 @@ class HarmSearch:
 
         That node is then out of the running.
         """
-        row, assessor = node.row, self._assessor
+        row, estimator = node.row, self._estimator
         hoped = [figures[row] for figures in self._figures]
         hoped[-1] *= _ROUNDING
-        self._harms.record(row, victims, assessor.scale)
+        self._costs.record(row, victims, estimator.scale)
         found = _NO_WAY
         if victims is not None:
-            found = assessor.total(victims, node if self.may_move[row] else None)
+            found = estimator.total(victims, node if self.may_move[row] else None)
             if self._best is None or found <= self._best[0] or found <= tuple(hoped):
                 self._best = found, node, victims
         self._set(row, found)
@@ -141,11 +141,11 @@ class HarmSearch:
         if best[0] > tuple(hoped) and self._ties < _TIES_TRIED:
             return None
         self._set(best[1].row, _NO_WAY)
-        self._best, self._ties, self._harms.tried = None, 0, 0
+        self._best, self._ties, self._costs.tried = None, 0, 0
         return best[1:]
 
-    def _set(self, row: int, harm: Harm) -> None:
-        for figures, value in zip(self._figures, harm, strict=True):
+    def _set(self, row: int, cost: PreemptionCost) -> None:
+        for figures, value in zip(self._figures, cost, strict=True):
             figures[row] = value
 
 

@@ -11,7 +11,7 @@ from scheduler.policy.order import FairPosition, Position, as_fair
 from scheduler.policy.shares import share
 from scheduler.queue.supply import Supply, kept_of, supply
 from scheduler.queue.wait_list import WaitList
-from scheduler.search.lacks import LENT, Source, Wait
+from scheduler.search.retry_conditions import LENT, Source, Wait
 
 T = TypeVar("T", bound=Hashable)
 
@@ -26,7 +26,7 @@ class Offer(Generic[T]):
         self, cell: Cell, source: Source, listed: WaitList[T], nodes: Sequence[Node]
     ) -> None:
         self._cell, self._source, self._list, self._nodes = cell, source, listed, nodes
-        self._added, self._reach = listed.added, listed.highest_reach()
+        self._added, self._preempts_below = listed.added, listed.highest_preempts_below()
         slots = listed.served_by(nodes)
         if nodes and len(slots):
             slots = listed.count_towards_gangs(slots, self._supply(), len(nodes))
@@ -48,9 +48,9 @@ class Offer(Generic[T]):
             self._slots = met[1:]
         if not (len(met) and (entry := listed.entries[met[0]])):
             return None
-        sleeper, lack, position = entry
-        its_share = share(self._cell, lack.tenant) if self._cell.fair_quotas else 0.0
-        return sleeper, as_fair(position, lack.is_entitled, its_share)
+        waiter, condition, position = entry
+        its_share = share(self._cell, condition.tenant) if self._cell.fair_quotas else 0.0
+        return waiter, as_fair(position, condition.is_entitled, its_share)
 
     def takers(self) -> list[T]:
         """All that it could still go to."""
@@ -58,7 +58,7 @@ class Offer(Generic[T]):
         return [entry[0] for slot in met.tolist() if (entry := self._list.entries[slot])]
 
     def _supply(self) -> Supply:
-        found = supply(self._cell, self._source, self._nodes, self._reach)
+        found = supply(self._cell, self._source, self._nodes, self._preempts_below)
         return found._replace(
             rooms=cache(found.rooms),
             kept=kept_of(self._cell, self._source, self._nodes),
@@ -66,33 +66,33 @@ class Offer(Generic[T]):
         )
 
 
-class Sleepers(Generic[T]):
+class UnschedulableQueue(Generic[T]):
     def __init__(self, cell: Cell) -> None:
         self.all: dict[T, tuple[Wait, list[int]]] = {}  # Each with the slots of its lacks.
         self.lists: dict[Source, WaitList[T]] = {}
         self.watchers: dict[Hashable, dict[T, float]] = {}
         self._cell = cell
 
-    def add(self, sleeper: T, wait: Wait, position: Position) -> None:
+    def add(self, waiter: T, wait: Wait, position: Position) -> None:
         slots = []
-        for lack in wait.lacks:
-            if lack.source not in self.lists:
-                self.lists[lack.source] = WaitList(partial(share, self._cell))
-            slots.append(self.lists[lack.source].add(sleeper, lack, position))
+        for condition in wait.conditions:
+            if condition.source not in self.lists:
+                self.lists[condition.source] = WaitList(partial(share, self._cell))
+            slots.append(self.lists[condition.source].add(waiter, condition, position))
         for subject, limit in wait.watches.items():
-            self.watchers.setdefault(subject, {})[sleeper] = limit
-        self.all[sleeper] = wait, slots
+            self.watchers.setdefault(subject, {})[waiter] = limit
+        self.all[waiter] = wait, slots
 
-    def remove(self, sleeper: T) -> bool:
+    def remove(self, waiter: T) -> bool:
         """Returns whether it slept."""
-        if (found := self.all.pop(sleeper, None)) is None:
+        if (found := self.all.pop(waiter, None)) is None:
             return False
-        for lack, slot in zip(found[0].lacks, found[1], strict=True):
-            self.lists[lack.source].remove(slot)
-            if not self.lists[lack.source] and lack.source.name:
-                del self.lists[lack.source]
+        for condition, slot in zip(found[0].conditions, found[1], strict=True):
+            self.lists[condition.source].remove(slot)
+            if not self.lists[condition.source] and condition.source.name:
+                del self.lists[condition.source]
         for subject in found[0].watches:
-            del self.watchers[subject][sleeper]
+            del self.watchers[subject][waiter]
             if not self.watchers[subject]:
                 del self.watchers[subject]
         return True

@@ -17,9 +17,9 @@ from scheduler.policy.filters.bandwidth import Bandwidth, most_carried
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.scopes import most_within
 from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.reservations import Viewer
+from scheduler.policy.reservations import ReservationScope
+from scheduler.search.availability_profile import AvailabilityProfile, slots
 from scheduler.search.first_room import first_room
-from scheduler.search.outlook import Outlook, slots
 from scheduler.specs.claims import Claim
 
 _SPARE_NODES = 512  # That are looked at exactly, beyond twice those needed.
@@ -34,7 +34,7 @@ class Opening(NamedTuple):
     nodes: dict[Node, int]  # With how many instances each could take, the best choice first.
 
 
-class Future(Outlook):
+class EarliestStart(AvailabilityProfile):
     """Searches the outlook. What it finds out about a node is kept until that node changes."""
 
     def __init__(self, pipeline: Pipeline, demand: Demand, ahead: Timelines | None = None) -> None:
@@ -65,9 +65,11 @@ class Future(Outlook):
 
     def _terms_now(self) -> object:
         cell = self.cell
-        viewer = Viewer.of(cell, self.demand)._replace(own=None) if cell.fair_quotas else None
+        scope = (
+            ReservationScope.of(cell, self.demand)._replace(own=None) if cell.fair_quotas else None
+        )
         terms = self.evictor.entitlement, self.avoided, self.longest_notice
-        return viewer, *terms, dict(cell.guaranteed)
+        return scope, *terms, dict(cell.guaranteed)
 
     @property
     def is_foreseeable(self) -> bool:
@@ -168,12 +170,12 @@ class Future(Outlook):
 
     def bounds(self) -> Floats:
         """For each row, a time before which no instance fits."""
-        reach = self.evictor.reach if self.may_evict else -inf
-        reach = inf if self.may_evict and self.since < inf else reach
+        preempts_below = self.evictor.preempts_below if self.may_evict else -inf
+        preempts_below = inf if self.may_evict and self.since < inf else preempts_below
         found: Floats = np.where(self.most > 0, -inf, inf)
         if np.count_nonzero(self.most) > 1:
             for claim in self.requirements.claims:
-                np.maximum(found, first_room(self.cell, claim, reach), out=found)
+                np.maximum(found, first_room(self.cell, claim, preempts_below), out=found)
         return found
 
     def _on_nodes(self, start: float, size: int, first: Sequence[Node]) -> Opening | None:
