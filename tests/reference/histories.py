@@ -7,38 +7,14 @@ Each has its own work budget, and its own odds that a new leader takes over afte
 
 import sys
 from collections import Counter
-from datetime import datetime
-from fractions import Fraction
 from random import Random
-from unittest.mock import patch
 
-from scheduler.actions.holds import Holds
-from scheduler.engine.cycle import Cycle
-from scheduler.events.quantities import ONE
 from scheduler.model.options import EngineOptions
-from scheduler.model.timeline import HOLD
+from tests.reference import probe, scheduler
 from tests.reference.determinism import ReloadingRig
-from tests.reference.scheduler import Kept, Review, Scheduler
+from tests.reference.model import Cell
 
 TENANTS, NODES = ("a", "b", "c"), ("n0", "n1", "n2", "n3")
-
-
-def kept_by(cell):
-    def amounts(grants, count):
-        return {each.resource: Fraction(each.amount * count, ONE) for each in grants}
-
-    return [
-        Kept(
-            waiter.id,
-            each.purpose is HOLD,
-            each.node.id if each.keeps_node else None,
-            amounts(each.grants, each.count),
-            amounts(each.pools, each.count),
-            *(each.count, each.start, each.end, each.is_sure, each.is_guaranteed),
-        )
-        for waiter, kept in cell.timelines.held.items()
-        for each in kept
-    ]
 
 
 class History:
@@ -53,7 +29,7 @@ class History:
             work_per_step=self.pick([1, 20, 1000]),
         )
         self.rig = ReloadingRig(options, random, self.pick([0, 0, 0.1, 0.5]))
-        self.reference = Scheduler(hold_after, max_holds)
+        self.reference = Cell(hold_after, max_holds)
         self.has_guarantees, self.rare = random.random() < 0.5, self.pick([0.1, 0.3])
         self.timed = self.pick([0, 0.5, 1])
 
@@ -121,31 +97,8 @@ class History:
             self.send(None)
 
     def send(self, event):
-        """Gives the reference the engine's events, and before each turn what the engine kept."""
-        rig, trace = self.rig, []
-
-        def noting(method, kind):
-            def noted(*arguments):
-                trace.append(
-                    (rig.cell.seq + rig.engine._tx.event_count + 0.5, kind(kept_by(rig.cell)))
-                )
-                method(*arguments)
-
-            return noted
-
-        with (
-            patch.object(Cycle, "_serve", noting(Cycle._serve, list)),
-            patch.object(Holds, "_give_notice", noting(Holds._give_notice, Review)),
-        ):
-            published = rig.send(*[event] if event else [])
-        for each in published:
-            if each["type"] == "evicting":
-                each["deadline"] = datetime.fromisoformat(each["deadline"]).timestamp()
-            if each["type"] != "pending":
-                trace.append((each["seq"], each))
-        trace = [each for _, each in sorted(trace, key=lambda each: each[0])]
-        self.log.append((rig.now, event, [*trace, kept_by(rig.cell)]))
-        self.reference.follow(*self.log[-1])
+        self.log.append((self.rig.now, event, probe.send(self.rig, event)))
+        scheduler.follow(self.reference, *self.log[-1])
 
 
 def play(seed):
