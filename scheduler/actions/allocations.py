@@ -162,7 +162,7 @@ class Allocations:
         cell = self.tx.cell
         for each in allocations:
             if each.leaves_at != inf:
-                lead = 0 if each.notice else cell.notice_of_limit(each.request)
+                lead = 0 if each.notice else cell.notice_of_limit(each)
                 self.timers.at(Timer.END, each.id, each.leaves_at - lead)
         if (
             cell.timelines.booked

@@ -63,7 +63,9 @@ class Evictions:
         if moved and cell.grace_of(moved[0].request):
             self.allocations.end_with_notice(moved, reason)
         request = cell.requests[waiter.owner]
-        is_covered = entitlement(cell, request, waiter, beside_own=True).is_covered
+        is_covered = entitlement(
+            cell, request, waiter, request.requirements, beside_own=True
+        ).is_covered
         has_reclaimed = self.evict(waiter, victims)
         leaving = {each: each.leaves_at for each in (*evicted, *moved) if each.notice}
         wanted = {k for p, _ in placements if dirty for k in items_of(p.node, p.grants, p.pools)}
@@ -82,7 +84,9 @@ class Evictions:
         self, waiter: Waiter, victims: Sequence[Victim], deadline: float | None = None
     ) -> bool:
         """Ends the victims, or gives them notice. Returns whether any of them is reclaimed."""
-        reclaimed = reclaimed_among(self.tx.cell, waiter, victims)
+        reclaimed = reclaimed_among(
+            self.tx.cell, waiter, self.tx.cell.requests[waiter.owner].requirements, victims
+        )
         preempted = members(*filterfalse(set(reclaimed).__contains__, victims))
         self.allocations.end_with_notice(members(*reclaimed), "reclaimed", waiter.owner, deadline)
         self.allocations.end_with_notice(preempted, "preempted", waiter.owner, deadline)

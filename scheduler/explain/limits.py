@@ -196,7 +196,10 @@ def hints(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterato
 def not_longer(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> str:
     """Why instances may not run for longer where they are. It is empty if that is not the cause."""
     first = replaced[0]
-    if first.state is not OUTDATED or (until := first.ends_after_update(cell.now)) <= first.ends_at:
+    if (
+        first.state is not OUTDATED
+        or (until := first.ends_after_update(demand.requirements, cell.now)) <= first.ends_at
+    ):
         return ""
     if any(n > quotas.held(first, name) for name, n in demand.requirements.usage.items()):
         return ""  # It also grows, so it may move.

@@ -28,9 +28,12 @@ def about_the_guarantee(cell: Cell, waiter: Waiter, cause: str) -> str:
     if not cell.guaranteed:
         return ""
     request = cell.requests[waiter.owner]
-    tenant, excess = request.requirements.tenant, guarantees.beyond(cell, request, waiter)
+    tenant, excess = (
+        request.requirements.tenant,
+        guarantees.beyond(cell, request, waiter, request.requirements),
+    )
     if over := {name: amount for name, amount in excess.items() if amount > 0}:
-        if guarantees.entitlement(cell, request, waiter).is_covered:
+        if guarantees.entitlement(cell, request, waiter, request.requirements).is_covered:
             standing = _standing(cell, tenant, over)
             return (
                 f"Its guarantee would cover it, though not all its tenant's other work: {standing}"

@@ -47,7 +47,7 @@ def as_placed(cell: Cell, allocation: Allocation) -> Placed:
         if allocation.ends_at != inf:
             placed.ends_at, placed.grace = (
                 timestamp(allocation.ends_at),
-                cell.notice_of_limit(request) or None,
+                cell.notice_of_limit(allocation) or None,
             )
         placed.deadline = timestamp(allocation.notice.deadline) if allocation.notice else None
     return placed

@@ -33,7 +33,7 @@ from scheduler.model.paths import PathFinder
 from scheduler.model.stranded import StrandedIndex
 from scheduler.model.table import NodeTable
 from scheduler.model.tenants import Tenant
-from scheduler.model.timeline import Timelines
+from scheduler.model.timeline import Reservation, Timelines
 from scheduler.model.usage import UsageHistory
 from scheduler.resources.allocator import set_offer
 from scheduler.resources.state import ResourceState
@@ -183,9 +183,15 @@ class Cell:
     def grace_of(self, request: Request) -> float:
         return min(request.body.spec.requirements.grace, self.max_grace)
 
-    def notice_of_limit(self, request: Request) -> float:
+    def requirements_of(self, reservation: Reservation) -> Requirements:
+        """Those of the alternative that the room is kept for."""
+        return self.requests[reservation.waiter.owner].body.spec.alternative(
+            reservation.alternative
+        )
+
+    def notice_of_limit(self, allocation: Allocation) -> float:
         """How long before `ends_at` the notice comes. With too long a grace, that is halfway."""
-        grace, run_for = self.grace_of(request), request.requirements.run_for
+        grace, run_for = self.grace_of(allocation.request), allocation.requirements.run_for
         return run_for / 2 if run_for is not None and grace >= run_for else grace
 
     def set_node(self, spec: NodeSpec, row: int | None = None) -> Node:
@@ -247,9 +253,10 @@ class Cell:
 
     def add_request(self, request: Request) -> None:
         self.requests[request.id] = request
-        for match in request.body.spec.requirements.matches:
-            if match.label not in self.group_labels:
-                self.group_labels = (match.label, *self.group_labels)[:_MOST_GROUP_LABELS]
+        for requirements in request.body.spec.alternatives:
+            for match in requirements.matches:
+                if match.label not in self.group_labels:
+                    self.group_labels = (match.label, *self.group_labels)[:_MOST_GROUP_LABELS]
         if request.body.spec.requirements.group is not None:
             self.groups.add(request)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, KeysView
+from collections.abc import Iterable, Iterator, KeysView, Sequence
 from math import inf
 from operator import attrgetter
 
@@ -86,6 +86,7 @@ class Placement(Struct, gc=False):
     pools: tuple[Grant, ...]
     ranked_by: str  # What set the node apart from others that fit.
     paths: tuple[PathGrant, ...] = ()
+    alternative: int | None = None  # Of a request that lists any.
 
 
 def items_of(node: Node, grants: Iterable[Grant], pools: Iterable[Grant]) -> list[ItemKey]:
@@ -120,6 +121,7 @@ class Allocation(Struct, eq=False):
     image: str | None = None
     ends_at: float = inf  # Its time limit.
     leaves_at: float = inf  # That, or the deadline of its notice.
+    alternative: int | None = None  # The one that it got, if its request lists any.
     notice: Notice | None = None
     started: bool = False
     started_at: float | None = None
@@ -131,6 +133,11 @@ class Allocation(Struct, eq=False):
     paths: tuple[PathGrant, ...] = ()  # Its own bandwidth. Its callers have theirs.
     interrupted_at: float | None = None  # By a drain or a booking, as foreseen when it was placed.
     is_supposed: bool = False  # Whether a trial made it. No guarantee counts it then.
+
+    @property
+    def requirements(self) -> Requirements:
+        """Those of its alternative, in the request's present body."""
+        return self.request.body.spec.alternative(self.alternative)
 
     @property
     def state(self) -> InstanceState:
@@ -161,9 +168,9 @@ class Allocation(Struct, eq=False):
             self.notice is not None and self.notice.reason == "time_limit"
         )
 
-    def ends_after_update(self, now: float) -> float:
-        """Its limit under the request's present body, which still counts from its placement."""
-        return max(self.request.requirements.ends_at(self.placed_at or now), now)
+    def ends_after_update(self, requirements: Requirements, now: float) -> float:
+        """Its limit under new requirements, which still counts from its placement."""
+        return max(requirements.ends_at(self.placed_at or now), now)
 
     @property
     def is_pinned(self) -> bool:
@@ -237,10 +244,21 @@ class Request(Waiter, kw_only=True):
     unmet: tuple[After, ...] = ()  # The dependencies that it still waits for,
     unmeetable: bool = False  # and whether one of them can never hold.
     results: tuple[int, int] | None = None  # `finished` and `failed`, as it began to close.
+    waited: float = 0.0  # The longest `after_waiting` that has passed.
+    lacks_room_since: float | None = None  # Only while it has a longer one.
 
     @property
     def requirements(self) -> Requirements:
+        """Those of its first alternative. Use them only for what all alternatives share."""
         return self.body.spec.requirements
+
+    @property
+    def alternatives(self) -> Sequence[Requirements]:
+        """The alternatives that count by now, in order of preference."""
+        listed = self.body.spec.alternatives
+        if listed[0].alternative is None:
+            return listed
+        return [each for each in listed if each.after_waiting <= self.waited]
 
     @property
     def is_gang(self) -> bool:

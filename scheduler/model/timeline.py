@@ -49,6 +49,7 @@ class Reservation(Struct, eq=False):
     victims: tuple[str, ...] = ()  # The allocations whose end, or whose cleanup, it waits for.
     is_guaranteed: bool = False  # Whether a guarantee gave it its right, or a promised window.
     keeps_node: bool = True  # False for a hold that keeps only its part of a quota and of pools.
+    alternative: int | None = None  # The one that it is for, if its request lists any.
 
     @property
     def was_booked(self) -> bool:

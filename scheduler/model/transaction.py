@@ -81,7 +81,7 @@ class Transaction:
         node, grants, pools = placement.node, placement.grants, placement.pools
         meta, revision, now = request.meta, request.revision, self.now
         image = request.service.spec.image if request.service else None
-        requirements = request.body.spec.requirements
+        requirements = request.body.spec.alternative(placement.alternative)
         end = inf if requirements.run_for is None else requirements.ends_at(now)
         for index in indexes:
             serial += 1
@@ -89,6 +89,7 @@ class Transaction:
                 Allocation(
                     f"{cell.incarnation}-{serial}", request, index, node, grants, pools,
                     placement.ranked_by, meta, revision, serial, now, replaces, image, end, end,
+                    placement.alternative,
                 )
             )  # fmt: skip
         for each in made if placement.paths else ():
@@ -121,7 +122,8 @@ class Transaction:
         """Brings an allocation up to date on its node. The id stays, and nothing is published."""
         new = structs.replace(old, grants=placement.grants, pools=placement.pools)
         new.revision, new.paths = old.request.revision, placement.paths
-        new.ends_at = new.leaves_at = old.ends_after_update(self.now)
+        new.alternative = placement.alternative
+        new.ends_at = new.leaves_at = old.ends_after_update(new.requirements, self.now)
         if self.cell.history.keep and not _holds_the_same(old, new):
             new.resized_at = self.now
             self._changes.ended_allocations.append(EndedAllocation(old, self.now, "resized"))

@@ -40,7 +40,9 @@ class Demand(Struct, gc=False):
             return NO_ENTITLEMENT
         if self.entitlement is not None:
             return self.entitlement
-        return entitlement(cell, self.request, self.waiter, beside_own=self.beside_own)
+        return entitlement(
+            cell, self.request, self.waiter, self.requirements, beside_own=self.beside_own
+        )
 
     def confined_to(self, rows: Mask) -> "Demand":
         """The same demand, on those of its rows that are also among these."""

@@ -90,10 +90,12 @@ class Evictor:
         return self.reclaims and is_others and not is_young(self.cell, borrowed)
 
 
-def reclaimed_among(cell: Cell, waiter: Waiter, victims: Sequence[Victim]) -> list[Victim]:
+def reclaimed_among(
+    cell: Cell, waiter: Waiter, requirements: Requirements, victims: Sequence[Victim]
+) -> list[Victim]:
     """The victims that go for the waiter's guarantee, and not merely for its priority."""
     request = cell.requests[waiter.owner]
-    if not (excess := beyond(cell, request, waiter, beside_own=True)):
+    if not (excess := beyond(cell, request, waiter, requirements, beside_own=True)):
         return []
     for each in members(*victims):
         if each.request.requirements.tenant == request.requirements.tenant and not each.notice:

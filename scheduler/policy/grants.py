@@ -66,6 +66,7 @@ def choose(
         return None
     on_node = len(claims) - len(wanted.pools)
     placement = Placement(node, tuple(found[:on_node]), tuple(found[on_node:]), ranked_by)
+    placement.alternative = wanted.alternative
     # One limit may cover both a node's resource and a pool of the same name.
     return None if is_scoped and scopes.exceeded(cell, demand, placement) else placement
 

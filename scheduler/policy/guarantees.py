@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 from functools import partial
 from itertools import takewhile
+from math import inf
 from typing import NamedTuple
 
 from scheduler.events.quantities import to_finest
@@ -34,17 +35,21 @@ NO_ENTITLEMENT, WITHIN = Entitlement(), Entitlement(True, True, True)
 
 
 def entitlement(
-    cell: Cell, request: Request, waiter: Waiter, *, beside_own: bool = False
+    cell: Cell,
+    request: Request,
+    waiter: Waiter,
+    requirements: Requirements,
+    *,
+    beside_own: bool = False,
 ) -> Entitlement:
     """That of the request's next instance, or of all that a gang or a booking still lacks.
 
     Room that the waiter awaits from victims is for that instance, unless it is `beside_own`.
     """
-    if not (excess := beyond(cell, request, waiter, beside_own=beside_own)):
+    if not (excess := beyond(cell, request, waiter, requirements, beside_own=beside_own)):
         return NO_ENTITLEMENT
     if max(excess.values()) <= 0:
         return WITHIN
-    requirements = request.requirements
     cover = accounting.cover_of(cell, requirements.tenant)
     if cover is None or (requirements.start_at or 0.0) > cell.now:
         return NO_ENTITLEMENT
@@ -68,14 +73,27 @@ def is_entitled(cell: Cell, waiter: Waiter) -> bool:
 
 
 def at_its_turn(cell: Cell, request: Request, waiter: Waiter) -> dict[str, int]:
+    """`beyond_in_queue`, for the alternative that fits the guarantee worst.
+
+    So a request ranks as within its guarantee only if it is, whichever alternative it gets.
+    """
+    if request.requirements.alternative is None:
+        return beyond_in_queue(cell, request, waiter, request.requirements)
+    found = [beyond_in_queue(cell, request, waiter, each) for each in request.alternatives]
+    return max(found, key=lambda excess: max(excess.values(), default=inf), default={})
+
+
+def beyond_in_queue(
+    cell: Cell, request: Request, waiter: Waiter, requirements: Requirements
+) -> dict[str, int]:
     """As `beyond`, in the queue, where an update still holds the instances that it replaces."""
-    excess = beyond(cell, request, waiter)
+    excess = beyond(cell, request, waiter, requirements)
     if not (excess and waiter is request and request.instances.count(OUTDATED)):
         return excess
     if request.is_gang:
         replaced = request.placed()
         for name in excess:
-            excess[name] += sizes.most(cell, request.requirements)[name] * len(replaced)
+            excess[name] += sizes.most(cell, requirements)[name] * len(replaced)
     else:
         first = request.allocations.get(request.instances.in_state(OUTDATED).first)
         replaced = [first] if first and not request.startable else []
@@ -87,10 +105,15 @@ def at_its_turn(cell: Cell, request: Request, waiter: Waiter) -> dict[str, int]:
 
 
 def beyond(
-    cell: Cell, request: Request, waiter: Waiter, *, beside_own: bool = False
+    cell: Cell,
+    request: Request,
+    waiter: Waiter,
+    requirements: Requirements,
+    *,
+    beside_own: bool = False,
 ) -> dict[str, int]:
     """By how much the tenant would exceed each guarantee that `entitlement` looks at."""
-    spec, requirements = request.body.spec, request.body.spec.requirements
+    spec = request.body.spec
     tenant = cell.tenants.get(requirements.tenant)
     if tenant is None or not (guaranteed := tenant.guaranteed):
         return {}

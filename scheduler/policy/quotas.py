@@ -72,7 +72,9 @@ def excess(
         if beyond > 0:
             over[name] = beyond
     if demand.keeps_to_guarantee:
-        above = guarantees.beyond(cell, demand.request, demand.waiter, beside_own=demand.beside_own)
+        above = guarantees.beyond(
+            cell, demand.request, demand.waiter, demand.requirements, beside_own=demand.beside_own
+        )
         over |= {name: max(n, over.get(name, 0)) for name, n in above.items() if n > 0}
     return over
 

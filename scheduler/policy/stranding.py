@@ -61,10 +61,10 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
         request = cell.requests.get(waiter.owner)
         if request is None or request.requirements.preemptible:
             continue
-        binding = [each for each in kept if each.kept_from < end and scope.is_bound_by(each)]
-        wanted, is_borrowed = request.requirements, not is_covered(cell, request, waiter)
-        own = {} if is_borrowed else cell.tenants[wanted.tenant].guaranteed
-        for each in binding:
+        for each in [r for r in kept if r.kept_from < end and scope.is_bound_by(r)]:
+            wanted = cell.requirements_of(each)
+            is_borrowed = not is_covered(cell, request, waiter, wanted)
+            own = {} if is_borrowed else cell.tenants[wanted.tenant].guaranteed
             usage = sizes.least(cell, wanted).items()
             held.update({name: amount * each.count for name, amount in usage if name not in own})
             if is_borrowed:
@@ -72,7 +72,14 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
     return stranded, held
 
 
-def is_covered(cell: Cell, request: Request, waiter: Waiter, *, beside_own: bool = False) -> bool:
+def is_covered(
+    cell: Cell,
+    request: Request,
+    waiter: Waiter,
+    requirements: Requirements,
+    *,
+    beside_own: bool = False,
+) -> bool:
     """Whether the request's next instance, or its whole gang, would be covered now."""
     if (cover := accounting.cover_of(cell, request.requirements.tenant)) is None:
         return False
@@ -82,7 +89,7 @@ def is_covered(cell: Cell, request: Request, waiter: Waiter, *, beside_own: bool
         if running and running[0] not in cover.covered:
             return False
         instances = request.body.spec.count - request.done - len(running)
-    wanted = {name: n * instances for name, n in sizes.most(cell, request.requirements).items()}
+    wanted = {name: n * instances for name, n in sizes.most(cell, requirements).items()}
     is_awaited = not beside_own and cell.timelines.kept_for(waiter, EVICTION)
     if is_awaited and not request.instances.count(OUTDATED):  # The cover counts it as placed.
         return cover.covers_awaited(level_of(request), wanted)

@@ -236,8 +236,9 @@ class HoldPlanner:
             Reservation(*holder, node, own.grants, pooled.grants, start, end, own.times, is_sure)
             for node, own, pooled in planned
         ]
-        for each in found if demand.entitled(future.cell).is_within else ():
-            each.is_guaranteed = True
+        is_guaranteed = demand.entitled(future.cell).is_within
+        for each in found:
+            each.is_guaranteed, each.alternative = is_guaranteed, demand.requirements.alternative
         return found
 
     def _runs_on(self, node: Node, count: int, start: float, is_sure: bool) -> list[Run]:
@@ -277,5 +278,5 @@ def _less_what_must_be_freed(
 
 def _identity(each: Reservation) -> object:
     grants = tuple([(g.resource, g.amount, g.items) for g in each.grants + each.pools])
-    flags = each.is_sure, each.is_guaranteed, each.keeps_node
+    flags = each.is_sure, each.is_guaranteed, each.keeps_node, each.alternative
     return each.node, grants, each.start, each.end, each.count, flags

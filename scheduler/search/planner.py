@@ -64,7 +64,9 @@ class Planner:
         On a node that takes no new work, such as a cordoned one, no grant may grow.
         """
         cell, node = self._cell, old.node
-        demand = replace(demand, replaces=old, until=old.ends_after_update(cell.now))
+        demand = replace(
+            demand, replaces=old, until=old.ends_after_update(demand.requirements, cell.now)
+        )
         if quotas.excess(cell, demand, 1, (old,)):
             return None
         if (found := grants.choose(cell, demand, node, old.ranked_by)) is None:
@@ -99,7 +101,7 @@ class Planner:
 
     def is_only_longer(self, demand: Demand, old: Allocation) -> bool:
         """Whether the evicted `old` could stay as it is, if its limit did too."""
-        if old.ends_after_update(self._cell.now) <= old.ends_at:
+        if old.ends_after_update(demand.requirements, self._cell.now) <= old.ends_at:
             return False
         wanted, node = demand.requirements, old.node
         claims = (wanted.claims, node, old.grants), (wanted.pools, self._cell.pools, old.pools)
@@ -128,6 +130,7 @@ class Planner:
         if node is None:
             return here
         timelines, plain = cell.timelines.by_owner, Placement(node, (), shared, ranked_by)
+        plain.alternative = demand.requirements.alternative
         if demand.requirements.network:
             plain.paths = self._paths(demand, node)
         if not (

@@ -40,9 +40,9 @@ class CostEstimator:
     def _fits_elsewhere(self, owned: list[Allocation], node: Node) -> bool:
         """Whether other nodes have room for those that are on this one, as things stand."""
         pipeline, request = self._pipeline, owned[0].request
-        requirements = request.requirements
+        requirements = owned[0].requirements
         is_alike = not (requirements.max_per_node or requirements.spread or requirements.same)
-        key = requirements.key if is_alike and not request.failures else request
+        key = requirements.key if is_alike and not request.failures else (request, requirements.key)
         if key not in self._slots:
             if len(self._slots) == _LOOKS_ELSEWHERE:
                 return False

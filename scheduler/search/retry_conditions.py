@@ -165,7 +165,7 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondi
     """Room in its guarantee, with which it may reclaim and pass holds, and in its scoped limits."""
     wanted = demand.requirements
     source = Source("tenant", wanted.tenant)
-    for name, over in guarantees.beyond(cell, demand.request, demand.waiter).items():
+    for name, over in guarantees.beyond(cell, demand.request, demand.waiter, wanted).items():
         if over > 0:
             enough = guarantees.unused(cell, wanted.tenant, name) + over
             needs = [(Claim(GUARANTEED + name, 1), enough)]

@@ -27,7 +27,7 @@ _CACHED_BODIES = 4096
 _LARGEST_CACHED_BODY = 4096
 # The requirements that an update may change and leave running instances as they are.
 _SOFT = {"prefer", "strategy", "tenant", "priority", "preempt", "preemptible"}
-_SOFT |= {"lost_after", "grace", "replace_on_item_loss"}
+_SOFT |= {"lost_after", "grace", "replace_on_item_loss", "after_waiting"}
 
 _encode = msgspec.json.Encoder().encode
 _decode_allocate = msgspec.json.Decoder(inbound.Allocate).decode
@@ -64,6 +64,8 @@ class Requirements(Struct, frozen=True, dict=True):
     start_at: float | None = None
     matches: tuple[Match, ...] = ()
     replace_on_item_loss: bool = False
+    alternative: int | None = None  # Its index, if the request lists `alternatives`.
+    after_waiting: float = 0.0
 
     @derived
     def all_claims(self) -> tuple[Claim, ...]:
@@ -156,7 +158,9 @@ class After(Struct, frozen=True):
         return self.on == "any" or (self.on == "success") == (reason == "finished")
 
 
-class RequestSpec(Struct, frozen=True):
+class RequestSpec(Struct, frozen=True, dict=True):
+    # Those of the first alternative. The others differ only in their claims, pools, constraints,
+    # matches and `run_for`.
     requirements: Requirements
     count: int = 1
     gang: bool = False
@@ -166,6 +170,18 @@ class RequestSpec(Struct, frozen=True):
     max_running: int | None = None
     continues: bool = False  # After an instance has failed for good.
     after: tuple[After, ...] = ()
+    fallbacks: tuple[Requirements, ...] = ()  # The alternatives after the first.
+
+    @derived
+    def alternatives(self) -> tuple[Requirements, ...]:
+        """In order of preference. A request that lists none has one."""
+        return self.requirements, *self.fallbacks
+
+    def alternative(self, index: int | None) -> Requirements:
+        """The alternative with this index. The first stands in for one that an update removed."""
+        if not index or index > len(self.fallbacks):
+            return self.requirements
+        return self.fallbacks[index - 1]
 
 
 class Body(Struct, frozen=True):

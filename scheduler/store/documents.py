@@ -56,6 +56,8 @@ class RequestDocument(Document):
     gave_way: int = 0
     hold_from: float = 0.0
     replan_at: float | None = None
+    waited: float = 0.0
+    lacks_room_since: float | None = None
 
 
 class AllocationDocument(Document):
@@ -78,6 +80,7 @@ class AllocationDocument(Document):
     lost: dict[str, float] | None = None
     reserved: tuple[tuple[Endpoint, float], ...] = ()  # Mbps, by the path's far end.
     interrupted_at: float | None = None
+    alternative: int | None = None
 
 
 class ResolveDocument(Document):
@@ -121,6 +124,7 @@ class ReservationDocument(Document):
     victims: tuple[str, ...] = ()
     guaranteed: bool = False
     keeps_node: bool = True
+    alternative: int | None = None
 
 
 class UsageDocument(Document):
@@ -159,6 +163,8 @@ def of_request(request: Request) -> RequestDocument:
         request.times_given_way,
         request.hold_from,
         request.replan_at,
+        waited=request.waited,
+        lacks_room_since=request.lacks_room_since,
     )
 
 
@@ -199,6 +205,7 @@ def of_allocation(allocation: Allocation) -> AllocationDocument:
         if allocation.paths
         else (),
         allocation.interrupted_at,
+        allocation.alternative,
     )
 
 
@@ -246,6 +253,7 @@ def of_reservations(reservations: Sequence[Reservation]) -> list[ReservationDocu
             each.victims,
             each.is_guaranteed,
             each.keeps_node,
+            alternative=each.alternative,
         )
         for each in reservations
     ]

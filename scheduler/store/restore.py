@@ -224,6 +224,8 @@ def _request(cell: Cell, name: str, value: bytes) -> None:
         opened_at=stored.opened_at,
         unmeetable=stored.unmeetable,
         results=stored.results,
+        waited=stored.waited,
+        lacks_room_since=stored.lacks_room_since,
         times_given_way=stored.gave_way,
         hold_from=stored.hold_from,
         replan_at=stored.replan_at,
@@ -275,6 +277,7 @@ def _allocation(cell: Cell, field: str, value: bytes) -> None:
         stored.image,
         ends_at,
         min(ends_at, stored.notice.deadline) if stored.notice else ends_at,
+        stored.alternative,
         stored.notice,
         stored.started,
         stored.started_at,
@@ -386,6 +389,7 @@ def _reservations(cell: Cell, name: str, value: bytes) -> None:
             each.victims,
             each.guaranteed,
             each.keeps_node,
+            alternative=each.alternative,
         )
         for each in msgspec.json.decode(value, type=list[_RawReservation])
     ]

@@ -115,6 +115,8 @@ def _request(r):
         r.unmet,
         r.unmeetable,
         r.results,
+        r.waited,
+        r.lacks_room_since,
     )
     return _waiter(r), r.body.spec, r.meta, r.revision, r.attempt, states, failures, flags
 
@@ -147,4 +149,5 @@ def _allocation(a):
         a.lost,
         a.paths,
         a.interrupted_at,
+        a.alternative,
     )

@@ -58,7 +58,9 @@ class StrandsLittleEnough(MaskFilter):
         most = {name: _charges(cell, wanted.claims, name).max() for name in sorted(cell.guaranteed)}
         if not any(most.values()):
             return ()
-        if stranding.is_covered(cell, demand.request, demand.waiter, beside_own=demand.beside_own):
+        if stranding.is_covered(
+            cell, demand.request, demand.waiter, demand.requirements, beside_own=demand.beside_own
+        ):
             return ()
         budget = stranding.StrandingBudget(cell, wanted)
         stranded, held = stranding.by_holds(cell, demand)
