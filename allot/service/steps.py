@@ -15,9 +15,9 @@ from allot.service.tracer import Tracer
 from consumers.inbox import Inbox
 from consumers.marks import InputRecord
 from producers.relay import OutboxBatch
+from scheduler.cycle.errors import ServingFailed
 from scheduler.engine.engine import Engine
 from scheduler.events.outbound import OutboundEvent
-from scheduler.queue.errors import ServingFailed
 from scheduler.specs import commands
 from scheduler.specs.commands import Input
 from scheduler.store.commits import Commit, commit_of

@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from scheduler.actions.hold import Hold
+from scheduler.actions.hold_news import HoldNews
 from scheduler.actions.hold_queue import Group, HoldQueue, seniority
 from scheduler.model.cache import LruCache
 from scheduler.model.entities import Node, Request, Waiter
@@ -17,7 +18,6 @@ from scheduler.model.options import EngineOptions
 from scheduler.model.table import Mask
 from scheduler.policy import competition, order, sizes
 from scheduler.policy.competition import Interest, fits_by_size, may_be_helped
-from scheduler.queue.wakeups import HoldNews
 from scheduler.search.demands import is_ready_to_start
 from scheduler.search.planner import Planner
 

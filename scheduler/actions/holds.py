@@ -11,64 +11,52 @@ from math import inf
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.actions.evictions import Evictions
+from scheduler.actions import preempt
+from scheduler.actions.context import Context
 from scheduler.actions.hold import Hold
 from scheduler.actions.hold_candidates import HoldCandidates
+from scheduler.actions.hold_news import HoldNews
 from scheduler.actions.hold_queue import seniority
-from scheduler.actions.reserver import Reserver
+from scheduler.model import edits
+from scheduler.model.change_set import PromiseDue, PromiseMoved
 from scheduler.model.entities import Allocation, Waiter
-from scheduler.model.options import EngineOptions
 from scheduler.model.table import Mask
 from scheduler.model.timeline import Reservation, owners_of
-from scheduler.model.timers import Timers
 from scheduler.policy import eviction
-from scheduler.queue.wakeups import HoldNews
 from scheduler.search.booking_victims import in_the_way_of_a_promise
 from scheduler.search.demands import next_demand
 from scheduler.search.hold_plans import HoldPlanner
-from scheduler.search.planner import Planner
 
 _PLANNING = 12  # In units of the budget.
 _MOST_DOUBLINGS = 30
 
 
 class Holds:
-    def __init__(
-        self,
-        planner: Planner,
-        reserver: Reserver,
-        evictions: Evictions,
-        timers: Timers,
-        options: EngineOptions,
-    ) -> None:
-        self._planner, self._pipeline, self._budget = planner, planner.pipeline, planner.budget
-        self._reserver, self._evictions = reserver, evictions
-        self._timers, self._options = timers, options
-        self._tx, self._cell, self._wakeups = planner.tx, planner.tx.cell, reserver.wakeups
-        self._holds = {
-            each: Hold(planner.tx, planner.pipeline, each) for each in self._cell.timelines.holds
-        }
+    def __init__(self, ctx: Context) -> None:
+        self._ctx, self._tx, self._cell = ctx, ctx.tx, ctx.cell
+        self._planner, self._pipeline, self._budget = ctx.planner, ctx.pipeline, ctx.budget
+        self._timers, self._options = ctx.timers, ctx.options
+        self.news = HoldNews(ctx.cell)
+        self._holds = {each: Hold(ctx.tx, ctx.pipeline, each) for each in ctx.cell.timelines.holds}
         for waiter in self._holds:
             if not waiter.hold_from:  # Storage format 2 does not have it.
                 self._tx.edit(waiter).hold_from = self._cell.now
-        self._candidates = HoldCandidates(planner, options)
+        self._candidates = HoldCandidates(ctx.planner, ctx.options)
         self.next_due = -inf  # When a review is needed, even if nothing changes.
 
-    def review(self) -> bool:
-        """Brings the holds up to date, and gives new ones.
+    def follow_news(self) -> None:
+        """Brings the holds up to date with the changes so far."""
+        failed = self.news.failed
+        self._follow(self.news)
+        self.news.clear()
+        older: list[Hold] = []
+        for hold in [self._holds[each] for each in sorted(self._holds, key=self._age)]:
+            self._keep_up(hold, older, has_failed=hold.waiter in failed)
+            if hold.kept:
+                older.append(hold)
 
-        Returns False if the step's budget ran out first. No turn may be taken until it is done.
-        """
-        while True:
-            news = self._wakeups.take_hold_news()
-            self._follow(news)
-            older: list[Hold] = []
-            for hold in [self._holds[each] for each in sorted(self._holds, key=self._age)]:
-                self._keep_up(hold, older, has_failed=hold.waiter in news.failed)
-                if hold.kept:
-                    older.append(hold)
-            if not (self._wakeups.has_hold_news or self._give_a_hold()):
-                break
+    def end_review(self) -> bool:
+        """Returns False if the budget ran out first. No turn may be taken until it is done."""
         own = [self._next_due(each) for each in self._holds.values()]
         self.next_due = min([self._candidates.next_due, *own])
         return self._candidates.next_due > self._tx.now
@@ -78,9 +66,9 @@ class Holds:
     def _follow(self, news: HoldNews) -> None:
         for waiter, is_new_body in news.waiters.items():
             self._follow_waiter(waiter, is_new_body=is_new_body)
-        for allocation, times, _ in news.placed:
-            if hold := self._holds.get(allocation.request):
-                self._use_up(hold, allocation, times)
+        for placed in news.placed:
+            if hold := self._holds.get(placed.first.request):
+                self._use_up(hold, placed.first, placed.count)
         for hold in self._holds.values():
             _tell(hold, news)
         self._candidates.follow(news)
@@ -139,7 +127,7 @@ class Holds:
         if hold.is_stale or is_broken:
             self._plan_again(hold, older, may_promise_now=kept[0].is_sure and not is_broken)
         if hold.kept and self._is_due(hold):
-            self._reserver.queue.retry(waiter)
+            self._tx.record(PromiseDue(waiter))
 
     def _plan_again(self, hold: Hold, older: list[Hold], *, may_promise_now: bool) -> None:
         waiter, before = hold.waiter, hold.kept
@@ -152,7 +140,7 @@ class Holds:
             found and found[0].is_sure and found[0].start <= max(before[0].start, self._tx.now)
         )
         if before[0].is_sure and not is_kept:
-            self._reserver.pending.note_put_off(waiter, cause)
+            self._tx.record(PromiseMoved(waiter, cause))
         if not found:
             self._end(waiter)
             return
@@ -179,7 +167,7 @@ class Holds:
         before = hold.kept
         if list(kept) == list(before):
             return
-        self._reserver.set(hold.waiter, kept)
+        edits.set_reservations(self._tx, hold.waiter, kept)
         if not before or _footprint(before) != _footprint(kept):
             self._candidates.look_at_all()
         owners = {owner for each in (*before, *kept) for owner in owners_of(each, each.tenant)}
@@ -187,7 +175,7 @@ class Holds:
         for other in self._holds.values():
             if other.kept and other.precedence < precedence:
                 other.note_altered(owners, is_redefined=False)
-                self._wakeups.has_hold_news |= other.is_stale
+                self.news.is_any |= other.is_stale
 
     def _give_notice(self, hold: Hold) -> None:
         """Gives notice to the work that a promise needs gone, as each one's grace begins."""
@@ -197,7 +185,7 @@ class Holds:
         for victim in in_the_way_of_a_promise(self._planner, hold.waiter):
             notice_at = start - self._cell.grace_of(eviction.members(victim)[0].request)
             if notice_at <= now:
-                self._evictions.evict(hold.waiter, [victim], start)
+                preempt.evict(self._ctx, hold.waiter, [victim], start)
             elif notice_at < start:
                 hold.notice_at = min(hold.notice_at, notice_at)
 
@@ -241,13 +229,13 @@ class Holds:
         """Ends a hold. If its waiter still lacks room, it may get another."""
         del self._holds[waiter]
         if waiter in self._cell.timelines.holds:
-            self._reserver.set(waiter, ())
+            edits.set_reservations(self._tx, waiter, ())
         self._candidates.follow_waiter(waiter, is_new_body=False)
         self._candidates.look_at_all()
 
     # Giving holds
 
-    def _give_a_hold(self) -> bool:
+    def give_a_hold(self) -> bool:
         """Gives a hold to the first candidate for which one can be planned, if there is any."""
         for waiter, within, is_confined in self._candidates.in_turn(self._holds.values()):
             hold = Hold(self._tx, self._pipeline, waiter)
@@ -273,7 +261,7 @@ class Holds:
             if len(self._holds) > self._options.max_holds or not is_clear:
                 if other.kept[0].is_sure:
                     cause = f"some of its room is kept for {hold.waiter.id}, which ranks higher"
-                    self._reserver.pending.note_put_off(other.waiter, cause)
+                    self._tx.record(PromiseMoved(other.waiter, cause))
                 self._end(other.waiter)
 
     def _age(self, waiter: Waiter) -> tuple[float, tuple[int, float, int]]:
@@ -287,9 +275,9 @@ def _tell(hold: Hold, news: HoldNews) -> None:
         hold.note_altered(news.owners, is_redefined=bool(news.redefined))
     if news.has_new_links:
         hold.note_links_changed()
-    for allocation, _, is_by_a_holder in news.placed:
-        if allocation.request is not hold.waiter:
-            hold.note_placed(allocation, is_by_a_holder=is_by_a_holder)
+    for placed in news.placed:
+        if placed.first.request is not hold.waiter:
+            hold.note_placed(placed.first, is_by_a_holder=placed.had_a_hold)
     for allocation in news.leaving:
         if not hold.is_stale:
             hold.note_leaving(allocation)

@@ -5,9 +5,11 @@ whatever waits is tried again.
 from math import inf
 from operator import attrgetter
 
-from scheduler.actions.allocations import Allocations, await_cleanup
+from scheduler.actions import lifecycle, reserve
 from scheduler.actions.bookings import set_timers
-from scheduler.actions.bulk import Bulk
+from scheduler.actions.context import Context
+from scheduler.actions.lifecycle import await_cleanup
+from scheduler.handlers import resolves
 from scheduler.handlers.closing import REMEMBERED_FOR
 from scheduler.handlers.exits import FORGIVEN_AFTER, delay_for
 from scheduler.handlers.nodes import await_loss
@@ -15,39 +17,41 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF
 from scheduler.model.timers import Timer, Timers
-from scheduler.queue.queue import Queue
-from scheduler.search.selector import NodeSelector
 from scheduler.specs.nodes import Subject
 
 
-def resume(allocations: Allocations, bulk: Bulk, selector: NodeSelector) -> None:
-    cell, queue, timers = allocations.tx.cell, allocations.queue, allocations.timers
+def resume(ctx: Context) -> None:
+    cell, timers = ctx.cell, ctx.timers
+    for kept in cell.timelines.held.values():
+        reserve.index_victims(ctx, kept)
     _resume_nodes(cell, timers)
     for key, measurement in cell.links.measurements.items():
         timers.set(Timer.LINK_TTL, key, measurement.ttl)
     for name in cell.closed:
         timers.start(Timer.FORGET, name, REMEMBERED_FOR)
     for request in sorted(cell.requests.values(), key=attrgetter("arrival")):
-        selector.learn(request.requirements, request.body.spec.count)
+        ctx.planner.selector.learn(request.requirements, request.body.spec.count)
         if not request.closing:
             _resume_request(request, timers)
             set_timers(cell, timers, request)
         if cell.timelines.by_owner:
-            allocations.time(list(request.allocations.values()))
+            lifecycle.time(ctx, list(request.allocations.values()))
         if cell.min_run:
-            allocations.await_min_run(request.placed())
+            lifecycle.await_min_run(ctx, request.placed())
         if request.closing or request.surplus or request.is_announcing:
-            bulk.requests[request] = None
+            ctx.bulk[request] = None
         elif request.needs_a_turn or request.since is not None or request.standing:
-            queue.push(request)
-    _resume_services(cell, queue, timers)
+            ctx.enqueue(request)
+    _resume_services(ctx)
 
 
-def _resume_services(cell: Cell, queue: Queue, timers: Timers) -> None:
+def _resume_services(ctx: Context) -> None:
+    cell, timers = ctx.cell, ctx.timers
     for resolve in cell.resolves.values():
+        resolves.index(ctx, resolve)
         timers.set(Timer.REQUEST_TTL, resolve.id, resolve.ttl)
         if not resolve.answered:
-            queue.push(resolve)
+            ctx.enqueue(resolve)
     for service in cell.services.values():
         for instance in service.request.placed():
             if not instance.callers:

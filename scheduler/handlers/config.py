@@ -1,95 +1,87 @@
 """Quotas, pools and links."""
 
-from dataclasses import dataclass
-
-from scheduler.actions.allocations import Allocations
-from scheduler.actions.bookings import Bookings
+from scheduler.actions import (
+    bookings,
+)
+from scheduler.actions.context import Context
 from scheduler.events import inbound
-from scheduler.handlers import item_losses
+from scheduler.handlers import (
+    item_losses,
+    resolves,
+)
 from scheduler.handlers.nodes import check_resource_names
-from scheduler.handlers.resolves import Resolves
 from scheduler.model import edits
 from scheduler.model.cell import Cell
+from scheduler.model.change_set import (
+    LinkChanged,
+    TermsChanged,
+)
 from scheduler.model.links import LinkKey
-from scheduler.model.timers import Timer, Timers
-from scheduler.model.transaction import Transaction
-from scheduler.queue.queue import Queue
-from scheduler.queue.wakeups import Wakeups
-from scheduler.search.retry_conditions import Source
+from scheduler.model.timers import Timer
 from scheduler.specs.catalog import PoolSpec
 from scheduler.specs.network import Measurements
 from scheduler.specs.quota_updates import merged
 from scheduler.specs.quotas import QuotaSpec, parse_quota
 
 
-@dataclass
-class Config:
-    tx: Transaction
-    queue: Queue
-    wakeups: Wakeups
-    timers: Timers
-    resolves: Resolves
-    bookings: Bookings
-    allocations: Allocations
+def set_quota(ctx: Context, quota: QuotaSpec) -> None:
+    if quota.written.update:
+        tenant = ctx.cell.tenants.get(quota.tenant)
+        before = tenant.quota.written if tenant and tenant.quota else None
+        quota = parse_quota(merged(before, quota.written))
+    _set_quota(ctx, quota.tenant, quota)
 
-    def set_quota(self, quota: QuotaSpec) -> None:
-        if quota.written.update:
-            tenant = self.tx.cell.tenants.get(quota.tenant)
-            before = tenant.quota.written if tenant and tenant.quota else None
-            quota = parse_quota(merged(before, quota.written))
-        self._set_quota(quota.tenant, quota)
 
-    def remove_quota(self, event: inbound.RemoveQuota) -> None:
-        if event.tenant in self.tx.cell.tenants:
-            self._set_quota(event.tenant, None)
+def remove_quota(ctx: Context, event: inbound.RemoveQuota) -> None:
+    if event.tenant in ctx.cell.tenants:
+        _set_quota(ctx, event.tenant, None)
 
-    def set_pool(self, pool: PoolSpec) -> None:
-        check_resource_names(self.tx.cell, [pool.name], "name")
-        self._set_pool(pool.name, pool)
 
-    def remove_pool(self, event: inbound.RemovePool) -> None:
-        if event.name in self.tx.cell.pools.resources:
-            self._set_pool(event.name, None)
+def set_pool(ctx: Context, pool: PoolSpec) -> None:
+    check_resource_names(ctx.cell, [pool.name], "name")
+    _set_pool(ctx, pool.name, pool)
 
-    def record_links(self, command: Measurements) -> None:
-        for each in command.measurements:
-            key = (each.metric, each.source, each.target)
-            self.timers.set(Timer.LINK_TTL, key, each.ttl)
-            edits.set_link(self.tx, key, each)
 
-    def link_expired(self, key: LinkKey) -> None:
-        edits.set_link(self.tx, key, None)
+def remove_pool(ctx: Context, event: inbound.RemovePool) -> None:
+    if event.name in ctx.cell.pools.resources:
+        _set_pool(ctx, event.name, None)
 
-    def follow_links(self) -> None:
-        """Acts on all links that have changed, once for a whole batch."""
-        links = self.tx.cell.links
-        altered, links.altered = links.altered, {}
-        if altered:
-            self.wakeups.hold_news.has_new_links = True
-        for key, before in altered.items():
-            self.wakeups.link_changed(key, links.left_of(key), before)
-            # A path uses a link only if it has both of its ends, and a node is the narrower.
-            self.resolves.note_moved(min(key[1:], key=lambda end: end.kind != "node"))
 
-    def _set_pool(self, name: str, pool: PoolSpec | None) -> None:
-        pools, offers = self.tx.cell.pools, {name: pool.offer} if pool else {}
-        lost = item_losses.losses("", filter(None, [pools.resources.get(name)]), offers)
-        edits.set_pool(self.tx, name, pool)
-        self._changed(Source("pool", name))
-        item_losses.tell(self.allocations, pools.holders[name], lost)
+def record_links(ctx: Context, command: Measurements) -> None:
+    for each in command.measurements:
+        key = (each.metric, each.source, each.target)
+        ctx.timers.set(Timer.LINK_TTL, key, each.ttl)
+        edits.set_link(ctx.tx, key, each)
 
-    def _set_quota(self, name: str, quota: QuotaSpec | None) -> None:
-        before = _terms(self.tx.cell, name)
-        edits.set_quota(self.tx, name, quota)
-        self._changed(Source("tenant", name))
-        self.wakeups.shrunk.add(name)
-        if before != _terms(self.tx.cell, name):
-            self.queue.has_new_terms = True
-            self.wakeups.hold_news.has_new_terms = True
 
-    def _changed(self, source: Source) -> None:
-        self.wakeups.limit_changed(source)
-        self.bookings.recheck((source.kind, source.name))
+def link_expired(ctx: Context, key: LinkKey) -> None:
+    edits.set_link(ctx.tx, key, None)
+
+
+def follow_links(ctx: Context) -> None:
+    """Acts on all links that have changed, once for a whole batch."""
+    links = ctx.cell.links
+    altered, links.altered = links.altered, {}
+    for key, before in altered.items():
+        ctx.tx.record(LinkChanged(key, links.left_of(key), before))
+        # A path uses a link only if it has both of its ends, and a node is the narrower.
+        resolves.note_moved(ctx, min(key[1:], key=lambda end: end.kind != "node"))
+
+
+def _set_pool(ctx: Context, name: str, pool: PoolSpec | None) -> None:
+    pools, offers = ctx.cell.pools, {name: pool.offer} if pool else {}
+    lost = item_losses.losses("", filter(None, [pools.resources.get(name)]), offers)
+    edits.set_pool(ctx.tx, name, pool)
+    bookings.recheck(ctx, ("pool", name))
+    item_losses.tell(ctx, pools.holders[name], lost)
+
+
+def _set_quota(ctx: Context, name: str, quota: QuotaSpec | None) -> None:
+    before = _terms(ctx.cell, name)
+    edits.set_quota(ctx.tx, name, quota)
+    bookings.recheck(ctx, ("tenant", name))
+    if before != _terms(ctx.cell, name):
+        ctx.tx.record(TermsChanged())
 
 
 def _terms(cell: Cell, name: str) -> object:

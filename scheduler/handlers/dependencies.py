@@ -1,42 +1,33 @@
 """`after`: requests that wait for others to close."""
 
-from dataclasses import dataclass
-
+from scheduler.actions.context import Context
 from scheduler.model.entities import Request
-from scheduler.model.transaction import Transaction
-from scheduler.queue.queue import Queue
-from scheduler.queue.wakeups import Wakeups
 from scheduler.specs.requests import After
 
 
-@dataclass
-class Dependencies:
-    tx: Transaction
-    queue: Queue
-    wakeups: Wakeups
+def judge(ctx: Context, request: Request, before: tuple[After, ...] = ()) -> None:
+    """Works out what a new or changed request waits for. What was met `before` stays met."""
+    cell, unmet = ctx.cell, []
+    request.unmeetable = False
+    for each in request.body.spec.after:
+        if each in before and each not in request.unmet:
+            continue
+        ended = cell.closed.get(each.request) or cell.history.outcomes.get(each.request)
+        reason = ended.reason if ended and each.request not in cell.requests else None
+        if reason is None or not each.is_met_by(reason):
+            unmet.append(each)
+            request.unmeetable |= reason is not None
+    cell.set_unmet(ctx.tx.edit(request), tuple(unmet))
+    ctx.cell.version += 1  # It may complete a cycle, which the others' reasons name.
 
-    def judge(self, request: Request, before: tuple[After, ...] = ()) -> None:
-        """Works out what a new or changed request waits for. What was met `before` stays met."""
-        cell, unmet = self.tx.cell, []
-        request.unmeetable = False
-        for each in request.body.spec.after:
-            if each in before and each not in request.unmet:
-                continue
-            ended = cell.closed.get(each.request) or cell.history.outcomes.get(each.request)
-            reason = ended.reason if ended and each.request not in cell.requests else None
-            if reason is None or not each.is_met_by(reason):
-                unmet.append(each)
-                request.unmeetable |= reason is not None
-        cell.set_unmet(self.tx.edit(request), tuple(unmet))
-        self.wakeups.version += 1  # It may complete a cycle, which the others' reasons name.
 
-    def closed(self, request: Request, reason: str) -> None:
-        """Tells those that wait for it. One that can now never start closes at its turn."""
-        cell = self.tx.cell
-        cell.set_unmet(request, ())
-        for other in sorted(cell.dependents.get(request.id, ()), key=lambda each: each.arrival):
-            left = [d for d in other.unmet if d.request != request.id or not d.is_met_by(reason)]
-            self.tx.edit(other).unmeetable |= len(left) == len(other.unmet)
-            cell.set_unmet(other, tuple(left))
-            self.wakeups.version += 1
-            self.queue.push(other)
+def closed(ctx: Context, request: Request, reason: str) -> None:
+    """Tells those that wait for it. One that can now never start closes at its turn."""
+    cell = ctx.cell
+    cell.set_unmet(request, ())
+    for other in sorted(cell.dependents.get(request.id, ()), key=lambda each: each.arrival):
+        left = [d for d in other.unmet if d.request != request.id or not d.is_met_by(reason)]
+        ctx.tx.edit(other).unmeetable |= len(left) == len(other.unmet)
+        cell.set_unmet(other, tuple(left))
+        ctx.cell.version += 1
+        ctx.enqueue(other)

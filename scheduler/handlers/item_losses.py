@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from scheduler.actions.allocations import Allocations
+from scheduler.actions import lifecycle
+from scheduler.actions.context import Context
 from scheduler.events.outbound import ItemLost
 from scheduler.model.entities import Allocation
 from scheduler.resources.state import ResourceState
@@ -23,15 +24,15 @@ def losses(node: str, resources: Iterable[ResourceState], offers: Mapping[str, O
     return found
 
 
-def tell(allocations: Allocations, holders: Iterable[Allocation], lost: Losses) -> None:
+def tell(ctx: Context, holders: Iterable[Allocation], lost: Losses) -> None:
     """Publishes `item_lost`, and has those instances placed again that ask for it."""
     replaced: dict[Allocation, None] = {}
     for each in holders if lost else ():
         for key in filter(lost.__contains__, each.items):
             about = each.request.id, each.index, each.id, each.node.id, key.resource, key.item
-            allocations.tx.publish(ItemLost(*about, None if key.node else key.resource))
+            ctx.tx.publish(ItemLost(*about, None if key.node else key.resource))
             if timeout := lost[key]:
-                allocations.tx.set_lost(each, key.resource, timeout)
+                ctx.tx.set_lost(each, key.resource, timeout)
             if each.request.requirements.replace_on_item_loss and not each.is_pinned:
                 replaced[each] = None
-    allocations.requeue(replaced, "item_lost")
+    lifecycle.requeue(ctx, replaced, "item_lost")

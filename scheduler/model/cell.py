@@ -59,6 +59,7 @@ class Cell:
         self.min_run = 0.0
         self.now = 0.0  # That of the step or the question at hand.
         self.seq = 0
+        self.version = 0  # Grows whenever a reason for waiting may have changed. It is not stored.
         self.arrivals = 0
         self.serial = 0
         self.nodes: dict[str, Node] = {}

@@ -5,6 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from scheduler.model import accounting
+from scheduler.model.change_set import (
+    CallerLeft,
+    LimitChanged,
+    NodeChanged,
+    Reserved,
+    StoppedWaiting,
+)
 from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
@@ -33,18 +40,21 @@ def set_node(tx: Transaction, spec: NodeSpec) -> Node:
     tx.changes.quotas.update(tx.cell.scoped)  # Their sums follow the labels.
     node = tx.cell.set_node(spec)
     node.is_row_stored = True
+    tx.record(NodeChanged(node))
     return node
 
 
 def set_down(tx: Transaction, node: Node, down: bool) -> None:
     tx.changes.nodes.add(node.id)
     node.down = down
+    tx.record(NodeChanged(node))
     tx.cell.table.redefine(node)
 
 
 def remove_node(tx: Transaction, node: Node) -> None:
     tx.changes.nodes.add(node.id)
     tx.cell.remove_node(node)
+    tx.record(NodeChanged(node))
 
 
 def set_cordons(
@@ -99,12 +109,14 @@ def _set_item(tx: Transaction, key: ItemKey, status: ItemStatus) -> None:
 def set_quota(tx: Transaction, name: str, quota: QuotaSpec | None) -> None:
     tx.changes.quotas.add(name)
     accounting.set_quota(tx.cell, name, quota)
+    tx.record(LimitChanged("tenant", name))
 
 
 def set_pool(tx: Transaction, name: str, spec: PoolSpec | None) -> None:
     tx.changes.pools.add(name)
     tx.changes.quotas.update(tx.cell.scoped)
     tx.cell.set_pool(name, spec)
+    tx.record(LimitChanged("pool", name))
 
 
 def set_link(tx: Transaction, key: LinkKey, measurement: Measurement | None) -> None:
@@ -115,16 +127,26 @@ def set_link(tx: Transaction, key: LinkKey, measurement: Measurement | None) -> 
         cell.links.measured_at[key] = tx.now
 
 
-def set_reservations(
-    tx: Transaction, waiter: Waiter, reservations: Sequence[Reservation]
-) -> list[Reservation]:
-    """Sets all that is kept for a waiter. Returns the reservations that have come or gone."""
-    if list(reservations) != list(tx.cell.timelines.kept_for(waiter)):
-        tx.changes.reservations.add(waiter.id)
+def set_reservations(tx: Transaction, waiter: Waiter, reservations: Sequence[Reservation]) -> None:
+    """Sets all that is kept for a waiter."""
+    standing, before = waiter.standing, tx.cell.timelines.kept_for(waiter)
+    if list(reservations) == list(before):
+        return
+    tx.changes.reservations.add(waiter.id)
     changed = tx.cell.timelines.replace(waiter, reservations)
     for each in changed:
         tx.cell.table.changes.record_gain(each.node.row)
-    return changed
+    if changed:
+        gone = set(before).intersection(changed)
+        tx.record(Reserved(waiter, changed, gone, waiter.standing != standing))
+
+
+def stop_waiting(tx: Transaction, waiter: Waiter) -> None:
+    """Records that a waiter has all that it wants, or is closed."""
+    if waiter.since is not None:
+        tx.edit(waiter).since = None
+        tx.set_pending(waiter, None)
+        tx.record(StoppedWaiting(waiter))
 
 
 def set_listings(tx: Transaction, listings: list[Listing]) -> None:
@@ -188,6 +210,8 @@ def bind(
     paths: tuple[PathGrant, ...] = (),
 ) -> None:
     """Makes a resolve a caller of this instance alone, with this bandwidth."""
+    if resolve.instance:
+        tx.record(CallerLeft(resolve.instance, resolve.paths))
     tx.edit(resolve).bind(instance)
     if resolve.paths:
         tx.cell.bandwidth.take(resolve.paths, -1)

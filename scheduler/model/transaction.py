@@ -20,6 +20,7 @@ from scheduler.events.outbound import Evicting, OutboundEvent, Pending, Released
 from scheduler.model import accounting
 from scheduler.model.announcements import as_placed
 from scheduler.model.cell import Cell
+from scheduler.model.change_set import Allocated, BodyChanged, Change, Freed
 from scheduler.model.changes import Changes
 from scheduler.model.entities import Allocation, Node, Notice, Placement, Pools, Request, Waiter
 from scheduler.model.history import EndedAllocation
@@ -48,6 +49,7 @@ class Transaction:
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
         self.now = 0.0
+        self.change_set: list[Change] = []  # The cycle reads it, and clears it.
         self._time = ""  # `now`, as events carry it.
         self._changes = Changes()
         self._added: list[Allocation] = []
@@ -101,8 +103,10 @@ class Transaction:
         cell.serial = serial
         self._add(made)
         self.move(request, indexes, made[0].state)
-        if cell.guaranteed and not self._checkpoints:
-            accounting.mark_borrowed(cell, made)
+        if not self._checkpoints:
+            self.change_set.append(Allocated(made[0], len(made), request.standing < 0))
+            if cell.guaranteed:
+                accounting.mark_borrowed(cell, made)
         if announce:
             self.publish(first := as_placed(cell, made[0]))
             if len(made) > 1:
@@ -133,6 +137,8 @@ class Transaction:
         self._rotate(old, _FREED)
         self.reassess([new])
         accounting.mark_borrowed(self.cell, [new])
+        if not self._checkpoints:
+            self.change_set += Allocated(new, 1, new.request.standing < 0), Freed((old,))
         return new
 
     def release(
@@ -148,6 +154,8 @@ class Transaction:
         request, index = allocation.request, allocation.index
         self._remove(allocation)
         self._rotate(allocation, _FREED)
+        if not self._checkpoints:
+            self.change_set.append(Freed((allocation,)))
         # A service's instances never wait: its resolves start them.
         self.move(request, (index,), None if request.service and then is PENDING else then)
         about = request.id, index, allocation.id, allocation.node.id
@@ -264,6 +272,12 @@ class Transaction:
             raise NotReversible
         return self._changes
 
+    def record(self, change: Change) -> None:
+        """Adds to the set of changes."""
+        if self._checkpoints:
+            raise NotReversible
+        self.change_set.append(change)
+
     def edit(self, waiter: W) -> W:
         """The request or resolve, to be changed in place. The commit stores it."""
         changes = self.changes
@@ -283,6 +297,7 @@ class Transaction:
         cell.add_request(request)
         for allocation in placed:
             cell.add_allocations([allocation])
+        self.record(BodyChanged(request, old))
 
     def give_notice(self, allocation: Allocation, notice: Notice) -> None:
         """Publishes `evicting`. The allocation keeps its grants, and is due to leave by then."""
@@ -291,6 +306,7 @@ class Transaction:
         allocation.notice, allocation.leaves_at = notice, min(notice.deadline, allocation.ends_at)
         self.cell.add_allocations([allocation])
         self.reassess([allocation])
+        self.record(Freed((allocation,)))  # Its room can now be planned with.
         about = allocation.request.id, allocation.index, allocation.id, allocation.node.id
         self.publish(Evicting(*about, notice.reason, timestamp(allocation.leaves_at), notice.by))
 

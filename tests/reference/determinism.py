@@ -47,10 +47,10 @@ def carry_durations(old, new):
     """A new leader starts each `ttl`, `wait` and delay afresh, as clients could not be heard."""
     for name, request in old.cell.requests.items():
         new.cell.requests[name].instances = request.instances
-    timers = new._timers
-    timers.loaded_at = old._timers.loaded_at
+    timers = new._ctx.timers
+    timers.loaded_at = old._ctx.timers.loaded_at
     timers._running = {key: each for key, each in timers._running.items() if each[1] == inf}
-    for key, (deadline, since) in old._timers._running.items():
+    for key, (deadline, since) in old._ctx.timers._running.items():
         if since != inf:
             timers._start(key, deadline, since)
 

@@ -8,7 +8,7 @@ from fractions import Fraction
 from unittest.mock import patch
 
 from scheduler.actions.holds import Holds
-from scheduler.engine.cycle import Cycle
+from scheduler.cycle.loop import Cycle
 from scheduler.events.quantities import ONE
 from scheduler.model.timeline import HOLD
 from tests.reference.model import Kept, Review
@@ -18,7 +18,7 @@ REVIEW = Holds, "_give_notice"  # Gives notice to the work that a promised start
 
 
 def events_so_far(rig):
-    return rig.cell.seq + rig.engine._tx.event_count
+    return rig.cell.seq + rig.engine._ctx.tx.event_count
 
 
 def send(rig, event):

@@ -3,7 +3,7 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from scheduler.actions.placer import Placer
+from scheduler.actions import allocate as allocate_action
 from scheduler.specs import commands
 
 KINDS = [f"{how}-{where}" for how in ("hang", "swell", "crash") for where in ("record", "turn")]
@@ -11,7 +11,7 @@ KINDS = [f"{how}-{where}" for how in ("hang", "swell", "crash") for where in ("r
 
 @contextmanager
 def planted(run):
-    decode, serve = commands.decode, Placer.serve
+    decode, serve = commands.decode, allocate_action.serve
 
     def strike(name, place):
         how, _, where = name.partition("-")
@@ -23,11 +23,11 @@ def planted(run):
         strike(getattr(command, "id", ""), "record")
         return command
 
-    def poisoned_serve(placer, request):
+    def poisoned_serve(ctx, request, most):
         strike(request.id, "turn")
-        return serve(placer, request)
+        return serve(ctx, request, most)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(commands, "decode", poisoned_decode))
-        stack.enter_context(patch.object(Placer, "serve", poisoned_serve))
+        stack.enter_context(patch.object(allocate_action, "serve", poisoned_serve))
         yield

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from allot.cli import main
 from allot.service import watchdog
-from scheduler.actions.placer import Placer
+from scheduler.actions import allocate as allocate_action
 from scheduler.specs import commands
 
-decode, serve = commands.decode, Placer.serve
+decode, serve = commands.decode, allocate_action.serve
 
 
 def strike(name, place):
@@ -31,12 +31,12 @@ def planted_decode(*arguments):
     return command
 
 
-def planted_serve(placer, request):
+def planted_serve(ctx, request, most):
     strike(request.id, "turn")
-    return serve(placer, request)
+    return serve(ctx, request, most)
 
 
 if __name__ == "__main__":
-    commands.decode, Placer.serve = planted_decode, planted_serve
+    commands.decode, allocate_action.serve = planted_decode, planted_serve
     watchdog._LONGEST_STEP = float(os.environ["LONGEST_STEP"])
     main()

@@ -8,7 +8,7 @@ import pytest
 from allot.service import steps
 from consumers import inbox
 from producers import relay
-from scheduler.actions.placer import Placer
+from scheduler.actions import allocate as allocate_action
 from scheduler.specs import commands
 from tests.simulation.clock import now
 from tests.support.cell import allocate, node
@@ -38,7 +38,9 @@ def test_an_event_that_breaks_the_decoder_is_rejected(play, monkeypatch):
 
 
 def test_a_request_that_breaks_the_engine_is_parked(play, monkeypatch):
-    monkeypatch.setattr(Placer, "serve", breaking(Placer.serve, lambda _, r: r.id == "poison"))
+    monkeypatch.setattr(
+        allocate_action, "serve", breaking(allocate_action.serve, lambda _, r, __: r.id == "poison")
+    )
 
     answers = {each["request"]: each.get("cause", each["type"]) for each in play(three_requests)}
 

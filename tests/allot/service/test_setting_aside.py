@@ -6,8 +6,8 @@ import json
 import pytest
 
 from allot.tasks import cancel
-from scheduler.actions.placer import Placer
-from scheduler.queue import pending_events
+from scheduler.actions import allocate as allocate_action
+from scheduler.cycle import pending_events
 from tests.simulation.clock import VirtualLoop
 from tests.simulation.poison import KINDS, planted
 from tests.simulation.process import Process
@@ -84,14 +84,14 @@ def test_an_explanation_that_crashes_is_blamed_on_its_request(leaders, monkeypat
 
 
 def failing_turns(monkeypatch, faults):
-    serve = Placer.serve
+    serve = allocate_action.serve
 
-    def failing(placer, request):
+    def failing(ctx, request, most):
         if faults:
             faults.pop()()
-        return serve(placer, request)
+        return serve(ctx, request, most)
 
-    monkeypatch.setattr(Placer, "serve", failing)
+    monkeypatch.setattr(allocate_action, "serve", failing)
 
 
 def test_two_kills_in_one_slow_turn_set_nothing_aside(leaders, monkeypatch):

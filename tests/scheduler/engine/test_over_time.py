@@ -319,7 +319,7 @@ def test_shortest_goes_by_limit_times_size_and_no_limit_is_last():
 
 
 def test_more_instances_than_may_await_room_at_once_move_in_waves(monkeypatch):
-    monkeypatch.setattr("scheduler.actions.mover.MOST_AWAITED", 2)
+    monkeypatch.setattr("scheduler.actions.move.MOST_AWAITED", 2)
     rig = Rig()
     rig.send(node("old", cpu=5), allocate("web", cpu=1) | {"count": 5, "grace": 10})
 

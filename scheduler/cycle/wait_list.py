@@ -8,12 +8,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from scheduler.cycle.supply import Supply
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY
 from scheduler.policy.order import Position, precedence
-from scheduler.queue.supply import Supply
 from scheduler.search.retry_conditions import ANY_AMOUNT, RetryCondition
 from scheduler.specs.claims import Claim
 

@@ -6,12 +6,12 @@ from itertools import count
 from math import inf
 from typing import Generic, TypeVar
 
+from scheduler.cycle.turns import Turn, Turns
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
 from scheduler.policy import guarantees
 from scheduler.policy.order import FairPosition, Position, as_fair, tenant_of
 from scheduler.policy.shares import share
-from scheduler.queue.turns import Turn, Turns
 
 T = TypeVar("T")
 FIRST: FairPosition = (-inf, 0.0, (0.0, 0.0, 0))

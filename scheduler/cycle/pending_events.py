@@ -8,20 +8,19 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from scheduler.actions.context import Context
+from scheduler.cycle.errors import ServingFailed
+from scheduler.cycle.focus import Focus
+from scheduler.cycle.queue import EquivalenceClass, Queue
 from scheduler.events.durations import parse_time, timestamp
 from scheduler.events.outbound import Pending
 from scheduler.explain.future import promised_start
 from scheduler.explain.reasons import Reason, explain
 from scheduler.explain.rivals import Rivals, may_come_first, rivals_of
 from scheduler.explain.wording import sentences
+from scheduler.model import change_set
 from scheduler.model.entities import Waiter
-from scheduler.model.transaction import Transaction
 from scheduler.policy.order import fair_position, tenant_of
-from scheduler.policy.pipeline import Pipeline
-from scheduler.queue.errors import ServingFailed
-from scheduler.queue.focus import Focus
-from scheduler.queue.queue import EquivalenceClass, Queue
-from scheduler.queue.wakeups import Wakeups
 
 _GAP = 1.0  # Between two events for one waiter, and between two reviews of the queue.
 _EVENTS_PER_STEP = 1000
@@ -36,17 +35,9 @@ _LOOKS_PER_STEP = 256  # At classes that need no review after all.
 
 
 class PendingEvents:
-    def __init__(
-        self,
-        tx: Transaction,
-        pipeline: Pipeline,
-        queue: Queue,
-        wakeups: Wakeups,
-        focus: Focus,
-        is_on: bool,
-    ) -> None:
-        self._focus, self._is_on = focus, is_on
-        self._tx, self._pipeline, self._queue, self._wakeups = tx, pipeline, queue, wakeups
+    def __init__(self, ctx: Context, queue: Queue, focus: Focus) -> None:
+        self._focus, self._is_on = focus, ctx.options.publishes_pending
+        self._tx, self._pipeline, self._queue = ctx.tx, ctx.pipeline, queue
         self._latest: list[Waiter] = []  # Those that have become due in this step.
         self._due: dict[Waiter, bool] = {}  # With True, even if nothing has changed.
         self._deferred: dict[Waiter, bool] = {}  # Told too recently.
@@ -84,30 +75,32 @@ class PendingEvents:
         if waiter.last_pending is None or waiter.last_pending.unplaced != waiter.unplaced:
             self._due.setdefault(waiter, False)
 
-    def stop(self, waiter: Waiter) -> None:
-        """Records that the waiter has all that it wants, or is closed."""
-        if waiter.since is not None:
-            self._tx.edit(waiter).since = None
-            self._wakeups.waiter_changed(waiter)
-            self._tx.set_pending(waiter, None)
-            self._due.pop(waiter, None)
-            self._put_off.pop(waiter, None)
+    def listeners(self) -> change_set.Listeners:
+        return {
+            change_set.StoppedWaiting: self._forget,
+            change_set.Repeated: self._repeat,
+            change_set.Reserved: self._reconsider,
+            change_set.PromiseMoved: self._note_put_off,
+        }
 
-    def repeat(self, waiter: Waiter) -> None:
-        """Has a waiter told again, because its sender has asked again."""
-        if waiter.since is not None:
-            self._due[waiter] = True
-            self._latest.append(waiter)
+    def _forget(self, change: change_set.StoppedWaiting) -> None:
+        self._due.pop(change.waiter, None)
+        self._put_off.pop(change.waiter, None)
 
-    def reconsider(self, waiter: Waiter) -> None:
+    def _repeat(self, change: change_set.Repeated) -> None:
+        if change.waiter.since is not None:
+            self._due[change.waiter] = True
+            self._latest.append(change.waiter)
+
+    def _reconsider(self, change: change_set.Reserved) -> None:
         """Has a waiter told if what is reserved for it has changed its cause or its start."""
-        if waiter.last_pending is not None:
-            self._due.setdefault(waiter, False)
+        if change.waiter.last_pending is not None:
+            self._due.setdefault(change.waiter, False)
 
-    def note_put_off(self, waiter: Waiter, cause: str) -> None:
+    def _note_put_off(self, change: change_set.PromiseMoved) -> None:
         """Has a waiter's next event say why the start that it was promised has become later."""
-        if waiter.last_pending is not None and waiter.last_pending.expected_start:
-            self._put_off.setdefault(waiter, cause)
+        if (last := change.waiter.last_pending) and last.expected_start:
+            self._put_off.setdefault(change.waiter, change.cause)
 
     def flush(self, waiter: Waiter) -> None:
         """Publishes what is due to one waiter now, ahead of the rest."""
@@ -160,7 +153,7 @@ class PendingEvents:
 
     def _reason(self, alike: EquivalenceClass) -> Reason:
         before, head = alike.reason, alike.head()[1]
-        version = self._wakeups.version, len(self._queue.classes), len(alike.members)
+        version = self._tx.cell.version, len(self._queue.classes), len(alike.members)
         if before is not None and alike.reason_version == version:
             return before
         self._explanations += 1 + len(self._tx.cell.nodes) / _NODES_PER_EXPLANATION
@@ -200,7 +193,7 @@ class PendingEvents:
             return []
         in_order = partial(fair_position, cell)
         if len(classes) <= _SORTED_AT_ONCE:
-            if self._sorted[0] != (moment := (cell.seq, self._wakeups.version, len(classes))):
+            if self._sorted[0] != (moment := (cell.seq, self._tx.cell.version, len(classes))):
                 self._sorted = moment, sorted([c.head()[1] for c in classes.values()], key=in_order)
             return self._sorted[1]
         if cell.now >= self._firsts_until:
@@ -211,7 +204,7 @@ class PendingEvents:
 
     def _review(self) -> None:
         """Explains classes again, since a reason can go out of date with nothing woken."""
-        queue, now, version = self._queue, self._tx.now, self._wakeups.version
+        queue, now, version = self._queue, self._tx.now, self._tx.cell.version
         if now < self._next_review:
             return
         is_due = now >= self._reviewed_at + _GAP and version != self._reviewed_version

@@ -4,16 +4,17 @@ from collections.abc import Callable, Hashable
 from heapq import heapify, heappop, heappush
 from itertools import islice
 
+from scheduler.actions.updates import Updates
+from scheduler.cycle.fair_turns import FairTurns
+from scheduler.cycle.turns import Turns
+from scheduler.cycle.unschedulable import Offer, UnschedulableQueue
+from scheduler.cycle.wakeups import Gains, Wakeups
 from scheduler.explain.reasons import Reason
+from scheduler.model import change_set
 from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.policy.guarantees import is_entitled
 from scheduler.policy.order import Position, position, tenant_of
 from scheduler.policy.pipeline import Pipeline
-from scheduler.queue.fair_turns import FairTurns
-from scheduler.queue.turns import Turns
-from scheduler.queue.unschedulable import Offer, UnschedulableQueue
-from scheduler.queue.updates import Updates
-from scheduler.queue.wakeups import Gains, Wakeups
 from scheduler.search.retry_conditions import NODES, Wait
 
 _MOST_OFFERS = 64  # That wait for their turn. Any more wake all their takers at once.
@@ -65,7 +66,7 @@ class Queue:
         # Those whose search takes several turns, each with what has changed since it began.
         self.unfinished: dict[Waiter, Gains] = {}
         self.round = 0  # Grows whenever gains are acted on.
-        self.has_new_terms = False  # Of sharing. Then every class is tried again.
+        self._has_new_terms = False  # Of sharing. Then every class is tried again.
         self._pipeline, self._wakeups, self._updates = pipeline, wakeups, updates
         self._unschedulable: UnschedulableQueue[EquivalenceClass] = UnschedulableQueue(
             pipeline.cell
@@ -88,35 +89,41 @@ class Queue:
         latest = list(islice(reversed(self.untried), count))
         return len(latest) == count and all(each.since is None for each in latest)
 
-    def arrive(self, waiter: Waiter) -> None:
-        """Has a new waiter tried."""
-        self.untried[waiter] = place = position(waiter)
-        self._turns.push(place, waiter)
-        self._contention.add(waiter)
+    def listeners(self) -> change_set.Listeners:
+        return {
+            change_set.Enqueued: lambda change: self._push(change.waiter),
+            change_set.Dequeued: lambda change: self.remove(change.waiter),
+            change_set.PromiseDue: lambda change: self._retry(change.waiter),
+            change_set.Reserved: self._follow_standing,
+            change_set.TermsChanged: self._note_new_terms,
+        }
 
-    def push(self, waiter: Waiter) -> None:
-        """Has the waiter tried, because its problem has changed or its turn was cut short."""
+    def _follow_standing(self, change: change_set.Reserved) -> None:
+        if change.has_new_standing and change.waiter in self:
+            self._push(change.waiter)
+
+    def _note_new_terms(self, _: change_set.TermsChanged) -> None:
+        self._has_new_terms = True
+
+    def _push(self, waiter: Waiter) -> None:
         if (alike := self.class_of.get(waiter)) is not None:
             self._leave(waiter, alike)
             self._reasons[waiter] = alike.key, alike.reason
-        if waiter.since is not None:
-            self._wakeups.waiter_changed(waiter)
         place = position(waiter)
         self._contention.add(waiter)
         if self.untried.get(waiter) != place:
             self.untried[waiter] = place
             self._turns.push(place, waiter)
 
-    def retry(self, waiter: Waiter) -> None:
+    def _retry(self, waiter: Waiter) -> None:
         """Has a waiter tried if it sleeps."""
         if alike := self.class_of.get(waiter):
             self._wake(alike)
 
     def interrupt(self, waiter: Waiter) -> None:
-        """Has a waiter's turn go on later."""
+        """Remembers what changes until a waiter's turn goes on."""
         self.unfinished.setdefault(waiter, Gains())
         self._wakeups.is_listening = True
-        self.push(waiter)
 
     def remove(self, waiter: Waiter) -> None:
         self.untried.pop(waiter, None)
@@ -172,8 +179,8 @@ class Queue:
 
     def reorder(self) -> None:
         """Follows new terms of sharing, and the shares, which change with time and capacity."""
-        if self.has_new_terms:
-            self.has_new_terms = False
+        if self._has_new_terms:
+            self._has_new_terms = False
             before, self._turns = self._turns.drain(), self._new_turns()
             for place, _, entry in before:
                 if not isinstance(entry, Offer):

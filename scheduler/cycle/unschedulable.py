@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Generic, TypeVar
 
+from scheduler.cycle.supply import Supply, kept_of, supply
+from scheduler.cycle.wait_list import WaitList
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy.order import FairPosition, Position, as_fair
 from scheduler.policy.shares import share
-from scheduler.queue.supply import Supply, kept_of, supply
-from scheduler.queue.wait_list import WaitList
 from scheduler.search.retry_conditions import LENT, Source, Wait
 
 T = TypeVar("T", bound=Hashable)

@@ -1,15 +1,15 @@
-"""What has changed that a sleeper could be waiting for. Handlers record it, and the queue acts."""
+"""Turns the set of changes into gains: the room and the events that waiters may be waiting for."""
 
 from collections.abc import Collection, Hashable, Iterable
 from math import inf
 
 from msgspec import Struct
 
+from scheduler.model import change_set
 from scheduler.model.accounting import cover_of
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node, Request, Resolve, Waiter
-from scheduler.model.links import LinkKey
-from scheduler.model.timeline import EVICTION, HOLD, Owner, Reservation, owners_of
+from scheduler.model.entities import Allocation, Node, Request
+from scheduler.model.timeline import EVICTION
 from scheduler.policy.rules import Dependency
 from scheduler.search.retry_conditions import LENT, NODES, UNGUARANTEED, Source
 from scheduler.specs.network import PathGrant, as_falling
@@ -38,81 +38,49 @@ class Gains(Struct):
             self.fire(subject, *values)
 
 
-class HoldNews(Struct):
-    """What has changed since the holds were last reviewed."""
-
-    waiters: dict[Waiter, bool] = {}  # Those that have changed. True means a new body.
-    failed: set[Waiter] = set()  # The holders whose turn has left them waiting.
-    # Each with how many were placed like it, and whether its request had a hold.
-    placed: list[tuple[Allocation, int, bool]] = []
-    leaving: list[Allocation] = []
-    owners: dict[Owner, None] = {}  # Whose definition or reservations have changed,
-    redefined: dict[Owner, None] = {}  # and those of them whose definition has.
-    entitled: dict[str, None] = {}  # The tenants that have more room in their guarantee.
-    has_new_terms: bool = False  # Of sharing.
-    has_new_links: bool = False
-    has_freed_room: bool = False  # That was kept for a booking or an evictor.
-
-
 class Wakeups:
     def __init__(self, cell: Cell) -> None:
         self._cell, self._nodes = cell, cell.nodes
-        self.version = 0  # Grows whenever a reason for waiting may have changed.
-        self.has_hold_news = False
-        self._hold_news = HoldNews()
         self.is_listening = False  # Whether anything waits that these could help.
         self.shrunk: set[str] = set()  # The tenants that hold less, in a cell that shares fairly.
         self.changed_covers: dict[str, None] = {}  # By tenant.
         self.gains = Gains()
 
-    @property
-    def hold_news(self) -> HoldNews:
-        """Where to record a change that the next review of holds must follow."""
-        self.has_hold_news = True
-        return self._hold_news
+    def listeners(self) -> change_set.Listeners:
+        return {
+            change_set.Allocated: self._allocated,
+            change_set.Freed: self._freed,
+            change_set.CallerLeft: self._caller_left,
+            change_set.Reserved: self._reserved,
+            change_set.BodyChanged: self._body_changed,
+            change_set.FailuresChanged: lambda change: self._fire(("failures", change.request.id)),
+            change_set.NodeChanged: self._node_changed,
+            change_set.LimitChanged: self._limit_changed,
+            change_set.LinkChanged: self._link_changed,
+        }
 
-    def take_hold_news(self) -> HoldNews:
-        news, self._hold_news, self.has_hold_news = self._hold_news, HoldNews(), False
-        return news
-
-    def waiter_changed(self, waiter: Waiter) -> None:
-        """It may have begun or ceased to wait for room."""
-        self.hold_news.waiters.setdefault(waiter, False)
-
-    def body_changed(self, waiter: Waiter) -> None:
-        self.hold_news.waiters[waiter] = True
-
-    def turn_failed(self, waiter: Waiter) -> None:
-        self.waiter_changed(waiter)
-        if waiter.standing:
-            self.hold_news.failed.add(waiter)
-
-    def node_changed(self, node: Node) -> None:
-        """The node's fingerprint or status is new."""
-        self.hold_news.owners[node] = self.hold_news.redefined[node] = None
-        self.version += 1
+    def _node_changed(self, change: change_set.NodeChanged) -> None:
+        self._cell.version += 1
         if self.is_listening:
-            self._reopen(node)
+            self._reopen(node := change.node)
             self._offers_changed()
             subjects = (Dependency.NODE, Dependency.PATHS, ("node", node.id))
             self.gains.fired |= dict.fromkeys(subjects, _FIRED)
             for request in dict.fromkeys([each.request for each in node.allocations]):
                 self._moved(request, node)
 
-    def freed(self, allocations: Collection[Allocation]) -> None:
-        """These have ended, or may be evicted by more waiters than before."""
-        self.version += 1
+    def _freed(self, change: change_set.Freed) -> None:
+        self._cell.version += 1
         if self._cell.fair_quotas:
-            self.shrunk.update([each.request.requirements.tenant for each in allocations])
-        if self._cell.timelines.holds:
-            self.hold_news.leaving += allocations
-            for each in allocations:
-                self._note_room_in_guarantee(each.request.requirements.tenant)
-        for each in allocations:
-            if each.request.since is not None:
-                self.waiter_changed(each.request)
+            self.shrunk.update([each.request.requirements.tenant for each in change.allocations])
         if self.is_listening:
-            self._offer(allocations)
+            self._offer(change.allocations)
+
+    def _body_changed(self, change: change_set.BodyChanged) -> None:
+        """Its instances may have left the group that they were in."""
+        if before := change.before:
+            for subject in ("group", "left"):
+                self._fire((subject, (before.tenant, before.group or change.waiter.id)))
 
     def _offer(self, allocations: Collection[Allocation]) -> None:
         room, fired = self.gains.room, self.gains.fired
@@ -134,11 +102,11 @@ class Wakeups:
             group = request.group
             fired["left", group] = fired["group", group] = fired["request", request.id] = _FIRED
 
-    def caller_left(self, resolve: Resolve) -> None:
-        """A resolve is about to give back its place on an instance, and its bandwidth."""
-        self.version += 1
-        if self.is_listening and (instance := resolve.instance):
-            self._bandwidth_freed(resolve.paths)
+    def _caller_left(self, change: change_set.CallerLeft) -> None:
+        self._cell.version += 1
+        if self.is_listening:
+            instance = change.instance
+            self._bandwidth_freed(change.paths)
             if (service := instance.request.service) and service.spec.callers_per_instance:
                 source = Source("instance", service.spec.name)
                 self.gains.room.setdefault(source, {})[instance.node] = None
@@ -148,48 +116,35 @@ class Wakeups:
             self.gains.room[Source("link", str(self._cell.links.slots[key]))] = {}
             self.gains.fired[Dependency.LINKS] = _FIRED
 
-    def placed(self, allocation: Allocation, times: int) -> None:
-        if self._cell.timelines.holds:
-            self.hold_news.placed.append((allocation, times, allocation.request.standing < 0))
+    def _allocated(self, change: change_set.Allocated) -> None:
+        self._cell.version += 1
         if self.is_listening:
-            self.request_moved(allocation.request, allocation.node)
-        self.version += 1
+            self.request_moved(change.first.request, change.first.node)
 
     def request_moved(self, request: Request, node: Node | None) -> None:
         """The request has instances in other places than before."""
-        self.version += 1
+        self._cell.version += 1
         if self.is_listening:
             self._moved(request, node)
             if self._cell.guaranteed:
                 self._cover_changed(request.requirements.tenant)
 
-    def limit_changed(self, source: Source) -> None:
-        """A quota, a pool or a service's leave to start instances is new."""
-        owner = source.kind, source.name
-        self.hold_news.owners[owner] = self.hold_news.redefined[owner] = None
-        self.version += 1
-        self.gains.room[source] = {}
-        if source.kind == "pool":
+    def _limit_changed(self, change: change_set.LimitChanged) -> None:
+        self._cell.version += 1
+        self.gains.room[Source(change.kind, change.name)] = {}
+        if change.kind == "pool":
             self._offers_changed()
+        elif change.kind == "tenant":
+            self.shrunk.add(change.name)
 
-    def reserved(
-        self, waiter: Waiter, changed: Iterable[Reservation], gone: Collection[Reservation]
-    ) -> None:
-        """A waiter's reservations have come or gone. What the `gone` kept is new room."""
-        self.fire(Dependency.HOLD)
-        holds = self._cell.timelines.holds
-        if waiter not in holds:
-            self.waiter_changed(waiter)
-        for each in changed:
-            if holds and not (each.purpose is HOLD and waiter in holds):
-                self.hold_news.owners |= dict.fromkeys(owners_of(each, each.tenant))
+    def _reserved(self, change: change_set.Reserved) -> None:
+        """What the reservations that have gone kept is new room."""
+        self._fire(Dependency.HOLD)
+        for each in change.changed:
             if each.purpose is EVICTION:
                 self._cover_changed(each.tenant)
-                self._note_room_in_guarantee(each.tenant)
-        if any(each.purpose is not HOLD for each in gone):
-            self.hold_news.has_freed_room = True
         room = self.gains.room
-        for each in sorted(gone, key=lambda each: each.node.row):
+        for each in sorted(change.gone, key=lambda each: each.node.row):
             if self._nodes.get(each.node.id) is each.node:
                 room.setdefault(NODES, {})[each.node] = None
             room[Source("tenant", each.tenant)] = room[UNGUARANTEED] = {}
@@ -197,9 +152,9 @@ class Wakeups:
                 self.shrunk.add(each.tenant)
             room |= {Source("pool", grant.resource): {} for grant in each.pools}
 
-    def link_changed(self, key: LinkKey, now: float | None, before: float | None) -> None:
-        """What a link has left is new, or with None gone, which uncovers a less specific one."""
-        self.fire(Dependency.PATHS)
+    def _link_changed(self, change: change_set.LinkChanged) -> None:
+        self._fire(Dependency.PATHS)
+        key, now, before = change.key, change.now, change.before
         metric, source, target = key
         new = -inf if now is None else as_falling(metric, now)
         old = inf if before is None else as_falling(metric, before)
@@ -214,8 +169,8 @@ class Wakeups:
             elif node := self._nodes.get(other.name):
                 self._reopen(node)
 
-    def fire(self, subject: Hashable) -> None:
-        self.version += 1
+    def _fire(self, subject: Hashable) -> None:
+        self._cell.version += 1
         self.gains.fired[subject] = _FIRED
 
     def _cover_changed(self, tenant: str) -> None:
@@ -230,10 +185,6 @@ class Wakeups:
                 cover.has_pushed_out = False
                 self.gains.fired[LENT] = _FIRED
                 self.gains.room[Source("tenant", tenant)] = {}
-
-    def _note_room_in_guarantee(self, tenant: str) -> None:
-        if tenant in self._cell.guaranteed_tenants and self._cell.timelines.holds:
-            self.hold_news.entitled[tenant] = None
 
     def _offers_changed(self) -> None:
         """There may be more that is guaranteed to nobody, and less held within scoped limits."""

@@ -1,0 +1,252 @@
+"""Starting and ending allocations for good, with what follows for the queue and the timers."""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+
+from scheduler.actions import (
+    reserve,
+    syncs,
+)
+from scheduler.actions.context import Context
+from scheduler.events.inbound import Exited
+from scheduler.model import edits
+from scheduler.model.announcements import as_placed
+from scheduler.model.change_set import (
+    Freed,
+)
+from scheduler.model.entities import Allocation, Notice, Placement, Request, Resolve
+from scheduler.model.instances import PENDING, InstanceState
+from scheduler.model.item_status import Cleanup
+from scheduler.model.timeline import BOOKING, Owner, owners_of
+from scheduler.model.timers import Timer, Timers
+from scheduler.policy import grants
+from scheduler.policy.eviction import is_young
+from scheduler.search.interruptions import interrupted_at
+
+_VALUES_PER_UNIT = 16  # Of the budget.
+
+
+def place(
+    ctx: Context,
+    request: Request,
+    indexes: Sequence[int],
+    placement: Placement,
+    replaces: str | None = None,
+    announce: bool = True,
+) -> list[Allocation]:
+    cell = ctx.cell
+    if cell.planned or cell.items.planned or cell.timelines.booked:
+        made = ctx.tx.allocate(request, indexes, placement, replaces, announce=False)
+        for each in made:
+            each.interrupted_at = interrupted_at(cell, each)
+        ctx.tx.announce(made if announce else ())
+    else:
+        made = ctx.tx.allocate(request, indexes, placement, replaces, announce)
+    _placed(ctx, made)
+    return made
+
+
+def resize(ctx: Context, old: Allocation, placement: Placement) -> Allocation:
+    """Updates an allocation in place. The caller publishes it, once a gang is whole."""
+    if ctx.cell.listings:
+        syncs.before_change(ctx, old)
+    new = ctx.tx.resize(old, placement)
+    new.interrupted_at = interrupted_at(ctx.cell, new)
+    ctx.timers.cancel(Timer.END, new.id)
+    _placed(ctx, [new])
+    return new
+
+
+def end(
+    ctx: Context,
+    allocation: Allocation,
+    reason: str,
+    then: InstanceState | None,
+    by: str | None = None,
+    report: Exited | None = None,
+) -> None:
+    """Releases an allocation, and moves its instance to the state `then`."""
+    request = allocation.request
+    if ctx.cell.listings:
+        syncs.before_change(ctx, allocation)
+    if allocation.leaves_at != inf:
+        ctx.timers.cancel(Timer.END, allocation.id)
+        if reason == "failed" and allocation.is_out_of_time(ctx.tx.now):
+            reason = "time_limit"
+    if ctx.cell.min_run:
+        ctx.timers.cancel(Timer.MIN_RUN, allocation.id)
+    is_dirty = _begin_cleanup(ctx, allocation)
+    ctx.tx.release(allocation, reason, by, None if request.closing else then, is_dirty, report)
+    ctx.budget.has_decided = True
+    if allocation.notice:
+        reserve.victim_left(ctx, allocation.id)
+    if request.body.spec.gang and _is_milestone(len(request.allocations)):
+        ctx.cell.touch(request.allocations.values())  # It is now a smaller victim.
+    if allocation.node.down:
+        ctx.timers.cancel(Timer.LOST_AFTER, allocation.id)
+    if request.service:
+        _instance_ended(ctx, allocation)
+
+
+def requeue(
+    ctx: Context,
+    allocations: Iterable[Allocation],
+    reason: str,
+    by: str | None = None,
+    report: Exited | None = None,
+) -> None:
+    """Ends allocations whose instances should run again. A gang goes with any member."""
+    losers: dict[Request, None] = {}
+    for allocation in list(allocations):
+        end(ctx, allocation, reason, PENDING, by, report)
+        losers[allocation.request] = None
+    for request in losers:
+        if request.is_gang and not request.closing:
+            break_gang(ctx, request, PENDING)
+        ctx.enqueue(request)
+
+
+def break_gang(ctx: Context, request: Request, then: InstanceState) -> None:
+    """Ends a gang's members. It waits for those that are pinned or have notice."""
+    for allocation in request.placed():
+        if not (allocation.is_pinned or allocation.notice):
+            end(ctx, allocation, "gang_broken", then)
+    ctx.tx.edit(request).is_broken = bool(request.allocations)
+
+
+def expose(ctx: Context, allocations: Iterable[Allocation]) -> None:
+    """Acts on a change to who may evict these."""
+    ctx.cell.touch(allocations := list(allocations))
+    ctx.tx.record(Freed(allocations))
+
+
+def await_min_run(ctx: Context, allocations: Iterable[Allocation]) -> None:
+    cell = ctx.cell
+    for each in allocations:
+        if is_young(cell, each):
+            ctx.timers.at(Timer.MIN_RUN, each.id, (each.placed_at or 0.0) + cell.min_run)
+
+
+def min_run_passed(ctx: Context, allocation_id: str) -> None:
+    expose(ctx, [ctx.cell.allocations[allocation_id]])
+
+
+def end_with_notice(
+    ctx: Context,
+    allocations: Sequence[Allocation],
+    reason: str,
+    by: str | None = None,
+    deadline: float | None = None,
+) -> None:
+    """Gives notice to those with a grace, and requeues the rest. An earlier notice stands.
+
+    The deadline is the end of each one's grace, unless it is given.
+    """
+    cell, at_once = ctx.cell, []
+    ctx.budget.left -= len(allocations)
+    for each in allocations:
+        if not each.notice and (grace := cell.grace_of(each.request)):
+            give_notice(ctx, each, Notice(reason, deadline or ctx.tx.now + grace, by))
+        elif not each.notice:
+            at_once.append(each)
+    gangs = {each.request: each.notice for each in allocations if each.request.is_gang}
+    for gang, notice in gangs.items() if reason != "time_limit" else ():
+        for each in gang.placed():
+            if notice and not each.notice:
+                give_notice(ctx, each, Notice("gang_broken", notice.deadline))
+    requeue(ctx, at_once, reason, by)
+
+
+def time(ctx: Context, allocations: Sequence[Allocation]) -> None:
+    """Sets the timers for the notice or the end of one request's allocations."""
+    cell = ctx.cell
+    for each in allocations:
+        if each.leaves_at != inf:
+            lead = 0 if each.notice else cell.notice_of_limit(each)
+            ctx.timers.at(Timer.END, each.id, each.leaves_at - lead)
+    if cell.timelines.booked and allocations and allocations[0].request.requirements.preemptible:
+        # A booking that they have run into may now owe someone notice.
+        tenant = allocations[0].request.requirements.tenant
+        for owner in dict.fromkeys([o for each in allocations for o in owners_of(each, tenant)]):
+            if owner != ("tenant", tenant) or cell.tenants[tenant].quota:
+                schedule_booking_evictions(ctx, owner)
+    for node in dict.fromkeys([a.node.id for a in allocations if a.request.requirements.grace]):
+        if node in cell.planned or node in cell.cordons:
+            ctx.timers.at(Timer.CORDON, node, ctx.tx.now)
+    for each in allocations if cell.items.planned else ():
+        for key in filter(cell.items.planned.__contains__, each.items):
+            ctx.timers.at(Timer.CORDON, key, ctx.tx.now)
+
+
+def schedule_booking_evictions(ctx: Context, owner: Owner) -> None:
+    """Has the bookings of a node, pool or quota that start soon look at who is in their way."""
+    cell, now = ctx.cell, ctx.tx.now
+    for kept in cell.timelines.of(owner).reservations:
+        if kept.purpose is BOOKING and now < kept.start <= now + cell.max_grace:
+            ctx.timers.at(Timer.MAKE_WAY, kept.waiter.id, now)
+
+
+def reopen(ctx: Context, resolve: Resolve) -> None:
+    """Takes a resolve off its instance, and queues it for a new answer."""
+    edits.bind(ctx.tx, resolve, None)
+    resolve.answered, resolve.reused = False, True
+    ctx.enqueue(resolve)
+
+
+def _instance_ended(ctx: Context, instance: Allocation) -> None:
+    ctx.timers.cancel(Timer.IDLE, instance.id)
+    for resolve in instance.resolves:
+        reopen(ctx, resolve)
+    if instance.request.since is not None or instance.request.unplaced:
+        ctx.enqueue(instance.request)
+
+
+def _begin_cleanup(ctx: Context, allocation: Allocation) -> bool:
+    """Closes those of its items that must be cleaned. Returns whether there are any."""
+    if dirty := ctx.cell.to_clean(allocation):
+        cleanup = Cleanup(as_placed(ctx.cell, allocation), tuple(dirty))
+        edits.set_cleanup(ctx.tx, allocation.id, cleanup)
+        await_cleanup(ctx.timers, allocation.id, cleanup)
+    return bool(dirty)
+
+
+def give_notice(ctx: Context, allocation: Allocation, notice: Notice) -> None:
+    if ctx.cell.listings:
+        syncs.before_change(ctx, allocation)
+    ctx.tx.give_notice(allocation, notice)
+    ctx.timers.at(Timer.END, allocation.id, allocation.leaves_at)
+    ctx.budget.has_decided = True
+    if allocation.request.service:
+        ctx.enqueue(allocation.request)  # It no longer counts towards the minimum.
+
+
+def _placed(ctx: Context, alike: list[Allocation]) -> None:
+    first, timelines = alike[0], ctx.cell.timelines
+    ctx.budget.left -= len(alike)
+    if first.request.body.spec.requirements.matches:
+        ctx.budget.left -= _values_ranked(ctx, first) // _VALUES_PER_UNIT
+    ctx.budget.has_decided = True
+    if first.leaves_at != inf or first.request.body.spec.requirements.grace or timelines.booked:
+        time(ctx, alike)
+    if ctx.cell.min_run:
+        await_min_run(ctx, alike)
+
+
+def _values_ranked(ctx: Context, allocation: Allocation) -> int:
+    """At most how many values of its matches' labels there were to choose from."""
+    wanted = allocation.request.requirements
+    resources, found = grants.live(ctx.cell, wanted, allocation.node), 0
+    for match in wanted.matches:
+        offered = [r.offer.items for i in match.members if (r := resources[i])]
+        found += min([len(each.groups(match.label)) for each in offered if each], default=0)
+    return found
+
+
+def await_cleanup(timers: Timers, allocation: str, cleanup: Cleanup) -> None:
+    for timeout in {timeout for _, timeout in cleanup.items}:
+        timers.start(Timer.CLEANUP, (allocation, timeout), timeout)
+
+
+def _is_milestone(size: int) -> bool:
+    """True for all small sizes, and for larger ones about every sixteenth part."""
+    return size % (1 << max(size.bit_length() - 5, 0)) == 0

@@ -1,0 +1,168 @@
+"""Updating a request's running instances, and moving those that drain or upset its spread."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from scheduler.actions import (
+    lifecycle,
+    preempt,
+    reserve,
+)
+from scheduler.actions.context import Context
+from scheduler.actions.reserve import MOST_AWAITED
+from scheduler.actions.updates import Cohort
+from scheduler.model.entities import Allocation, Request
+from scheduler.model.instances import EVICTING, OUTDATED, PENDING
+from scheduler.policy import balance
+from scheduler.policy.demand import Demand
+from scheduler.search.demands import demand_of
+from scheduler.search.planner import Plan
+from scheduler.search.retry_conditions import Diagnosis, Wait, diagnose, doubts, wait_for
+
+_FAILED_TRY = 4  # In units of the budget.
+
+
+def resettle(ctx: Context, demand: Demand) -> None:
+    """Updates the outdated instances, and moves those on draining nodes. Raises Interrupted."""
+    cohorts = ctx.updates.cohorts(demand.request)
+    for cohort in cohorts:
+        if cohort.is_in_doubt and not cohort.is_sweeping:
+            cohort.sweep()
+        with ctx.budget.part():
+            _try_elsewhere(ctx, demand, cohort)
+        with ctx.budget.part():
+            _try_the_untried(ctx, demand, cohort)
+    for cohort in cohorts:
+        cohort.is_sweeping = False
+
+
+def rebalance(ctx: Context, demand: Demand) -> None:
+    """Makes the fewest moves that restore `max_skew` after a scale-down. Raises Interrupted."""
+    request, pipeline = demand.request, ctx.pipeline
+    while surplus := balance.surplus(pipeline, demand):
+        ctx.budget.check()
+        if request.instances.count(EVICTING):
+            return  # One move at a time, since the next depends on where this one ends up.
+        if not any(_balance(ctx, demand, old) for old in surplus):
+            return
+    ctx.tx.edit(request).is_rebalancing = False
+
+
+def wait(ctx: Context, request: Request) -> Wait:
+    """What the instances that could not be updated or moved lack."""
+    wait, demand = Wait(), demand_of(request)
+    if request.unsettled:
+        cohorts = ctx.updates.cohorts(request)
+        firsts = [(_first_free_to_move(each), each.is_in_doubt) for each in cohorts]
+    else:
+        firsts = [(each, True) for each in balance.surplus(ctx.pipeline, demand)[:1]]
+    for old, is_in_doubt in firsts:
+        if old is not None:
+            with ctx.tx.trial(without=[old]):
+                wait.extend(wait_for(ctx.planner, _replacing(demand, old), [old], 1))
+        if is_in_doubt:
+            wait.extend(doubts(ctx.planner, demand))
+    return wait
+
+
+def _try_elsewhere(ctx: Context, demand: Demand, cohort: Cohort) -> None:
+    """Tries one after another, up to the first that fails."""
+    for old in () if cohort.is_sweeping else cohort.members():
+        if not old.is_pinned and (failure := _try(ctx, demand, cohort, old)):
+            if failure.has_room:
+                cohort.sweep()
+            break
+
+
+def _try_the_untried(ctx: Context, demand: Demand, cohort: Cohort) -> None:
+    untried = cohort.untried
+    while untried:
+        if (own := cohort.member(untried.first)) is None:
+            untried.remove(untried.first, untried.first + 1)
+        elif (failure := _try(ctx, demand, cohort, own)) and _stops_all(failure):
+            return
+
+
+def _try(ctx: Context, demand: Demand, cohort: Cohort, old: Allocation) -> Diagnosis | None:
+    """Updates or moves one instance, or else says why not."""
+    ctx.budget.check()
+    demand, failure = _replacing(demand, old), None
+    if rooms := reserve.rooms_for(ctx, old.request):
+        demand.may_evict, demand.beside_own = False, old.state is not OUTDATED
+        if demand.beside_own and len(rooms) >= MOST_AWAITED:
+            demand.within = np.zeros(ctx.cell.table.size, np.bool_)
+    with ctx.tx.trial(without=[old]):
+        if old.is_pinned:
+            plan = ctx.planner.in_place(demand, old) if demand.may_stay else None
+        else:
+            plan = ctx.planner.plan(demand)
+        if plan is None:
+            ctx.budget.left -= _FAILED_TRY
+            failure = diagnose(ctx.planner, demand, [old], 1)
+            cohort.is_in_doubt |= failure.has_room and not old.is_pinned
+    if not (failure and _stops_all(failure)):
+        is_like_its_neighbours = failure and not (failure.has_room or _has_items(old))
+        cohort.tried(old.node.allocations.unordered() if is_like_its_neighbours else [old])
+    if plan is not None:
+        _carry_out(ctx, old, plan, why_replaced([old]))
+    return failure
+
+
+def _balance(ctx: Context, demand: Demand, old: Allocation) -> bool:
+    ctx.budget.left -= _FAILED_TRY
+    pipeline = ctx.pipeline
+    before = balance.excess(pipeline, demand)
+    with ctx.tx.trial(without=[old]):
+        if (plan := ctx.planner.plan(_replacing(demand, old))) is None:
+            return False
+        ctx.tx.allocate(old.request, [old.index], plan.placement, announce=False)
+        if balance.excess(pipeline, demand) >= before:
+            return False
+    _carry_out(ctx, old, plan, "rebalanced")
+    return True
+
+
+def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str) -> None:
+    ctx.budget.left -= 2
+    moved = [old] if old.state is not OUTDATED else []  # An update was asked for.
+    if not preempt.make_room(
+        ctx,
+        old.request,
+        plan.victims,
+        [(plan.placement, 1)],
+        moved,
+        reason,
+        () if plan.is_in_place else [old],
+    ):
+        return
+    if not moved and reserve.rooms_for(ctx, old.request):
+        reserve.use(ctx, old.request, plan.placement.node, 1)
+    if plan.is_in_place:
+        ctx.tx.announce([lifecycle.resize(ctx, old, plan.placement)])
+    else:
+        lifecycle.end(ctx, old, reason, PENDING)
+        lifecycle.place(ctx, old.request, [old.index], plan.placement, old.id)
+
+
+def why_replaced(allocations: list[Allocation]) -> str:
+    return "drained" if any(each.is_drained for each in allocations) else "replaced"
+
+
+def _replacing(demand: Demand, old: Allocation) -> Demand:
+    is_outdated = old.state is OUTDATED
+    may_stay = is_outdated and old.meta == old.request.meta
+    # A move waits for room, and evicts nobody.
+    return replace(demand, replaces=old, may_stay=may_stay, may_evict=is_outdated)
+
+
+def _first_free_to_move(cohort: Cohort) -> Allocation | None:
+    return next((each for each in cohort.members() if not each.is_pinned), None)
+
+
+def _stops_all(failure: Diagnosis) -> bool:
+    """Whether a quota or pool stops all of a cohort alike."""
+    return failure.incurable is not None and not failure.has_room
+
+
+def _has_items(allocation: Allocation) -> bool:
+    return any(grant.items for grant in allocation.grants + allocation.pools)

@@ -1,0 +1,127 @@
+"""Keeping room for a waiter while its victims have notice, or its items are being cleaned."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from scheduler.actions.context import Context
+from scheduler.model import edits
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Node, Placement, Request, Waiter, items_of
+from scheduler.model.instances import EVICTING
+from scheduler.model.timeline import EVICTION, LATENESS, Reservation
+
+MOST_AWAITED = 256  # Instances of one request that is no gang. The rest evict afterwards.
+
+
+def rooms_for(ctx: Context, waiter: Waiter) -> Sequence[Reservation]:
+    """What is kept for a waiter until its victims have left."""
+    return ctx.cell.timelines.kept_for(waiter, EVICTION) if waiter.standing else ()
+
+
+def is_awaited_for(ctx: Context, request: Request) -> bool:
+    """Whether room is being made for it, or for any caller of its service."""
+    return any(rooms_for(ctx, w) for w in ctx.cell.timelines.held if w.owner == request.id)
+
+
+def keep_until_clean(
+    ctx: Context, request: Request, placements: Sequence[tuple[Placement, int]], is_guaranteed: bool
+) -> None:
+    """Keeps room whose items are still being cleaned."""
+    cell = ctx.cell
+    names = sorted({name for each, _ in placements for name in awaits_cleanup(cell, each)})
+    most = max([timeout for name in names for _, timeout in cell.items.cleanups[name].items])
+    keep(ctx, request, placements, names, ctx.tx.now + most, is_guaranteed)
+
+
+def keep(
+    ctx: Context,
+    waiter: Waiter,
+    placements: Sequence[tuple[Placement, int]],
+    victims: list[str],
+    start: float,
+    is_guaranteed: bool,
+) -> None:
+    """Keeps the room of these placements until the allocations named in `victims` have left."""
+    wanted = ctx.cell.requests[waiter.owner].requirements
+    owner = EVICTION, waiter, wanted.tenant
+    window = start, max(wanted.ends_at(start), start) + LATENESS
+    rooms = [Reservation(*owner, p.node, p.grants, p.pools, *window, n) for p, n in placements]
+    for room in rooms:
+        room.is_guaranteed = is_guaranteed
+    rooms[0].victims = tuple(victims)
+    edits.set_reservations(ctx.tx, waiter, [*rooms_for(ctx, waiter), *rooms])
+    index_victims(ctx, rooms)
+
+
+def forget_node(ctx: Context, node: Node) -> None:
+    """Gives up the rooms on a node that is removed."""
+    for room in list(ctx.cell.timelines.of(node).reservations):
+        if room.purpose is EVICTION and (rooms := rooms_for(ctx, room.waiter)):
+            edits.set_reservations(
+                ctx.tx, room.waiter, [each for each in rooms if each.node is not node]
+            )
+            ctx.enqueue(room.waiter)
+
+
+def use(ctx: Context, request: Request, node: Node, instances: int) -> None:
+    """Gives up the rooms that are not needed once so many instances are placed on a node."""
+    rooms = sorted(
+        rooms_for(ctx, request), key=lambda r: (r.node is not node, not _is_free(ctx, r))
+    )
+    used = min(instances, sum([each.node is node for each in rooms]))
+    wanted = request.placeable + request.unsettled + request.instances.count(EVICTING) - instances
+    edits.set_reservations(ctx.tx, request, rooms[max(used, len(rooms) - wanted) :])
+
+
+def after_turn(ctx: Context, waiter: Waiter) -> bool:
+    """Gives up the rooms whose victims have left, as it has had its chance of them.
+
+    Returns whether there were any.
+    """
+    rooms = rooms_for(ctx, waiter)
+    left: Sequence[Reservation] = [each for each in rooms if not _is_free(ctx, each)]
+    if isinstance(waiter, Request) and waiter.is_gang:  # It keeps all or none.
+        is_wanted = waiter.unplaced or waiter.instances.count(EVICTING)
+        left = rooms if left and is_wanted else ()
+    if len(left) < len(rooms):
+        edits.set_reservations(ctx.tx, waiter, left)
+    return len(left) < len(rooms)
+
+
+def give_up(ctx: Context, waiter: Waiter) -> None:
+    """Ends a waiter's hold or rooms, because it has changed or closed. Notices stand."""
+    if waiter.standing:
+        edits.set_reservations(ctx.tx, waiter, ())
+
+
+def _is_free(ctx: Context, room: Reservation) -> bool:
+    return not any(map(partial(_is_awaited, ctx), room.victims))
+
+
+def _is_awaited(ctx: Context, victim: str) -> bool:
+    return victim in ctx.cell.allocations or victim in ctx.cell.items.cleanups
+
+
+def index_victims(ctx: Context, rooms: Sequence[Reservation]) -> None:
+    """Has these rooms' waiters woken when their victims leave."""
+    for room in rooms:
+        for victim in filter(partial(_is_awaited, ctx), room.victims):
+            ctx.awaited.setdefault(victim, {})[room.waiter] = None
+
+
+def victim_left(ctx: Context, victim: str) -> None:
+    """Acts on the end of an allocation that had notice, or of its cleanup."""
+    is_dirty = _is_awaited(ctx, victim)
+    for waiter in list(ctx.awaited.get(victim, ())) if is_dirty else ctx.awaited.pop(victim, ()):
+        if any(r.victims and (is_dirty or _is_free(ctx, r)) for r in rooms_for(ctx, waiter)):
+            ctx.enqueue(waiter)
+            if isinstance(waiter, Request):
+                ctx.updates.forget(waiter)
+
+
+def awaits_cleanup(cell: Cell, placement: Placement) -> list[str]:
+    """The allocations after which some of a placement's items are still to be cleaned."""
+    keys = (
+        items_of(placement.node, placement.grants, placement.pools) if cell.items.cleanups else ()
+    )
+    return [name for key in keys for name in cell.items.of(key).dirty]
