@@ -16,7 +16,7 @@ from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Resolve, Waiter
 from scheduler.model.instances import BOOKED, EVICTING, FAILED, FINISHED
-from scheduler.model.timeline import Reservation
+from scheduler.model.timeline import PAUSED, Reservation
 from scheduler.specs.network import NOWHERE
 
 _RESERVATIONS_SHOWN = 100
@@ -51,11 +51,14 @@ def node_in_full(cell: Cell, each: Node) -> View:
 
 def reservations(cell: Cell, kept: Sequence[Reservation]) -> View:
     """The first 100 by their start, and how many there are."""
-    shown = [reservation(cell, each) for each in by_start(kept)[:_RESERVATIONS_SHOWN]]
+    kept = by_start(kept)
+    shown = [reservation(cell, each) for each in kept[:_RESERVATIONS_SHOWN]]
     return {"reservations": shown, "reservations_total": len(kept)}
 
 
 def by_start(kept: Sequence[Reservation]) -> list[Reservation]:
+    """Those that keep any room, the earliest first."""
+    kept = [each for each in kept if each.purpose is not PAUSED]
     return sorted(kept, key=lambda each: (each.start, each.waiter.id, each.index, each.node.id))
 
 

@@ -21,11 +21,11 @@ from scheduler.model import edits
 from scheduler.model.change_set import PromiseDue, PromiseMoved
 from scheduler.model.entities import Allocation, Waiter
 from scheduler.model.table import Mask
-from scheduler.model.timeline import Reservation, owners_of
+from scheduler.model.timeline import HOLD, PAUSED, Reservation, owners_of
 from scheduler.policy import eviction
 from scheduler.search.booking_victims import in_the_way_of_a_promise
 from scheduler.search.demands import next_demand
-from scheduler.search.hold_plans import HoldPlanner
+from scheduler.search.hold_plans import HoldPlanner, identity
 
 _PLANNING = 12  # In units of the budget.
 _MOST_DOUBLINGS = 30
@@ -109,9 +109,11 @@ class Holds:
 
     def _keep_up(self, hold: Hold, older: list[Hold], *, has_failed: bool) -> None:
         waiter, kept, now = hold.waiter, hold.kept, self._tx.now
-        if not kept[0].is_sure and self._lapses_at(hold) <= self._timers.heard_until:
-            self._give_way(waiter)
-            return
+        if not kept[0].is_sure and self._changes_at(hold) <= self._timers.heard_until:
+            if kept[0].purpose is HOLD:
+                self._tx.edit(waiter).hold_from = now + self._length(waiter)
+                waiter.times_given_way += 1
+            hold.is_stale = True
         if hold.notice_at <= now:
             self._give_notice(hold)
         # A promise whose time has come stands until the waiter has had its turn.
@@ -144,7 +146,7 @@ class Holds:
         if not found:
             self._end(waiter)
             return
-        if before[0].is_sure and not found[0].is_sure:
+        if found[0].is_sure != before[0].is_sure:
             self._tx.edit(waiter).hold_from = self._tx.now
         self._set(hold, found)
         if hold.notice_at <= self._tx.now:
@@ -165,7 +167,13 @@ class Holds:
     def _set(self, hold: Hold, kept: Sequence[Reservation]) -> None:
         """Sets a hold's reservations, and has the holds and waiters that they bear on looked at."""
         before = hold.kept
-        if list(kept) == list(before):
+        purpose = PAUSED if self._tx.now < hold.waiter.hold_from else HOLD
+        kept = [
+            each if each.purpose is purpose else replace(each, purpose=purpose) for each in kept
+        ]
+        same = {identity(each): each for each in before}
+        kept = [same.pop(identity(each), each) for each in kept]
+        if kept == list(before):
             return
         edits.set_reservations(self._tx, hold.waiter, kept)
         if not before or _footprint(before) != _footprint(kept):
@@ -205,25 +213,21 @@ class Holds:
         )
 
     def _next_due(self, hold: Hold) -> float:
-        due = self._lapses_at(hold)
+        due = self._changes_at(hold)
         if hold.kept[0].is_sure:
             due = inf if hold.kept[0].start <= self._timers.heard_until else hold.kept[0].start
         return min(due, hold.waiter.replan_at or inf, hold.notice_at)
 
-    def _lapses_at(self, hold: Hold) -> float:
-        """When a hold that is no promise has lasted its time."""
+    def _changes_at(self, hold: Hold) -> float:
+        """When a hold that is no promise next gives way, or comes back."""
+        if hold.kept[0].purpose is PAUSED:
+            return hold.waiter.hold_from
         return max(hold.waiter.hold_from, hold.kept[0].start) + self._length(hold.waiter)
 
     def _length(self, waiter: Waiter) -> float:
         """It doubles, so that a hold comes to outlast any work that ends at all."""
         doublings = min(waiter.times_given_way, _MOST_DOUBLINGS)
         return max(self._options.hold_for, 1.0) * (1 << doublings)
-
-    def _give_way(self, waiter: Waiter) -> None:
-        """Ends a hold for as long as it has lasted."""
-        self._tx.edit(waiter).hold_from = self._tx.now + self._length(waiter)
-        waiter.times_given_way += 1
-        self._end(waiter)
 
     def _end(self, waiter: Waiter) -> None:
         """Ends a hold. If its waiter still lacks room, it may get another."""

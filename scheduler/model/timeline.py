@@ -21,9 +21,10 @@ class Purpose(StrEnum):
     HOLD = auto()
     EVICTION = auto()  # The room that victims with notice are about to leave.
     BOOKING = auto()
+    PAUSED = auto()  # A hold that gives way. It binds nobody, but keeps its turn among holds.
 
 
-HOLD, EVICTION, BOOKING = Purpose
+HOLD, EVICTION, BOOKING, PAUSED = Purpose
 _STANDINGS = {EVICTION: -2, HOLD: -1, BOOKING: 0}
 LATENESS = 1.0  # By which a waiter may start after its room is free, and so end after its limit.
 _by_end = attrgetter("leaves_at", "serial")
@@ -76,7 +77,7 @@ class Timelines:
         self.by_owner: dict[Owner, Timeline] = {}  # None is empty.
         # A waiter's reservations all have one purpose.
         self.held: dict[Waiter, Sequence[Reservation]] = {}  # For holds and evictions.
-        self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone.
+        self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone, paused or not.
         self.booked: dict[Waiter, Sequence[Reservation]] = {}
         self.noticed: dict[Allocation, None] = {}  # In the order of their notices.
         self.awaited: dict[tuple[str, str], int] = {}  # From victims, by tenant and resource.
@@ -87,7 +88,7 @@ class Timelines:
         return self.by_owner.get(owner, NO_TIMELINE)
 
     def kept_for(self, waiter: Waiter, purpose: Purpose | None = None) -> Sequence[Reservation]:
-        found = self.held.get(waiter) or self.booked.get(waiter) or ()
+        found = self.held.get(waiter) or self.booked.get(waiter) or self.holds.get(waiter, ())
         return found if found and purpose in (None, found[0].purpose) else ()
 
     def windows_of(self, waiter: Waiter) -> list[Reservation]:
@@ -118,6 +119,10 @@ class Timelines:
 
     def replace(self, waiter: Waiter, reservations: Sequence[Reservation]) -> list[Reservation]:
         """Sets all of a waiter's reservations. Returns those that have come or gone."""
+        if reservations and reservations[0].purpose is PAUSED:
+            gone = self.replace(waiter, ())
+            self.holds[waiter] = reservations
+            return gone
         self.memo.clear()
         before = dict.fromkeys([*self.held.pop(waiter, ()), *self.booked.pop(waiter, ())])
         added = [each for each in reservations if before.pop(each, each) is each]

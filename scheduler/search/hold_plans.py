@@ -42,7 +42,7 @@ class HoldPlanner:
         within: Mask | None = None,
         may_promise_now: bool = False,
     ) -> list[Reservation]:
-        """Reservations for as many of the `wanted` as could run at once. Equal ones are kept.
+        """Reservations for as many of the `wanted` as could run at once.
 
         Room that seems free now is no promise, as something else has kept the waiter from it,
         unless it `may_promise_now`: then the room of its promise has just come.
@@ -77,8 +77,7 @@ class HoldPlanner:
         if found and not is_promise_kept and self._would_keep_nodes_in_vain(together):
             # Without nodes its start is no promise.
             found = [replace(each, keeps_node=False, is_sure=False, end=inf) for each in found]
-        same = {_identity(each): each for each in before}
-        return [same.pop(_identity(each), each) for each in found]
+        return found
 
     def regrant(
         self, demand: Demand, before: Sequence[Reservation], nodes: Collection[Node]
@@ -99,7 +98,7 @@ class HoldPlanner:
             ]
             if sum([each.count for each in new]) < count or old[-1].start != first.start:
                 return None
-            if list(map(_identity, new)) == list(map(_identity, old)) and len(nodes) == 1:
+            if list(map(identity, new)) == list(map(identity, old)) and len(nodes) == 1:
                 return list(before)
             found += new
         return sorted(found, key=lambda each: (not each.is_sure, each.start))
@@ -276,7 +275,8 @@ def _less_what_must_be_freed(
     return tuple(found)
 
 
-def _identity(each: Reservation) -> object:
+def identity(each: Reservation) -> object:
+    """It is equal for two reservations of a hold that keep the same."""
     grants = tuple([(g.resource, g.amount, g.items) for g in each.grants + each.pools])
-    flags = each.is_sure, each.is_guaranteed, each.keeps_node, each.alternative
+    flags = each.purpose, each.is_sure, each.is_guaranteed, each.keeps_node, each.alternative
     return each.node, grants, each.start, each.end, each.count, flags

@@ -51,7 +51,7 @@ def picture(cell):
         "cleanups": msgspec.json.decode(outbound.encode(cell.items.cleanups)),
         "reservations": {
             waiter.id: (waiter.standing, [_reservation(each) for each in kept])
-            for waiter, kept in (timelines.held | timelines.booked).items()
+            for waiter, kept in (timelines.held | timelines.holds | timelines.booked).items()
         },
         "timelines": {
             getattr(owner, "id", owner): (_ids(each.ending), len(each.reservations))
