@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from scheduler.events.errors import InvalidEvent
     from scheduler.events.inbound import (
         After,
+        Alternative,
         Constraint,
         Item,
         Items,
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
 __all__ = [
     "After",
     "AllocationRecord",
+    "Alternative",
     "Answer",
     "Assigned",
     "Booked",

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from scheduler.events.inbound import (
     After,
+    Alternative,
     Constraint,
     Match,
     NetworkNeed,
@@ -48,6 +49,7 @@ class LeaseFields(TypedDict, total=False):
     start_at: Time
     meta: dict[str, str]
     after: Sequence[After | Plain]
+    alternatives: Sequence[Alternative | Plain]
 
 
 class RequestFields(LeaseFields, total=False):
@@ -85,4 +87,6 @@ def in_seconds(value: Any, depth: int = 6) -> Any:
         return structs.replace(value, **in_seconds(structs.asdict(value), depth))
     if depth and isinstance(value, Mapping):
         return {name: in_seconds(each, depth - 1) for name, each in value.items()}
+    if depth and isinstance(value, list | tuple):
+        return [in_seconds(each, depth - 1) for each in value]
     return value

@@ -25,6 +25,7 @@ _PERF = {
     "min_bandwidth_mbps": "The least that the path must have left, after what is reserved.",
     "reserve_mbps": "Taken from the path's measurement until the resolve or allocation ends.",
 }
+_GOT = {"alternative": "The index of the one that it got, if the request lists `alternatives`."}
 _DESCRIPTIONS = {
     **dict.fromkeys(("Perf", "NetworkNeed"), _PERF),
     **dict.fromkeys(("Cordon", "Drain", "Uncordon"), _SUBJECT),
@@ -34,9 +35,19 @@ _DESCRIPTIONS = {
         "max_running": "The most instances that are placed at once.",
         "on_failure": "Whether an instance that fails for good closes the request, or no other.",
         "after": "Up to 64 requests that must have closed first.",
+        "alternatives": "Up to 8, in order of preference. Each instance, or the gang, gets one.",
         "create_only": "Reject this if the id is open with another `token`.",
         "update_only": "Reject this unless the id is an open request.",
     },
+    "Alternative": {
+        "resources": "Added to the request's. Two amounts of one resource are summed.",
+        "run_for": "In place of the request's.",
+        "after_waiting": "It counts only once the request has waited so long for room.",
+    },
+    "Pending": {
+        "alternative": "The index of the one that `cause`, `blocked` and `fixes` are about."
+    },
+    "Booked": _GOT,
     "After": {"on": "`success` is a close as `finished`, and `failure` any other."},
     "Exited": {
         "code": "The exit code. The agent gives 128 plus its number for a signal.",
@@ -78,6 +89,7 @@ _DESCRIPTIONS = {
     },
     "Resolve": {"avoid": "Up to 64 allocations that this caller found broken."},
     "Placed": {
+        **_GOT,
         "borrowed": "Whether it took its tenant above its guarantee.",
         "reserved": "The bandwidth that its `network` needs have reserved.",
     },

@@ -39,8 +39,11 @@ def match(text: str, *, required: bool) -> dict[str, Any]:
     return {"resources": resources, "label": label} | ({} if required else {"required": False})
 
 
-def units(asked: Mapping[str, Any]) -> dict[str, str]:
-    """The kind of unit of each resource that is asked for with one."""
+def units(request: Mapping[str, Any]) -> dict[str, str]:
+    """The kind of unit of each resource that a request asks for with one."""
+    asked: dict[str, Any] = {}
+    for part in (request, *request.get("alternatives", ())):
+        asked |= part.get("resources", {}) | part.get("pools", {})
     sizes = {n: each.get("amount") if isinstance(each, dict) else each for n, each in asked.items()}
     return {
         n: unit for n, size in sizes.items() if isinstance(size, str) and (unit := unit_of(size))

@@ -55,7 +55,8 @@ def reserved(view: View) -> str:
 def kept(reservation: View) -> str:
     """What a reservation keeps, as in "2 x gpu=1"."""
     count = reservation["instances"]
-    return (f"{count:,} x " if count > 1 else "") + (granted(reservation) or "a place")
+    what = (f"{count:,} x " if count > 1 else "") + (granted(reservation) or "a place")
+    return f"{what}  {_alternative(reservation)}".rstrip()
 
 
 def notice(view: View) -> str:
@@ -132,7 +133,12 @@ def with_units(held: View, units: Mapping[str, str]) -> View:
 
 
 def _instance(view: View) -> str:
-    return f"{view['request']}/{view['index']} on {view['node']}  {granted(view)}".rstrip()
+    where = f"{view['request']}/{view['index']} on {view['node']}"
+    return "  ".join(filter(None, (where, granted(view), _alternative(view))))
+
+
+def _alternative(view: View) -> str:
+    return "" if view.get("alternative") is None else f"(alternative {view['alternative']})"
 
 
 def granted(view: View) -> str:

@@ -110,7 +110,7 @@ def submit(
 
     hint = "to have it given back however your command ends, use allot run"
     answer = with_client(settings, _with_first_deadline(ask, until_placed, timeout, warn, hint))
-    units = asks.units(fields.get("resources", {}) | fields.get("pools", {}))
+    units = asks.units(fields)
     _report(answer, as_json, units=units)
     if until_placed and answer.booked:
         raise typer.Exit(Exit.PENDING)

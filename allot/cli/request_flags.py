@@ -4,7 +4,7 @@ import math
 from enum import StrEnum
 from typing import Annotated, Any
 
-from allot.cli import asks, flags
+from allot.cli import alternatives, asks, flags
 from allot.cli.common import Exit, GraceFlag, RunForFlag, StartAtFlag, Strategy, fail, flag
 from scheduler.events.errors import quote
 
@@ -86,6 +86,10 @@ def request_fields(
     after: Annotated[
         Many, flag(metavar="ID[:ON]", help="Wait for its success (the default), failure or any.")
     ] = None,
+    alternative: Annotated[
+        Many,
+        flag(metavar="FLAGS", help='In order of preference: "-r gpu=8 --after-waiting 10m".'),
+    ] = None,
     create_only: Annotated[
         bool, flag("--create-only", help="Be rejected if the id is open.")
     ] = False,
@@ -125,6 +129,7 @@ def request_fields(
         max_running=max_running,
         on_failure=on_failure,
         after=[_dependency(each) for each in after or ()],
+        alternatives=[alternatives.read(each) for each in alternative or ()],
         create_only=create_only or None,
         **flags.window(start_at),
     )

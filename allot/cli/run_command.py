@@ -105,7 +105,7 @@ def run(
         raise typer.Exit(CANNOT_RUN if is_there else NOT_FOUND)
     logs.configure("warning")
     name = f"run-{secrets.token_hex(6)}" if id is None else id
-    show = _Progress(asks.units(fields.get("resources", {}) | fields.get("pools", {})), as_json)
+    show = _Progress(asks.units(fields), as_json)
 
     async def borrow(client: "Client") -> int:
         borrowing = client.lease(

@@ -178,7 +178,8 @@ def _compare(
     from allot.cli import output
     from allot.simulation import runs
 
-    if elapse is None and any(e.get("run_for") or e.get("start_at") for e in workloads[0]):
+    parts = (part for event in workloads[0] for part in (event, *event.get("alternatives", ())))
+    if elapse is None and any(p.keys() & {"run_for", "start_at", "after_waiting"} for p in parts):
         note("no time passes, so no run_for ends and no later start_at comes; see --elapse")
     results = []
     for options in candidates:

@@ -42,6 +42,7 @@ _REQUEST_FLAGS = [
     "grace",
     "start_at",
     "meta",
+    "alternative",
 ]
 
 
@@ -66,7 +67,7 @@ def update(
     """Change single fields of an open request, and keep the rest.
 
     --resource, --pool and --meta change only the names given, and new meta restarts instances.
-    --constraint, --tolerate and --prefer replace the whole list.
+    --constraint, --tolerate, --prefer and --alternative replace the whole list.
 
     Exits 4 when the change is rejected, and 5 when the request is not open.
 

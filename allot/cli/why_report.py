@@ -1,5 +1,8 @@
 """Explanations and forecasts, formatted as lines of text."""
 
+import json
+from typing import Any
+
 from allot.cli import formatting, history_report, network_report, times
 from allot.cli.output import View, amount, bar, indented, listing, table
 from scheduler.events.durations import show_duration
@@ -27,13 +30,16 @@ def why(view: View) -> list[str]:
         lines.append(f"and {more:,} more")
     lines = lines or [f"{view['id']} has no instances"]
     lines += network_report.in_why(view)
+    if alternatives := _alternatives(view):
+        lines += ["", "Alternatives", *indented(alternatives)]
     if terms := _as_a_job(view):
         lines += ["", "As a job", *indented(terms)]
     if asked := _asked_of_items(view):
         lines += ["", "Its items", *indented(asked)]
     if node := view.get("node"):
         rows = [(each["filter"], _verdict(each)) for each in node["filters"]]
-        lines += ["", f"On {node['id']}", *indented(table((), rows))]
+        which = f", as alternative {node['alternative']}" if "alternative" in node else ""
+        lines += ["", f"On {node['id']}{which}", *indented(table((), rows))]
     return lines
 
 
@@ -61,6 +67,32 @@ def _work(view: View) -> str:
     where = f"{view['instances']:,} instances" if view["instances"] > 1 else f"on {view['node']}"
     until = f"until {times.show(view['leaves_at'])}" if view["leaves_at"] else "no limit"
     return f"{view['request']} ({where}, {until})"
+
+
+def _alternatives(view: View) -> list[str]:
+    rows = []
+    for index, each in enumerate(view.get("alternatives", ())):
+        facts: list[Any] = [
+            each["placed"] and f"{each['placed']:,} placed",
+            each["run_for"] and f"runs for {show_duration(each['run_for'])}",
+            not each["counts"] and f"counts after a wait of {show_duration(each['after_waiting'])}",
+        ]
+        asks = _adds(view["body"]["alternatives"][index])
+        rows.append((str(index), asks, ", ".join(filter(None, facts))))
+    return table((), rows)
+
+
+def _adds(alternative: View) -> str:
+    """What an alternative asks for, as in "gpu=4, model == H100"."""
+    asks = alternative.get("resources", {}) | alternative.get("pools", {})
+    words = [f"{name}={_plain(asked)}" for name, asked in asks.items()]
+    for each in alternative.get("constraints", ()):
+        words.append(f"{each['label']} {each['op']} {_plain(each.get('value', ''))}".rstrip())
+    return ", ".join(words) or "(nothing more)"
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def _as_a_job(view: View) -> list[str]:

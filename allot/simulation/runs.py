@@ -145,8 +145,9 @@ def _stranded(cell: Cell) -> dict[str, float]:
     counts: Counter[bytes] = Counter()
     shapes: dict[bytes, Requirements] = {}
     for request in cell.requests.values():
-        counts[request.requirements.shape] += request.body.spec.count
-        shapes[request.requirements.shape] = request.requirements
+        for each in request.body.spec.alternatives:
+            counts[each.shape] += request.body.spec.count
+            shapes[each.shape] = each
     reach: Counter[str] = Counter()
     asked: Counter[str] = Counter()
     for shape, count in counts.most_common(_SHAPES):

@@ -73,6 +73,7 @@ def reservation(cell: Cell, each: Reservation) -> View:
         "node": each.node.id,
         "keeps_node": each.keeps_node,
         "instances": each.count,
+        "alternative": each.alternative,
         **_granted(cell, each),
         "start_at": moment(each.start) if each.is_sure else None,
         "ends_at": moment(each.end) if each.is_sure else None,
@@ -92,6 +93,7 @@ def allocation(cell: Cell, each: Allocation) -> View:
         "ends_at": moment(each.ends_at),
         "interrupted_at": each.interrupted_at and timestamp(each.interrupted_at),
         "borrowed": is_borrowed(cell, each),
+        "alternative": each.alternative,
         "notice": notice
         and {"reason": notice.reason, "by": notice.by, "deadline": moment(notice.deadline)},
         **_granted(cell, each),
@@ -111,7 +113,8 @@ def waiter(cell: Cell, each: Waiter) -> View:
     if each.since is not None:
         view["since"] = timestamp(each.since)
     if pending := each.last_pending:
-        shown = ("cause", "possible", "message", "nodes", "blocked", "fixes", "expected_start")
+        shown = ["cause", "possible", "message", "nodes", "blocked", "fixes"]
+        shown += ["expected_start", "alternative"]
         view["pending"] = {
             name: msgspec.to_builtins(getattr(pending, name), builtin_types=()) for name in shown
         }
@@ -141,15 +144,37 @@ def _request(cell: Cell, each: Request) -> View:
             {"request": after.request, "on": after.on, "met": after not in each.unmet}
             for after in each.body.spec.after
         ],
+        "alternatives": _alternatives(each),
         "borrowed": sum([is_borrowed(cell, a) for a in running]),
         "nodes": sorted({a.node.id for a in running} | {r.node.id for r in bookings}),
-        "run_for": wanted.run_for,
+        "run_for": _run_for(each),
         "grace": cell.grace_of(each),
         "start_at": moment(wanted.start_at),
         "ends_at": moment(wanted.ends_at(inf) if wanted.is_booking else last_end),
         "body": msgspec.json.decode(each.body.written),
         "meta": each.meta,
     }
+
+
+def _alternatives(request: Request) -> list[View]:
+    if request.requirements.alternative is None:
+        return []
+    placed = Counter([each.alternative for each in request.allocations.values()])
+    return [
+        {
+            "run_for": each.run_for,
+            "after_waiting": each.after_waiting,
+            "counts": each.after_waiting <= request.waited,
+            "placed": placed[each.alternative],
+        }
+        for each in request.body.spec.alternatives
+    ]
+
+
+def _run_for(request: Request) -> float | None:
+    """Its time limit, unless its alternatives have different ones."""
+    limits = {each.run_for for each in request.body.spec.alternatives}
+    return limits.pop() if len(limits) == 1 else None
 
 
 def _status(each: Request) -> str:

@@ -61,15 +61,26 @@ def why(
     shown = [instance] if instance else running[:_INSTANCES]
     view["allocations"] = [_placed(cell, each) for each in shown]
     if owner := cell.requests.get(waiter.owner):
-        view |= _devices(cell, owner.requirements)
+        wanted = owner.body.spec.alternative(_in_question(view, shown))
+        view |= _devices(cell, owner, wanted)
     if owner and owner.service:
         services = Services(cell)
         view["of_service"] = services.summary(owner.service)
         instances = services.instances(owner.service, shown)
         view["allocations"] = [a | b for a, b in zip(view["allocations"], instances, strict=True)]
-    if node is not None and waiter.owner in cell.requests:
-        view["node"] = {"id": node.id, "filters": _verdicts(tx, pipeline, waiter, node)}
+    if owner and node is not None:
+        view["node"] = {"id": node.id, "filters": _verdicts(tx, pipeline, waiter, wanted, node)}
+        if wanted.alternative is not None:
+            view["node"]["alternative"] = wanted.alternative
     return view
+
+
+def _in_question(view: View, running: list[Allocation]) -> int | None:
+    """The alternative that it waits for, or else that of its first instance."""
+    if "waiting" in view:
+        index: int | None = view["waiting"]["alternative"]
+        return index
+    return running[0].alternative if running else None
 
 
 def _placed(cell: Cell, allocation: Allocation) -> View:
@@ -84,7 +95,7 @@ def _placed(cell: Cell, allocation: Allocation) -> View:
     return view | {"ranked_by": ranked_by, "item_statuses": troubled[:_ITEMS]}
 
 
-def _devices(cell: Cell, wanted: Requirements) -> View:
+def _devices(cell: Cell, request: Request, wanted: Requirements) -> View:
     """What a request asks of its items, and the `units` of the amounts that it could ask for."""
     claims = wanted.all_claims
     matches = [
@@ -95,10 +106,11 @@ def _devices(cell: Cell, wanted: Requirements) -> View:
         }
         for each in wanted.matches
     ]
+    asked = [claim for each in request.body.spec.alternatives for claim in each.all_claims]
     return {
         "match": matches,
         "replace_on_item_loss": wanted.replace_on_item_loss,
-        "units": {each.resource: unit for each in claims if (unit := _unit(cell, each))},
+        "units": {each.resource: unit for each in asked if (unit := _unit(cell, each))},
     }
 
 
@@ -125,7 +137,7 @@ def _waiting(
     is_about_now = reason.fixes and reason.cause != "booking_conflict"
     held = tx.cell.timelines.kept_for(waiter, HOLD)
     return {
-        **{name: getattr(reason, name) for name in ("cause", "possible", "nodes")},
+        **{name: getattr(reason, name) for name in ("cause", "possible", "nodes", "alternative")},
         "message": reason.message(waiter.placeable, start),
         "blocked": [asdict(row) for row in reason.blocked],
         "fixes": [asdict(fix) for fix in reason.fixes],
@@ -137,7 +149,9 @@ def _waiting(
         "queue": len(queue) + (waiter.since is None),
         "holds": sorted({each.node.id for each in held if each.keeps_node}),
         **expected,
-        "nearest": _nearest_misses(tx, pipeline, waiter) if is_about_now else [],
+        "nearest": _nearest_misses(tx, pipeline, waiter, reason.alternative)
+        if is_about_now
+        else [],
     }
 
 
@@ -149,10 +163,12 @@ def _moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, is_quick: bool) 
     ]
 
 
-def _nearest_misses(tx: Transaction, pipeline: Pipeline, waiter: Waiter) -> list[View]:
+def _nearest_misses(
+    tx: Transaction, pipeline: Pipeline, waiter: Waiter, alternative: int | None
+) -> list[View]:
     """The nodes that fail the fewest filters, and by the least. Being full counts less."""
-    table = tx.cell.table
-    with next_demand(tx, waiter) as (demand, _):
+    table, wanted = tx.cell.table, tx.cell.requests[waiter.owner].body.spec.alternative(alternative)
+    with next_demand(tx, waiter, wanted) as (demand, _):
         failures = Histogram(table, pipeline.filters(demand)).failures
         failing = [entry for entries in failures.values() for entry in entries]
         distance = np.where(table.present(), 0.0, np.inf)
@@ -170,10 +186,15 @@ def _nearest_misses(tx: Transaction, pipeline: Pipeline, waiter: Waiter) -> list
         ]
 
 
-def _verdicts(tx: Transaction, pipeline: Pipeline, waiter: Waiter, node: Node) -> list[View]:
+def _verdicts(
+    tx: Transaction, pipeline: Pipeline, waiter: Waiter, wanted: Requirements, node: Node
+) -> list[View]:
     """Each filter's verdict on a node. One that waits for nothing is judged without its own."""
     own = [a for a in node.allocations if a.request.id == waiter.owner]
-    with tx.trial(without=[] if waiter.unplaced else own), next_demand(tx, waiter) as (demand, _):
+    with (
+        tx.trial(without=[] if waiter.unplaced else own),
+        next_demand(tx, waiter, wanted) as (demand, _),
+    ):
         parts = [part for each in pipeline.filters(demand) for part in each.parts()]
         return [_verdict(each, node) for each in sorted(parts, key=lambda f: f.name)]
 

@@ -265,6 +265,17 @@ class After(Part):
     on: Literal["success", "failure", "any"] = "success"
 
 
+class Alternative(Part):
+    """One way to meet a request. It adds to the request's own fields."""
+
+    resources: dict[str, Asked] = {}
+    pools: dict[str, Asked] = {}
+    match: list[Match] = []
+    constraints: list[Constraint] = []
+    run_for: Duration | None = None
+    after_waiting: Duration = 0
+
+
 class Allocate(Placement, tag_field="type", tag="allocate"):
     """Creates or updates a request."""
 
@@ -279,6 +290,7 @@ class Allocate(Placement, tag_field="type", tag="allocate"):
     max_running: int | None = None
     on_failure: Literal["close", "continue"] = "close"
     after: list[After] = []
+    alternatives: list[Alternative] = []
     token: str | None = None
     create_only: bool = False
     update_only: bool = False

@@ -74,6 +74,7 @@ class Placed(Published, tag="placed"):
     borrowed: bool = False  # Whether it took its tenant above its guarantee.
     reserved: list[ReservedPath] | None = None
     interrupted_at: str | None = None  # When a planned drain or a booking is due to end it.
+    alternative: int | None = None  # The index of the one that it got.
 
 
 class Booked(Published, tag="booked"):
@@ -87,6 +88,7 @@ class Booked(Published, tag="booked"):
     ends_at: str
     pools: dict[str, Grant] = {}
     token: str | None = None
+    alternative: int | None = None
 
 
 class Evicting(Published, tag="evicting"):
@@ -168,6 +170,7 @@ class Pending(Published, tag="pending"):
     fixes: list[Fix]
     token: str | None = None
     expected_start: str | None = None
+    alternative: int | None = None  # The one that `cause`, `blocked` and `fixes` are about.
 
 
 class Requirements(Part):

@@ -19,10 +19,11 @@ from scheduler.policy import eviction, order, quotas, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.availability_profile import slots
-from scheduler.search.demands import demand_of, is_ready_to_start, next_demand
+from scheduler.search.demands import awaited_alternative, demand_of, is_ready_to_start, next_demand
 from scheduler.search.earliest_start import EarliestStart
 from scheduler.search.hold_plans import HoldPlanner
 from scheduler.specs.quotas import NON_PREEMPTIBLE
+from scheduler.specs.requests import Requirements
 
 MOST_AHEAD = 200  # Waiters whose own starts an estimate allows for.
 _NAMED = 3
@@ -74,8 +75,8 @@ def _behind(
     cell = pipeline.cell
     if not is_ready_to_start(cell, waiter):
         return []
-    owner = cell.requests[waiter.owner]
-    future = EarliestStart(pipeline, Demand(owner, owner.requirements, waiter), supposed)
+    wanted = cell.requirements_of(kept[0]) if kept else awaited_alternative(cell, waiter)
+    future = EarliestStart(pipeline, Demand(cell.requests[waiter.owner], wanted, waiter), supposed)
     owners = [each for reservation in kept[:_NODES_READ] for each in _limiting(cell, reservation)]
     if not kept and future.at_once() > 0:
         owners = [*map(cell.table.node, future.most.nonzero()[0][:_NODES_READ])]
@@ -121,7 +122,9 @@ class Delay(NamedTuple):
     advice: Sequence[Advice] = ()
 
 
-def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | None:
+def about_the_future(
+    cell: Cell, pipeline: Pipeline, waiter: Waiter, wanted: Requirements
+) -> Delay | None:
     """The reason, if it waits for a time or for its victims."""
     if any(each.victims for each in (cell.timelines.kept_for(waiter, EVICTION))):
         rooms = cell.timelines.held[waiter]
@@ -140,7 +143,7 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
     if not waiter.requirements.is_booking:
         return Delay("start_at", f"it may not start before {show_time(start)}")
     future, size = (
-        EarliestStart(pipeline, demand_of(waiter)),
+        EarliestStart(pipeline, demand_of(waiter, wanted)),
         len(waiter.pending) if waiter.is_gang else 1,
     )
     if future.at_once() < size:
@@ -158,7 +161,7 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
     if opening is None or opening.start <= start:  # Then where its group is rules it out.
         hope = "" if opening or line else ". No free window is in sight"
         return Delay("booking_conflict", message + hope)
-    if cell.guaranteed and not may_be_booked(cell, waiter, opening, size):
+    if cell.guaranteed and not may_be_booked(cell, future.demand, opening, size):
         return Delay("booking_conflict", message)
     fix = Fix(
         ["start_at"], len(opening.nodes), {"start_at": timestamp(opening.start)}, len(opening.nodes)
@@ -172,16 +175,20 @@ def about_the_future(cell: Cell, pipeline: Pipeline, waiter: Waiter) -> Delay | 
 def _first_room(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, supposed: Timelines
 ) -> list[Reservation]:
+    """That of the alternative which could start first."""
     if not is_ready_to_start(tx.cell, waiter):
         return []
-    wanted = waiter.placeable
-    with next_demand(tx, waiter) as (demand, _):
-        return HoldPlanner(pipeline, demand, supposed).plan(demand, wanted, ())
+    wanted, found = waiter.placeable, []
+    for alternative in tx.cell.requests[waiter.owner].alternatives:
+        with next_demand(tx, waiter, alternative) as (demand, _):
+            if room := HoldPlanner(pipeline, demand, supposed).plan(demand, wanted, ()):
+                found.append(room)
+    return min(found, key=lambda room: room[0].start if room[0].is_sure else inf, default=[])
 
 
 def _limiting(cell: Cell, reservation: Reservation) -> list[Owner]:
     """Its node and pools, and its tenant if that has a quota."""
-    wanted = cell.requests[reservation.waiter.owner].requirements
+    wanted = cell.requirements_of(reservation)
     has_quota = quotas.limits(cell, wanted) or scopes.of(cell, wanted)
     own = ("tenant", reservation.tenant)
     return [each for each in owners_of(reservation, reservation.tenant) if has_quota or each != own]

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scheduler.events.durations import show_time
+from scheduler.events.durations import show_duration, show_time
 from scheduler.events.outbound import Blocked, Fix
 from scheduler.explain import limits, wording
 from scheduler.explain.advice import Advice, Adviser
@@ -30,8 +30,10 @@ from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.demands import next_demand
 from scheduler.search.gang_room import room_for
+from scheduler.specs.requests import Requirements
 
 _LACKS = ("no_fit", "gang", "quota", "pool")  # The causes that others' leaving ends.
+_OF_THE_WHOLE_REQUEST = ("awaiting_eviction", "start_at", "backoff", "node_down", "no_nodes")
 _PARKED = (
     "it is set aside, because serving it hung or stopped the scheduler, or reserving for it failed "
     "twice; see the scheduler's log for which, then send the request again, after allot check "
@@ -49,13 +51,15 @@ class Reason(Struct, frozen=True):
     details: str = ""
     advice: Sequence[Advice] = ()  # Each is sure to place it,
     hints: Sequence[str] = ()  # and none of these is.
+    alternative: int | None = None  # The one that all this is about, if the request lists any.
+    others: Sequence[str] = ()  # A sentence about each other alternative.
 
     def message(self, wanted: int, start: float | None = None) -> str:
         """For a waiter with so many instances to place, which is expected to start then."""
         until = f", until {show_time(start)}" if start and self.cause in _LACKS else ""
         offer = "" if self.cause == "booking_conflict" else wording.offer(self.advice, wanted)
         hints = "" if offer else wording.hints(self.hints)
-        return wording.sentences(self.headline + until, self.details, offer, hints)
+        return wording.sentences(self.headline + until, self.details, offer, hints, *self.others)
 
 
 def explain(
@@ -76,22 +80,72 @@ def explain(
     if isinstance(waiter, Request) and waiter.service and (full := no_successor(waiter.service)):
         reason = _regardless_of_nodes(cell, "max_instances", True, full)
         return replace(reason, hints=[f"raise max_instances to {len(waiter.allocations)}"])
-    if found := about_the_future(cell, pipeline, waiter):
+    request, ahead = cell.requests[waiter.owner], about_the_queue(cell, waiter, queue)
+    reasons = [
+        _about_one(tx, pipeline, waiter, each, ahead, rivals)
+        for each in request.body.spec.alternatives
+    ]
+    if request.requirements.alternative is None or reasons[0].cause in _OF_THE_WHOLE_REQUEST:
+        return reasons[0]
+    return _about_alternatives(cell, request, reasons)
+
+
+def _about_alternatives(cell: Cell, request: Request, reasons: list[Reason]) -> Reason:
+    """The whole reason of the alternative that it waits for, and a sentence for each other one."""
+    counting = [each.alternative or 0 for each in request.alternatives]
+    kept = [each.alternative or 0 for each in cell.timelines.kept_for(request)[:1]]
+    possible = [index for index in counting if reasons[index].possible]
+    main = (kept or possible or counting or [0])[0]
+    briefs = []
+    for index, wanted in enumerate(request.body.spec.alternatives):
+        never = "" if reasons[index].possible else ", and cannot fit as the cell stands"
+        if index in counting:
+            briefs.append(f"alternative {index}: {reasons[index].headline}")
+        else:
+            wait = show_duration(wanted.after_waiting)
+            briefs.append(f"alternative {index} counts after a wait of {wait}{never}")
+    reason = reasons[main]
+    if main not in counting:
+        reason = _regardless_of_nodes(cell, "after_waiting", True, "")
+    return replace(
+        reason,
+        possible=any(each.possible for each in reasons),
+        headline=briefs.pop(main),
+        others=briefs,
+        alternative=main,
+    )
+
+
+def _about_one(
+    tx: Transaction,
+    pipeline: Pipeline,
+    waiter: Waiter,
+    wanted: Requirements,
+    ahead: str,
+    rivals: Rivals,
+) -> Reason:
+    cell = tx.cell
+    if found := about_the_future(cell, pipeline, waiter, wanted):
         is_for_room = found.cause == "booking_conflict"
-        lent = about_the_guarantee(cell, waiter, found.cause) if is_for_room else ""
+        lent = about_the_guarantee(cell, waiter, wanted, found.cause) if is_for_room else ""
         reason = _regardless_of_nodes(cell, found.cause, True, found.message)
         return replace(
             reason, fixes=[found.fix] if found.fix else [], details=lent, advice=found.advice
         )
-    return _about_room(tx, pipeline, waiter, about_the_queue(cell, waiter, queue), rivals)
+    return _about_room(tx, pipeline, waiter, wanted, ahead, rivals)
 
 
 def _about_room(
-    tx: Transaction, pipeline: Pipeline, waiter: Waiter, ahead: str, rivals: Rivals
+    tx: Transaction,
+    pipeline: Pipeline,
+    waiter: Waiter,
+    alternative: Requirements,
+    ahead: str,
+    rivals: Rivals,
 ) -> Reason:
     cell, wanted, own = tx.cell, waiter.placeable, for_its_own_sake(waiter)
     backoff = _backoff(cell.requests[waiter.owner])
-    with next_demand(tx, waiter) as (demand, replaced):
+    with next_demand(tx, waiter, alternative) as (demand, replaced):
         if replaced and (message := limits.not_longer(cell, demand, replaced)):
             return _regardless_of_nodes(cell, "would_delay", True, message)
         filters = pipeline.filters(demand)
@@ -103,7 +157,7 @@ def _about_room(
             if held_up
             else _cause(pipeline, demand, replaced, histogram, could_serve)
         )
-        lent = about_the_guarantee(cell, waiter, cause)  # Without what it would replace.
+        lent = about_the_guarantee(cell, waiter, alternative, cause)  # Without the replaced.
         cycle = describe_cycle(cell.paths, demand.request)
         change = "The change waits, and what runs stays as it is" if replaced else ""
         misses, adviser = (

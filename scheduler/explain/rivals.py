@@ -50,7 +50,7 @@ def _needs(cell: Cell, waiter: Waiter) -> object:
     if isinstance(waiter, Request) and not (waiter.allocations or waiter.failures or waiter.unmet):
         size = waiter.body.spec.count if waiter.is_gang else 0
         is_relative = waiter.requirements.same or waiter.requirements.max_per_node
-        return waiter if is_relative else (waiter.requirements.key, size)
+        return waiter if is_relative else (waiter.body.spec.key, waiter.waited, size)
     return waiter
 
 
@@ -60,4 +60,4 @@ def _compete(cell: Cell, waiter: Waiter, other: Waiter) -> bool:
         return False
     one, two = own.requirements, theirs.requirements
     is_related = one.tenant == two.tenant or one.network or two.network or own.service
-    return bool(is_related) or not one.usage.keys().isdisjoint(two.usage)
+    return bool(is_related) or bool(own.body.spec.resource_names & theirs.body.spec.resource_names)

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Node, Request
+from scheduler.model.entities import Node
 from scheduler.policy import capacity, guarantees, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.stranding import StrandsLittleEnough
@@ -29,17 +29,17 @@ def strands_too_much(pipeline: Pipeline, demand: Demand) -> str:
             short = next(each for each in own if slots[~each.mask()].any())
             rows = np.flatnonzero((slots > 0) & ~short.mask())
             node = cell.table.node(rows[short.charges[rows].argmin()])
-            return _message(cell, demand.request, short.resource, node, floor(short.left))
+            return _message(cell, demand, short.resource, node, floor(short.left))
     return ""
 
 
 def booking_strands_too_much(future: EarliestStart) -> str:
     """The same for a booking, on the nodes that have room in its window."""
-    cell, request = future.cell, future.demand.request
+    cell, demand, request = future.cell, future.demand, future.demand.request
     if not cell.guaranteed:
         return ""
     start = request.requirements.start_at or 0.0
-    budget = stranding.BookingStrandingBudget(cell, request, start)
+    budget = stranding.BookingStrandingBudget(cell, demand, start)
     wanted = lacking = len(request.pending) if request.is_gang else 1
     for node in map(cell.table.node, np.flatnonzero(future.bounds() <= start)):
         if not future.closure(node, start):
@@ -48,23 +48,23 @@ def booking_strands_too_much(future: EarliestStart) -> str:
         if not lacking:
             return ""
     for name, node in budget.lacking.items():
-        if name in stranding.would_strand(cell, request.requirements.claims, node):
-            held = request.requirements.usage.get(name, 0) * wanted
-            left = stranding.StrandingBudget(cell, request.requirements).left(name, held)
-            return _message(cell, request, name, node, max(floor(left), 0))
+        if name in stranding.would_strand(cell, demand.requirements.claims, node):
+            held = demand.requirements.usage.get(name, 0) * wanted
+            left = stranding.StrandingBudget(cell, demand.requirements).left(name, held)
+            return _message(cell, demand, name, node, max(floor(left), 0))
     return ""
 
 
-def may_be_booked(cell: Cell, request: Request, opening: Opening, size: int) -> bool:
+def may_be_booked(cell: Cell, demand: Demand, opening: Opening, size: int) -> bool:
     """Whether so many instances would strand little enough in another window."""
-    budget = stranding.BookingStrandingBudget(cell, request, opening.start)
+    budget = stranding.BookingStrandingBudget(cell, demand, opening.start)
     for node, room in opening.nodes.items():
         size -= budget.take(node, min(room, size))
     return not size
 
 
-def _message(cell: Cell, request: Request, name: str, node: Node, left: int) -> str:
-    wanted = request.requirements
+def _message(cell: Cell, demand: Demand, name: str, node: Node, left: int) -> str:
+    request, wanted = demand.request, demand.requirements
     charge = stranding.would_strand(cell, wanted.claims, node).get(name, 0)
     figures = ceil(charge), left, guarantees.unguaranteed(cell, name)
     stranded, free, whole = (cell.show(name, each) for each in figures)

@@ -34,6 +34,7 @@ def as_placed(cell: Cell, allocation: Allocation) -> Placed:
         request.service.spec.name if request.service else None,
         allocation.image,
     )
+    placed.alternative = allocation.alternative
     if allocation.is_borrowed:
         placed.borrowed = True
     if allocation.interrupted_at is not None:
@@ -59,7 +60,16 @@ def as_booked(request: Request, booking: Reservation) -> list[Booked]:
     )
     window = timestamp(booking.start), timestamp(booking.end)
     return [
-        Booked(request.id, index, booking.node.id, grants, *window, pools, request.token)
+        Booked(
+            request.id,
+            index,
+            booking.node.id,
+            grants,
+            *window,
+            pools,
+            request.token,
+            booking.alternative,
+        )
         for index in range(booking.index, booking.index + booking.count)
     ]
 

@@ -18,11 +18,13 @@ class Contention:
     def add(self, waiter: Waiter) -> None:
         if waiter in self.by_waiter:
             self.remove(waiter)
-        if isinstance(waiter, Request) and (claims := waiter.body.spec.requirements.particular):
-            self.by_waiter[waiter] = kinds = list(map(_kind, claims))
-            for each in kinds:
-                counts = self._counts.setdefault(each.resource, {})
-                counts[each] = counts.get(each, 0) + 1
+        if not isinstance(waiter, Request):
+            return
+        for requirements in waiter.body.spec.alternatives:
+            for claim in requirements.particular:
+                self.by_waiter.setdefault(waiter, []).append(kind := _kind(claim))
+                counts = self._counts.setdefault(kind.resource, {})
+                counts[kind] = counts.get(kind, 0) + 1
 
     def remove(self, waiter: Waiter) -> None:
         for each in self.by_waiter.pop(waiter, ()):

@@ -9,6 +9,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Request, Waiter
 from scheduler.policy.guarantees import is_entitled
 from scheduler.policy.shares import share
+from scheduler.specs.requests import Requirements
 
 _DIGITS = 4  # Binary ones, that are kept of a capacity by which work is weighed.
 Position = tuple[float, float, int]  # Lower is served first. No two waiters have the same.
@@ -50,14 +51,22 @@ def tenant_of(cell: Cell, waiter: Waiter) -> str:
 
 
 def rank(cell: Cell, waiter: Waiter) -> float:
-    """0 in the order `arrival`. In `shortest`, `run_for` times the largest share of a resource."""
+    """0 in the order `arrival`. In `shortest`, the size of its largest alternative."""
     if cell.queue_order == "arrival":
         return 0.0
-    if not isinstance(waiter, Request) or (run_for := waiter.requirements.run_for) is None:
+    if not isinstance(waiter, Request):
         return inf
-    usage, scale = waiter.requirements.usage.items(), cell.scale
+    spec = waiter.body.spec
+    return max([_size(cell, each) for each in spec.alternatives]) * spec.count
+
+
+def _size(cell: Cell, requirements: Requirements) -> float:
+    """`run_for` times the largest share of a resource."""
+    if requirements.run_for is None:
+        return inf
+    usage, scale = requirements.usage.items(), cell.scale
     size = max([1e-12, *[amount / scale[name] for name, amount in usage if scale.get(name)]])
-    return run_for * size * waiter.body.spec.count
+    return requirements.run_for * size
 
 
 def rounded(capacities: Mapping[str, int]) -> dict[str, int]:

@@ -153,12 +153,12 @@ class StrandingBudget:
 class BookingStrandingBudget:
     """How many of a booking's instances each node may take, as they are assigned in turn."""
 
-    def __init__(self, cell: Cell, request: Request, start: float) -> None:
-        wanted = replace(request.requirements, start_at=start)
+    def __init__(self, cell: Cell, demand: Demand, start: float) -> None:
+        request, wanted = demand.request, replace(demand.requirements, start_at=start)
         self.lacking: dict[str, Node] = {}  # Each resource that has refused a node, with the first.
-        self._cell, self._claims = cell, request.requirements.claims
+        self._cell, self._claims = cell, wanted.claims
         self._budget = StrandingBudget(cell, wanted) if cell.guaranteed else None
-        self._held = sizes.most(cell, request.requirements) if cell.guaranteed else {}
+        self._held = sizes.most(cell, wanted) if cell.guaranteed else {}
         self._is_covered: bool | None = None
         if self._budget and request.is_gang:
             size = len(request.pending)

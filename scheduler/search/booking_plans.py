@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
-from itertools import islice
+from itertools import islice, product
 from math import inf
 from operator import attrgetter
 
@@ -19,7 +19,7 @@ from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.stranding import BookingStrandingBudget
 from scheduler.search import reserved_grants
 from scheduler.search.availability_profile import slots
-from scheduler.search.demands import demand_of
+from scheduler.search.demands import demands_of
 from scheduler.search.earliest_start import EarliestStart
 from scheduler.search.planner import Planner
 from scheduler.search.reserved_grants import Run
@@ -32,12 +32,14 @@ _DOMAINS_TRIED = 16
 def plan_booking(planner: Planner, request: Request, since: int | None) -> list[Reservation]:
     """Reservations for as many pending instances as can have the window. For a gang, all or none.
 
-    Running work is counted on to be evicted only if that books more of them.
+    Running work is counted on to be evicted, and a later alternative is taken, only if that books
+    more of them.
     """
     best: list[Reservation] = []
-    could_evict = since is not None or Evictor(planner.tx.cell, demand_of(request)).could_evict
-    for may_evict in (False, True) if could_evict else (False,):
-        best = max(best, _Search(planner, request, may_evict, since).plan(), key=_count)
+    for may_evict, demand in product((False, True), demands_of(request)):
+        if may_evict and since is None and not Evictor(planner.tx.cell, demand).could_evict:
+            continue
+        best = max(best, _Search(planner, demand, may_evict, since).plan(), key=_count)
         if _count(best) == len(request.pending):
             return best
     return [] if request.is_gang else best
@@ -45,7 +47,8 @@ def plan_booking(planner: Planner, request: Request, since: int | None) -> list[
 
 def plan_line(planner: Planner, request: Request, since: int | None) -> list[Reservation]:
     """The room that its pending instances could book if the work with no limit had ended."""
-    found = _Search(planner, request, True, since, is_sure=False).plan()
+    searches = [_Search(planner, each, True, since, is_sure=False) for each in demands_of(request)]
+    found = max([each.plan() for each in searches], key=_count, default=[])
     return [] if request.is_gang and _count(found) < len(request.pending) else found
 
 
@@ -53,20 +56,20 @@ class _Search:
     def __init__(
         self,
         planner: Planner,
-        request: Request,
+        demand: Demand,
         may_evict: bool,
         since: int | None,
         *,
         is_sure: bool = True,
     ) -> None:
         self._is_sure = is_sure  # If not, work with no limit counts as ended.
-        self._planner, self._request, self._cell = planner, request, planner.tx.cell
-        self._demand = Demand(request, request.requirements, request, len(request.pending))
+        self._planner, self._request, self._cell = planner, demand.request, planner.tx.cell
+        self._demand = demand
         self._future = EarliestStart(planner.pipeline, self._demand)
         self._future.may_evict = may_evict
         self._future.since = inf if since is None else since
         self._serial = self._cell.serial if since is None else since
-        self._start = request.requirements.start_at or 0.0
+        self._start = demand.requirements.start_at or 0.0
         self._room: dict[Node, int] = {}  # In the window, of the nodes that have been looked at.
 
     def plan(self) -> list[Reservation]:
@@ -94,6 +97,7 @@ class _Search:
                 else:
                     last = Reservation(*owner, node, own.grants, pooled.grants, *window)
                     last.index, last.serial, last.is_sure = index, self._serial, self._is_sure
+                    last.alternative = self._demand.requirements.alternative
                     found.append(last)
         return found
 
@@ -131,7 +135,7 @@ class _Search:
 
     def _assign(self, wanted: int, rows: Mask) -> list[Node]:
         """A node for each instance, out of these rows."""
-        budget = BookingStrandingBudget(self._cell, self._request, self._start)
+        budget = BookingStrandingBudget(self._cell, self._demand, self._start)
         if not self._planner.pipeline.profile(self._demand.requirements).traits.allows_runs:
             with self._planner.tx.trial():
                 return self._one_by_one(wanted, rows.copy(), budget)

@@ -51,7 +51,7 @@ def in_the_way_of(
         for owner in owners_of(booking, booking.tenant):
             by_owner.setdefault(owner, []).append(booking)
     gone: dict[Owner, list[Allocation]] = {}
-    evictor = _as_booked(cell, request)
+    evictor = _as_booked(cell, request, kept)
     # Nodes first, since their victims may free enough of a pool or quota as well.
     for owner, bookings in sorted(by_owner.items(), key=lambda each: isinstance(each[0], tuple)):
         start, serial = _needed_at(cell, bookings[0]), min([each.serial for each in bookings])
@@ -89,7 +89,7 @@ def in_the_way_of_a_promise(planner: Planner, waiter: Waiter) -> list[Victim]:
         if each.is_sure and each.start == first.start:
             by_node.setdefault(each.node, []).append(each)
     owner = cell.requests[waiter.owner]
-    evictor = eviction.Evictor(cell, Demand(owner, owner.requirements, waiter))
+    evictor = eviction.Evictor(cell, Demand(owner, cell.requirements_of(first), waiter))
     longest = first.start - cell.now + LATENESS
     for node, kept in by_node.items() if evictor.could_evict else ():
         staying = [
@@ -144,10 +144,11 @@ def _tries(
         yield from [(candidates, rank) for candidates in lists]
 
 
-def _as_booked(cell: Cell, request: Request) -> eviction.Evictor:
+def _as_booked(cell: Cell, request: Request, kept: Sequence[Reservation]) -> eviction.Evictor:
     """What a booking may evict. Its guarantee was weighed when it was given."""
     guaranteed = cell.tenants.get(request.requirements.tenant, Tenant()).guaranteed
-    found = NO_ENTITLEMENT if guaranteed.keys().isdisjoint(request.requirements.usage) else WITHIN
+    is_within = all(guaranteed.keys() & cell.requirements_of(each).usage for each in kept)
+    found = WITHIN if is_within else NO_ENTITLEMENT
     return eviction.Evictor(cell, replace(demand_of(request), entitlement=found))
 
 
@@ -200,7 +201,7 @@ def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, list[Reserv
 def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) -> bool:
     """Whether the owner is still open to the booking, and has its kinds and items."""
     cell, node = pipeline.cell, booking.node
-    wanted = cell.requests[booking.waiter.id].requirements
+    wanted = cell.requirements_of(booking)
     for key in items_of(node, booking.grants, booking.pools) if cell.items.cordoned else ():
         if any(c.begins < booking.end and booking.start < c.ends for c in cell.closures(key)):
             return False

@@ -13,10 +13,26 @@ from scheduler.model.timeline import EVICTION
 from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
 from scheduler.specs.network import Need
+from scheduler.specs.requests import Requirements
 
 
-def demand_of(request: Request) -> Demand:
-    return Demand(request, request.body.spec.requirements, request, len(request.pending) or 1)
+def demand_of(request: Request, requirements: Requirements | None = None) -> Demand:
+    """For one of its alternatives, which is the first unless it is given."""
+    wanted = requirements or request.body.spec.requirements
+    return Demand(request, wanted, request, len(request.pending) or 1)
+
+
+def demands_of(request: Request) -> list[Demand]:
+    """One for each alternative that counts, in order of preference."""
+    return [demand_of(request, each) for each in request.alternatives]
+
+
+def awaited_alternative(cell: Cell, waiter: Waiter) -> Requirements:
+    """The alternative that room is kept for, or else the first that counts."""
+    if kept := cell.timelines.kept_for(waiter):
+        return cell.requirements_of(kept[0])
+    request = cell.requests[waiter.owner]
+    return next(iter(request.alternatives), request.requirements)
 
 
 def demand_for_caller(service: Service, need: Need, waiter: Waiter) -> Demand:
@@ -58,10 +74,13 @@ def is_ready_to_start(cell: Cell, waiter: Waiter) -> bool:
 
 
 @contextmanager
-def next_demand(tx: Transaction, waiter: Waiter) -> Iterator[tuple[Demand, list[Allocation]]]:
+def next_demand(
+    tx: Transaction, waiter: Waiter, alternative: Requirements | None = None
+) -> Iterator[tuple[Demand, list[Allocation]]]:
     """The next demand that must be met, in a trial without the allocations that it would replace.
 
-    Its `instances` is how many must be placed together.
+    Its `instances` is how many must be placed together. It is for the `awaited_alternative`,
+    unless another is given.
     """
     replaced: list[Allocation] = []
     if isinstance(waiter, Request) and (own := waiter.service) and own.wanted > own.missing:
@@ -72,7 +91,8 @@ def next_demand(tx: Transaction, waiter: Waiter) -> Iterator[tuple[Demand, list[
         service = tx.cell.services[waiter.query.service]
         demand = demand_for_caller(service, service.need_of(waiter.query), waiter)
     elif isinstance(waiter, Request):
-        demand, instances = Demand(waiter, waiter.requirements, waiter), waiter.instances
+        wanted = alternative or awaited_alternative(tx.cell, waiter)
+        demand, instances = Demand(waiter, wanted, waiter), waiter.instances
         if waiter.is_gang:
             replaced = waiter.placed()
             demand.instances = len(replaced) + instances.count(PENDING, BACKOFF)

@@ -1,7 +1,7 @@
 """The fewest moves of preemptible work that would admit a request where room is only fragmented."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.budget import Budget
-from scheduler.search.demands import demand_of, is_ready_to_start
+from scheduler.search.demands import demand_of, demands_of, is_ready_to_start
 from scheduler.search.planner import Planner
 
 MOST_TRIES = 2000  # Searches for a node, and each twentieth set of allocations that is weighed.
@@ -28,7 +28,7 @@ def fewest_moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, tries: int
     """Moves after which its next instance, or its whole gang, fits and all that was moved runs.
 
     It is empty if the search found none within its bounds. A gang's members take turns to make
-    their own fewest. The cell is left as it was.
+    their own fewest, and the first alternative that has any is taken. The cell is left as it was.
     """
     if (
         not isinstance(waiter, Request)
@@ -39,14 +39,12 @@ def fewest_moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, tries: int
     members = waiter.startable if waiter.is_gang else 1
     if members > _MOST_MEMBERS or (waiter.is_gang and waiter.allocations):
         return []
-    search, moves = _Search(tx, pipeline, tries), list[Move]()
-    demand = replace(demand_of(waiter), may_evict=False)
-    with tx.trial():
-        for index in list(waiter.pending)[:members] if members > 1 else [waiter.pending.first]:
-            if (found := search.admit(demand, index)) is None:
-                return []
-            moves += found
-    return moves
+    indexes, demands = list(islice(waiter.pending, max(members, 1))), demands_of(waiter)
+    for demand in demands:
+        search = _Search(tx, pipeline, tries // len(demands))
+        if moves := search.admit_all(replace(demand, may_evict=False), indexes):
+            return moves
+    return []
 
 
 class _Search:
@@ -54,7 +52,16 @@ class _Search:
         self._tx, self._pipeline, self._tries = tx, pipeline, float(tries)
         self._planner, self._serial = Planner(tx, pipeline, Budget()), tx.cell.serial
 
-    def admit(self, demand: Demand, index: int) -> list[Move] | None:
+    def admit_all(self, demand: Demand, indexes: list[int]) -> list[Move]:
+        moves: list[Move] = []
+        with self._tx.trial():
+            for index in indexes:
+                if (found := self._admit(demand, index)) is None:
+                    return []
+                moves += found
+        return moves
+
+    def _admit(self, demand: Demand, index: int) -> list[Move] | None:
         """Places one instance in the open trial, with the moves that this takes."""
         if self._place(demand, index):
             return []
@@ -101,7 +108,7 @@ class _Search:
         for each in allocations:
             if any(shortfall.freed_by([each]) for shortfall in shortfalls):
                 kinds.setdefault(
-                    (each.request.requirements.key, *[g.items for g in each.grants]), []
+                    (each.requirements.key, *[g.items for g in each.grants]), []
                 ).append(each)
         for chosen in combinations(
             [each for alike in kinds.values() for each in alike[:size]], size
@@ -127,7 +134,12 @@ class _Search:
             return None
         moves = []
         for old in chosen:
-            moved = replace(demand_of(old.request), instances=1, may_evict=False, within=~there)
+            moved = replace(
+                demand_of(old.request, old.requirements),
+                instances=1,
+                may_evict=False,
+                within=~there,
+            )
             if (to := self._place(moved, old.index)) is None:
                 return None
             moves.append((old, to))

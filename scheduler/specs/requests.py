@@ -13,6 +13,7 @@ from scheduler.events.durations import parse_duration, parse_time, parse_ttl
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.limits import check_length, check_name, check_range
 from scheduler.events.quantities import BYTE_RESOURCES, ONE
+from scheduler.specs.alternatives import merged
 from scheduler.specs.claims import Claim, check_item_total, parse_claims
 from scheduler.specs.conditions import Condition, parse_condition, parse_conditions
 from scheduler.specs.derived import derived
@@ -177,6 +178,22 @@ class RequestSpec(Struct, frozen=True, dict=True):
         """In order of preference. A request that lists none has one."""
         return self.requirements, *self.fallbacks
 
+    @derived
+    def key(self) -> tuple[bytes, ...]:
+        """Equal for requests whose instances have the same alternatives."""
+        return tuple([each.key for each in self.alternatives])
+
+    @derived
+    def resource_names(self) -> frozenset[str]:
+        """The resources and pools that any of its alternatives asks for."""
+        return frozenset([name for each in self.alternatives for name in each.usage])
+
+    @derived
+    def revision_key(self) -> object:
+        """What an update cannot change without having the running instances judged again."""
+        is_tied = self.gang and bool(self.fallbacks)  # A gang's members need the same alternative.
+        return [each.revision_key for each in self.alternatives], is_tied
+
     def alternative(self, index: int | None) -> Requirements:
         """The alternative with this index. The first stands in for one that an update removed."""
         if not index or index > len(self.fallbacks):
@@ -226,9 +243,10 @@ def _body_in(blanked: bytes) -> Body:
 
 def _parse_body(blanked: bytes) -> Body:
     event = _decode_allocate(blanked)
-    retries, requirements = event.retries, parse_requirements(event)
-    if event.run_for is not None or event.start_at is not None:
-        requirements = _with_times(requirements, event)
+    retries = event.retries
+    if event.alternatives:
+        raise InvalidEvent("alternatives", "is not supported yet; leave it out")
+    requirements, *fallbacks = _alternatives(event) if event.alternatives else [_timed(event)]
     most = limits.GANG_COUNT if event.gang or requirements.is_booking else limits.COUNT
     spec = RequestSpec(
         requirements,
@@ -240,6 +258,7 @@ def _parse_body(blanked: bytes) -> Body:
         _at_least_one(event.max_running, "max_running"),
         event.on_failure == "continue",
         _dependencies(event.after) if event.after else (),
+        tuple(fallbacks),
     )
     if spec.gang and spec.continues:
         raise InvalidEvent("on_failure", "a gang cannot go on without a member; leave it out")
@@ -260,7 +279,25 @@ def _dependencies(given: list[inbound.After]) -> tuple[After, ...]:
     return tuple(found.values())
 
 
-def _with_times(requirements: Requirements, event: inbound.Allocate) -> Requirements:
+def _alternatives(event: inbound.Allocate) -> list[Requirements]:
+    check_length(event.alternatives, "alternatives", limits.ALTERNATIVES)
+    _timed(structs.replace(event, match=[]))  # Its matches may name the alternatives' resources.
+    found = []
+    for index, given in enumerate(event.alternatives):
+        field, plain = f"alternatives[{index}]", merged(event, index)
+        try:
+            requirements = _timed(plain)
+        except InvalidEvent as error:
+            raise InvalidEvent(field, f"added to the request, it fails at {error}") from None
+        wait = parse_duration(given.after_waiting, f"{field}.after_waiting")
+        found.append(structs.replace(requirements, alternative=index, after_waiting=wait))
+    return found
+
+
+def _timed(event: inbound.Allocate) -> Requirements:
+    requirements = parse_requirements(event)
+    if event.run_for is None and event.start_at is None:
+        return requirements
     run_for = None if event.run_for is None else parse_duration(event.run_for, "run_for")
     if run_for is not None and run_for < 0.001:
         raise InvalidEvent("run_for", "0 would end at once; leave it out to have no limit")

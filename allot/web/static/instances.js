@@ -28,8 +28,9 @@ export function noticeLine({ reason, by, deadline }) {
   return element("p", "warn", `Has notice: ${endWords(reason)}`, by && [" by ", link("request", by)], `, leaves by ${time(deadline)}`);
 }
 
-function notes({ notice, interrupted_at: interrupted, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
+function notes({ alternative, notice, interrupted_at: interrupted, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
   return [
+    Number.isInteger(alternative) && line(`Alternative ${alternative}`),
     notice && noticeLine(notice),
     interrupted && !notice && element("p", "warn", `A drain or a booking is due to end it at ${time(interrupted)}`),
     statuses.map((each) => element("p", "warn", `${itemName(each)}: ${itemStatus(each)}`)),
@@ -41,7 +42,7 @@ function notes({ notice, interrupted_at: interrupted, reserved, ranked_by: ranke
 export function reservationList(of) {
   const row = (each) => [
     each.position, keptWords(each.purpose), link("request", each.request), each.keeps_node ? link("node", each.node) : soft("none"),
-    `${each.instances > 1 ? `${number(each.instances)} × ` : ""}${granted(each)}`,
+    `${each.instances > 1 ? `${number(each.instances)} × ` : ""}${granted(each)}${Number.isInteger(each.alternative) ? ` (alternative ${each.alternative})` : ""}`,
     cordonTerms({ start_at: each.start_at, until: each.ends_at }) || "once work with no limit ends",
   ];
   const render = (items) => table(["Kind", "For", "Node", "Keeps", "Time"], items.map(row));

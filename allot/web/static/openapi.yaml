@@ -642,6 +642,7 @@ components:
         started_at: {$ref: "#/components/schemas/Time"}
         ends_at: {$ref: "#/components/schemas/Time"}
         interrupted_at: {$ref: "#/components/schemas/Time"}
+        alternative: {$ref: "#/components/schemas/AlternativeIndex"}
         borrowed: {type: boolean}
         notice: {anyOf: [{$ref: "#/components/schemas/Notice"}, {type: "null"}]}
         grants: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
@@ -661,6 +662,7 @@ components:
         node: {type: string}
         keeps_node: {type: boolean, description: False if it keeps only part of a pool or a quota.}
         instances: {type: integer}
+        alternative: {$ref: "#/components/schemas/AlternativeIndex"}
         grants: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
         pools: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
         start_at: {$ref: "#/components/schemas/Time"}
@@ -671,6 +673,17 @@ components:
       properties:
         reservations: {type: array, items: {$ref: "#/components/schemas/Reservation"}}
         reservations_total: {type: integer}
+    AlternativeIndex:
+      description: An index into the request's `alternatives`. It is null if that lists none.
+      type: [integer, "null"]
+    Alternative:
+      description: What it asks for is in the request's `body`.
+      type: object
+      properties:
+        run_for: {type: [number, "null"]}
+        after_waiting: {type: number}
+        counts: {type: boolean, description: False until the request has waited for so long.}
+        placed: {type: integer}
     Dependency:
       type: object
       properties:
@@ -701,6 +714,7 @@ components:
         blocked: {type: array, items: {$ref: "#/components/schemas/Blocked"}}
         fixes: {type: array, items: {$ref: "#/components/schemas/Fix"}}
         expected_start: {$ref: "#/components/schemas/Time"}
+        alternative: {$ref: "#/components/schemas/AlternativeIndex"}
     Request:
       description: A request, a service's instances, or a resolve. Only a resolve has the fields from `service` on.
       type: object
@@ -720,6 +734,7 @@ components:
         borrowed: {type: integer}
         max_running: {type: [integer, "null"]}
         on_failure: {enum: [close, continue]}
+        alternatives: {type: array, items: {$ref: "#/components/schemas/Alternative"}}
         after: {type: array, items: {$ref: "#/components/schemas/Dependency"}}
         nodes: {type: array, items: {type: string}}
         run_for: {type: [number, "null"]}
@@ -808,6 +823,7 @@ components:
       properties:
         id: {type: string}
         filters: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
+        alternative: {$ref: "#/components/schemas/AlternativeIndex"}
     Waiting:
       type: object
       allOf: [{$ref: "#/components/schemas/Reason"}]

@@ -51,6 +51,7 @@ function about(view) {
     [view.booked ? "Booked from" : "Starts at", view.start_at && time(view.start_at)],
     ["Ends at", view.ends_at && time(view.ends_at)],
     ["Runs after", joined((view.after ?? []).map(dependency), ", ")],
+    ["Alternatives", joined((view.alternatives ?? []).map(alternative), "; ")],
     ["Its items", joined(askedOfItems(view), "; ")],
     ["Meta", joined(labelled(view.meta), ", ")],
   ]);
@@ -64,6 +65,10 @@ function exactly(seconds) {
 
 function dependency({ request: id, on, met }) {
   return [link("request", id), ` (on ${on}${met ? ", met" : ""})`];
+}
+
+function alternative({ counts, placed, after_waiting: wait }, index) {
+  return `${index}: ${counts ? `${number(placed)} placed` : `counts after a wait of ${exactly(wait)}`}`;
 }
 
 function askedOfItems({ match = [], replace_on_item_loss: isReplaced }) {

@@ -14,6 +14,7 @@ export const causeWords = wording({
   would_delay: "would delay others",
   dependency: "waits for a request",
   max_running: "enough run at once",
+  after_waiting: "no alternative counts yet",
   backoff: "delayed after failing",
   node_down: "its node is down",
   max_instances: "service is full",
