@@ -111,7 +111,6 @@ def start(
 ) -> Allocation:
     old = replaces.id if replaces else None
     (instance,) = lifecycle.place(ctx, service.request, [index], placement, old)
-    ctx.planner.selector.learn(service.spec.requirements, 1)
     # One of those that were kept as the minimum may now go.
     has_one_spare = service.spec.min_instances and service.spare == 1
     for each in service.request.placed() if has_one_spare else [instance]:

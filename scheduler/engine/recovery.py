@@ -30,7 +30,6 @@ def resume(ctx: Context) -> None:
     for name in cell.closed:
         timers.start(Timer.FORGET, name, REMEMBERED_FOR)
     for request in sorted(cell.requests.values(), key=attrgetter("arrival")):
-        ctx.planner.selector.learn(request.requirements, request.body.spec.count)
         if not request.closing:
             _resume_request(request, timers)
             set_timers(cell, timers, request)

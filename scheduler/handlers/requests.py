@@ -108,7 +108,6 @@ def _create(ctx: Context, command: Upsert) -> None:
         bookings.open(ctx, request)
     if spec.after:
         dependencies.judge(ctx, request)
-    ctx.planner.selector.learn(spec.requirements, spec.count)
     if spec.ttl is not None:
         ctx.timers.start(Timer.REQUEST_TTL, request.id, spec.ttl)
     ctx.enqueue(request)

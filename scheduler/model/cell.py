@@ -35,6 +35,7 @@ from scheduler.model.table import NodeTable
 from scheduler.model.tenants import Tenant
 from scheduler.model.timeline import Reservation, Timelines
 from scheduler.model.usage import UsageHistory
+from scheduler.model.workload import Workload
 from scheduler.resources.allocator import set_offer
 from scheduler.resources.state import ResourceState
 from scheduler.specs.catalog import PoolSpec
@@ -43,8 +44,6 @@ from scheduler.specs.nodes import CordonState, Fingerprint, ItemKey, NodeSpec, S
 from scheduler.specs.offers import WITHDRAWN
 from scheduler.specs.requests import After, Requirements
 
-_GROUP_LABELS = ("island", "numa")
-_MOST_GROUP_LABELS = 8
 _UNITS: tuple[Unit, ...] = ("bytes", "metric")
 
 
@@ -67,8 +66,7 @@ class Cell:
         self.planned: dict[str, list[CordonState]] = {}  # and each node's others, by their start.
         self.items = ItemStatuses()
         self.contention = Contention()
-        # The labels whose groups of items are worth keeping whole: the agent's, and those matched.
-        self.group_labels: tuple[str, ...] = _GROUP_LABELS
+        self.workload = Workload()
         self.requests: dict[str, Request] = {}
         self.resolves: dict[str, Resolve] = {}
         self.allocations: dict[str, Allocation] = {}  # By id, in no order.
@@ -254,10 +252,6 @@ class Cell:
 
     def add_request(self, request: Request) -> None:
         self.requests[request.id] = request
-        for requirements in request.body.spec.alternatives:
-            for match in requirements.matches:
-                if match.label not in self.group_labels:
-                    self.group_labels = (match.label, *self.group_labels)[:_MOST_GROUP_LABELS]
         if request.body.spec.requirements.group is not None:
             self.groups.add(request)
 

@@ -39,6 +39,7 @@ class Changes(Struct):
     pending: set[str] = set()  # Waiters whose last `pending` is new, or gone.
     reservations: set[str] = set()  # By their waiter.
     listings: bool = False
+    workload: bool = False
     ended_allocations: list[EndedAllocation] = []  # For the history, in the order of their numbers.
     ended_requests: list[EndedRequest] = []
     expired: Expired | None = None

@@ -171,6 +171,7 @@ def add_request(tx: Transaction, command: Upsert) -> Request:
         opened_at=tx.now,
     )
     cell.add_request(request)
+    tx.learn_from(request)
     return request
 
 
@@ -200,6 +201,8 @@ def add_resolve(tx: Transaction, name: str, query: Query) -> Resolve:
     resolve = tx.edit(Resolve(id=name, arrival=cell.arrivals + 1, query=query, ttl=None))
     cell.arrivals += 1
     cell.resolves[name] = resolve
+    if service := cell.services.get(query.service):
+        tx.learn_from(service.request)
     return resolve
 
 

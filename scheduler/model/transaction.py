@@ -298,6 +298,18 @@ class Transaction:
         for allocation in placed:
             cell.add_allocations([allocation])
         self.record(BodyChanged(request, old))
+        self.learn_from(request)
+
+    def learn_from(self, request: Request) -> None:
+        """Brings the cell's workload up to date, as a request arrives, changes or is called."""
+        cell, workload = self.cell, self.cell.workload
+        for wanted in request.body.spec.alternatives:
+            if wanted.matches:
+                workload = workload.with_labels_of(wanted)
+            if (wanted.strategy or cell.strategy) == "tight":
+                workload = workload.with_sample_if_due(cell.requests.values(), cell.arrivals)
+        if workload is not cell.workload:
+            cell.workload, self.changes.workload = workload, True
 
     def give_notice(self, allocation: Allocation, notice: Notice) -> None:
         """Publishes `evicting`. The allocation keeps its grants, and is due to leave by then."""

@@ -52,7 +52,7 @@ def considerate(
         drained = drained_before(cell, node, resource, reservations.ends_at(cell, demand))
         avoided = tuple(filter(None, [drained, *sorted(needed, key=int.bit_count)]))
     names = resource.items.label_names
-    labels = tuple([each for each in cell.group_labels if each in names]) if names else ()
+    labels = tuple([each for each in cell.workload.group_labels if each in names]) if names else ()
     return resource.on_terms(avoided=avoided, labels=labels) if avoided or labels else resource
 
 

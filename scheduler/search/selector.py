@@ -8,10 +8,10 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy.demand import Demand
 from scheduler.policy.pipeline import Pipeline, Profile
+from scheduler.policy.scoring.forecaster import Forecaster
 from scheduler.policy.scoring.scorers import Scorer
 from scheduler.policy.scoring.strategies import Fullness, Strategy
 from scheduler.policy.scoring.tight import Tight
-from scheduler.policy.scoring.workload import Workload
 from scheduler.search.score_cache import ScoreCache
 from scheduler.specs.requests import Requirements
 
@@ -22,17 +22,14 @@ _ONE_OFF_CACHES = 4
 class NodeSelector:
     def __init__(self, pipeline: Pipeline) -> None:
         self._cell = pipeline.cell
-        self._workload = Workload(pipeline)
+        self._forecaster = Forecaster(pipeline)
         self._caches: LruCache[ScoreCache] = LruCache()
         self._one_offs: LruCache[ScoreCache] = LruCache()
         self._seen: LruCache[bool] = LruCache()
 
-    def learn(self, requirements: Requirements, instances: int) -> None:
-        """Tells `tight` what is being asked for."""
-        if self._workload.note(requirements, instances):
-            self._caches, self._one_offs = LruCache(), LruCache()
-
     def scores(self, profile: Profile) -> ScoreCache:
+        if self._forecaster.drop_if_outdated():
+            self._caches, self._one_offs = LruCache(), LruCache()
         return self._caches.get(profile.key) or self._new_scores(profile)
 
     def select(self, demand: Demand, profile: Profile) -> tuple[Node | None, Strategy, str]:
@@ -79,7 +76,7 @@ class NodeSelector:
     def _strategy(self, requirements: Requirements) -> Strategy:
         name = requirements.strategy or self._cell.strategy
         if name == "tight":
-            return Tight(self._cell.table, requirements, self._workload)
+            return Tight(self._cell.table, requirements, self._forecaster.forecast())
         return Fullness(self._cell.table, requirements.claims, name)
 
 

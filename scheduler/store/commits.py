@@ -174,6 +174,8 @@ def commit_of(
     _sync(commit, "reservations", changes.reservations, kept, documents.of_reservations)
     if changes.listings:
         _sync(commit, "meta", ["listings"], lambda _: cell.listings or None, list)
+    if changes.workload:
+        _sync(commit, "meta", ["workload"], lambda _: cell.workload, documents.of_workload)
     commit.offsets = {key: at.offset for key, at in positions.items() if at}
     commit.write("HSET", "offsets", _flat(commit.offsets))
     marks = {key: at.mark for key, at in positions.items() if at and at.mark is not None}

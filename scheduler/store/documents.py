@@ -14,6 +14,7 @@ from scheduler.model.instances import BACKOFF, FAILED, FINISHED, TIMED_OUT
 from scheduler.model.links import LinkKey, Links
 from scheduler.model.timeline import Purpose, Reservation
 from scheduler.model.usage import Usage
+from scheduler.model.workload import Workload
 from scheduler.specs.network import Endpoint
 from scheduler.specs.requests import After
 
@@ -130,6 +131,13 @@ class ReservationDocument(Document):
 class UsageDocument(Document):
     at: float
     average: dict[str, float] = {}  # In thousandths.
+
+
+class WorkloadDocument(Document):
+    group_labels: tuple[str, ...]
+    mix: tuple[tuple[Raw, int], ...] = ()
+    first_sample: int = 0
+    next_sample: int = 0
 
 
 class LinkDocument(Document):
@@ -266,6 +274,11 @@ def of_link(links: Links, key: LinkKey) -> LinkDocument | None:
 
 def of_usage(usage: Usage) -> UsageDocument:
     return UsageDocument(usage.at, usage.average)
+
+
+def of_workload(workload: Workload) -> WorkloadDocument:
+    mix = tuple([(body.written, count) for body, count in workload.mix])
+    return WorkloadDocument(workload.group_labels, mix, workload.first_sample, workload.next_sample)
 
 
 def instance_field(allocation: Allocation) -> str:

@@ -42,6 +42,7 @@ from scheduler.model.instances import (
 from scheduler.model.item_status import Cleanup, ItemStatus
 from scheduler.model.timeline import BOOKING, Reservation
 from scheduler.model.usage import Usage
+from scheduler.model.workload import Workload
 from scheduler.policy import order
 from scheduler.resources.allocator import set_offer
 from scheduler.resources.rotation import Rotation
@@ -346,6 +347,8 @@ def _meta(cell: Cell, name: str, value: bytes) -> None:
         cell.strategy = value.decode()
     elif name == "listings":
         cell.listings = msgspec.json.decode(value, type=list[Listing])
+    elif name == "workload":
+        cell.workload = _workload(value)
     elif name == "queue_order":
         cell.queue_order = value.decode()
     elif name in ("max_grace", "half_life", "min_run"):
@@ -356,6 +359,12 @@ def _meta(cell: Cell, name: str, value: bytes) -> None:
         cell.history.span = msgspec.json.decode(value, type=Span)
     elif name == "history_marks":
         cell.history.marks = msgspec.json.decode(value, type=list[Mark])
+
+
+def _workload(value: bytes) -> Workload:
+    stored = msgspec.json.decode(value, type=documents.WorkloadDocument)
+    mix = tuple([(parse_body(bytes(body)), count) for body, count in stored.mix])
+    return Workload(stored.group_labels, mix, stored.first_sample, stored.next_sample)
 
 
 def _outcome(cell: Cell, name: str, value: bytes) -> None:

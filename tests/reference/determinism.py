@@ -5,7 +5,6 @@
 The histories have every feature, so they also cover what the reference scheduler does not know.
 """
 
-import json
 import sys
 from math import inf
 from random import Random
@@ -66,17 +65,13 @@ def decisions(rig, events):
     }
 
 
-def without_tight(event):
-    """`tight` learns from all that it has seen, and a new leader only from what is open."""
-    return json.loads(json.dumps(event).replace('"tight"', '"pack"'))
-
-
 def play(seed, length=50):
     random = Random(seed)
     settings = {
         "hold_after": random.choice([0, 5]),
         "hold_for": random.choice([20, 3600]),
         "max_grace": 10,
+        "strategy": random.choice(["pack", "pack", "tight"]),
         "queue_order": random.choice(["arrival", "arrival", "shortest"]),
     }
     first = Rig(EngineOptions(**settings))
@@ -86,7 +81,7 @@ def play(seed, length=50):
     maker = kind(Random(seed), rare, first.now)
     inputs = [*map(maker.node, chance.NODES[:3]), maker.rule(), maker.rule(), maker.rule()]
     for number in range(length):
-        compare(rigs, [without_tight(each) for each in inputs], (seed, number))
+        compare(rigs, inputs, (seed, number))
         maker.now, roll = first.now, maker.random.random()
         if roll < 0.25:
             let_pass(rigs, maker.pick([1, 4, 12]), (seed, number))

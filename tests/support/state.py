@@ -7,6 +7,7 @@ import msgspec
 from scheduler.events import outbound
 from scheduler.model import accounting
 from scheduler.model.instances import EVICTING, MIGRATING, OUTDATED, RUNNING
+from scheduler.store import documents
 
 
 def picture(cell):
@@ -45,6 +46,7 @@ def picture(cell):
         },
         "history": (cell.history.span, cell.history.marks, cell.history.outcomes),
         "dependents": {name: {r.id for r in each} for name, each in cell.dependents.items()},
+        "workload": documents.text(documents.of_workload(cell.workload)),
         "listings": cell.listings,
         "planned": dict(cell.planned),
         "items": (cell.items.by_node, cell.items.cordoned, cell.items.planned_in),

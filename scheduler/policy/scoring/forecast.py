@@ -8,7 +8,7 @@ what is free is stranded.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from math import floor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -41,16 +41,20 @@ class FreeCapacity(Struct, frozen=True, cache_hash=True, gc=False):
     partial: tuple[int, ...]  # and what is free on those that are shared.
 
 
+class Prices(NamedTuple):
+    resources: list[str]  # The scarcest first.
+    is_devices: bool  # Whether the scarcest is.
+    worth: list[float]  # In units of the scarcest. Beside scarce devices, the rest only set limits.
+
+
 class Forecast:
     def __init__(self, cell: Cell, mix: Mix, allowed: Callable[[Requirements], Mask]) -> None:
         self._cell, self._allowed = cell, allowed
-        prices = _prices(cell, mix)
-        self.resources = list(prices)[:_MOST_RESOURCES]
+        self._demand = _demand(mix)
+        self._prices = _prices(cell, self._demand)
+        self.resources, self.is_devices, valued = self._prices
         self.scarce = self.resources[0] if self.resources else ""
-        self.is_devices = self.scarce in cell.offered_as_items
-        # In units of the scarce resource. Beside scarce devices, the rest only set limits.
-        valued = self.resources[:1] if self.is_devices else self.resources
-        self._worth = np.array([prices[name] / prices[self.scarce] for name in valued], np.float32)
+        self._worth = np.array(valued, np.float32)
         found = [(p, n) for p, n in mix if any(self.wants(p)[: len(valued)])][:_MOST_SHAPES]
         self._shapes = [requirements for requirements, _ in found]
         self._counts = np.array([count for _, count in found], np.float32)
@@ -74,6 +78,10 @@ class Forecast:
     @property
     def is_blank(self) -> bool:
         return not self._shapes
+
+    def has_same_prices(self) -> bool:
+        """Whether the cell's nodes, as they are now, leave each resource's worth as it was."""
+        return self._prices == _prices(self._cell, self._demand)
 
     def claim_in(self, requirements: Requirements) -> Claim | None:
         return next((claim for claim in requirements.claims if claim.resource == self.scarce), None)
@@ -136,20 +144,24 @@ class Forecast:
         return FreeCapacity(free, (scarce.open & ~scarce.taken).bit_count(), tuple(partial))
 
 
-def _prices(cell: Cell, mix: Mix) -> dict[str, float]:
-    """What a unit of each resource is worth, the scarcest first: by demand against capacity."""
+def _demand(mix: Mix) -> Counter[str]:
     demand: Counter[str] = Counter()
     for requirements, count in mix:
         for claim in requirements.claims:
             demand[claim.resource] += claim.amount * count
-    capacity: Counter[str] = Counter()
-    for node in cell.nodes.values():
-        for name, offer in node.fingerprint.offers.items():
-            capacity[name] += offer.capacity
+    return demand
+
+
+def _prices(cell: Cell, demand: Counter[str]) -> Prices:
+    """What a unit of each resource is worth, by demand against capacity."""
+    capacity = cell.capacity
     pressures = {
         name: asked / capacity[name] * (_DEVICE_FAVOUR if name in cell.offered_as_items else 1)
         for name, asked in demand.items()
         if asked and capacity[name]
     }
-    scarcest_first = sorted(pressures, key=lambda name: -pressures[name])
-    return {name: pressures[name] / capacity[name] for name in scarcest_first}
+    names = sorted(pressures, key=lambda name: -pressures[name])[:_MOST_RESOURCES]
+    if names and names[0] in cell.offered_as_items:
+        return Prices(names, True, [1.0])
+    per_unit = [pressures[name] / capacity[name] for name in names]
+    return Prices(names, False, [each / per_unit[0] for each in per_unit])

@@ -9,9 +9,8 @@ from scheduler.events.quantities import ONE
 from scheduler.model.change_log import Cursor
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask, NodeTable
-from scheduler.policy.scoring.forecast import FreeCapacity
+from scheduler.policy.scoring.forecast import Forecast, FreeCapacity
 from scheduler.policy.scoring.strategies import Fullness
-from scheduler.policy.scoring.workload import Workload
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
@@ -28,9 +27,9 @@ class Tight:
     name = "tight"
     favours_full = False
 
-    def __init__(self, table: NodeTable, requirements: Requirements, workload: Workload) -> None:
+    def __init__(self, table: NodeTable, requirements: Requirements, forecast: Forecast) -> None:
         self._table, self._claims = table, requirements.claims
-        self._forecast = forecast = workload.forecast()
+        self._forecast = forecast
         self._pack = Fullness(table, requirements.claims, "pack")
         self._claim = forecast.claim_in(requirements)
         self._share = self._claim.amount if self._claim and self._claim.is_share else 0
