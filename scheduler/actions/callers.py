@@ -87,7 +87,7 @@ def idle_passed(ctx: Context, allocation_id: str) -> None:
     instance = ctx.cell.allocations[allocation_id]
     if (service := instance.request.service) and service.awaited() is instance:
         ctx.timers.start(Timer.IDLE, instance.id, _AWAITED_FOR)
-    elif service is None or service.spare > 0 or not _counts(service, instance):
+    elif service is None or is_spare(service, instance):
         lifecycle.end(ctx, instance, "idle", None)
 
 
@@ -107,6 +107,6 @@ def end_avoided(ctx: Context, query: Query) -> None:
             vacate(ctx, instance)
 
 
-def _counts(service: Service, instance: Allocation) -> bool:
-    """Whether it counts towards `min_instances`."""
-    return not instance.notice and instance.id not in service.table.outdated
+def is_spare(service: Service, instance: Allocation) -> bool:
+    """Whether the service would have its `min_instances` without it."""
+    return service.spare > 0 or bool(instance.notice) or instance.id in service.table.outdated

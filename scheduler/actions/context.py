@@ -23,7 +23,7 @@ class Context:
     def __init__(self, cell: Cell, options: EngineOptions) -> None:
         self.cell, self.options = cell, options
         self.tx = Transaction(cell)
-        self.timers = Timers(cell.now, lambda name: cell.requests[name].arrival)
+        self.timers = Timers(self.tx)
         self.budget = Budget()
         self.pipeline = Pipeline(cell)
         self.planner = Planner(self.tx, self.pipeline, self.budget)

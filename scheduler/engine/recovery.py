@@ -1,11 +1,12 @@
-"""Taking up a cell that was loaded: durations start afresh, moments keep their times, and
-whatever waits is tried again.
+"""Taking up a cell that was loaded: its timers are set, and whatever waits is tried again.
+
+A timer that an earlier storage format does not have starts afresh.
 """
 
 from math import inf
 from operator import attrgetter
 
-from scheduler.actions import lifecycle, reserve
+from scheduler.actions import callers, lifecycle, reserve
 from scheduler.actions.bookings import set_timers
 from scheduler.actions.context import Context
 from scheduler.actions.lifecycle import await_cleanup
@@ -27,8 +28,8 @@ def resume(ctx: Context) -> None:
     _resume_nodes(cell, timers)
     for key, measurement in cell.links.measurements.items():
         timers.set(Timer.LINK_TTL, key, measurement.ttl)
-    for name in cell.closed:
-        timers.start(Timer.FORGET, name, REMEMBERED_FOR)
+    for name, closed in cell.closed.items():
+        timers.at(Timer.FORGET, name, (closed.at or cell.now) + REMEMBERED_FOR)
     for request in sorted(cell.requests.values(), key=attrgetter("arrival")):
         if not request.closing:
             _resume_request(request, timers)
@@ -42,6 +43,7 @@ def resume(ctx: Context) -> None:
         elif request.needs_a_turn or request.since is not None or request.standing:
             ctx.enqueue(request)
     _resume_services(ctx)
+    timers.drop_orphans()
 
 
 def _resume_services(ctx: Context) -> None:
@@ -53,14 +55,15 @@ def _resume_services(ctx: Context) -> None:
             ctx.enqueue(resolve)
     for service in cell.services.values():
         for instance in service.request.placed():
-            if not instance.callers:
-                timers.start(Timer.IDLE, instance.id, service.spec.idle_ttl)
+            if not timers.resume(Timer.IDLE, instance.id) and callers.is_spare(service, instance):
+                callers.time_if_idle(ctx, service, instance)
 
 
 def _resume_nodes(cell: Cell, timers: Timers) -> None:
     subjects: list[Subject] = [*cell.cordons, *cell.planned, *cell.items.cordoned]
     for subject in subjects:
-        if (cordon := cell.cordon_of(subject)) and cordon.start_at is None:
+        cordon = cell.cordon_of(subject)
+        if cordon and cordon.start_at is None and not timers.resume(Timer.DRAIN_DEADLINE, subject):
             timers.set(Timer.DRAIN_DEADLINE, subject, cordon.deadline)
         timers.at(Timer.CORDON, subject, -inf)
     for name, cleanup in cell.items.cleanups.items():
@@ -76,10 +79,10 @@ def _resume_nodes(cell: Cell, timers: Timers) -> None:
 def _resume_request(request: Request, timers: Timers) -> None:
     if (ttl := request.body.spec.ttl) is not None:
         timers.start(Timer.REQUEST_TTL, request.id, ttl)
-    if request.failures:
+    if request.failures and not timers.resume(Timer.FORGIVE, request.id):
         timers.start(Timer.FORGIVE, request.id, FORGIVEN_AFTER)
-    if failed := request.instances.in_state(BACKOFF):
-        delays = {index: delay_for(request, index) for index in sorted(failed)}
-        longest = max(delays.values())
-        for index, delay in delays.items():
-            timers.start(Timer.RETRY, (request.id, index), longest if request.is_gang else delay)
+    failed = request.instances.in_state(BACKOFF)
+    untimed = [index for index in failed if not timers.resume(Timer.RETRY, (request.id, index))]
+    if not request.is_gang or len(untimed) == len(failed):  # A gang's members share one delay.
+        for index in untimed:
+            timers.start(Timer.RETRY, (request.id, index), delay_for(request, index))

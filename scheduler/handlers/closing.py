@@ -69,9 +69,9 @@ def close(ctx: Context, waiter: Waiter, reason: str) -> None:
         return
     discard(ctx, waiter, reason)
     if reason in ("finished", "failed"):
-        closed = ClosedRequest(waiter.body, waiter.meta, reason, results, waiter.token)
+        closed = ClosedRequest(waiter.body, waiter.meta, reason, results, waiter.token, ctx.tx.now)
         edits.set_closed(ctx.tx, waiter.id, closed)
-        ctx.timers.start(Timer.FORGET, waiter.id, REMEMBERED_FOR)
+        ctx.timers.at(Timer.FORGET, waiter.id, ctx.tx.now + REMEMBERED_FOR)
     ctx.tx.publish(Closed(waiter.id, reason, waiter.token, *results))
     edits.add_to_history(ctx.tx, waiter, reason, results)
     if ctx.cell.dependents:
@@ -125,8 +125,8 @@ def limit_wait(ctx: Context, request: Request) -> None:
         and not _is_spared(ctx, request)
         and not ctx.timers.is_running(Timer.WAIT, request.id)
     ):
-        due = ctx.timers.deadline(min(_waiting_since(request).values()), wait)
-        ctx.timers.start(Timer.WAIT, request.id, max(due - ctx.tx.now, 0))
+        due = min(_waiting_since(request).values()) + wait
+        ctx.timers.at(Timer.WAIT, request.id, max(due, ctx.tx.now))
 
 
 def wait_passed(ctx: Context, name: str) -> None:
@@ -135,7 +135,7 @@ def wait_passed(ctx: Context, name: str) -> None:
     if wait is None or _is_spared(ctx, request):
         return
     limit, waiting = timers.heard_until + 1e-6, _waiting_since(request)
-    late = [i for i, since in waiting.items() if timers.deadline(since, wait) <= limit]
+    late = [i for i, since in waiting.items() if since + wait <= limit]
     if not late:
         limit_wait(ctx, request)
         return

@@ -129,6 +129,8 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
         dependencies.judge(ctx, request, before.after)
     _start_afresh(ctx, request, is_revised or spec.retries != before.retries)
     ctx.timers.cancel(Timer.WAIT, request.id)
+    if before.wait is None and spec.wait is not None:  # Each instance's own time was not stored.
+        request.instances.set_waits(((0, request.since or ctx.tx.now),))
     if (more := spec.count - len(request.instances.by_index)) > 0:
         vacant = filterfalse(request.instances.by_index.__contains__, count())
         ctx.tx.move(request, list(islice(vacant, more)), PENDING)

@@ -4,7 +4,7 @@ Once a cell is loaded, only a Transaction changes it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import count
 from math import ceil, inf
 
@@ -89,6 +89,7 @@ class Cell:
         self.links = Links()
         self.bandwidth = ReservedBandwidth(self.links)
         self.timelines = Timelines()
+        self.timers: dict[tuple[str, Hashable], float] = {}  # The stored ones, by kind and subject.
         self.listings: list[Listing] = []  # Unfinished, in turn. Only the first has begun.
         self.table = NodeTable()
         self.paths = PathFinder(self.table, self.links, self.bandwidth, self.nodes, self.requests)

@@ -1,5 +1,7 @@
 """What a committed transaction gives the store and the publisher."""
 
+from collections.abc import Hashable
+
 from msgspec import Struct, structs
 
 from scheduler.events.outbound import OutboundEvent
@@ -38,6 +40,7 @@ class Changes(Struct):
     closed: set[str] = set()
     pending: set[str] = set()  # Waiters whose last `pending` is new, or gone.
     reservations: set[str] = set()  # By their waiter.
+    timers: set[tuple[str, Hashable]] = set()
     listings: bool = False
     workload: bool = False
     ended_allocations: list[EndedAllocation] = []  # For the history, in the order of their numbers.

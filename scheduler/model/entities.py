@@ -444,6 +444,7 @@ class ClosedRequest(Struct, frozen=True):
     reason: str
     results: tuple[int, int] = (0, 0)
     token: str | None = None
+    at: float | None = None  # When it closed. Storage format 2 does not have it.
 
 
 class Listing(Struct, frozen=True):

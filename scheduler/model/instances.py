@@ -1,8 +1,11 @@
 """The states of a request's instances, and the one table of transitions between them."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from collections.abc import Set as AbstractSet
 from enum import StrEnum, auto
+from itertools import groupby
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -42,6 +45,9 @@ TRANSITIONS: Mapping[InstanceState | None, AbstractSet[InstanceState | None]] = 
 }
 
 NO_INDEXES = IndexSet()
+Waits = tuple[
+    tuple[int, float], ...
+]  # From each index on, since when the pending ones have waited.
 
 
 class InvalidTransition(Exception):
@@ -52,7 +58,7 @@ class Instance(Struct, frozen=True, eq=False, gc=False):
     """An instance's state, and since when. Those that entered it together share one object."""
 
     state: InstanceState
-    since: float  # When it entered the state. 0 if that was before the cell was loaded.
+    since: float  # When it entered the state. It is stored only for those that `wait` limits.
 
 
 class Instances(Struct, gc=False):
@@ -61,6 +67,7 @@ class Instances(Struct, gc=False):
     by_index: dict[int, Instance] = {}
     # It leaves out RUNNING, so for most requests it is empty.
     by_state: dict[InstanceState, IndexSet] = {}
+    _waits: Waits | None = None  # It holds until another instance becomes pending.
 
     @staticmethod
     def pending(count: int, now: float) -> "Instances":
@@ -83,9 +90,25 @@ class Instances(Struct, gc=False):
     def pending_since(self) -> dict[int, float]:
         return {index: self.by_index[index].since for index in self.in_state(PENDING)}
 
+    def waits(self) -> Waits:
+        """A short form of `pending_since`, to store."""
+        if self._waits is None:
+            runs = groupby(self.pending_since().items(), itemgetter(1))
+            self._waits = tuple([next(run) for _, run in runs])
+        return self._waits
+
+    def set_waits(self, waits: Waits) -> None:
+        """Sets since when each pending instance has waited."""
+        instances = [Instance(PENDING, since) for _, since in waits]
+        for index in self.in_state(PENDING):
+            self.by_index[index] = instances[bisect_right(waits, index, key=itemgetter(0)) - 1]
+        self._waits = waits
+
     def move(self, indexes: Collection[int], state: InstanceState | None, now: float) -> None:
         """Changes the instances' state. Raises InvalidTransition unless the table allows it."""
         by_index, after = self.by_index, None if state is None else Instance(state, now)
+        if state is PENDING:
+            self._waits = None
         if type(indexes) is range and after and (pending := self.by_state.get(PENDING)) is not None:
             start, stop, bounds = indexes.start, indexes.stop, pending.bounds
             if bounds[0] == start < stop <= bounds[1]:  # The first pending ones go together.

@@ -1,13 +1,16 @@
-"""Timers that only count time during which the scheduler could have heard from its clients.
+"""Timers. One that waits to hear from a client counts only time in which it could be heard.
 
-Those set with `at` are moments on the clock, which no outage postpones.
+Every other is a moment on the clock, which no outage or new leader moves. One that is set with `at`
+follows from the cell, and one that is started with a duration is stored.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from enum import IntEnum, auto
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import Any
+
+from scheduler.model.transaction import Transaction
 
 
 class Timer(IntEnum):
@@ -33,20 +36,37 @@ class Timer(IntEnum):
 Key = tuple[Timer, Any]
 _Turn = tuple[bool, Timer, int, str]
 Outage = tuple[float, float]  # Its start and end.
-_OUTAGES_KEPT = 64
+_LISTENING = (Timer.NODE_TTL, Timer.LINK_TTL, Timer.REQUEST_TTL, Timer.LOST_AFTER, Timer.CLEANUP)
 
 
 class Timers:
-    def __init__(self, now: float, arrival_of: Callable[[str], int]) -> None:
-        self._arrival_of = arrival_of  # A request, by its id.
-        self.now = self.loaded_at = now
+    def __init__(self, tx: Transaction) -> None:
+        self._tx, self._stored = tx, tx.cell.timers
+        self.now = tx.cell.now
         self.heard_until = 0.0  # Everything sent before this has been read.
-        self._outages: list[Outage] = []
         self._running: dict[Key, tuple[float, float]] = {}  # The deadline, and the start.
         self._heap: list[tuple[float, _Turn, Key]] = []  # May hold entries that are early or dead.
 
     def start(self, kind: Timer, subject: Hashable, seconds: float) -> None:
-        self._start((kind, subject), self.now + seconds, self.now)
+        if kind in _LISTENING:
+            self._start((kind, subject), self.now + seconds, self.now)
+        else:
+            self.at(kind, subject, self.now + seconds)
+            self._stored[kind.name, subject] = self.now + seconds
+            self._tx.changes.timers.add((kind.name, subject))
+
+    def resume(self, kind: Timer, subject: Hashable) -> bool:
+        """Takes up a stored timer. Returns whether there is one."""
+        if (moment := self._stored.get((kind.name, subject))) is not None:
+            self.at(kind, subject, moment)
+        return moment is not None
+
+    def drop_orphans(self) -> None:
+        """Drops the stored timers that were not resumed, since their subjects are gone."""
+        running = {(kind.name, subject) for kind, subject in self._running}
+        for key in self._stored.keys() - running:
+            del self._stored[key]
+            self._tx.changes.timers.add(key)
 
     def at(self, kind: Timer, subject: Hashable, moment: float) -> None:
         self._start((kind, subject), moment, inf)
@@ -71,7 +91,9 @@ class Timers:
             self.start(kind, subject, seconds)
 
     def cancel(self, kind: Timer, subject: Hashable) -> None:
-        self._running.pop((kind, subject), None)
+        if self._running.pop((kind, subject), None) and (kind.name, subject) in self._stored:
+            del self._stored[kind.name, subject]
+            self._tx.changes.timers.add((kind.name, subject))
 
     def is_running(self, kind: Timer, subject: Hashable) -> bool:
         return (kind, subject) in self._running
@@ -81,20 +103,8 @@ class Timers:
         """The earliest time at which a timer may be due."""
         return self._heap[0][0] if self._heap else inf
 
-    def deadline(self, since: float, seconds: float) -> float:
-        """When a timer that was started at `since` would run out."""
-        since = max(since, self.loaded_at)
-        deadline = since + seconds
-        for outage in self._outages:
-            deadline = _postponed(since, deadline, outage)
-        return deadline
-
     def postpone(self, outage: Outage) -> None:
-        """Makes every timer late by as much of the outage as it ran through."""
-        outages = self._outages
-        outages.append(outage)
-        if len(outages) > _OUTAGES_KEPT:
-            outages[:2] = [(outages[0][0], outages[1][1])]
+        """Makes each timer that waits for a client late by as much of it as it ran through."""
         self._running = {
             key: (_postponed(since, deadline, outage), since)
             for key, (deadline, since) in self._running.items()
@@ -110,7 +120,7 @@ class Timers:
             if running[0] > due:
                 heappush(self._heap, (running[0], self._turn(key), key))
             else:
-                del self._running[key]
+                self.cancel(*key)
                 yield key
 
     def _turn(self, key: Key) -> _Turn:
@@ -121,7 +131,7 @@ class Timers:
         """
         kind, text = key[0], str(key[1])
         if kind is Timer.START:
-            return True, kind, self._arrival_of(key[1]), text
+            return True, kind, self._tx.cell.requests[key[1]].arrival, text
         return False, kind, len(text), text
 
     def _rebuild(self) -> None:

@@ -172,6 +172,9 @@ def commit_of(
     _sync(commit, "planned", changes.cordons, cell.planned.get, list)
     kept = partial(_kept_for, cell)
     _sync(commit, "reservations", changes.reservations, kept, documents.of_reservations)
+    if changes.timers:
+        timers = {documents.text(key): cell.timers.get(key) for key in changes.timers}
+        _sync(commit, "timers", timers, timers.get, float)
     if changes.listings:
         _sync(commit, "meta", ["listings"], lambda _: cell.listings or None, list)
     if changes.workload:

@@ -10,7 +10,7 @@ from scheduler.events.outbound import encode, encode_lines
 from scheduler.events.quantities import ONE
 from scheduler.model.entities import Allocation, ClosedRequest, Failures, Notice, Request, Resolve
 from scheduler.model.index_set import IndexSet
-from scheduler.model.instances import BACKOFF, FAILED, FINISHED, TIMED_OUT
+from scheduler.model.instances import BACKOFF, FAILED, FINISHED, TIMED_OUT, Waits
 from scheduler.model.links import LinkKey, Links
 from scheduler.model.timeline import Purpose, Reservation
 from scheduler.model.usage import Usage
@@ -57,6 +57,7 @@ class RequestDocument(Document):
     gave_way: int = 0
     hold_from: float = 0.0
     replan_at: float | None = None
+    waits: Waits = ()  # Of a request with `wait`.
     waited: float = 0.0
     lacks_room_since: float | None = None
 
@@ -109,6 +110,7 @@ class ClosedDocument(Document):
     meta: dict[str, str] = {}
     results: tuple[int, int] = (0, 0)
     token: str | None = None
+    at: float | None = None
 
 
 class ReservationDocument(Document):
@@ -171,6 +173,7 @@ def of_request(request: Request) -> RequestDocument:
         request.times_given_way,
         request.hold_from,
         request.replan_at,
+        () if is_settled or request.body.spec.wait is None else request.instances.waits(),
         waited=request.waited,
         lacks_room_since=request.lacks_room_since,
     )
@@ -241,7 +244,7 @@ def of_resolve(resolve: Resolve) -> ResolveDocument:
 
 def of_closed(closed: ClosedRequest) -> ClosedDocument:
     return ClosedDocument(
-        closed.reason, closed.body.written, closed.meta, closed.results, closed.token
+        closed.reason, closed.body.written, closed.meta, closed.results, closed.token, closed.at
     )
 
 

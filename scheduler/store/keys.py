@@ -25,6 +25,7 @@ HASHES = (
     "item_cordons",
     "cleanups",
     "outcomes",
+    "timers",
 )
 JOURNAL = "journal"  # What the last commits wrote. It is for readers, and no part of the state.
 PAST_REQUESTS, PAST_ALLOCATIONS = "past_requests", "past_allocations"  # No leader reads them.

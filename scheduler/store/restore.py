@@ -118,6 +118,7 @@ def restore(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
     each("reservations", _reservations)
     each("waiting", _waiting)
     each("ended", _closed)
+    each("timers", _timer)
     each("meta", _meta)
     each("outcomes", _outcome)
     each("usage", _usage)
@@ -234,6 +235,8 @@ def _request(cell: Cell, name: str, value: bytes) -> None:
     cell.set_unmet(request, stored.unmet)
     if stored.waiting:
         _load(request, from_ranges(stored.waiting), PENDING)
+    if body.spec.wait is not None and stored.waiting:
+        request.instances.set_waits(stored.waits or ((0, stored.since or stored.opened_at or 0.0),))
     if past := stored.history:
         _load(request, from_ranges(past.finished), FINISHED)
         _load(request, from_ranges(past.dropped), TIMED_OUT)
@@ -338,8 +341,18 @@ def _waiting(cell: Cell, name: str, value: bytes) -> None:
 def _closed(cell: Cell, name: str, value: bytes) -> None:
     stored = msgspec.json.decode(value, type=documents.ClosedDocument)
     cell.closed[name] = ClosedRequest(
-        parse_body(bytes(stored.body)), stored.meta, stored.reason, stored.results, stored.token
+        parse_body(bytes(stored.body)),
+        stored.meta,
+        stored.reason,
+        stored.results,
+        stored.token,
+        stored.at,
     )
+
+
+def _timer(cell: Cell, field: str, value: bytes) -> None:
+    key = msgspec.json.decode(field, type=tuple[str, str | tuple[str | int, ...]])
+    cell.timers[key] = float(value)
 
 
 def _meta(cell: Cell, name: str, value: bytes) -> None:

@@ -6,13 +6,14 @@ The histories have every feature, so they also cover what the reference schedule
 """
 
 import sys
-from math import inf
 from random import Random
 
 from scheduler.model.options import EngineOptions
+from scheduler.model.timers import Timer
 from tests.support import chance
 from tests.support.rig import Rig
 
+LIVENESS = (Timer.NODE_TTL, Timer.LINK_TTL, Timer.REQUEST_TTL, Timer.LOST_AFTER, Timer.CLEANUP)
 KINDS = (
     chance.Chance,
     chance.FairChance,
@@ -34,7 +35,7 @@ class ReloadingRig(Rig):
         if (published or inputs) and self.random.random() < self.odds:
             before = self.engine
             self.reload()
-            carry_durations(before, self.engine)
+            carry_liveness(before, self.engine)
         return published
 
     def send(self, *events):
@@ -42,21 +43,17 @@ class ReloadingRig(Rig):
         return super().send(*events) + super().send()
 
 
-def carry_durations(old, new):
-    """A new leader starts each `ttl`, `wait` and delay afresh, as clients could not be heard."""
-    for name, request in old.cell.requests.items():
-        new.cell.requests[name].instances = request.instances
+def carry_liveness(old, new):
+    """A new leader starts afresh the timers that wait to hear from a client, such as a `ttl`."""
     timers = new._ctx.timers
-    timers.loaded_at = old._ctx.timers.loaded_at
-    timers._running = {key: each for key, each in timers._running.items() if each[1] == inf}
-    for key, (deadline, since) in old._ctx.timers._running.items():
-        if since != inf:
-            timers._start(key, deadline, since)
+    for (kind, subject), (deadline, since) in old._ctx.timers._running.items():
+        if kind in LIVENESS and timers.is_running(kind, subject):
+            timers._start((kind, subject), deadline, since)
 
 
 def decisions(rig, events):
     published = rig.send(*events)
-    kept = rig.cell.timelines.held | rig.cell.timelines.booked
+    kept = rig.cell.timelines.holds | rig.cell.timelines.held | rig.cell.timelines.booked
     # A `pending` is an explanation, and when it is published depends on the budget.
     told = [each | {"seq": 0} for each in published if each["type"] != "pending"]
     return told, {
@@ -84,10 +81,10 @@ def play(seed, length=50):
         compare(rigs, inputs, (seed, number))
         maker.now, roll = first.now, maker.random.random()
         if roll < 0.25:
-            let_pass(rigs, maker.pick([1, 4, 12]), (seed, number))
+            let_pass(rigs, maker.pick([1, 4, 12] * 8 + [300]), (seed, number))
             inputs = []
         elif roll < 0.5:
-            inputs = [maker.allocate(maker.pick("abcdefghijkl"))]
+            inputs = [maker.allocate(maker.pick("abcdefghijkl")) | maker.some(0.15, wait=[6, 20])]
         else:
             inputs = [maker.event(sorted(first.cell.allocations))]
 

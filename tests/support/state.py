@@ -47,6 +47,7 @@ def picture(cell):
         "history": (cell.history.span, cell.history.marks, cell.history.outcomes),
         "dependents": {name: {r.id for r in each} for name, each in cell.dependents.items()},
         "workload": documents.text(documents.of_workload(cell.workload)),
+        "timers": cell.timers,
         "listings": cell.listings,
         "planned": dict(cell.planned),
         "items": (cell.items.by_node, cell.items.cordoned, cell.items.planned_in),
@@ -120,7 +121,8 @@ def _request(r):
         r.waited,
         r.lacks_room_since,
     )
-    return _waiter(r), r.body.spec, r.meta, r.revision, r.attempt, states, failures, flags
+    waits = r.body.spec.wait is not None and r.instances.pending_since()
+    return _waiter(r), waits, r.body.spec, r.meta, r.revision, r.attempt, states, failures, flags
 
 
 def _service(each):
