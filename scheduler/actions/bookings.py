@@ -57,6 +57,9 @@ def book(ctx: Context, request: Request, since: int | None = None) -> None:
         _announce(ctx, request, found)
         _push_back_lines(ctx, request, found)
         open(ctx, request)
+        for owner in dict.fromkeys([o for each in found for o in owners_of(each, each.tenant)]):
+            # A booking that starts within this window may now be short of room.
+            lifecycle.schedule_booking_evictions(ctx, owner, found[0].start, found[0].end)
         if not scopes.apply(ctx.cell, request.requirements):
             break  # Otherwise the rest may be few enough for a scope that all were not.
     shorten_line(ctx, request)

@@ -164,12 +164,12 @@ def time(ctx: Context, allocations: Sequence[Allocation]) -> None:
         if each.leaves_at != inf:
             lead = 0 if each.notice else cell.notice_of_limit(each)
             ctx.timers.at(Timer.END, each.id, each.leaves_at - lead)
-    if cell.timelines.booked and allocations and allocations[0].request.requirements.preemptible:
+    if cell.timelines.booked and allocations:
         # A booking that they have run into may now owe someone notice.
         tenant = allocations[0].request.requirements.tenant
         for owner in dict.fromkeys([o for each in allocations for o in owners_of(each, tenant)]):
             if owner != ("tenant", tenant) or cell.tenants[tenant].quota:
-                schedule_booking_evictions(ctx, owner)
+                schedule_booking_evictions(ctx, owner, until=max(a.leaves_at for a in allocations))
     for node in dict.fromkeys([a.node.id for a in allocations if a.request.requirements.grace]):
         if node in cell.planned or node in cell.cordons:
             ctx.timers.at(Timer.CORDON, node, ctx.tx.now)
@@ -178,11 +178,17 @@ def time(ctx: Context, allocations: Sequence[Allocation]) -> None:
             ctx.timers.at(Timer.CORDON, key, ctx.tx.now)
 
 
-def schedule_booking_evictions(ctx: Context, owner: Owner) -> None:
-    """Has the bookings of a node, pool or quota that start soon look at who is in their way."""
+def schedule_booking_evictions(
+    ctx: Context, owner: Owner, after: float = -inf, until: float = inf
+) -> None:
+    """Has the bookings of a node, pool or quota look at who is in their way.
+
+    It is for those that start between two times. One that is not yet near has its own timer.
+    """
     cell, now = ctx.cell, ctx.tx.now
     for kept in cell.timelines.of(owner).reservations:
-        if kept.purpose is BOOKING and now < kept.start <= now + cell.max_grace:
+        is_near = now < kept.start <= now + cell.max_grace
+        if kept.purpose is BOOKING and is_near and after < kept.start < until:
             ctx.timers.at(Timer.MAKE_WAY, kept.waiter.id, now)
 
 

@@ -88,7 +88,7 @@ class PendingEvents:
         self._put_off.pop(change.waiter, None)
 
     def _repeat(self, change: change_set.Repeated) -> None:
-        if change.waiter.since is not None:
+        if self._is_on and change.waiter.since is not None:
             self._due[change.waiter] = True
             self._latest.append(change.waiter)
 

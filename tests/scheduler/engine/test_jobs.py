@@ -162,3 +162,10 @@ def test_a_large_request_that_closes_over_a_failover_keeps_its_counts():
 
     closed = rig.send()[-1]
     assert (closed["reason"], closed["finished"], closed["failed"]) == ("failed", 3, 1)
+
+
+def test_an_engine_that_publishes_no_pending_rests_after_a_repeat():
+    rig = Rig(EngineOptions(publishes_pending=False))
+    rig.send(allocate("waits", cpu=1))
+
+    assert rig.send(allocate("waits", cpu=1)) == []
