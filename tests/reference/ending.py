@@ -1,13 +1,19 @@
-"""How work ends: with notice or at once, at its run limit, and with its gang or its request."""
+"""How work ends: with notice or at once, by failing, and with its gang or its request."""
+
+from math import inf
 
 
-def evict(cell, run, reason, by, deadline):
-    cell.seen[reason] += 1
-    if run.request.grace:
-        give_notice(cell, run, reason, by, deadline)
-    else:
-        release(cell, run, reason, by)
-        wait_again(run)
+def evict(cell, runs, reason, by, deadline=None):
+    """Those with a grace get notice, which lasts for that grace unless a deadline is given."""
+    for run in runs:
+        cell.seen[reason] += 1
+        if run.request.grace and not run.notice:
+            give_notice(cell, run, reason, by, deadline or cell.now + run.request.grace)
+    for run in runs:
+        for member in cell.runs_of(run.request) if run.request.gang and run.notice else ():
+            if not member.notice:
+                give_notice(cell, member, "gang_broken", None, run.leaves_at)
+    requeue(cell, [each for each in runs if not each.notice], reason, by)
 
 
 def give_notice(cell, run, reason, by, deadline):
@@ -22,13 +28,72 @@ def requeue(cell, runs, reason, by):
         release(cell, each, reason, by)
         wait_again(each)
     for gang in dict.fromkeys(each.request for each in runs if each.request.gang):
-        for each in [run for run in cell.runs_of(gang) if not run.notice]:
-            release(cell, each, "gang_broken", None)
+        for each in break_gang(cell, gang):
             wait_again(each)
 
 
+def break_gang(cell, gang):
+    broken = [each for each in cell.runs_of(gang) if not each.notice]
+    for each in broken:
+        release(cell, each, "gang_broken", None)
+    return broken
+
+
 def wait_again(run):
-    run.request.waiting = sorted([*run.request.waiting, run.index])
+    """A service's instances never wait. Its callers and its minimum start new ones."""
+    if not run.request.service:
+        run.request.waiting = sorted([*run.request.waiting, run.index])
+
+
+def fail(cell, run):
+    """It sits out a second, doubling with each failure. A gang's members share one delay."""
+    request = run.request
+    release(cell, run, "failed", None)
+    request.failures[run.index] += 1
+    request.failed_on[run.node] = request.failed_on.pop(run.node, 0) + 1
+    indexes = [run.index]
+    if request.gang:
+        indexes += request.waiting + [each.index for each in break_gang(cell, request)]
+        request.waiting = []
+    if request.failures[run.index] > request.retries:
+        close(cell, request, "failed")
+    else:
+        request.backoff |= dict.fromkeys(indexes, cell.now + 2 ** (request.failures[run.index] - 1))
+        cell.seen["retry"] += 1
+
+
+def retry(request, index):
+    del request.backoff[index]
+    if not request.service:
+        request.waiting = sorted([*request.waiting, index])
+
+
+def reach_end(cell, run):
+    """Gives notice of the run limit, or else ends the run at its limit or its deadline."""
+    if run.leaves_at > cell.now:
+        give_notice(cell, run, "time_limit", None, run.ends_at)
+    elif run.notice and run.notice[0] != "time_limit":
+        requeue(cell, [run], *run.notice)
+    else:
+        run_out(cell, run)
+
+
+def run_out(cell, run):
+    release(cell, run, "time_limit", None)
+    close(cell, run.request, "failed")
+
+
+def next_due(run):
+    """Notice of a limit comes a grace before it, or halfway if the grace is too long."""
+    grace, run_for = run.request.grace, run.request.run_for
+    if run.notice or run.leaves_at == inf:
+        return run.leaves_at
+    return run.leaves_at - (run_for / 2 if grace >= run_for else grace)
+
+
+def close_if_done(cell, request):
+    if not (request.waiting or request.backoff or request.windows or cell.runs_of(request)):
+        close(cell, request, "finished")
 
 
 def close(cell, request, reason):
@@ -44,23 +109,5 @@ def close(cell, request, reason):
 def release(cell, run, reason, by):
     cell.expect("released", request=run.request.id, index=run.index, reason=reason, by=by)
     cell.running.remove(run)
-
-
-def next_due(run):
-    """Notice of a limit comes a grace before it, or halfway if the grace is too long."""
-    grace, run_for = run.request.grace, run.request.run_for
-    if run.notice:
-        return run.leaves_at
-    return run.leaves_at - (run_for / 2 if grace >= run_for else grace)
-
-
-def fire_timers(cell):
-    while due := [each for each in cell.running if next_due(each) <= cell.now]:
-        run = min(due, key=lambda each: (next_due(each), each.number))
-        if run.leaves_at > cell.now:
-            give_notice(cell, run, "time_limit", None, run.ends_at)
-        elif run.notice and run.notice[0] != "time_limit":
-            requeue(cell, [run], *run.notice)
-        else:
-            release(cell, run, "time_limit", None)
-            close(cell, run.request, "failed")
+    for each in cell.callers_of(run):
+        each.instance = None

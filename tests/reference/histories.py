@@ -2,7 +2,8 @@
 
     python -m tests.reference.histories FIRST COUNT
 
-Each has its own work budget, and its own odds that a new leader takes over after a step.
+Each has its own mix of features, its own work budget, and its own odds that a new leader takes over
+after a step.
 """
 
 import sys
@@ -10,90 +11,146 @@ from collections import Counter
 from random import Random
 
 from scheduler.model.options import EngineOptions
-from tests.reference import probe, scheduler
+from tests.reference import probe, scheduler, timers
 from tests.reference.determinism import ReloadingRig
 from tests.reference.model import Cell
 
-TENANTS, NODES = ("a", "b", "c"), ("n0", "n1", "n2", "n3")
+TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
+FEATURES = (
+    *("guarantees", "non-preemptible", "devices", "drains"),
+    *("bookings", "services", "retries", "updates"),
+)
 
 
 class History:
     def __init__(self, seed):
         random = self.random = Random(seed)
-        self.pick, self.log, self.opened = random.choice, [], []
+        self.pick, self.log, self.bodies = random.choice, [], {}
         hold_after, max_holds = self.pick([0, 5, 10**6]), self.pick([1, 16, 16])
         options = EngineOptions(
             hold_after=hold_after,
             max_holds=max_holds,
             half_life=0,
             work_per_step=self.pick([1, 20, 1000]),
+            publishes_pending=self.chance(0.1),  # Explanations cost more than decisions.
         )
-        self.rig = ReloadingRig(options, random, self.pick([0, 0, 0.1, 0.5]))
+        self.rig = ReloadingRig(options, random, self.pick([0, 0, 0, 0.05, 0.05, 0.3]))
         self.reference = Cell(hold_after, max_holds)
-        self.has_guarantees, self.rare = random.random() < 0.5, self.pick([0.1, 0.3])
-        self.timed = self.pick([0, 0.5, 1])
+        self.features = {each for each in FEATURES if self.chance(0.5)}
+        if "guarantees" in self.features:  # test_non_preemptible.py has that rule.
+            self.features -= {"non-preemptible", "bookings"}
+        self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
 
-    def some(self, odds, **choices):
-        return {k: self.pick(v) for k, v in choices.items() if self.random.random() < odds}
+    def chance(self, odds, feature=None):
+        return (feature is None or feature in self.features) and self.random.random() < odds
+
+    def some(self, odds, feature=None, **choices):
+        return {k: self.pick(v) for k, v in choices.items() if self.chance(odds, feature)}
+
+    def later(self, *seconds):
+        return [self.rig.now + each for each in seconds]
 
     def node(self, name):
         resources = {"cpu": self.pick([4, 6, 8])} | self.some(0.7, gpu=[1, 2, 4])
+        if "gpu" in resources and self.chance(0.8, "devices"):
+            items = list(GPUS[: resources["gpu"]])
+            resources["gpu"] = {"kind": "dynamic", "shareable": True, "items": items}
         labels = {"zone": self.pick("xy")}
         return {"type": "node", "id": name, "resources": resources, "labels": labels}
 
     def quota(self, tenant):
         event = {"type": "quota", "tenant": tenant, "limits": self.some(0.25, cpu=[8, 12], gpu=[3])}
-        if self.has_guarantees:
+        if "guarantees" in self.features:
             event |= {"guaranteed": self.some(0.6, cpu=[2, 4, 8], gpu=[1, 2])}
             event |= self.some(0.3, weight=[0.5, 2])
         return event
 
-    def allocate(self):
-        event = {"type": "allocate", "id": f"r{len(self.opened)}", "tenant": self.pick(TENANTS)}
-        event["resources"] = {"cpu": self.pick([1, 2, 3, 4])} | self.some(0.4, gpu=[1, 1, 2])
-        event |= self.some(0.5, priority=[1, 2]) | self.some(0.4, count=[2, 3])
-        event |= self.some(self.timed, run_for=[8, 20, 45]) | self.some(
-            self.timed / 2, grace=[3, 8]
-        )
+    def resources(self):
+        gpus = [0.25, 0.5, 0.5, 1, 1, 2] if "devices" in self.features else [1, 1, 2]
+        return {"cpu": self.pick([1, 2, 3, 4])} | self.some(0.4, gpu=gpus)
+
+    def terms(self):
+        """What requests and services have in common."""
+        terms = {"tenant": self.pick(TENANTS), "resources": self.resources()}
+        terms |= self.some(0.5, priority=[1, 2]) | self.some(self.timed / 2, grace=[3, 8])
         zones = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
-        event |= self.some(self.rare, gang=[True], pools=[{"seat": 1}], constraints=zones)
-        event |= self.some(self.rare, strategy=["spread"], preempt=[False])
-        if not self.has_guarantees:  # tests/reference/non_preemptible.py has that rule.
-            event |= self.some(self.rare, preemptible=[False])
-        if self.opened and self.random.random() < self.rare / 2:
-            event["after"] = [{"request": self.pick(self.opened)}]
-        self.opened.append(event["id"])
+        terms |= self.some(self.rare, pools=[{"seat": 1}], constraints=zones)
+        terms |= self.some(self.rare, strategy=["spread"], preempt=[False])
+        return terms | self.some(self.rare, "non-preemptible", preemptible=[False])
+
+    def allocate(self):
+        event = {"type": "allocate", "id": f"r{len(self.log)}"} | self.terms()
+        event |= self.some(0.4, count=[2, 3]) | self.some(self.rare, gang=[True])
+        event |= self.some(self.timed, run_for=[8, 20, 45])
+        event |= self.some(0.3, "retries", retries=[0, 1, 2])
+        if self.chance(0.25, "bookings"):
+            event.pop("preemptible", None)
+            event |= self.some(1, start_at=self.later(2, 6, 15)) | self.some(0.8, run_for=[8, 20])
+        if self.bodies and self.chance(self.rare / 2):
+            event["after"] = [{"request": self.pick(list(self.bodies))}]
+        self.bodies[event["id"]] = event
         return event
 
+    def update(self, name):
+        changes = [{"resources": self.resources()}, {"priority": self.pick([0, 1, 2])}]
+        changes += [{"count": self.pick([1, 2, 3])}, {"run_for": self.pick([20, 45])}]
+        self.bodies[name] = self.bodies[name] | self.pick(changes)
+        return self.bodies[name]
+
+    def closure(self, name):
+        event = {"type": self.pick(["cordon", "uncordon", "uncordon"]), "id": name}
+        if self.chance(0.6, "drains"):
+            event["type"] = self.pick(["drain", "drain", "drain", "cordon"])
+            event |= self.some(0.4, start_at=self.later(2, 6, 15))
+            event |= self.some(0.4, until=self.later(18, 30))
+        if event["type"] == "drain":
+            event |= self.some(0.4, deadline=[2, 10]) | self.some(0.15, let_finish=[True])
+        if self.reference.nodes[name]["devices"] and self.chance(0.4):
+            event |= {"resource": "gpu", "item": self.pick(GPUS[:2])}
+        return event
+
+    def service(self):
+        event = {"type": "service", "name": "s", "image": "s:1", "allocation": self.terms()}
+        event |= self.some(1, min_instances=[0, 0, 1, 2], max_instances=[2, 4], idle_ttl=[3, 10])
+        return event | self.some(0.7, callers_per_instance=[1, 2])
+
     def event(self):
-        reference, roll, name = self.reference, self.random.random(), self.pick(NODES)
-        if roll < 0.2 and reference.running:
-            return {"type": "exited", "allocation": f"a-{self.pick(reference.running).number}"}
-        if roll < 0.3 and reference.requests:
-            return {"type": "release", "id": self.pick(list(reference.requests))}
-        if roll < 0.4 and name in reference.nodes:
-            return {
-                "type": self.pick(["cordon", "uncordon", "uncordon", "remove_node"]),
-                "id": name,
-            }
-        if roll < 0.4:
-            return self.node(name)
-        return self.quota(self.pick(TENANTS)) if roll < 0.43 else self.allocate()
+        cell, name = self.reference, self.pick(NODES)
+        opened = [each.id for each in cell.requests.values() if not each.service]
+        changeable = [n for n in opened if n in self.bodies and "start_at" not in self.bodies[n]]
+        if cell.running and self.chance(0.2):
+            report = {"type": "exited", "allocation": f"a-{self.pick(cell.running).number}"}
+            return report | self.some(0.6, "retries", ok=[False])
+        if opened and self.chance(0.12):
+            return {"type": "release", "id": self.pick(opened)}
+        if self.chance(0.14) or self.chance(0.08, "drains"):
+            if name not in cell.nodes:
+                return self.node(name)
+            return {"type": "remove_node", "id": name} if self.chance(0.2) else self.closure(name)
+        if changeable and self.chance(0.25, "updates"):
+            return self.update(self.pick(changeable))
+        if self.chance(0.2, "services"):
+            return {"type": "resolve", "id": f"q{len(self.log)}", "service": "s"}
+        return self.quota(self.pick(TENANTS)) if self.chance(0.05) else self.allocate()
 
     def play(self, length=40):
         self.send({"type": "pool", "name": "seat", "resource": 2})
         for each in [*map(self.node, NODES[:3]), *map(self.quota, TENANTS)]:
             self.send(each)
+        if "services" in self.features:
+            self.send(self.service())
         for _ in range(length):
-            if self.random.random() < 0.2:
+            if self.chance(0.2):
                 self.wait(self.pick([1, 4, 12]))
             else:
                 self.send(self.event())
 
     def wait(self, seconds):
+        """Stops whenever the engine or the reference has a timer."""
         rig, end = self.rig, self.rig.now + seconds
         while rig.now < end:
-            rig.now = max(min(rig.engine.next_due, end) // 1, rig.now + 1)
+            due = min(rig.engine.next_due, timers.next_due(self.reference), end)
+            rig.now = max(due // 1, rig.now + 1)
             self.send(None)
 
     def send(self, event):

@@ -1,32 +1,90 @@
-"""Who has a hold, and what a promised start entitles its holder to."""
+"""Who has a hold, which room may be kept, and what a promised start entitles its holder to."""
 
+from dataclasses import replace
 from math import inf
 
-from tests.reference import ending, room, tenants
+from tests.reference import ending, moving, room, services, tenants
+from tests.reference.model import BOOKING, HOLD
+
+
+def lacks(cell, request):
+    """How many instances its sender still waits for."""
+    if request.calls:
+        return 0 if request.instance else 1
+    if request.service:
+        return max(services.missing(cell, request), 0)
+    outdated = [each for each in cell.runs_of(request) if each.is_outdated]
+    return len(request.waiting) + len(request.backoff) + len(outdated)
+
+
+def lacks_only_room(cell, request):
+    if request.service or cell.awaited(request) or cell.kept_for(request, BOOKING):
+        return False
+    if request.calls:
+        return not request.instance and services.may_start(cell, request.calls)
+    if request.gang and (request.backoff or any(each.notice for each in cell.runs_of(request))):
+        return False
+    return cell.is_due(request) and lacks(cell, request) > len(request.backoff)
 
 
 def check_holders(cell):
     """All that have waited long enough hold, unless they compete with a holder."""
-    holds = [each for each in cell.kept if each.is_hold]
     for request in cell.requests.values():
-        has_waited = cell.is_ready(request) and request.since + cell.hold_after <= cell.now
-        if any(each.request == request.id for each in holds):
-            assert has_waited, ("it may not hold", request)
+        if cell.kept_for(request, HOLD):
+            assert has_waited(cell, request), ("it may not hold", request.id)
             cell.seen["held"] += 1
-        elif has_waited and not cell.awaited(request) and could_ever_fit(cell, request):
-            rank = tenants.rank(cell, request)
-            above = [each for each in holds if room.rank_of(cell, each) >= rank]
-            is_full = len({each.request for each in above}) >= cell.max_holds
-            assert is_full or any(competes(cell, request, k) for k in above), ("no hold", request)
+        elif has_waited(cell, request) and not is_behind_a_holder(cell, request):
+            if not could_ever_fit(cell, request):
+                request.unfit_at = cell.now
+            else:  # A caller for which no hold could be planned tries again within a minute.
+                is_pausing = request.calls and cell.now < request.unfit_at + 60
+                assert is_pausing, ("no hold", request.id)
+
+
+def has_waited(cell, request):
+    if request.since is None or not lacks_only_room(cell, request):
+        return False
+    return max(request.since, request.start_at) + cell.hold_after <= cell.now
+
+
+def is_behind_a_holder(cell, request):
+    if not (holds := [each for each in cell.kept if each.kind == HOLD]):
+        return False
+    rank = moving.rank(cell, request)
+    above = [each for each in holds if room.rank_of(cell, each) >= rank]
+    is_full = len({each.request for each in above}) >= cell.max_holds
+    return is_full or any(competes(cell, request, each) for each in above)
 
 
 def could_ever_fit(cell, request):
-    """Room that is kept for an evictor with no limit will never be free, as far as is known."""
-    kept = cell.kept
-    cell.kept = [each for each in kept if not each.is_hold and each.end == inf]
-    found = room.fits(cell, request, cell.runs_of(request))
-    cell.kept = kept
-    return found
+    """Whether it could start beside its own instances, if all other work with no limit ended."""
+    with moving.replacing(cell, request, moving.next_replaced(cell, request)) as demand:
+        if demand.replaces and moving.is_only_longer(cell, demand):
+            return False
+        together = len(cell.runs_of(request.owner)) + request.size
+        if any(
+            together * request.asks[n] > most for n, most, *_ in room.limits(cell, request, [], [])
+        ):
+            return False
+        staying = [r for r in cell.running if r.leaves_at < inf and r.request is not request.owner]
+        staying += [replace(each, leaves_at=inf) for each in cell.runs_of(request.owner)]
+        with cell.supposing(running=staying, kept=[k for k in cell.kept if k.kind != HOLD]):
+            return earliest_start(cell, demand) < inf
+
+
+def earliest_start(cell, demand):
+    """When it first fits, as run limits, closures and kept room end. It may start a second late."""
+    request = demand.request
+    ends = [each.leaves_at for each in cell.running] + [each.end for each in cell.kept]
+    ends += [each.ends for each in cell.closures]
+    for moment in sorted({cell.now, *[each for each in ends if cell.now < each < inf]}):
+        staying = [each for each in cell.running if each.leaves_at > moment]
+        kept = [replace(k, start=max(k.start, moment)) for k in cell.kept if k.end > moment]
+        late = replace(demand, ends_at=request.ends_at(moment + 1), lateness=1, replaces=())
+        with cell.supposing(now=moment, running=staying, kept=kept):
+            if moment < late.ends_at and room.fits(cell, late):
+                return moment
+    return inf
 
 
 def competes(cell, request, kept):
@@ -42,11 +100,13 @@ def competes(cell, request, kept):
 def give_notice_for_a_promise(cell):
     """Work that a promise needs gone gets its notice as late as its grace allows."""
     event = cell.engine[0]
-    holder, run = cell.requests[event["by"]], cell.run_of(event)
+    run = cell.run_of(event)
+    holders = [r for r in cell.requests.values() if r.owner.id == event["by"]]
+    (holder,) = [each for each in holders if cell.kept_for(each, HOLD)]
     first, evictor = cell.kept_for(holder)[0], tenants.Evictor(cell, holder)
     victim = next(each for each, runs in evictor.instances.items() if run in runs)
     assert evictor.may_evict([victim]), event
     assert first.is_promise, event
     assert first.start - run.request.grace <= cell.now < first.start, event
     cell.seen["notice for a promise"] += 1
-    ending.give_notice(cell, run, event["reason"], holder.id, first.start)
+    ending.give_notice(cell, run, event["reason"], event["by"], first.start)

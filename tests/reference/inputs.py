@@ -1,63 +1,143 @@
 """What each input changes. None of them places anything."""
 
-from tests.reference import ending, tenants
+from dataclasses import fields
+from itertools import count
+
+from tests.reference import closures, ending, placing, services, tenants
 from tests.reference.model import Request
+
+CHANGEABLE = "resources", "run_for", "priority", "count"  # The fields that histories update.
 
 
 def set_node(cell, event):
-    cell.nodes[event["id"]] = event
+    """`offers` has each amount and each item. `resources` has the totals."""
+    offers, totals, devices = {}, {}, []
+    for name, offer in event["resources"].items():
+        if isinstance(offer, dict):
+            offers |= {f"{name}/{item}": 1 for item in offer["items"]}
+            totals[name] = len(offer["items"])
+            devices.append(name)
+        else:
+            offers[name] = totals[name] = offer
+    cell.nodes[event["id"]] = event | {"offers": offers, "resources": totals, "devices": devices}
 
 
 def remove_node(cell, event):
-    cell.cordoned.discard(event["id"])
+    cell.closures = [each for each in cell.closures if each.node != event["id"]]
     lost = [each for each in cell.running if each.node == event["id"]]
     ending.requeue(cell, lost, "node_lost", None)
     cell.nodes.pop(event["id"], None)
-
-
-def cordon(cell, event):
-    cell.cordoned.add(event["id"])
-
-
-def uncordon(cell, event):
-    cell.cordoned.discard(event["id"])
 
 
 def set_pool(cell, event):
     cell.pools[event["name"]] = event["resource"]
 
 
+def as_request(name, body):
+    known = {each.name for each in fields(Request)} - {"id", "after"}
+    request = Request(name, 0, **{k: v for k, v in body.items() if k in known})
+    request.zone = body["constraints"][0]["value"] if "constraints" in body else None
+    request.after = body["after"][0]["request"] if "after" in body else None
+    request.preemptible &= not request.is_booking
+    return request
+
+
+def enqueue(cell, request):
+    cell.arrivals += 1
+    request.arrival, cell.requests[request.id] = cell.arrivals, request
+
+
 def allocate(cell, event):
-    fields = {k: v for k, v in event.items() if k not in ("type", "constraints", "after")}
-    request = Request(arrival=len(cell.requests) + len(cell.outcomes), **fields)
-    request.zone = event["constraints"][0]["value"] if "constraints" in event else None
-    request.after = event["after"][0]["request"] if "after" in event else None
-    request.waiting = list(range(request.count))
-    cell.requests[request.id] = request
+    new = as_request(event["id"], event)
+    if new.id in cell.requests:
+        update(cell, cell.requests[new.id], new)
+    else:
+        new.waiting = list(range(new.count))
+        enqueue(cell, new)
+
+
+def update(cell, request, new):
+    """Failed instances start afresh. The running ones follow in the request's turns."""
+    if all(getattr(new, name) == getattr(request, name) for name in CHANGEABLE):
+        placing.announce(cell, cell.runs_of(request))
+        return
+    request.revision += (new.resources, new.run_for) != (request.resources, request.run_for)
+    for name in CHANGEABLE:
+        setattr(request, name, getattr(new, name))
+    request.waiting, request.backoff = sorted([*request.waiting, *request.backoff]), {}
+    request.failures.clear()
+    request.failed_on = dict.fromkeys(request.failed_on, 1)
+    cell.kept = [each for each in cell.kept if each not in cell.awaited(request)]
+    scale(cell, request)
+    runs = cell.runs_of(request)
+    if not (any(each.is_outdated for each in runs) or (request.gang and request.waiting)):
+        placing.announce(cell, runs)
+    ending.close_if_done(cell, request)
+
+
+def scale(cell, request):
+    """A lower count drops the instances that wait first, and then the highest indexes."""
+    runs = {each.index: each for each in cell.runs_of(request)}
+    while len(indexes := [*request.waiting, *request.finished, *runs]) != request.count:
+        if len(indexes) < request.count:
+            vacant = next(each for each in count() if each not in indexes)
+            request.waiting = sorted([*request.waiting, vacant])
+        elif request.waiting:
+            request.waiting.pop()
+        elif max(indexes) in runs:
+            ending.release(cell, runs.pop(max(indexes)), "scaled_down", None)
+        else:
+            request.finished.remove(max(indexes))
 
 
 def release(cell, event):
-    ending.close(cell, cell.requests[event["id"]], "released")
+    request = cell.requests[event["id"]]
+    ending.close(cell, request, "released")
+    if request.instance:
+        services.start_idling(cell, request.instance)
 
 
 def exited(cell, event):
     (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
+    request, is_ok = run.request, event.get("ok", True)
     if run.notice and run.notice[0] != "time_limit":
         ending.requeue(cell, [run], *run.notice)
-        return
-    ending.release(cell, run, "finished", None)
-    if not (run.request.waiting or cell.runs_of(run.request)):
-        ending.close(cell, run.request, "finished")
+    elif run.notice and not is_ok:
+        ending.run_out(cell, run)
+    elif not is_ok:
+        ending.fail(cell, run)
+    else:
+        ending.release(cell, run, "finished", None)
+        if not request.service:
+            request.finished.append(run.index)
+            request.failed_on.pop(run.node, None)
+            ending.close_if_done(cell, request)
+
+
+def add_service(cell, event):
+    service = as_request(f"service:{event['name']}", event["allocation"])
+    service.service = event
+    enqueue(cell, service)
+
+
+def resolve(cell, event):
+    service = cell.requests[f"service:{event['service']}"]
+    caller = as_request(event["id"], service.service["allocation"])
+    caller.calls = service
+    enqueue(cell, caller)
 
 
 HANDLERS = {
     "node": set_node,
     "remove_node": remove_node,
-    "cordon": cordon,
-    "uncordon": uncordon,
+    "cordon": closures.cordon,
+    "drain": closures.cordon,
+    "uncordon": closures.uncordon,
     "quota": tenants.set_quota,
     "pool": set_pool,
     "allocate": allocate,
     "release": release,
     "exited": exited,
+    "service": add_service,
+    "resolve": resolve,
 }

@@ -1,12 +1,20 @@
-"""What the rules work on: requests, running instances, kept room, and the cell that lists them."""
+"""What the rules work on: requests, running instances, kept room, and the cell that lists them.
+
+Grants map a resource to an amount, as in {"cpu": 2}, or an item to a share, as in {"gpu/g0": 0.5}.
+"""
 
 from collections import Counter, deque
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
+
+HOLD, AWAITED, BOOKING = "hold", "eviction", "booking"  # The kinds of kept room.
 
 
 @dataclass(eq=False)
 class Request:
+    """What stands in the queue: a request, a service, or a caller with its service's terms."""
+
     id: str
     arrival: int
     tenant: str = "default"
@@ -21,9 +29,24 @@ class Request:
     preempt: bool = True
     run_for: float = inf
     grace: float = 0
+    start_at: float = -inf
+    retries: float = inf
     after: str | None = None  # The request that has to finish first.
+
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
+    finished: list = field(default_factory=list)
     since: float | None = None  # When it began to wait.
+    unfit_at: float = -inf  # When it last could get no hold, since it could never fit.
+    revision: int = 0  # Grows with each update that running instances have to follow.
+    is_open: bool = False  # Whether its `start_at` has come.
+    windows: list = field(default_factory=list)  # The room that its instances have booked.
+    backoff: dict = field(default_factory=dict)  # When each failed instance may run again.
+    failures: Counter = field(default_factory=Counter)  # By index.
+    failed_on: dict = field(default_factory=dict)  # How often by node, the latest last.
+
+    service: dict | None = None  # The event that defines it, if it is a service.
+    calls: "Request | None" = None  # The service, if it is a caller.
+    instance: "Run | None" = None  # That a caller was answered with.
 
     @property
     def asks(self):
@@ -34,6 +57,18 @@ class Request:
         """How many instances one decision places."""
         return len(self.waiting) if self.gang else 1
 
+    @property
+    def owner(self):
+        """The request whose instance it would start."""
+        return self.calls or self
+
+    @property
+    def is_booking(self):
+        return self.start_at > -inf and self.run_for < inf
+
+    def ends_at(self, placed_at):
+        return (self.start_at if self.is_booking else placed_at) + self.run_for
+
 
 @dataclass(eq=False)
 class Run:
@@ -42,26 +77,55 @@ class Run:
     request: Request
     index: int
     node: str
-    number: float  # Higher is younger.
-    ends_at: float
+    grants: dict
+    number: float = inf  # Higher is younger.
+    placed_at: float = inf
+    ends_at: float = inf
+    leaves_at: float = inf  # That, or the deadline of its notice.
+    revision: int = 0
     notice: tuple | None = None  # Its reason and the request that it is for.
-    leaves_at: float = inf
+    idle_until: float = inf  # When a service's instance ends for lack of callers.
+
+    def __post_init__(self):
+        self.asks = by_resource(self.grants)
+
+    @property
+    def is_outdated(self):
+        return self.revision != self.request.revision and not self.notice
 
 
 @dataclass
 class Kept:
-    """Room that is kept for a request: a hold, or the room that its victims are leaving."""
+    """Room that is kept for a request: a hold, a booking, or what its victims are leaving."""
 
     request: str
-    is_hold: bool
-    node: str | None
-    amounts: dict  # On the node, for all `count` instances together.
-    pools: dict
+    kind: str
+    node: str | None  # A hold may keep only its part of pools and limits.
+    grants: dict  # For all `count` instances together.
     count: int
     start: float
     end: float
-    is_promise: bool
-    is_guaranteed: bool
+    is_promise: bool = True  # A booking that is no promise is first in line for its window.
+    is_guaranteed: bool = False
+    placements: int = field(default=0, compare=False)  # How many came before a booking.
+    index: int = field(default=0, compare=False)  # Of a booked instance.
+
+    def __post_init__(self):
+        self.asks = by_resource(self.grants)
+
+
+@dataclass(eq=False)
+class Closure:
+    """A cordon or a drain of a node, or of one of its items."""
+
+    node: str
+    item: str | None
+    is_drain: bool
+    begins: float
+    ends: float
+    deadline: float  # When a drain ends all that is left.
+    moves_work: bool
+    placements: float = inf  # How many came before it was planned.
 
 
 class Review(list):
@@ -71,10 +135,12 @@ class Review(list):
 class Cell:
     def __init__(self, hold_after, max_holds):
         self.hold_after, self.max_holds, self.now = hold_after, max_holds, 0.0
-        self.nodes, self.cordoned, self.quotas, self.pools = {}, set(), {}, {}
-        self.requests, self.outcomes, self.running, self.kept = {}, {}, [], []
+        self.nodes, self.quotas, self.pools, self.requests, self.outcomes = {}, {}, {}, {}, {}
+        self.running, self.kept, self.closures = [], [], []
+        self.arrivals = self.placements = 0
         self.shares = {}  # By tenant, as they were when the turn began.
-        self.placements = 0
+        self.promises = {}  # The start of each hold that was a promise, when the cell last rested.
+        self.takers = []  # The requests that have taken room since then.
         self.is_review = False
         self.engine = deque()  # What the engine did, and the rules have yet to account for.
         self.seen = Counter()  # How often each kind of decision was made.
@@ -88,6 +154,28 @@ class Cell:
         self.seen[kind] += 1
         return event
 
+    def upcoming(self, **fields):
+        """The engine's next events, for as long as they have these fields."""
+        found = []
+        for event in self.engine:
+            if isinstance(event, list) or any(event.get(k) != v for k, v in fields.items()):
+                break
+            found.append(event)
+        return found
+
+    @contextmanager
+    def supposing(self, **state):
+        """Sets some of the cell's lists for a while."""
+        before = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def without(self, runs):
+        return self.supposing(running=[each for each in self.running if each not in runs])
+
     def runs_of(self, request):
         return sorted([r for r in self.running if r.request is request], key=lambda r: r.index)
 
@@ -95,21 +183,33 @@ class Cell:
         runs = self.runs_of(self.requests[event["request"]])
         return next(each for each in runs if each.index == event["index"])
 
-    def kept_for(self, request):
-        return [each for each in self.kept if each.request == request.id]
+    def kept_for(self, request, kind=None):
+        return [k for k in self.kept if k.request == request.id and kind in (None, k.kind)]
 
     def awaited(self, request):
-        return [each for each in self.kept_for(request) if not each.is_hold]
+        return self.kept_for(request, AWAITED)
 
-    def is_ready(self, request):
-        """A gang starts again only once all of its members have left."""
-        is_leaving = request.gang and self.runs_of(request)
-        is_due = request.after is None or request.after in self.outcomes
-        return bool(request.waiting) and is_due and not is_leaving
+    def is_due(self, request):
+        return request.after is None or request.after in self.outcomes
+
+    def callers_of(self, run):
+        return [each for each in self.requests.values() if each.instance is run]
+
+
+def resource_of(key):
+    return key.partition("/")[0]
+
+
+def by_resource(grants):
+    found = {}
+    for key, amount in grants.items():
+        found[resource_of(key)] = found.get(resource_of(key), 0) + amount
+    return found
 
 
 def held_by(runs):
     held = Counter()
     for each in runs:
-        held.update(each.request.asks)
+        for name, amount in each.asks.items():
+            held[name] += amount
     return held

@@ -1,40 +1,117 @@
-"""Which node an instance takes."""
+"""Which node and which items an instance takes."""
 
+from dataclasses import replace
 from math import inf
 
-from tests.reference import room, tenants
-from tests.reference.model import Run, held_by
+from tests.reference import closures, room, stranding
+from tests.reference.model import BOOKING, Run, held_by, resource_of
 
 
-def allocate(cell, request):
-    if not room.fits(cell, request, cell.running):
+def allocate(cell, demand):
+    if not room.fits(cell, demand):
         return False
-    place(cell, request, tenants.rank(cell, request), beside_own=False)
+    place(cell, demand)
     return True
 
 
-def place(cell, request, rank, beside_own, has_evicted=False):
+def place(cell, demand, has_evicted=False):
+    placed = take_nodes(cell, demand, has_evicted)
+    announce(cell, placed)
+    return placed
+
+
+def take_nodes(cell, demand, has_evicted=False):
     """Takes the best node. A gang that evicts goes where that does the least harm."""
-    for index in request.waiting[: request.size]:
-        nodes = room.open_nodes(cell, request, cell.running, rank, beside_own)
-        best = min(cost(cell, request, node) for node in nodes)
-        placed = cell.expect("placed", request=request.id, index=index)
-        assert placed["node"] in nodes, ("not open to it", placed, nodes)
-        is_best = cost(cell, request, placed["node"]) == best
-        assert is_best or (request.gang and has_evicted), ("not the best node", placed)
-        cell.placements += 1
-        end = cell.now + request.run_for
-        cell.running.append(Run(request, index, placed["node"], cell.placements, end, None, end))
-        request.waiting.remove(index)
-    request.since = request.since if request.waiting else None
+    request, placed = demand.request, []
+    replaced = [each.index for each in demand.replaces]
+    indexes = replaced + [each for each in request.waiting if each not in replaced]
+    # A gang is planned in that order, and published by index.
+    events = {
+        each["index"]: each for each in cell.upcoming(type="placed", request=request.owner.id)
+    }
+    members = demand.members()
+    for number, (index, member) in enumerate(zip(indexes, members, strict=False)):
+        assert index in events, ("it should be placed", request.id, index, cell.engine)
+        node, grants = events[index]["node"], events[index]["grants"]
+        nodes = room.open_nodes(cell, member)
+        if stranding.applies(cell, request):
+            nodes = [n for n in nodes if leaves_room(cell, members[number:], placed, n, nodes[n])]
+        assert node in nodes, ("not open to it", events[index], nodes)
+        is_best = cost(cell, member, node) == min(cost(cell, member, each) for each in nodes)
+        assert is_best or (request.gang and has_evicted), ("not the best node", events[index])
+        check_items(cell, member, node, grants)
+        placed.append(start(cell, request, index, node, grants))
+    return placed
 
 
-def cost(cell, request, node):
-    """`pack` leaves GPUs free and takes the fullest node. `spread` takes the emptiest."""
+def leaves_room(cell, members, placed, node, grants):
+    """Whether the first of these members strands little enough there, with the rest of its gang."""
+    run = room.supposed(members[0], node, grants)
+    with cell.supposing(running=[*cell.running, run]):
+        return room.all_fit(cell, members[1:], [*placed, run])
+
+
+def start(cell, request, index, node, grants):
+    cell.placements += 1
+    end, owner = request.ends_at(cell.now), request.owner
+    run = Run(owner, index, node, grants, cell.placements, cell.now, end, end, owner.revision)
+    cell.running.append(run)
+    cell.takers.append(request)
+    request.waiting.remove(index)
+    return run
+
+
+def announce(cell, runs):
+    is_gang = any(each.request.gang for each in runs)
+    for run in sorted(runs, key=lambda each: each.index) if is_gang else runs:
+        about = {"request": run.request.id, "index": run.index, "allocation": f"a-{run.number}"}
+        cell.expect("placed", node=run.node, grants=run.grants, ends_at=run.ends_at, **about)
+
+
+def check_items(cell, demand, node, grants):
+    """Any free items will do, but those that nothing will take away while it runs come first."""
+    request, free = demand.request, room.free_on(cell, demand, node)
+    room.check_grants(request, grants, free)
+    lasting = room.free_on(cell, replace(demand, is_in_place=True), node)
+    for key, share in grants.items():
+        if "/" in key:
+            cell.seen["share" if share < 1 else "item"] += 1
+            others = [k for k in free if resource_of(k) == resource_of(key) and free[k] >= share]
+            if share < 1 and free == lasting and not any(k.node == node for k in cell.kept):
+                assert free[key] == min(free[k] for k in others), ("not the fullest item", grants)
+
+
+def cost(cell, demand, node):
+    """Each of these outweighs all that follow."""
+    failed_on = demand.request.owner.failed_on
+    failures = inf if [node] == list(failed_on)[-1:] else failed_on.get(node, 0)
+    return will_be_ended(cell, demand, node), failures, by_strategy(cell, demand.request, node)
+
+
+def will_be_ended(cell, demand, node):
+    """Whether preemptible work would run into a planned drain or a booking there."""
+    if not demand.request.preemptible:
+        return False
+    if closures.next_drain(cell, node) < demand.ends_at:
+        return True
+    here = [each for each in cell.running if each.node == node]
+    booked = [each for each in cell.kept if each.kind == BOOKING and each.node == node]
+    whole, free = replace(demand, is_in_place=True), {}
+    for key, capacity in cell.nodes[node]["offers"].items() if booked else ():
+        at = room.moments(cell, whole, resource_of(key), booked)
+        is_closed = closures.is_closed(cell, node, key)
+        free[key] = 0 if is_closed else capacity - room.most_taken(key, here, booked, at)
+    return bool(booked) and room.choose(demand.request, free) is None
+
+
+def by_strategy(cell, request, node):
+    """`pack` leaves devices free and takes the fullest node. `spread` takes the emptiest."""
     here = [each for each in cell.running if each.node == node]
     offers, used = cell.nodes[node]["resources"], held_by(here)
     fullness = round(sum(used[name] / offers[name] for name in request.resources), 6)
     if request.strategy == "spread":
-        return fullness, len(here)
-    is_scarce = "gpu" not in request.resources and offers.get("gpu", inf) < offers["cpu"]
-    return offers["gpu"] - used["gpu"] if is_scarce else 0, -fullness, -len(here)
+        return fullness, len(here), len(offers)
+    fewest = min(offers[name] for name in request.resources)
+    scarce = [name for name in offers if name not in request.resources and offers[name] < fewest]
+    devices = sum(offers[name] - used[name] for name in {*cell.nodes[node]["devices"], *scarce})
+    return devices, -fullness, -len(here), len(offers)

@@ -4,13 +4,13 @@ No event says which room is kept for whom, so it is read from the engine's cell 
 """
 
 from datetime import datetime
-from fractions import Fraction
+from math import inf
 from unittest.mock import patch
 
 from scheduler.actions.holds import Holds
 from scheduler.cycle.loop import Cycle
+from scheduler.events.durations import timestamp
 from scheduler.events.quantities import ONE
-from scheduler.model.timeline import HOLD
 from tests.reference.model import Kept, Review
 
 TURN = Cycle, "_serve"  # Makes one decision for one request.
@@ -35,28 +35,39 @@ def send(rig, event):
         return patch.object(owner, name, noted)
 
     with noting(*TURN, list), noting(*REVIEW, Review):
-        published = rig.send(*[event] if event else [])
-    for each in published:
-        if each["type"] == "evicting":
-            each["deadline"] = datetime.fromisoformat(each["deadline"]).timestamp()
-        if each["type"] != "pending":
-            trace.append((each["seq"], each))
+        published = rig.send(*[as_sent(event)] if event else [])
+    trace += [(each["seq"], as_read(each)) for each in published if each["type"] != "pending"]
     return [each for _, each in sorted(trace, key=lambda each: each[0])] + [kept_by(rig.cell)]
 
 
-def kept_by(cell):
-    def amounts(grants, count):
-        return {each.resource: Fraction(each.amount * count, ONE) for each in grants}
+def as_sent(event):
+    """The reference has its times in seconds."""
+    return event | {name: timestamp(event[name]) for name in ("start_at", "until") if name in event}
 
-    return [
-        Kept(
-            waiter.id,
-            each.purpose is HOLD,
-            each.node.id if each.keeps_node else None,
-            amounts(each.grants, each.count),
-            amounts(each.pools, each.count),
-            *(each.count, each.start, each.end, each.is_sure, each.is_guaranteed),
-        )
-        for waiter, kept in cell.timelines.held.items()
-        for each in kept
-    ]
+
+def as_read(event):
+    for name in {"deadline", "ends_at"} & event.keys():
+        event[name] = datetime.fromisoformat(event[name]).timestamp()
+    if event["type"] not in ("placed", "booked"):
+        return event
+    grants = {}
+    for name, each in (event["grants"] | event.get("pools", {})).items():
+        if "items" in each:
+            grants |= {f"{name}/{item}": each.get("share", 1) for item in each["items"]}
+        else:
+            grants[name] = each["amount"]
+    return {"ends_at": inf} | event | {"grants": grants}
+
+
+def kept_by(cell):
+    found = []
+    for waiter, reservations in (cell.timelines.held | cell.timelines.booked).items():
+        for each in reservations:
+            grants = {}
+            for grant in each.grants + each.pools:
+                keys = [f"{grant.resource}/{item}" for item in grant.items] or [grant.resource]
+                grants |= dict.fromkeys(keys, grant.amount * each.count / ONE / len(keys))
+            node = each.node.id if each.keeps_node else None
+            terms = each.count, each.start, each.end, each.is_sure, each.is_guaranteed, each.serial
+            found.append(Kept(waiter.id, str(each.purpose), node, grants, *terms))
+    return found

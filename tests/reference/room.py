@@ -1,80 +1,232 @@
 """Where there is room for a request, beside what runs and what is kept for others."""
 
+from dataclasses import dataclass, replace
 from math import inf
 
-from tests.reference import tenants
-from tests.reference.model import Run, held_by
+from tests.reference import closures, stranding, tenants
+from tests.reference.model import AWAITED, BOOKING, HOLD, Request, Run, resource_of
 
 RECLAIMED = 10**7  # The rank of room that a guarantee is taking back.
 
 
-def fits(cell, request, running, beside_own=False):
-    """Whether its next instance, or its whole gang, could be placed beside these."""
-    rank = tenants.rank(cell, request, beside_own)
-    for _ in range(request.size):
-        if not (nodes := open_nodes(cell, request, running, rank, beside_own)):
-            return False
-        running = [*running, Run(request, -1, nodes[0], inf, inf)]
-    return True
+@dataclass
+class Demand:
+    """Room is wanted for a request's next instance, or for its whole gang."""
+
+    request: Request
+    rank: int  # As it was before any victim left.
+    ends_at: float
+    beside_own: bool = False  # Whether the room that it awaits is for its other instances.
+    replaces: tuple = ()  # The instances that it moves or updates. They are gone already.
+    is_in_place: bool = False
+    lateness: float = 0  # By how much later than now it may start.
+
+    @staticmethod
+    def of(cell, request, beside_own=False, replaces=()):
+        rank = tenants.rank(cell, request, beside_own)
+        return Demand(request, rank, request.ends_at(cell.now), beside_own, replaces)
+
+    def members(self):
+        """A demand for each instance: first those that are replaced, and then those that wait."""
+        found = [replace(self, replaces=(each,)) for each in self.replaces]
+        return found + [replace(self, replaces=())] * (self.request.size - len(found))
 
 
-def open_nodes(cell, request, running, rank, beside_own):
-    kept = [each for each in cell.kept if binds(cell, each, request, rank, beside_own)]
-    for name, most, members in tenants.limits(cell, request):
-        own = [each for each in running if each.request.tenant in members]
-        own_kept = [each for each in kept if cell.requests[each.request].tenant in members]
-        if not has_room(cell, request, name, most, own, own_kept):
-            return []
-    if not all(has_room(cell, request, n, cell.pools[n], running, kept) for n in request.pools):
-        return []
-    found = []
-    for node in usable_nodes(cell, request):
-        here = [each for each in running if each.node == node]
-        held = [each for each in kept if each.node == node and not lends(cell, each, request)]
-        offers = cell.nodes[node]["resources"]
-        if all(has_room(cell, request, n, offers[n], here, held) for n in request.resources):
-            found.append(node)
-    return found
+def fits(cell, demand):
+    """Whether its next instance, or its whole gang, could be placed now."""
+    return all_fit(cell, demand.members(), [])
+
+
+def all_fit(cell, members, placed):
+    if not members:
+        return stranding.allows(cell, placed)
+    for node, grants in open_nodes(cell, members[0]).items():
+        run = supposed(members[0], node, grants)
+        with cell.supposing(running=[*cell.running, run]):
+            if all_fit(cell, members[1:], [*placed, run]):
+                return True
+        if not stranding.applies(cell, run.request):
+            break  # The members are alike, so another order would get no further.
+    return False
+
+
+def supposed(demand, node, grants):
+    ends_at = demand.ends_at
+    return Run(demand.request.owner, -1, node, grants, ends_at=ends_at, leaves_at=ends_at)
+
+
+def open_nodes(cell, demand):
+    """The nodes that one instance may take, each with grants that it could have there."""
+    request, found = demand.request, {}
+    kept = [each for each in cell.kept if binds(cell, each, demand)]
+    if not is_within_limits(cell, demand, kept):
+        return {}
+    for node in set(usable_nodes(cell, request)) - set_aside(cell, request):
+        is_closed = closures.is_closed(cell, node)
+        if not is_closed and closures.next_drain(cell, node) >= undisturbed_until(cell, demand):
+            grants = choose(request, free_on(cell, demand, node, kept))
+            if grants is not None:
+                found[node] = grants
+    return dict(sorted(found.items()))
 
 
 def usable_nodes(cell, request):
-    """Those that it would fit if they were empty."""
-    return [
-        name
-        for name, node in cell.nodes.items()
-        if name not in cell.cordoned and request.zone in (None, node["labels"]["zone"])
-        if all(node["resources"].get(k, 0) >= n for k, n in request.resources.items())
+    """Those that it would fit if they were empty, and that are open or will open by themselves."""
+    found = []
+    for name, node in cell.nodes.items():
+        for_good = [
+            c.item for c in cell.closures if c.node == name and c.begins <= cell.now < c.ends == inf
+        ]
+        offers = {key: n for key, n in node["offers"].items() if key not in for_good}
+        is_suitable = None not in for_good and request.zone in (None, node["labels"]["zone"])
+        if is_suitable and choose(request, offers) is not None:
+            found.append(name)
+    return found
+
+
+def set_aside(cell, request):
+    """The nodes that have failed it twice, as long as the others could serve it when empty."""
+    failing = {node for node, times in request.owner.failed_on.items() if times >= 2}
+    others = set(usable_nodes(cell, request)) - failing if failing else ()
+    room = sum(slots(request, cell.nodes[each]["offers"]) for each in others)
+    return failing if room >= request.size else set()
+
+
+# Grants
+
+
+def choose(request, free):
+    """Some grants for one instance out of what is free on a node, or None if that is too little."""
+    grants = dict(request.pools)
+    for name, asked in request.resources.items():
+        if free.get(name, 0) >= asked:
+            grants[name] = asked
+            continue
+        # Items are given whole, or else a share of one. Shares of two items never add up.
+        share, count = (asked, 1) if asked < 1 else (1, asked)
+        items = [key for key in free if key.startswith(f"{name}/") and free[key] >= share]
+        if len(items) < count:
+            return None
+        grants |= dict.fromkeys(items[:count], share)
+    return grants
+
+
+def slots(request, free):
+    """How many instances fit in what is free on a node."""
+    count = 0
+    while (grants := choose(request, free)) is not None:
+        free, count = {key: n - grants.get(key, 0) for key, n in free.items()}, count + 1
+    return count
+
+
+def check_grants(request, grants, free):
+    """The grants must be what was asked for, in whole items or a share of one, and be free."""
+    for name, asked in request.resources.items():
+        given = {key: n for key, n in grants.items() if resource_of(key) == name}
+        assert sum(given.values()) == asked, ("not what it asked for", grants)
+        assert name in given or set(given.values()) == {min(asked, 1)}, ("split", grants)
+        assert all(n <= free.get(key, 0) for key, n in given.items()), ("not free", grants, free)
+
+
+# What is free
+
+
+def free_on(cell, demand, node, kept=None, is_held=False):
+    """What a node has for the demand, by resource and item. What it `is_held` stays open to it."""
+    request, found = demand.request, {}
+    if kept is None:
+        kept = [each for each in cell.kept if binds(cell, each, demand)]
+    here = [each for each in cell.running if each.node == node]
+    kept = [each for each in kept if each.node == node and not lends(cell, each, request)]
+    until = undisturbed_until(cell, demand)
+    for key, capacity in cell.nodes[node]["offers"].items():
+        name = resource_of(key)
+        if name in request.resources:
+            found[key] = capacity - most_taken(key, here, kept, moments(cell, demand, name, kept))
+            is_closed = closures.is_closed(cell, node, key) and not is_held
+            if is_closed or closures.next_drain(cell, node, key) < until:
+                found[key] = 0
+    return found
+
+
+def most_taken(key, running, kept, at):
+    """The most of a resource or an item that is taken now, or at any of these moments."""
+    taken = sum(amount_of(each, key) for each in running)
+    return max([taken, *[taken_at(key, running, kept, each) for each in at]])
+
+
+def taken_at(key, running, kept, moment):
+    staying = [each for each in running if each.leaves_at > moment]
+    active = [each for each in kept if each.start <= moment < each.end]
+    return sum(amount_of(each, key) for each in staying + active)
+
+
+def amount_of(holding, key):
+    return holding.grants.get(key) or holding.asks.get(key, 0)
+
+
+def moments(cell, demand, name, kept):
+    """The starts of the kept room that an instance would run into, and must leave free."""
+    crossed = [
+        k for k in kept if name in k.asks and (k.kind == AWAITED or k.start < demand.ends_at)
     ]
+    if all(each.kind == BOOKING for each in crossed):
+        crossed = [each for each in crossed if each.start < undisturbed_until(cell, demand)]
+    return [each.start for each in crossed]
 
 
-def has_room(cell, request, name, capacity, running, kept):
-    """There must be room now, and at the start of all kept room that it would run into."""
-    kept = [each for each in kept if name in each.amounts | each.pools]
-    ends_at = cell.now + request.run_for
-    moments = [each.start for each in kept if not each.is_hold or each.start < ends_at]
-    taken = [held_by(running)[name]]
-    for moment in moments:
-        then = held_by([each for each in running if each.leaves_at > moment])[name]
-        active = [each for each in kept if each.start <= moment < each.end]
-        taken.append(then + sum((each.amounts | each.pools)[name] for each in active))
-    return max(taken) + request.asks[name] <= capacity
+def undisturbed_until(cell, demand):
+    """Preemptible work may run into a booking or a planned drain, if its notice fits before."""
+    if demand.request.preemptible and not demand.is_in_place:
+        return min(demand.ends_at, cell.now + demand.lateness + demand.request.grace + 1)
+    return demand.ends_at
+
+
+def limits(cell, request, running, kept):
+    """Each pool and limit that binds it: its resource, its amount, and all that counts in it."""
+    found = [(name, cell.pools[name], running, kept) for name in request.pools]
+    for name, most, members in tenants.limits(cell, request):
+        own = [each for each in running if each.request.tenant in members]
+        own_kept = [each for each in kept if cell.requests[each.request].tenant in members]
+        found.append((name, most, own, own_kept))
+    return found
+
+
+def is_within_limits(cell, demand, kept):
+    """An instance that is moved or updated keeps what it had of a limit, for as long as it had."""
+    request = demand.request
+    for name, most, running, reserved in limits(cell, request, cell.running, kept):
+        asked, at = request.asks[name], moments(cell, demand, name, reserved)
+        has_it = any(asked <= old.asks.get(name, 0) for old in demand.replaces)
+        if has_it and (demand.ends_at <= demand.replaces[0].ends_at or not at):
+            continue
+        if most_taken(name, running, reserved, at) + asked > most:
+            return False
+    return True
+
+
+# Whom kept room binds
 
 
 def rank_of(cell, kept):
     priority = cell.requests[kept.request].priority
     if not kept.is_guaranteed:
         return priority
-    return priority + tenants.WITHIN_GUARANTEE if kept.is_hold else RECLAIMED
+    return priority + tenants.WITHIN_GUARANTEE if kept.kind == HOLD else RECLAIMED
 
 
-def binds(cell, kept, request, rank, beside_own):
-    """Kept room binds all but a higher rank. Holds with no promise have an order."""
+def binds(cell, kept, demand):
+    """A booking binds all, and other room all but a higher rank. Mere holds have an order."""
+    request, rank = demand.request, demand.rank
+    if kept.kind == BOOKING:
+        return kept.is_promise or kept.request != request.id
     if kept.request == request.id:
-        return beside_own and not kept.is_hold
-    own, holder = cell.kept_for(request), cell.requests[kept.request]
-    if cell.awaited(request) and not beside_own:
+        return demand.beside_own and kept.kind == AWAITED
+    own = [each for each in cell.kept_for(request) if each.kind != BOOKING]
+    if own and own[0].kind == AWAITED and not demand.beside_own:
         rank = max(rank, rank_of(cell, own[0]))
-    if rank_of(cell, kept) == rank and kept.is_hold and not kept.is_promise:
+    if rank_of(cell, kept) == rank and not kept.is_promise:
+        holder = cell.requests[kept.request]
         turn = cell.shares[request.tenant], request.arrival if own else inf
         is_promised = bool(own) and own[0].is_promise
         return not is_promised and turn >= (cell.shares[holder.tenant], holder.arrival)
@@ -83,10 +235,10 @@ def binds(cell, kept, request, rank, beside_own):
 
 def lends(cell, kept, request):
     """Work that the holder could evict in time may run on the held nodes."""
+    if kept.kind != HOLD or not request.preemptible or tenants.could_be_covered(cell, request):
+        return False
     holder = cell.requests[kept.request]
     first = cell.kept_for(holder)[0]
     reclaims = first.is_guaranteed and holder.tenant != request.tenant
-    is_exposed = request.preemptible and not tenants.could_be_covered(cell, request)
-    may_evict = holder.preempt and is_exposed and (reclaims or holder.priority > request.priority)
-    is_in_time = not first.is_promise or cell.now + request.grace + 1 <= first.start
-    return kept.is_hold and may_evict and is_in_time
+    may_evict = holder.preempt and (reclaims or holder.priority > request.priority)
+    return may_evict and (not first.is_promise or cell.now + request.grace + 1 <= first.start)

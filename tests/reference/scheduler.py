@@ -3,55 +3,103 @@
 docs/decisions.md says the same in words. `follow` is given an input and all that the engine did
 about it, and fails unless that is exactly what the rules say, event for event.
 
-Where several nodes or sets of victims are equally right, it checks the engine's choice and adopts
-it. It also adopts the room that the engine keeps for holders and evictors, and checks who has any.
+Where several nodes, items or sets of victims are equally right, it checks the engine's choice and
+adopts it. It does the same with the room that is kept for holders, evictors and bookings.
 
 This module has the cycle. Read model.py first, and then the modules in the order of their use here.
 """
 
 from collections import deque
 
-from tests.reference import ending, holds, inputs, placing, preemption, tenants
-from tests.reference.model import Review
+from tests.reference import (
+    bookings,
+    ending,
+    holds,
+    inputs,
+    moving,
+    placing,
+    preemption,
+    services,
+    tenants,
+    timers,
+)
+from tests.reference.model import BOOKING, HOLD, Review
+from tests.reference.room import Demand
 
 
 def follow(cell, now, event, engine):
     """`engine` lists the events that it published, and before each turn all that it kept."""
-    cell.now, cell.engine = now, deque(engine)
+    cell.now, cell.engine, cell.takers = now, deque(engine), []
     if event:
         inputs.HANDLERS[event["type"]](cell, event)
-    ending.fire_timers(cell)
-    while take_turn(cell):
-        pass
+        bookings.drop_lost(cell)
+    while timers.fire_one(cell) or take_turn(cell):
+        for request in cell.requests.values():
+            if not holds.lacks(cell, request):
+                request.since = None
     assert not cell.engine, ("the rules publish nothing more", cell.engine[0])
     for request in cell.requests.values():
-        request.since = (request.since or now) if request.waiting else None
+        request.since = (request.since or now) if holds.lacks(cell, request) else None
     holds.check_holders(cell)
+    bookings.check_lines(cell)
+    bookings.check_notices(cell)
 
 
 def take_turn(cell):
-    """The first request that can be placed, with evictions if need be, has its turn."""
-    while cell.engine and isinstance(cell.engine[0], list):
-        cell.kept = cell.engine.popleft()
-        cell.is_review = isinstance(cell.kept, Review)
+    """The first request in the queue that can make progress makes one decision."""
+    if cell.engine and isinstance(cell.engine[0], list):
+        while cell.engine and isinstance(cell.engine[0], list):
+            adopt(cell, cell.engine.popleft())
+        return True
     names = {each.tenant for each in cell.requests.values()}
     cell.shares = {each: tenants.share(cell, each) for each in names}
     if cell.is_review and cell.engine:
         holds.give_notice_for_a_promise(cell)
         return True
-    waiting = [each for each in cell.requests.values() if each.waiting]
-    for request in sorted(waiting, key=lambda each: place_in_queue(cell, each)):
-        if cell.outcomes.get(request.after, "finished") != "finished":
-            ending.close(cell, request, "dependency_failed")
-            return True
-        if not cell.is_ready(request):
-            continue
-        if placing.allocate(cell, request) or preemption.preempt(cell, request):
-            return True
-    return False
+    queue = [r for r in cell.requests.values() if holds.lacks(cell, r) or moving.unsettled(cell, r)]
+    return any(decide(cell, each) for each in sorted(queue, key=lambda r: place_in_queue(cell, r)))
+
+
+def adopt(cell, kept):
+    cell.is_review = isinstance(kept, Review)
+    booked = [
+        one for k in kept if k.kind == BOOKING and k.is_promise for one in bookings.one_by_one(k)
+    ]
+    own = bookings.all_windows(cell)
+    assert len(booked) == len(own), ("other windows", booked, own)
+    assert all(each in own for each in booked), ("other windows", booked, own)
+    cell.kept = list(kept)
 
 
 def place_in_queue(cell, request):
     """Those that await their victims go before holders, and holders before the rest."""
-    standing = 0 if cell.awaited(request) else 1 if cell.kept_for(request) else 2
-    return -tenants.rank(cell, request), cell.shares[request.tenant], standing, request.arrival
+    is_ahead = request.is_booking and not request.is_open
+    rank = bookings.rank(cell, request) if is_ahead else moving.rank(cell, request)
+    standing = 0 if cell.awaited(request) else 1 if cell.kept_for(request, HOLD) else 2
+    return -rank, cell.shares[request.tenant], standing, request.arrival
+
+
+def decide(cell, request):
+    """Returns whether the request got anything."""
+    if request.calls:
+        return services.answer(cell, request)
+    if request.service:
+        return services.keep_up(cell, request)
+    if cell.outcomes.get(request.after, "finished") != "finished":
+        ending.close(cell, request, "dependency_failed")
+        return True
+    if not cell.is_due(request) or (request.gang and request.backoff):
+        return False
+    if request.start_at > cell.now:
+        return request.is_booking and bookings.book(cell, request)
+    is_in_line = bool(bookings.line_of(cell, request))
+    if is_in_line and request.waiting and bookings.start_late(cell, request):
+        return True
+    if moving.resettle(cell, request):
+        return True
+    if not request.waiting or (request.gang and cell.runs_of(request)):
+        return False
+    if placing.allocate(cell, Demand.of(cell, request)):
+        return True
+    # A booking in line takes other room only if that is free, since it would lose its place.
+    return not is_in_line and preemption.preempt(cell, request)

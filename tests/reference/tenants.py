@@ -48,6 +48,12 @@ def could_be_covered(cell, request):
     return bool(guarantees(cell).get(request.tenant, {}).keys() & request.asks)
 
 
+def is_covered(cell, run):
+    found = instances(cell, None, beside_own=True)
+    cover = eviction.covers(guarantees(cell), [*found])
+    return any(run in runs and cover[each] is not eviction.CELL for each, runs in found.items())
+
+
 def is_within_guarantee(cell, request, beside_own=False):
     if not could_be_covered(cell, request):
         return False
@@ -57,8 +63,9 @@ def is_within_guarantee(cell, request, beside_own=False):
     return all(held[name] <= guaranteed[name] for name in guaranteed.keys() & request.asks)
 
 
-def as_instance(request, size=None):
+def as_instance(request, size=None, runs=()):
     holds = Counter({name: n * (size or request.size) for name, n in request.asks.items()})
+    holds = held_by(runs) if runs else holds  # An update may not have reached them.
     terms = request.tenant, request.priority, holds, request.preemptible, request.preempt
     return eviction.Instance(request.id, *terms)
 
@@ -69,7 +76,7 @@ def instances(cell, evictor, beside_own):
     for each in cell.running:
         if not each.notice:
             groups.setdefault(each.request if each.request.gang else each, []).append(each)
-    found = {as_instance(runs[0].request, len(runs)): runs for runs in groups.values()}
+    found = {as_instance(runs[0].request, runs=runs): runs for runs in groups.values()}
     for request in cell.requests.values():
         count = sum(each.count for each in cell.awaited(request))
         if count and (beside_own or request is not evictor):

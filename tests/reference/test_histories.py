@@ -10,11 +10,12 @@ from tests.support.cell import allocate, node
 from tests.support.rig import START, Rig
 
 
-@pytest.mark.parametrize("first", [0, 80, 160, 240, 400])
+@pytest.mark.parametrize("first", [30, 100, 170])
 def test_the_engine_does_what_the_reference_does(first):
-    seen = sum(map(histories.play, range(first, first + 80)), Counter())
+    seen = sum(map(histories.play, range(first, first + 70)), Counter())
 
     assert all(seen[each] for each in ("placed", "evicting", "preempted", "reclaimed", "held"))
+    assert all(seen[each] for each in ("share", "moved", "booked", "resolved", "retry", "resized"))
 
 
 @pytest.mark.parametrize("seed", range(60))

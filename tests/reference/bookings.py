@@ -1,0 +1,284 @@
+"""Bookings: who gets a window, who loses one, and what ends so that one can start."""
+
+from dataclasses import replace
+from math import inf
+
+from tests.reference import closures, ending, placing, room, tenants
+from tests.reference.model import BOOKING, Kept, Run
+from tests.reference.room import Demand
+
+# Giving a window
+
+
+def rank(cell, request):
+    """All that it lacks counts together, beside what its tenant will hold in the window."""
+    start, end = request.start_at, request.ends_at(inf)
+    then = [each for each in cell.running if each.leaves_at > start]
+    for each in all_windows(cell):
+        if each.start < end and start < each.end:
+            then.append(Run(cell.requests[each.request], each.index, each.node, each.grants))
+    with cell.supposing(running=then):
+        return tenants.rank(cell, replace(request, gang=True))
+
+
+def book(cell, request):
+    """Books every instance that can have the window. Evictions count only if they book more."""
+    without_victims, with_victims = (
+        most(cell, request, []),
+        most(cell, request, evictable(cell, request)),
+    )
+    wanted = len(request.waiting)
+    if with_victims < request.size:
+        return False
+    gone = evictable(cell, request) if without_victims < min(with_victims, wanted) else []
+    demand = Demand(request, rank(cell, request), request.ends_at(inf))
+    since = placements_before(cell, request)
+    for index in request.waiting[:with_victims]:
+        event = cell.expect("booked", request=request.id, index=index)
+        with cell.without(gone):
+            assert limits_allow(cell, demand), ("over a limit", event)
+            room.check_grants(request, event["grants"], free_in_window(cell, demand, event["node"]))
+        window = window_on(request, event["node"], event["grants"])
+        window.index, window.placements = index, min(since, cell.placements)
+        request.windows.append(window)
+        request.waiting.remove(index)
+        cell.kept = [*cell.kept, window]
+    return True
+
+
+def window_on(request, node, grants):
+    return Kept(request.id, BOOKING, node, grants, 1, request.start_at, request.ends_at(inf))
+
+
+def most(cell, request, gone):
+    """How many of its waiting instances could have the window, if these were gone."""
+    demand, kept = Demand(request, rank(cell, request), request.ends_at(inf)), list(cell.kept)
+    with cell.supposing(kept=kept), cell.without(gone):
+        count = 0
+        for node in cell.nodes:
+            while count < len(request.waiting) and limits_allow(cell, demand):
+                grants = room.choose(request, free_in_window(cell, demand, node))
+                if grants is None:
+                    break
+                kept.append(window_on(request, node, grants))
+                count += 1
+    return count
+
+
+def placements_before(cell, request):
+    """A booking that is in line came before all work that was placed since."""
+    return min([each.placements for each in line_of(cell, request)], default=inf)
+
+
+def line_of(cell, request):
+    return [each for each in cell.kept_for(request, BOOKING) if not each.is_promise]
+
+
+def evictable(cell, request):
+    """The work that a booking can count on evicting when its window comes."""
+    since, found = placements_before(cell, request), []
+    is_within = rank(cell, request) > request.priority
+    for run in cell.running:
+        other = run.request
+        is_lower = request.preempt and other.priority < request.priority
+        if is_within and other.tenant != request.tenant:
+            may_evict = request.preempt and not tenants.is_covered(cell, run)
+        else:
+            may_evict = is_lower and (is_within or not tenants.could_be_covered(cell, other))
+        if other.preemptible and not run.notice and (may_evict or run.number > since):
+            found.append(run)
+    return found
+
+
+def binding(cell, demand):
+    """A booking minds promises, and those in line for a window unless it outranks them."""
+    found = []
+    for each in cell.kept:
+        is_first = (
+            each.is_guaranteed or cell.requests[each.request].priority >= demand.request.priority
+        )
+        if room.binds(cell, each, demand) and (
+            each.is_promise or (each.kind == BOOKING and is_first)
+        ):
+            found.append(each)
+    return found
+
+
+def most_in_window(request, key, running, kept):
+    start, end = request.start_at, request.ends_at(inf)
+    moments = [start, *[each.start for each in kept if start < each.start < end]]
+    return max(room.taken_at(key, running, kept, each) for each in moments)
+
+
+def limits_allow(cell, demand):
+    request = demand.request
+    for name, limit, running, kept in room.limits(
+        cell, request, cell.running, binding(cell, demand)
+    ):
+        if most_in_window(request, name, running, kept) + request.asks[name] > limit:
+            return False
+    return True
+
+
+def free_in_window(cell, demand, node):
+    request = demand.request
+    if is_cordoned(cell, request, node) or request.zone not in (
+        None,
+        cell.nodes[node]["labels"]["zone"],
+    ):
+        return {}
+    here = [each for each in cell.running if each.node == node]
+    kept = [each for each in binding(cell, demand) if each.node == node]
+    return {
+        key: capacity - most_in_window(request, key, here, kept)
+        for key, capacity in cell.nodes[node]["offers"].items()
+        if not is_cordoned(cell, request, node, key)
+    }
+
+
+def is_cordoned(cell, request, node, item=None):
+    start, end = request.start_at, request.ends_at(inf)
+    return any(c.begins < end and start < c.ends for c in closures.closures_of(cell, node, item))
+
+
+def check_lines(cell):
+    """A booking is in line for all that it could book if the work with no limit had ended."""
+    for request in cell.requests.values():
+        if request.is_booking and request.waiting and not request.is_open and cell.is_due(request):
+            unlimited = [each for each in cell.running if each.leaves_at == inf]
+            could = most(cell, request, unlimited + evictable(cell, request))
+            in_line = sum(each.count for each in line_of(cell, request))
+            assert in_line >= could or could < request.size, ("not in line", request.id)
+            cell.seen["in line"] += bool(in_line)
+
+
+# Losing a window
+
+
+def drop_lost(cell):
+    """A window goes with its node or item. Of those that exceed a limit, the latest yield."""
+    for request in cell.requests.values():
+        for each in list(request.windows):
+            is_closed = any(is_cordoned(cell, request, each.node, k) for k in (None, *each.grants))
+            if is_closed or each.node not in cell.nodes:
+                drop(cell, request, each)
+    firm = [each for each in cell.running if not each.request.preemptible]
+    for request in reversed(cell.requests.values()):
+        for each in sorted(request.windows, key=lambda each: -each.index):
+            for name, limit, running, kept in room.limits(cell, request, firm, all_windows(cell)):
+                if most_in_window(request, name, running, kept) > limit:
+                    drop(cell, request, each)
+
+
+def drop(cell, request, window):
+    """A gang is booked whole."""
+    for each in [w for w in request.windows if w is window or request.gang]:
+        request.windows = [w for w in request.windows if w is not each]
+        request.waiting = sorted([*request.waiting, each.index])
+        cell.seen["window lost"] += 1
+
+
+def all_windows(cell):
+    return [each for request in cell.requests.values() for each in request.windows]
+
+
+# Making way
+
+
+def excess(cell, request, rooms, moment):
+    """By how much each resource, item and limit is short for these rooms of a booking."""
+    kept = [each for each in all_windows(cell) if not any(each is own for own in rooms)] + rooms
+    found = {}
+    for node, key in {(each.node, key) for each in rooms for key in each.grants}:
+        if key not in request.pools:
+            here = [each for each in cell.running if each.node == node]
+            taken = room.taken_at(key, here, [each for each in kept if each.node == node], moment)
+            found[node, key] = taken - cell.nodes[node]["offers"][key]
+    for number, (name, limit, running, own) in enumerate(
+        room.limits(cell, request, cell.running, kept)
+    ):
+        found[number, name] = room.taken_at(name, running, own, moment) - limit
+    return {key: amount for key, amount in found.items() if amount > 0}
+
+
+def check_victims(cell, request, rooms, runs, moment):
+    """Only preemptible work is ended for a booking, and only if it holds what is short."""
+    before = excess(cell, request, rooms, moment)
+    for run in runs:
+        with cell.without(cell.runs_of(run.request) if run.request.gang else [run]):
+            is_of_use = excess(cell, request, rooms, moment) != before
+        assert run.request.preemptible, ("not preemptible", run.request.id)
+        assert is_of_use, ("needless", run.request.id, run.index)
+
+
+def give_notice(cell):
+    """The engine chooses who is in the way. Each gets notice as late as its grace allows."""
+    event = cell.engine[0]
+    request, run = cell.requests[event["by"]], cell.run_of(event)
+    assert request.start_at - run.request.grace <= cell.now < request.start_at, event
+    check_victims(cell, request, request.windows, [run], request.start_at)
+    ending.evict(cell, [run], "booked", request.id, request.start_at)
+
+
+def check_notices(cell):
+    """Every window can be cleared, by ending only work that has notice or is not yet owed any."""
+    for request in [each for each in cell.requests.values() if each.windows]:
+        start = request.start_at
+        gone = [r for r in cell.running if r.request.preemptible]
+        gone = [r for r in gone if r.notice or start - r.request.grace > cell.now]
+        with cell.without(gone):
+            short = excess(cell, request, request.windows, start)
+        assert not short, ("its window cannot be cleared in time", request.id, short)
+
+
+# Starting
+
+
+def open_window(cell, request):
+    """Ends what is still in the way, and places what is booked."""
+    request.is_open, windows = True, request.windows
+    victims = [
+        cell.run_of(e) for e in cell.upcoming(type="released", reason="booked", by=request.id)
+    ]
+    check_victims(cell, request, windows, victims, cell.now)
+    ending.requeue(cell, victims, "booked", request.id)
+    assert is_free(cell, request, windows), ("not cleared", request.id)
+    request.waiting, request.windows = sorted(request.waiting + [w.index for w in windows]), []
+    cell.kept = [each for each in cell.kept if not (each.request == request.id and each.is_promise)]
+    runs = [placing.start(cell, request, w.index, w.node, w.grants) for w in windows]
+    placing.announce(cell, runs)
+    cell.seen["started on time"] += len(runs)
+
+
+def start_late(cell, request):
+    """One that is in line within its window starts there, as soon as that room can be had."""
+    line = [one for each in line_of(cell, request) for one in one_by_one(each)]
+    victims = [cell.run_of(e) for e in cell.upcoming(reason="booked", by=request.id)]
+    if victims:
+        check_victims(cell, request, line, victims, cell.now)
+        ending.evict(cell, victims, "booked", request.id)
+    free = []
+    for each in line[: len(request.waiting)]:
+        if is_free(cell, request, [*free, each]):
+            free.append(each)
+    if len(free) >= request.size:
+        places = zip(list(request.waiting), free, strict=False)
+        runs = [placing.start(cell, request, i, each.node, each.grants) for i, each in places]
+        placing.announce(cell, runs)
+        cell.seen["started late"] += len(runs)
+    return bool(victims) or len(free) >= request.size
+
+
+def is_free(cell, request, rooms):
+    """Whether these can be taken now. Another booking that starts now clears its own room."""
+    with cell.supposing(requests={request.id: request}):
+        return not (rooms and excess(cell, request, rooms, cell.now))
+
+
+def one_by_one(kept):
+    grants = {key: amount / kept.count for key, amount in kept.grants.items()}
+    return [replace(kept, grants=grants, count=1) for _ in range(kept.count)]
+
+
+def close_window(cell, request):
+    ending.close(cell, request, "failed" if request.failed_on else "timed_out")

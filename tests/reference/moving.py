@@ -1,0 +1,181 @@
+"""Running instances that have to change: updates, and moves off what is drained."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tests.reference import closures, ending, placing, preemption, room
+from tests.reference.model import by_resource
+from tests.reference.room import Demand
+
+
+def unsettled(cell, request):
+    runs = [each for each in cell.runs_of(request) if not each.notice]
+    return [each for each in runs if each.is_outdated or closures.is_drained(cell, each)]
+
+
+@contextmanager
+def replacing(cell, request, olds, beside_own=False):
+    """Gives the demand for instances in the place of these, in a cell that is without them."""
+    waiting = request.waiting
+    request.waiting = sorted([*waiting, *[each.index for each in olds]])
+    try:
+        with cell.without(olds):
+            yield Demand.of(cell, request, beside_own, tuple(olds))
+    finally:
+        request.waiting = waiting
+
+
+def resettle(cell, request):
+    """Updates or moves the first instance that can be, or the whole gang."""
+    found = unsettled(cell, request)
+    if request.gang:
+        olds = cell.runs_of(request)
+        if any(each.notice for each in olds) or not (found or (olds and request.waiting)):
+            return False
+        if request.waiting or any(each.is_outdated for each in olds):
+            return update(cell, request, olds)
+        return move(cell, request, olds)
+    for old in sorted(found, key=lambda each: each.revision):
+        if (update if old.is_outdated else move)(cell, request, [old]):
+            return True
+    return False
+
+
+def move(cell, request, olds):
+    """A move waits until it fits elsewhere, and evicts nobody. A grace gives it notice."""
+    beside_own = bool(cell.awaited(request)) and not request.gang
+    with replacing(cell, request, olds, beside_own) as demand:
+        if not room.fits(cell, demand):
+            return False
+    cell.seen["moved"] += 1
+    if request.grace:
+        ending.evict(cell, olds, "drained", None)
+    else:
+        start_again(cell, demand)
+    return True
+
+
+def start_again(cell, demand, has_evicted=False):
+    is_drained = any(closures.is_drained(cell, each) for each in demand.replaces)
+    for old in demand.replaces:
+        ending.release(cell, old, "drained" if is_drained else "replaced", None)
+        ending.wait_again(old)
+    placing.place(cell, demand, has_evicted)
+
+
+def update(cell, request, olds):
+    """In place if that can be, then elsewhere, and then with evictions."""
+    with replacing(cell, request, olds) as demand:
+        is_possible = can_update(cell, demand)
+        found = None
+        if not (is_possible or cell.awaited(request) or is_only_longer(cell, demand)):
+            found = preemption.choose_victims(cell, demand, can_update)
+    if not (is_possible or found):
+        return False
+    if found and not preemption.carry_out(cell, demand, *found):
+        return True
+    with replacing(cell, request, olds):
+        stays = fits_in_place(cell, demand) and not (request.gang and found)
+        if stays and not request.gang and closures.is_drained(cell, olds[0]):
+            stays = not room.fits(cell, demand)
+    if stays:
+        resize(cell, demand)
+    else:
+        cell.seen["replaced"] += 1
+        start_again(cell, demand, has_evicted=bool(found))
+    return True
+
+
+def can_update(cell, demand):
+    """Starting again elsewhere is no way to run for longer."""
+    if fits_in_place(cell, demand):
+        return True
+    is_drained = closures.is_drained(cell, demand.replaces[0]) and not demand.request.gang
+    return (is_drained or not is_only_longer(cell, demand)) and room.fits(cell, demand)
+
+
+def is_only_longer(cell, demand):
+    old, request = demand.replaces[0], demand.request
+    is_longer = in_place(cell, demand, old).ends_at > old.ends_at
+    is_whole = request.size == len(demand.replaces)
+    return is_longer and is_whole and old.asks == request.asks
+
+
+def in_place(cell, demand, old):
+    """Its limit still counts from its placement."""
+    ends_at = max(demand.request.ends_at(old.placed_at), cell.now)
+    return replace(demand, ends_at=ends_at, replaces=(old,), is_in_place=True)
+
+
+def fits_in_place(cell, demand):
+    """Whether all that it replaces can stay on their nodes, and the rest of a gang join them."""
+    running, resized = list(cell.running), []
+    with cell.supposing(running=running):
+        for old in demand.replaces:
+            member = in_place(cell, demand, old)
+            grants = room.choose(demand.request, free_in_place(cell, member))
+            if grants is None:
+                return False
+            resized.append(room.supposed(member, old.node, grants))
+            running.append(resized[-1])
+        rest = demand.members()[len(resized) :]
+        if not rest and not any(map(grows, demand.replaces, resized)):
+            return True
+        return room.all_fit(cell, rest, resized)
+
+
+def grows(old, new):
+    return any(amount > old.grants.get(key, 0) for key, amount in new.grants.items())
+
+
+def free_in_place(cell, demand):
+    """It keeps what it has, for as long as it had it. Nothing grows on a node that is closed."""
+    (old,) = demand.replaces
+    kept = [each for each in cell.kept if room.binds(cell, each, demand)]
+    if not room.is_within_limits(cell, demand, kept):
+        return {}
+    free = room.free_on(cell, demand, old.node)
+    is_drain_ahead = closures.next_drain(cell, old.node) < demand.ends_at
+    if demand.ends_at > old.ends_at:
+        if is_drain_ahead:
+            return {}
+        lasting = room.free_on(cell, demand, old.node, kept, is_held=True)
+        own = {key: min(n, lasting.get(key, 0)) for key, n in old.grants.items()}
+    else:
+        own = old.grants
+    is_set_aside = old.node in room.set_aside(cell, demand.request)
+    if is_drain_ahead or is_set_aside or closures.is_closed(cell, old.node):
+        return own
+    return {key: max(own.get(key, 0), free.get(key, 0)) for key in own | free}
+
+
+def resize(cell, demand):
+    request = demand.request
+    events = {each["index"]: each for each in cell.upcoming(type="placed", request=request.id)}
+    for number, old in enumerate(demand.replaces):
+        assert old.index in events, ("it should be updated in place", request.id, cell.engine)
+        member, grants = in_place(cell, demand, old), events[old.index]["grants"]
+        with cell.without(demand.replaces[number:]):
+            room.check_grants(request, grants, free_in_place(cell, member))
+        old.grants, old.asks, old.revision = grants, by_resource(grants), request.revision
+        old.ends_at = old.leaves_at = member.ends_at
+    cell.seen["resized"] += 1
+    cell.takers.append(request)
+    joined = []
+    if request.gang and request.waiting:
+        joined = placing.take_nodes(cell, replace(demand, replaces=()))
+    placing.announce(cell, [*demand.replaces, *joined])
+
+
+def next_replaced(cell, request):
+    """The instances that the next placement which a request waits for would replace."""
+    runs = cell.runs_of(request)
+    if request.gang:
+        return runs
+    return [] if request.waiting else [each for each in runs if each.is_outdated][:1]
+
+
+def rank(cell, request):
+    """A request's rank is that of the next placement that it waits for."""
+    with replacing(cell, request, next_replaced(cell, request)) as demand:
+        return demand.rank

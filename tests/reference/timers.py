@@ -1,0 +1,50 @@
+"""What happens as time passes. Timers that are due together fire in the order of this list."""
+
+from functools import partial
+from math import inf
+
+from tests.reference import bookings, closures, ending, services
+
+
+def timers(cell):
+    """Each timer's moment, its place among those of the same moment, and what it does."""
+    for request in cell.requests.values():
+        for index, moment in request.backoff.items():
+            yield moment, (1, 0), partial(ending.retry, request, index)
+    for run in cell.running:
+        yield run.idle_until, (2, run.number), partial(services.end_if_spare, cell, run)
+        yield ending.next_due(run), (3, run.number), partial(ending.reach_end, cell, run)
+    for moment, run in closures.ends_by_drains(cell):
+        due = moment if run.notice else max(moment - run.request.grace, cell.now)
+        yield due, (5, run.node, run.number), partial(closures.end_for_drain, cell, run, moment)
+    for request in cell.requests.values():
+        if request.start_at > -inf and not request.is_open:
+            yield (
+                request.start_at,
+                (6, request.arrival),
+                partial(bookings.open_window, cell, request),
+            )
+        elif request.is_booking:
+            close = partial(bookings.close_window, cell, request)
+            yield request.ends_at(inf), (6, request.arrival), close
+
+
+def fire_one(cell):
+    """Returns whether any timer was due."""
+    if cell.upcoming(type="evicting", reason="booked") and not is_open(cell, cell.engine[0]["by"]):
+        bookings.give_notice(cell)
+        return True
+    due = [each for each in timers(cell) if each[0] <= cell.now]
+    if due:
+        min(due, key=lambda each: each[:2])[2]()
+    return bool(due)
+
+
+def is_open(cell, name):
+    return cell.requests[name].is_open
+
+
+def next_due(cell):
+    moments = [each[0] for each in timers(cell)]
+    moments += [moment for each in cell.closures for moment in (each.begins, each.ends)]
+    return min([each for each in moments if each > cell.now], default=inf)
