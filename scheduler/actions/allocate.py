@@ -97,8 +97,9 @@ def _while_awaiting(ctx: Context, demand: Demand, indexes: range) -> Plan | None
     is_relative = any(each.spans_nodes for each in ctx.pipeline.filters(demand))
     if is_relative or _awaits_enough(ctx, request):
         return None
-    within = ctx.cell.table.all_of([])
+    within = None
     if request.requirements.max_per_node:
+        within = ctx.cell.table.present().copy()
         within[[each.node.row for each in rooms if each.node.row < len(within)]] = False
     return ctx.planner.plan(replace(demand, within=within, beside_own=True))
 

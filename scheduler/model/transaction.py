@@ -325,6 +325,7 @@ class Transaction:
     def set_started(self, allocation: Allocation) -> None:
         self.changes.amended.append(allocation)
         allocation.started, allocation.started_at = True, self.now
+        self.cell.touch([allocation])  # As a victim, it is now younger.
 
     def set_lost(self, allocation: Allocation, resource: str, cleanup_timeout: float) -> None:
         """Has an allocation's items of a resource cleaned after it, whatever is offered by then."""

@@ -1,12 +1,13 @@
 """Who may evict whom, and which of two sets of victims does less harm."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
 from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
+from scheduler.model.instances import EVICTING
 from scheduler.model.timeline import Owner
 from scheduler.policy.demand import Demand
 from scheduler.policy.guarantees import NO_ENTITLEMENT, beyond
@@ -14,6 +15,7 @@ from scheduler.policy.shares import share
 from scheduler.specs.requests import Requirements
 
 Rank = tuple[int, float, int]
+LEAVING: Rank = (-1, 0.0, 0)  # That of work which has notice already. It costs nothing.
 
 
 def preempts_below(evictor: Requirements) -> float:
@@ -50,6 +52,12 @@ class Evictor:
         )  # No victim's priority is as high.
 
     @property
+    def key(self) -> Hashable:
+        """Equal for evictors that may evict the same."""
+        own = self.tenant if self.is_covered or self.reclaims else None
+        return self.priority, self._gives_notice, self.is_covered, self.reclaims, own
+
+    @property
     def could_evict(self) -> bool:
         """False if the cell plainly has nothing that it may take."""
         return min(self.cell.preemptible, default=inf) < self.preempts_below
@@ -76,8 +84,24 @@ class Evictor:
         """Those of these allocations' owners that it may evict."""
         return as_victims(filter(self.may_evict, allocations))
 
+    def may_count_on(self, allocation: Allocation) -> bool:
+        """Whether it may evict this, or may wait for its room since it has notice already."""
+        if allocation.notice is None:
+            return self.may_evict(allocation)
+        return bool(below(self.preempts_below, [allocation]))
+
+    def candidates(self, allocations: Iterable[Allocation]) -> list[Victim]:
+        """The `victims`, and the allocations with notice that it may count on."""
+        found = list(filter(self.may_count_on, allocations))
+        if not self.cell.timelines.noticed:
+            return as_victims(found)
+        leaving = [each for each in found if each.notice and _leaves_alone(each)]
+        return [*leaving, *as_victims([each for each in found if not each.notice])]
+
     def rank(self, victim: Victim) -> Rank:
         """Lower goes first: what it reclaims, from the highest share, and then what it outranks."""
+        if is_leaving(victim):
+            return LEAVING
         if self.reclaims:
             owned = victim.allocations.values() if isinstance(victim, Request) else (victim,)
             if first := next(filter(self._may_reclaim, owned), None):
@@ -108,6 +132,18 @@ def reclaimed_among(
         if (ends_within or priority_of(victim) >= request.priority)
         and any(not (is_covered(cell, a) or is_young(cell, a)) for a in members(victim))
     ]
+
+
+def is_leaving(victim: Victim) -> bool:
+    """Whether it has notice already."""
+    return isinstance(victim, Allocation) and victim.notice is not None
+
+
+def _leaves_alone(allocation: Allocation) -> bool:
+    """Whether work with notice is sure to go, and is no part of a gang that could be a victim."""
+    request = allocation.request
+    is_in_a_gang = request.is_gang and request.instances.count(EVICTING) < len(request.allocations)
+    return not (is_in_a_gang or allocation.is_pinned)
 
 
 def as_victims(allocations: Iterable[Allocation]) -> list[Victim]:

@@ -14,7 +14,7 @@ from scheduler.policy.eviction import Evictor, members
 from scheduler.resources.resize import grant_of
 from scheduler.search.gang_members import GangPlan, place_members
 from scheduler.search.gang_room import Gang, as_ranges, but_skew, domains, has_room
-from scheduler.search.limits import short_limits
+from scheduler.search.limits import may_be_cured, short_limits
 from scheduler.search.planner import Planner
 from scheduler.search.victims import in_sparing_order, spare
 
@@ -37,7 +37,7 @@ def with_victims(
 ) -> GangPlan | None:
     """The plan with the least harmful victims, of those for each domain. Raises Interrupted."""
     short = short_limits(planner.tx.cell, demand, gang.size, gang.replaced)
-    if not all(each.is_curable for each in short):
+    if not may_be_cured(planner.tx.cell, short):
         return None
     found: list[tuple[Demand, Attempt, GangPlan | None]] = []
     for code, confined in domains(planner, demand):
@@ -71,7 +71,7 @@ def with_victims(
 def _forget_those_gone(planner: Planner, demand: Demand, attempt: Attempt) -> None:
     live = planner.tx.cell.allocations
     still_there = [each for each in members(*attempt.victims) if live.get(each.id) is each]
-    attempt.victims = Evictor(planner.tx.cell, demand).victims(still_there)
+    attempt.victims = Evictor(planner.tx.cell, demand).candidates(still_there)
     if attempt.unsure:
         kept = set(attempt.victims)
         attempt.unsure = [each for each in attempt.unsure if each in kept]

@@ -78,6 +78,11 @@ class ShortLimit(NamedTuple):
                 yield (place, name), holders, preempts_below, most
 
 
+def may_be_cured(cell: Cell, short: Sequence[ShortLimit]) -> bool:
+    """False if neither evictions nor the end of work with notice could free enough."""
+    return all(each.is_curable for each in short) or bool(cell.timelines.noticed)
+
+
 def short_limits(
     cell: Cell, demand: Demand, instances: int, replaced: Sequence[Allocation]
 ) -> list[ShortLimit]:

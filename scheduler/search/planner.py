@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from heapq import nlargest
-from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -168,32 +167,13 @@ class Planner:
         timeline = self._cell.timelines.of(("tenant", demand.requirements.tenant))
         if timeline.reservations and quotas.limits(self._cell, demand.requirements):
             self.budget.owed += len(timeline.ending) // 16
-        if self._cell.timelines.noticed and (plan := self._after_those_leaving(demand)):
-            return plan
-        victims = self.preemptor.victims(
-            demand, lambda: self._without_preemption(demand) is not None
-        )
-        if not victims:
-            return None
-        with self.tx.trial(without=eviction.members(*victims)):
-            plan = self._without_preemption(demand)
-        return plan and Plan(plan.placement, 1, victims, plan.is_in_place)
-
-    def _after_those_leaving(self, demand: Demand) -> Plan | None:
-        """A plan that needs only the room of the last few that have notice already."""
-        latest = islice(reversed(self._cell.timelines.noticed), _LEAVING_TRIED)
-        leaving = eviction.below(Evictor(self._cell, demand).preempts_below, latest)
-        self.budget.owed += 4 + len(leaving)
-        with self.tx.trial(without=leaving):
-            plan = self._without_preemption(demand) if leaving else None
-        if plan is None:
-            return None
-        is_for_limits = self._within_limits(demand) is None or (
-            scopes.exceeded(self._cell, demand, plan.placement)
-        )
-        is_for_limits |= bool(demand.requirements.matched_pools)
-        victims = [each for each in leaving if is_for_limits or each.node is plan.placement.node]
-        return Plan(plan.placement, 1, victims or leaving, plan.is_in_place)
+        for victims in self.preemptor.options(
+            demand, lambda: bool(self._without_preemption(demand))
+        ):
+            with self.tx.trial(without=eviction.members(*victims)):
+                if plan := self._without_preemption(demand):
+                    return Plan(plan.placement, 1, victims, plan.is_in_place)
+        return None
 
     def _within_limits(self, demand: Demand) -> tuple[Grant, ...] | None:
         """One instance's pool grants, or None if the quota or a pool does not allow it."""

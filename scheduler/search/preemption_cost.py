@@ -1,7 +1,7 @@
-"""Working out the harm that evicting a victim would do now."""
+"""Working out what evicting a victim would cost now."""
 
 from collections.abc import Iterable, Mapping
-from math import inf
+from math import fsum, inf
 
 from scheduler.model.entities import Allocation, Node, Request, Victim
 from scheduler.model.table import Ints
@@ -17,28 +17,34 @@ _LOOKS_ELSEWHERE = 128  # Kinds of victim in one search. Any more count as stran
 class CostEstimator:
     """Assesses victims for one search, during which the cell does not change."""
 
-    def __init__(
-        self, pipeline: Pipeline, budget: Budget, now: float, scale: Mapping[str, int]
-    ) -> None:
-        self.now, self.scale = now, scale
-        self._pipeline, self._budget = pipeline, budget
+    def __init__(self, pipeline: Pipeline, budget: Budget, scale: Mapping[str, int]) -> None:
+        self.most_free: Mapping[str, float] = {}  # On any node, of some resources.
+        self._pipeline, self._budget, self._scale = pipeline, budget, scale
         self._slots: dict[object, tuple[int, Ints]] = {}
 
+    @property
+    def has_looked_elsewhere(self) -> bool:
+        return bool(self._slots)
+
     def total(self, victims: Iterable[Victim], node: Node | None = None) -> PreemptionCost:
-        costs = [self.of(victim, node) for victim in victims]
-        priority, *others = zip(*costs, strict=True) if costs else ((-inf,), (), (), ())
-        return PreemptionCost(max(priority), *map(sum, others))
+        costs = [self.of(each, node) for each in victims if not eviction.is_leaving(each)]
+        if len(costs) <= 1:
+            return costs[0] if costs else PreemptionCost(-inf, 0, 0, 0)
+        priority, *others = zip(*costs, strict=True)
+        return PreemptionCost(max(priority), *map(fsum, others))
 
     def of(self, victim: Victim, node: Node | None = None) -> PreemptionCost:
-        """One victim's harm, if its room on `node` is taken. With no node, it stays waiting."""
+        """One victim's cost, if its room on `node` is taken. With no node, it stays waiting."""
         owned = list(victim.allocations.values()) if isinstance(victim, Request) else [victim]
-        now, rate = self.now, eviction.weight(owned[0], self.scale)
-        work = rate * sum([max(now - eviction.born_at(each), 0.0) for each in owned])
+        now, rate = self._pipeline.cell.now, eviction.weight(owned[0], self._scale)
+        work = fsum([rate * max(now - eviction.born_at(each), 0.0) for each in owned])
         stranded = 0 if node and self._fits_elsewhere(owned, node) else len(owned)
         return PreemptionCost(owned[0].request.priority, len(owned), stranded, work)
 
     def _fits_elsewhere(self, owned: list[Allocation], node: Node) -> bool:
         """Whether other nodes have room for those that are on this one, as things stand."""
+        if any(g.amount > self.most_free.get(g.resource, inf) for g in owned[0].grants):
+            return False
         pipeline, request = self._pipeline, owned[0].request
         requirements = owned[0].requirements
         is_alike = not (requirements.max_per_node or requirements.spread or requirements.same)

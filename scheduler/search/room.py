@@ -18,17 +18,18 @@ from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.resources import Resource
 from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.resources.state import NO_ROOM, ResourceState
-from scheduler.search.node_facts import NodeFacts
-from scheduler.search.reclaimable import ReclaimableIndex
+from scheduler.search.budget import Budget
+from scheduler.search.victim_index import AMOUNT, VictimIndex
 from scheduler.specs.claims import Claim
 
 _MANY = 2**31
+_ROUNDING = 1 + 1e-12
 
 
 class Room:
-    def __init__(self, cell: Cell, facts: NodeFacts) -> None:
-        self._cell, self._facts = cell, facts
-        self.reclaimable = ReclaimableIndex(cell, facts)
+    def __init__(self, cell: Cell, budget: Budget) -> None:
+        self._cell = cell
+        self.index = VictimIndex(cell, budget)
 
     def open_nodes(self, demand: Demand, filters: Sequence[Filter]) -> Mask:
         """The nodes on which an instance could fit."""
@@ -65,8 +66,12 @@ class Room:
 
     def _within_guarantees(self, demand: Demand) -> Iterator[Ints]:
         if self._cell.guaranteed and (evictor := Evictor(self._cell, demand)).could_evict:
-            for claim in demand.requirements.claims:
-                yield self.reclaimable.slots(evictor, claim)
+            claims, rows = demand.requirements.claims, self._cell.table.present()
+            entries = self.index.candidates(evictor, [each.resource for each in claims], rows)
+            for claim in claims:
+                freed = np.bincount(entries.rows, entries.line(claim.resource, AMOUNT), len(rows))
+                room = (self.index.free(claim.resource) + freed) * _ROUNDING
+                yield (room / float(claim.least)).clip(0, _MANY).astype(np.int64)
 
     def _level(self, demand: Demand) -> int | None:
         """The highest priority that the demand may evict, of those in the cell."""
@@ -82,15 +87,15 @@ class Room:
 
     def _room(self, claim: Claim, level: int) -> Ints:
         compute = partial(_after_evictions, claim, level, False)
-        room: Ints = self._facts.read(("room", claim.form, level), compute, (NO_ROOM,))[0]
-        return room
+        table = self._cell.table
+        return table.column(("room after", claim.form, level), table.changes, compute, NO_ROOM)
 
     def _slots(self, claim: Claim, level: int) -> Ints:
         if claim.divides_room:
             return self._room(claim, level) // claim.amount
         compute = partial(_after_evictions, claim, level, True)
-        slots: Ints = self._facts.read(("slots", claim, level), compute, (NO_ROOM,))[0]
-        return slots
+        table = self._cell.table
+        return table.column(("slots after", claim, level), table.changes, compute, NO_ROOM)
 
 
 def give_back(resource: ResourceState, allocations: Iterable[Allocation]) -> None:
@@ -102,12 +107,12 @@ def give_back(resource: ResourceState, allocations: Iterable[Allocation]) -> Non
                 resource.take(grant, -1)
 
 
-def _after_evictions(claim: Claim, level: int, in_slots: bool, node: Node) -> tuple[int]:
+def _after_evictions(claim: Claim, level: int, in_slots: bool, node: Node) -> int:
     if (resource := node.resources.get(claim.resource)) is None:
-        return (NO_ROOM,)
+        return NO_ROOM
     if victims := eviction.below(level + 1, node.allocations.unordered()):
         give_back(resource := resource.copy(), victims)
-    return (resource.slots(claim) if in_slots else resource.room(claim),)
+    return resource.slots(claim) if in_slots else resource.room(claim)
 
 
 def _parts(each: Filter) -> Sequence[Filter]:

@@ -33,6 +33,9 @@ class _Tally:
     def __init__(self, shortfalls: Sequence[Shortfall]) -> None:
         self.shortfalls = shortfalls
 
+    def freed_by(self, allocations: Sequence[Allocation]) -> tuple[Any, ...]:
+        return tuple([each.freed_by(allocations) for each in self.shortfalls])
+
     def free(self, parts: Sequence[Any], times: int = 1) -> None:
         for shortfall, part in zip(self.shortfalls, parts, strict=True):
             shortfall.free(part, times)
@@ -54,13 +57,47 @@ def choose(
     *,
     is_exact: bool = True,
 ) -> list[Victim] | None:
-    """The least harmful of these victims whose eviction covers every shortfall."""
+    """The least costly of these victims whose eviction covers every shortfall.
+
+    Those that have notice already cost nothing. They are in the result if they are needed.
+    """
     if not shortfalls:
         return []
     budget.left -= 2 + len(victims) // 2
     tally = _Tally(shortfalls)
+    leaving = [each for each in victims if isinstance(each, Allocation) and each.notice]
+    if not leaving:
+        return _least_costly(victims, tally, cost_of, budget, rank, is_exact) or None
+    leaving.sort(key=attrgetter("leaves_at", "serial"), reverse=True)
+    parts = {each: tally.freed_by([each]) for each in leaving}
+    for freed in parts.values():
+        tally.free(freed)
+    chosen: list[Victim] = []
+    if not tally.is_enough:
+        staying = [each for each in victims if each not in parts]
+        if not (chosen := _least_costly(staying, tally, cost_of, budget, rank, is_exact)):
+            return None
+        tally.free(tally.freed_by(members(*chosen)))
+    for each, freed in parts.items():
+        tally.free(freed, -1)
+        if not tally.is_enough:
+            tally.free(freed)
+            chosen.append(each)
+    return chosen or None
+
+
+def _least_costly(
+    victims: Sequence[Victim],
+    tally: _Tally,
+    cost_of: Callable[[Victim], PreemptionCost],
+    budget: Budget,
+    rank: Ranking,
+    is_exact: bool,
+) -> list[Victim]:
+    """It is empty if all are too few. The tally is left as it was."""
     if not (candidates := _up_to_the_rank_needed(victims, rank, tally, cost_of, budget)):
-        return None
+        return []
+    shortfalls = tally.shortfalls
     worths = {
         parts: sum([each.worth(part) for each, part in zip(shortfalls, parts, strict=True)])
         for parts in {c.parts for c in candidates}
@@ -72,7 +109,7 @@ def choose(
         search = _ExactSearch(candidates, tally)
         chosen = search.best(_cost(chosen) if chosen else (inf,)) or chosen
         budget.left -= search.steps // 8
-    return [each.victim for each in chosen] or None
+    return [each.victim for each in chosen]
 
 
 def _up_to_the_rank_needed(
@@ -89,7 +126,7 @@ def _up_to_the_rank_needed(
         for victim in level:
             owned = list(victim.allocations.values()) if isinstance(victim, Request) else [victim]
             budget.left -= len(owned) // 16
-            if any(parts := tuple([each.freed_by(owned) for each in tally.shortfalls])):
+            if any(parts := tally.freed_by(owned)):
                 useful.append((parts, victim, max([each.serial for each in owned])))
                 tally.free(parts)
         if is_enough := bool(useful) and tally.is_enough:

@@ -1,15 +1,16 @@
 """The filter on what is left of the link that serves a path."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
 
 from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Node
+from scheduler.model.entities import Allocation, Node
 from scheduler.model.links import name_of
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import bandwidth
@@ -26,6 +27,7 @@ _MANY = 2**31
 
 class Bandwidth(PathFilter):
     metric = "bandwidth"
+    is_shared = True
 
     def __init__(self, cell: Cell, demand: Demand, need: Need) -> None:
         self.links, self._demand = cell.paths.paths(need).links, demand
@@ -93,6 +95,12 @@ class Bandwidth(PathFilter):
             return ()
         lacking = max(round((self.limit - self.values.item(node.row)) * ONE), 1)
         return [CountShortfall(lacking, partial(self.cell.bandwidth.held_on, key))]
+
+    def holders(self, demand: Demand, rows: Mask) -> Iterator[Allocation]:
+        """Callers keep their bandwidth."""
+        for slot in self.short_links(rows):
+            holders = self.cell.bandwidth.holders(self.cell.links.keys[slot])
+            yield from sorted(holders, key=attrgetter("serial"))
 
     def closeness(self) -> Floats:
         return np.nan_to_num(np.minimum((self.values + 1) / (self.limit + 1), 1))

@@ -1,14 +1,14 @@
 """The interface of a filter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.entities import Node, Request
+from scheduler.model.entities import Allocation, Node, Request
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
 from scheduler.policy.rules import PLACEMENTS, Dependency, Rule, Watches
@@ -44,6 +44,7 @@ class Filter(Rule, ABC):
 
     name: str  # As it appears in `blocked` and `fixes`. Filters of one name are reported as one.
     evictions_help = False  # If so, it needs `mask_when_empty` and `shortfalls`.
+    is_shared = False  # If so, evictions on other nodes may help too, and it needs `holders`.
     admits_only = False  # If so, work may stay on a node that fails, as long as it does not grow.
 
     @property
@@ -100,6 +101,10 @@ class Filter(Rule, ABC):
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
         """What evictions would have to free for the node to pass."""
+        return ()
+
+    def holders(self, demand: Demand, rows: Mask) -> Iterable[Allocation]:
+        """The work on any node whose eviction might let these rows pass, the likeliest first."""
         return ()
 
     def parts(self) -> Sequence["Filter"]:

@@ -1,6 +1,6 @@
 """Filters on how a group's instances are spread."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -89,6 +89,7 @@ class MaxSkew(MaskFilter):
     """A label's value may not get further ahead of the emptiest value than `max_skew`."""
 
     depends_on = Dependency.GROUP | Dependency.NODE
+    is_shared = True
 
     def __init__(self, cell: Cell, request: Request, label: str, most: int, counted: Mask) -> None:
         super().__init__(cell)
@@ -166,6 +167,12 @@ class MaxSkew(MaskFilter):
             return is_beside and each.request.group == group
 
         return [CountShortfall(excess, counts)] if excess > 0 else []
+
+    def holders(self, demand: Demand, rows: Mask) -> Iterator[Allocation]:
+        if (rows & ~self.mask()).any():
+            for member in self.cell.groups.members(self._request.group):
+                if member.priority < demand.requirements.priority:
+                    yield from reversed(member.placed())
 
     def complaint(self, rows: Ints) -> str:
         if not self._codes[rows].any():

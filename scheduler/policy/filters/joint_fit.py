@@ -4,7 +4,7 @@ Reservations, scoped limits, pools and planned drains of items may each leave en
 resource, and still leave no items that go together.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Self
@@ -13,7 +13,7 @@ import numpy as np
 
 from scheduler.events.durations import show_time
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Node
+from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Ints, Mask
 from scheduler.model.timeline import Owner
 from scheduler.policy import grants, items, pools, reservations, scopes
@@ -42,6 +42,7 @@ class JointFit(Filter):
     def __init__(self, cell: Cell, demand: Demand) -> None:
         super().__init__(cell)
         self._demand, self._wanted = demand, (wanted := demand.requirements)
+        self.is_shared = bool(wanted.matched_pools)
         self._claims, on_node = wanted.all_claims, len(wanted.claims)
         self._short = [scopes.binding(cell, demand, each) for each in wanted.claims]
         self._pools: list[ResourceState | None] = [None] * len(wanted.pools)
@@ -112,6 +113,10 @@ class JointFit(Filter):
 
         found = JointShortfall(parts, is_enough)
         return () if found.is_covered else (found,)
+
+    def holders(self, demand: Demand, rows: Mask) -> Iterator[Allocation]:
+        for claim in self._wanted.matched_pools:
+            yield from reversed([*self.cell.pools.holders.get(claim.resource, ())])
 
     def _left(self, node: Node) -> list[ResourceState | None] | None:
         """What reservations and scoped limits leave of the node, if it has all the resources."""

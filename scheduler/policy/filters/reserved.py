@@ -115,11 +115,11 @@ class NotReserved(Timed):
         return True
 
     def mask(self) -> Mask:
-        return reduce(and_, [self._room(each) >= each.amount for each in self._claims])
+        return reduce(and_, [self.room(each) >= each.amount for each in self._claims])
 
     def slots(self, *, empty: bool) -> Ints | None:
         even = [] if empty else [each for each in self._claims if each.divides_room]
-        found = [np.maximum(self._room(each), 0) // each.amount for each in even]
+        found = [np.maximum(self.room(each), 0) // each.amount for each in even]
         return np.minimum.reduce(found) if found else None
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
@@ -157,7 +157,8 @@ class NotReserved(Timed):
                 if step.after < self.until and room < claim.amount:
                     yield claim, step
 
-    def _room(self, claim: Claim) -> Ints:
+    def room(self, claim: Claim) -> Ints:
+        """What the reservations that it would run into leave of each row, at their start."""
         column, until = self._column(claim), self.until
         is_crossed = column["first"] < until
         room: Ints = np.where(is_crossed, column["least"], PLENTY)

@@ -1,6 +1,6 @@
 """The filter on a tenant's scoped limits."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from math import inf
@@ -10,7 +10,7 @@ import numpy as np
 
 from scheduler.events.quantities import FINEST, ONE
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Node
+from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy import eviction, reservations, scopes, sizes
 from scheduler.policy.demand import Demand
@@ -27,7 +27,7 @@ class WithinScopedLimits(Filter):
     """Refuses the nodes that could meet one claim only with what a full scoped limit covers."""
 
     depends_on = Dependency.QUOTA
-    evictions_help = True
+    evictions_help = is_shared = True
 
     def __init__(self, cell: Cell, demand: Demand, claim: Claim, short: scopes.Headroom) -> None:
         super().__init__(cell)
@@ -82,6 +82,13 @@ class WithinScopedLimits(Filter):
         live = node.resources[self.claim.resource]
         found = scopes.ScopedShortfall(self.cell, self._demand, node, live, self.claim)
         return () if found.is_covered else (found,)
+
+    def holders(self, demand: Demand, rows: Mask) -> Iterator[Allocation]:
+        cell, wanted = self.cell, demand.requirements
+        for level in sorted(each for each in cell.preemptible if each < wanted.priority):
+            for each in reversed([*cell.preemptible[level].get(wanted.tenant, ())]):
+                if any(scopes.counted(cell, scope, each) for scope in self.short):
+                    yield each
 
     def complaint(self, rows: Ints) -> str:
         kind = "a scoped limit" if all(each.where for each in self.short) else "the tenant's limit"
