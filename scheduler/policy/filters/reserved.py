@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from math import inf
 from operator import and_, methodcaller
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,11 +28,24 @@ from scheduler.specs.nodes import CordonState
 from scheduler.specs.requests import Requirements
 
 PLENTY = 2**63 - 1
-# For one claim on one node: the time past which it has a say, the last time at which the room
-# shrinks, the room after that, and each such time with its room and its Step.
-_UNRESERVED: tuple[Any, ...] = (inf, inf, PLENTY, ([], [PLENTY], []))
-_COLUMNS = [("first", float), ("last", float), ("least", np.int64), ("steps", object)]
-_BLANK = np.array([_UNRESERVED], _COLUMNS)[0]
+_KEPT_PER_NODE = 64
+
+
+class _RoomOverTime(NamedTuple):
+    """What reservations leave of one node for one form of claim."""
+
+    first: float  # They have a say for work that runs past this time.
+    times: list[float]  # Those of the steps.
+    rooms: list[int]  # Before the first step, and after each.
+    steps: list[Step]
+
+    def until(self, end: float) -> int:
+        return self.rooms[bisect_left(self.times, end)] if self.first < end else PLENTY
+
+
+_UNRESERVED = _RoomOverTime(inf, [], [PLENTY], [])
+# For each row: `first`, the time of the last step, and the room after that.
+_BLANK = np.array([(inf, inf, PLENTY)], [("first", float), ("last", float), ("least", np.int64)])[0]
 
 
 def shorter(demand: Demand, seconds: object) -> Remedy | None:
@@ -95,7 +108,7 @@ class NotReserved(Timed):
     ) -> None:
         super().__init__(cell, until)
         self._claims, self._scope = claims, scope
-        self._patched: dict[Hashable, Any] = {}
+        self._rooms: dict[Hashable, Ints] = {}
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
@@ -108,11 +121,7 @@ class NotReserved(Timed):
     def passes(self, node: Node) -> bool:
         if not self.cell.timelines.of(node).reservations:
             return True
-        for claim in self._claims:
-            first, _, _, (times, rooms, _) = self._column(claim)[node.row].item()
-            if first < self.until and rooms[bisect_left(times, self.until)] < claim.amount:
-                return False
-        return True
+        return all(self._on(node, each).until(self.until) >= each.amount for each in self._claims)
 
     def mask(self) -> Mask:
         return reduce(and_, [self.room(each) >= each.amount for each in self._claims])
@@ -152,35 +161,36 @@ class NotReserved(Timed):
 
     def _failures(self, node: Node) -> Iterator[tuple[Claim, Step]]:
         for claim in self._claims:
-            first, _, _, (_, rooms, steps) = self._column(claim)[node.row].item()
+            first, _, rooms, steps = self._on(node, claim)
             for step, room in zip(steps, rooms[1:], strict=True) if first < self.until else ():
                 if step.after < self.until and room < claim.amount:
                     yield claim, step
 
     def room(self, claim: Claim) -> Ints:
         """What the reservations that it would run into leave of each row, at their start."""
-        column, until = self._column(claim), self.until
-        is_crossed = column["first"] < until
-        room: Ints = np.where(is_crossed, column["least"], PLENTY)
-        for row in np.flatnonzero(is_crossed & (column["last"] >= until)).tolist():
-            times, rooms, _ = column["steps"][row]
-            room[row] = rooms[bisect_left(times, until)]
+        if (room := self._rooms.get(claim.form)) is None:
+            column, until, table = self._column(claim), self.until, self.table
+            is_crossed = column["first"] < until
+            room = self._rooms[claim.form] = np.where(is_crossed, column["least"], PLENTY)
+            rows = np.flatnonzero(is_crossed & (column["last"] >= until)).tolist()
+            own = self.cell.timelines.kept_for(self._scope.own) if self._scope.own else ()
+            for node in {*map(table.node, rows), *[each.node for each in own]}:
+                if table.nodes[node.row] is node:
+                    room[node.row] = self._on(node, claim).until(until)
         return room
 
+    def _on(self, node: Node, claim: Claim) -> _RoomOverTime:
+        return _room_over_time(self.cell, self._scope, claim, node)
+
     def _column(self, claim: Claim) -> Any:
-        """Waiters that differ only in what is kept for them share a column, but for their nodes."""
-        cell, table, scope = self.cell, self.table, self._scope
-        if scope.own is not None and (found := self._patched.get(claim.form)) is not None:
-            return found
-        shared = scope._replace(own=None, beside_own=False) if scope.own else scope
-        compute = partial(_room_over_time, cell, shared, claim)
-        column = table.column((shared, claim.form), table.changes, compute, _BLANK)
-        if scope.own is not None:
-            column = self._patched[claim.form] = column.copy()
-            for node in {each.node for each in cell.timelines.kept_for(scope.own)}:
-                if table.nodes[node.row] is node:
-                    column[node.row] = _room_over_time(cell, scope, claim, node)
-        return column
+        """Waiters that differ only in what is kept for them share it, so it omits that."""
+        cell, scope = self.cell, self._scope._replace(own=None, beside_own=False)
+
+        def summary(node: Node) -> tuple[float, float, int]:
+            first, times, rooms, _ = _room_over_time(cell, scope, claim, node)
+            return first, times[-1] if times else inf, rooms[-1]
+
+        return self.table.column((scope, claim.form), self.table.changes, summary, _BLANK)
 
 
 class NotHeld(NotReserved):
@@ -297,21 +307,26 @@ def _next_drain(cell: Cell, node: Node) -> CordonState | None:
     return next((each for each in planned if each.mode == "draining" and each.start_at), None)
 
 
-def _room_over_time(
-    cell: Cell, scope: ReservationScope, claim: Claim, node: Node
-) -> tuple[Any, ...]:
+def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Node) -> _RoomOverTime:
+    """It is kept until the node changes, for all the scopes that the same reservations bind."""
+    if not cell.timelines.of(node).reservations:
+        return _UNRESERVED
     # Bookings count against a hold's room too, but only where there is a hold.
     is_for_bookings = scope.precedence == inf
-    reserved = timeline.reservations if (timeline := cell.timelines.by_owner.get(node)) else ()
-    if not (reserved and (is_for_bookings or any(r.purpose is not BOOKING for r in reserved))):
+    binding = tuple(reservations.binding(cell, scope, node, claim.resource))
+    if not any(is_for_bookings or each.purpose is not BOOKING for each in binding):
         return _UNRESERVED
-    steps = reservations.steps(cell, scope, node, claim.resource)
-    if not (
-        own := [each for each in steps if is_for_bookings or each.cause.purpose is not BOOKING]
-    ):
-        return _UNRESERVED
-    rooms = [PLENTY, *[step.room(claim) for step in steps]]
-    return own[0].after, steps[-1].after, rooms[-1], ([step.after for step in steps], rooms, steps)
+    known = cell.table.column("room over time", cell.table.changes, lambda _: {}, None)[node.row]
+    if (found := known.get(key := (binding, is_for_bookings, claim.form))) is None:
+        if len(known) > _KEPT_PER_NODE:
+            known.clear()
+        steps = reservations.steps(cell, scope, node, claim.resource)
+        own = [each.after for each in steps if is_for_bookings or each.cause.purpose is not BOOKING]
+        rooms = [PLENTY, *[step.room(claim) for step in steps]]
+        times = [step.after for step in steps]
+        found = known[key] = _RoomOverTime(min(own, default=inf), times, rooms, steps)
+    result: _RoomOverTime = found
+    return result
 
 
 def _held_at(node: Node, claim: Claim, step: Step, allocation: Allocation) -> Grant | None:
