@@ -157,7 +157,7 @@ def _request(cell: Cell, each: Request) -> View:
 
 
 def _alternatives(request: Request) -> list[View]:
-    if request.requirements.alternative is None:
+    if not request.lists_alternatives:
         return []
     placed = Counter([each.alternative for each in request.allocations.values()])
     return [

@@ -16,7 +16,7 @@ from scheduler.events import limits
 from scheduler.model.entities import Allocation, Request
 from scheduler.model.instances import BACKOFF, BOOKED, EVICTING, OUTDATED, PENDING
 from scheduler.policy.demand import Demand
-from scheduler.search.demands import demand_of
+from scheduler.search.demands import demands_of
 from scheduler.search.gang_members import GangPlan
 from scheduler.search.gangs import GangSearch, plan_afresh, plan_in_place
 from scheduler.search.planner import Plan
@@ -48,7 +48,7 @@ def serve(ctx: Context, request: Request, most: int) -> bool:
 
 def _serve_now(ctx: Context, request: Request, most: int, *, may_evict: bool) -> bool:
     if request.body.spec.gang:
-        _serve_gang(ctx, request, replace(demand_of(request), may_evict=may_evict))
+        _serve_gang(ctx, request, may_evict=may_evict)
         return False
     if request.allocations and (request.unsettled or request.is_rebalancing):
         _see_to_the_running(ctx, request)
@@ -61,47 +61,51 @@ def _place_the_next(ctx: Context, request: Request, most: int, *, may_evict: boo
     spec, pending = request.body.spec, request.instances.by_state.get(PENDING)
     if pending is None or (spec.max_running is not None and request.may_place <= 0):
         return False
-    demand, first = Demand(request, spec.requirements, request, pending.size), pending.bounds[0]
-    demand.may_evict, most = may_evict, min(most, pending.bounds[1] - first)
+    demands, first = demands_of(request, may_evict=may_evict), pending.bounds[0]
+    most = min(most, pending.bounds[1] - first)
     if spec.max_running is not None:
         most = min(most, request.may_place)
     if request.standing and reserve.rooms_for(ctx, request):
-        plan = _while_awaiting(ctx, demand, range(first, first + most))
+        plan = _while_awaiting(ctx, request, demands, most)
     else:
-        plan = ctx.planner.plan(demand, most)
+        plan = ctx.planner.plan_first(demands, most)
     if plan is None:
         return False
-    if not plan.victims or _make_room(ctx, demand, plan):
+    if not plan.victims or _make_room(ctx, request, demands, plan):
         lifecycle.place(ctx, request, range(first, first + plan.instances), plan.placement)
     return bool(request.instances.by_state) and request.needs_a_turn
 
 
-def _make_room(ctx: Context, demand: Demand, plan: Plan) -> bool:
+def _make_room(ctx: Context, request: Request, demands: list[Demand], plan: Plan) -> bool:
     """Evicts, unless a cleanup is about to free enough. Returns whether the room is free."""
-    if placement := ctx.planner.once_clean(replace(demand, beside_own=True)):
-        is_entitled = demand.entitled(ctx.cell).is_within
-        reserve.keep_until_clean(ctx, demand.request, [(placement, 1)], is_entitled)
-        return False
-    return preempt.make_room(ctx, demand.request, plan.victims, [(plan.placement, 1)])
+    for demand in demands:
+        if placement := ctx.planner.once_clean(replace(demand, beside_own=True)):
+            is_entitled = demand.entitled(ctx.cell).is_within
+            reserve.keep_until_clean(ctx, request, [(placement, 1)], is_entitled)
+            return False
+    return preempt.make_room(ctx, request, plan.victims, [(plan.placement, 1)])
 
 
-def _while_awaiting(ctx: Context, demand: Demand, indexes: range) -> Plan | None:
+def _while_awaiting(
+    ctx: Context, request: Request, demands: list[Demand], most: int
+) -> Plan | None:
     """A plan that takes free room, or else evicts for an instance that has no victims yet."""
-    request, rooms = demand.request, reserve.rooms_for(ctx, demand.request)
+    rooms = reserve.rooms_for(ctx, request)
     ctx.budget.left -= len(rooms) // 4
-    free = replace(demand, may_evict=False)
-    if plan := ctx.planner.plan(free, len(indexes)):
+    if plan := ctx.planner.plan_first(demands_of(request, may_evict=False), most):
         reserve.use(ctx, request, plan.placement.node, plan.instances)
         return plan
     # Instances that are not yet placed count for no filter, so these would pass wrongly.
-    is_relative = any(each.spans_nodes for each in ctx.pipeline.filters(demand))
+    is_relative = any(f.spans_nodes for each in demands for f in ctx.pipeline.filters(each))
     if is_relative or _awaits_enough(ctx, request):
         return None
     within = None
     if request.requirements.max_per_node:
         within = ctx.cell.table.present().copy()
         within[[each.node.row for each in rooms if each.node.row < len(within)]] = False
-    return ctx.planner.plan(replace(demand, within=within, beside_own=True))
+    return ctx.planner.plan_first(
+        [replace(each, within=within, beside_own=True) for each in demands]
+    )
 
 
 def _awaits_enough(ctx: Context, request: Request) -> bool:
@@ -127,8 +131,8 @@ def _wait_now(ctx: Context, request: Request) -> Wait:
         return _wait_together(ctx, request) if _may_place_gang(ctx, request) else Wait()
     wait = move.wait(ctx, request) if request.unsettled or request.is_rebalancing else Wait()
     if request.startable:
-        demand = replace(demand_of(request), may_evict=not _awaits_enough(ctx, request))
-        wait.extend(wait_for(ctx.planner, demand, (), 1))
+        for demand in demands_of(request, may_evict=not _awaits_enough(ctx, request)):
+            wait.extend(wait_for(ctx.planner, demand, (), 1))
     if _may_move_together(request):
         wait.extend(_wait_together(ctx, request))
     return wait
@@ -142,18 +146,18 @@ def forget(ctx: Context, request: Request) -> None:
 
 def _see_to_the_running(ctx: Context, request: Request) -> None:
     if request.unsettled:
-        move.resettle(ctx, demand_of(request))
-    if _may_move_together(request) and not _is_only_longer(ctx, demand_of(request)):
+        move.resettle(ctx, request)
+    if _may_move_together(request) and not _is_only_longer(ctx, request):
         with ctx.budget.part():
-            _replace_all(ctx, request, replace(demand_of(request), may_evict=False))
+            _replace_all(ctx, request, may_evict=False)
     if not request.unsettled:
         forget(ctx, request)
         if request.is_rebalancing:
             with ctx.budget.part():
-                move.rebalance(ctx, demand_of(request))
+                move.rebalance(ctx, request)
 
 
-def _serve_gang(ctx: Context, request: Request, demand: Demand) -> None:
+def _serve_gang(ctx: Context, request: Request, *, may_evict: bool) -> None:
     """Places, updates or moves all of a gang, or none."""
     if request.is_broken:
         lifecycle.break_gang(ctx, request, PENDING)
@@ -163,27 +167,33 @@ def _serve_gang(ctx: Context, request: Request, demand: Demand) -> None:
     running = request.allocations.values()
     may_stay = has_changed and running and all(each.meta == request.meta for each in running)
     is_new_search = request not in ctx.gang_searches
-    if may_stay and is_new_search and (plan := plan_in_place(ctx.planner, demand)):
+    if may_stay and is_new_search and (plan := _plan_in_place(ctx, request, may_evict)):
         _update_all(ctx, request, plan)
         has_changed = False
     if (
         request.needs_a_turn
         and _may_place_gang(ctx, request)
-        and not (may_stay and _is_only_longer(ctx, demand))
+        and not (may_stay and _is_only_longer(ctx, request))
     ):
-        may_evict = demand.may_evict and has_changed and not reserve.rooms_for(ctx, request)
-        _replace_all(ctx, request, replace(demand, may_evict=may_evict))
+        may_evict = may_evict and has_changed and not reserve.rooms_for(ctx, request)
+        _replace_all(ctx, request, may_evict=may_evict)
     if not request.needs_a_turn:
         forget(ctx, request)
 
 
-def _is_only_longer(ctx: Context, demand: Demand) -> bool:
+def _plan_in_place(ctx: Context, request: Request, may_evict: bool) -> GangPlan | None:
+    with ctx.tx.trial(without=[first := request.placed()[0]]):
+        own = ctx.planner.alternative_of(demands_of(request, may_evict=may_evict), first)
+    return plan_in_place(ctx.planner, own) if own else None
+
+
+def _is_only_longer(ctx: Context, request: Request) -> bool:
     """Whether the change is only a longer limit, for which it does not start again."""
-    request = demand.request
     if request.startable or not request.instances.count(OUTDATED):
         return False
     with ctx.tx.trial(without=[first := request.placed()[0]]):
-        return ctx.planner.is_only_longer(demand, first)
+        own = ctx.planner.alternative_of(demands_of(request), first)
+        return own is not None and ctx.planner.is_only_longer(own, first)
 
 
 def _may_place_gang(ctx: Context, request: Request) -> bool:
@@ -193,14 +203,14 @@ def _may_place_gang(ctx: Context, request: Request) -> bool:
 def _wait_together(ctx: Context, request: Request) -> Wait:
     running = request.placed()
     size, has_changed = len(running) + request.startable, bool(request.unplaced)
-    demand = replace(demand_of(request), instances=size)
-    demand.may_evict = has_changed and request.is_gang and not reserve.rooms_for(ctx, request)
+    may_evict = has_changed and request.is_gang and not reserve.rooms_for(ctx, request)
+    demands = [replace(each, instances=size) for each in demands_of(request, may_evict=may_evict)]
     with ctx.tx.trial(without=running):
-        wait = wait_for(ctx.planner, demand, running, size)
+        wait = Wait.for_any(wait_for(ctx.planner, each, running, size) for each in demands)
     if running:
         ctx.updates.cohorts(request)  # So that room on its own nodes wakes it.
-        if has_changed:
-            wait.extend(doubts(ctx.planner, demand))  # It might be updated in place.
+        if has_changed:  # It might be updated in place.
+            wait.extend(Wait.for_any(doubts(ctx.planner, each) for each in demands))
     return wait
 
 
@@ -215,8 +225,9 @@ def _update_all(ctx: Context, request: Request, plan: GangPlan) -> None:
     ctx.tx.announce(placed)
 
 
-def _replace_all(ctx: Context, request: Request, demand: Demand) -> None:
-    plan = plan_afresh(ctx.planner, demand, ctx.gang_searches.setdefault(request, GangSearch()))
+def _replace_all(ctx: Context, request: Request, *, may_evict: bool) -> None:
+    demands = demands_of(request, may_evict=may_evict)
+    plan = plan_afresh(ctx.planner, demands, ctx.gang_searches.setdefault(request, GangSearch()))
     del ctx.gang_searches[request]
     ctx.budget.left -= len(request.allocations)
     if plan is None:
@@ -227,7 +238,7 @@ def _replace_all(ctx: Context, request: Request, demand: Demand) -> None:
     reason, ids = why_replaced(running), {old.index: old.id for old in running}
     if not preempt.make_room(ctx, request, plan.victims, wanted, moved, reason, running):
         if running and not request.allocations:  # Other items may be clean already.
-            _replace_all(ctx, request, replace(demand, may_evict=False))
+            _replace_all(ctx, request, may_evict=False)
         return
     for old in running:
         lifecycle.end(ctx, old, reason, PENDING)

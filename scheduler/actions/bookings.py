@@ -23,7 +23,7 @@ from scheduler.policy.eviction import members
 from scheduler.policy.reservations import binds_booking
 from scheduler.search.booking_plans import plan_booking, plan_line
 from scheduler.search.booking_victims import in_the_way_of, lost_bookings
-from scheduler.search.demands import demand_of
+from scheduler.search.demands import demands_of
 from scheduler.search.retry_conditions import Wait, wait_for_window
 
 _WOKEN_AT_ONCE = 8  # Requests in conflict.
@@ -60,8 +60,9 @@ def book(ctx: Context, request: Request, since: int | None = None) -> None:
         for owner in dict.fromkeys([o for each in found for o in owners_of(each, each.tenant)]):
             # A booking that starts within this window may now be short of room.
             lifecycle.schedule_booking_evictions(ctx, owner, found[0].start, found[0].end)
-        if not scopes.apply(ctx.cell, request.requirements):
-            break  # Otherwise the rest may be few enough for a scope that all were not.
+        # The rest may fit another alternative, or be few enough for a scope that all were not.
+        if not (request.lists_alternatives or scopes.apply(ctx.cell, request.requirements)):
+            break
     shorten_line(ctx, request)
     in_line = sum([each.count for each in timelines.in_line(request)])
     if in_line < len(request.pending):
@@ -94,6 +95,7 @@ def keep_for_retry(ctx: Context, failed: Allocation) -> None:
     ]
     for room in rooms:
         room.serial, room.is_guaranteed = ctx.cell.serial, True
+        room.alternative = failed.alternative
     edits.set_reservations(ctx.tx, request, [*_of(ctx, request), *rooms])
 
 
@@ -137,7 +139,7 @@ def wait(ctx: Context, request: Request) -> Wait:
         return Wait()
     ctx.booking_conflicts[request] = ctx.cell.version
     if len(ctx.booking_conflicts) <= _WOKEN_AT_ONCE:
-        return wait_for_window(ctx.planner, demand_of(request))
+        return Wait.for_any(wait_for_window(ctx.planner, each) for each in demands_of(request))
     _look_later(ctx, request)
     return Wait()
 
@@ -264,14 +266,12 @@ def _try(ctx: Context, request: Request, booking: Reservation) -> bool:
             (resource := owner.resources[grant.resource].copy()).take(grant, booking.count - 1)
             if not resource.has_room_for(grant):
                 return False
-    placement = _as_planned(cell, booking)
-    if quotas.over_now(cell, request.requirements, booking.count):
+    placement, wanted = _as_planned(cell, booking), cell.requirements_of(booking)
+    if quotas.over_now(cell, wanted, booking.count):
         return False
-    if not booking.was_booked and quotas.over_non_preemptible_limit(
-        cell, request.requirements, booking.count
-    ):
+    if not booking.was_booked and quotas.over_non_preemptible_limit(cell, wanted, booking.count):
         return False
-    if scopes.over_now(cell, request.requirements, placement, booking.count):
+    if scopes.over_now(cell, wanted, placement, booking.count):
         return False
     ctx.tx.allocate(request, indexes, placement, announce=False)
     return True
@@ -306,4 +306,4 @@ def _as_planned(cell: Cell, booking: Reservation) -> Placement:
         tuple([each.as_kind(provider.resources[each.resource].offer.kind) for each in part])
         for provider, part in ((booking.node, booking.grants), (cell.pools, booking.pools))
     )
-    return Placement(booking.node, grants, pools, "its booking")
+    return Placement(booking.node, grants, pools, "its booking", alternative=booking.alternative)

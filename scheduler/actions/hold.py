@@ -8,9 +8,10 @@ from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.model.transaction import Transaction
 from scheduler.policy import reservations
 from scheduler.policy.competition import Interest
-from scheduler.policy.guarantees import is_entitled
+from scheduler.policy.guarantees import is_entitled_to
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.hold_plans import HoldPlanner
+from scheduler.specs.requests import Requirements
 
 _LARGE = 16  # Reservations.
 _PAUSE_PER_RESERVATION = 0.05
@@ -18,13 +19,16 @@ _PAUSE_AFTER_LINKS = 1.0
 
 
 class Hold:
-    def __init__(self, tx: Transaction, pipeline: Pipeline, waiter: Waiter) -> None:
+    def __init__(
+        self, tx: Transaction, pipeline: Pipeline, waiter: Waiter, requirements: Requirements
+    ) -> None:
         self._tx = tx
         self.waiter, self._pipeline, self._cell = waiter, pipeline, pipeline.cell
-        self.requirements = pipeline.cell.requests[waiter.owner].requirements
-        self.interest = Interest.of(pipeline, waiter)
+        self.requirements = requirements  # Of the alternative that it is for.
+        self.interest = Interest.of(pipeline, requirements)
         self.planner: HoldPlanner | None = None  # Made when it is first needed.
         self.is_stale = False
+        self.may_switch = False  # Whether its alternative is to be chosen again.
         self.upset_by = ""  # What has most lately changed that could put a promise off.
         self.left_from: dict[Node, None] = {}  # Where a large one chooses its grants again.
         self._nodes: tuple[object, set[Node]] = None, set()  # Those of some reservations.
@@ -79,7 +83,7 @@ class Hold:
         """Follows nodes, pools and quotas whose definition or reservations have changed."""
         wanted, before = self.requirements, self.interest
         if is_redefined:
-            self.interest = Interest.of(self._pipeline, self.waiter)
+            self.interest = Interest.of(self._pipeline, wanted)
         has_limits = before.limits or self.interest.limits or wanted.tenant in self._cell.scoped
         if has_limits and ("tenant", wanted.tenant) in altered:
             self.upset(self._what_changed(("tenant", wanted.tenant), "its tenant's quota"))
@@ -114,7 +118,8 @@ class Hold:
 
     def _follow_entitlement(self, allocation: Allocation) -> None:
         if self._cell.guaranteed and self._is_own_tenants(allocation):
-            self.is_stale |= self.kept[0].is_guaranteed != is_entitled(self._cell, self.waiter)
+            is_entitled = is_entitled_to(self._cell, self.waiter, self.requirements)
+            self.is_stale |= self.kept[0].is_guaranteed != is_entitled
 
     def _is_own_tenants(self, allocation: Allocation) -> bool:
         return allocation.request.requirements.tenant == self.requirements.tenant

@@ -20,6 +20,7 @@ from scheduler.policy import competition, order, sizes
 from scheduler.policy.competition import Interest, fits_by_size, may_be_helped
 from scheduler.search.demands import is_ready_to_start
 from scheduler.search.planner import Planner
+from scheduler.specs.requests import Requirements
 
 _FILING = 2  # In units of the budget.
 _OFFERS_KNOWN = 64
@@ -28,7 +29,9 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 class Candidate(NamedTuple):
     waiter: Waiter
-    within: Mask  # The nodes on which it competes with no holder of its rank or above.
+    # The alternatives that may hold, each with the nodes on which it competes with no holder of its
+    # rank or above.
+    options: list[tuple[Requirements, Mask]]
     is_confined: bool  # Whether that leaves out any node that it could use.
 
 
@@ -82,7 +85,7 @@ class HoldCandidates:
         The caller must `remove` each or `set_aside` it, and stop once it has given a hold.
         """
         self._file_those_due()
-        tick, refused = count(), set[competition.Rivalry]()
+        tick, refused = count(), set[object]()
         firsts = [(self._queue.first_of(group), group) for group in list(self._to_look_at)]
         line = [(self._turn(each), next(tick), each, group) for each, group in firsts if each]
         self._to_look_at = {group: None for *_, group in line}
@@ -97,10 +100,10 @@ class HoldCandidates:
                 return
             if not self.is_ready(waiter):
                 self._queue.remove(waiter)
-            elif group.rivalry not in refused and (found := self._beside(earlier, waiter, group)):
+            elif group.rivalries not in refused and (found := self._beside(earlier, waiter, group)):
                 yield found
             else:
-                refused.add(group.rivalry)
+                refused.add(group.rivalries)
                 del self._to_look_at[group]
                 continue
             if following := self._queue.first_of(group):
@@ -111,12 +114,11 @@ class HoldCandidates:
     def remove(self, waiter: Waiter) -> None:
         self._queue.remove(waiter)
 
-    def set_aside(self, hold: Hold, *, is_confined: bool) -> None:
+    def set_aside(self, waiter: Waiter, *, is_confined: bool) -> None:
         """Has a waiter for which no hold could be planned tried again when that may be of use."""
-        waiter, now = hold.waiter, self._tx.now
-        if (
-            isinstance(waiter, Request)
-            and self._pipeline.profile(hold.requirements).traits.is_confined
+        now = self._tx.now
+        if isinstance(waiter, Request) and all(
+            self._pipeline.profile(each).traits.is_confined for each in waiter.alternatives
         ):
             self._queue.set_aside(waiter, is_confined=is_confined)
             return
@@ -126,14 +128,17 @@ class HoldCandidates:
         self._enqueue(waiter)
 
     def _beside(self, earlier: list[Hold], waiter: Waiter, group: Group) -> Candidate | None:
-        limits = group.rivalry.limits
-        if limits and any(each.interest.limits & limits for each in earlier):
-            return None
-        if (interest := self._interests.get(group.rivalry)) is None:
-            interest = Interest.of(self._pipeline, waiter)
-            self._interests.put(group.rivalry, interest, self._cell.table.cache_limit)
-        within = interest.clear_of((each.interest, each.kept) for each in earlier)
-        return None if within is None else Candidate(waiter, within, within is not interest.nodes)
+        alternatives, options = self._cell.requests[waiter.owner].alternatives, []
+        is_confined = False
+        for wanted, rivalry in zip(alternatives, group.rivalries, strict=True):
+            if (interest := self._interests.get(rivalry)) is None:
+                interest = Interest.of(self._pipeline, wanted)
+                self._interests.put(rivalry, interest, self._cell.table.cache_limit)
+            within = interest.clear_of((each.interest, each.kept) for each in earlier)
+            is_confined |= within is not interest.nodes
+            if within is not None:
+                options.append((wanted, within))
+        return Candidate(waiter, options, is_confined) if options else None
 
     def _follow_definitions(self, news: HoldNews) -> None:
         """Follows new nodes, pools and quotas, which change who could hold, and who competes."""
@@ -166,14 +171,21 @@ class HoldCandidates:
                 self._to_look_at[group] = None
 
     def _group_of(self, waiter: Waiter) -> Group:
-        cell, rivalry = self._cell, competition.rivalry(self._pipeline, waiter, self._generation)
+        cell, request = self._cell, self._cell.requests[waiter.owner]
+        alternatives = request.alternatives
+        rivalries = tuple(
+            [competition.rivalry(self._pipeline, each, self._generation) for each in alternatives]
+        )
         if not cell.fair_quotas:
-            return Group(rivalry, "", None)
-        request = cell.requests[waiter.owner]
+            return Group(rivalries, "", None)
         wanted, size = request.requirements, request.unplaced if request.is_gang else 1
         guaranteed = tenant.guaranteed if (tenant := cell.tenants.get(wanted.tenant)) else {}
-        asked = [sizes.most(cell, wanted).get(name, 0) * size for name in guaranteed]
-        return Group(rivalry, wanted.tenant, tuple(asked))
+        asked = [
+            sizes.most(cell, each).get(name, 0) * size
+            for each in alternatives
+            for name in guaranteed
+        ]
+        return Group(rivalries, wanted.tenant, tuple(asked))
 
     def _turn(self, waiter: Waiter) -> tuple[float, float, tuple[int, float, int]]:
         """The order in which holds are given: by precedence, then by share, then by seniority."""

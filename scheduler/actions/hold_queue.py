@@ -16,7 +16,7 @@ _Entry = tuple[Seniority, int, Waiter]
 class Group(NamedTuple):
     """Waiters of which only the most senior can be the next to get a hold."""
 
-    rivalry: Rivalry
+    rivalries: tuple[Rivalry, ...]  # One for each alternative that counts.
     tenant: str  # Only in a cell that shares fairly.
     guaranteed: Hashable  # What they ask of the tenant's guarantee.
 
@@ -94,7 +94,7 @@ class HoldQueue:
             for _, ticket, waiter in list(self._groups[group.tenant][group]):
                 if self._tickets.get(waiter) == ticket:
                     own = verdict(waiter)
-                    if firsts.setdefault(group.rivalry, own) != own:
+                    if firsts.setdefault(group.rivalries, own) != own:
                         self.add(waiter, 0.0)
 
     def groups(self, tenant: str | None = None) -> Iterator[Group]:

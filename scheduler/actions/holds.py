@@ -29,6 +29,7 @@ from scheduler.search.hold_plans import HoldPlanner, identity
 
 _PLANNING = 12  # In units of the budget.
 _MOST_DOUBLINGS = 30
+_Planned = tuple[Hold, list[Reservation]]
 
 
 class Holds:
@@ -37,7 +38,7 @@ class Holds:
         self._planner, self._pipeline, self._budget = ctx.planner, ctx.pipeline, ctx.budget
         self._timers, self._options = ctx.timers, ctx.options
         self.news = HoldNews(ctx.cell)
-        self._holds = {each: Hold(ctx.tx, ctx.pipeline, each) for each in ctx.cell.timelines.holds}
+        self._holds = {each: self._as_kept(each) for each in ctx.cell.timelines.holds}
         for waiter in self._holds:
             if not waiter.hold_from:  # Storage format 2 does not have it.
                 self._tx.edit(waiter).hold_from = self._cell.now
@@ -50,10 +51,11 @@ class Holds:
         self._follow(self.news)
         self.news.clear()
         older: list[Hold] = []
-        for hold in [self._holds[each] for each in sorted(self._holds, key=self._age)]:
-            self._keep_up(hold, older, has_failed=hold.waiter in failed)
-            if hold.kept:
-                older.append(hold)
+        for waiter in sorted(self._holds, key=self._age):
+            if waiter in self._holds:
+                self._keep_up(self._holds[waiter], older, has_failed=waiter in failed)
+            if waiter in self._holds:
+                older.append(self._holds[waiter])
 
     def end_review(self) -> bool:
         """Returns False if the budget ran out first. No turn may be taken until it is done."""
@@ -79,9 +81,13 @@ class Holds:
         elif not (hold.kept and self._candidates.is_ready(waiter)):
             self._end(waiter)
         elif is_new_body:
-            self._holds[waiter] = Hold(self._tx, self._pipeline, waiter)
-            self._holds[waiter].is_stale = True
+            hold = self._holds[waiter] = self._as_kept(waiter)
+            hold.is_stale = hold.may_switch = True
             self._candidates.look_at_all()
+
+    def _as_kept(self, waiter: Waiter) -> Hold:
+        wanted = self._cell.requirements_of(self._cell.timelines.holds[waiter][0])
+        return Hold(self._tx, self._pipeline, waiter, wanted)
 
     def _use_up(self, hold: Hold, placed: Allocation, times: int) -> None:
         """Takes the room of so many instances off a hold, starting with that which they got."""
@@ -113,7 +119,10 @@ class Holds:
             if kept[0].purpose is HOLD:
                 self._tx.edit(waiter).hold_from = now + self._length(waiter)
                 waiter.times_given_way += 1
+                hold.may_switch = True
             hold.is_stale = True
+        if hold.may_switch and self._has_switched(hold):
+            return
         if hold.notice_at <= now:
             self._give_notice(hold)
         # A promise whose time has come stands until the waiter has had its turn.
@@ -121,7 +130,7 @@ class Holds:
         is_broken = is_broken and not self._awaits_a_timer(kept)
         hold.is_stale |= (waiter.replan_at or inf) <= now
         if hold.left_from and not hold.is_stale:
-            with next_demand(self._tx, waiter) as (demand, _):
+            with next_demand(self._tx, waiter, hold.requirements) as (demand, _):
                 hold.planner = hold.planner or HoldPlanner(self._pipeline, demand)
                 found, hold.left_from = hold.planner.regrant(demand, kept, hold.left_from), {}
             self._set(hold, found or kept)
@@ -131,13 +140,42 @@ class Holds:
         if hold.kept and self._is_due(hold):
             self._tx.record(PromiseDue(waiter))
 
+    def _has_switched(self, hold: Hold) -> bool:
+        """Chooses among the alternatives again. Returns whether the hold has moved or ended."""
+        waiter, hold.may_switch = hold.waiter, False
+        alternatives = self._cell.requests[waiter.owner].alternatives
+        if list(alternatives) == [hold.requirements]:
+            return False
+        others = [h for h in self._holds.values() if h is not hold]
+        plans = []
+        for wanted in alternatives:
+            if wanted == hold.requirements:
+                is_promise = hold.kept[0].is_sure
+                plans.append(
+                    (hold, self._plan(hold, _within(hold, others), may_promise_now=is_promise))
+                )
+                continue
+            new = Hold(self._tx, self._pipeline, waiter, wanted)
+            within = new.interest.clear_of([(each.interest, each.kept) for each in others])
+            if within is not None:
+                plans.append((new, self._plan(new, within, may_promise_now=False)))
+        best, found = _best(plans, waiter) or (hold, [])
+        if best is hold and found:
+            hold.is_stale = True
+            return False
+        self._holds[waiter] = best
+        self._move(best, found, "its alternatives have changed")
+        return True
+
     def _plan_again(self, hold: Hold, older: list[Hold], *, may_promise_now: bool) -> None:
-        waiter, before = hold.waiter, hold.kept
-        within = hold.interest.clear_of([(each.interest, each.kept) for each in older])
-        within = np.zeros_like(hold.interest.nodes) if within is None else within.copy()
-        within[[each.node.row for each in before]] = True
         cause = hold.upset_by or "the work in its way has not ended, or may no longer be evicted"
-        found = self._plan(hold, within, may_promise_now=may_promise_now)
+        self._move(
+            hold, self._plan(hold, _within(hold, older), may_promise_now=may_promise_now), cause
+        )
+
+    def _move(self, hold: Hold, found: list[Reservation], cause: str) -> None:
+        """Gives a hold its new plan, or ends it if there is none."""
+        waiter, before = hold.waiter, hold.kept
         is_kept = (
             found and found[0].is_sure and found[0].start <= max(before[0].start, self._tx.now)
         )
@@ -158,7 +196,7 @@ class Holds:
         hold.note_planned()
         # Where shares decide, its next instance has to be the first in turn again.
         wanted = 1 if self._cell.fair_quotas else waiter.placeable
-        with next_demand(self._tx, waiter) as (demand, replaced):
+        with next_demand(self._tx, waiter, hold.requirements) as (demand, replaced):
             if replaced and self._planner.is_only_longer(demand, replaced[0]):
                 return []
             hold.planner = hold.planner or HoldPlanner(self._pipeline, demand)
@@ -193,7 +231,7 @@ class Holds:
         for victim in in_the_way_of_a_promise(self._planner, hold.waiter):
             notice_at = start - self._cell.grace_of(eviction.members(victim)[0].request)
             if notice_at <= now:
-                preempt.evict(self._ctx, hold.waiter, [victim], start)
+                preempt.evict(self._ctx, hold.waiter, hold.requirements, [victim], start)
             elif notice_at < start:
                 hold.notice_at = min(hold.notice_at, notice_at)
 
@@ -241,17 +279,21 @@ class Holds:
 
     def give_a_hold(self) -> bool:
         """Gives a hold to the first candidate for which one can be planned, if there is any."""
-        for waiter, within, is_confined in self._candidates.in_turn(self._holds.values()):
-            hold = Hold(self._tx, self._pipeline, waiter)
-            if found := self._plan(hold, within, may_promise_now=False):
+        for waiter, options, is_confined in self._candidates.in_turn(self._holds.values()):
+            plans = []
+            for wanted, within in options:
+                hold = Hold(self._tx, self._pipeline, waiter, wanted)
+                plans.append((hold, self._plan(hold, within, may_promise_now=False)))
+            if best := _best(plans, waiter):
+                hold, found = best
                 self._candidates.remove(waiter)
                 self._tx.edit(waiter).hold_from = self._tx.now
                 self._holds[waiter] = hold
                 self._set(hold, found)
                 self._end_those_outranked_by(hold)
                 return True
-            could_fit = hold.planner is not None and hold.planner.could_ever_fit
-            self._candidates.set_aside(hold, is_confined=is_confined or could_fit)
+            could_fit = any(each.planner and each.planner.could_ever_fit for each, _ in plans)
+            self._candidates.set_aside(waiter, is_confined=is_confined or could_fit)
         return False
 
     def _end_those_outranked_by(self, hold: Hold) -> None:
@@ -273,6 +315,25 @@ class Holds:
         return -self._holds[waiter].precedence, seniority(waiter)
 
 
+def _within(hold: Hold, older: list[Hold]) -> Mask:
+    """The nodes that a hold has, and those on which it competes with none of the others."""
+    within = hold.interest.clear_of([(each.interest, each.kept) for each in older])
+    within = np.zeros_like(hold.interest.nodes) if within is None else within.copy()
+    within[[each.node.row for each in hold.kept]] = True
+    return within
+
+
+def _best(plans: list[_Planned], waiter: Waiter) -> _Planned | None:
+    """Of a plan for each alternative, the earliest promise.
+
+    With none, the alternatives take turns, so that work which never ends cannot starve them all.
+    """
+    plans = [(hold, kept) for hold, kept in plans if kept]
+    if promises := [(hold, kept) for hold, kept in plans if kept[0].is_sure]:
+        return min(promises, key=lambda each: each[1][0].start)
+    return plans[waiter.times_given_way % len(plans)] if plans else None
+
+
 def _tell(hold: Hold, news: HoldNews) -> None:
     hold.is_stale |= news.has_new_terms
     if news.owners:
@@ -289,4 +350,8 @@ def _tell(hold: Hold, news: HoldNews) -> None:
 
 def _footprint(kept: Sequence[Reservation]) -> object:
     """All of a hold that decides which other waiters may have one."""
-    return kept[0].is_guaranteed, {each.node for each in kept if each.keeps_node}
+    return (
+        kept[0].is_guaranteed,
+        kept[0].alternative,
+        {each.node for each in kept if each.keeps_node},
+    )

@@ -229,7 +229,7 @@ def give_notice(ctx: Context, allocation: Allocation, notice: Notice) -> None:
 def _placed(ctx: Context, alike: list[Allocation]) -> None:
     first, timelines = alike[0], ctx.cell.timelines
     ctx.budget.left -= len(alike)
-    if first.request.body.spec.requirements.matches:
+    if first.requirements.matches:
         ctx.budget.left -= _values_ranked(ctx, first) // _VALUES_PER_UNIT
     ctx.budget.has_decided = True
     if first.leaves_at != inf or first.request.body.spec.requirements.grace or timelines.booked:
@@ -240,7 +240,7 @@ def _placed(ctx: Context, alike: list[Allocation]) -> None:
 
 def _values_ranked(ctx: Context, allocation: Allocation) -> int:
     """At most how many values of its matches' labels there were to choose from."""
-    wanted = allocation.request.requirements
+    wanted = allocation.requirements
     resources, found = grants.live(ctx.cell, wanted, allocation.node), 0
     for match in wanted.matches:
         offered = [r.offer.items for i in match.members if (r := resources[i])]

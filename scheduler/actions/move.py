@@ -15,105 +15,142 @@ from scheduler.model.entities import Allocation, Request
 from scheduler.model.instances import EVICTING, OUTDATED, PENDING
 from scheduler.policy import balance
 from scheduler.policy.demand import Demand
-from scheduler.search.demands import demand_of
+from scheduler.search.demands import demand_of, demands_of
 from scheduler.search.planner import Plan
-from scheduler.search.retry_conditions import Diagnosis, Wait, diagnose, doubts, wait_for
+from scheduler.search.retry_conditions import (
+    NODES,
+    Diagnosis,
+    RetryCondition,
+    Wait,
+    diagnose,
+    doubts,
+    wait_for,
+)
 
 _FAILED_TRY = 4  # In units of the budget.
 
 
-def resettle(ctx: Context, demand: Demand) -> None:
+def resettle(ctx: Context, request: Request) -> None:
     """Updates the outdated instances, and moves those on draining nodes. Raises Interrupted."""
-    cohorts = ctx.updates.cohorts(demand.request)
+    if not request.alternatives:
+        return
+    cohorts = ctx.updates.cohorts(request)
     for cohort in cohorts:
         if cohort.is_in_doubt and not cohort.is_sweeping:
             cohort.sweep()
         with ctx.budget.part():
-            _try_elsewhere(ctx, demand, cohort)
+            _try_elsewhere(ctx, cohort)
         with ctx.budget.part():
-            _try_the_untried(ctx, demand, cohort)
+            _try_the_untried(ctx, cohort)
     for cohort in cohorts:
         cohort.is_sweeping = False
 
 
-def rebalance(ctx: Context, demand: Demand) -> None:
+def rebalance(ctx: Context, request: Request) -> None:
     """Makes the fewest moves that restore `max_skew` after a scale-down. Raises Interrupted."""
-    request, pipeline = demand.request, ctx.pipeline
-    while surplus := balance.surplus(pipeline, demand):
+    while surplus := _surplus(ctx, request):
         ctx.budget.check()
         if request.instances.count(EVICTING):
             return  # One move at a time, since the next depends on where this one ends up.
-        if not any(_balance(ctx, demand, old) for old in surplus):
+        if not any(_balance(ctx, old) for old in surplus):
             return
     ctx.tx.edit(request).is_rebalancing = False
 
 
 def wait(ctx: Context, request: Request) -> Wait:
     """What the instances that could not be updated or moved lack."""
-    wait, demand = Wait(), demand_of(request)
+    wait = Wait()
     if request.unsettled:
         cohorts = ctx.updates.cohorts(request)
         firsts = [(_first_free_to_move(each), each.is_in_doubt) for each in cohorts]
     else:
-        firsts = [(each, True) for each in balance.surplus(ctx.pipeline, demand)[:1]]
+        firsts = [(each, True) for each in _surplus(ctx, request)[:1]]
     for old, is_in_doubt in firsts:
         if old is not None:
             with ctx.tx.trial(without=[old]):
-                wait.extend(wait_for(ctx.planner, _replacing(demand, old), [old], 1))
+                wait.extend(
+                    Wait.for_any(wait_for(ctx.planner, d, [old], 1) for d in _replacing(old))
+                )
         if is_in_doubt:
-            wait.extend(doubts(ctx.planner, demand))
+            wait.extend(Wait.for_any(doubts(ctx.planner, each) for each in demands_of(request)))
+            if old and old.alternative is not None:  # Others hold more of a limit than this one.
+                wait.conditions.append(RetryCondition(NODES))
     return wait
 
 
-def _try_elsewhere(ctx: Context, demand: Demand, cohort: Cohort) -> None:
+def _try_elsewhere(ctx: Context, cohort: Cohort) -> None:
     """Tries one after another, up to the first that fails."""
     for old in () if cohort.is_sweeping else cohort.members():
-        if not old.is_pinned and (failure := _try(ctx, demand, cohort, old)):
+        if not old.is_pinned and (failure := _try(ctx, cohort, old)):
             if failure.has_room:
                 cohort.sweep()
             break
 
 
-def _try_the_untried(ctx: Context, demand: Demand, cohort: Cohort) -> None:
+def _try_the_untried(ctx: Context, cohort: Cohort) -> None:
     untried = cohort.untried
     while untried:
         if (own := cohort.member(untried.first)) is None:
             untried.remove(untried.first, untried.first + 1)
-        elif (failure := _try(ctx, demand, cohort, own)) and _stops_all(failure):
+        elif (failure := _try(ctx, cohort, own)) and _stops_all(failure):
             return
 
 
-def _try(ctx: Context, demand: Demand, cohort: Cohort, old: Allocation) -> Diagnosis | None:
+def _try(ctx: Context, cohort: Cohort, old: Allocation) -> Diagnosis | None:
     """Updates or moves one instance, or else says why not."""
     ctx.budget.check()
-    demand, failure = _replacing(demand, old), None
+    demands, failure = _replacing(old), None
     if rooms := reserve.rooms_for(ctx, old.request):
-        demand.may_evict, demand.beside_own = False, old.state is not OUTDATED
-        if demand.beside_own and len(rooms) >= MOST_AWAITED:
-            demand.within = np.zeros(ctx.cell.table.size, np.bool_)
+        for demand in demands:
+            demand.may_evict, demand.beside_own = False, old.state is not OUTDATED
+            if demand.beside_own and len(rooms) >= MOST_AWAITED:
+                demand.within = np.zeros(ctx.cell.table.size, np.bool_)
     with ctx.tx.trial(without=[old]):
-        if old.is_pinned:
-            plan = ctx.planner.in_place(demand, old) if demand.may_stay else None
-        else:
-            plan = ctx.planner.plan(demand)
-        if plan is None:
-            ctx.budget.left -= _FAILED_TRY
-            failure = diagnose(ctx.planner, demand, [old], 1)
+        if (plan := _plan(ctx, demands, old)) is None:
+            ctx.budget.left -= _FAILED_TRY * len(demands)
+            failure = _diagnose(ctx, demands, old)
             cohort.is_in_doubt |= failure.has_room and not old.is_pinned
     if not (failure and _stops_all(failure)):
-        is_like_its_neighbours = failure and not (failure.has_room or _has_items(old))
+        is_like_its_neighbours = failure and not (failure.has_room or _is_particular(old))
         cohort.tried(old.node.allocations.unordered() if is_like_its_neighbours else [old])
     if plan is not None:
         _carry_out(ctx, old, plan, why_replaced([old]))
     return failure
 
 
-def _balance(ctx: Context, demand: Demand, old: Allocation) -> bool:
+def _plan(ctx: Context, demands: list[Demand], old: Allocation) -> Plan | None:
+    """A plan for the evicted `old`. An update stays on its node if its own alternative can."""
+    planner = ctx.planner
+    own = planner.alternative_of(demands, old) if demands[0].may_stay else None
+    if old.is_pinned:
+        return planner.in_place(own, old) if own else None
+    if own and len(demands) > 1 and not old.is_drained:
+        plan = planner.in_place(own, old)
+        if plan or planner.is_only_longer(own, old):
+            return plan
+    return planner.plan_first(demands)
+
+
+def _diagnose(ctx: Context, demands: list[Demand], old: Allocation) -> Diagnosis:
+    """Why no alternative fits. It `has_room` if another instance of the cohort might do better."""
+    found = [diagnose(ctx.planner, each, [old], 1) for each in demands]
+    # An instance of another alternative gives back more or less of a limit that is short.
+    is_mixed = old.alternative is not None and any(each.short for each in found)
+    has_room = is_mixed or any(each.has_room for each in found)
+    least_stuck = next((each for each in found if not each.incurable), found[0])
+    return least_stuck._replace(has_room=has_room)
+
+
+def _surplus(ctx: Context, request: Request) -> list[Allocation]:
+    return balance.surplus(ctx.pipeline, demand_of(request))
+
+
+def _balance(ctx: Context, old: Allocation) -> bool:
     ctx.budget.left -= _FAILED_TRY
-    pipeline = ctx.pipeline
+    pipeline, demand = ctx.pipeline, demand_of(old.request)
     before = balance.excess(pipeline, demand)
     with ctx.tx.trial(without=[old]):
-        if (plan := ctx.planner.plan(_replacing(demand, old))) is None:
+        if (plan := ctx.planner.plan_first(_replacing(old))) is None:
             return False
         ctx.tx.allocate(old.request, [old.index], plan.placement, announce=False)
         if balance.excess(pipeline, demand) >= before:
@@ -148,11 +185,12 @@ def why_replaced(allocations: list[Allocation]) -> str:
     return "drained" if any(each.is_drained for each in allocations) else "replaced"
 
 
-def _replacing(demand: Demand, old: Allocation) -> Demand:
+def _replacing(old: Allocation) -> list[Demand]:
     is_outdated = old.state is OUTDATED
     may_stay = is_outdated and old.meta == old.request.meta
     # A move waits for room, and evicts nobody.
-    return replace(demand, replaces=old, may_stay=may_stay, may_evict=is_outdated)
+    demands = demands_of(old.request, may_evict=is_outdated)
+    return [replace(each, replaces=old, may_stay=may_stay) for each in demands]
 
 
 def _first_free_to_move(cohort: Cohort) -> Allocation | None:
@@ -164,5 +202,7 @@ def _stops_all(failure: Diagnosis) -> bool:
     return failure.incurable is not None and not failure.has_room
 
 
-def _has_items(allocation: Allocation) -> bool:
-    return any(grant.items for grant in allocation.grants + allocation.pools)
+def _is_particular(allocation: Allocation) -> bool:
+    """Whether the others of its cohort may hold something else."""
+    has_items = any(grant.items for grant in allocation.grants + allocation.pools)
+    return has_items or allocation.alternative is not None

@@ -11,6 +11,7 @@ from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Victim, Waiter, items_of
 from scheduler.policy.eviction import members, reclaimed_among
 from scheduler.policy.guarantees import entitlement
+from scheduler.specs.requests import Requirements
 
 
 def make_room(
@@ -35,10 +36,9 @@ def make_room(
     if moved and cell.grace_of(moved[0].request):
         lifecycle.end_with_notice(ctx, moved, reason)
     request = cell.requests[waiter.owner]
-    is_covered = entitlement(
-        cell, request, waiter, request.requirements, beside_own=True
-    ).is_covered
-    has_reclaimed = evict(ctx, waiter, victims)
+    requirements = request.body.spec.alternative(placements[0][0].alternative)
+    is_covered = entitlement(cell, request, waiter, requirements, beside_own=True).is_covered
+    has_reclaimed = evict(ctx, waiter, requirements, victims)
     leaving = {each: each.leaves_at for each in (*evicted, *moved) if each.notice}
     wanted = {k for p, _ in placements if dirty for k in items_of(p.node, p.grants, p.pools)}
     for each, left in dirty.items():
@@ -54,12 +54,14 @@ def make_room(
 
 
 def evict(
-    ctx: Context, waiter: Waiter, victims: Sequence[Victim], deadline: float | None = None
+    ctx: Context,
+    waiter: Waiter,
+    requirements: Requirements,
+    victims: Sequence[Victim],
+    deadline: float | None = None,
 ) -> bool:
     """Ends the victims, or gives them notice. Returns whether any of them is reclaimed."""
-    reclaimed = reclaimed_among(
-        ctx.cell, waiter, ctx.cell.requests[waiter.owner].requirements, victims
-    )
+    reclaimed = reclaimed_among(ctx.cell, waiter, requirements, victims)
     preempted = members(*filterfalse(set(reclaimed).__contains__, victims))
     lifecycle.end_with_notice(ctx, members(*reclaimed), "reclaimed", waiter.owner, deadline)
     lifecycle.end_with_notice(ctx, preempted, "preempted", waiter.owner, deadline)

@@ -42,12 +42,12 @@ def keep(
     is_guaranteed: bool,
 ) -> None:
     """Keeps the room of these placements until the allocations named in `victims` have left."""
-    wanted = ctx.cell.requests[waiter.owner].requirements
+    wanted = ctx.cell.requests[waiter.owner].body.spec.alternative(placements[0][0].alternative)
     owner = EVICTION, waiter, wanted.tenant
     window = start, max(wanted.ends_at(start), start) + LATENESS
     rooms = [Reservation(*owner, p.node, p.grants, p.pools, *window, n) for p, n in placements]
     for room in rooms:
-        room.is_guaranteed = is_guaranteed
+        room.is_guaranteed, room.alternative = is_guaranteed, wanted.alternative
     rooms[0].victims = tuple(victims)
     edits.set_reservations(ctx.tx, waiter, [*rooms_for(ctx, waiter), *rooms])
     index_victims(ctx, rooms)

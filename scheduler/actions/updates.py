@@ -10,8 +10,8 @@ from scheduler.model.instances import MIGRATING, OUTDATED
 class Cohort:
     """The instances of one request that run the same revision, and have to be updated or moved.
 
-    They hold the same amounts. So when one fits nowhere, the others can do better only on their
-    own nodes, unless its failure was particular to it.
+    They all need the same. So when one fits nowhere, the others can do better only on their own
+    nodes, unless its failure was particular to it.
     """
 
     def __init__(self, request: Request, revision: int, indexes: IndexSet) -> None:

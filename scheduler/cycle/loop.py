@@ -7,7 +7,7 @@ stop between any two turns, and the next step or the next leader decides exactly
 from collections.abc import Callable, Container
 from typing import Any
 
-from scheduler.actions import allocate, reserve, resolver, service_upkeep
+from scheduler.actions import after_waiting, allocate, reserve, resolver, service_upkeep
 from scheduler.actions.context import Context
 from scheduler.actions.holds import Holds
 from scheduler.cycle.errors import ServingFailed
@@ -93,6 +93,8 @@ class Cycle:
             # Its room was taken, or was too little, so it may evict again.
             may_go_on = reserve.after_turn(ctx, waiter)
         self.follow_changes()
+        if type(waiter) is Request and waiter.lists_alternatives:
+            after_waiting.keep_time(ctx, waiter)
         if not waiter.needs_a_turn:
             edits.stop_waiting(ctx.tx, waiter)
             queue.remove(waiter)

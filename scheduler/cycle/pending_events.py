@@ -19,7 +19,7 @@ from scheduler.explain.reasons import Reason, explain
 from scheduler.explain.rivals import Rivals, may_come_first, rivals_of
 from scheduler.explain.wording import sentences
 from scheduler.model import change_set
-from scheduler.model.entities import Waiter
+from scheduler.model.entities import Request, Waiter
 from scheduler.policy.order import fair_position, tenant_of
 
 _GAP = 1.0  # Between two events for one waiter, and between two reviews of the queue.
@@ -156,7 +156,8 @@ class PendingEvents:
         version = self._tx.cell.version, len(self._queue.classes), len(alike.members)
         if before is not None and alike.reason_version == version:
             return before
-        self._explanations += 1 + len(self._tx.cell.nodes) / _NODES_PER_EXPLANATION
+        parts = len(head.body.spec.alternatives) if isinstance(head, Request) else 1
+        self._explanations += parts * (1 + len(self._tx.cell.nodes) / _NODES_PER_EXPLANATION)
         self._focus.move_to(head.owner)
         try:
             reason = explain(self._tx, self._pipeline, head, self._heads(), self._rivals(alike))
@@ -243,6 +244,7 @@ class PendingEvents:
             reason.fixes,
             waiter.token,
             expected_start,
+            reason.alternative,
         )
         self._tx.set_pending(waiter, event)
 

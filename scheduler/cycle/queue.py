@@ -302,7 +302,7 @@ class Queue:
         if len(waiter.pending) < spec.count or traits.on_others or spec.requirements.start_at:
             return waiter
         group = waiter.group if traits.on_group else None
-        return spec.requirements.key, spec.count if spec.gang else 0, group
+        return spec.key, waiter.waited, spec.count if spec.gang else 0, group
 
 
 def _waiter_of(entry: _Entry) -> Waiter | None:

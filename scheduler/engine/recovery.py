@@ -6,7 +6,7 @@ A timer that an earlier storage format does not have starts afresh.
 from math import inf
 from operator import attrgetter
 
-from scheduler.actions import callers, lifecycle, reserve
+from scheduler.actions import after_waiting, callers, lifecycle, reserve
 from scheduler.actions.bookings import set_timers
 from scheduler.actions.context import Context
 from scheduler.actions.lifecycle import await_cleanup
@@ -34,6 +34,7 @@ def resume(ctx: Context) -> None:
         if not request.closing:
             _resume_request(request, timers)
             set_timers(cell, timers, request)
+            after_waiting.set_timer(ctx, request)
         if cell.timelines.by_owner:
             lifecycle.time(ctx, list(request.allocations.values()))
         if cell.min_run:

@@ -85,7 +85,7 @@ def explain(
         _about_one(tx, pipeline, waiter, each, ahead, rivals)
         for each in request.body.spec.alternatives
     ]
-    if request.requirements.alternative is None or reasons[0].cause in _OF_THE_WHOLE_REQUEST:
+    if not request.lists_alternatives or reasons[0].cause in _OF_THE_WHOLE_REQUEST:
         return reasons[0]
     return _about_alternatives(cell, request, reasons)
 
@@ -111,7 +111,7 @@ def _about_alternatives(cell: Cell, request: Request, reasons: list[Reason]) -> 
         reason,
         possible=any(each.possible for each in reasons),
         headline=briefs.pop(main),
-        others=briefs,
+        others=[each[0].upper() + each[1:] for each in briefs],
         alternative=main,
     )
 

@@ -183,6 +183,7 @@ def _stop_waiting(ctx: Context, waiter: Waiter) -> None:
     if isinstance(waiter, Request):
         allocate.forget(ctx, waiter)
         ctx.timers.cancel(Timer.WAIT, waiter.id)
+        ctx.timers.cancel(Timer.AFTER_WAITING, waiter.id)
         ctx.timers.cancel(Timer.FORGIVE, waiter.id)
         for index in waiter.instances.in_state(BACKOFF) if waiter.instances.by_state else ():
             ctx.timers.cancel(Timer.RETRY, (waiter.id, index))

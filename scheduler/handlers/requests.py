@@ -3,6 +3,7 @@
 from itertools import count, filterfalse, islice
 
 from scheduler.actions import (
+    after_waiting,
     allocate,
     bookings,
     bulk,
@@ -35,8 +36,10 @@ from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 
 def upsert(ctx: Context, command: Upsert) -> None:
     spec = command.body.spec
-    if spec.requirements.is_bulky:
-        check_items(ctx.cell, spec.requirements, "")
+    for each in spec.alternatives:
+        if each.is_bulky:
+            prefix = "" if each.alternative is None else f"alternatives[{each.alternative}]."
+            check_items(ctx.cell, each, prefix)
     request = ctx.cell.requests.get(command.id)
     if request is None:
         if command.update_only:
@@ -73,10 +76,9 @@ def body_changed(ctx: Context, request: Request, before: Requirements) -> None:
             if allocation.node.down:
                 await_loss(ctx.timers, allocation)
         ctx.tx.reassess(request.allocations.values())
-    if (request.requirements.grace, request.requirements.run_for) != (
-        before.grace,
-        before.run_for,
-    ):
+    after = request.requirements
+    has_alternatives = before.alternative is not None or after.alternative is not None
+    if has_alternatives or (after.grace, after.run_for) != (before.grace, before.run_for):
         lifecycle.time(ctx, request.placed())
     if reserve.rooms_for(ctx, request):  # A hold stays, and so keeps its place among the holders.
         reserve.give_up(ctx, request)
@@ -115,7 +117,7 @@ def _create(ctx: Context, command: Upsert) -> None:
 
 def _update(ctx: Context, request: Request, command: Upsert) -> None:
     before, spec = request.body.spec, command.body.spec
-    is_revised = spec.requirements.revision_key != before.requirements.revision_key
+    is_revised = spec.revision_key != before.revision_key
     is_revised = is_revised or command.meta != request.meta
     ctx.tx.record(Dequeued(request))
     since = None if _keeps_its_bookings(before, spec) else bookings.take_back(ctx, request)
@@ -131,6 +133,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     ctx.timers.cancel(Timer.WAIT, request.id)
     if before.wait is None and spec.wait is not None:  # Each instance's own time was not stored.
         request.instances.set_waits(((0, request.since or ctx.tx.now),))
+    after_waiting.set_timer(ctx, request)
     if (more := spec.count - len(request.instances.by_index)) > 0:
         vacant = filterfalse(request.instances.by_index.__contains__, count())
         ctx.tx.move(request, list(islice(vacant, more)), PENDING)
@@ -220,7 +223,7 @@ def _check_dependencies(spec: RequestSpec, request: Request) -> None:
 
 
 def _keeps_its_bookings(before: RequestSpec, after: RequestSpec) -> bool:
-    is_alike = after.requirements.revision_key == before.requirements.revision_key
+    is_alike = after.revision_key == before.revision_key
     has_all = after.count == before.count if after.gang else after.count >= before.count
     return is_alike and has_all and after.gang == before.gang
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from scheduler.actions import bookings, callers, lifecycle
+from scheduler.actions import after_waiting, bookings, callers, lifecycle
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.handlers import (
@@ -55,6 +55,7 @@ HANDLERS: dict[type | Timer, Callable[[Context, Any], None]] = {
     Timer.LOST_AFTER: nodes.lost_after_passed,
     Timer.LINK_TTL: config.link_expired,
     Timer.REQUEST_TTL: closing.ttl_passed,
+    Timer.AFTER_WAITING: after_waiting.time_passed,
     Timer.WAIT: closing.wait_passed,
     Timer.FORGET: closing.forget,
     Timer.RETRY: exits.delay_passed,

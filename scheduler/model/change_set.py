@@ -67,7 +67,7 @@ class Repeated(Change):
 
 
 class BodyChanged(Change):
-    """A request has a new body, or a resolve's service has."""
+    """A request has a new body or another alternative that counts, or a resolve's service has."""
 
     waiter: Waiter
     before: Requirements | None = None  # Of a request.

@@ -261,6 +261,10 @@ class Request(Waiter, kw_only=True):
         return [each for each in listed if each.after_waiting <= self.waited]
 
     @property
+    def lists_alternatives(self) -> bool:
+        return self.body.spec.requirements.alternative is not None
+
+    @property
     def is_gang(self) -> bool:
         return self.body.spec.gang
 

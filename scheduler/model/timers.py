@@ -31,6 +31,7 @@ class Timer(IntEnum):
     CORDON = auto()
     CLEANUP = auto()
     MIN_RUN = auto()  # After which an allocation may be reclaimed.
+    AFTER_WAITING = auto()  # After which another alternative counts.
 
 
 Key = tuple[Timer, Any]

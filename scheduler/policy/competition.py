@@ -20,9 +20,8 @@ class Interest(NamedTuple):
     nodes: Mask  # Those that it would fit if they were empty.
 
     @staticmethod
-    def of(pipeline: Pipeline, waiter: Waiter) -> "Interest":
+    def of(pipeline: Pipeline, wanted: Requirements) -> "Interest":
         cell = pipeline.cell
-        wanted = cell.requests[waiter.owner].requirements
         nodes = cell.table.present()
         for each in pipeline.profile(wanted).local:
             nodes = nodes & each.mask_when_empty()
@@ -59,10 +58,9 @@ class Rivalry(NamedTuple):
     nodes: Hashable
 
 
-def rivalry(pipeline: Pipeline, waiter: Waiter, generation: int) -> Rivalry:
+def rivalry(pipeline: Pipeline, wanted: Requirements, generation: int) -> Rivalry:
     """The `generation` must change when a node is of a new size, which may tell waiters apart."""
     cell = pipeline.cell
-    wanted = cell.requests[waiter.owner].requirements
     profile = pipeline.profile(wanted)
     large_enough = cell.table.all_of([each.mask_when_empty() for each in profile.on_room])
     nodes = generation, profile.on_node_key, hash(large_enough.tobytes())
@@ -82,7 +80,8 @@ def _limits(cell: Cell, wanted: Requirements) -> frozenset[tuple[str, str]]:
 def fits_by_size(pipeline: Pipeline, rows: list[int], waiter: Waiter) -> bytes:
     """A verdict for each of these rows: whether its node, when empty, is large enough."""
     request = pipeline.cell.requests.get(waiter.owner)
-    on_room = pipeline.profile(request.requirements).on_room if request else []
+    profiles = map(pipeline.profile, request.alternatives if request else ())
+    on_room = [each for profile in profiles for each in profile.on_room]
     return b"".join([each.mask_when_empty()[rows].tobytes() for each in on_room])
 
 
@@ -90,9 +89,14 @@ def may_be_helped(
     pipeline: Pipeline, redefined: Container[Owner], rows: list[int], waiter: Waiter
 ) -> bool:
     """Whether new definitions, with nodes in these rows, could make room for a waiter."""
-    if (request := pipeline.cell.requests.get(waiter.owner)) is None:
-        return False
-    wanted = request.requirements
+    request = pipeline.cell.requests.get(waiter.owner)
+    alternatives = request.alternatives if request else ()
+    return any(_may_be_helped(pipeline, redefined, rows, each) for each in alternatives)
+
+
+def _may_be_helped(
+    pipeline: Pipeline, redefined: Container[Owner], rows: list[int], wanted: Requirements
+) -> bool:
     if ("tenant", wanted.tenant) in redefined or (
         pipeline.cell.guaranteed and not wanted.preemptible
     ):

@@ -72,12 +72,18 @@ def is_entitled(cell: Cell, waiter: Waiter) -> bool:
     return request is not None and max(at_its_turn(cell, request, waiter).values(), default=1) <= 0
 
 
+def is_entitled_to(cell: Cell, waiter: Waiter, requirements: Requirements) -> bool:
+    """`is_entitled`, for one of its alternatives."""
+    excess = beyond_in_queue(cell, cell.requests[waiter.owner], waiter, requirements)
+    return max(excess.values(), default=1) <= 0
+
+
 def at_its_turn(cell: Cell, request: Request, waiter: Waiter) -> dict[str, int]:
     """`beyond_in_queue`, for the alternative that fits the guarantee worst.
 
     So a request ranks as within its guarantee only if it is, whichever alternative it gets.
     """
-    if request.requirements.alternative is None:
+    if not request.lists_alternatives:
         return beyond_in_queue(cell, request, waiter, request.requirements)
     found = [beyond_in_queue(cell, request, waiter, each) for each in request.alternatives]
     return max(found, key=lambda excess: max(excess.values(), default=inf), default={})

@@ -36,8 +36,13 @@ class ReservationScope(NamedTuple):
         waiter, timelines = demand.waiter, cell.timelines
         own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
         kept = timelines.held.get(waiter)
-        if kept and kept[0].purpose is EVICTION and not demand.beside_own:
-            own = max(own, precedence(kept[0]))
+        # Kept room gives its standing only to the alternative that it is for.
+        alternative = demand.requirements.alternative
+        first = (
+            next((each for each in kept if each.alternative == alternative), None) if kept else None
+        )
+        if first and first.purpose is EVICTION and not demand.beside_own:
+            own = max(own, precedence(first))
         scope = ReservationScope(own, waiter, demand.beside_own) if kept else ReservationScope(own)
         if waiter in timelines.booked:
             scope = ReservationScope(own, waiter)
@@ -46,13 +51,13 @@ class ReservationScope(NamedTuple):
         if demand.passed is not None:
             return scope._replace(passed=demand.passed, lenders=_lenders(cell, demand))
         # Holds that are no promises may count on the same room, so they have an order.
-        turn = _turn(cell, demand.requirements.tenant, waiter.arrival if kept else inf)
+        turn = _turn(cell, demand.requirements.tenant, waiter.arrival if first else inf)
         passed = [
             other
             for other, its in timelines.holds.items()
             if not (each := its[-1]).is_sure
             and precedence(each) == own
-            and ((kept and kept[0].is_sure) or turn < _turn(cell, each.tenant, other.arrival))
+            and ((first and first.is_sure) or turn < _turn(cell, each.tenant, other.arrival))
         ]
         return scope._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
 

@@ -22,9 +22,12 @@ def demand_of(request: Request, requirements: Requirements | None = None) -> Dem
     return Demand(request, wanted, request, len(request.pending) or 1)
 
 
-def demands_of(request: Request) -> list[Demand]:
+def demands_of(request: Request, *, may_evict: bool = True) -> list[Demand]:
     """One for each alternative that counts, in order of preference."""
-    return [demand_of(request, each) for each in request.alternatives]
+    instances, found = len(request.pending) or 1, []
+    for each in request.alternatives:
+        found.append(Demand(request, each, request, instances, may_evict=may_evict))
+    return found
 
 
 def awaited_alternative(cell: Cell, waiter: Waiter) -> Requirements:
@@ -66,6 +69,8 @@ def is_ready_to_start(cell: Cell, waiter: Waiter) -> bool:
     if not isinstance(waiter, Request) or waiter.service or waiter.closing:
         return False
     if (waiter.requirements.start_at or 0.0) > cell.now or waiter.instances.count(BOOKED):
+        return False
+    if not waiter.alternatives:
         return False
     if waiter.may_place <= 0 and not waiter.instances.count(OUTDATED):
         return False

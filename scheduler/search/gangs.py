@@ -18,9 +18,11 @@ class GangSearch(Struct):
     That is only victims, and not placements, so the cell may change before it goes on.
     """
 
-    too_full: set[int] = set()  # The domains that it does not fit without victims.
-    # For each domain, by whether the search keeps to the tenant's guarantee, and gives notice.
-    attempts: dict[tuple[bool, bool], dict[int, Attempt]] = {}
+    # By alternative, the domains that it does not fit without victims.
+    too_full: dict[int | None, set[int]] = {}
+    # For each domain. They are by alternative, and by whether the search keeps to the tenant's
+    # guarantee, and gives notice.
+    attempts: dict[tuple[int | None, bool, bool], dict[int, Attempt]] = {}
 
 
 def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
@@ -42,26 +44,41 @@ def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
         return rest and GangPlan(found.placements + rest.placements, [])
 
 
-def plan_afresh(planner: Planner, demand: Demand, search: GangSearch) -> GangPlan | None:
+def plan_afresh(
+    planner: Planner, alternatives: list[Demand], search: GangSearch
+) -> GangPlan | None:
     """A plan made as if the running members were gone. They keep their pool grants.
 
+    It is for the first alternative that needs no victims, or else the first that fits with them.
     Raises Interrupted, and goes on from there when it is given the same `search` again.
     """
-    gang = gang_of(demand.request, demand.request.placed())
-    with planner.tx.trial(without=gang.replaced):
-        demand = for_trials(planner.tx.cell, demand)
-        if plan := _without_victims(planner, demand, gang, search.too_full):
-            return plan
-        for each in replace(demand, instances=gang.size).searches_for_victims(planner.tx.cell):
-            if Evictor(planner.tx.cell, each).could_evict:
-                attempts = search.attempts.setdefault(
-                    (each.keeps_to_guarantee, each.gives_notice), {}
-                )
-                before = planner.budget.left
-                if plan := with_victims(planner, each, gang, attempts):
-                    return plan
-                planner.budget.defer_since(before)
+    if not alternatives:
         return None
+    request = alternatives[0].request
+    gang = gang_of(request, request.placed())
+    with planner.tx.trial(without=gang.replaced):
+        demands = [for_trials(planner.tx.cell, each) for each in alternatives]
+        for demand in demands:
+            too_full = search.too_full.setdefault(demand.requirements.alternative, set())
+            if plan := _without_victims(planner, demand, gang, too_full):
+                return plan
+        for demand in demands:
+            if plan := _with_victims(planner, demand, gang, search):
+                return plan
+        return None
+
+
+def _with_victims(
+    planner: Planner, demand: Demand, gang: Gang, search: GangSearch
+) -> GangPlan | None:
+    for each in replace(demand, instances=gang.size).searches_for_victims(planner.tx.cell):
+        if Evictor(planner.tx.cell, each).could_evict:
+            kind = each.requirements.alternative, each.keeps_to_guarantee, each.gives_notice
+            before = planner.budget.left
+            if plan := with_victims(planner, each, gang, search.attempts.setdefault(kind, {})):
+                return plan
+            planner.budget.defer_since(before)
+    return None
 
 
 def _without_victims(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from heapq import nlargest
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -57,6 +58,30 @@ class Planner:
         """
         return self._without_preemption(demand, most) or self._with_victims(demand)
 
+    def plan_first(self, alternatives: Sequence[Demand], most: int = 1) -> Plan | None:
+        """`plan`, for the first alternative that needs no victims, or else the first with them."""
+        for demand in alternatives:
+            if plan := self._without_preemption(demand, most):
+                return plan
+        for demand in alternatives:
+            if plan := self._with_victims(demand):
+                return plan
+        return None
+
+    def alternative_of(self, alternatives: Sequence[Demand], old: Allocation) -> Demand | None:
+        """The alternative under which an update first tries to keep the evicted `old` in place.
+
+        It is one that `old` meets as it stands, or else the one that has its index. So changing
+        their order, or adding one, restarts nothing.
+        """
+        own = [
+            d for d in alternatives if d.requirements.alternative == old.requirements.alternative
+        ]
+        if own and len(alternatives) == 1:
+            return own[0]
+        met = (each for each in (*own, *alternatives) if self._is_met_by(each, old))
+        return next(chain(met, own), None)
+
     def in_place(self, demand: Demand, old: Allocation) -> Plan | None:
         """A plan that updates the evicted `old` on its node.
 
@@ -102,11 +127,17 @@ class Planner:
         """Whether the evicted `old` could stay as it is, if its limit did too."""
         if old.ends_after_update(demand.requirements, self._cell.now) <= old.ends_at:
             return False
+        return self._is_met_by(demand, old)
+
+    def _is_met_by(self, demand: Demand, old: Allocation) -> bool:
+        """Whether the evicted `old` could stay as it is, but for its limit."""
         wanted, node = demand.requirements, old.node
         claims = (wanted.claims, node, old.grants), (wanted.pools, self._cell.pools, old.pools)
         for asked, of, held in claims:
+            if [each.resource for each in asked] != [each.resource for each in held]:
+                return False
             kept = Allocator(asked).rechoose(of, held)
-            if kept is None or len(kept) != len(held) or not all(map(Grant.is_like, kept, held)):
+            if kept is None or not all(map(Grant.is_like, kept, held)):
                 return False
         live = grants.live(self._cell, wanted, node)
         if not matching.are_met_by(wanted.matches, old.grants + old.pools, live):

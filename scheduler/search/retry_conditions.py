@@ -76,6 +76,14 @@ class Wait(Struct):
     conditions: list[RetryCondition] = []
     watches: dict[Hashable, float] = {}
 
+    @staticmethod
+    def for_any(waits: Iterable["Wait"]) -> "Wait":
+        """It ends as soon as one of these would."""
+        found = Wait()
+        for each in waits:
+            found.extend(each)
+        return found
+
     def watch(self, watches: Watches) -> None:
         for subject, limit in watches.items():
             if self.watches.setdefault(subject, limit) != limit:  # Then any change may matter.

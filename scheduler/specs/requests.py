@@ -244,8 +244,6 @@ def _body_in(blanked: bytes) -> Body:
 def _parse_body(blanked: bytes) -> Body:
     event = _decode_allocate(blanked)
     retries = event.retries
-    if event.alternatives:
-        raise InvalidEvent("alternatives", "is not supported yet; leave it out")
     requirements, *fallbacks = _alternatives(event) if event.alternatives else [_timed(event)]
     most = limits.GANG_COUNT if event.gang or requirements.is_booking else limits.COUNT
     spec = RequestSpec(

@@ -316,6 +316,25 @@ class DeviceChance(Chance):
     links = resolve = about_a_node
 
 
+class WithAlternatives:
+    """Has most requests of another `Chance` list alternatives."""
+
+    def allocate(self, name=None):
+        body = super().allocate(name)
+        if self.random.random() < 0.3:
+            return body
+        listed = [self.alternative(body) for _ in range(self.random.randint(1, 3))]
+        cpu = self.some(0.3, cpu=[1])
+        return body | {"resources": cpu, "pools": {}, "match": [], "alternatives": listed}
+
+    def alternative(self, body):
+        own = ("resources", "pools", "match", "constraints")
+        found = {name: value for name, value in self.placement().items() if name in own}
+        found |= self.some(0.3, after_waiting=[3, 9])
+        is_timed = self.now and "start_at" not in body
+        return found | (self.some(0.3, run_for=[6, 30]) if is_timed else {})
+
+
 class JobChance(Chance):
     """Arrays, dependencies and exit codes."""
 
