@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from tests.reference import closures, ending, placing, room, tenants
+from tests.reference import closures, ending, placing, room, stranding, tenants
 from tests.reference.model import BOOKING, Kept, Run
 from tests.reference.room import Demand
 
@@ -52,17 +52,31 @@ def window_on(request, node, grants):
 
 def most(cell, request, gone):
     """How many of its waiting instances could have the window, if these were gone."""
-    demand, kept = Demand(request, rank(cell, request), request.ends_at(inf)), list(cell.kept)
-    with cell.supposing(kept=kept), cell.without(gone):
-        count = 0
-        for node in cell.nodes:
-            while count < len(request.waiting) and limits_allow(cell, demand):
-                grants = room.choose(request, free_in_window(cell, demand, node))
-                if grants is None:
-                    break
-                kept.append(window_on(request, node, grants))
-                count += 1
-    return count
+    demand = Demand(request, rank(cell, request), request.ends_at(inf))
+    with cell.without(gone):
+        return most_beside(cell, demand, [], list(cell.nodes))
+
+
+def most_beside(cell, demand, chosen, nodes):
+    request, found = demand.request, len(chosen)
+    if len(chosen) == len(request.waiting):
+        return found if strands_little(cell, demand, chosen) else 0
+    if chosen and not request.gang and not strands_little(cell, demand, chosen):
+        return 0
+    with cell.supposing(kept=[*cell.kept, *chosen]):
+        free = {n: free_in_window(cell, demand, n) for n in nodes if limits_allow(cell, demand)}
+    for number, node in enumerate(free):
+        if (grants := room.choose(request, free[node])) is not None:
+            more = [*chosen, window_on(request, node, grants)]
+            found = max(found, most_beside(cell, demand, more, nodes[number:]))
+    return found
+
+
+def strands_little(cell, demand, windows):
+    """Whether the last of these new windows may be had beside the others, or a gang's all."""
+    new = windows if demand.request.gang else windows[-1:]
+    runs = [room.supposed(demand, each.node, each.grants) for each in new]
+    return stranding.allows(cell, runs, binding(cell, demand) + windows[: -len(new)])
 
 
 def placements_before(cell, request):
@@ -252,7 +266,7 @@ def open_window(cell, request):
 
 def start_late(cell, request):
     """One that is in line within its window starts there, as soon as that room can be had."""
-    line = [one for each in line_of(cell, request) for one in one_by_one(each)]
+    line = [one for each in line_of(cell, request) for one in each.one_by_one()]
     victims = [cell.run_of(e) for e in cell.upcoming(reason="booked", by=request.id)]
     if victims:
         check_victims(cell, request, line, victims, cell.now)
@@ -273,11 +287,6 @@ def is_free(cell, request, rooms):
     """Whether these can be taken now. Another booking that starts now clears its own room."""
     with cell.supposing(requests={request.id: request}):
         return not (rooms and excess(cell, request, rooms, cell.now))
-
-
-def one_by_one(kept):
-    grants = {key: amount / kept.count for key, amount in kept.grants.items()}
-    return [replace(kept, grants=grants, count=1) for _ in range(kept.count)]
 
 
 def close_window(cell, request):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf
 
 from tests.reference import ending, moving, room, services, tenants
-from tests.reference.model import BOOKING, HOLD
+from tests.reference.model import BOOKING, HOLD, Closure
 
 
 def lacks(cell, request):
@@ -68,8 +68,20 @@ def could_ever_fit(cell, request):
             return False
         staying = [r for r in cell.running if r.leaves_at < inf and r.request is not request.owner]
         staying += [replace(each, leaves_at=inf) for each in cell.runs_of(request.owner)]
-        with cell.supposing(running=staying, kept=[k for k in cell.kept if k.kind != HOLD]):
+        closed = cell.closures + too_costly(cell, demand)
+        kept = [each for each in cell.kept if each.kind != HOLD]
+        with cell.supposing(running=staying, kept=kept, closures=closed):
             return earliest_start(cell, demand) < inf
+
+
+def too_costly(cell, demand):
+    """Cordons for the nodes on which it would strand too much, as waiting will not cure that."""
+    found, endless = [], replace(demand, ends_at=inf)
+    for node in cell.nodes:
+        runs = [room.supposed(endless, node, demand.request.asks) for _ in range(demand.size)]
+        if not room.strands_little(cell, demand, runs):
+            found.append(Closure(node, None, False, -inf, inf, inf, moves_work=False))
+    return found
 
 
 def earliest_start(cell, demand):

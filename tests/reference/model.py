@@ -5,7 +5,7 @@ Grants map a resource to an amount, as in {"cpu": 2}, or an item to a share, as 
 
 from collections import Counter, deque
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 HOLD, AWAITED, BOOKING = "hold", "eviction", "booking"  # The kinds of kept room.
@@ -112,6 +112,10 @@ class Kept:
 
     def __post_init__(self):
         self.asks = by_resource(self.grants)
+
+    def one_by_one(self):
+        grants = {key: amount / self.count for key, amount in self.grants.items()}
+        return [replace(self, grants=grants, count=1) for _ in range(self.count)]
 
 
 @dataclass(eq=False)

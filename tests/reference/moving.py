@@ -97,7 +97,7 @@ def can_update(cell, demand):
 def is_only_longer(cell, demand):
     old, request = demand.replaces[0], demand.request
     is_longer = in_place(cell, demand, old).ends_at > old.ends_at
-    is_whole = request.size == len(demand.replaces)
+    is_whole = demand.size == len(demand.replaces)
     return is_longer and is_whole and old.asks == request.asks
 
 
@@ -118,14 +118,7 @@ def fits_in_place(cell, demand):
                 return False
             resized.append(room.supposed(member, old.node, grants))
             running.append(resized[-1])
-        rest = demand.members()[len(resized) :]
-        if not rest and not any(map(grows, demand.replaces, resized)):
-            return True
-        return room.all_fit(cell, rest, resized)
-
-
-def grows(old, new):
-    return any(amount > old.grants.get(key, 0) for key, amount in new.grants.items())
+        return room.all_fit(cell, demand, resized)
 
 
 def free_in_place(cell, demand):
@@ -163,7 +156,7 @@ def resize(cell, demand):
     cell.takers.append(request)
     joined = []
     if request.gang and request.waiting:
-        joined = placing.take_nodes(cell, replace(demand, replaces=()))
+        joined = placing.take_nodes(cell, replace(demand, replaces=(), size=request.size))
     placing.announce(cell, [*demand.replaces, *joined])
 
 

@@ -23,19 +23,26 @@ def may_place(capacities, guarantees, running, new, pools=None, devices=None):
     return not too_little(capacities, guarantees, running, new, pools or {}, devices or {})
 
 
-def too_little(capacities, guarantees, running, new, pools, devices):
-    """The resources of which too little is guaranteed to nobody, for what `new` is charged."""
+def too_little(capacities, guarantees, running, new, pools, devices, old=None):
+    """The resources of which too little is guaranteed to nobody, for what `new` is charged.
+
+    It may keep the charge of the `old` instance that it replaces.
+    """
     before, found = [each for each in running if not each["preemptible"]], set()
-    is_borrowed = any(each is new for each in borrowed(guarantees, [*before, new]))
+
+    def charge(instance, name):
+        above = above_guarantees(guarantees, [*before, instance], name)
+        above -= above_guarantees(guarantees, before, name)
+        if any(each is instance for each in borrowed(guarantees, [*before, instance])):
+            return above + strands(capacities, devices, instance, name)
+        return above
+
     for name in {name for amounts in guarantees.values() for name in amounts if amounts[name]}:
         total = sum(each.get(name, 0) for each in [*capacities.values(), pools])
         left = total - sum(each.get(name, 0) for each in guarantees.values())
-        left -= (above := above_guarantees(guarantees, before, name))
+        left -= above_guarantees(guarantees, before, name)
         left -= sum(strands(capacities, devices, e, name) for e in borrowed(guarantees, before))
-        charge = above_guarantees(guarantees, [*before, new], name) - above
-        if is_borrowed:
-            charge += strands(capacities, devices, new, name)
-        if charge and charge > left:
+        if charge(new, name) > max(left, charge(old, name) if old else 0):
             found.add(name)
     return found
 

@@ -22,20 +22,19 @@ def place(cell, demand, has_evicted=False):
 
 def take_nodes(cell, demand, has_evicted=False):
     """Takes the best node. A gang that evicts goes where that does the least harm."""
-    request, placed = demand.request, []
+    request, placed, members = demand.request, [], demand.members()
     replaced = [each.index for each in demand.replaces]
     indexes = replaced + [each for each in request.waiting if each not in replaced]
     # A gang is planned in that order, and published by index.
     events = {
         each["index"]: each for each in cell.upcoming(type="placed", request=request.owner.id)
     }
-    members = demand.members()
-    for number, (index, member) in enumerate(zip(indexes, members, strict=False)):
+    for index, member in zip(indexes, members, strict=False):
         assert index in events, ("it should be placed", request.id, index, cell.engine)
         node, grants = events[index]["node"], events[index]["grants"]
         nodes = room.open_nodes(cell, member)
         if stranding.applies(cell, request):
-            nodes = [n for n in nodes if leaves_room(cell, members[number:], placed, n, nodes[n])]
+            nodes = [n for n in nodes if leaves_room(cell, demand, placed, n, nodes[n])]
         assert node in nodes, ("not open to it", events[index], nodes)
         is_best = cost(cell, member, node) == min(cost(cell, member, each) for each in nodes)
         assert is_best or (request.gang and has_evicted), ("not the best node", events[index])
@@ -44,11 +43,11 @@ def take_nodes(cell, demand, has_evicted=False):
     return placed
 
 
-def leaves_room(cell, members, placed, node, grants):
-    """Whether the first of these members strands little enough there, with the rest of its gang."""
-    run = room.supposed(members[0], node, grants)
+def leaves_room(cell, demand, placed, node, grants):
+    """Whether the next member strands little enough there, with the rest of its gang."""
+    run = room.supposed(demand, node, grants)
     with cell.supposing(running=[*cell.running, run]):
-        return room.all_fit(cell, members[1:], [*placed, run])
+        return room.all_fit(cell, demand, [*placed, run])
 
 
 def start(cell, request, index, node, grants):

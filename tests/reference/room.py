@@ -18,36 +18,47 @@ class Demand:
     ends_at: float
     beside_own: bool = False  # Whether the room that it awaits is for its other instances.
     replaces: tuple = ()  # The instances that it moves or updates. They are gone already.
+    size: int = 1
     is_in_place: bool = False
     lateness: float = 0  # By how much later than now it may start.
 
     @staticmethod
     def of(cell, request, beside_own=False, replaces=()):
         rank = tenants.rank(cell, request, beside_own)
-        return Demand(request, rank, request.ends_at(cell.now), beside_own, replaces)
+        return Demand(request, rank, request.ends_at(cell.now), beside_own, replaces, request.size)
 
     def members(self):
         """A demand for each instance: first those that are replaced, and then those that wait."""
         found = [replace(self, replaces=(each,)) for each in self.replaces]
-        return found + [replace(self, replaces=())] * (self.request.size - len(found))
+        return found + [replace(self, replaces=())] * (self.size - len(found))
 
 
 def fits(cell, demand):
     """Whether its next instance, or its whole gang, could be placed now."""
-    return all_fit(cell, demand.members(), [])
+    return all_fit(cell, demand, [])
 
 
-def all_fit(cell, members, placed):
-    if not members:
-        return stranding.allows(cell, placed)
-    for node, grants in open_nodes(cell, members[0]).items():
-        run = supposed(members[0], node, grants)
+def all_fit(cell, demand, placed):
+    """Whether the rest of its members fit beside those that are `placed`, and running."""
+    members = demand.members()
+    if len(placed) == len(members):
+        return strands_little(cell, demand, placed)
+    member = members[len(placed)]
+    for node, grants in open_nodes(cell, member).items():
+        run = supposed(member, node, grants)
         with cell.supposing(running=[*cell.running, run]):
-            if all_fit(cell, members[1:], [*placed, run]):
+            if all_fit(cell, demand, [*placed, run]):
                 return True
         if not stranding.applies(cell, run.request):
             break  # The members are alike, so another order would get no further.
     return False
+
+
+def strands_little(cell, demand, runs):
+    if not stranding.applies(cell, demand.request):
+        return True
+    kept = [each for each in cell.kept if binds(cell, each, demand)]
+    return stranding.allows(cell, runs, kept, demand.replaces)
 
 
 def supposed(demand, node, grants):

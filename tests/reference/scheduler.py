@@ -62,9 +62,7 @@ def take_turn(cell):
 
 def adopt(cell, kept):
     cell.is_review = isinstance(kept, Review)
-    booked = [
-        one for k in kept if k.kind == BOOKING and k.is_promise for one in bookings.one_by_one(k)
-    ]
+    booked = [one for k in kept if k.kind == BOOKING and k.is_promise for one in k.one_by_one()]
     own = bookings.all_windows(cell)
     assert len(booked) == len(own), ("other windows", booked, own)
     assert all(each in own for each in booked), ("other windows", booked, own)
