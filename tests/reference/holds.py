@@ -1,9 +1,9 @@
-"""Who has a hold, which room may be kept, and what a promised start entitles its holder to."""
+"""Who has a hold. promises.py says what a hold with a start promises."""
 
 from dataclasses import replace
 from math import inf
 
-from tests.reference import ending, moving, room, services, tenants
+from tests.reference import moving, room, services, tenants
 from tests.reference.model import BOOKING, HOLD, Closure
 
 
@@ -71,7 +71,7 @@ def could_ever_fit(cell, request):
         closed = cell.closures + too_costly(cell, demand)
         kept = [each for each in cell.kept if each.kind != HOLD]
         with cell.supposing(running=staying, kept=kept, closures=closed):
-            return earliest_start(cell, demand) < inf
+            return earliest_start(cell, demand, cell.now) < inf
 
 
 def too_costly(cell, demand):
@@ -84,12 +84,12 @@ def too_costly(cell, demand):
     return found
 
 
-def earliest_start(cell, demand):
+def earliest_start(cell, demand, first):
     """When it first fits, as run limits, closures and kept room end. It may start a second late."""
     request = demand.request
     ends = [each.leaves_at for each in cell.running] + [each.end for each in cell.kept]
     ends += [each.ends for each in cell.closures]
-    for moment in sorted({cell.now, *[each for each in ends if cell.now < each < inf]}):
+    for moment in sorted({first, *[each for each in ends if first < each < inf]}):
         staying = [each for each in cell.running if each.leaves_at > moment]
         kept = [replace(k, start=max(k.start, moment)) for k in cell.kept if k.end > moment]
         late = replace(demand, ends_at=request.ends_at(moment + 1), lateness=1, replaces=())
@@ -107,18 +107,3 @@ def competes(cell, request, kept):
         return True
     shares_a_resource = bool(request.resources.keys() & holder.resources)
     return shares_a_resource and kept.node in room.usable_nodes(cell, request)
-
-
-def give_notice_for_a_promise(cell):
-    """Work that a promise needs gone gets its notice as late as its grace allows."""
-    event = cell.engine[0]
-    run = cell.run_of(event)
-    holders = [r for r in cell.requests.values() if r.owner.id == event["by"]]
-    (holder,) = [each for each in holders if cell.kept_for(each, HOLD)]
-    first, evictor = cell.kept_for(holder)[0], tenants.Evictor(cell, holder)
-    victim = next(each for each, runs in evictor.instances.items() if run in runs)
-    assert evictor.may_evict([victim]), event
-    assert first.is_promise, event
-    assert first.start - run.request.grace <= cell.now < first.start, event
-    cell.seen["notice for a promise"] += 1
-    ending.give_notice(cell, run, event["reason"], event["by"], first.start)

@@ -127,6 +127,12 @@ def resolve(cell, event):
     enqueue(cell, caller)
 
 
+def is_a_loss(cell, event):
+    """Whether it may take away room that was promised, or change what a promise counted on."""
+    is_update = event["type"] == "allocate" and event["id"] in cell.requests
+    return is_update or event["type"] in ("remove_node", "cordon", "drain", "quota")
+
+
 HANDLERS = {
     "node": set_node,
     "remove_node": remove_node,

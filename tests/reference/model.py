@@ -143,8 +143,10 @@ class Cell:
         self.running, self.kept, self.closures = [], [], []
         self.arrivals = self.placements = 0
         self.shares = {}  # By tenant, as they were when the turn began.
-        self.promises = {}  # The start of each hold that was a promise, when the cell last rested.
-        self.takers = []  # The requests that have taken room since then.
+        # As of the cell's last rest: the start and the rank of each hold that was a promise.
+        self.promises = {}
+        self.takers = []  # The requests that have taken room since, each with its rank.
+        self.is_upset = False  # Whether an input has since taken room away, or changed a request.
         self.is_review = False
         self.engine = deque()  # What the engine did, and the rules have yet to account for.
         self.seen = Counter()  # How often each kind of decision was made.

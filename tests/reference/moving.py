@@ -72,7 +72,7 @@ def update(cell, request, olds):
             found = preemption.choose_victims(cell, demand, can_update)
     if not (is_possible or found):
         return False
-    if found and not preemption.carry_out(cell, demand, *found):
+    if found and not preemption.carry_out(cell, demand, found, can_update):
         return True
     with replacing(cell, request, olds):
         stays = fits_in_place(cell, demand) and not (request.gang and found)
@@ -153,7 +153,6 @@ def resize(cell, demand):
         old.grants, old.asks, old.revision = grants, by_resource(grants), request.revision
         old.ends_at = old.leaves_at = member.ends_at
     cell.seen["resized"] += 1
-    cell.takers.append(request)
     joined = []
     if request.gang and request.waiting:
         joined = placing.take_nodes(cell, replace(demand, replaces=(), size=request.size))

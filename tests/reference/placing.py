@@ -55,7 +55,6 @@ def start(cell, request, index, node, grants):
     end, owner = request.ends_at(cell.now), request.owner
     run = Run(owner, index, node, grants, cell.placements, cell.now, end, end, owner.revision)
     cell.running.append(run)
-    cell.takers.append(request)
     request.waiting.remove(index)
     return run
 

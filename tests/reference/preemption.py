@@ -10,35 +10,49 @@ def choose_victims(cell, demand, fits=room.fits):
     """
     request = demand.request
     evictor = tenants.Evictor(cell, request, demand.beside_own)
-    instances, leaving = evictor.instances, []
+    instances = evictor.instances
 
     def makes_room(victims):
-        if not (victims and evictor.may_evict(victims)):
+        gone = [run for each in victims for run in instances[each]]
+        gone += leaving_for(cell, request, evictor.is_reclaim(victims))
+        if not (gone and evictor.may_evict(victims)):
             return False
-        with cell.without([run for each in victims for run in instances[each]] + leaving):
+        with cell.without(gone):
             return fits(cell, demand)
 
-    named = [cell.run_of(each) for each in cell.upcoming(by=request.owner.id)]
-    if not (any(map(makes_room, evictor.widest_sets())) or (request.gang and named)):
+    if not (request.preempt and any(map(makes_room, evictor.widest_sets()))):
         return None
+    named = [cell.run_of(each) for each in cell.upcoming(by=request.owner.id)]
     victims = [each for each, runs in instances.items() if any(run in named for run in runs)]
-    if request.gang and not makes_room(victims):
-        # Some of its members may wait for work that has notice already.
-        leaving += [each for each in cell.running if each.notice and each.request.preemptible]
-    assert makes_room(victims), ("it should evict, and legally", request.id, cell.engine)
-    for spared in () if leaving else victims:
+    assert victims, ("it should evict, or await the room", request.id)
+    assert makes_room(victims), ("these are too few, or may not be evicted", request.id)
+    for spared in victims:
         assert not makes_room([v for v in victims if v is not spared]), ("needless", spared)
     assert {*named} == {run for each in victims for run in instances[each]}, "a part of a gang"
     owners = {run: each for each in victims for run in instances[each]}
-    return {run: evictor.reason(victims, owners[run]) for run in named}, bool(leaving)
+    return {run: evictor.reason(victims, owners[run]) for run in named}
 
 
-def carry_out(cell, demand, reasons, awaits_others):
-    """Evicts the victims. Returns whether their room is free at once."""
+def leaving_for(cell, request, is_reclaim):
+    """It may wait for work that has notice already, if it could have evicted that."""
+    found = []
+    for run in cell.running:
+        is_exposed = run.request.preemptible and (
+            is_reclaim or run.request.priority < request.priority
+        )
+        together = cell.runs_of(run.request) if run.request.gang else [run]
+        if is_exposed and run.notice and all(each.notice for each in together):
+            found.append(run)
+    return found
+
+
+def carry_out(cell, demand, reasons, fits=room.fits):
+    """Evicts the victims. Returns whether the room is free at once."""
     for reason in ("reclaimed", "preempted"):
         victims = [each for each in reasons if reasons[each] == reason]
         ending.evict(cell, victims, reason, demand.request.owner.id)
-    return not (awaits_others or any(each.notice for each in reasons))
+    with cell.without(demand.replaces):
+        return not any(each.notice for each in reasons) and fits(cell, demand)
 
 
 def preempt(cell, request):
@@ -49,6 +63,6 @@ def preempt(cell, request):
     demand = room.Demand.of(cell, request, beside_own=bool(awaited))
     if (found := choose_victims(cell, demand)) is None:
         return False
-    if carry_out(cell, demand, *found):
+    if carry_out(cell, demand, found):
         placing.place(cell, demand, has_evicted=True)
     return True

@@ -19,6 +19,8 @@ from tests.reference import (
     moving,
     placing,
     preemption,
+    promises,
+    room,
     services,
     tenants,
     timers,
@@ -30,6 +32,7 @@ from tests.reference.room import Demand
 def follow(cell, now, event, engine):
     """`engine` lists the events that it published, and before each turn all that it kept."""
     cell.now, cell.engine, cell.takers = now, deque(engine), []
+    cell.is_upset = bool(event) and inputs.is_a_loss(cell, event)
     if event:
         inputs.HANDLERS[event["type"]](cell, event)
         bookings.drop_lost(cell)
@@ -41,6 +44,7 @@ def follow(cell, now, event, engine):
     for request in cell.requests.values():
         request.since = (request.since or now) if holds.lacks(cell, request) else None
     holds.check_holders(cell)
+    promises.check_promises(cell)
     bookings.check_lines(cell)
     bookings.check_notices(cell)
 
@@ -54,10 +58,15 @@ def take_turn(cell):
     names = {each.tenant for each in cell.requests.values()}
     cell.shares = {each: tenants.share(cell, each) for each in names}
     if cell.is_review and cell.engine:
-        holds.give_notice_for_a_promise(cell)
+        promises.give_notice(cell)
         return True
     queue = [r for r in cell.requests.values() if holds.lacks(cell, r) or moving.unsettled(cell, r)]
-    return any(decide(cell, each) for each in sorted(queue, key=lambda r: place_in_queue(cell, r)))
+    places = {each: place_in_queue(cell, each) for each in queue}
+    for request in sorted(queue, key=places.get):
+        if decide(cell, request):
+            cell.takers.append((request.owner, -places[request][0]))
+            return True
+    return False
 
 
 def adopt(cell, kept):
@@ -66,6 +75,13 @@ def adopt(cell, kept):
     own = bookings.all_windows(cell)
     assert len(booked) == len(own), ("other windows", booked, own)
     assert all(each in own for each in booked), ("other windows", booked, own)
+    promises.check_awaited(cell, kept)
+    for each in [k for k in kept if k not in cell.kept and k not in booked]:
+        request = cell.requests[each.request]
+        is_line = each.kind == BOOKING
+        cell.takers.append(
+            (None, bookings.rank(cell, request) if is_line else room.rank_of(cell, each))
+        )
     cell.kept = list(kept)
 
 

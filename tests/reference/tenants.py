@@ -95,6 +95,9 @@ class Evictor:
     def may_evict(self, victims):
         return eviction.may_evict(*self.facts, victims)
 
+    def is_reclaim(self, victims):
+        return eviction.is_reclaim(*self.facts, victims)
+
     def reason(self, victims, victim):
         return eviction.reason(*self.facts, victims, victim)
 
