@@ -10,7 +10,6 @@ from scheduler.policy import reservations
 from scheduler.policy.competition import Interest
 from scheduler.policy.guarantees import is_entitled_to
 from scheduler.policy.pipeline import Pipeline
-from scheduler.search.hold_plans import HoldPlanner
 from scheduler.specs.requests import Requirements
 
 _LARGE = 16  # Reservations.
@@ -26,7 +25,7 @@ class Hold:
         self.waiter, self._pipeline, self._cell = waiter, pipeline, pipeline.cell
         self.requirements = requirements  # Of the alternative that it is for.
         self.interest = Interest.of(pipeline, requirements)
-        self.planner: HoldPlanner | None = None  # Made when it is first needed.
+        self.could_ever_fit = False  # In an empty cell, as of the last plan.
         self.is_stale = False
         self.may_switch = False  # Whether its alternative is to be chosen again.
         self.upset_by = ""  # What has most lately changed that could put a promise off.

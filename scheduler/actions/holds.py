@@ -131,8 +131,8 @@ class Holds:
         hold.is_stale |= (waiter.replan_at or inf) <= now
         if hold.left_from and not hold.is_stale:
             with next_demand(self._tx, waiter, hold.requirements) as (demand, _):
-                hold.planner = hold.planner or HoldPlanner(self._pipeline, demand)
-                found, hold.left_from = hold.planner.regrant(demand, kept, hold.left_from), {}
+                found = HoldPlanner(self._pipeline, demand, kept).regrant(hold.left_from)
+            hold.left_from = {}
             self._set(hold, found or kept)
             hold.is_stale = found is None
         if hold.is_stale or is_broken:
@@ -199,8 +199,10 @@ class Holds:
         with next_demand(self._tx, waiter, hold.requirements) as (demand, replaced):
             if replaced and self._planner.is_only_longer(demand, replaced[0]):
                 return []
-            hold.planner = hold.planner or HoldPlanner(self._pipeline, demand)
-            return hold.planner.plan(demand, wanted, hold.kept, within, may_promise_now)
+            planner = HoldPlanner(self._pipeline, demand, hold.kept)
+            found = planner.plan(wanted, within, may_promise_now)
+            hold.could_ever_fit = bool(found) or planner.could_ever_fit
+            return found
 
     def _set(self, hold: Hold, kept: Sequence[Reservation]) -> None:
         """Sets a hold's reservations, and has the holds and waiters that they bear on looked at."""
@@ -292,7 +294,7 @@ class Holds:
                 self._set(hold, found)
                 self._end_those_outranked_by(hold)
                 return True
-            could_fit = any(each.planner and each.planner.could_ever_fit for each, _ in plans)
+            could_fit = any(each.could_ever_fit for each, _ in plans)
             self._candidates.set_aside(waiter, is_confined=is_confined or could_fit)
         return False
 

@@ -181,7 +181,7 @@ def _first_room(
     wanted, found = waiter.placeable, []
     for alternative in tx.cell.requests[waiter.owner].alternatives:
         with next_demand(tx, waiter, alternative) as (demand, _):
-            if room := HoldPlanner(pipeline, demand, supposed).plan(demand, wanted, ()):
+            if room := HoldPlanner(pipeline, demand, (), supposed).plan(wanted):
                 found.append(room)
     return min(found, key=lambda room: room[0].start if room[0].is_sure else inf, default=[])
 

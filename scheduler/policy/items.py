@@ -50,7 +50,7 @@ def considerate(
     if cell.contention.by_waiter or cell.items.planned:
         needed = [only_for(resource, each) for each in cell.contention.rivals(claim)]
         drained = drained_before(cell, node, resource, reservations.ends_at(cell, demand))
-        avoided = tuple(filter(None, [drained, *sorted(needed, key=int.bit_count)]))
+        avoided = tuple(filter(None, [drained, *sorted(needed, key=lambda n: (n.bit_count(), n))]))
     names = resource.items.label_names
     labels = tuple([each for each in cell.workload.group_labels if each in names]) if names else ()
     return resource.on_terms(avoided=avoided, labels=labels) if avoided or labels else resource

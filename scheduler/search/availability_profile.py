@@ -31,9 +31,11 @@ _MANY = 2**31
 class AvailabilityProfile:
     """Counts as free what will have ended or could be evicted."""
 
-    def __init__(self, pipeline: Pipeline, demand: Demand, ahead: Timelines | None = None) -> None:
+    def __init__(
+        self, pipeline: Pipeline, demand: Demand, supposed: Timelines | None = None
+    ) -> None:
         self.pipeline, self.cell = pipeline, pipeline.cell
-        self.ahead = ahead or Timelines()  # Reservations that are only supposed.
+        self.supposed = supposed or Timelines()  # The reservations that an estimate adds.
         self.may_evict = True
         self.since = inf  # Preemptible work with a higher serial counts as evictable too.
         self.longest_notice = inf  # Work with a longer grace cannot be evicted in time.
@@ -43,13 +45,9 @@ class AvailabilityProfile:
             uninterrupted_for(self.cell, demand.requirements),
             demand.requirements.run_for or inf,
         )
-        self._is_estimate = ahead is not None  # It supposes that nothing starts late.
-        if not (demand.requirements.is_booking or self._is_estimate):
+        self.is_estimate = supposed is not None  # It supposes that nothing starts late.
+        if not (demand.requirements.is_booking or self.is_estimate):
             self.length, self._whole = self.length + LATENESS, self._whole + LATENESS
-        self.follow(demand)
-
-    def follow(self, demand: Demand) -> None:
-        """Catches up with the cell, and with the demand as it is now."""
         cell = self.cell
         self.demand, self.requirements = demand, demand.requirements
         self.evictor = eviction.Evictor(cell, demand)
@@ -99,10 +97,10 @@ class AvailabilityProfile:
         real = [each for each in kept if scope.is_bound_by(each)]
         if not self.minds_its_own:
             real = [each for each in real if each.waiter is not self.demand.waiter]
-        supposed = self.ahead.of(owner).reservations
+        supposed = self.supposed.of(owner).reservations
         priority = self.requirements.priority
         found = [r for r in chain(real, supposed) if not is_booking or binds_booking(r, priority)]
-        return list(map(_on_time, found)) if self._is_estimate else found
+        return list(map(_on_time, found)) if self.is_estimate else found
 
     def availability(
         self, owner: Owner, names: Sequence[str], without: Sequence[Allocation] = ()

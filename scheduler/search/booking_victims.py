@@ -86,8 +86,7 @@ def in_the_way_of_a_promise(planner: Planner, waiter: Waiter) -> list[Victim]:
     cell, found = planner.tx.cell, dict[Victim, None]()
     first, by_node = cell.timelines.holds[waiter][0], dict[Node, list[Reservation]]()
     for each in cell.timelines.holds[waiter]:
-        if each.is_sure and each.start == first.start:
-            by_node.setdefault(each.node, []).append(each)
+        by_node.setdefault(each.node, []).append(each)
     owner = cell.requests[waiter.owner]
     evictor = eviction.Evictor(cell, Demand(owner, cell.requirements_of(first), waiter))
     longest = first.start - cell.now + LATENESS

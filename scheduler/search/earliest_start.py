@@ -1,23 +1,22 @@
 """When a demand could start, going by the limits of what runs and by what is reserved."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.model.change_log import Cursor
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Floats
-from scheduler.model.timeline import Owner, Timelines
+from scheduler.model.timeline import Owner
 from scheduler.policy import capacity, pools, quotas, scopes, sizes
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.bandwidth import Bandwidth, most_carried
 from scheduler.policy.filters.base import Filter
+from scheduler.policy.filters.reserved import next_drain_at, next_drain_end
 from scheduler.policy.filters.scopes import most_within
-from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.reservations import ReservationScope
 from scheduler.search.availability_profile import AvailabilityProfile, slots
 from scheduler.search.first_room import first_room
 from scheduler.specs.claims import Claim
@@ -35,41 +34,7 @@ class Opening(NamedTuple):
 
 
 class EarliestStart(AvailabilityProfile):
-    """Searches the outlook. What it finds out about a node is kept until that node changes."""
-
-    def __init__(self, pipeline: Pipeline, demand: Demand, ahead: Timelines | None = None) -> None:
-        super().__init__(pipeline, demand, ahead)
-        self._cursor = Cursor(self.cell.table.changes)
-        self._known: dict[Node, tuple[int, Slots]] = {}
-        self._later: dict[Node, tuple[int, float, Slots]] = {}  # Each with its size and its start.
-        self._terms: object = None  # What holds for all nodes, in what is known of each.
-        self._forget_changed()
-
-    def look_again(self, demand: Demand) -> set[int] | None:
-        """Catches up with the cell. Returns the rows that have changed, or None for any."""
-        self.follow(demand)
-        return self._forget_changed()
-
-    def _forget_changed(self) -> set[int] | None:
-        changed, _ = self._cursor.advance()
-        before, self._terms = self._terms, self._terms_now()
-        if changed is None or before != self._terms:
-            self._known.clear()
-            self._later.clear()
-            return None
-        for row in (rows := set(changed)):
-            if node := self.cell.table.nodes[row]:
-                self._known.pop(node, None)
-                self._later.pop(node, None)
-        return rows
-
-    def _terms_now(self) -> object:
-        cell = self.cell
-        scope = (
-            ReservationScope.of(cell, self.demand)._replace(own=None) if cell.fair_quotas else None
-        )
-        terms = self.evictor.entitlement, self.avoided, self.longest_notice
-        return scope, *terms, dict(cell.guaranteed)
+    """Searches the nodes, pools and limits for a time at which all have room."""
 
     @property
     def is_foreseeable(self) -> bool:
@@ -180,16 +145,16 @@ class EarliestStart(AvailabilityProfile):
 
     def _on_nodes(self, start: float, size: int, first: Sequence[Node]) -> Opening | None:
         """Looks at nodes in the order of their bounds, until no other could start it sooner."""
-        table, bounds = self.cell.table, np.maximum(self.bounds(), start)
+        table, bounds = self.cell.table, self._after_drains(np.maximum(self.bounds(), start))
         rows = np.flatnonzero(bounds < inf)
         rows = rows[np.argsort(bounds[rows], kind="stable")]
         needed = int(np.searchsorted(np.cumsum(self.most[rows]), size)) + 1
-        seen = {node: self._slots(node, start, size) for node in first if self.most[node.row]}
+        seen = {node: self.slots_on(node, start, size) for node in first if self.most[node.row]}
         done, upto = 0, needed
         while True:
             for row in rows[done:upto].tolist():
                 if (node := table.node(row)) not in seen:
-                    seen[node] = self._slots(node, start, size)
+                    seen[node] = self.slots_on(node, start, size)
             done, best = upto, self._first_opening(seen, size)
             if done >= min(len(rows), 2 * needed + _SPARE_NODES):
                 break
@@ -224,25 +189,14 @@ class EarliestStart(AvailabilityProfile):
                 )
         return None
 
-    def _slots(self, node: Node, start: float, size: int) -> Slots:
-        # What opens only after `start` is the same for any start until then.
-        later = self._later.get(node)
-        if (
-            later
-            and not self.ahead.by_owner
-            and later[0] == size
-            and later[1] <= start < later[2][0][0]
-        ):
-            return later[2]
-        if not self._is_steady(node):
-            found = self.slots_on(node, start, size)
-            if found and not (self.requirements.matched_pools or self.binding(node)):
-                self._later[node] = size, start, found
-            return found
-        most = min(size, int(self.most[node.row]))
-        if (known := self._known.get(node)) is None or known[0] != most:
-            known = self._known[node] = most, self.slots_on(node, -inf, size)
-        return [(max(moment, start), count) for moment, count in known[1]]
+    def _after_drains(self, bounds: Floats) -> Floats:
+        """The bounds, but the end of a node's next drain where an instance would run into that."""
+        cell, table = self.cell, self.cell.table
+        if not cell.planned:
+            return bounds
+        begins = table.column("drain begins", table.layout, partial(next_drain_at, cell), inf)
+        ends = table.column("drain ends", table.layout, partial(next_drain_end, cell), inf)
+        return np.where(begins < bounds + self.length, np.maximum(bounds, ends), bounds)
 
 
 def _turns_on_others(each: Filter, demand: Demand) -> bool:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from math import inf
 from typing import NamedTuple
 
-from scheduler.model.entities import Allocation, Node
+from scheduler.model.entities import Node
 from scheduler.model.timeline import Owner
 from scheduler.resources import allocator, matching
 from scheduler.resources.items import ItemState
@@ -29,7 +28,7 @@ class ClaimWindow(NamedTuple):
         if not sure.offer.items:
             return sure.choose(claim)
         if sure.fits(claim):
-            busy = (i for i in live.held if i not in sure.held and not sure.is_closed(i))
+            busy = sorted([i for i in live.held if i not in sure.held and not sure.is_closed(i)])
             suited = (i for i in busy if sure.suits(i, claim) and not sure.is_by_name_only(i))
             return _starting_with(sure, claim, list(islice(suited, 1024)))
         part = sure.nearest(claim)
@@ -101,7 +100,7 @@ def of_node(
 ) -> list[ClaimWindow]:
     sure = hoped = future.window(future.on_node(node), start)
     if not is_sure:
-        hoped = future.window(future.on_node(node, unlimited(node)), start)
+        hoped = future.window(future.on_node(node, future.unlimited(node)), start)
     return [
         ClaimWindow(claim, node.resources[name], sure.resources[name], hoped.resources[name])
         for claim in future.requirements.claims
@@ -121,10 +120,6 @@ def of_pools(future: EarliestStart, start: float, *, is_sure: bool = True) -> li
             hoped = future.window(without, start).resources[name]
         found.append(ClaimWindow(claim, live, sure, hoped))
     return found
-
-
-def unlimited(node: Node) -> list[Allocation]:
-    return [each for each in node.allocations.unordered() if each.leaves_at == inf]
 
 
 def paired(

@@ -301,6 +301,11 @@ def next_drain_at(cell: Cell, node: Node) -> float:
     return drain.begins if drain else inf
 
 
+def next_drain_end(cell: Cell, node: Node) -> float:
+    drain = _next_drain(cell, node)
+    return drain.ends if drain else inf
+
+
 def _next_drain(cell: Cell, node: Node) -> CordonState | None:
     """One with no start has begun, and is listed only because a later one outweighs it."""
     planned = cell.planned.get(node.id, ())
