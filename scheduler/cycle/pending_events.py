@@ -4,7 +4,6 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
-from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from scheduler.explain.rivals import Rivals, may_come_first, rivals_of
 from scheduler.explain.wording import sentences
 from scheduler.model import change_set
 from scheduler.model.entities import Request, Waiter
-from scheduler.policy.order import fair_position, tenant_of
+from scheduler.policy.order import fair_position
 
 _GAP = 1.0  # Between two events for one waiter, and between two reviews of the queue.
 _EVENTS_PER_STEP = 1000
@@ -30,7 +29,6 @@ _EXPLANATIONS_PER_STEP = 20
 _REVIEWS_AT_ONCE = 3
 _REVIEW_PAUSE = 0.05
 _SORTED_AT_ONCE = 128  # Classes.
-_CLASSES_A_SECOND = 1000  # That are searched for each tenant's first.
 _LOOKS_PER_STEP = 256  # At classes that need no review after all.
 
 
@@ -50,8 +48,6 @@ class PendingEvents:
         self._reviewed_version = -1
         self._explanations = 0.0
         self._sorted: tuple[object, list[Waiter]] = None, []
-        self._firsts: dict[str, EquivalenceClass] = {}  # By tenant.
-        self._firsts_until = 0.0
 
     @property
     def has_work(self) -> bool:
@@ -138,12 +134,14 @@ class PendingEvents:
                 heappush(self._deferred_until, (until, next(self._tick), waiter))
             self._deferred[waiter] = self._due.pop(waiter) or self._deferred.get(waiter, False)
             return False
-        reason = self._reason(alike)
         promise = promised_start(self._tx.cell, waiter)
         start = None if promise is None else timestamp(promise)
         cause = self._put_off.pop(waiter, None)
-        if not (self._due.pop(waiter, False) or _is_news(waiter, reason, start)):
+        if not self._is_news(waiter, alike, start):
+            del self._due[waiter]
             return False
+        reason = self._reason(alike, in_full=True)
+        del self._due[waiter]
         promised = waiter.last_pending and waiter.last_pending.expected_start
         if cause and promised and (start is None or start > promised):
             put_off = f"Its promised start has moved, because {cause}"
@@ -151,20 +149,35 @@ class PendingEvents:
         self._send(waiter, reason, start)
         return True
 
-    def _reason(self, alike: EquivalenceClass) -> Reason:
+    def _is_news(self, waiter: Waiter, alike: EquivalenceClass, start: str | None) -> bool:
+        last = waiter.last_pending
+        if last is None or self._due[waiter]:
+            return True
+        if (last.unplaced, last.token, last.expected_start) != (
+            waiter.unplaced,
+            waiter.token,
+            start,
+        ):
+            return True
+        reason = self._reason(alike, in_full=False)
+        return (last.cause, last.possible) != (reason.cause, reason.possible)
+
+    def _reason(self, alike: EquivalenceClass, *, in_full: bool) -> Reason:
+        """Only its cause, and whether it is possible, are sure to be there unless `in_full`."""
         before, head = alike.reason, alike.head()[1]
         version = self._tx.cell.version, len(self._queue.classes), len(alike.members)
-        if before is not None and alike.reason_version == version:
+        if before is not None and alike.reason_version in [(version, True), (version, in_full)]:
             return before
         parts = len(head.body.spec.alternatives) if isinstance(head, Request) else 1
         self._explanations += parts * (1 + len(self._tx.cell.nodes) / _NODES_PER_EXPLANATION)
         self._focus.move_to(head.owner)
+        others = (self._heads(), self._rivals(alike)) if in_full else (None, None)
         try:
-            reason = explain(self._tx, self._pipeline, head, self._heads(), self._rivals(alike))
+            reason = explain(self._tx, self._pipeline, head, *others)
         except Exception as error:
             raise ServingFailed(head.owner) from error
         self._focus.move_to(None)
-        alike.reason, alike.reason_version = reason, version
+        alike.reason, alike.reason_version = reason, (version, in_full)
         if before is None or (before.cause, before.possible) != (reason.cause, reason.possible):
             for waiter in alike.members:
                 self._due.setdefault(waiter, False)
@@ -184,24 +197,15 @@ class PendingEvents:
         found = rivals_of(cell, head, ahead)
         return found._replace(alike=found.alike + alike.instances - alike.sizes[head])
 
-    def _heads(self) -> list[Waiter]:
-        """The first of each class in order, in a cell that shares fairly.
-
-        Of many classes, only each tenant's first counts, and those are looked for now and then.
-        """
+    def _heads(self) -> list[Waiter] | None:
+        """The first of each class in order, in a cell that shares fairly, unless they are many."""
         cell, classes = self._tx.cell, self._queue.classes
-        if not cell.fair_quotas:
-            return []
-        in_order = partial(fair_position, cell)
-        if len(classes) <= _SORTED_AT_ONCE:
-            if self._sorted[0] != (moment := (cell.seq, self._tx.cell.version, len(classes))):
-                self._sorted = moment, sorted([c.head()[1] for c in classes.values()], key=in_order)
-            return self._sorted[1]
-        if cell.now >= self._firsts_until:
-            self._firsts_until = cell.now + max(len(classes) / _CLASSES_A_SECOND, _GAP)
-            heads = sorted([(each.head(), each) for each in classes.values()], key=itemgetter(0))
-            self._firsts = {tenant_of(cell, head): each for (_, head), each in reversed(heads)}
-        return sorted([c.head()[1] for c in self._firsts.values() if c.members], key=in_order)
+        if not cell.fair_quotas or len(classes) > _SORTED_AT_ONCE:
+            return None
+        if self._sorted[0] != (moment := (cell.seq, cell.version, len(classes))):
+            heads = [each.head()[1] for each in classes.values()]
+            self._sorted = moment, sorted(heads, key=partial(fair_position, cell))
+        return self._sorted[1]
 
     def _review(self) -> None:
         """Explains classes again, since a reason can go out of date with nothing woken."""
@@ -222,7 +226,7 @@ class PendingEvents:
                 else self._to_review.pop()
             )
             if queue.is_stuck(alike) and alike.head()[1].unplaced:
-                self._reason(alike)
+                self._reason(alike, in_full=False)
             else:
                 self._explanations += _REVIEWS_AT_ONCE / _LOOKS_PER_STEP
         if len(self._retried) > 2 * len(queue.classes):
@@ -247,12 +251,3 @@ class PendingEvents:
             reason.alternative,
         )
         self._tx.set_pending(waiter, event)
-
-
-def _is_news(waiter: Waiter, reason: Reason, start: str | None) -> bool:
-    last = waiter.last_pending
-    now = (reason.cause, reason.possible, waiter.unplaced, waiter.token, start)
-    return (
-        last is None
-        or (last.cause, last.possible, last.unplaced, last.token, last.expected_start) != now
-    )

@@ -66,21 +66,27 @@ def explain(
     tx: Transaction,
     pipeline: Pipeline,
     waiter: Waiter,
-    queue: Iterable[Waiter] = (),
-    rivals: Rivals = ALONE,
+    queue: Iterable[Waiter] | None = (),
+    rivals: Rivals | None = ALONE,
 ) -> Reason:
-    """Why the waiter waits, among the others in the `queue`. The cell is left as it was."""
+    """Why the waiter waits. The cell is left as it was.
+
+    With no `queue` it does not say who is ahead. With no `rivals` it gives no advice.
+    """
     cell = tx.cell
     if waiter.parked:
         return _regardless_of_nodes(cell, "parked", False, _PARKED)
-    if isinstance(waiter, Resolve) and (reason := _about_the_service(tx, pipeline, waiter, rivals)):
+    if isinstance(waiter, Resolve) and (
+        reason := _about_the_service(tx, pipeline, waiter, rivals or ALONE)
+    ):
         return reason
     if isinstance(waiter, Request) and (own := about_its_own_terms(cell, waiter)):
         return _regardless_of_nodes(cell, *own)
     if isinstance(waiter, Request) and waiter.service and (full := no_successor(waiter.service)):
         reason = _regardless_of_nodes(cell, "max_instances", True, full)
         return replace(reason, hints=[f"raise max_instances to {len(waiter.allocations)}"])
-    request, ahead = cell.requests[waiter.owner], about_the_queue(cell, waiter, queue)
+    request = cell.requests[waiter.owner]
+    ahead = "" if queue is None else about_the_queue(cell, waiter, queue)
     reasons = [
         _about_one(tx, pipeline, waiter, each, ahead, rivals)
         for each in request.body.spec.alternatives
@@ -122,7 +128,7 @@ def _about_one(
     waiter: Waiter,
     wanted: Requirements,
     ahead: str,
-    rivals: Rivals,
+    rivals: Rivals | None,
 ) -> Reason:
     cell = tx.cell
     if found := about_the_future(cell, pipeline, waiter, wanted):
@@ -141,7 +147,7 @@ def _about_room(
     waiter: Waiter,
     alternative: Requirements,
     ahead: str,
-    rivals: Rivals,
+    rivals: Rivals | None,
 ) -> Reason:
     cell, wanted, own = tx.cell, waiter.placeable, for_its_own_sake(waiter)
     backoff = _backoff(cell.requests[waiter.owner])
@@ -157,6 +163,11 @@ def _about_room(
             if held_up
             else _cause(pipeline, demand, replaced, histogram, could_serve)
         )
+        is_possible = _fits_beside_its_own(pipeline, demand) or (
+            bool(demand.request.allocations) and _fits_alone(pipeline, demand)
+        )
+        if rivals is None:
+            return Reason(cause, is_possible, headline, histogram.nodes, [], [])
         lent = about_the_guarantee(cell, waiter, alternative, cause)  # Without the replaced.
         cycle = describe_cycle(cell.paths, demand.request)
         change = "The change waits, and what runs stays as it is" if replaced else ""
@@ -175,8 +186,7 @@ def _about_room(
         advice = {each.text: each for each in chain(*found, adviser.others() if is_due else ())}
         return Reason(
             cause,
-            _fits_beside_its_own(pipeline, demand)
-            or (bool(demand.request.allocations) and _fits_alone(pipeline, demand)),
+            is_possible,
             headline,
             histogram.nodes,
             histogram.blocked(),
