@@ -80,7 +80,9 @@ class ShortLimit(NamedTuple):
 
 def may_be_cured(cell: Cell, short: Sequence[ShortLimit]) -> bool:
     """False if neither evictions nor the end of work with notice could free enough."""
-    return all(each.is_curable for each in short) or bool(cell.timelines.noticed)
+    if cell.timelines.noticed:  # The holders include that work, but what tenants borrow does not.
+        return all(s.holders.held_below(s.preempts_below, s.name) >= s.lacking for s in short)
+    return all(each.is_curable for each in short)
 
 
 def short_limits(
