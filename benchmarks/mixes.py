@@ -24,6 +24,7 @@ class Mix(NamedTuple):
     cell: list[Event]
     jobs: list[Event]  # Those that are there before the clock starts.
     timed: list[Event]
+    flags: tuple[str, ...] = ()  # Of the scheduler.
 
 
 def plain() -> Mix:
@@ -83,9 +84,31 @@ def shared_day() -> Mix:
     return Mix(cell, events[:before], events[before:])
 
 
+def contended_day() -> Mix:
+    """The same day with evictions and holds.
+
+    The limits allow for all of this smaller cell, jobs of a low priority fill every gap, and a
+    request gets its hold at once.
+    """
+    day = shared_day()
+    fillers = [
+        request_event(Request(f"filler-{i}", 6000, 48 * 1024, 1), priority=-10, run_for="4h")
+        for i in range(500)
+    ]
+    cell = day.cell[: -_GPU_NODES // 20]
+    return Mix(cell, day.jobs + fillers, day.timed, ("--hold-after", "0"))
+
+
+def preempting(grace: int, requests: int = 5000) -> Mix:
+    """Every node is full with four jobs, and each new request evicts one."""
+    low = [request_event(Request(f"low-{i}", 999, 500), grace=grace) for i in range(20_000)]
+    high = [request_event(Request(f"high-{i}", 999, 500), priority=10) for i in range(requests)]
+    return Mix([*map(node_event, UNIFORM.nodes)], low, high)
+
+
 async def rate(servers: Stack, mix: Mix) -> Figures:
     """Events a second, until each has had its first answer."""
-    async with driving(servers) as driver:
+    async with driving(servers, *mix.flags) as driver:
         await driver.register(mix.cell)
         if mix.jobs:
             await driver.timed(mix.jobs, len(mix.jobs), _first_answers(mix.jobs))
