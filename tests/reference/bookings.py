@@ -1,9 +1,10 @@
 """Bookings: who gets a window, who loses one, and what ends so that one can start."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 
-from tests.reference import closures, ending, placing, room, stranding, tenants
+from tests.reference import alternatives, closures, ending, placing, room, stranding, tenants
 from tests.reference.model import BOOKING, Kept, Run
 from tests.reference.room import Demand
 
@@ -22,19 +23,29 @@ def rank(cell, request):
 
 
 def book(cell, request):
-    """Books every instance that can have the window. Evictions count only if they book more."""
-    without_victims, with_victims = (
-        most(cell, request, []),
-        most(cell, request, evictable(cell, request)),
-    )
-    wanted = len(request.waiting)
-    if with_victims < request.size:
+    """Books the most instances that it can. Evictions and later alternatives have to book more."""
+
+    def option(may_evict):
+        gone = evictable(cell, request) if may_evict else []
+        return most(cell, request, gone), request.alternative, gone
+
+    options = alternatives.every(request, partial(option, False))
+    options += alternatives.every(request, partial(option, True))
+    count, alternative, gone = max(options, key=lambda each: each[0], default=(0, None, []))
+    if count < request.size:
         return False
-    gone = evictable(cell, request) if without_victims < min(with_victims, wanted) else []
+    with alternatives.taking(request, alternative):
+        book_windows(cell, request, count, gone)
+    request.last_taken = alternative.number
+    return True
+
+
+def book_windows(cell, request, count, gone):
     demand = Demand(request, rank(cell, request), request.ends_at(inf))
     since = placements_before(cell, request)
-    for index in request.waiting[:with_victims]:
-        event = cell.expect("booked", request=request.id, index=index)
+    for index in request.waiting[:count]:
+        about = {"request": request.id, "index": index, "alternative": request.alternative.number}
+        event = cell.expect("booked", **about)
         with cell.without(gone):
             assert limits_allow(cell, demand), ("over a limit", event)
             room.check_grants(request, event["grants"], free_in_window(cell, demand, event["node"]))
@@ -43,11 +54,13 @@ def book(cell, request):
         request.windows.append(window)
         request.waiting.remove(index)
         cell.kept = [*cell.kept, window]
-    return True
 
 
 def window_on(request, node, grants):
-    return Kept(request.id, BOOKING, node, grants, 1, request.start_at, request.ends_at(inf))
+    window = request.start_at, request.ends_at(inf)
+    return Kept(
+        request.id, BOOKING, node, grants, 1, *window, alternative=request.alternative.number
+    )
 
 
 def most(cell, request, gone):
@@ -136,10 +149,7 @@ def limits_allow(cell, demand):
 
 def free_in_window(cell, demand, node):
     request = demand.request
-    if is_cordoned(cell, request, node) or request.zone not in (
-        None,
-        cell.nodes[node]["labels"]["zone"],
-    ):
+    if is_cordoned(cell, request, node) or not request.accepts(cell.nodes[node]):
         return {}
     here = [each for each in cell.running if each.node == node]
     kept = [each for each in binding(cell, demand) if each.node == node]
@@ -159,11 +169,17 @@ def check_lines(cell):
     """A booking is in line for all that it could book if the work with no limit had ended."""
     for request in cell.requests.values():
         if request.is_booking and request.waiting and not request.is_open and cell.is_due(request):
-            unlimited = [each for each in cell.running if each.leaves_at == inf]
-            could = most(cell, request, unlimited + evictable(cell, request))
+            could = max(
+                alternatives.every(request, partial(most_in_line, cell, request)), default=0
+            )
             in_line = sum(each.count for each in line_of(cell, request))
             assert in_line >= could or could < request.size, ("not in line", request.id)
             cell.seen["in line"] += bool(in_line)
+
+
+def most_in_line(cell, request):
+    unlimited = [each for each in cell.running if each.leaves_at == inf]
+    return most(cell, request, unlimited + evictable(cell, request))
 
 
 # Losing a window
@@ -179,7 +195,9 @@ def drop_lost(cell):
     firm = [each for each in cell.running if not each.request.preemptible]
     for request in reversed(cell.requests.values()):
         for each in sorted(request.windows, key=lambda each: -each.index):
-            for name, limit, running, kept in room.limits(cell, request, firm, all_windows(cell)):
+            with alternatives.kept_by(cell, each):
+                limits = room.limits(cell, request, firm, all_windows(cell))
+            for name, limit, running, kept in limits:
                 if most_in_window(request, name, running, kept) > limit:
                     drop(cell, request, each)
 
@@ -204,14 +222,15 @@ def excess(cell, request, rooms, moment):
     kept = [each for each in all_windows(cell) if not any(each is own for own in rooms)] + rooms
     found = {}
     for node, key in {(each.node, key) for each in rooms for key in each.grants}:
-        if key not in request.pools:
+        if key not in cell.pools:
             here = [each for each in cell.running if each.node == node]
             taken = room.taken_at(key, here, [each for each in kept if each.node == node], moment)
             found[node, key] = taken - cell.nodes[node]["offers"][key]
-    for number, (name, limit, running, own) in enumerate(
-        room.limits(cell, request, cell.running, kept)
-    ):
-        found[number, name] = room.taken_at(name, running, own, moment) - limit
+    for each in rooms:
+        with alternatives.kept_by(cell, each):
+            limits = room.limits(cell, request, cell.running, kept)
+        for number, (name, limit, running, own) in enumerate(limits):
+            found[each.alternative, number] = room.taken_at(name, running, own, moment) - limit
     return {key: amount for key, amount in found.items() if amount > 0}
 
 
@@ -259,7 +278,7 @@ def open_window(cell, request):
     assert is_free(cell, request, windows), ("not cleared", request.id)
     request.waiting, request.windows = sorted(request.waiting + [w.index for w in windows]), []
     cell.kept = [each for each in cell.kept if not (each.request == request.id and each.is_promise)]
-    runs = [placing.start(cell, request, w.index, w.node, w.grants) for w in windows]
+    runs = [start_in(cell, each, each.index) for each in windows]
     placing.announce(cell, runs)
     cell.seen["started on time"] += len(runs)
 
@@ -277,10 +296,15 @@ def start_late(cell, request):
             free.append(each)
     if len(free) >= request.size:
         places = zip(list(request.waiting), free, strict=False)
-        runs = [placing.start(cell, request, i, each.node, each.grants) for i, each in places]
+        runs = [start_in(cell, each, index) for index, each in places]
         placing.announce(cell, runs)
         cell.seen["started late"] += len(runs)
     return bool(victims) or len(free) >= request.size
+
+
+def start_in(cell, kept, index):
+    with alternatives.kept_by(cell, kept) as request:
+        return placing.start(cell, request, index, kept.node, kept.grants)
 
 
 def is_free(cell, request, rooms):

@@ -75,6 +75,8 @@ def play(seed, length=50):
     small = EngineOptions(work_per_step=random.choice([1, 20]), **settings)
     rigs = [first, ReloadingRig(small, random, random.choice([0, 0.1, 0.5]))]
     kind, rare = KINDS[seed % len(KINDS)], random.choice([0, 0.3, 1])
+    if seed % 3 == 2:
+        kind = chance.with_alternatives(kind)
     maker = kind(Random(seed), rare, first.now)
     inputs = [*map(maker.node, chance.NODES[:3]), maker.rule(), maker.rule(), maker.rule()]
     for number in range(length):

@@ -85,7 +85,9 @@ def run_out(cell, run):
 
 def next_due(run):
     """Notice of a limit comes a grace before it, or halfway if the grace is too long."""
-    grace, run_for = run.request.grace, run.request.run_for
+    listed = run.request.alternatives
+    own = next((each for each in listed if each.number == run.alternative.number), listed[0])
+    grace, run_for = run.request.grace, own.run_for
     if run.notice or run.leaves_at == inf:
         return run.leaves_at
     return run.leaves_at - (run_for / 2 if grace >= run_for else grace)

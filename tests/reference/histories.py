@@ -16,6 +16,7 @@ from tests.reference.determinism import ReloadingRig
 from tests.reference.model import Cell
 
 TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
+ZONES = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
 FEATURES = (
     *("guarantees", "non-preemptible", "devices", "drains"),
     *("bookings", "services", "retries", "updates"),
@@ -37,6 +38,8 @@ class History:
         self.rig = ReloadingRig(options, random, self.pick([0, 0, 0, 0.05, 0.05, 0.3]))
         self.reference = Cell(hold_after, max_holds)
         self.features = {each for each in FEATURES if self.chance(0.5)}
+        if seed % 3 == 1:
+            self.features.add("alternatives")
         if "guarantees" in self.features:  # test_non_preemptible.py has that rule.
             self.features -= {"non-preemptible", "bookings"}
         self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
@@ -73,8 +76,7 @@ class History:
         """What requests and services have in common."""
         terms = {"tenant": self.pick(TENANTS), "resources": self.resources()}
         terms |= self.some(0.5, priority=[1, 2]) | self.some(self.timed / 2, grace=[3, 8])
-        zones = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
-        terms |= self.some(self.rare, pools=[{"seat": 1}], constraints=zones)
+        terms |= self.some(self.rare, pools=[{"seat": 1}], constraints=ZONES)
         terms |= self.some(self.rare, strategy=["spread"], preempt=[False])
         return terms | self.some(self.rare, "non-preemptible", preemptible=[False])
 
@@ -88,12 +90,26 @@ class History:
             event |= self.some(1, start_at=self.later(2, 6, 15)) | self.some(0.8, run_for=[8, 20])
         if self.bodies and self.chance(self.rare / 2):
             event["after"] = [{"request": self.pick(list(self.bodies))}]
+        if self.chance(0.5, "alternatives"):
+            listed = [self.alternative(event) for _ in range(self.pick([1, 2, 2, 3]))]
+            event |= {"resources": {"cpu": 1}, "alternatives": listed}
         self.bodies[event["id"]] = event
         return event
+
+    def alternative(self, event):
+        found = {"resources": self.resources()} | self.some(0.3, after_waiting=[3, 9])
+        found |= self.some(self.rare, pools=[{"seat": 1}], constraints=ZONES)
+        return found | ({} if "start_at" in event else self.some(self.timed / 2, run_for=[8, 30]))
 
     def update(self, name):
         changes = [{"resources": self.resources()}, {"priority": self.pick([0, 1, 2])}]
         changes += [{"count": self.pick([1, 2, 3])}, {"run_for": self.pick([20, 45])}]
+        if listed := self.bodies[name].get("alternatives"):
+            changes[:1] = [
+                {"alternatives": listed[::-1]},
+                {"resources": {"cpu": self.pick([1, 2])}},
+            ]
+            changes += [{"alternatives": [self.alternative({}), *listed[:2]]}]
         self.bodies[name] = self.bodies[name] | self.pick(changes)
         return self.bodies[name]
 

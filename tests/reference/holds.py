@@ -1,9 +1,10 @@
 """Who has a hold. promises.py says what a hold with a start promises."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 
-from tests.reference import moving, room, services, tenants
+from tests.reference import alternatives, moving, room, services, tenants
 from tests.reference.model import BOOKING, HOLD, Closure
 
 
@@ -33,12 +34,19 @@ def check_holders(cell):
         if cell.kept_for(request, HOLD):
             assert has_waited(cell, request), ("it may not hold", request.id)
             cell.seen["held"] += 1
-        elif has_waited(cell, request) and not is_behind_a_holder(cell, request):
-            if not could_ever_fit(cell, request):
-                request.unfit_at = cell.now
-            else:  # A caller for which no hold could be planned tries again within a minute.
-                is_pausing = request.calls and cell.now < request.unfit_at + 60
-                assert is_pausing, ("no hold", request.id)
+        elif has_waited(cell, request):
+            ranks = alternatives.every(request, partial(moving.rank, cell, request))
+            alternatives.every(request, partial(check_it_cannot_hold, cell, request, ranks))
+
+
+def check_it_cannot_hold(cell, request, ranks):
+    if is_behind_a_holder(cell, request, min(ranks)):
+        return
+    if not could_ever_fit(cell, request):
+        request.unfit_at = cell.now
+    else:  # A caller for which no hold could be planned tries again within a minute.
+        is_pausing = request.calls and cell.now < request.unfit_at + 60
+        assert is_pausing, ("no hold", request.id)
 
 
 def has_waited(cell, request):
@@ -47,10 +55,9 @@ def has_waited(cell, request):
     return max(request.since, request.start_at) + cell.hold_after <= cell.now
 
 
-def is_behind_a_holder(cell, request):
+def is_behind_a_holder(cell, request, rank):
     if not (holds := [each for each in cell.kept if each.kind == HOLD]):
         return False
-    rank = moving.rank(cell, request)
     above = [each for each in holds if room.rank_of(cell, each) >= rank]
     is_full = len({each.request for each in above}) >= cell.max_holds
     return is_full or any(competes(cell, request, each) for each in above)
@@ -100,10 +107,10 @@ def earliest_start(cell, demand, first):
 
 
 def competes(cell, request, kept):
-    holder = cell.requests[kept.request]
-    if request.pools.keys() & holder.pools:
-        return True
-    if any(each in tenants.limits(cell, holder) for each in tenants.limits(cell, request)):
-        return True
-    shares_a_resource = bool(request.resources.keys() & holder.resources)
+    with alternatives.kept_by(cell, kept) as holder:
+        if request.pools.keys() & holder.pools:
+            return True
+        if any(each in tenants.limits(cell, holder) for each in tenants.limits(cell, request)):
+            return True
+        shares_a_resource = bool(request.resources.keys() & holder.resources)
     return shares_a_resource and kept.node in room.usable_nodes(cell, request)

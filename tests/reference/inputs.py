@@ -3,10 +3,10 @@
 from dataclasses import fields
 from itertools import count
 
-from tests.reference import closures, ending, placing, services, tenants
+from tests.reference import alternatives, closures, ending, placing, services, tenants
 from tests.reference.model import Request
 
-CHANGEABLE = "resources", "run_for", "priority", "count"  # The fields that histories update.
+CHANGEABLE = "alternatives", "alternative", "priority", "count"  # What histories update.
 
 
 def set_node(cell, event):
@@ -34,9 +34,9 @@ def set_pool(cell, event):
 
 
 def as_request(name, body):
-    known = {each.name for each in fields(Request)} - {"id", "after"}
-    request = Request(name, 0, **{k: v for k, v in body.items() if k in known})
-    request.zone = body["constraints"][0]["value"] if "constraints" in body else None
+    known = {each.name for each in fields(Request)} - {"id", "after", "alternatives"}
+    listed = alternatives.listed_in(body)
+    request = Request(name, 0, listed, listed[0], **{k: v for k, v in body.items() if k in known})
     request.after = body["after"][0]["request"] if "after" in body else None
     request.preemptible &= not request.is_booking
     return request
@@ -61,7 +61,7 @@ def update(cell, request, new):
     if all(getattr(new, name) == getattr(request, name) for name in CHANGEABLE):
         placing.announce(cell, cell.runs_of(request))
         return
-    request.revision += (new.resources, new.run_for) != (request.resources, request.run_for)
+    request.revision += new.alternatives != request.alternatives
     for name in CHANGEABLE:
         setattr(request, name, getattr(new, name))
     request.waiting, request.backoff = sorted([*request.waiting, *request.backoff]), {}

@@ -11,23 +11,33 @@ from math import inf
 HOLD, AWAITED, BOOKING = "hold", "eviction", "booking"  # The kinds of kept room.
 
 
+@dataclass
+class Alternative:
+    """All that a request asks for, under one of its alternatives."""
+
+    number: int | None  # None if the request lists no alternatives.
+    resources: dict
+    pools: dict
+    zones: frozenset  # The value of each constraint.
+    run_for: float
+    after_waiting: float
+
+
 @dataclass(eq=False)
 class Request:
     """What stands in the queue: a request, a service, or a caller with its service's terms."""
 
     id: str
     arrival: int
+    alternatives: list
+    alternative: Alternative  # The one that is being tried.
     tenant: str = "default"
     priority: int = 0
-    resources: dict = field(default_factory=dict)
-    pools: dict = field(default_factory=dict)
-    zone: str | None = None
     strategy: str = "pack"
     count: int = 1
     gang: bool = False
     preemptible: bool = True
     preempt: bool = True
-    run_for: float = inf
     grace: float = 0
     start_at: float = -inf
     retries: float = inf
@@ -36,6 +46,9 @@ class Request:
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
     finished: list = field(default_factory=list)
     since: float | None = None  # When it began to wait.
+    lacks_room_since: float = inf  # From when `after_waiting` is measured.
+    waited: float = 0  # The longest `after_waiting` that has passed.
+    last_taken: int | None = None  # The alternative of its latest decision.
     unfit_at: float = -inf  # When it last could get no hold, since it could never fit.
     revision: int = 0  # Grows with each update that running instances have to follow.
     is_open: bool = False  # Whether its `start_at` has come.
@@ -47,6 +60,18 @@ class Request:
     service: dict | None = None  # The event that defines it, if it is a service.
     calls: "Request | None" = None  # The service, if it is a caller.
     instance: "Run | None" = None  # That a caller was answered with.
+
+    @property
+    def resources(self):
+        return self.alternative.resources
+
+    @property
+    def pools(self):
+        return self.alternative.pools
+
+    @property
+    def run_for(self):
+        return self.alternative.run_for
 
     @property
     def asks(self):
@@ -65,6 +90,9 @@ class Request:
     @property
     def is_booking(self):
         return self.start_at > -inf and self.run_for < inf
+
+    def accepts(self, node):
+        return all(zone == node["labels"]["zone"] for zone in self.alternative.zones)
 
     def ends_at(self, placed_at):
         return (self.start_at if self.is_booking else placed_at) + self.run_for
@@ -87,7 +115,7 @@ class Run:
     idle_until: float = inf  # When a service's instance ends for lack of callers.
 
     def __post_init__(self):
-        self.asks = by_resource(self.grants)
+        self.asks, self.alternative = by_resource(self.grants), self.request.alternative
 
     @property
     def is_outdated(self):
@@ -108,6 +136,7 @@ class Kept:
     is_promise: bool = True  # A booking that is no promise is first in line for its window.
     is_guaranteed: bool = False
     placements: int = field(default=0, compare=False)  # How many came before a booking.
+    alternative: int | None = None
     index: int = field(default=0, compare=False)  # Of a booked instance.
 
     def __post_init__(self):

@@ -2,8 +2,9 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
-from tests.reference import closures, ending, placing, preemption, room
+from tests.reference import alternatives, closures, ending, placing, preemption, room
 from tests.reference.model import by_resource
 from tests.reference.room import Demand
 
@@ -34,9 +35,11 @@ def resettle(cell, request):
             return False
         if request.waiting or any(each.is_outdated for each in olds):
             return update(cell, request, olds)
-        return move(cell, request, olds)
+        return alternatives.first(request, partial(move, cell, request, olds))
     for old in sorted(found, key=lambda each: each.revision):
-        if (update if old.is_outdated else move)(cell, request, [old]):
+        if old.is_outdated and update(cell, request, [old]):
+            return True
+        if not old.is_outdated and alternatives.first(request, partial(move, cell, request, [old])):
             return True
     return False
 
@@ -64,19 +67,50 @@ def start_again(cell, demand, has_evicted=False):
 
 
 def update(cell, request, olds):
-    """In place if that can be, then elsewhere, and then with evictions."""
+    """In place under its own alternative if that can be. Otherwise it chooses as new work does."""
+    own = own_alternative(cell, request, olds[0])
+    if own and (request.gang or not closures.is_drained(cell, olds[0])):
+        with alternatives.taking(request, own):
+            with replacing(cell, request, olds) as demand:
+                stays, is_stuck = fits_in_place(cell, demand), is_only_longer(cell, demand)
+            if stays:
+                resize(cell, demand)
+            if stays or is_stuck:
+                return stays
+    return any(
+        alternatives.first(request, partial(update_to, cell, request, olds, may_evict))
+        for may_evict in (False, True)
+    )
+
+
+def own_alternative(cell, request, old):
+    """One that an instance meets as it stands, or else the one that has its index."""
+    counting = alternatives.counting(request)
+    indexed = [each for each in counting if each.number == old.alternative.number]
+    for each in indexed + counting:
+        with alternatives.taking(request, each):
+            if is_met_by(cell, request, old):
+                return each
+    return indexed[0] if indexed else None
+
+
+def is_met_by(cell, request, old):
+    return old.asks == request.asks and request.accepts(cell.nodes[old.node])
+
+
+def update_to(cell, request, olds, may_evict):
+    """Under one alternative: in place if that can be, and otherwise elsewhere."""
     with replacing(cell, request, olds) as demand:
-        is_possible = can_update(cell, demand)
         found = None
-        if not (is_possible or cell.awaited(request) or is_only_longer(cell, demand)):
+        if may_evict and not (cell.awaited(request) or is_only_longer(cell, demand)):
             found = preemption.choose_victims(cell, demand, can_update)
-    if not (is_possible or found):
-        return False
+        if not (found if may_evict else can_update(cell, demand)):
+            return False
     if found and not preemption.carry_out(cell, demand, found, can_update):
         return True
     with replacing(cell, request, olds):
-        stays = fits_in_place(cell, demand) and not (request.gang and found)
-        if stays and not request.gang and closures.is_drained(cell, olds[0]):
+        stays = not request.gang and fits_in_place(cell, demand)
+        if stays and closures.is_drained(cell, olds[0]):
             stays = not room.fits(cell, demand)
     if stays:
         resize(cell, demand)
@@ -88,9 +122,11 @@ def update(cell, request, olds):
 
 def can_update(cell, demand):
     """Starting again elsewhere is no way to run for longer."""
+    if demand.request.gang:
+        return room.fits(cell, demand)
     if fits_in_place(cell, demand):
         return True
-    is_drained = closures.is_drained(cell, demand.replaces[0]) and not demand.request.gang
+    is_drained = closures.is_drained(cell, demand.replaces[0])
     return (is_drained or not is_only_longer(cell, demand)) and room.fits(cell, demand)
 
 
@@ -98,7 +134,7 @@ def is_only_longer(cell, demand):
     old, request = demand.replaces[0], demand.request
     is_longer = in_place(cell, demand, old).ends_at > old.ends_at
     is_whole = demand.size == len(demand.replaces)
-    return is_longer and is_whole and old.asks == request.asks
+    return is_longer and is_whole and is_met_by(cell, request, old)
 
 
 def in_place(cell, demand, old):
@@ -125,7 +161,8 @@ def free_in_place(cell, demand):
     """It keeps what it has, for as long as it had it. Nothing grows on a node that is closed."""
     (old,) = demand.replaces
     kept = [each for each in cell.kept if room.binds(cell, each, demand)]
-    if not room.is_within_limits(cell, demand, kept):
+    is_suitable = demand.request.accepts(cell.nodes[old.node])
+    if not (is_suitable and room.is_within_limits(cell, demand, kept)):
         return {}
     free = room.free_on(cell, demand, old.node)
     is_drain_ahead = closures.next_drain(cell, old.node) < demand.ends_at
@@ -152,6 +189,7 @@ def resize(cell, demand):
             room.check_grants(request, grants, free_in_place(cell, member))
         old.grants, old.asks, old.revision = grants, by_resource(grants), request.revision
         old.ends_at = old.leaves_at = member.ends_at
+        old.alternative = request.alternative
     cell.seen["resized"] += 1
     joined = []
     if request.gang and request.waiting:

@@ -55,6 +55,7 @@ def start(cell, request, index, node, grants):
     end, owner = request.ends_at(cell.now), request.owner
     run = Run(owner, index, node, grants, cell.placements, cell.now, end, end, owner.revision)
     cell.running.append(run)
+    cell.seen["later alternative"] += bool(run.alternative.number)
     request.waiting.remove(index)
     return run
 
@@ -63,6 +64,7 @@ def announce(cell, runs):
     is_gang = any(each.request.gang for each in runs)
     for run in sorted(runs, key=lambda each: each.index) if is_gang else runs:
         about = {"request": run.request.id, "index": run.index, "allocation": f"a-{run.number}"}
+        about["alternative"] = run.alternative.number
         cell.expect("placed", node=run.node, grants=run.grants, ends_at=run.ends_at, **about)
 
 

@@ -69,5 +69,5 @@ def kept_by(cell):
                 grants |= dict.fromkeys(keys, grant.amount * each.count / ONE / len(keys))
             node = each.node.id if each.keeps_node else None
             terms = each.count, each.start, each.end, each.is_sure, each.is_guaranteed, each.serial
-            found.append(Kept(waiter.id, str(each.purpose), node, grants, *terms))
+            found.append(Kept(waiter.id, str(each.purpose), node, grants, *terms, each.alternative))
     return found

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from tests.reference import ending, holds, moving, room, tenants
+from tests.reference import alternatives, ending, holds, moving, room, tenants
 from tests.reference.model import AWAITED, HOLD
 
 
@@ -15,10 +15,10 @@ def check_awaited(cell, kept):
         leaving = [each for each in cell.running if each.notice]
         leaving += [each for each in cell.runs_of(request) if each.is_outdated or request.gang]
         for each in new:
-            demand = room.Demand(request, inf, request.ends_at(cell.now))
-            with cell.without(leaving), cell.supposing(kept=[]):
+            with alternatives.kept_by(cell, each), cell.without(leaving), cell.supposing(kept=[]):
+                demand = room.Demand(request, inf, request.ends_at(cell.now))
                 free = room.free_on(cell, demand, each.node, is_held=True)
-            for key in each.grants.keys() - request.pools.keys():
+            for key in each.grants.keys() - cell.pools.keys():
                 assert each.grants[key] <= free[key], ("not its room", each, free)
             cell.seen["awaited"] += 1
 
@@ -29,8 +29,11 @@ def check_promises(cell):
     for holder in cell.requests.values():
         kept = [each for each in cell.kept_for(holder, HOLD) if each.is_promise]
         start = min([each.start for each in kept], default=inf)
-        with moving.replacing(cell, holder, moving.next_replaced(cell, holder)) as demand:
-            if kept:
+        if kept:
+            with (
+                alternatives.kept_by(cell, kept[0]),
+                moving.replacing(cell, holder, moving.next_replaced(cell, holder)) as demand,
+            ):
                 promised[holder] = start, room.rank_of(cell, kept[0])
                 check_it_can_be_had(cell, demand, [each for each in kept if each.start == start])
                 check_it_is_the_earliest(cell, demand, start)
@@ -80,7 +83,8 @@ def give_notice(cell):
     run = cell.run_of(event)
     holders = [r for r in cell.requests.values() if r.owner.id == event["by"]]
     (holder,) = [each for each in holders if cell.kept_for(each, HOLD)]
-    first, evictor = cell.kept_for(holder)[0], tenants.Evictor(cell, holder)
+    with alternatives.kept_by(cell, first := cell.kept_for(holder)[0]):
+        evictor = tenants.Evictor(cell, holder)
     victim = next(each for each, runs in evictor.instances.items() if run in runs)
     assert evictor.may_evict([victim]), event
     assert first.is_promise, event

@@ -89,7 +89,7 @@ def usable_nodes(cell, request):
             c.item for c in cell.closures if c.node == name and c.begins <= cell.now < c.ends == inf
         ]
         offers = {key: n for key, n in node["offers"].items() if key not in for_good}
-        is_suitable = None not in for_good and request.zone in (None, node["labels"]["zone"])
+        is_suitable = None not in for_good and request.accepts(node)
         if is_suitable and choose(request, offers) is not None:
             found.append(name)
     return found
@@ -234,6 +234,7 @@ def binds(cell, kept, demand):
     if kept.request == request.id:
         return demand.beside_own and kept.kind == AWAITED
     own = [each for each in cell.kept_for(request) if each.kind != BOOKING]
+    own = [each for each in own if each.alternative == request.alternative.number]
     if own and own[0].kind == AWAITED and not demand.beside_own:
         rank = max(rank, rank_of(cell, own[0]))
     if rank_of(cell, kept) == rank and not kept.is_promise:

@@ -10,8 +10,10 @@ This module has the cycle. Read model.py first, and then the modules in the orde
 """
 
 from collections import deque
+from math import inf
 
 from tests.reference import (
+    alternatives,
     bookings,
     ending,
     holds,
@@ -40,13 +42,25 @@ def follow(cell, now, event, engine):
         for request in cell.requests.values():
             if not holds.lacks(cell, request):
                 request.since = None
+            if not is_on_the_clock(cell, request):
+                request.lacks_room_since = inf
     assert not cell.engine, ("the rules publish nothing more", cell.engine[0])
     for request in cell.requests.values():
         request.since = (request.since or now) if holds.lacks(cell, request) else None
+        since = min(request.lacks_room_since, now)
+        request.lacks_room_since = since if is_on_the_clock(cell, request) else inf
     holds.check_holders(cell)
     promises.check_promises(cell)
     bookings.check_lines(cell)
     bookings.check_notices(cell)
+
+
+def is_on_the_clock(cell, request):
+    """Whether it has an `after_waiting` to come, and an instance that needs only room."""
+    if len(alternatives.counting(request)) == len(request.alternatives):
+        return False
+    is_due = cell.is_due(request) and (request.is_booking or request.start_at <= cell.now)
+    return is_due and bool(request.waiting or moving.unsettled(cell, request))
 
 
 def take_turn(cell):
@@ -61,10 +75,12 @@ def take_turn(cell):
         promises.give_notice(cell)
         return True
     queue = [r for r in cell.requests.values() if holds.lacks(cell, r) or moving.unsettled(cell, r)]
-    places = {each: place_in_queue(cell, each) for each in queue}
+    ranks = {each: ranks_of(cell, each) for each in queue}
+    places = {each: place_in_queue(cell, each, ranks[each]) for each in queue}
     for request in sorted(queue, key=places.get):
         if decide(cell, request):
-            cell.takers.append((request.owner, -places[request][0]))
+            own = dict(ranks[request]).get(request.last_taken, -places[request][0])
+            cell.takers.append((request.owner, own))
             return True
     return False
 
@@ -77,18 +93,24 @@ def adopt(cell, kept):
     assert all(each in own for each in booked), ("other windows", booked, own)
     promises.check_awaited(cell, kept)
     for each in [k for k in kept if k not in cell.kept and k not in booked]:
-        request = cell.requests[each.request]
-        is_line = each.kind == BOOKING
-        cell.takers.append(
-            (None, bookings.rank(cell, request) if is_line else room.rank_of(cell, each))
-        )
+        with alternatives.kept_by(cell, each) as request:
+            rank = (
+                bookings.rank(cell, request) if each.kind == BOOKING else room.rank_of(cell, each)
+            )
+        cell.takers.append((None, rank))
     cell.kept = list(kept)
 
 
-def place_in_queue(cell, request):
-    """Those that await their victims go before holders, and holders before the rest."""
+def ranks_of(cell, request):
+    """The number and the rank of each alternative that counts."""
     is_ahead = request.is_booking and not request.is_open
-    rank = bookings.rank(cell, request) if is_ahead else moving.rank(cell, request)
+    rank = bookings.rank if is_ahead else moving.rank
+    return alternatives.every(request, lambda: (request.alternative.number, rank(cell, request)))
+
+
+def place_in_queue(cell, request, ranks):
+    """Those that await their victims go before holders, and holders before the rest."""
+    rank = min([each for _, each in ranks], default=request.priority)
     standing = 0 if cell.awaited(request) else 1 if cell.kept_for(request, HOLD) else 2
     return -rank, cell.shares[request.tenant], standing, request.arrival
 
@@ -113,7 +135,7 @@ def decide(cell, request):
         return True
     if not request.waiting or (request.gang and cell.runs_of(request)):
         return False
-    if placing.allocate(cell, Demand.of(cell, request)):
+    if alternatives.first(request, lambda: placing.allocate(cell, Demand.of(cell, request))):
         return True
     # A booking in line takes other room only if that is free, since it would lose its place.
-    return not is_in_line and preemption.preempt(cell, request)
+    return not is_in_line and alternatives.first(request, lambda: preemption.preempt(cell, request))

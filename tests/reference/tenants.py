@@ -5,7 +5,7 @@ The other modules learn about quotas only from here. eviction.py has the rule of
 
 from collections import Counter
 
-from tests.reference import eviction
+from tests.reference import alternatives, eviction
 from tests.reference.model import held_by
 
 WITHIN_GUARANTEE = 10**6  # Added to a priority, it outranks every priority.
@@ -78,10 +78,11 @@ def instances(cell, evictor, beside_own):
             groups.setdefault(each.request if each.request.gang else each, []).append(each)
     found = {as_instance(runs[0].request, runs=runs): runs for runs in groups.values()}
     for request in cell.requests.values():
-        count = sum(each.count for each in cell.awaited(request))
-        if count and (beside_own or request is not evictor):
-            sizes = [count] if request.gang else [1] * count
-            found |= {as_instance(request, size): [] for size in sizes}
+        awaited = cell.awaited(request) if beside_own or request is not evictor else []
+        for each in awaited[:1] if request.gang else awaited:
+            sizes = [sum(k.count for k in awaited)] if request.gang else [1] * each.count
+            with alternatives.kept_by(cell, each):
+                found |= {as_instance(request, size): [] for size in sizes}
     return found
 
 

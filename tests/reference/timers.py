@@ -3,7 +3,7 @@
 from functools import partial
 from math import inf
 
-from tests.reference import bookings, closures, ending, services
+from tests.reference import alternatives, bookings, closures, ending, services
 
 
 def timers(cell):
@@ -27,6 +27,8 @@ def timers(cell):
         elif request.is_booking:
             close = partial(bookings.close_window, cell, request)
             yield request.ends_at(inf), (6, request.arrival), close
+        count = partial(alternatives.come_to_count, request)
+        yield alternatives.next_due(request), (7, request.arrival), count
 
 
 def fire_one(cell):

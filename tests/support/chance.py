@@ -335,6 +335,10 @@ class WithAlternatives:
         return found | (self.some(0.3, run_for=[6, 30]) if is_timed else {})
 
 
+def with_alternatives(kind):
+    return type(f"{kind.__name__}WithAlternatives", (WithAlternatives, kind), {})
+
+
 class JobChance(Chance):
     """Arrays, dependencies and exit codes."""
 
