@@ -35,8 +35,9 @@ class Ready(Filter):
         return self.table.column("will open", self.table.layout, self._will_open, False)
 
     def _will_open(self, node: Node) -> bool:
-        cordon = self.cell.cordons.get(node.id)
-        return not node.down and (cordon is None or cordon.until is not None)
+        in_effect = self.cell.cordons.get(node.id)
+        begun = [c for c in self.cell.closures(node.id) if c is in_effect or c.start_at is None]
+        return not node.down and all(each.until is not None for each in begun)
 
     def complaint(self, rows: Ints) -> str:
         return "are " + " or ".join(sorted({self.table.node(row).status for row in rows}))
