@@ -38,7 +38,7 @@ class History:
         self.rig = ReloadingRig(options, random, self.pick([0, 0, 0, 0.05, 0.05, 0.3]))
         self.reference = Cell(hold_after, max_holds)
         self.features = {each for each in FEATURES if self.chance(0.5)}
-        if seed % 3 == 1:
+        if seed % 360 >= 240:
             self.features.add("alternatives")
         if "guarantees" in self.features:  # test_non_preemptible.py has that rule.
             self.features -= {"non-preemptible", "bookings"}

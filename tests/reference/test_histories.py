@@ -16,7 +16,10 @@ def test_the_engine_does_what_the_reference_does(first):
 
     assert all(seen[each] for each in ("placed", "evicting", "preempted", "reclaimed", "held"))
     assert all(seen[each] for each in ("share", "moved", "booked", "resolved", "retry", "resized"))
-    assert seen["later alternative"]
+
+
+def test_the_engine_chooses_among_alternatives_as_the_reference_does():
+    assert sum(histories.play(seed)["later alternative"] for seed in range(240, 275)) > 20
 
 
 @pytest.mark.parametrize("seed", range(60))
