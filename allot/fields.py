@@ -13,6 +13,7 @@ from scheduler.events.inbound import (
     Match,
     NetworkNeed,
     Preference,
+    ScopedGuarantee,
     ScopedLimit,
     Spread,
 )
@@ -75,6 +76,8 @@ class QuotaFields(TypedDict, total=False):
     weight: float
     max_priority: int
     scoped_limits: Sequence[ScopedLimit | Plain]
+    scoped_guarantees: Sequence[ScopedGuarantee | Plain]
+    parent: str
     update: bool
     clear: list[str]
 

@@ -79,6 +79,8 @@ _DESCRIPTIONS = {
         "weight": "Divides its share, by which the queue is ordered: 0.01 to 1,000, or else 1.",
         "max_priority": "A request with a higher priority is rejected.",
         "scoped_limits": "Limits that test an item's labels, and then its node's. At most 64.",
+        "scoped_guarantees": "Guarantees of the part of a resource that meets `where`. At most 64.",
+        "parent": "The tenant whose limits and guarantees include this one's work. Up to 8 levels.",
         "update": "Keep all of the tenant's present quota that this event does not give.",
         "clear": 'What an update unsets first, such as "weight" or "limits.gpu". At most 64.',
     },
@@ -90,7 +92,7 @@ _DESCRIPTIONS = {
     "Resolve": {"avoid": "Up to 64 allocations that this caller found broken."},
     "Placed": {
         **_GOT,
-        "borrowed": "Whether it took its tenant above its guarantee.",
+        "borrowed": "Whether no guarantee covered it when it was placed.",
         "reserved": "The bandwidth that its `network` needs have reserved.",
     },
 }

@@ -68,6 +68,12 @@ def quota(
     scoped_limit: Annotated[
         list[str] | None, flag(metavar="LIMIT", help='Such as "gpu=4 where model==A100".')
     ] = None,
+    scoped_guarantee: Annotated[
+        list[str] | None, flag(metavar="AMOUNT", help='Such as "gpu=4 where model==H100".')
+    ] = None,
+    parent: Annotated[
+        str | None, flag(metavar="TENANT", help="Whose limits and guarantees include it.")
+    ] = None,
     update: Annotated[bool, flag("--update", help="Keep all that is not given.")] = False,
     clear: Annotated[
         list[str] | None,
@@ -86,6 +92,7 @@ def quota(
       allot quota ml gpu=16 memory=1TiB --max-instances 200
       allot quota ml --update --guaranteed gpu=8 --weight 2
       allot quota ml --update --scoped-limit "gpu=4 where model==A100"
+      allot quota nlp --parent ml --scoped-guarantee "gpu=4 where model==H100"
       allot quota ml --clear weight --clear limits.memory
       allot quota ml --remove
     """
@@ -95,7 +102,13 @@ def quota(
         guaranteed=flags.pairs("--guaranteed", guaranteed),
         weight=weight,
         max_priority=max_priority,
-        scoped_limits=[flags.scoped_limit(each) for each in scoped_limit or ()],
+        scoped_limits=[
+            flags.scoped(each, "--scoped-limit", "limit") for each in scoped_limit or ()
+        ],
+        scoped_guarantees=[
+            flags.scoped(each, "--scoped-guarantee", "amount") for each in scoped_guarantee or ()
+        ],
+        parent=parent,
         clear=clear,
     )
     if remove == bool(fields) or (remove and update):

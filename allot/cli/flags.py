@@ -50,11 +50,12 @@ def where(text: str, flag: str) -> list[dict[str, Any]]:
     return [constraint(test, flag) for test in re.split(r"\s+and\s+", text)]
 
 
-def scoped_limit(text: str) -> dict[str, Any]:
+def scoped(text: str, flag: str, key: str) -> dict[str, Any]:
+    """A scoped limit or guarantee, whose amount goes in the field `key`."""
     if (match := re.fullmatch(r"(?s)\s*([^=]+)=(\S+)\s+where\s+(.+)", text)) is None:
         form = '"gpu=4 where model==A100", and join more tests with "and"'
-        fail(f"--scoped-limit {quote(text)}: write it like {form}", Exit.USAGE)
-    return {"resource": match[1], "where": where(match[3], "--scoped-limit"), "limit": match[2]}
+        fail(f"{flag} {quote(text)}: write it like {form}", Exit.USAGE)
+    return {"resource": match[1], "where": where(match[3], flag), key: match[2]}
 
 
 def preference(text: str) -> dict[str, Any]:

@@ -5,21 +5,30 @@ from typing import Any
 
 from allot.cli.common import did_you_mean
 from allot.cli.output import View, amount, listing, table
-from scheduler.events.errors import clip, quote
+from scheduler.events.errors import InvalidEvent, clip, quote
 from scheduler.events.quantities import to_number
+from scheduler.model import accounting
 from scheduler.model.cell import Cell
-from scheduler.specs.quota_updates import is_named, settings
-from scheduler.specs.quotas import QuotaSpec, ScopedLimit
+from scheduler.policy import footprints
+from scheduler.specs.quota_updates import is_named, merged, settings
+from scheduler.specs.quotas import QuotaSpec, parse_quota
 
 _FAIR = ("TENANT", "RESOURCE", "GUARANTEED", "USED", "BORROWED", "LENT", "LIMIT")
 _PLAIN = ("TENANT", "RESOURCE", "USED", "LIMIT")
+_SCOPED = (("scoped_guarantees", "amount", "GUARANTEED"), ("scoped_limits", "limit", "LIMIT"))
 _NAMED = 10
 
 
 def quotas(views: Sequence[View]) -> list[str]:
     is_fair = any(view["share"] is not None for view in views)
-    header = _FAIR if is_fair else _PLAIN
-    rows = [{"TENANT": view["tenant"]} | row for view in views for row in _rows(view)]
+    header: tuple[str, ...] = _FAIR if is_fair else _PLAIN
+    if any(view["parent"] for view in views):
+        header = ("TENANT", "PARENT", *header[1:])
+    rows = [
+        {"TENANT": view["tenant"], "PARENT": view["parent"] or ""} | row
+        for view in views
+        for row in _rows(view)
+    ]
     lines = table(header, [[row.get(column, "") for column in header] for row in rows])
     if is_fair:
         shares = [
@@ -45,10 +54,11 @@ def _rows(view: View) -> Iterator[dict[str, object]]:
         unit = view["units"].get(name, "")
         cells = {c: amount(name, each[name], unit) for c, each in columns.items() if name in each}
         yield {"RESOURCE": name, "USED": 0, **cells}
-    for each in view["scoped_limits"]:
-        unit = view["units"].get(each["resource"], "")
-        used, limit = (amount(each["resource"], each[key], unit) for key in ("used", "limit"))
-        yield {"RESOURCE": each["name"], "USED": used, "LIMIT": limit}
+    for field, key, column in _SCOPED:
+        for each in view[field]:
+            unit = view["units"].get(each["resource"], "")
+            used, bound = (amount(each["resource"], each[k], unit) for k in ("used", key))
+            yield {"RESOURCE": each["name"], "USED": used, column: bound}
 
 
 def _overcommitted(name: str, sums: View) -> str:
@@ -74,31 +84,46 @@ def warnings(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
     for name in sorted({key[1] for key in given if key[1:]}.difference(offered))[:_NAMED]:
         cure = did_you_mean(name.lower(), offered) or "this holds once one does"
         yield f"no node or pool offers {quote(name)}; {cure}"
-    for scope in sent.scopes:
-        if scope.resource in offered and not _covers_any(cell, scope):
+    for each in (*sent.scoped_limits, *sent.guarantees):
+        if each.where and each.resource in offered and not footprints.capacity(cell, each.part):
+            kind = "guarantee" if each.is_guarantee else "limit"
             cure = "check the labels and values, or this holds once there is some"
-            yield f"no node or pool offers {scope}, so its scoped limit covers nothing; {cure}"
-    for name, own in sent.guaranteed.items():
-        total = (
-            cell.guaranteed.get(name, 0) - (tenant.guaranteed.get(name, 0) if tenant else 0) + own
-        )
-        if name in offered and total > cell.total(name):
-            sums = {"guaranteed": to_number(total), "capacity": to_number(cell.total(name))}
-            yield _overcommitted(name, {**sums, "unit": cell.unit_of(name)})
+            yield f"no node or pool offers {each.part}, so its scoped {kind} covers nothing; {cure}"
+    yield from _of_the_tree(cell, sent, offered)
 
 
-def _covers_any(cell: Cell, scope: ScopedLimit) -> bool:
-    places = [(node.resources, node.fingerprint.labels) for node in cell.nodes.values()]
-    for resources, labels in [*places, (cell.pools.resources, {})]:
-        if resource := resources.get(scope.resource):
-            items = resource.offer.items
-            if scope.items(items, labels) if items else scope.has_amounts(labels):
-                return True
-    return False
+def _of_the_tree(cell: Cell, sent: QuotaSpec, offered: Sequence[str]) -> Iterator[str]:
+    """The warnings that turn on the other tenants' quotas."""
+    quotas = {name: each.quota for name, each in cell.tenants.items() if each.quota}
+    if sent.parent is not None and sent.parent not in quotas:
+        cure = did_you_mean(sent.parent, quotas) or "give it one to bind the tenants below it"
+        yield f"the parent {quote(sent.parent)} has no quota; {cure}"
+    after = Cell()  # It has only the quotas, as they will be.
+    try:
+        for name, quota in quotas.items():
+            accounting.set_quota(after, name, quota)
+        before = quotas[sent.tenant].written if sent.tenant in quotas else None
+        whole = parse_quota(merged(before, sent.written)) if sent.written.update else sent
+        accounting.set_quota(after, sent.tenant, whole)
+    except InvalidEvent:
+        return  # The scheduler rejects it, and says why.
+    for part in [each for each in sent.promised if each.resource in offered]:
+        total, capacity = after.root.promised_below[part], footprints.capacity(cell, part)
+        if total > capacity and (capacity or not part.where):
+            sums = {"guaranteed": to_number(total), "capacity": to_number(capacity)}
+            yield _overcommitted(str(part), {**sums, "unit": cell.unit_of(part.resource)})
+    for name in after.tree.lineage(sent.tenant):
+        tenant = after.tenants[name]
+        for part, below in tenant.promised_below.items():
+            if 0 < (own := tenant.promised(part)) < below:
+                given, has = cell.show(part.resource, below), cell.show(part.resource, own)
+                problem = f"the guarantees of {part} below {quote(name)} add up to {given}"
+                yield f"{problem}, and its own is {has}"
 
 
 def _setting(key: tuple[Any, ...], value: Any) -> str:
     """One setting as it was written, as in "limits.gpu=8"."""
     if key[2:]:
-        value = f"{value.limit} where {clip(' and '.join(map(str, key[2])))}"
+        number = value.limit if key[0] == "scoped_limits" else value.amount
+        value = f"{number} where {clip(' and '.join(map(str, key[2])))}"
     return f"{'.'.join(key[:2])}={value}"

@@ -19,6 +19,7 @@ from scheduler.events.durations import show_duration, timestamp
 from scheduler.events.errors import clip
 from scheduler.events.quantities import to_number
 from scheduler.model.options import EngineOptions
+from scheduler.specs.quotas import Part
 
 _SECONDS_BETWEEN_NOTES = 3.0
 _WAITS = ("mean_wait", "median_wait", "p95_wait", "longest_wait")
@@ -69,7 +70,8 @@ def cluster_summary(
     }
     for name, each in view["by_tenant"].items():
         if quota := cluster.quotas.get(name):
-            bounds = {"guaranteed": quota.guaranteed.get("gpu"), "limit": quota.limits.get("gpu")}
+            limit = next((own.amount for own in quota.limits if own.resource == "gpu"), None)
+            bounds = {"guaranteed": quota.promised.get(Part("gpu")), "limit": limit}
             each |= {key: to_number(amount) for key, amount in bounds.items() if amount}
     return view
 

@@ -6,8 +6,8 @@ import msgspec
 
 from allot.views.values import View, declared_unit, unit_field
 from scheduler.events.quantities import ONE, to_number
-from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
+from scheduler.model.covers import is_borrowed
 from scheduler.model.entities import Allocation
 from scheduler.model.item_status import ItemStatus
 from scheduler.resources.items import ItemState

@@ -4,8 +4,8 @@ from collections import Counter
 
 from allot.views.values import View, moment, unit_field
 from scheduler.events.quantities import to_number
-from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
+from scheduler.model.covers import is_borrowed
 from scheduler.model.entities import Request
 
 

@@ -12,8 +12,8 @@ from allot.views.resources import grants, holders, out_of_use, resource
 from allot.views.values import View, moment, unit_field
 from scheduler.events.durations import timestamp
 from scheduler.events.quantities import to_number
-from scheduler.model.accounting import is_borrowed
 from scheduler.model.cell import Cell
+from scheduler.model.covers import is_borrowed
 from scheduler.model.entities import Allocation, Node, Request, Resolve, Waiter
 from scheduler.model.instances import BOOKED, EVICTING, FAILED, FINISHED
 from scheduler.model.timeline import PAUSED, Reservation

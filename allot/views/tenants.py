@@ -1,57 +1,70 @@
 """Each tenant's use, against its quota and its part of the cell."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from allot.views.values import View, unit_field
 from scheduler.events.inbound import Quantity
 from scheduler.events.quantities import Unit, to_number, unit_of
+from scheduler.model import accounting
 from scheduler.model.cell import Cell
-from scheduler.model.tenants import Tenant
+from scheduler.model.tenants import NO_TENANT, Tenant
 from scheduler.policy.order import tenant_of
-from scheduler.policy.shares import share_with
-from scheduler.specs.quotas import QuotaSpec
+from scheduler.policy.shares import among_siblings
+from scheduler.specs.conditions import parse_conditions
+from scheduler.specs.quotas import INSTANCES, Limit, Part, QuotaSpec
 
 
 class Tenants:
-    """The figures of all tenants at one moment. It only reads the cell."""
+    """The figures of all tenants at one moment. A tenant's figures include the tenants below it."""
 
     def __init__(self, cell: Cell, now: float) -> None:
         self._cell, self._now = cell, now
         self._waiting = _waiting(cell)
         self.names = {*cell.tenants, *(self._waiting if cell.fair_quotas else ())}
-        self._borrowed: Counter[str] = Counter()
-        self._idle: Counter[str] = Counter()
-        for each in cell.tenants.values():
-            self._borrowed.update(self._borrowed_by(each))
-            self._idle.update(_idle(each))
+        # By tenant and resource. The tenant None stands for the cell.
+        self._borrowed: Counter[tuple[str | None, str]] = Counter()
+        self._idle: Counter[tuple[str | None, str]] = Counter()
+        self._lent: Counter[tuple[str | None, str]] = Counter()
+        tops = [name for name in cell.tenants if cell.tree.parent(name) is None]
+        for resource, guaranteed in cell.guaranteed.items():
+            for name in tops:
+                self._add_up(name, resource)
+            borrowed = self._borrowed[None, resource] = _total(self._borrowed, tops, resource)
+            idle = _total(self._idle, tops, resource)
+            # Borrowers first use the capacity that is guaranteed to nobody.
+            spare = max(cell.total(resource) - guaranteed, 0)
+            lent = self._lent[None, resource] = min(max(borrowed - spare, 0), idle)
+            self._divide(tops, resource, idle - lent)
 
     def view(self, name: str) -> View:
         cell = self._cell
-        each = cell.tenants.get(name) or Tenant()
+        each = cell.tenants.get(name, NO_TENANT)
         quota = each.quota
-        lent = {k: self._lent(k) * idle // self._idle[k] for k, idle in _idle(each).items()}
+        guarantees = quota.guarantees if quota else ()
         return {
             "tenant": name,
+            "parent": cell.tree.parent(name),
             "instances": each.instances,
-            "max_instances": quota.max_instances if quota else None,
+            "max_instances": quota.written.max_instances if quota else None,
             "used": _numbers({k: v for k, v in each.used.items() if v}),
-            "limits": _numbers(quota.limits if quota else {}),
-            "guaranteed": _numbers(each.guaranteed),
-            "borrowed": _numbers(self._borrowed_by(each)),
-            "lent": _numbers({k: v for k, v in lent.items() if v}),
+            "limits": _whole(quota.limits if quota else ()),
+            "guaranteed": _whole(guarantees),
+            "borrowed": self._of_tenant(self._borrowed, name),
+            "lent": self._of_tenant(self._lent, name),
             "overcommitted": {
                 k: self._guarantee(k)
-                for k in sorted(each.guaranteed)
+                for k in sorted({own.resource for own in guarantees})
                 if cell.guaranteed[k] > cell.total(k)
             },
             "weight": quota.weight if quota else 1.0,
             "share": self._share(name) if cell.fair_quotas else None,
             "waiting": self._waiting[name],
             "max_priority": quota.max_priority if quota else None,
-            "scoped_limits": _scoped_limits(each, quota) if quota else [],
+            "scoped_limits": _scoped_limits(cell, quota) if quota else [],
+            "scoped_guarantees": _scoped_guarantees(cell, quota) if quota else [],
             "units": self._units(each),
         }
 
@@ -63,8 +76,8 @@ class Tenants:
         return {
             "capacity": to_number(self._cell.total(resource)),
             "guaranteed": to_number(self._cell.guaranteed[resource]),
-            "borrowed": to_number(self._borrowed[resource]),
-            "lent": to_number(self._lent(resource)),
+            "borrowed": to_number(self._borrowed[None, resource]),
+            "lent": to_number(self._lent[None, resource]),
             **unit_field(resource, self._cell.unit_of(resource)),
         }
 
@@ -73,35 +86,57 @@ class Tenants:
         cell, given = self._cell, dict[str, Quantity]()
         if written := each.quota and each.quota.written:
             given = {scope.resource: scope.limit for scope in written.scoped_limits}
+            given |= {scope.resource: scope.amount for scope in written.scoped_guarantees}
             given |= written.guaranteed | written.limits
         units = {name: unit_of(value) for name, value in given.items() if not cell.total(name)}
         units = {name: cell.unit_of(name) for name in (*each.used, *given)} | units
         return {name: unit for name, unit in sorted(units.items()) if unit_field(name, unit)}
 
-    def _borrowed_by(self, each: Tenant) -> dict[str, int]:
-        return {
-            name: above
-            for name, used in each.used.items()
-            if name in self._cell.guaranteed and (above := used - each.guaranteed.get(name, 0)) > 0
-        }
+    def _of_tenant(self, sums: Counter[tuple[str | None, str]], name: str) -> View:
+        return _numbers({k: sums[name, k] for k in self._cell.guaranteed if sums[name, k]})
 
-    def _lent(self, resource: str) -> int:
-        """What borrowers use beyond the capacity that is guaranteed to nobody."""
-        spare = max(self._cell.total(resource) - self._cell.guaranteed[resource], 0)
-        return min(max(self._borrowed[resource] - spare, 0), self._idle[resource])
+    def _add_up(self, name: str, resource: str) -> int:
+        """Returns how much a subtree holds within its guarantees, and notes what is left over."""
+        cell, part = self._cell, Part(resource)
+        tenant = cell.tenants[name]
+        below = sum([self._add_up(child, resource) for child in cell.tree.children(name)])
+        within = max(below, _within_own(cell, tenant, resource))
+        promised = max(tenant.promised(part), tenant.promised_below.get(part, 0))
+        self._borrowed[name, resource] = tenant.used.get(resource, 0) - within
+        self._idle[name, resource] = max(promised - within, 0)
+        return within
+
+    def _divide(self, siblings: Iterable[str], resource: str, free: int) -> None:
+        """Has siblings lend in proportion to their idle guarantees, all but so much of them."""
+        idle = _total(self._idle, siblings, resource)
+        for name in siblings:
+            own = self._idle[name, resource]
+            lent = self._lent[name, resource] = max(idle - free, 0) * own // max(idle, 1)
+            self._divide(self._cell.tree.children(name), resource, own - lent)
 
     def _share(self, name: str) -> float:
         # The cell's clock is that of its last step, and a leader's must stay so.
         cell = self._cell
         last_step, cell.now = cell.now, self._now
         try:
-            return float(f"{share_with(cell, name, {}):.4g}")
+            return float(f"{among_siblings(cell, name):.4g}")
         finally:
             cell.now = last_step
 
 
-def _idle(each: Tenant) -> dict[str, int]:
-    return {k: idle for k, own in each.guaranteed.items() if (idle := own - each.usage(k)) > 0}
+def _total(sums: Counter[tuple[str | None, str]], names: Iterable[str], resource: str) -> int:
+    return sum([sums[name, resource] for name in names])
+
+
+def _within_own(cell: Cell, tenant: Tenant, resource: str) -> int:
+    """How much of what a tenant holds of a resource is within the guarantees of its own quota."""
+    own = [e for e in (tenant.quota.guarantees if tenant.quota else ()) if e.resource == resource]
+    scoped = [(accounting.used(cell, each), each.amount) for each in own if each.where]
+    used = tenant.used.get(resource, 0)
+    if whole := [each.amount for each in own if not each.where]:
+        over = sum([max(held - amount, 0) for held, amount in scoped])
+        return max(min(used - over, whole[0]), 0)
+    return min(sum(map(min, scoped)), used)
 
 
 def _waiting(cell: Cell) -> Counter[str]:
@@ -114,17 +149,32 @@ def _waiting(cell: Cell) -> Counter[str]:
     )
 
 
-def _scoped_limits(each: Tenant, quota: QuotaSpec) -> list[View]:
+def _scoped_limits(cell: Cell, quota: QuotaSpec) -> list[View]:
     return [
-        {
-            "resource": scope.resource,
-            "where": msgspec.to_builtins(written.where),
-            "name": str(scope),
-            "limit": to_number(scope.limit),
-            "used": to_number(each.usage(scope.name)),
-        }
-        for scope, written in zip(quota.scopes, quota.written.scoped_limits, strict=True)
+        _scoped(cell, limit, written.where, "limit")
+        for limit, written in zip(quota.scoped_limits, quota.written.scoped_limits, strict=True)
     ]
+
+
+def _scoped_guarantees(cell: Cell, quota: QuotaSpec) -> list[View]:
+    written = {parse_conditions(e.where, "where"): e.where for e in quota.written.scoped_guarantees}
+    return [_scoped(cell, e, written[e.where], "amount") for e in quota.guarantees if e.where]
+
+
+def _scoped(cell: Cell, limit: Limit, where: object, key: str) -> View:
+    return {
+        "resource": limit.resource,
+        "where": msgspec.to_builtins(where),
+        "name": str(limit.part),
+        key: to_number(limit.amount),
+        "used": to_number(accounting.used(cell, limit)),
+    }
+
+
+def _whole(limits: Iterable[Limit]) -> View:
+    """The amounts of those that are on whole resources."""
+    whole = [each for each in limits if not each.where and each.resource != INSTANCES]
+    return _numbers({each.resource: each.amount for each in whole})
 
 
 def _numbers(amounts: Mapping[str, int]) -> View:

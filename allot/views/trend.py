@@ -35,7 +35,8 @@ class Trend:
                     for grant in each.grants + each.pools:
                         self._changes[grant.resource][began] += grant.amount
         found = cell.tenants.get(tenant)
-        own = found.guaranteed if found else {}
+        quota = found.quota if found else None
+        own = {p.resource: n for p, n in quota.promised.items() if not p.where} if quota else {}
         self._guaranteed = {name: own.get(name, 0) for name in cell.guaranteed}
         self._units = {name: cell.unit_of(name) for name in (*cell.offered, *cell.pools.specs)}
 

@@ -16,7 +16,7 @@ from scheduler.model.announcements import as_booked
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Placement, Request, Waiter
 from scheduler.model.instances import BACKOFF, BOOKED, PENDING
-from scheduler.model.timeline import BOOKING, Owner, Reservation, owners_of
+from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.model.timers import Timer, Timers
 from scheduler.policy import quotas, scopes
 from scheduler.policy.eviction import members
@@ -57,7 +57,7 @@ def book(ctx: Context, request: Request, since: int | None = None) -> None:
         _announce(ctx, request, found)
         _push_back_lines(ctx, request, found)
         open(ctx, request)
-        for owner in dict.fromkeys([o for each in found for o in owners_of(each, each.tenant)]):
+        for owner in dict.fromkeys([o for each in found for o in timelines.owners_of(each)]):
             # A booking that starts within this window may now be short of room.
             lifecycle.schedule_booking_evictions(ctx, owner, found[0].start, found[0].end)
         # The rest may fit another alternative, or be few enough for a scope that all were not.
@@ -75,7 +75,7 @@ def book(ctx: Context, request: Request, since: int | None = None) -> None:
 def _push_back_lines(ctx: Context, request: Request, taken: Sequence[Reservation]) -> None:
     """Has the lower bookings that were in line for any of this room look for room again."""
     timelines, passed = ctx.cell.timelines, dict[Waiter, None]()
-    for owner in dict.fromkeys([o for each in taken for o in owners_of(each, each.tenant)]):
+    for owner in dict.fromkeys([o for each in taken for o in timelines.owners_of(each)]):
         for other in timelines.of(owner).reservations:
             overlaps = other.start < taken[0].end and taken[0].start < other.end
             if other.purpose is BOOKING and overlaps and not binds_booking(other, request.priority):
@@ -180,7 +180,7 @@ def recheck(ctx: Context, owner: Owner) -> None:
         kept = ctx.cell.timelines.of(owner).reservations
         for tenant in sorted({each.tenant for each in kept if each.purpose is BOOKING}):
             if tenant in ctx.cell.scoped:
-                recheck(ctx, ("tenant", tenant))
+                recheck(ctx, ("tenant", ctx.cell.tree.lineage(tenant)[-1]))
 
 
 def make_way(ctx: Context, name: str) -> None:

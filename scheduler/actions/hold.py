@@ -6,7 +6,7 @@ from math import inf
 from scheduler.model.entities import Allocation, Node, Resolve, Waiter
 from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.model.transaction import Transaction
-from scheduler.policy import reservations
+from scheduler.policy import quotas, reservations
 from scheduler.policy.competition import Interest
 from scheduler.policy.guarantees import is_entitled_to
 from scheduler.policy.pipeline import Pipeline
@@ -84,8 +84,9 @@ class Hold:
         if is_redefined:
             self.interest = Interest.of(self._pipeline, wanted)
         has_limits = before.limits or self.interest.limits or wanted.tenant in self._cell.scoped
-        if has_limits and ("tenant", wanted.tenant) in altered:
-            self.upset(self._what_changed(("tenant", wanted.tenant), "its tenant's quota"))
+        for name in self._cell.tree.lineage(wanted.tenant) if has_limits else ():
+            if ("tenant", name) in altered:
+                self.upset(self._what_changed(("tenant", name), "its tenant's quota"))
         for name in [each.resource for each in wanted.pools if ("pool", each.resource) in altered]:
             self.upset(self._what_changed(("pool", name), f"the pool {name}"))
         for node in [each for each in altered if isinstance(each, Node)]:
@@ -116,12 +117,14 @@ class Hold:
         return f"{name} has changed, or is lost"
 
     def _follow_entitlement(self, allocation: Allocation) -> None:
-        if self._cell.guaranteed and self._is_own_tenants(allocation):
+        if self._cell.guaranteed and self._is_related(allocation):
             is_entitled = is_entitled_to(self._cell, self.waiter, self.requirements)
             self.is_stale |= self.kept[0].is_guaranteed != is_entitled
 
-    def _is_own_tenants(self, allocation: Allocation) -> bool:
-        return allocation.request.requirements.tenant == self.requirements.tenant
+    def _is_related(self, allocation: Allocation) -> bool:
+        """Whether it is of its own tenant, or of one with which that has an ancestor in common."""
+        lineage, other = self._cell.tree.lineage, allocation.request.requirements.tenant
+        return lineage(other)[-1] == lineage(self.requirements.tenant)[-1]
 
     def _shares_a_limit(self, allocation: Allocation) -> bool:
         if not ((limits := self.interest.limits) or self._cell.scoped):
@@ -129,8 +132,9 @@ class Hold:
         if any(("", grant.resource) in limits for grant in allocation.pools):
             return True
         tenant = self.requirements.tenant
-        has_quota = tenant in self._cell.scoped or any(owner == tenant for owner, _ in limits)
-        return has_quota and self._is_own_tenants(allocation)
+        bound = quotas.limits(self._cell, self.requirements)
+        has_quota = tenant in self._cell.scoped or any(each.form in limits for each in bound)
+        return has_quota and self._is_related(allocation)
 
     def _keeps(self, node: Node) -> bool:
         if (kept := self.kept) is not self._nodes[0]:

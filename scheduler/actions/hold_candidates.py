@@ -16,8 +16,10 @@ from scheduler.model.cache import LruCache
 from scheduler.model.entities import Node, Request, Waiter
 from scheduler.model.options import EngineOptions
 from scheduler.model.table import Mask
-from scheduler.policy import competition, order, sizes
+from scheduler.policy import competition, guarantees, order, sizes
 from scheduler.policy.competition import Interest, fits_by_size, may_be_helped
+from scheduler.policy.footprints import overlap
+from scheduler.policy.shares import NO_SHARE, Share
 from scheduler.search.demands import is_ready_to_start
 from scheduler.search.planner import Planner
 from scheduler.specs.requests import Requirements
@@ -146,10 +148,12 @@ class HoldCandidates:
         new = [each for each in nodes if each.fingerprint.offers not in self._known_offers]
         self._interests = LruCache()
         self._known_offers.extend([each.fingerprint.offers for each in new])
-        if news.has_new_terms:
+        if news.has_new_terms or (nodes and cell.guaranteed_scopes):
             self._queue.file_again(lambda _: True)
         elif len(nodes) < len(news.redefined):
-            self._queue.file_again(lambda w: ("tenant", order.tenant_of(cell, w)) in news.redefined)
+            names = [o[1] for o in news.redefined if isinstance(o, tuple) and o[0] == "tenant"]
+            bound = {each for name in names for each in cell.tree.subtree(name)}
+            self._queue.file_again(lambda waiter: order.tenant_of(cell, waiter) in bound)
         if new:
             self._generation += 1
             self._queue.split(partial(fits_by_size, self._pipeline, [each.row for each in new]))
@@ -179,16 +183,15 @@ class HoldCandidates:
         if not cell.fair_quotas:
             return Group(rivalries, "", None)
         wanted, size = request.requirements, request.unplaced if request.is_gang else 1
-        guaranteed = tenant.guaranteed if (tenant := cell.tenants.get(wanted.tenant)) else {}
         asked = [
-            sizes.most(cell, each).get(name, 0) * size
+            (sizes.most(cell, each)[own.resource] * size, own, overlap(cell, each, own.part))
             for each in alternatives
-            for name in guaranteed
+            for own in guarantees.of(cell, each)
         ]
         return Group(rivalries, wanted.tenant, tuple(asked))
 
-    def _turn(self, waiter: Waiter) -> tuple[float, float, tuple[int, float, int]]:
+    def _turn(self, waiter: Waiter) -> tuple[float, Share, tuple[int, float, int]]:
         """The order in which holds are given: by precedence, then by share, then by seniority."""
         if not self._cell.fair_quotas:
-            return -waiter.priority, 0.0, seniority(waiter)
+            return -waiter.priority, NO_SHARE, seniority(waiter)
         return *order.fair_position(self._cell, waiter)[:2], seniority(waiter)

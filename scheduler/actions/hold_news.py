@@ -3,7 +3,7 @@
 from scheduler.model import change_set
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Waiter
-from scheduler.model.timeline import EVICTION, HOLD, Owner, owners_of
+from scheduler.model.timeline import EVICTION, HOLD, Owner
 
 
 class HoldNews:
@@ -76,7 +76,7 @@ class HoldNews:
             self._waiter_changed(waiter)
         for each in change.changed:
             if holds and not (each.purpose is HOLD and waiter in holds):
-                self.owners |= dict.fromkeys(owners_of(each, each.tenant))
+                self.owners |= dict.fromkeys(self._cell.timelines.owners_of(each))
                 self.is_any = True
             if holds and each.purpose is EVICTION:
                 self._note_room_in_guarantee(each.tenant)
@@ -95,4 +95,4 @@ class HoldNews:
 
     def _note_room_in_guarantee(self, tenant: str) -> None:
         if tenant in self._cell.guaranteed_tenants:
-            self.entitled[tenant] = None
+            self.entitled |= dict.fromkeys(self._cell.tree.relatives(tenant))

@@ -21,7 +21,7 @@ from scheduler.model import edits
 from scheduler.model.change_set import PromiseDue, PromiseMoved
 from scheduler.model.entities import Allocation, Waiter
 from scheduler.model.table import Mask
-from scheduler.model.timeline import HOLD, PAUSED, Reservation, owners_of
+from scheduler.model.timeline import HOLD, PAUSED, Reservation
 from scheduler.policy import eviction
 from scheduler.search.booking_victims import in_the_way_of_a_promise
 from scheduler.search.demands import next_demand
@@ -218,7 +218,8 @@ class Holds:
         edits.set_reservations(self._tx, hold.waiter, kept)
         if not before or _footprint(before) != _footprint(kept):
             self._candidates.look_at_all()
-        owners = {owner for each in (*before, *kept) for owner in owners_of(each, each.tenant)}
+        owners_of = self._cell.timelines.owners_of
+        owners = {owner for each in (*before, *kept) for owner in owners_of(each)}
         precedence = hold.precedence
         for other in self._holds.values():
             if other.kept and other.precedence < precedence:
@@ -244,8 +245,8 @@ class Holds:
 
     def _awaits_a_timer(self, kept: Sequence[Reservation]) -> bool:
         """Whether these count on the end of work that is due, and whose timer has yet to fire."""
-        owners = {owner for each in kept for owner in owners_of(each, each.tenant)}
         timelines, now = self._cell.timelines, self._tx.now
+        owners = {owner for each in kept for owner in timelines.owners_of(each)}
         return any(
             each.leaves_at > self._timers.heard_until
             for owner in owners

@@ -14,10 +14,10 @@ from scheduler.model.announcements import as_placed
 from scheduler.model.change_set import (
     Freed,
 )
-from scheduler.model.entities import Allocation, Notice, Placement, Request, Resolve
+from scheduler.model.entities import Allocation, Node, Notice, Placement, Request, Resolve
 from scheduler.model.instances import PENDING, InstanceState
 from scheduler.model.item_status import Cleanup
-from scheduler.model.timeline import BOOKING, Owner, owners_of
+from scheduler.model.timeline import BOOKING, Owner
 from scheduler.model.timers import Timer, Timers
 from scheduler.policy import grants
 from scheduler.policy.eviction import is_young
@@ -166,9 +166,9 @@ def time(ctx: Context, allocations: Sequence[Allocation]) -> None:
             ctx.timers.at(Timer.END, each.id, each.leaves_at - lead)
     if cell.timelines.booked and allocations:
         # A booking that they have run into may now owe someone notice.
-        tenant = allocations[0].request.requirements.tenant
-        for owner in dict.fromkeys([o for each in allocations for o in owners_of(each, tenant)]):
-            if owner != ("tenant", tenant) or cell.tenants[tenant].quota:
+        owners = [owner for each in allocations for owner in cell.timelines.owners_of(each)]
+        for owner in dict.fromkeys(owners):
+            if isinstance(owner, Node) or owner[0] == "pool" or cell.tenants[owner[1]].quota:
                 schedule_booking_evictions(ctx, owner, until=max(a.leaves_at for a in allocations))
     for node in dict.fromkeys([a.node.id for a in allocations if a.request.requirements.grace]):
         if node in cell.planned or node in cell.cordons:

@@ -12,9 +12,10 @@ from scheduler.model.entities import Waiter
 from scheduler.policy import guarantees
 from scheduler.policy.order import FairPosition, Position, as_fair, tenant_of
 from scheduler.policy.shares import share
+from scheduler.specs.quotas import Limit
 
 T = TypeVar("T")
-FIRST: FairPosition = (-inf, 0.0, (0.0, 0.0, 0))
+FIRST: FairPosition = (-inf, (), (0.0, 0.0, 0))
 
 
 class _Lane(Generic[T]):
@@ -24,8 +25,8 @@ class _Lane(Generic[T]):
         self.tenant = tenant
         self.within: Turns[T] = Turns()  # Those not known to be beyond its guarantee.
         self.beyond: Turns[T] = Turns()
-        # By resource, the least unused guarantee with which one of the latter could be within it.
-        self.least: dict[str, int] = {}
+        # Of each guarantee, the least unused with which one of the latter could be within it.
+        self.least: dict[Limit, float] = {}
         self.place: FairPosition | None = None  # That of its latest entry in the heap.
 
 
@@ -53,7 +54,7 @@ class FairTurns(Generic[T]):
         if not (self._lanes or self._loose):
             self._heap, self._ordered_for = [], self._moment()
         lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
-        may_be_within = name in cell.tenants and bool(cell.tenants[name].guaranteed)
+        may_be_within = name in cell.guaranteed_tenants
         (lane.within if may_be_within else lane.beyond).push(position, entry)
         place = as_fair(position, may_be_within, share(cell, name))
         if lane.place is None or place < lane.place:
@@ -91,9 +92,12 @@ class FairTurns(Generic[T]):
         """Has these tenants, or all, placed anew. Entries of no tenant then come first."""
         if tenants is None:
             self._heap = []
+        elif tree := self._cell.tree:  # Relatives have shares and guarantees in common.
+            tops = {tree.lineage(name)[-1] for name in tenants}
+            tenants = [each for top in tops for each in tree.subtree(top)]
         for name in list(self._lanes) if tenants is None else sorted(tenants):
             if lane := self._lanes.get(name):
-                if any(guarantees.unused(self._cell, name, r) >= n for r, n in lane.least.items()):
+                if any(guarantees.unused(self._cell, g) >= n for g, n in lane.least.items()):
                     lane.within.extend(lane.beyond)
                     lane.least = {}
                 self._enter(lane, self._place_of(lane))
@@ -130,13 +134,10 @@ class FairTurns(Generic[T]):
             waiter = self._waiter_of(entry)
             if not (waiter and (request := cell.requests.get(waiter.owner))):
                 break
-            excess = guarantees.at_its_turn(cell, request, waiter)
-            if max(excess.values(), default=1) <= 0:
+            if (lacking := guarantees.lacking_in_queue(cell, request, waiter)) is None:
                 break
-            if excess:
-                name = max(excess, key=excess.__getitem__)
-                enough = guarantees.unused(cell, lane.tenant, name) + excess[name]
-                lane.least[name] = min(lane.least.get(name, enough), enough)
+            for guarantee, enough in lacking.items():
+                lane.least[guarantee] = min(lane.least.get(guarantee, enough), enough)
             lane.within.pop()
             lane.beyond.push(position, entry)
         position = (lane.within or lane.beyond).first()[0]

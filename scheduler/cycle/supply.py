@@ -8,8 +8,8 @@ from math import ceil, inf
 from typing import Any, NamedTuple
 
 from scheduler.events.quantities import ONE
-from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
+from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Service
 from scheduler.model.holders import Holders
 from scheduler.model.timeline import BOOKING, HOLD, Owner
@@ -17,14 +17,15 @@ from scheduler.policy import quotas, reservations
 from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY, next_drain_at
 from scheduler.policy.filters.resources import Resource
-from scheduler.policy.guarantees import most_borrowed, unguaranteed_left
+from scheduler.policy.guarantees import most_borrowed
+from scheduler.policy.non_preemptible import unguaranteed_left
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope
-from scheduler.policy.shares import share
+from scheduler.policy.shares import Share, share
 from scheduler.resources.state import NO_ROOM
-from scheduler.search.retry_conditions import UNGUARANTEED, Source
+from scheduler.search.retry_conditions import UNGUARANTEED, Need, Source
 from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
-from scheduler.specs.quotas import GUARANTEED
+from scheduler.specs.quotas import Limit, Part
 
 _MOST_WEIGHED = 2048  # Reservations of one owner. With more, its room is offered as if none were.
 _ONE_BY_ONE = 16  # Nodes. More are read from a column.
@@ -60,7 +61,7 @@ def supply(cell: Cell, source: Source, nodes: Sequence[Node], preempts_below: fl
     if source.kind == "pool":
         return _of_pool(cell, source.name)
     if source == UNGUARANTEED:
-        return Supply((), lambda c: [ceil(unguaranteed_left(cell, None, c.resource))])
+        return Supply((), lambda c: [ceil(unguaranteed_left(cell, Part(c.resource)))])
     if source.kind == "link":
         return Supply((), lambda _: [round(cell.links.left.item(int(source.name)) * ONE)])
     service = cell.services.get(source.name)
@@ -88,7 +89,7 @@ class Kept(NamedTuple):
     )
     # For a claim of some form: after how many seconds the room shrinks, and to what each time.
     steps: Callable[[Any], tuple[list[float], list[int]]]
-    share: float = -inf  # The lowest that it surely binds, at that precedence.
+    share: Share = ()  # The lowest that it surely binds, at that precedence.
     lowest: float = -inf  # A lower precedence may be evictable, and so be let on to a held node.
 
 
@@ -115,7 +116,7 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
             if nodes and each.purpose is HOLD
         ]
         found.append(
-            Kept(lowest, False, steps, max(unsure, default=-inf), max(evictors, default=-inf))
+            Kept(lowest, False, steps, max(unsure, default=()), max(evictors, default=-inf))
         )
     if len(held) < len(reserved):
         found.append(Kept(inf, True, cache(partial(_steps, cell, BOOKINGS_ONLY, owner))))
@@ -123,15 +124,15 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
 
 
 def _steps(
-    cell: Cell, scope: ReservationScope, owner: Owner, claim: Claim | GroupRoom
+    cell: Cell, scope: ReservationScope, owner: Owner, need: Need
 ) -> tuple[list[float], list[int]]:
-    found = (
-        reservations.steps(cell, scope, owner, claim.resource) if isinstance(claim, Claim) else []
-    )
+    if isinstance(need, Limit) and not need.is_guarantee and (limit := quotas.current(cell, need)):
+        owner, need = limit, Claim(limit.resource, 1)
+    if not isinstance(need, Claim):
+        return [], []
+    found = reservations.steps(cell, scope, owner, need.resource)
     own = [s for s in found if (s.cause.purpose is BOOKING) == (scope == BOOKINGS_ONLY)]
-    rooms = [
-        max(min(each.room(claim), PLENTY), -PLENTY) for each in own if isinstance(claim, Claim)
-    ]
+    rooms = [max(min(each.room(need), PLENTY), -PLENTY) for each in own]
     return [each.after - cell.now for each in own], rooms
 
 
@@ -146,7 +147,8 @@ def _of_node(cell: Cell, node: Node, preempts_below: float) -> Supply:
             by_level.setdefault(each.request.priority, []).append(each)
     levels, protected, staying = sorted(by_level), dict[str, float](), set[Allocation]()
     for each in [a for level in levels for a in by_level[level]] if cell.guaranteed else ():
-        if is_covered(cell, each):
+        # Only the tenants below a cover may reclaim from it.
+        if (cover := covering(cell, each)) and not cell.tree.has_children(cover):
             protected.setdefault(each.request.requirements.tenant, each.request.priority)
             staying.add(each)
 
@@ -182,11 +184,11 @@ def _of_quota(cell: Cell, name: str) -> Supply:
     tenant = cell.tenants.get(name)
     holders = (tenant and tenant.preemptible) or Holders()
 
-    def rooms(claim: Claim) -> list[int]:
-        room = quotas.headroom(cell, name, claim.resource)
-        return _after_each_level(
-            PLENTY if room is None else room, holders, claim.resource.removeprefix(GUARANTEED)
-        )
+    def rooms(need: Limit) -> list[int]:
+        room = quotas.left(cell, limit) if (limit := quotas.current(cell, need)) else PLENTY
+        if need.non_preemptible:  # No eviction frees any of it.
+            return [min(room, PLENTY)] * (len(holders.totals) + 1)
+        return _after_each_level(room, holders, need.resource)
 
     return Supply(sorted(holders.totals), rooms)
 
@@ -203,7 +205,8 @@ def _of_pool(cell: Cell, name: str) -> Supply:
 
     levels, protected, staying = sorted(holders.totals), dict[str, float](), Counter[int]()
     for tenant_name, tenant in cell.tenants.items() if name in cell.guaranteed else ():
-        is_kept = tenant.used.get(name) and not (tenant.leaving.get(name) or name in cell.offered)
+        is_kept = tenant.used.get(name) and not cell.tree.has_children(tenant_name)
+        is_kept = is_kept and not (tenant.leaving.get(Part(name)) or name in cell.offered)
         if is_kept and tenant.preemptible and not most_borrowed(cell, tenant_name, name):
             protected[tenant_name] = min(tenant.preemptible.totals, default=inf)
             staying.update(

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from scheduler.cycle.supply import Supply
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
-from scheduler.policy.filters.groups import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY
 from scheduler.policy.order import Position, precedence
-from scheduler.search.retry_conditions import ANY_AMOUNT, RetryCondition
+from scheduler.policy.shares import Share
+from scheduler.search.retry_conditions import ANY_AMOUNT, Need, RetryCondition
 from scheduler.specs.claims import Claim
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _VACANT = 2**62
 class WaitList(Generic[T]):
     """Each lack has a slot, which is its index in every column."""
 
-    def __init__(self, share: Callable[[str], float]) -> None:
+    def __init__(self, share: Callable[[str], Share]) -> None:
         self._share = share
         self.added = 0
         self.entries: list[tuple[T, RetryCondition, Position] | None] = []
@@ -49,7 +49,7 @@ class WaitList(Generic[T]):
         self._amounts: Ints = np.empty((_NEEDS, 0), np.int64)
         self._bits = np.empty((0, 0), np.uint8)
         self._numbers: dict[Hashable, int] = {}  # Of forms, from 1,
-        self._claims: list[Claim | GroupRoom] = [Claim("", 0)]  # and a claim of each.
+        self._claims: list[Need] = [Claim("", 0)]  # and a claim of each.
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -146,7 +146,9 @@ class WaitList(Generic[T]):
             return -1
         precedences = self._terms[0][slots]
         slots = slots[precedences == precedences.max()]
-        return int(slots[self._shares(slots).argmin()])
+        names = list(self._tenant_numbers)
+        lowest = min([self._share(names[each]) for each in set(self._tenants[slots].tolist())])
+        return int(slots[self._share_is_at_most(slots, lowest).argmax()])
 
     def kept_by_guarantees(self) -> list[T]:
         """Those that were not offered some room, because its holders were protected."""
@@ -179,8 +181,8 @@ class WaitList(Generic[T]):
         for kept in supply.kept if numbers[-1] else ():
             lasts, own = self._terms[1 + kept.is_for_booking][slots], self._terms[0][slots]
             is_bound = (kept.lowest <= own) & (own <= kept.precedence)
-            if kept.share > -inf:
-                is_bound &= (own < kept.precedence) | (self._shares(slots) >= kept.share)
+            if kept.share:
+                is_bound &= (own < kept.precedence) | self._share_is_at_least(slots, kept.share)
             is_bound &= (levels == 0) & (lasts > 0)
             for number in filter(None, numbers[:_MOST_FORMS]):
                 times, left = kept.steps(self._claims[number])
@@ -197,8 +199,11 @@ class WaitList(Generic[T]):
             table[number] = rooms(self._claims[number])
         return table
 
-    def _shares(self, slots: Ints) -> Floats:
-        return self._by_tenant(slots, self._share)
+    def _share_is_at_most(self, slots: Ints, share: Share) -> Mask:
+        return self._by_tenant(slots, lambda name: self._share(name) <= share) > 0
+
+    def _share_is_at_least(self, slots: Ints, share: Share) -> Mask:
+        return self._by_tenant(slots, lambda name: self._share(name) >= share) > 0
 
     def _by_tenant(self, slots: Ints, figure: Callable[[str], float]) -> Floats:
         names, tenants = list(self._tenant_numbers), self._tenants[slots]

@@ -6,8 +6,8 @@ from math import inf
 from msgspec import Struct
 
 from scheduler.model import change_set
-from scheduler.model.accounting import cover_of
 from scheduler.model.cell import Cell
+from scheduler.model.covers import cover_of
 from scheduler.model.entities import Allocation, Node, Request
 from scheduler.model.timeline import EVICTION
 from scheduler.policy.rules import Dependency
@@ -87,7 +87,7 @@ class Wakeups:
         for each in allocations:
             request = each.request
             room.setdefault(NODES, {})[each.node] = None
-            room[Source("tenant", request.requirements.tenant)] = {}
+            self._offer_quotas(request.requirements.tenant)
             for grant in each.pools:
                 room[Source("pool", grant.resource)] = {}
             if self._cell.guaranteed and not request.requirements.preemptible:
@@ -101,6 +101,10 @@ class Wakeups:
             fired[Dependency.ROOM] = fired[Dependency.OTHERS] = _FIRED
             group = request.group
             fired["left", group] = fired["group", group] = fired["request", request.id] = _FIRED
+
+    def _offer_quotas(self, tenant: str) -> None:
+        for each in self._cell.tree.lineage(tenant):
+            self.gains.room[Source("tenant", each)] = {}
 
     def _caller_left(self, change: change_set.CallerLeft) -> None:
         self._cell.version += 1
@@ -147,7 +151,8 @@ class Wakeups:
         for each in sorted(change.gone, key=lambda each: each.node.row):
             if self._nodes.get(each.node.id) is each.node:
                 room.setdefault(NODES, {})[each.node] = None
-            room[Source("tenant", each.tenant)] = room[UNGUARANTEED] = {}
+            self._offer_quotas(each.tenant)
+            room[UNGUARANTEED] = {}
             if self._cell.fair_quotas:
                 self.shrunk.add(each.tenant)
             room |= {Source("pool", grant.resource): {} for grant in each.pools}
@@ -175,7 +180,8 @@ class Wakeups:
 
     def _cover_changed(self, tenant: str) -> None:
         if tenant in self._cell.guaranteed_tenants:
-            self.changed_covers[tenant] = None
+            for each in self._cell.tree.lineage(tenant):
+                self.changed_covers[each] = None
 
     def follow_covers(self) -> None:
         """Even a release can push work out of a guarantee, by making room for a larger instance."""
@@ -184,12 +190,16 @@ class Wakeups:
             if (cover := cover_of(self._cell, tenant)) and cover.has_pushed_out:
                 cover.has_pushed_out = False
                 self.gains.fired[LENT] = _FIRED
-                self.gains.room[Source("tenant", tenant)] = {}
+                self._offer_quotas(tenant)
 
     def _offers_changed(self) -> None:
         """There may be more that is guaranteed to nobody, and less held within scoped limits."""
-        sources = [Source("tenant", name) for name in sorted(self._cell.scoped)]
+        cell = self._cell
+        names = cell.scoped | cell.guaranteed_tenants if cell.guaranteed_scopes else cell.scoped
+        sources = [Source("tenant", name) for name in sorted(names)]
         self.gains.room |= {each: {} for each in (UNGUARANTEED, *sources)}
+        if cell.guaranteed_scopes:  # Work may have left the scope that covered it.
+            self.gains.fired[LENT] = _FIRED
 
     def _reopen(self, node: Node) -> None:
         gains = self.gains

@@ -94,6 +94,14 @@ class ScopedLimit(Part):
     limit: Quantity
 
 
+class ScopedGuarantee(Part):
+    """A guarantee of those of a resource's items or nodes that meet some conditions."""
+
+    resource: str
+    where: list[Constraint]
+    amount: Quantity
+
+
 class Spread(Part):
     """One level of balancing."""
 
@@ -346,6 +354,8 @@ class Quota(Event, tag="quota"):
     weight: float | None = None
     max_priority: int | None = None
     scoped_limits: list[ScopedLimit] = []
+    scoped_guarantees: list[ScopedGuarantee] = []
+    parent: str | None = None
     update: bool = False
     clear: list[str] = []
 

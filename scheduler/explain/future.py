@@ -11,9 +11,9 @@ from scheduler.events.quantities import ONE
 from scheduler.explain.advice import Advice
 from scheduler.explain.stranding import booking_strands_too_much, may_be_booked
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Request, Waiter
+from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import BOOKED
-from scheduler.model.timeline import BOOKING, EVICTION, Owner, Reservation, Timelines, owners_of
+from scheduler.model.timeline import BOOKING, EVICTION, Owner, Reservation, Timelines
 from scheduler.model.transaction import Transaction
 from scheduler.policy import eviction, order, quotas, scopes
 from scheduler.policy.demand import Demand
@@ -22,7 +22,7 @@ from scheduler.search.availability_profile import slots
 from scheduler.search.demands import awaited_alternative, demand_of, is_ready_to_start, next_demand
 from scheduler.search.earliest_start import EarliestStart
 from scheduler.search.hold_plans import HoldPlanner
-from scheduler.specs.quotas import NON_PREEMPTIBLE
+from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 MOST_AHEAD = 200  # Waiters whose own starts an estimate allows for.
@@ -53,7 +53,7 @@ def estimate(
     most: int = MOST_AHEAD,
 ) -> Estimate:
     """Lets each of those ahead in the `queue` have its first room, and then this waiter."""
-    cell, supposed = tx.cell, Timelines()
+    cell, supposed = tx.cell, Timelines(tx.cell.tree)
     if (kept := cell.timelines.held.get(waiter)) and kept[0].keeps_node:
         start = promised_start(cell, waiter)
         return Estimate(start, start is not None, kept)
@@ -88,7 +88,7 @@ def _behind(
 
 def _competes(future: EarliestStart, holding: Allocation | Reservation, owner: Owner) -> bool:
     wanted = future.requirements.usage
-    is_quota = isinstance(owner, tuple) and owner[0] == "tenant"  # Any item counts against that.
+    is_quota = isinstance(owner, Limit)  # Any item counts against that.
     claims = () if is_quota else future.requirements.all_claims
     named = {
         each.resource: set(each.named) for each in claims if each.total == len(each.named) * ONE
@@ -189,9 +189,12 @@ def _first_room(
 def _limiting(cell: Cell, reservation: Reservation) -> list[Owner]:
     """Its node and pools, and its tenant if that has a quota."""
     wanted = cell.requirements_of(reservation)
-    has_quota = quotas.limits(cell, wanted) or scopes.of(cell, wanted)
-    own = ("tenant", reservation.tenant)
-    return [each for each in owners_of(reservation, reservation.tenant) if has_quota or each != own]
+    limited = {each.tenant for each in (*quotas.limits(cell, wanted), *scopes.of(cell, wanted))}
+    return [
+        each
+        for each in cell.timelines.owners_of(reservation)
+        if isinstance(each, Node) or each[0] == "pool" or each[1] in limited
+    ]
 
 
 def _conflict(future: EarliestStart, start: float, size: int) -> str:
@@ -202,13 +205,13 @@ def _conflict(future: EarliestStart, start: float, size: int) -> str:
             slots(future.window(future.availability(owner, [claim.resource]), start), [claim])
             < size
         ):
-            if claim.resource.startswith(NON_PREEMPTIBLE):
-                name = claim.resource.removeprefix(NON_PREEMPTIBLE)
+            if isinstance(owner, Limit) and owner.non_preemptible:
+                name = owner.part
                 return (
                     f"its tenant's guarantee of {name}, and what is guaranteed to nobody, are "
                     "taken by work that is not preemptible"
                 )
-            what = "the quota" if owner[0] == "tenant" else f"pool {claim.resource}"  # type: ignore[index]
+            what = "the quota" if isinstance(owner, Limit) else f"pool {claim.resource}"
             taken, closed = _taken_by(future, owner, start), _closed_items(future, owner, start)
             return "; ".join(([f"{what} is {taken}"] if taken or not closed else []) + closed)
     parts = []

@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from scheduler.events.durations import show_time
 from scheduler.events.quantities import ONE
-from scheduler.model.accounting import stranded
+from scheduler.model import accounting
 from scheduler.model.cell import Cell
+from scheduler.model.covers import stranded
 from scheduler.model.entities import Allocation
 from scheduler.model.instances import OUTDATED
+from scheduler.model.stranded import amounts_of
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy import capacity, items, pools, quotas, reservations, scopes, sizes
-from scheduler.policy.availability import against_quota
+from scheduler.policy.availability import against
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Remedy
 from scheduler.policy.filters.reserved import next_drain_at, shorter
@@ -22,42 +24,49 @@ from scheduler.policy.filters.scopes import WithinScopedLimits, most_within, pas
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.reservations import ReservationScope, Step
 from scheduler.specs.claims import Claim, Grant
-from scheduler.specs.quotas import NON_PREEMPTIBLE
+from scheduler.specs.quotas import Limit
+from scheduler.specs.requests import Requirements
 
 
 def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> str:
     """Which limits of the quota are in the way. It is empty if none is."""
     requirements, parts = demand.requirements, []
     excess = quotas.excess(cell, demand, demand.instances, replaced)
-    for name in [each for each in excess if not each.startswith(NON_PREEMPTIBLE)]:
-        limit, each = quotas.limits(cell, requirements)[name], quotas.asked(requirements, name)
+    if not (short := [each for each in excess if not each.non_preemptible]):
+        return next((_not_preemptible(cell, demand, limit) for limit in excess), "")
+    for limit in [each for each in short if each.tenant == short[0].tenant]:
+        name, each = limit.resource, quotas.asked(requirements, limit)
         more = (sizes.most(cell, requirements).get(name, each) - each) * demand.instances
-        in_use = quotas.used(cell, requirements.tenant, name)
-        figures = (in_use, max(each * demand.instances + more, 1), limit)
+        in_use = accounting.used(cell, limit)
+        figures = (in_use, max(each * demand.instances + more, 1), limit.amount)
         used, wanted, most = (cell.show(name, n) if name else str(n) for n in figures)
-        step = quotas.in_the_way(cell, demand, name, each * demand.instances)
+        step = quotas.in_the_way(cell, demand, limit, each * demand.instances)
         kept = f", some {_kept_for(step)}" if step and step.ahead.used > in_use else ""
         parts.append(f"{name or 'instances'} ({used} in use{kept}, {wanted} asked, limit {most})")
-    if not parts:
-        return next((_not_preemptible(cell, demand, name) for name in excess), "")
-    return f"tenant {requirements.tenant} is at its quota of {' and of '.join(parts)}"
+    return f"{_whose(requirements, short[0])} is at its quota of {' and of '.join(parts)}"
 
 
-def _not_preemptible(cell: Cell, demand: Demand, name: str) -> str:
-    wanted, resource = demand.requirements, name.removeprefix(NON_PREEMPTIBLE)
+def _whose(wanted: Requirements, limit: Limit) -> str:
+    if limit.tenant == wanted.tenant:
+        return f"tenant {limit.tenant}"
+    return f"tenant {limit.tenant}, which includes {wanted.tenant},"
+
+
+def _not_preemptible(cell: Cell, demand: Demand, limit: Limit) -> str:
+    wanted, resource = demand.requirements, limit.resource
     figures = (
-        quotas.used(cell, wanted.tenant, name),
+        accounting.used(cell, limit),
         max(sizes.least(cell, wanted)[resource] * demand.instances, 1),
-        quotas.limits_for(cell, demand)[name],
+        limit.amount,
     )
     used, asked, most = (cell.show(resource, each) for each in figures)
-    step = quotas.in_the_way(cell, demand, name, figures[1])
+    step = quotas.in_the_way(cell, demand, limit, figures[1])
     kept = f", some {_kept_for(step)}" if step and step.ahead.used > figures[0] else ""
     what = "a booking" if wanted.is_booking else "work that is not preemptible"
-    idle = ceil(stranded(cell).get(resource, 0))
+    idle = 0 if limit.where else ceil(stranded(cell).get(resource, 0))
     also = f", since such work leaves {cell.show(resource, idle)} unusable" if idle else ""
     return (
-        f"{what} runs only within its tenant's guarantee, or on {resource} "
+        f"{what} runs only within its tenant's guarantee, or on {limit.part} "
         f"that is guaranteed to nobody ({used} in such use{kept}, {asked} asked, {most} allowed to "
         f"tenant {wanted.tenant}{also})"
     )
@@ -70,16 +79,18 @@ def over_scoped_limit(pipeline: Pipeline, demand: Demand) -> str:
         short = scopes.binding(cell, demand, claim, size)
         if short and _is_decisive(pipeline, demand, claim):
             scope, left = min(short.items(), key=lambda each: each[1])
-            in_use = quotas.used(cell, wanted.tenant, scope.name)
+            in_use = accounting.used(cell, scope)
             total = size * (
                 claim.total if claim.is_simple else sizes.most(cell, wanted)[claim.resource]
             )
-            figures = in_use, max(total, 1), scope.limit
+            figures = in_use, max(total, 1), scope.amount
             used, asked, most = (cell.show(claim.resource, each) for each in figures)
+            if scope.non_preemptible and scope.where:
+                return _not_preemptible(cell, demand, scope)
             what = "scoped limit" if scope.where else "quota"
-            kept = ", some kept for others of its requests" if left < scope.limit - in_use else ""
+            kept = ", some kept for others of its requests" if left < scope.amount - in_use else ""
             return (
-                f"tenant {wanted.tenant} is at its {what} of {scope} ({used} in use{kept}, "
+                f"{_whose(wanted, scope)} is at its {what} of {scope.part} ({used} in use{kept}, "
                 f"{asked} asked, limit {most})"
             )
     return ""
@@ -119,13 +130,13 @@ def short_of_pools(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -
 def raises(cell: Cell, demand: Demand, count: int, replaced: Sequence[Allocation]) -> list[str]:
     """How to raise the quota and the pools for so many instances. It is empty if that is unsure."""
     wanted, found = demand.requirements, []
-    for name, beyond in quotas.excess(cell, demand, count, replaced).items():
-        if name.startswith(NON_PREEMPTIBLE) or wanted.varies:
+    for short, beyond in quotas.excess(cell, demand, count, replaced).items():
+        if short.non_preemptible or wanted.varies:
             return []
-        enough = quotas.limits(cell, wanted)[name] + beyond
+        name, enough = short.resource, short.amount + beyond
         limit = f"the limit on {name}" if name else "max_instances"
         shown = cell.show_at_least(name, enough) if name else enough
-        found.append(f"raise {limit} of tenant {wanted.tenant} to {shown}")
+        found.append(f"raise {limit} of tenant {short.tenant} to {shown}")
     for claim in pools.lacking(cell, demand, count, replaced):
         pool = cell.pools.resources[name] if (name := claim.resource) in cell.pools.specs else None
         if pool is None or pool.offer.items or claim.needs_items or scopes.apply(cell, wanted):
@@ -163,7 +174,10 @@ def shorter_stays(cell: Cell, demand: Demand) -> Iterator[Remedy]:
 
 def smaller_asks(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterator[Remedy]:
     """As much of a node's resource as the quota has left."""
-    excess = quotas.excess(cell, demand, demand.instances, replaced)
+    excess: dict[str, int] = {}
+    for limit, beyond in quotas.excess(cell, demand, demand.instances, replaced).items():
+        if not limit.non_preemptible:
+            excess[limit.resource] = max(beyond, excess.get(limit.resource, 0))
     for claim in demand.requirements.claims:
         if claim.resource in excess and claim.divides_room and not demand.request.allocations:
             amount = claim.amount + (-excess[claim.resource] // demand.instances)
@@ -177,15 +191,13 @@ def hints(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterato
     if found := raises(cell, demand, size, replaced):
         yield " and ".join(found)
         return
-    if any(
-        name.startswith(NON_PREEMPTIBLE) for name in quotas.excess(cell, demand, size, replaced)
-    ):
+    if any(each.non_preemptible for each in quotas.excess(cell, demand, size, replaced)):
         yield "raise the guarantee" + ("" if wanted.is_booking else ", or make it preemptible")
     for claim in wanted.all_claims if scopes.apply(cell, wanted) else ():
         for scope, left in scopes.binding(cell, demand, claim, size).items():
             each = claim.total if claim.is_simple else sizes.most(cell, wanted)[claim.resource]
-            enough = cell.show_at_least(claim.resource, scope.limit + each * size - left)
-            yield f"raise the limit on {scope} to {enough}"
+            enough = cell.show_at_least(claim.resource, scope.amount + each * size - left)
+            yield scopes.raising(scope, wanted, enough)
     for claim in pools.lacking(cell, demand, size, replaced):
         if (name := claim.resource) not in cell.pools.specs:
             yield f"send a pool event for {name}"
@@ -201,7 +213,8 @@ def not_longer(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
         or (until := first.ends_after_update(demand.requirements, cell.now)) <= first.ends_at
     ):
         return ""
-    if any(n > quotas.held(first, name) for name, n in demand.requirements.usage.items()):
+    held = amounts_of(first.grants + first.pools)
+    if any(n > held.get(name, 0) for name, n in demand.requirements.usage.items()):
         return ""  # It also grows, so it may move.
     for old in replaced:
         if found := next(_kept_of_its_own(cell, demand, old, until), ""):
@@ -218,16 +231,13 @@ def _kept_of_its_own(cell: Cell, demand: Demand, old: Allocation, until: float) 
         planned = items.planned_drains(cell, key.node, key.resource).get(key.item)
         if planned and planned.begins < until:
             yield f"{key.resource} {key.item} is to be drained at {show_time(planned.begins)}"
-    tenant = old.request.requirements.tenant
+    wanted = demand.requirements
+    limits = [*quotas.limits(cell, wanted), *scopes.of(cell, wanted)]
     held: list[tuple[Owner, Grant, str]] = [
         (old.node, g, f"{g.resource} on {old.node.id}") for g in old.grants
     ]
     held += [(("pool", g.resource), g, f"pool {g.resource}") for g in old.pools]
-    held += [
-        (("tenant", tenant), g, "its quota")
-        for g in against_quota(cell, old)
-        if tenant in cell.tenants
-    ]
+    held += [(limit, g, "its quota") for limit in limits for g in against(cell, limit, old)]
     for owner, grant, what in held:
         for step in reservations.steps(
             cell, ReservationScope.of(cell, demand), owner, grant.resource

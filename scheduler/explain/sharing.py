@@ -7,7 +7,9 @@ from scheduler.events.durations import show_duration
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
 from scheduler.policy import guarantees, order
+from scheduler.policy.footprints import kinds_of_nodes
 from scheduler.policy.order import FairPosition
+from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 _NAMED = 2
@@ -29,30 +31,39 @@ def about_the_guarantee(cell: Cell, waiter: Waiter, wanted: Requirements, cause:
     if not cell.guaranteed:
         return ""
     request = cell.requests[waiter.owner]
-    tenant, excess = wanted.tenant, guarantees.beyond(cell, request, waiter, wanted)
-    if over := {name: amount for name, amount in excess.items() if amount > 0}:
-        if guarantees.entitlement(cell, request, waiter, wanted).is_covered:
-            standing = _standing(cell, tenant, over)
+    asked, tenant = (cell, request, waiter, wanted), wanted.tenant
+    # Where scoped guarantees tell nodes apart, it is judged on the first kind that would cover it.
+    kinds = [None, *kinds_of_nodes(cell, wanted)]
+    covers = [guarantees.entitlement(*asked, rows=rows).cover for rows in kinds]
+    cover, rows = next((e for e in zip(covers, kinds, strict=True) if e[0]), (None, None))
+    if found := guarantees.standings(*asked, rows=rows):
+        standing = next((each for each in found if each.tenant == cover), found[0])
+        whose = "its" if standing.tenant == tenant else "an ancestor's"
+        over = {guarantee: n for guarantee, n in standing.excess.items() if n > 0}
+        if cover is None and not over:
             return (
-                f"Its guarantee would cover it, though not all its tenant's other work: {standing}"
+                f"It would be borrowing: it may get other than {next(iter(standing.excess)).part}"
             )
-        return f"It would be borrowing: {_standing(cell, tenant, over)}"
-    if excess:
+        if cover is None:
+            return f"It would be borrowing: {_standing(cell, over)}"
+        if over:
+            but = f"though not all its tenant's other work: {_standing(cell, over)}"
+            return f"{whose.capitalize()} guarantee would cover it, {but}"
         but = f", but {_why_no_reclaim(cell, wanted)}" if cause in _LACK_OF_ROOM else ""
-        return f"It is within its guarantee ({_standing(cell, tenant, excess)}){but}"
+        return f"It is within {whose} guarantee ({_standing(cell, standing.excess)}){but}"
     if lent := [name for name in wanted.usage if name in cell.guaranteed]:
         names = " or ".join(lent[:_NAMED])
-        return f"It would be borrowing: tenant {tenant} has no guarantee of {names}"
+        usable = " that it could use" if guarantees.of(cell, wanted) else ""
+        return f"It would be borrowing: tenant {tenant} has no guarantee of {names}{usable}"
     return ""
 
 
-def _standing(cell: Cell, tenant: str, excess: dict[str, int]) -> str:
+def _standing(cell: Cell, excess: dict[Limit, int]) -> str:
     parts = []
-    for name in islice(excess, _NAMED):
-        whole = cell.tenants[tenant].guaranteed[name]
-        then = cell.show(name, whole + excess[name])
-        parts.append(f"{then} {name}, against a guarantee of {cell.show(name, whole)}")
-    return f"tenant {tenant} would have {', and '.join(parts)}"
+    for each in islice(excess, _NAMED):
+        then, whole = (cell.show(each.resource, each.amount + n) for n in (excess[each], 0))
+        parts.append(f"{then} {each.part}, against a guarantee of {whole}")
+    return f"tenant {next(iter(excess)).tenant} would have {', and '.join(parts)}"
 
 
 def _why_no_reclaim(cell: Cell, wanted: Requirements) -> str:
@@ -83,17 +94,22 @@ def _ahead(cell: Cell, waiter: Waiter, own: FairPosition, queue: Iterable[Waiter
         if (place := order.fair_position(cell, other)) >= own:
             return
         seen.add(tenant := request.requirements.tenant)
-        yield f"{other.id} of tenant {tenant}, {_why_ahead(place, own)}"
+        why = _why_ahead(place, own, len(cell.tree.lineage(tenant)))
+        yield f"{other.id} of tenant {tenant}, {why}"
 
 
-def _why_ahead(place: FairPosition, own: FairPosition) -> str:
+def _why_ahead(place: FairPosition, own: FairPosition, levels: int) -> str:
+    """The tenant that is ahead has so many `levels` in its lineage."""
     if place[0] - place[2][0] < own[0] - own[2][0]:
         return "which is within its guarantee"
     if place[0] < own[0]:
         return f"at priority {-place[2][0]}"
     if place[1] < own[1]:
-        digits = next((n for n in range(3, 7) if f"{place[1]:.{n}g}" != f"{own[1]:.{n}g}"), None)
+        pairs = zip(place[1], own[1], strict=False)
+        level, (its, mine) = next((e for e in enumerate(pairs) if e[1][0] != e[1][1]), (0, (0, 0)))
+        whose = "whose share" if level >= levels - 1 else "whose ancestor's share"
+        digits = next((n for n in range(3, 7) if f"{its:.{n}g}" != f"{mine:.{n}g}"), None)
         if digits is None:
-            return "whose share is a little lower"
-        return f"whose share is {place[1]:.{digits}g} against {own[1]:.{digits}g}"
+            return f"{whose} is a little lower"
+        return f"{whose} is {its:.{digits}g} against {mine:.{digits}g}"
     return "which has the same share, and is earlier in the queue"

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
-from scheduler.policy import capacity, guarantees, stranding
+from scheduler.policy import capacity, non_preemptible, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.stranding import StrandsLittleEnough
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.earliest_start import EarliestStart, Opening
+from scheduler.specs.quotas import Part
 
 
 def strands_too_much(pipeline: Pipeline, demand: Demand) -> str:
@@ -66,7 +67,7 @@ def may_be_booked(cell: Cell, demand: Demand, opening: Opening, size: int) -> bo
 def _message(cell: Cell, demand: Demand, name: str, node: Node, left: int) -> str:
     request, wanted = demand.request, demand.requirements
     charge = stranding.would_strand(cell, wanted.claims, node).get(name, 0)
-    figures = ceil(charge), left, guarantees.unguaranteed(cell, name)
+    figures = ceil(charge), left, non_preemptible.unguaranteed(cell, Part(name))
     stranded, free, whole = (cell.show(name, each) for each in figures)
     what = "a booking" if wanted.is_booking else "work that is not preemptible"
     who = "each member" if request.is_gang and request.body.spec.count > 1 else "it"

@@ -3,9 +3,10 @@
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
-from scheduler.policy import quotas, stranding
+from scheduler.model.tenants import held_of
+from scheduler.policy import non_preemptible, quotas, stranding
 from scheduler.specs.claims import check_item_total
-from scheduler.specs.quotas import NON_PREEMPTIBLE
+from scheduler.specs.quotas import Part
 from scheduler.specs.requests import Requirements
 
 _USUALLY_ITEMS = ("port", "ports")
@@ -16,25 +17,21 @@ def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefi
 
     A request that is open may keep the priority that it has.
     """
-    quota = tenant.quota if (tenant := cell.tenants.get(wanted.tenant)) else None
+    highest, whose = quotas.max_priority(cell, wanted.tenant)
     is_kept = request is not None and wanted.priority <= request.priority
-    if (
-        quota
-        and quota.max_priority is not None
-        and wanted.priority > quota.max_priority
-        and not is_kept
-    ):
-        problem = f"is {wanted.priority}, and tenant {quote(wanted.tenant)} may not go above"
+    if wanted.priority > highest and not is_kept:
+        problem = f"is {wanted.priority}, and tenant {quote(whose)} may not go above"
         cure = "lower it, or raise max_priority in the quota"
-        raise InvalidEvent(f"{prefix}priority", f"{problem} {quota.max_priority}; {cure}")
+        raise InvalidEvent(f"{prefix}priority", f"{problem} {highest}; {cure}")
     if request is None or wanted.preemptible or not request.requirements.preemptible:
         return
-    for name in cell.guaranteed:
-        held = sum([quotas.held(each, name) for each in request.allocations.values()])
-        if (
-            left := max(quotas.headroom(cell, wanted.tenant, NON_PREEMPTIBLE + name) or 0, 0)
-        ) < held:
-            problem = f"it holds {name} {cell.show(name, held)}, and its tenant may have only"
+    for part in (*map(Part, cell.guaranteed), *cell.guaranteed_scopes):
+        held = sum([held_of(part, each, cell.pools) for each in request.allocations.values()])
+        most = non_preemptible.room(cell, wanted.tenant, part).amount()
+        left = max(quotas.left(cell, non_preemptible.limit_on(wanted.tenant, part, most)), 0)
+        if left < held:
+            name = part.resource
+            problem = f"it holds {part} {cell.show(name, held)}, and its tenant may have only"
             cure = "lower count first, or raise the guarantee"
             more = f"{cell.show(name, left)} more that cannot be reclaimed"
             raise InvalidEvent(f"{prefix}preemptible", f"{problem} {more}; {cure}")

@@ -79,7 +79,8 @@ def _set_pool(ctx: Context, name: str, pool: PoolSpec | None) -> None:
 def _set_quota(ctx: Context, name: str, quota: QuotaSpec | None) -> None:
     before = _terms(ctx.cell, name)
     edits.set_quota(ctx.tx, name, quota)
-    bookings.recheck(ctx, ("tenant", name))
+    # A subtree that has moved brings its work under the limits of its new ancestors.
+    bookings.recheck(ctx, ("tenant", ctx.cell.tree.lineage(name)[-1]))
     if before != _terms(ctx.cell, name):
         ctx.tx.record(TermsChanged())
 
@@ -87,5 +88,5 @@ def _set_quota(ctx: Context, name: str, quota: QuotaSpec | None) -> None:
 def _terms(cell: Cell, name: str) -> object:
     """What of a tenant's quota bears on every waiter, or on which nodes its own may use."""
     quota = tenant.quota if (tenant := cell.tenants.get(name)) else None
-    own = (quota.guaranteed, quota.scopes, quota.weight) if quota else ({}, (), 1)
-    return bool(cell.fair_quotas), own
+    own = (quota.guarantees, quota.scoped_limits, quota.weight) if quota else ((), (), 1)
+    return bool(cell.fair_quotas), cell.tree.parent(name), own

@@ -2,155 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from scheduler.model.cover import Awaited, Cover, level_of
+from scheduler.model import covers
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
-from scheduler.model.instances import OUTDATED, PENDING
-from scheduler.model.stranded import Stranded, StrandedIndex
-from scheduler.model.tenants import Tenant, in_scopes
-from scheduler.model.timeline import EVICTION
-from scheduler.specs.quotas import NON_PREEMPTIBLE, QuotaSpec
+from scheduler.model.stranded import StrandedIndex
+from scheduler.model.tenants import NO_TENANT, Placed, Tenant, held_of
+from scheduler.model.timeline import Reservation
+from scheduler.specs.quotas import INSTANCES, Limit, Part, QuotaSpec
 from scheduler.specs.requests import Requirements
 
 if TYPE_CHECKING:
     from scheduler.model.cell import Cell
 
+_Sums = Callable[[Tenant], dict[Part, int]]
+_promised_below: _Sums = attrgetter("promised_below")
+_committed: _Sums = attrgetter("committed")
+
+
+def used(cell: Cell, limit: Limit) -> int:
+    """How much of a limit is taken by work that runs."""
+    tenant, part = cell.tenants.get(limit.tenant, NO_TENANT), limit.part
+    if limit.non_preemptible:
+        return tenant.non_preemptible.get(part, 0)
+    if part.where:
+        return tenant.scoped.get(part, 0)
+    return tenant.instances if part.resource == INSTANCES else tenant.used.get(part.resource, 0)
+
+
+def counted(cell: Cell, limit: Limit, instance: Placed) -> int:
+    """What one instance counts for in a limit. A placement is taken to be one that it binds."""
+    if isinstance(instance, Allocation):
+        request = instance.request
+    elif isinstance(instance, Reservation) and instance.waiter.owner in cell.requests:
+        request = cell.requests[instance.waiter.owner]
+    else:
+        return held_of(limit.part, instance, cell.pools)
+    wanted = request.body.spec.requirements
+    if limit.non_preemptible:
+        is_bound = wanted.tenant == limit.tenant and not wanted.preemptible
+    else:
+        is_bound = limit.tenant in cell.tree.lineage(wanted.tenant)
+    return held_of(limit.part, instance, cell.pools) if is_bound else 0
+
+
+def own_use(cell: Cell, name: str) -> tuple[dict[str, int], int]:
+    """What a tenant's own work holds, and its number of instances, without the tenants below it."""
+    tenant = cell.tenants.get(name, NO_TENANT)
+    amounts, instances = dict(tenant.used), tenant.instances
+    for child in map(cell.tenants.__getitem__, cell.tree.children(name)):
+        instances -= child.instances
+        for resource, amount in child.used.items():
+            amounts[resource] = amounts.get(resource, 0) - amount
+    return {resource: amount for resource, amount in amounts.items() if amount}, instances
+
 
 def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign: int) -> None:
-    """Adds equal allocations to their tenant's sums, or with a `sign` of -1 takes them off."""
-    allocation, name, times = alike[0], requirements.tenant, sign * len(alike)
-    tenant = cell.tenants.get(name)
-    if tenant is None:
-        tenant = cell.tenants[name] = Tenant()
-        tenant.preemptible = Holders() if cell.guaranteed else None
-    used = tenant.used
-    for grant in allocation.grants + allocation.pools:
-        used[grant.resource] = used.get(grant.resource, 0) + grant.amount * times
-    if (tenant.preemptible or allocation.pools) and requirements.preemptible:
-        _count_holders(cell, alike, tenant, sign)
-    if allocation.notice or cell.scoped or not requirements.preemptible:
-        _count_parts(cell, allocation, tenant, times)
-        if cell.guaranteed:
-            _count_stranded(cell, alike, sign)
-    if tenant.cover:
-        for each in alike:
-            (tenant.cover.add if sign > 0 else tenant.cover.remove)(each)
+    """Adds equal allocations to their tenants' sums, or with a `sign` of -1 takes them off."""
+    allocation, name = alike[0], requirements.tenant
+    tenant = cell.tenants.get(name) or _add_tenant(cell, name)
+    _count_totals(tenant, alike, requirements, sign)
+    for ancestor in tenant.ancestors:
+        _count_totals(ancestor, alike, requirements, sign)
+    if allocation.pools and requirements.preemptible:
+        for grant in allocation.pools:
+            _count_holders(cell.pools.preemptible[grant.resource], alike, sign)
+    if allocation.notice or cell.scoped or cell.guaranteed:
+        _count_parts(cell, tenant, alike, sign)
+        _count_covers(tenant, alike, sign)
     if cell.shares:
-        cell.shares.pop(name, None)
-    tenant.instances += times
-    if not tenant.instances and tenant.quota is None:
-        del cell.tenants[name]
+        _forget_shares(cell, name)
+    if not tenant.instances:
+        _drop_if_unused(cell, name)
 
 
 def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
-    tenant, had_guarantees = cell.tenants.setdefault(name, Tenant()), bool(cell.guaranteed)
-    before, after = (each.scopes if each else () for each in (tenant.quota, quota))
-    guaranteed_before, names_before = tenant.guaranteed, set(cell.guaranteed)
-    _count_quota(cell, tenant, -1)
-    tenant.quota = quota
-    _count_quota(cell, tenant, 1)
-    if tenant.guaranteed != guaranteed_before:
-        _cover_afresh(cell, name)
-        if tenant.instances or cell.guaranteed.keys() != names_before:
-            cell.stranded = StrandedIndex()
-            _count_stranded(cell, cell.allocations.values() if cell.guaranteed else (), 1)
-    (cell.scoped.add if after else cell.scoped.discard)(name)
-    if before != after:
-        for scope in before:
-            tenant.parts.pop(scope.name, None)
-        for each in cell.allocations.values() if after and tenant.instances else ():
-            if each.request.requirements.tenant == name:
-                _count_scoped(cell, each, 1)
+    """Raises InvalidEvent, and changes nothing, if its parent is not allowed."""
+    parent, former = quota.parent if quota else None, cell.tree.parent(name)
+    cell.tree.check_parent(name, parent)
+    tenant = cell.tenants.get(name) or _add_tenant(cell, name)
+    parts_before = set(cell.root.promised_below)
+    cell.fair_quotas += bool(quota and quota.is_fair) - bool(tenant.quota and tenant.quota.is_fair)
+    if parent == former and _counted_parts(tenant.quota) == _counted_parts(quota):
+        _put_quota(cell, name, quota)
+    else:
+        _restructure(cell, name, quota)
+    if cell.root.promised_below.keys() != parts_before:
+        _recount_non_preemptible(cell)
     cell.timelines.memo.clear()
-    cell.shares.pop(name, None)
-    for other in [name] if had_guarantees == bool(cell.guaranteed) else cell.tenants:
+    cell.shares.clear()
+    has_same_index = bool(parts_before) == bool(cell.guaranteed)
+    for other in [name] if has_same_index else cell.tenants:
         _index_holders(cell, other)
-    if quota is None and not tenant.instances:
-        del cell.tenants[name]
+    for each in filter(None, (name, former)):
+        _drop_if_unused(cell, each)
 
 
-def cover_of(cell: Cell, name: str) -> Cover | None:
-    """A tenant's cover, up to date. It is None if the tenant has no guarantee."""
-    tenant = cell.tenants.get(name)
-    if tenant is None or (cover := tenant.cover) is None:
-        return None
-    if cover.awaited_version != cell.timelines.awaited_version:
-        cover.awaited_version = cell.timelines.awaited_version
-        is_awaiting = any((name, each) in cell.timelines.awaited for each in tenant.guaranteed)
-        cover.set_awaited(_awaited_by(cell, name, cover) if is_awaiting else ())
-    cover.refresh()
-    return cover
-
-
-def _awaited_by(cell: Cell, name: str, cover: Cover) -> list[Awaited]:
-    kept = cell.timelines.of(("tenant", name)).reservations
-    waiters = {each.waiter for each in kept if each.purpose is EVICTION}
-    found = []
-    for waiter in sorted(waiters, key=attrgetter("arrival")):
-        request, rooms = cell.requests[waiter.owner], cell.timelines.kept_for(waiter)
-        if request.instances.count(OUTDATED):
-            continue  # An update is counted by the instances that it is to replace.
-        grants = [each.grants + each.pools for each in rooms for _ in range(each.count)]
-        for own in [tuple(chain(*grants))] if request.is_gang else grants:
-            found.append(Awaited(level_of(request), cover.amounts_of(own)))
-    return found
-
-
-def is_covered(cell: Cell, allocation: Allocation) -> bool:
-    cover = cover_of(cell, allocation.request.requirements.tenant)
-    return cover is not None and allocation in cover.covered
-
-
-def is_borrowed(cell: Cell, allocation: Allocation) -> bool:
-    """Whether it is not covered, and holds a resource that some tenant is guaranteed."""
-    grants = allocation.grants + allocation.pools
-    is_contested = any(each.resource in cell.guaranteed for each in grants)
-    return is_contested and not is_covered(cell, allocation)
-
-
-def stranded(cell: Cell) -> Stranded:
-    """All that is stranded by borrowed work that is not preemptible."""
-    index = cell.stranded
-    if index.coverable and "stranded" not in cell.timelines.memo:
-        for name, coverable in index.coverable.items():
-            index.set_borrowed(name, _borrowed_among(cell, name, coverable))
-        cell.timelines.memo["stranded"] = []  # It is up to date until the cell changes.
-    return index.total
-
-
-def charged_as_stranded(cell: Cell, allocation: Allocation) -> Stranded:
-    """One allocation's part of `stranded`."""
-    name = allocation.request.requirements.tenant
-    is_coverable = allocation in cell.stranded.coverable.get(name, ())
-    if is_coverable and not _borrowed_among(cell, name, {allocation}):
-        return {}
-    return cell.stranded.by_allocation.get(allocation, {})
-
-
-def _borrowed_among(cell: Cell, name: str, coverable: set[Allocation]) -> set[Allocation]:
-    """Of allocations that are not preemptible and use the tenant's guarantee, the borrowed."""
-    tenant = cell.tenants[name]
-    if all(
-        tenant.usage(NON_PREEMPTIBLE + each) <= most for each, most in tenant.guaranteed.items()
-    ):
-        return set()
-    return coverable.difference(cover.covered if (cover := cover_of(cell, name)) else ())
-
-
-def mark_borrowed(cell: Cell, made: list[Allocation]) -> None:
-    """Marks those of a request's new allocations that are borrowed. A gang borrows as a whole."""
-    request = made[0].request
-    if request.is_gang:
-        is_whole = not request.instances.count(PENDING, OUTDATED)
-        made = list(request.allocations.values()) if is_whole else []
-    for each in made:
-        each.is_borrowed = is_borrowed(cell, each)
+@contextmanager
+def relabelling(cell: Cell, allocations: Iterable[Allocation]) -> Iterator[None]:
+    """Counts these again for scoped parts and stranding, around a change of labels or offers."""
+    running = list(allocations) if cell.scoped or cell.guaranteed else []
+    _count_by_labels(cell, running, -1)
+    yield
+    _count_by_labels(cell, running, 1)
+    if cell.guaranteed_scopes:
+        cell.timelines.awaited_version += 1  # Awaited room may have entered a scope or left it.
 
 
 def record_usage(cell: Cell, moved: list[Allocation]) -> list[str]:
@@ -162,97 +122,189 @@ def record_usage(cell: Cell, moved: list[Allocation]) -> list[str]:
     else:
         touched = {each.request.body.spec.requirements.tenant for each in moved}
         if not history.by_tenant:
-            touched = {name for name, tenant in cell.tenants.items() if tenant.instances}
+            touched = {name for name in cell.tenants if own_use(cell, name)[1]}
         for name in (names := sorted(touched)):
-            tenant = cell.tenants.get(name)
-            history.record(name, tenant.used if tenant else {}, now, cell.half_life)
+            history.record(name, own_use(cell, name)[0], now, cell.half_life)
         gone = history.expired(now, cell.half_life)
     history.forget(gone)
     for name in (changed := [*names, *gone]):
-        cell.shares.pop(name, None)
+        _forget_shares(cell, name)
     return changed
 
 
-def _count_parts(cell: Cell, allocation: Allocation, tenant: Tenant, times: int) -> None:
-    for grant in allocation.grants + allocation.pools:
-        name, amount = grant.resource, grant.amount * times
-        if allocation.notice:
-            tenant.leaving[name] = tenant.leaving.get(name, 0) + amount
-        if not allocation.request.requirements.preemptible:
-            before = tenant.parts.get(NON_PREEMPTIBLE + name, 0)
-            tenant.parts[NON_PREEMPTIBLE + name], own = (
-                before + amount,
-                tenant.guaranteed.get(name, 0),
-            )
-            cell.non_preemptible_above[name] += max(before + amount, own) - max(before, own)
-    _count_scoped(cell, allocation, times)
+def _add_tenant(cell: Cell, name: str) -> Tenant:
+    tenant = cell.tenants[name] = Tenant(preemptible=Holders() if cell.guaranteed else None)
+    return tenant
 
 
-def _count_scoped(cell: Cell, each: Allocation, times: int) -> None:
-    tenant = cell.tenants[each.request.requirements.tenant]
-    if tenant.quota and (scopes := tenant.quota.scopes):
-        for scope, amount in in_scopes(scopes, each.node, each.grants, cell.pools, each.pools):
-            tenant.parts[scope.name] = tenant.parts.get(scope.name, 0) + amount * times
-
-
-def _count_stranded(cell: Cell, allocations: Iterable[Allocation], sign: int) -> None:
-    for each in allocations:
-        if sign < 0:
-            cell.stranded.remove(each)
-        elif not (wanted := each.request.requirements).preemptible:
-            cell.stranded.add(each, cell.guaranteed, cell.tenants[wanted.tenant].guaranteed)
-
-
-@contextmanager
-def relabelling(cell: Cell, allocations: Iterable[Allocation]) -> Iterator[None]:
-    """Counts these again for scoped limits and stranding, around a change of labels or offers."""
-    counted = list(allocations) if cell.scoped or cell.guaranteed else []
-    _count_stranded(cell, counted, -1)
-    for each in counted:
-        _count_scoped(cell, each, -1)
-    yield
-    for each in counted:
-        _count_scoped(cell, each, 1)
-    _count_stranded(cell, counted, 1)
-
-
-def _count_quota(cell: Cell, tenant: Tenant, sign: int) -> None:
-    if (quota := tenant.quota) is None:
-        return
-    cell.fair_quotas += sign * quota.is_fair
-    for name, amount in quota.guaranteed.items():
-        cell.non_preemptible_above[name] -= sign * min(tenant.usage(NON_PREEMPTIBLE + name), amount)
-        if total := cell.guaranteed.pop(name, 0) + sign * amount:
-            cell.guaranteed[name] = total
-
-
-def _cover_afresh(cell: Cell, name: str) -> None:
+def _drop_if_unused(cell: Cell, name: str) -> None:
     tenant = cell.tenants[name]
-    if not tenant.guaranteed:
-        tenant.cover = None
-        cell.guaranteed_tenants.discard(name)
-        return
-    tenant.cover = Cover(tenant.guaranteed)
-    cell.guaranteed_tenants.add(name)
-    for each in cell.allocations.values() if tenant.instances else ():
-        if each.request.requirements.tenant == name:
-            tenant.cover.add(each)
+    if not (tenant.instances or tenant.quota or cell.tree.has_children(name)):
+        del cell.tenants[name]
+
+
+def _forget_shares(cell: Cell, name: str) -> None:
+    for each in cell.tree.lineage(name):
+        cell.shares.pop(each, None)
+
+
+def _count_totals(
+    tenant: Tenant, alike: list[Allocation], requirements: Requirements, sign: int
+) -> None:
+    allocation, times, sums = alike[0], sign * len(alike), tenant.used
+    for grant in allocation.grants + allocation.pools:
+        sums[grant.resource] = sums.get(grant.resource, 0) + grant.amount * times
+    tenant.instances += times
+    if tenant.preemptible and requirements.preemptible:
+        _count_holders(tenant.preemptible, alike, sign)
+
+
+def _count_holders(holders: Holders, alike: list[Allocation], sign: int) -> None:
+    for each in alike:
+        (holders.add if sign > 0 else holders.remove)(each)
+
+
+def _count_covers(tenant: Tenant, alike: list[Allocation], sign: int) -> None:
+    if tenant.guarantees and (cover := covers.nearest_cover(tenant)):
+        for each in alike:
+            (cover.add if sign > 0 else cover.remove)(each)
+
+
+def _count_parts(cell: Cell, tenant: Tenant, alike: list[Allocation], sign: int) -> None:
+    """Counts equal allocations in the sums that are kept by part, and in what is stranded."""
+    first, times = alike[0], sign * len(alike)
+    if first.notice or tenant.scoped_limits or cell.guaranteed_scopes:
+        for each in (tenant, *tenant.ancestors):
+            for part in each.quota.scoped_parts if each.quota else ():
+                amount = held_of(part, first, cell.pools) * times
+                _add(each.scoped, part, amount)
+                _add(each.leaving, part, amount if first.notice else 0)
+            for grant in first.grants + first.pools if first.notice else ():
+                _add(each.leaving, Part(grant.resource), grant.amount * times)
+    if cell.guaranteed and not first.request.body.spec.requirements.preemptible:
+        _count_non_preemptible(cell, tenant, alike, sign)
+
+
+def _count_non_preemptible(cell: Cell, tenant: Tenant, alike: list[Allocation], sign: int) -> None:
+    for part in cell.root.promised_below:
+        if amount := held_of(part, alike[0], cell.pools) * sign * len(alike):
+            _add(tenant.non_preemptible, part, amount)
+            _pass_up(cell, (tenant, *tenant.ancestors), _committed, part, amount)
+    own = {each.resource for each in tenant.guarantees}
+    for each in alike:
+        if sign > 0:
+            cell.stranded.add(each, cell.guaranteed, own)
+        else:
+            cell.stranded.remove(each)
+
+
+def _count_by_labels(cell: Cell, allocations: Iterable[Allocation], sign: int) -> None:
+    for each in allocations:
+        tenant = cell.tenants[each.request.requirements.tenant]
+        _count_parts(cell, tenant, [each], sign)
+        if any(guarantee.where for guarantee in tenant.guarantees):
+            _count_covers(tenant, [each], sign)
+
+
+def _pass_up(cell: Cell, lineage: Sequence[Tenant], sums: _Sums, part: Part, more: int) -> None:
+    """Adds to a sum of the first tenant. Each passes on only what changes above its guarantee."""
+    for tenant in lineage:
+        before, own = sums(tenant).get(part, 0), tenant.promised(part)
+        _add(sums(tenant), part, more)
+        more = max(before + more, own) - max(before, own)
+    _add(sums(cell.root), part, more)
+
+
+def _add(sums: dict[Part, int], part: Part, amount: int) -> None:
+    if total := sums.get(part, 0) + amount:
+        sums[part] = total
+    else:
+        sums.pop(part, None)
+
+
+def _counted_parts(quota: QuotaSpec | None) -> object:
+    """What of a quota the sums and covers depend on."""
+    return (quota.guarantees, quota.scoped_parts) if quota else ((), ())
+
+
+def _restructure(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
+    """Takes a subtree out of the sums, changes its top tenant's quota, and puts it back."""
+    tenant, parent = cell.tenants[name], quota.parent if quota else None
+    is_moved, names = parent != cell.tree.parent(name), set(cell.tree.subtree(name))
+    running = [
+        (cell.tenants[owner], each)
+        for each in (cell.allocations.values() if tenant.instances else ())
+        if (owner := each.request.body.spec.requirements.tenant) in names
+    ]
+
+    def count_subtree(sign: int) -> None:
+        covers.drop(cell, name)
+        for owner, each in running:
+            _count_parts(cell, owner, [each], sign)
+            for ancestor in tenant.ancestors if is_moved else ():
+                _count_totals(ancestor, [each], each.request.requirements, sign)
+
+    count_subtree(-1)
+    _count_guarantees(cell, tenant, -1)
+    if is_moved:
+        with cell.timelines.moving(name):
+            cell.tree.set_parent(name, parent)
+        if parent is not None and parent not in cell.tenants:
+            _add_tenant(cell, parent)
+    _put_quota(cell, name, quota)
+    _count_guarantees(cell, tenant, 1)
+    promised = cell.root.promised_below
+    cell.guaranteed = {part.resource: n for part, n in promised.items() if not part.where}
+    cell.guaranteed_scopes = sorted([part for part in promised if part.where], key=repr)
+    count_subtree(1)
+
+
+def _put_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
+    """Sets a quota, and what the tenants below it inherit."""
+    cell.tenants[name].quota = quota
+    for each in cell.tree.subtree(name):
+        tenant = cell.tenants[each]
+        tenant.ancestors = tuple([cell.tenants[above] for above in cell.tree.lineage(each)[1:]])
+        quotas = [t.quota for t in (tenant, *tenant.ancestors) if t.quota]
+        tenant.limits = tuple([limit for q in quotas for limit in q.limits])
+        tenant.scoped_limits = tuple([limit for q in quotas for limit in q.scoped_limits])
+        tenant.guarantees = tuple([limit for q in quotas for limit in q.guarantees])
+        (cell.scoped.add if tenant.scoped_limits else cell.scoped.discard)(each)
+        guaranteed = cell.guaranteed_tenants
+        (guaranteed.add if tenant.guarantees else guaranteed.discard)(each)
+
+
+def _count_guarantees(cell: Cell, tenant: Tenant, sign: int) -> None:
+    """Adds what a subtree is promised, and has committed, to the sums above it."""
+    own = tenant.quota.promised if tenant.quota else {}
+    for sums in (_promised_below, _committed):
+        for part in own.keys() | sums(tenant).keys():
+            amount = max(own.get(part, 0), sums(tenant).get(part, 0))
+            _pass_up(cell, tenant.ancestors, sums, part, sign * amount)
+
+
+def _recount_non_preemptible(cell: Cell) -> None:
+    """Counts all such work afresh, since other parts are guaranteed than before."""
+    cell.stranded = StrandedIndex()
+    for tenant in (cell.root, *cell.tenants.values()):
+        tenant.non_preemptible, tenant.committed = {}, dict(tenant.promised_below)
+    for each in cell.allocations.values() if cell.guaranteed else ():
+        if not (wanted := each.request.body.spec.requirements).preemptible:
+            _count_non_preemptible(cell, cell.tenants[wanted.tenant], [each], 1)
 
 
 def _index_holders(cell: Cell, name: str) -> None:
-    """Keeps a tenant's preemptible work by size for as long as a limit or reclaim needs it."""
+    """Keeps a subtree's preemptible work by size for as long as a limit or reclaim needs it."""
     tenant = cell.tenants[name]
     if not (tenant.quota or cell.guaranteed):
         tenant.preemptible = None
     elif tenant.preemptible is None:
         tenant.preemptible = Holders()
-        for level in cell.preemptible.values():
-            for allocation in level.get(name, ()):
-                tenant.preemptible.add(allocation)
+        for each in preemptible_under(cell, name):
+            tenant.preemptible.add(each)
 
 
-def _count_holders(cell: Cell, alike: list[Allocation], tenant: Tenant, sign: int) -> None:
-    indexes = [cell.pools.preemptible[grant.resource] for grant in alike[0].pools]
-    for holders in filter(None, (tenant.preemptible, *indexes)):
-        for each in alike:
-            (holders.add if sign > 0 else holders.remove)(each)
+def preemptible_under(cell: Cell, name: str) -> list[Allocation]:
+    """The preemptible work of a tenant and of all below it."""
+    names, levels = cell.tree.subtree(name), cell.preemptible.values()
+    return [each for level in levels for tenant in names for each in level.get(tenant, ())]

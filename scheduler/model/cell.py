@@ -34,6 +34,7 @@ from scheduler.model.stranded import StrandedIndex
 from scheduler.model.table import NodeTable
 from scheduler.model.tenants import Tenant
 from scheduler.model.timeline import Reservation, Timelines
+from scheduler.model.tree import TenantTree
 from scheduler.model.usage import UsageHistory
 from scheduler.model.workload import Workload
 from scheduler.resources.allocator import set_offer
@@ -42,6 +43,7 @@ from scheduler.specs.catalog import PoolSpec
 from scheduler.specs.network import Endpoint, Location
 from scheduler.specs.nodes import CordonState, Fingerprint, ItemKey, NodeSpec, Subject
 from scheduler.specs.offers import WITHDRAWN
+from scheduler.specs.quotas import Part
 from scheduler.specs.requests import After, Requirements
 
 _UNITS: tuple[Unit, ...] = ("bytes", "metric")
@@ -74,21 +76,23 @@ class Cell:
         self.history = History()
         self.dependents: dict[str, dict[Request, None]] = {}  # By the id that they wait for.
         self.tenants: dict[str, Tenant] = {}
+        self.tree = TenantTree()
+        self.root = Tenant()  # It has only `promised_below` and `committed`.
         self.fair_quotas = 0  # While there is any, the cell shares fairly.
         self.guaranteed: dict[str, int] = {}  # To all tenants together. It has no entry of 0.
-        self.guaranteed_tenants: set[str] = set()
-        # By resource, what is not preemptible and is above its tenant's guarantee.
-        self.non_preemptible_above: Counter[str] = Counter()
+        self.guaranteed_scopes: list[Part] = []  # The parts that scoped guarantees name.
+        self.guaranteed_tenants: set[str] = set()  # Those with a guarantee, or below one.
+        self.unbuilt_covers: set[str] = set()  # The tenants whose covers were dropped.
         self.stranded = StrandedIndex()  # It is empty while there are no guarantees.
-        self.scoped: set[str] = set()  # The tenants that have scoped limits.
+        self.scoped: set[str] = set()  # The tenants that scoped limits bind.
         self.usage = UsageHistory()
-        self.shares: dict[str, float] = {}  # A cache by tenant, for the second `shares_at`.
+        self.shares: dict[str, float] = {}  # A cache of `among_siblings`, for `shares_at`.
         self.shares_at = 0
         self.pools = Pools()
         self.services: dict[str, Service] = {}
         self.links = Links()
         self.bandwidth = ReservedBandwidth(self.links)
-        self.timelines = Timelines()
+        self.timelines = Timelines(self.tree)
         self.timers: dict[tuple[str, Hashable], float] = {}  # The stored ones, by kind and subject.
         self.listings: list[Listing] = []  # Unfinished, in turn. Only the first has begun.
         self.table = NodeTable()

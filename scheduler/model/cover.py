@@ -1,23 +1,28 @@
-"""Which of a tenant's instances its guarantee covers. The others are borrowed.
+"""Which instances one tenant's guarantee covers.
 
-A guarantee takes the instances that are not preemptible first, then those of the highest priority,
-and then the oldest. It skips an instance that does not fit whole. A gang is one instance. Work that
-has notice counts as gone, and work that awaits its victims counts as placed.
+A guarantee is filled first by what the tenants below it cover. Of the other instances in its
+subtree it takes those that are not preemptible first, then those of the highest priority, and then
+the oldest. It skips an instance that does not fit whole. A gang is one instance. Work that has
+notice counts as gone, and work that awaits its victims counts as placed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from math import inf
 from operator import add, attrgetter, le, sub
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:
-    from scheduler.model.entities import Allocation, Request
-    from scheduler.specs.claims import Grant
+from scheduler.model.tenants import Placed, held_of
 
-Amounts = tuple[int, ...]  # Of each guaranteed resource.
+if TYPE_CHECKING:
+    from scheduler.model.entities import Allocation, Pools, Waiter
+    from scheduler.specs.quotas import Limit
+    from scheduler.specs.requests import Requirements
+
+Amounts = tuple[int, ...]  # One for each of the guarantees.
 Level = tuple[bool, int]  # A guarantee takes lower levels first.
+AwaitedKey = tuple["Waiter", int]  # A waiter, and the number of one of its instances.
 
 _serial = attrgetter("serial")
 
@@ -25,140 +30,223 @@ _serial = attrgetter("serial")
 class Awaited(NamedTuple):
     """An instance, or a whole gang, that is placed as soon as its victims have left."""
 
+    key: AwaitedKey
     level: Level
     amounts: Amounts
 
 
-def level_of(request: Request) -> Level:
-    return request.body.spec.requirements.preemptible, -request.priority
+def level_of(requirements: Requirements) -> Level:
+    return requirements.preemptible, -requirements.priority
 
 
 class Cover:
-    """Follows a tenant's allocations. It fills the guarantee again only when it has to."""
+    """Follows the allocations of a subtree. It fills the guarantee again only when it has to.
 
-    def __init__(self, guaranteed: Mapping[str, int]) -> None:
+    It passes each allocation on to the nearest cover above it, and says whether it is covered yet.
+    """
+
+    def __init__(self, guarantees: Sequence[Limit], pools: Pools, above: Cover | None) -> None:
+        self.guarantees, self.tenant, self.above = guarantees, guarantees[0].tenant, above
+        self.below: list[Cover] = []
+        if above:
+            above.below.append(self)
         self.version = 0  # Grows whenever `covered` may have changed.
-        self.has_pushed_out = False  # Whether covered work has become borrowed. Readers reset it.
+        self.has_pushed_out = False  # Whether it has ceased to cover some work. Readers reset it.
         self.awaited_version = -1  # That of the timelines, when `set_awaited` was last called.
-        self._names, self._whole = tuple(guaranteed), tuple(guaranteed.values())
-        self._nothing = (0,) * len(guaranteed)
-        self._levels: dict[Level, dict[Allocation, Amounts]] = {}  # All that uses the guarantee.
+        self._pools, self._is_scoped = pools, any(each.where for each in guarantees)
+        self._names = [each.resource for each in guarantees]
+        self._nothing = (0,) * len(guarantees)
+        # What is covered below, and what that leaves. An amount is negative if it is overdrawn.
+        self._covered_below: dict[Allocation, Amounts] = {}
+        self._awaited_below: set[AwaitedKey] = set()
+        self._unfilled = tuple([each.amount for each in guarantees])
+        self._stale_below: dict[Cover, None] = {}
+        self._levels: dict[Level, dict[Allocation, Amounts]] = {}  # The rest that could be covered.
         self._count = 0
         self._awaited: Sequence[Awaited] = ()
         self._is_stale = False  # If so, the five below are out of date.
         self._covered: set[Allocation] = set()
-        self._covered_awaited: set[Awaited] = set()
+        self._covered_awaited: set[AwaitedKey] = set()
         self._taken: dict[Level, Amounts] = {}
-        self._left = self._whole
+        self._left = self._unfilled
         self._last: tuple[Level, float] | None = None  # No covered instance comes after this.
 
     @property
     def covered(self) -> set[Allocation]:
+        """Those whose cover is this very tenant."""
         self.refresh()
         return self._covered
 
     def uses(self, allocation: Allocation) -> bool:
-        """Whether it holds any guaranteed resource, and so could come to be covered."""
-        return allocation in self._levels.get(level_of(allocation.request), ())
+        """Whether it is covered here, or could come to be."""
+        level = level_of(allocation.request.body.spec.requirements)
+        return allocation in self._levels.get(level, ())
 
-    def held(self, name: str) -> int:
-        """How much of a resource the covered allocations hold. It is 0 if none is guaranteed."""
-        if name not in self._names:
-            return 0
+    def held(self, resource: str) -> int:
+        """At least how much of a resource is held by work that is covered here or below."""
         self.refresh()
-        index = self._names.index(name)
-        awaited = sum([each.amounts[index] for each in self._awaited])
-        return max(self._whole[index] - self._left[index] - awaited, 0)
+        found = 0
+        for index, guarantee in enumerate(self.guarantees):
+            if guarantee.resource == resource:
+                awaited = sum([each.amounts[index] for each in self._awaited])
+                found = max(found, guarantee.amount - self._left[index] - awaited)
+        return found
 
-    def has_room(self, level: Level, wanted: Mapping[str, int]) -> bool:
+    def has_room(self, level: Level, amounts: Amounts) -> bool:
         """Whether a new instance would be covered, coming last on its level."""
         self.refresh()
-        left = self._whole
+        left = self._left
         for other, taken in self._taken.items():
-            if other <= level:
-                left = tuple(map(sub, left, taken))
-        amounts = tuple([wanted.get(name, 0) for name in self._names])
+            if other > level:
+                left = tuple(map(add, left, taken))
         return any(amounts) and _fits(amounts, left)
 
-    def covers_awaited(self, level: Level, wanted: Mapping[str, int]) -> bool:
-        """Whether it covers an instance of this level and size that awaits its victims."""
+    def covers_awaited(self, waiter: Waiter) -> bool:
+        """Whether it covers the first instance for which a waiter awaits victims."""
         self.refresh()
-        amounts = tuple([wanted.get(name, 0) for name in self._names])
-        return any(amounts) and Awaited(level, amounts) in self._covered_awaited
+        return (waiter, 0) in self._covered_awaited
 
-    def amounts_of(self, grants: Iterable[Grant], times: int = 1) -> Amounts:
+    def amounts_of(self, instance: Placed) -> Amounts:
+        if self._is_scoped:
+            return tuple([held_of(each.part, instance, self._pools) for each in self.guarantees])
         amounts = [*self._nothing]
-        for grant in grants:
+        for grant in instance.grants + instance.pools:
             if grant.resource in self._names:
-                amounts[self._names.index(grant.resource)] += grant.amount * times
+                amounts[self._names.index(grant.resource)] += grant.amount
         return tuple(amounts)
 
-    def add(self, allocation: Allocation) -> None:
+    def add(self, allocation: Allocation, *, is_covered_below: bool = False) -> None:
         if allocation.notice or allocation.is_supposed:
             return
-        if not any(amounts := self.amounts_of(allocation.grants + allocation.pools)):
-            return
-        level = level_of(allocation.request)
+        amounts, is_covered = self.amounts_of(allocation), is_covered_below
+        if is_covered_below:
+            self._add_below(allocation, amounts)
+        # A gang's member that is outside every scope is still covered with the others.
+        elif any(amounts) or (self._is_scoped and allocation.request.body.spec.gang):
+            self._add_here(allocation, amounts)
+            is_covered = allocation in self._covered
+        if self.above:
+            self.above.add(allocation, is_covered_below=is_covered)
+
+    def remove(self, allocation: Allocation) -> None:
+        if allocation in self._covered_below:
+            self._remove_below(allocation)
+        else:
+            self._remove_here(allocation)
+        if self.above:
+            self.above.remove(allocation)
+
+    def set_awaited(self, awaited: Sequence[Awaited]) -> None:
+        if awaited != self._awaited:
+            self._awaited = awaited
+            self._set_stale()
+
+    def refresh(self) -> None:
+        while self._stale_below:
+            next(iter(self._stale_below)).refresh()
+        if self._is_stale:
+            self._fill()
+        if self.above:
+            self.above._stale_below.pop(self, None)
+
+    def _set_stale(self) -> None:
+        self._is_stale, cover = True, self
+        while cover.above:
+            cover.above._stale_below[cover] = None
+            cover = cover.above
+
+    def _could_cover_more(self) -> bool:
+        return len(self._covered) < self._count or bool(self._awaited)
+
+    def _add_below(self, allocation: Allocation, amounts: Amounts) -> None:
+        self._covered_below[allocation] = amounts
+        self._unfilled = tuple(map(sub, self._unfilled, amounts))
+        if not _fits(amounts, self._left):
+            self._set_stale()
+        self._left = tuple(map(sub, self._left, amounts))
+
+    def _remove_below(self, allocation: Allocation) -> None:
+        amounts = self._covered_below.pop(allocation)
+        self._unfilled = tuple(map(add, self._unfilled, amounts))
+        self._left = tuple(map(add, self._left, amounts))
+        if any(amounts) and self._could_cover_more():
+            self._set_stale()
+
+    def _add_here(self, allocation: Allocation, amounts: Amounts) -> None:
+        spec = allocation.request.body.spec
+        level = level_of(spec.requirements)
         self._levels.setdefault(level, {})[allocation] = amounts
         self._count += 1
         place = level, allocation.serial
-        if allocation.request.body.spec.gang or (self._last and place < self._last):
-            self._is_stale = True
+        if spec.gang or (self._last and place < self._last):
+            self._set_stale()
         elif not self._is_stale and _fits(amounts, self._left):
             self._take(place, [allocation], amounts)
 
-    def remove(self, allocation: Allocation) -> None:
-        level = level_of(allocation.request)
+    def _remove_here(self, allocation: Allocation) -> None:
+        spec = allocation.request.body.spec
+        level = level_of(spec.requirements)
         if (amounts := self._levels.get(level, {}).pop(allocation, None)) is None:
             return
         if not self._levels[level]:
             del self._levels[level]
-        could_cover_more = len(self._covered) < self._count or self._awaited
-        self._count -= 1
-        if allocation.request.body.spec.gang or (allocation in self._covered and could_cover_more):
-            self._is_stale = True
+        if spec.gang or (allocation in self._covered and self._could_cover_more()):
+            self._set_stale()
         elif allocation in self._covered and not self._is_stale:
             self._covered.remove(allocation)
             self._taken[level] = tuple(map(sub, self._taken[level], amounts))
             self._left = tuple(map(add, self._left, amounts))
             self.version += 1
+        self._count -= 1
 
-    def set_awaited(self, awaited: Sequence[Awaited]) -> None:
-        if awaited != self._awaited:
-            self._awaited, self._is_stale = awaited, True
-
-    def refresh(self) -> None:
-        if not self._is_stale:
-            return
+    def _fill(self) -> None:
         self._is_stale, self.version = False, self.version + 1
-        before = self._covered
-        self._covered, self._taken, self._left, self._last = set(), {}, self._whole, None
-        self._covered_awaited = set()
-        for level in sorted({*self._levels, *[each.level for each in self._awaited]}):
+        before, awaited_before = self._covered, self._covered_awaited
+        self._covered, self._covered_awaited, self._taken, self._last = set(), set(), {}, None
+        self._left, awaited = self._unfilled, list[Awaited]()
+        for each in self._awaited:
+            if each.key in self._awaited_below:
+                self._left = tuple(map(sub, self._left, each.amounts))
+            elif any(each.amounts):
+                awaited.append(each)
+        for level in sorted({*self._levels, *[each.level for each in awaited]}):
             if allocations := self._levels.get(level):
-                self._fill(level, allocations)
-            for each in self._awaited:
+                self._fill_level(level, allocations)
+            for each in awaited:
                 if each.level == level and _fits(each.amounts, self._left):
                     self._take((level, inf), (), each.amounts)
-                    self._covered_awaited.add(each)
+                    self._covered_awaited.add(each.key)
         self.has_pushed_out |= any(map(self.uses, before - self._covered))
+        if self.above:
+            self._tell(self.above, before ^ self._covered, awaited_before ^ self._covered_awaited)
 
-    def _fill(self, level: Level, allocations: dict[Allocation, Amounts]) -> None:
-        if _fits(total := _sum(allocations.values()), self._left):
+    def _tell(self, above: Cover, changed: set[Allocation], awaited: set[AwaitedKey]) -> None:
+        """Tells the covers above about the work that has become covered here, or ceased to be."""
+        for each in sorted(filter(self.uses, changed), key=_serial):
+            above.remove(each)
+            above.add(each, is_covered_below=each in self._covered)
+        cover: Cover | None = above
+        while cover and awaited:
+            cover._awaited_below ^= awaited
+            cover._set_stale()
+            cover = cover.above
+
+    def _fill_level(self, level: Level, allocations: dict[Allocation, Amounts]) -> None:
+        may_be_outside = self._is_scoped and self._nothing in allocations.values()
+        if not may_be_outside and _fits(total := total_of(allocations.values()), self._left):
             self._take((level, max(map(_serial, allocations))), allocations, total)
             return
         instances: dict[Hashable, list[Allocation]] = {}
         for each in sorted(allocations, key=_serial):
-            instances.setdefault(each.request if each.request.body.spec.gang else each, []).append(
-                each
-            )
+            instance = each.request if each.request.body.spec.gang else each
+            instances.setdefault(instance, []).append(each)
         left = self._left
         taken: list[Allocation] = []
         for members in instances.values():
             amounts = allocations[members[0]]
             if len(members) > 1:
-                amounts = _sum([allocations[each] for each in members])
-            if _fits(amounts, left):
+                amounts = total_of([allocations[each] for each in members])
+            if _fits(amounts, left) and any(amounts):
                 left = tuple(map(sub, left, amounts))
                 taken += members
         if taken:
@@ -173,9 +261,12 @@ class Cover:
         self.version += 1
 
 
-def _fits(amounts: Amounts, left: Amounts) -> bool:
-    return all(map(le, amounts, left))
-
-
-def _sum(amounts: Iterable[Amounts]) -> Amounts:
+def total_of(amounts: Iterable[Amounts]) -> Amounts:
     return tuple(map(sum, zip(*amounts, strict=True)))
+
+
+def _fits(amounts: Amounts, left: Amounts) -> bool:
+    """Whether there is enough left of each guarantee that is used."""
+    if min(left) >= 0:
+        return all(map(le, amounts, left))
+    return all(amount <= most for amount, most in zip(amounts, left, strict=True) if amount)

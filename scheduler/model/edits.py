@@ -107,9 +107,15 @@ def _set_item(tx: Transaction, key: ItemKey, status: ItemStatus) -> None:
 
 
 def set_quota(tx: Transaction, name: str, quota: QuotaSpec | None) -> None:
+    cell = tx.cell
+    above = set(cell.tree.lineage(name)[1:])
+    accounting.set_quota(cell, name, quota)
     tx.changes.quotas.add(name)
-    accounting.set_quota(tx.cell, name, quota)
-    tx.record(LimitChanged("tenant", name))
+    # A subtree that moves leaves the sums of its old ancestors, and enters those of the new.
+    changed = [name, *sorted(above ^ set(cell.tree.lineage(name)[1:]))]
+    tx.changes.quotas.update(cell.scoped.intersection(changed))
+    for each in changed:
+        tx.record(LimitChanged("tenant", each))
 
 
 def set_pool(tx: Transaction, name: str, spec: PoolSpec | None) -> None:

@@ -2,69 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
-from scheduler.model.cover import Cover
 from scheduler.model.holders import Holders
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
-from scheduler.specs.quotas import INSTANCES, QuotaSpec, ScopedLimit
+from scheduler.specs.quotas import INSTANCES, Limit, Part, QuotaSpec
 
 if TYPE_CHECKING:
+    from scheduler.model.cover import Cover
     from scheduler.model.entities import Node, Pools
-
-_NOTHING: dict[str, int] = {}
 
 
 class Tenant(Struct, eq=False):
+    """A tenant that has a quota, a child or running work. Its sums include all tenants below it."""
+
     quota: QuotaSpec | None = None
+    ancestors: tuple[Tenant, ...] = ()  # Its parent first.
+    # Its own and then those of its ancestors.
+    limits: tuple[Limit, ...] = ()
+    scoped_limits: tuple[Limit, ...] = ()
+    guarantees: tuple[Limit, ...] = ()
     used: dict[str, int] = {}
     instances: int = 0
+    scoped: dict[Part, int] = {}  # What it holds of each scoped part that its quota names.
+    leaving: dict[Part, int] = {}  # What has had notice, of whole resources and of those parts.
     # Kept only while it has a quota, or the cell has guarantees.
     preemptible: Holders | None = None
-    # What is not preemptible, and what is within each scoped limit, by the names of those sums.
-    parts: dict[str, int] = {}
-    leaving: dict[str, int] = {}  # What of `used` has had notice.
-    cover: Cover | None = None  # If it has a guarantee. Read it through `accounting.cover_of`.
+    cover: Cover | None = None  # If it has a guarantee. Read it through `covers.cover_of`.
+    # These three are kept for the parts that anyone is guaranteed.
+    non_preemptible: dict[Part, int] = {}  # What its own such work holds, without its children's.
+    promised_below: dict[Part, int] = {}  # The guarantees of its children, or else of theirs.
+    # What no reclaim can free for it: its own work that is not preemptible, and for each child
+    # the child's guarantee or the child's `committed`, whichever is more.
+    committed: dict[Part, int] = {}
 
-    @property
-    def guaranteed(self) -> dict[str, int]:
-        return self.quota.guaranteed if self.quota else _NOTHING
-
-    def usage(self, name: str) -> int:
-        """What it holds of a resource or of one of its `parts`, or how many INSTANCES."""
-        if name == INSTANCES:
-            return self.instances
-        return self.used.get(name) or self.parts.get(name, 0)
+    def promised(self, part: Part) -> int:
+        """What its own quota guarantees of a part."""
+        return self.quota.promised.get(part, 0) if self.quota else 0
 
 
-def in_scopes(
-    scopes: Sequence[ScopedLimit],
-    node: Node,
-    grants: Sequence[Grant],
-    pools: Pools,
-    pool_grants: Sequence[Grant],
-) -> Iterator[tuple[ScopedLimit, int]]:
-    """What one instance's grants count for in each scoped limit, by the labels of today."""
-    for scope in scopes:
-        on_node = _in_scope(scope, grants, node.resources, node.fingerprint.labels)
-        if amount := on_node + _in_scope(scope, pool_grants, pools.resources, {}):
-            yield scope, amount
+NO_TENANT = Tenant()  # Read it in place of a tenant that is not in the cell.
 
 
-def _in_scope(
-    scope: ScopedLimit,
+class Placed(Protocol):
+    """One instance's grants: an allocation, a reservation or a placement."""
+
+    node: Node
+    grants: tuple[Grant, ...]
+    pools: tuple[Grant, ...]
+
+
+def held_of(part: Part, instance: Placed, pools: Pools) -> int:
+    """How much of a part one instance holds, by the labels of today."""
+    if part.resource == INSTANCES:
+        return 1
+    node = instance.node
+    on_node = _held_of(part, instance.grants, node.resources, node.fingerprint.labels)
+    return on_node + _held_of(part, instance.pools, pools.resources, {})
+
+
+def _held_of(
+    part: Part,
     grants: Sequence[Grant],
     resources: Mapping[str, ResourceState],
     labels: Mapping[str, str],
 ) -> int:
     for grant in grants:
-        if grant.resource == scope.resource and grant.items:
-            offered = resource.offer.items if (resource := resources.get(grant.resource)) else None
-            return grant.share * sum([scope.has_item(offered, i, labels) for i in grant.items])
-        if grant.resource == scope.resource:
-            return grant.amount * scope.has_amounts(labels)
+        if grant.resource != part.resource:
+            continue
+        if not part.where:
+            return grant.amount
+        if not grant.items:
+            return grant.amount if part.has_amounts(labels) else 0
+        offered = resource.offer.items if (resource := resources.get(grant.resource)) else None
+        return grant.share * sum([part.has_item(offered, item, labels) for item in grant.items])
     return 0

@@ -6,6 +6,7 @@ all reservations on them.
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum, auto
 from math import inf
 from operator import attrgetter
@@ -14,7 +15,9 @@ from typing import Any
 from msgspec import Struct
 
 from scheduler.model.entities import Allocation, Node, Waiter
+from scheduler.model.tree import TenantTree
 from scheduler.specs.claims import Grant
+from scheduler.specs.quotas import Limit
 
 
 class Purpose(StrEnum):
@@ -69,23 +72,61 @@ class Timeline(Struct):
 
 
 NO_TIMELINE = Timeline()
-Owner = Node | tuple[str, str]  # A node, or ("pool", name) or ("tenant", name).
+# A node, ("pool", name) or ("tenant", name). A tenant's timeline includes all the tenants below it,
+# and is also that of each of its limits.
+Owner = Node | tuple[str, str] | Limit
 
 
 class Timelines:
-    def __init__(self) -> None:
+    def __init__(self, tree: TenantTree | None = None) -> None:
+        self._tree = TenantTree() if tree is None else tree
         self.by_owner: dict[Owner, Timeline] = {}  # None is empty.
         # A waiter's reservations all have one purpose.
         self.held: dict[Waiter, Sequence[Reservation]] = {}  # For holds and evictions.
         self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone, paused or not.
         self.booked: dict[Waiter, Sequence[Reservation]] = {}
         self.noticed: dict[Allocation, None] = {}  # In the order of their notices.
-        self.awaited: dict[tuple[str, str], int] = {}  # From victims, by tenant and resource.
+        self.awaited: dict[tuple[str, str], int] = {}  # From victims, by subtree and resource.
         self.awaited_version = 0  # Grows whenever such room is kept or given up.
         self.memo: dict[Hashable, list[Any]] = {}  # Of pools and quotas. Any change empties it.
 
     def of(self, owner: Owner) -> Timeline:
+        if type(owner) is Limit:
+            owner = "tenant", owner.tenant
         return self.by_owner.get(owner, NO_TIMELINE)
+
+    def owners_of(self, holding: Allocation | Reservation) -> Iterator[Node | tuple[str, str]]:
+        """Those on whose timelines it belongs."""
+        if isinstance(holding, Allocation):
+            yield holding.node
+            tenant = holding.request.body.spec.requirements.tenant
+        else:
+            if holding.keeps_node:
+                yield holding.node
+            tenant = holding.tenant
+        for each in self._tree.lineage(tenant):
+            yield "tenant", each
+        for grant in holding.pools:
+            yield "pool", grant.resource
+
+    @contextmanager
+    def moving(self, tenant: str) -> Iterator[None]:
+        """Moves a tenant's timeline to its new ancestors, around a change of its parent."""
+        timeline = self.of(("tenant", tenant))
+        ending, reservations = set(timeline.ending), dict(timeline.reservations)
+        self._count_awaited(reservations, -1)
+        for name in self._tree.lineage(tenant)[1:] if ending or reservations else ():
+            above = self.by_owner["tenant", name]
+            above.ending = [each for each in above.ending if each not in ending]
+            for each in reservations:
+                del above.reservations[each]
+            self._prune(("tenant", name))
+        yield
+        for name in self._tree.lineage(tenant)[1:] if ending or reservations else ():
+            above = self._made(("tenant", name))
+            above.ending = sorted([*above.ending, *ending], key=_by_end)
+            above.reservations |= reservations
+        self._count_awaited(reservations, 1)
 
     def kept_for(self, waiter: Waiter, purpose: Purpose | None = None) -> Sequence[Reservation]:
         found = self.held.get(waiter) or self.booked.get(waiter) or self.holds.get(waiter, ())
@@ -100,13 +141,13 @@ class Timelines:
         return [each for each in self.booked.get(waiter, ()) if not each.is_sure]
 
     def add_ending(self, allocation: Allocation) -> None:
-        for owner in owners_of(allocation, allocation.request.requirements.tenant):
+        for owner in self.owners_of(allocation):
             insort(self._made(owner).ending, allocation, key=_by_end)
         if allocation.notice:
             self.noticed[allocation] = None
 
     def remove_ending(self, allocation: Allocation) -> None:
-        for owner in owners_of(allocation, allocation.request.requirements.tenant):
+        for owner in self.owners_of(allocation):
             ending = self.by_owner[owner].ending
             del ending[bisect_left(ending, _by_end(allocation), key=_by_end)]
             self._prune(owner)
@@ -114,7 +155,7 @@ class Timelines:
 
     def add(self, reservation: Reservation) -> None:
         """Enters a reservation on its timelines, but not as its waiter's."""
-        for owner in owners_of(reservation, reservation.tenant):
+        for owner in self.owners_of(reservation):
             self._made(owner).reservations[reservation] = None
 
     def replace(self, waiter: Waiter, reservations: Sequence[Reservation]) -> list[Reservation]:
@@ -127,7 +168,7 @@ class Timelines:
         before = dict.fromkeys([*self.held.pop(waiter, ()), *self.booked.pop(waiter, ())])
         added = [each for each in reservations if before.pop(each, each) is each]
         for each in before:
-            for owner in owners_of(each, each.tenant):
+            for owner in self.owners_of(each):
                 del self.by_owner[owner].reservations[each]
                 self._prune(owner)
         for each in added:
@@ -148,9 +189,10 @@ class Timelines:
                 continue
             self.awaited_version += 1
             for grant in each.grants + each.pools:
-                key = each.tenant, grant.resource
-                if total := self.awaited.pop(key, 0) + sign * grant.amount * each.count:
-                    self.awaited[key] = total
+                for tenant in self._tree.lineage(each.tenant):
+                    key = tenant, grant.resource
+                    if total := self.awaited.pop(key, 0) + sign * grant.amount * each.count:
+                        self.awaited[key] = total
 
     def _made(self, owner: Owner) -> Timeline:
         return self.by_owner.get(owner) or self.by_owner.setdefault(owner, Timeline())
@@ -158,11 +200,3 @@ class Timelines:
     def _prune(self, owner: Owner) -> None:
         if not ((timeline := self.by_owner[owner]).ending or timeline.reservations):
             del self.by_owner[owner]
-
-
-def owners_of(holding: Allocation | Reservation, tenant: str) -> Iterator[Owner]:
-    if isinstance(holding, Allocation) or holding.keeps_node:
-        yield holding.node
-    yield "tenant", tenant
-    for grant in holding.pools:
-        yield "pool", grant.resource

@@ -17,7 +17,7 @@ from msgspec import structs
 from scheduler.events.durations import timestamp
 from scheduler.events.inbound import Exited
 from scheduler.events.outbound import Evicting, OutboundEvent, Pending, Released
-from scheduler.model import accounting
+from scheduler.model import accounting, covers
 from scheduler.model.announcements import as_placed
 from scheduler.model.cell import Cell
 from scheduler.model.change_set import Allocated, BodyChanged, Change, Freed
@@ -106,7 +106,7 @@ class Transaction:
         if not self._checkpoints:
             self.change_set.append(Allocated(made[0], len(made), request.standing < 0))
             if cell.guaranteed:
-                accounting.mark_borrowed(cell, made)
+                covers.mark_borrowed(cell, made)
         if announce:
             self.publish(first := as_placed(cell, made[0]))
             if len(made) > 1:
@@ -136,7 +136,7 @@ class Transaction:
         self._add([new])
         self._rotate(old, _FREED)
         self.reassess([new])
-        accounting.mark_borrowed(self.cell, [new])
+        covers.mark_borrowed(self.cell, [new])
         if not self._checkpoints:
             self.change_set += Allocated(new, 1, new.request.standing < 0), Freed((old,))
         return new

@@ -1,26 +1,25 @@
-"""What a node, a pool or a quota will have free over time, as limits end and reservations begin."""
+"""What a node, a pool or a limit will have free over time, as limits end and reservations begin."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from heapq import merge
-from itertools import groupby, starmap
+from itertools import groupby
 from math import inf
 from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 
 from scheduler.events import outbound
+from scheduler.model import accounting
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node, Placement
-from scheduler.model.tenants import Tenant, in_scopes
+from scheduler.model.entities import Allocation, Node
 from scheduler.model.timeline import Owner, Reservation
-from scheduler.policy.guarantees import non_preemptible_limit
 from scheduler.resources.amounts import AmountState
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
 from scheduler.specs.offers import Offer
-from scheduler.specs.quotas import INSTANCES, NON_PREEMPTIBLE
+from scheduler.specs.quotas import Limit
 
 Holding = Allocation | Reservation
 GrantsIn = Callable[[Holding], Sequence[Grant]]
@@ -164,50 +163,17 @@ def _present(cell: Cell, owner: Owner, names: Iterable[str]) -> tuple[Stock, Gra
     if isinstance(owner, Node):
         resources = owner.resources
         return Stock({n: resources[n] for n in names if n in resources}), attrgetter("grants")
-    if owner[0] == "pool":
+    if not isinstance(owner, Limit):
         return Stock({owner[1]: cell.pools.resources[owner[1]]}), attrgetter("pools")
-    tenant, stock = cell.tenants.get(owner[1]) or Tenant(), Stock({})
-    for name in names:
-        if (limit := limit_of(cell, owner[1], name)) is not None:
-            stock.resources[name] = AmountState(name, _limit(limit))
-            stock.take([_amount(name, tenant.usage(name))])
-    return stock, partial(against_quota, cell)
+    stock = Stock({owner.resource: AmountState(owner.resource, _limit(owner.amount))})
+    stock.take([_amount(owner.resource, accounting.used(cell, owner))])
+    return stock, partial(against, cell, owner)
 
 
-def limit_of(cell: Cell, tenant_name: str, name: str) -> int | None:
-    """The limit on one of a tenant's sums, if it has any."""
-    if name.startswith(NON_PREEMPTIBLE):
-        resource = name.removeprefix(NON_PREEMPTIBLE)
-        return (
-            non_preemptible_limit(cell, tenant_name, resource)
-            if resource in cell.guaranteed
-            else None
-        )
-    tenant = cell.tenants.get(tenant_name)
-    return tenant.quota.by_sum.get(name) if tenant and tenant.quota else None
-
-
-def against_quota(cell: Cell, holding: Holding) -> list[Grant]:
-    """What one instance counts for in its tenant's sums."""
-    grants = holding.grants + holding.pools
-    found = [_amount(INSTANCES, 1), *[_amount(each.resource, each.amount) for each in grants]]
-    if not (cell.guaranteed or cell.scoped):
-        return found
-    owner = holding.request.id if isinstance(holding, Allocation) else holding.waiter.owner
-    if (request := cell.requests.get(owner)) is None:
-        return found
-    if not request.requirements.preemptible:
-        found += [_amount(NON_PREEMPTIBLE + each.resource, each.amount) for each in grants]
-    return found + list(
-        starmap(_amount, in_scope(cell, request.requirements.tenant, holding).items())
-    )
-
-
-def in_scope(cell: Cell, tenant: str, holding: Holding | Placement) -> dict[str, int]:
-    """What one instance counts for in a tenant's scoped limits, by the names of their sums."""
-    quota = cell.tenants[tenant].quota if tenant in cell.scoped else None
-    parts = holding.node, holding.grants, cell.pools, holding.pools
-    return {each.name: amount for each, amount in in_scopes(quota.scopes if quota else (), *parts)}
+def against(cell: Cell, limit: Limit, holding: Holding) -> list[Grant]:
+    """What one instance counts for in a limit, as a grant. It is empty if that is nothing."""
+    amount = accounting.counted(cell, limit, holding)
+    return [_amount(limit.resource, amount)] if amount else []
 
 
 def _amount(name: str, amount: int) -> Grant:

@@ -16,7 +16,7 @@ class Interest(NamedTuple):
     """What a waiter could use. It holds until a node, a pool or a quota is defined again."""
 
     resources: frozenset[str]  # Of a node.
-    limits: frozenset[tuple[str, str]]  # Each pool, and each limit of its tenant, that it uses.
+    limits: frozenset[Hashable]  # Each pool, and each limit of its tenant, that it uses.
     nodes: Mask  # Those that it would fit if they were empty.
 
     @staticmethod
@@ -54,7 +54,7 @@ class Rivalry(NamedTuple):
     """It is equal for waiters that compete with the same holders."""
 
     resources: frozenset[str]
-    limits: frozenset[tuple[str, str]]
+    limits: frozenset[Hashable]
     nodes: Hashable
 
 
@@ -71,10 +71,10 @@ def _resources(wanted: Requirements) -> frozenset[str]:
     return frozenset([each.resource for each in wanted.claims])
 
 
-def _limits(cell: Cell, wanted: Requirements) -> frozenset[tuple[str, str]]:
-    limited = [name for name in quotas.limits(cell, wanted) if quotas.asked(wanted, name)]
+def _limits(cell: Cell, wanted: Requirements) -> frozenset[Hashable]:
+    limited = [each for each in quotas.limits(cell, wanted) if quotas.asked(wanted, each)]
     pools = [("", each.resource) for each in wanted.pools]
-    return frozenset(pools + [(wanted.tenant, name) for name in limited])
+    return frozenset([*pools, *[each.form for each in limited]])
 
 
 def fits_by_size(pipeline: Pipeline, rows: list[int], waiter: Waiter) -> bytes:
@@ -97,9 +97,9 @@ def may_be_helped(
 def _may_be_helped(
     pipeline: Pipeline, redefined: Container[Owner], rows: list[int], wanted: Requirements
 ) -> bool:
-    if ("tenant", wanted.tenant) in redefined or (
-        pipeline.cell.guaranteed and not wanted.preemptible
-    ):
+    if any(("tenant", each) in redefined for each in pipeline.cell.tree.lineage(wanted.tenant)):
+        return True
+    if pipeline.cell.guaranteed and not wanted.preemptible:
         return True
     if any(("pool", each.resource) in redefined for each in wanted.pools):
         return True

@@ -7,7 +7,14 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import EVICTING, MIGRATING, OUTDATED
 from scheduler.model.table import Mask
-from scheduler.policy.guarantees import NO_ENTITLEMENT, Entitlement, entitlement
+from scheduler.policy.footprints import kinds_of_nodes
+from scheduler.policy.guarantees import (
+    NO_ENTITLEMENT,
+    Entitlement,
+    Standing,
+    entitlement,
+    standings,
+)
 from scheduler.specs.requests import Requirements
 
 
@@ -26,7 +33,8 @@ class Demand(Struct, gc=False):
     beside_own: bool = False  # Whether it must leave the room that its waiter awaits from victims.
     entitlement: Entitlement | None = None  # As it was before a search that evicts in trials.
     passed: frozenset[Waiter] | None = None  # The holders that it may pass, as of then too.
-    keeps_to_guarantee: bool = False  # Whether its tenant's guarantee binds it as a limit does.
+    keeps_to_guarantee: bool = False  # Whether the guarantee of its cover binds it as a limit does.
+    is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
     gives_notice: bool = True  # False for a search that leaves work with a grace alone.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
 
@@ -44,21 +52,41 @@ class Demand(Struct, gc=False):
             cell, self.request, self.waiter, self.requirements, beside_own=self.beside_own
         )
 
+    def standings(self, cell: Cell) -> list[Standing]:
+        """How the tenants whose guarantees it may use would stand, on the rows that it may take."""
+        asked = cell, self.request, self.waiter, self.requirements
+        return standings(*asked, beside_own=self.beside_own, rows=self.within)
+
     def confined_to(self, rows: Mask) -> "Demand":
         """The same demand, on those of its rows that are also among these."""
         return replace(self, within=rows if self.within is None else rows & self.within)
 
+    def by_kind_of_node(self, cell: Cell) -> list["Demand"]:
+        """The demand on each kind of node where a scoped guarantee does more for it, and itself."""
+        if not cell.guaranteed_scopes or self.is_on_one_kind:
+            return [self]
+        found, asked = [], (cell, self.request, self.waiter, self.requirements)
+        for rows in kinds_of_nodes(cell, self.requirements):
+            there = entitlement(*asked, beside_own=self.beside_own, rows=rows)
+            if there.is_covered and there != self.entitled(cell):
+                found.append(replace(self.confined_to(rows), entitlement=there))
+        return [replace(each, is_on_one_kind=True) for each in (*found, self)]
+
     def searches_for_victims(self, cell: Cell) -> list["Demand"]:
         """The searches to try in turn. Call it on the result of `reservations.for_trials`.
 
-        A reclaim must leave the tenant within its guarantee. If that would cost the tenant some of
-        its own work, the demand first tries what its priority alone allows. A demand that was
+        A reclaim must leave the covering tenant within its guarantee. If that would cost the tenant
+        some of its work, the demand first tries what its priority alone allows. A demand that was
         promised a start first tries the victims that go at once.
         """
-        found, searches = self.entitled(cell), [self]
-        if found.may_reclaim and not (found.is_within or self.keeps_to_guarantee):
-            by_priority = replace(self, entitlement=found._replace(may_reclaim=False))
-            searches = [by_priority, replace(self, keeps_to_guarantee=True)]
+        searches = []
+        for each in self.by_kind_of_node(cell):
+            found = each.entitled(cell)
+            if found.may_reclaim and found.must_shed and not each.keeps_to_guarantee:
+                searches.append(replace(each, entitlement=found._replace(may_reclaim=False)))
+                searches.append(replace(each, keeps_to_guarantee=True))
+            else:
+                searches.append(each)
         if (held := cell.timelines.holds.get(self.waiter)) and held[0].is_sure:
             return [*[replace(each, gives_notice=False) for each in searches], *searches]
         return searches

@@ -4,18 +4,22 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from scheduler.model.accounting import is_covered
+import numpy as np
+
+from scheduler.model.accounting import counted, preemptible_under
 from scheduler.model.cell import Cell
+from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
 from scheduler.model.instances import EVICTING
 from scheduler.model.timeline import Owner
 from scheduler.policy.demand import Demand
-from scheduler.policy.guarantees import NO_ENTITLEMENT, beyond
-from scheduler.policy.shares import share
+from scheduler.policy.guarantees import NO_ENTITLEMENT, entitlement, standings
+from scheduler.policy.shares import Share, share
+from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
-Rank = tuple[int, float, int]
-LEAVING: Rank = (-1, 0.0, 0)  # That of work which has notice already. It costs nothing.
+Rank = tuple[int, int, Share, int]
+LEAVING: Rank = (-1, 0, (), 0)  # That of work which has notice already. It costs nothing.
 
 
 def preempts_below(evictor: Requirements) -> float:
@@ -45,17 +49,17 @@ class Evictor:
         self.cell, self.tenant = cell, requirements.tenant
         self.priority = preempts_below(requirements) if demand.may_evict else -inf
         self.entitlement = demand.entitled(cell) if self.priority > -inf else NO_ENTITLEMENT
-        self.is_covered, self.reclaims = self.entitlement.is_covered, self.entitlement.may_reclaim
+        self.cover, self.reclaims = self.entitlement.cover, self.entitlement.may_reclaim
+        self.covers_above = _covers_above(cell, self.cover)
         self._gives_notice = demand.gives_notice
-        self.preempts_below = (
-            inf if self.reclaims else self.priority
-        )  # No victim's priority is as high.
+        # No victim's priority is as high.
+        self.preempts_below = inf if self.reclaims else self.priority
 
     @property
     def key(self) -> Hashable:
         """Equal for evictors that may evict the same."""
-        own = self.tenant if self.is_covered or self.reclaims else None
-        return self.priority, self._gives_notice, self.is_covered, self.reclaims, own
+        own = self.tenant if self.reclaims else None
+        return self.priority, self._gives_notice, self.cover, self.covers_above, own
 
     @property
     def could_evict(self) -> bool:
@@ -65,20 +69,20 @@ class Evictor:
     def may_evict(self, allocation: Allocation) -> bool:
         """The one rule of eviction. Every search takes its victims from `victims`, which asks it.
 
-        Evictions always stop under this rule. List the number of covered instances of each tenant
-        by priority from the highest, and then the same for borrowed instances. A placement raises
-        one of these numbers, and its victims lower only numbers that come later in the list.
+        Evictions always stop under this rule. List the tenants, children before their parents, and
+        then the cell. Under each, list the number of instances that it covers, by priority from the
+        highest. A placement raises one of these numbers, and its victims lower only later ones.
         """
         request = allocation.request
         if allocation.notice or not request.body.spec.requirements.preemptible:
             return False
         if not self._gives_notice and self.cell.grace_of(request):
             return False
-        is_own = request.body.spec.requirements.tenant == self.tenant
         is_lower = request.priority < self.priority
-        if self.cell.guaranteed and is_covered(self.cell, allocation):
-            return is_own and self.is_covered and is_lower
-        return is_lower or self._may_reclaim(allocation)
+        cover = covering(self.cell, allocation) if self.cell.guaranteed else None
+        if cover == self.cover:
+            return is_lower
+        return cover in self.covers_above and (is_lower or self._may_reclaim(allocation))
 
     def victims(self, allocations: Iterable[Allocation]) -> list[Victim]:
         """Those of these allocations' owners that it may evict."""
@@ -99,38 +103,68 @@ class Evictor:
         return [*leaving, *as_victims([each for each in found if not each.notice])]
 
     def rank(self, victim: Victim) -> Rank:
-        """Lower goes first: what it reclaims, from the highest share, and then what it outranks."""
+        """Lower goes first: what it reclaims, and then what it outranks."""
         if is_leaving(victim):
             return LEAVING
         if self.reclaims:
             owned = victim.allocations.values() if isinstance(victim, Request) else (victim,)
             if first := next(filter(self._may_reclaim, owned), None):
-                its_share = share(self.cell, first.request.requirements.tenant)
-                return 0, -its_share, first.request.priority
-        return 1, 0.0, priority_of(victim)
+                cover, wanted = covering(self.cell, first), first.request.requirements
+                if cover in self.covers_above:
+                    return 0, *self.reclaim_order(cover, wanted.tenant), wanted.priority
+        return 1, 0, (), priority_of(victim)
 
-    def _may_reclaim(self, borrowed: Allocation) -> bool:
-        is_others = borrowed.request.requirements.tenant != self.tenant
-        return self.reclaims and is_others and not is_young(self.cell, borrowed)
+    def reclaim_order(self, cover: str | None, tenant: str) -> tuple[int, Share]:
+        """Lower goes first: the work whose cover is highest in the tree, by the highest share."""
+        depth = 0 if cover is None else len(self.cell.tree.lineage(cover))
+        return depth, tuple([-each for each in share(self.cell, tenant)])
+
+    def preempts_below_under(self, tenant: str) -> float:
+        """No victim under its own tenant or an ancestor has a priority as high as this."""
+        return self.preempts_below if self.cell.tree.has_children(tenant) else self.priority
+
+    def _may_reclaim(self, allocation: Allocation) -> bool:
+        """Given that the allocation's cover is above its own."""
+        is_others = allocation.request.requirements.tenant != self.tenant
+        return self.reclaims and is_others and not is_young(self.cell, allocation)
+
+
+def _covers_above(cell: Cell, cover: str | None) -> tuple[str | None, ...]:
+    """The ancestors of a cover. None stands for the cell."""
+    return () if cover is None else (*cell.tree.lineage(cover)[1:], None)
 
 
 def reclaimed_among(
-    cell: Cell, waiter: Waiter, requirements: Requirements, victims: Sequence[Victim]
+    cell: Cell,
+    waiter: Waiter,
+    requirements: Requirements,
+    victims: Sequence[Victim],
+    nodes: Sequence[Node] = (),
 ) -> list[Victim]:
-    """The victims that go for the waiter's guarantee, and not merely for its priority."""
-    request = cell.requests[waiter.owner]
-    if not (excess := beyond(cell, request, waiter, requirements, beside_own=True)):
+    """The victims that go for a guarantee, and not merely for the priority of the waiter.
+
+    The waiter is to run on these `nodes`, if they are known.
+    """
+    request, rows = cell.requests[waiter.owner], None
+    if nodes and cell.guaranteed_scopes:
+        rows = np.zeros(cell.table.size, np.bool_)
+        rows[[each.row for each in nodes]] = True
+    asked = cell, request, waiter, requirements
+    if not (found := standings(*asked, beside_own=True, rows=rows)):
         return []
-    for each in members(*victims):
-        if each.request.requirements.tenant == request.requirements.tenant and not each.notice:
-            for grant in each.grants + each.pools:
-                excess[grant.resource] = excess.get(grant.resource, 0) - grant.amount
-    ends_within = max(excess.values()) <= 0
+    cover = entitlement(*asked, beside_own=True, rows=rows).cover
+    standing = next((each for each in found if each.tenant == cover), found[-1])
+    leaving = [each for each in members(*victims) if not each.notice]
+    ends_within = standing.is_used and all(
+        over <= sum([counted(cell, guarantee, each) for each in leaving])
+        for guarantee, over in standing.excess.items()
+    )
+    above = _covers_above(cell, standing.tenant)
     return [
         victim
         for victim in victims
         if (ends_within or priority_of(victim) >= request.priority)
-        and any(not (is_covered(cell, a) or is_young(cell, a)) for a in members(victim))
+        and any(covering(cell, a) in above and not is_young(cell, a) for a in members(victim))
     ]
 
 
@@ -156,9 +190,9 @@ def holders_of(cell: Cell, owner: Owner) -> list[Allocation]:
     """All that hold part of a node or a pool. Of a tenant's, those that may end or be evicted."""
     if isinstance(owner, Node):
         return list(owner.allocations)
-    if owner[0] == "pool":
+    if not isinstance(owner, Limit) and owner[0] == "pool":
         return list(cell.pools.holders[owner[1]])
-    preemptible = [each for level in cell.preemptible.values() for each in level.get(owner[1], ())]
+    preemptible = preemptible_under(cell, owner.tenant if isinstance(owner, Limit) else owner[1])
     return sorted({*cell.timelines.of(owner).ending, *preemptible}, key=lambda each: each.serial)
 
 

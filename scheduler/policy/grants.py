@@ -30,8 +30,7 @@ def needs_care(cell: Cell, demand: Demand, plain: Placement) -> bool:
             grant.published.labels or cell.contention.by_waiter or cell.items.planned
         ):
             return True
-    is_scoped = cell.scoped or demand.requirements.varies
-    return bool(is_scoped) and scopes.exceeded(cell, demand, plain)
+    return scopes.apply(cell, demand.requirements) and scopes.exceeded(cell, demand, plain)
 
 
 def choose(

@@ -8,12 +8,12 @@ from math import inf
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request, Waiter
 from scheduler.policy.guarantees import is_entitled
-from scheduler.policy.shares import share
+from scheduler.policy.shares import NO_SHARE, Share, share
 from scheduler.specs.requests import Requirements
 
 _DIGITS = 4  # Binary ones, that are kept of a capacity by which work is weighed.
 Position = tuple[float, float, int]  # Lower is served first. No two waiters have the same.
-FairPosition = tuple[float, float, Position]
+FairPosition = tuple[float, Share, Position]
 _GUARANTEED = 2**33  # More than any two priorities differ by.
 RECLAIMED = 2 * _GUARANTEED  # A precedence above that of any waiter.
 
@@ -34,13 +34,13 @@ def fair_position(cell: Cell, waiter: Waiter) -> FairPosition:
     It holds until the tenant's use changes.
     """
     if not cell.fair_quotas:
-        return as_fair(position(waiter), False, 0.0)
+        return as_fair(position(waiter), False, NO_SHARE)
     return as_fair(
         position(waiter), is_entitled(cell, waiter), share(cell, tenant_of(cell, waiter))
     )
 
 
-def as_fair(place: Position, is_entitled: bool, its_share: float) -> FairPosition:
+def as_fair(place: Position, is_entitled: bool, its_share: Share) -> FairPosition:
     return -precedence(-place[0], is_entitled), its_share, place
 
 

@@ -74,8 +74,8 @@ def most_when_empty(cell: Cell, demand: Demand) -> int:
             each for each in scopes.of(cell, demand.requirements) if each.resource == name
         ]:
             size = sizes.when_empty(claim, pool) if claim.is_all else claim.least
-            times = scope.limit // max(size, 1) + 1  # The fewest that it could not take in full.
-            within = scopes.narrowed(pool, ("pool", name), claim, {scope: scope.limit}, times)
+            times = scope.amount // max(size, 1) + 1  # The fewest that it could not take in full.
+            within = scopes.narrowed(pool, ("pool", name), claim, {scope: scope.amount}, times)
             most = min(most, max(within.slots(claim), times - 1))
         found = min(found, most)
     return found

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Waiter
 from scheduler.model.timeline import BOOKING, EVICTION, Owner, Reservation
-from scheduler.policy import order
-from scheduler.policy.availability import Availability, against_quota, least_free
+from scheduler.policy import guarantees, order
+from scheduler.policy.availability import Availability, against, least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.shares import share
+from scheduler.policy.shares import NO_SHARE, Share, share
 from scheduler.resources import allocator
 from scheduler.resources.resize import grows
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
+from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 _TO_START = 1.0  # The least that is worth running, before the notice for a booking or a drain.
@@ -84,9 +85,7 @@ def for_trials(cell: Cell, demand: Demand) -> Demand:
 def _lenders(cell: Cell, demand: Demand) -> frozenset[Waiter]:
     """The holders that could evict the demand's work again, in time for any promise."""
     wanted, found = demand.requirements, []
-    tenant = cell.tenants.get(wanted.tenant)
-    could_be_covered = tenant and not tenant.guaranteed.keys().isdisjoint(wanted.usage)
-    if could_be_covered or not wanted.preemptible:
+    if guarantees.of(cell, wanted) or not wanted.preemptible:  # It could come to be covered.
         return frozenset()
     grace = cell.grace_of(demand.request)
     for holder, kept in cell.timelines.holds.items():
@@ -119,24 +118,25 @@ def binds_booking(kept: Reservation, priority: int) -> bool:
     return kept.is_guaranteed or kept.waiter.priority >= priority
 
 
-def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[float, float]:
-    return share(cell, tenant) if cell.fair_quotas else 0.0, arrival
+def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[Share, float]:
+    return share(cell, tenant) if cell.fair_quotas else NO_SHARE, arrival
 
 
 def binding(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Reservation]:
     """The reservations of one resource that bind the viewer."""
     is_node = isinstance(owner, Node)
-    is_quota = isinstance(owner, tuple) and owner[0] == "tenant"
     return [
         each
         for each in cell.timelines.of(owner).reservations
         if scope.is_bound_by(each) and not (is_node and each.waiter in scope.lenders)
-        for grant in (against_quota(cell, each) if is_quota else _grants_of(each, owner))
+        for grant in _grants_of(cell, each, owner)
         if grant.resource == name
     ]
 
 
-def _grants_of(reservation: Reservation, owner: Owner) -> Sequence[Grant]:
+def _grants_of(cell: Cell, reservation: Reservation, owner: Owner) -> Sequence[Grant]:
+    if isinstance(owner, Limit):
+        return against(cell, owner, reservation)
     return reservation.pools if isinstance(owner, tuple) else reservation.grants
 
 

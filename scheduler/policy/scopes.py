@@ -5,11 +5,12 @@ For a claim whose size varies from node to node, a plain limit is one whose scop
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
+from scheduler.model.accounting import counted
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Placement
-from scheduler.model.tenants import in_scopes
+from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import Owner
-from scheduler.policy import quotas, reservations, sizes
+from scheduler.policy import non_preemptible, quotas, reservations, sizes
 from scheduler.policy.demand import Demand
 from scheduler.policy.shortfall import GrantShortfall
 from scheduler.resources.amounts import AmountState
@@ -18,42 +19,40 @@ from scheduler.resources.resize import grant_of
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.offers import WITHDRAWN
-from scheduler.specs.quotas import NON_PREEMPTIBLE, ScopedLimit
+from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
-Headroom = dict[ScopedLimit, int]
+Headroom = dict[Limit, int]
 
 
 def apply(cell: Cell, requirements: Requirements) -> bool:
     """False if these requirements plainly have none."""
+    if cell.guaranteed_scopes and not requirements.preemptible:
+        return True
     return requirements.tenant in cell.scoped or requirements.varies
 
 
-def of(cell: Cell, requirements: Requirements) -> list[ScopedLimit]:
-    """The tenant's scoped limits on what it asks for."""
-    quota = cell.tenants[requirements.tenant].quota if requirements.tenant in cell.scoped else None
-    found = [each for each in quota.scopes if each.resource in requirements.usage] if quota else []
-    for name, limit in quotas.limits(cell, requirements).items() if requirements.varies else ():
-        resource = name.removeprefix(NON_PREEMPTIBLE)
-        if any(c.resource == resource and c.most > c.total for c in requirements.all_claims):
-            found.append(ScopedLimit(name, resource, (), limit))
+def of(cell: Cell, requirements: Requirements) -> list[Limit]:
+    """The scoped limits on what these requirements ask for."""
+    name, usage = requirements.tenant, requirements.usage
+    found = [e for e in cell.tenants.get(name, NO_TENANT).scoped_limits if e.resource in usage]
+    for part in () if requirements.preemptible else cell.guaranteed_scopes:
+        if part.resource in usage:
+            amount = non_preemptible.room_for(cell, requirements, part).amount()
+            found.append(non_preemptible.limit_on(name, part, amount))
+    for limit in quotas.limits(cell, requirements) if requirements.varies else ():
+        if any(c.resource == limit.resource and c.most > c.total for c in requirements.all_claims):
+            found.append(limit)
     return found
 
 
-def counted(cell: Cell, scope: ScopedLimit, holding: Allocation | Placement) -> int:
-    """What one instance counts for in a limit."""
-    parts = holding.node, holding.grants, cell.pools, holding.pools
-    return sum([amount for _, amount in in_scopes([scope], *parts)])
-
-
-def headroom(cell: Cell, demand: Demand, scope: ScopedLimit, wanted: int) -> int:
+def headroom(cell: Cell, demand: Demand, scope: Limit, wanted: int) -> int:
     """What is left of a limit, now and beside reservations. A sum that does not grow passes."""
     requirements, old = demand.requirements, demand.replaces
-    left = scope.limit - quotas.used(cell, requirements.tenant, scope.name)
+    left = quotas.left(cell, scope)
     if demand.to_follow and not scope.where:
         left -= demand.to_follow * sizes.least(cell, requirements)[scope.resource]
-    owner = "tenant", requirements.tenant
-    step = reservations.in_the_way(cell, demand, owner, Claim(scope.name, wanted))
+    step = reservations.in_the_way(cell, demand, scope, Claim(scope.resource, wanted))
     # Of those that are replaced together, an earlier one may have taken this one's part.
     is_alone = demand.is_in_place or not (demand.request.is_gang or requirements.same)
     kept = counted(cell, scope, old) if old and is_alone else 0
@@ -85,11 +84,9 @@ def exceeded(cell: Cell, demand: Demand, placement: Placement, times: int = 1) -
 def over_now(cell: Cell, wanted: Requirements, placement: Placement, times: int) -> bool:
     """Whether they would at once, whatever is reserved. See `quotas.over_now`."""
     return any(
-        0
-        < counted(cell, each, placement) * times
-        > each.limit - quotas.used(cell, wanted.tenant, each.name)
+        0 < counted(cell, each, placement) * times > quotas.left(cell, each)
         for each in of(cell, wanted)
-        if not each.name.startswith(NON_PREEMPTIBLE)
+        if not each.non_preemptible
     )
 
 
@@ -111,10 +108,18 @@ def narrowed(
     if not (short := {scope: n for scope, n in short.items() if n < claim.most * times}):
         return resource
     if isinstance(resource, ItemState):
-        caps = [(scope.items(resource.items, labels), left) for scope, left in short.items()]
+        caps = [(scope.part.items(resource.items, labels), left) for scope, left in short.items()]
         return resource.on_terms(caps=(*resource.terms.caps, *caps))
-    is_covered = any(scope.has_amounts(labels) for scope in short)
+    is_covered = any(scope.part.has_amounts(labels) for scope in short)
     return AmountState(resource.name, WITHDRAWN) if is_covered else resource
+
+
+def raising(scope: Limit, requirements: Requirements, enough: str) -> str:
+    """The advice to raise a limit to so much."""
+    if scope.non_preemptible and scope.where:
+        return f"raise the guarantee of {scope.part}, or make it preemptible"
+    whose = "" if scope.tenant == requirements.tenant else f" of tenant {scope.tenant}"
+    return f"raise the limit{whose} on {scope.part} to {enough}"
 
 
 def labels_of(owner: Owner) -> Mapping[str, str]:
@@ -122,7 +127,7 @@ def labels_of(owner: Owner) -> Mapping[str, str]:
 
 
 class ScopedShortfall:
-    """What a claim lacks within scoped limits. The tenant's own victims free those too."""
+    """What a claim lacks within scoped limits. Victims under those limits free them too."""
 
     def __init__(
         self,
@@ -133,13 +138,10 @@ class ScopedShortfall:
         claim: Claim,
         times: int = 1,
     ) -> None:
-        self._cell, self._tenant = cell, demand.requirements.tenant
+        self._cell = cell
         self._short = binding(cell, demand, claim, times)
         # Above a limit that was lowered, the first victims only bring the tenant down to it.
-        self._freed = {
-            s: min(s.limit - quotas.used(cell, self._tenant, s.name) - n, 0)
-            for s, n in self._short.items()
-        }
+        self._freed = {s: min(quotas.left(cell, s) - n, 0) for s, n in self._short.items()}
 
         self._owner, self._claim, self._times = owner, claim, times
         self._grants = GrantShortfall(
@@ -156,8 +158,9 @@ class ScopedShortfall:
         return narrowed(self._grants.resource, self._owner, self._claim, short, self._times)
 
     def freed_by(self, allocations: Sequence[Allocation]) -> Hashable:
-        own = [each for each in allocations if each.request.requirements.tenant == self._tenant]
-        amounts = tuple([sum([counted(self._cell, s, each) for each in own]) for s in self._short])
+        amounts = tuple(
+            [sum([counted(self._cell, s, each) for each in allocations]) for s in self._short]
+        )
         grants = self._grants.freed_by(allocations)
         return (grants, amounts) if grants or any(amounts) else ()
 

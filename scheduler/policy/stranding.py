@@ -12,19 +12,20 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from scheduler.model import accounting
+from scheduler.model import accounting, covers
 from scheduler.model.cell import Cell
 from scheduler.model.cover import level_of
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import OUTDATED
 from scheduler.model.stranded import Stranded, add_to, amounts_of, stranded_on
+from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
-from scheduler.policy import guarantees, sizes
+from scheduler.policy import guarantees, non_preemptible, sizes
 from scheduler.policy.availability import Availability
 from scheduler.policy.demand import Demand
 from scheduler.policy.reservations import ReservationScope
 from scheduler.specs.claims import Claim
-from scheduler.specs.quotas import NON_PREEMPTIBLE
+from scheduler.specs.quotas import Part
 from scheduler.specs.requests import Requirements
 
 
@@ -64,7 +65,7 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
         for each in [r for r in kept if r.kept_from < end and scope.is_bound_by(r)]:
             wanted = cell.requirements_of(each)
             is_borrowed = not is_covered(cell, request, waiter, wanted)
-            own = {} if is_borrowed else cell.tenants[wanted.tenant].guaranteed
+            own = set() if is_borrowed else {g.resource for g in guarantees.of(cell, wanted)}
             usage = sizes.least(cell, wanted).items()
             held.update({name: amount * each.count for name, amount in usage if name not in own})
             if is_borrowed:
@@ -81,19 +82,19 @@ def is_covered(
     beside_own: bool = False,
 ) -> bool:
     """Whether the request's next instance, or its whole gang, would be covered now."""
-    if (cover := accounting.cover_of(cell, request.requirements.tenant)) is None:
+    if requirements.tenant not in cell.guaranteed_tenants:
         return False
     instances = 1 + len(on_trial(request))
     if request.is_gang:
         running = [each for each in request.allocations.values() if not each.is_supposed]
-        if running and running[0] not in cover.covered:
+        if running and not covers.is_covered(cell, running[0]):
             return False
         instances = request.body.spec.count - request.done - len(running)
     wanted = {name: n * instances for name, n in sizes.most(cell, requirements).items()}
     is_awaited = not beside_own and cell.timelines.kept_for(waiter, EVICTION)
     if is_awaited and not request.instances.count(OUTDATED):  # The cover counts it as placed.
-        return cover.covers_awaited(level_of(request), wanted)
-    return cover.has_room(level_of(request), wanted)
+        return any(c.covers_awaited(waiter) for c in covers.covers_of(cell, requirements.tenant))
+    return guarantees.has_room(cell, requirements, level_of(requirements), wanted)
 
 
 class StrandingBudget:
@@ -105,31 +106,28 @@ class StrandingBudget:
     def __init__(self, cell: Cell, requirements: Requirements) -> None:
         self._cell, self._requirements = cell, requirements
         self._start, end = _window(cell, requirements)
-        tenant = cell.tenants.get(requirements.tenant)
-        self._guaranteed = tenant.guaranteed if tenant else {}
         self._held = _most_held(cell, requirements.tenant, self._start, end)
         self._taken, self._covered = Counter[str](), Counter[str]()
         self._stranded = dict(later(cell, requirements))
-        self._room = {
-            name: guarantees.unguaranteed_left(cell, requirements.tenant, name)
-            - guarantees.non_preemptible_later(cell, requirements, name)
+        self._rooms = {
+            name: non_preemptible.room_for(cell, requirements, Part(name))
             for name in cell.guaranteed
         }
 
     def left(self, name: str, more: int = 0) -> Fraction:
         """What would be left to strand of a resource, if the tenant held so much more of it."""
-        above = self._held[name] + self._taken[name] + more - self._guaranteed.get(name, 0)
-        return self._room[name] - self._stranded.get(name, 0) - max(above, 0)
+        above = self._held[name] + self._taken[name] + more - self._rooms[name].guaranteed
+        return self._rooms[name].unguaranteed - self._stranded.get(name, 0) - max(above, 0)
 
     def covers(self, held: Mapping[str, int]) -> bool:
         """Whether the guarantee would cover these amounts, beside those that were taken."""
         total = {name: self._covered[name] + amount for name, amount in held.items()}
-        if (cover := accounting.cover_of(self._cell, self._requirements.tenant)) is None:
-            return False
-        if self._start == self._cell.now:
-            return cover.has_room(_level(self._requirements), total)
-        names = total.keys() & self._guaranteed.keys()
-        return bool(names) and all(self._held[k] + total[k] <= self._guaranteed[k] for k in names)
+        cell, wanted = self._cell, self._requirements
+        if self._start == cell.now:
+            return guarantees.has_room(cell, wanted, _level(wanted), total)
+        names = total.keys() & {each.resource for each in guarantees.of(cell, wanted)}
+        fits = [self._held[k] + total[k] <= self._rooms[k].guaranteed for k in names]
+        return bool(names) and all(fits)
 
     def take(
         self, held: Mapping[str, int], stranded: Stranded, is_covered: bool | None = None
@@ -204,22 +202,27 @@ def _level(requirements: Requirements) -> tuple[bool, int]:
 
 def _bookings(cell: Cell, tenant: str) -> list[Reservation]:
     kept = cell.timelines.of(("tenant", tenant)).reservations
-    return [each for each in kept if each.purpose is BOOKING and each.was_booked]
+    return [e for e in kept if e.tenant == tenant and e.purpose is BOOKING and e.was_booked]
 
 
-def _non_preemptible_sums(cell: Cell, tenant: str, bookings: Sequence[Reservation]) -> Availability:
-    return Availability(
-        cell, ("tenant", tenant), [NON_PREEMPTIBLE + k for k in cell.guaranteed], bookings
-    )
+def _held_over_time(
+    cell: Cell, tenant: str, resource: str, bookings: Sequence[Reservation]
+) -> Availability:
+    """Its `used` is what the bookings and the tenant's work that is not preemptible hold."""
+    limit = non_preemptible.limit_on(tenant, Part(resource))
+    return Availability(cell, limit, [resource], bookings)
 
 
 def _most_held(cell: Cell, name: str, start: float, end: float) -> dict[str, int]:
     """The most that a tenant's bookings and its work that is not preemptible hold in a window."""
-    if (bookings := _bookings(cell, name)) or start > cell.now:
-        sums = _non_preemptible_sums(cell, name, bookings).throughout(start, end).resources
-        return {each: sums[NON_PREEMPTIBLE + each].used for each in cell.guaranteed}
-    tenant = cell.tenants.get(name)
-    return {each: tenant.usage(NON_PREEMPTIBLE + each) if tenant else 0 for each in cell.guaranteed}
+    bookings, found = _bookings(cell, name), {}
+    for each in cell.guaranteed:
+        if bookings or start > cell.now:
+            held = _held_over_time(cell, name, each, bookings).throughout(start, end)
+            found[each] = held.resources[each].used
+        else:
+            found[each] = accounting.used(cell, non_preemptible.limit_on(name, Part(each)))
+    return found
 
 
 def _later(cell: Cell, start: float, end: float) -> Stranded:
@@ -231,9 +234,9 @@ def _later(cell: Cell, start: float, end: float) -> Stranded:
             held = amounts_of(booking.grants)
             add_to(found, stranded_on(booking.node, held, cell.guaranteed), instances)
     for name in cell.tenants if start > cell.now else ():
-        ending = timelines.of(("tenant", name)).ending
+        ending = () if cell.tree.parent(name) else timelines.of(("tenant", name)).ending
         for each in takewhile(lambda a: a.leaves_at <= start, ending):
-            add_to(found, accounting.charged_as_stranded(cell, each), -1)
+            add_to(found, covers.charged_as_stranded(cell, each), -1)
     return found
 
 
@@ -244,24 +247,23 @@ def _borrowed_bookings(
 
     Where the tenant will hold more than its guarantee, the latest bookings count as borrowed.
     """
-    bookings, tenant = _bookings(cell, name), cell.tenants.get(name)
+    bookings = _bookings(cell, name)
     during = [each for each in bookings if each.start < end and start < each.end]
-    if not (tenant and tenant.guaranteed and during):
-        yield from [(each, each.count) for each in during]
-        return
-    sums = _non_preemptible_sums(cell, name, bookings)
-    stocks, gangs = sums.at([each.start for each in during]), set[Waiter]()
+    starts = [each.start for each in during]
+    left: dict[str, dict[float, int]] = {}  # Of the guarantee, by resource and start.
+    for k in {each.resource for each in cell.tenants.get(name, NO_TENANT).guarantees}:
+        own = non_preemptible.room(cell, name, Part(k)).guaranteed
+        stocks = _held_over_time(cell, name, k, bookings).at(starts)
+        left[k] = {at: own - stock.resources[k].used for at, stock in stocks.items()}
+    gangs = set[Waiter]()
     for each in sorted(during, key=attrgetter("waiter.arrival", "index"), reverse=True):
-        stock, held = stocks[each.start], amounts_of(each.grants + each.pools)
-        too_many = [
-            -((tenant.guaranteed[k] - stock.resources[NON_PREEMPTIBLE + k].used) // amount)
-            for k, amount in held.items()
-            if k in tenant.guaranteed
-        ]
+        held = {k: n for k, n in amounts_of(each.grants + each.pools).items() if k in left}
+        too_many = [-(left[k][each.start] // amount) for k, amount in held.items()]
         borrowed = min(max(too_many, default=each.count), each.count)
         if cell.requests[each.waiter.owner].is_gang and (borrowed > 0 or each.waiter in gangs):
             borrowed = each.count
             gangs.add(each.waiter)
         if borrowed > 0:
-            stock.take(sums.grants_in(each), -borrowed)
+            for k, amount in held.items():
+                left[k][each.start] += amount * borrowed
             yield each, borrowed

@@ -7,11 +7,12 @@ from math import inf
 
 from msgspec.structs import replace
 
-from scheduler.model.accounting import cover_of
+from scheduler.model.accounting import counted
+from scheduler.model.covers import covers_of
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation, Timelines
-from scheduler.policy import capacity, eviction, quotas, scopes, sizes
+from scheduler.policy import capacity, eviction, scopes, sizes
 from scheduler.policy.availability import Availability, Stock
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.reserved import Timed
@@ -21,9 +22,9 @@ from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.reservations import ReservationScope, binds_booking, uninterrupted_for
 from scheduler.resources import matching
 from scheduler.resources.state import ResourceState
-from scheduler.specs.claims import Claim, Grant
+from scheduler.specs.claims import Claim
 from scheduler.specs.nodes import CordonState, ItemKey
-from scheduler.specs.quotas import NON_PREEMPTIBLE, ScopedLimit
+from scheduler.specs.quotas import Limit
 
 _MANY = 2**31
 
@@ -60,14 +61,14 @@ class AvailabilityProfile:
         for scope in scopes.of(cell, self.requirements):
             self._avoid_if_full(scope)
 
-    def _avoid_if_full(self, scope: ScopedLimit) -> None:
+    def _avoid_if_full(self, scope: Limit) -> None:
         """Plans outside a scope whose limit is too short at first, if that can be done at all.
 
         Otherwise every instance counts as within it.
         """
         cell, wanted, none = self.cell, self.requirements, {scope: 0}
-        owner, start = ("tenant", wanted.tenant), max(wanted.start_at or 0.0, cell.now)
-        left = self.window(self.availability(owner, [scope.name]), start).resources[scope.name]
+        name, start = scope.resource, max(wanted.start_at or 0.0, cell.now)
+        left = self.window(self.availability(scope, [name]), start).resources[name]
         if left.free >= sizes.most(cell, wanted)[scope.resource] * self.demand.instances:
             return
         outside = self.most
@@ -107,7 +108,7 @@ class AvailabilityProfile:
     ) -> Availability:
         gone = {*self.evictable(owner), *without}
         found = Availability(self.cell, owner, names, self.binding(owner), gone)
-        if self.cell.guaranteed or self.avoided or self.requirements.varies:
+        if (self.avoided or self.requirements.varies) and not isinstance(owner, Limit):
             self._narrow(owner, found.present.resources)
         for key, closure in self.item_closures(owner):
             if (resource := found.present.resources.get(key.resource)) and resource.offer.items:
@@ -118,7 +119,7 @@ class AvailabilityProfile:
     def item_closures(self, owner: Owner) -> list[tuple[ItemKey, CordonState]]:
         """The cordons and drains of those items of a node or a pool that it may want."""
         items, wanted = self.cell.items, self.requirements
-        if not items.cordoned or (isinstance(owner, tuple) and owner[0] != "pool"):
+        if not items.cordoned or isinstance(owner, Limit):
             return []
         node = owner.id if isinstance(owner, Node) else ""
         names = [owner[1]] if isinstance(owner, tuple) else [c.resource for c in wanted.claims]
@@ -135,21 +136,15 @@ class AvailabilityProfile:
         return [each.ends for each in closures if start < each.ends < inf]
 
     def _narrow(self, owner: Owner, resources: dict[str, ResourceState]) -> None:
-        """Leaves out the scopes that it avoids, and what others have booked of a firm limit."""
+        """Leaves out the scopes that it avoids."""
         wanted = self.requirements
         for claim in wanted.claims if isinstance(owner, Node) else wanted.pools:
-            if (each := resources.get(claim.resource)) and owner != ("tenant", wanted.tenant):
+            if each := resources.get(claim.resource):
                 most = {
-                    s: s.limit for s in scopes.of(self.cell, wanted) if claim.size
+                    s: s.amount for s in scopes.of(self.cell, wanted) if claim.size
                 } | self.avoided
                 own = {scope: left for scope, left in most.items() if scope.resource == each.name}
                 resources[each.name] = scopes.narrowed(each, owner, claim, own)
-        for name in [each for each in resources if each.startswith(NON_PREEMPTIBLE)]:
-            taken = (
-                resources[name].offer.capacity
-                - quotas.non_preemptible_limits(self.cell, wanted)[name]
-            )
-            resources[name].take(Grant.of_amount(name, "countable", taken))
 
     def window(self, availability: Availability, start: float) -> Stock:
         """What is free for an instance that starts then."""
@@ -177,9 +172,9 @@ class AvailabilityProfile:
     def unlimited(self, owner: Owner) -> list[Allocation]:
         """The work with no limit on a node, in a pool or under a quota."""
         holders: Iterable[Allocation]
-        if isinstance(owner, tuple) and owner[0] == "tenant":
+        if isinstance(owner, Limit):
             everyone = self.cell.allocations.values()
-            holders = [each for each in everyone if each.request.requirements.tenant == owner[1]]
+            holders = [each for each in everyone if counted(self.cell, owner, each)]
         else:
             holders = eviction.holders_of(self.cell, owner)
         return [each for each in holders if each.leaves_at == inf]
@@ -220,10 +215,13 @@ class AvailabilityProfile:
         return [each for each in holders if each in gone]
 
     def _could_be_protected(self, allocation: Allocation) -> bool:
-        tenant = allocation.request.requirements.tenant
-        if tenant == self.evictor.tenant and self.evictor.is_covered:
-            return False
-        return (cover := cover_of(self.cell, tenant)) is not None and cover.uses(allocation)
+        evictor = self.evictor
+        for cover in covers_of(self.cell, allocation.request.requirements.tenant):
+            if cover.tenant == evictor.cover or cover.tenant in evictor.covers_above:
+                return False
+            if cover.uses(allocation):
+                return True
+        return False
 
     def closure(self, node: Node, start: float) -> CordonState | None:
         """A cordon or drain that keeps an instance from starting on the node then."""

@@ -8,17 +8,17 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from scheduler.model.accounting import is_covered
 from scheduler.model.cell import Cell
+from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter, items_of
-from scheduler.model.tenants import Tenant
-from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation, owners_of
-from scheduler.policy import eviction
-from scheduler.policy.availability import Availability, against_quota
+from scheduler.model.tenants import NO_TENANT
+from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation
+from scheduler.policy import eviction, guarantees
+from scheduler.policy.availability import Availability
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.availability import Ready
 from scheduler.policy.grants import live
-from scheduler.policy.guarantees import NO_ENTITLEMENT, WITHIN
+from scheduler.policy.guarantees import NO_ENTITLEMENT, Entitlement
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.shortfall import GrantShortfall, Shortfall
 from scheduler.resources import matching
@@ -28,7 +28,7 @@ from scheduler.search.demands import demand_of
 from scheduler.search.planner import Planner
 from scheduler.search.victims import Ranking, choose
 from scheduler.specs.claims import Claim, Grant
-from scheduler.specs.quotas import NON_PREEMPTIBLE
+from scheduler.specs.quotas import Limit
 
 _MOST_EXACT = 16  # Nodes and pools. On more, victims are chosen greedily.
 _WEIGHED = 2048  # Of the holders of one node, pool or quota, the youngest.
@@ -46,9 +46,9 @@ def in_the_way_of(
     Those whose notice ends too late come first once it `is_due`, and last until then.
     """
     cell, found = planner.tx.cell, dict[Victim, None]()
-    by_owner: dict[Owner, list[Reservation]] = {}
+    by_owner: dict[Node | tuple[str, str], list[Reservation]] = {}
     for booking in kept:
-        for owner in owners_of(booking, booking.tenant):
+        for owner in cell.timelines.owners_of(booking):
             by_owner.setdefault(owner, []).append(booking)
     gone: dict[Owner, list[Allocation]] = {}
     evictor = _as_booked(cell, request, kept)
@@ -75,7 +75,7 @@ def in_the_way_of(
             ):
                 found |= dict.fromkeys(chosen)
                 for each in eviction.members(*chosen):
-                    for held in owners_of(each, each.request.requirements.tenant):
+                    for held in cell.timelines.owners_of(each):
                         gone.setdefault(held, []).append(each)
                 break
     return list(found)
@@ -123,7 +123,8 @@ def _tiers(
     later = [each for each in anyone if each.notice or each.serial > serial]
     outranked = list(dict.fromkeys([*later, *eviction.below(evictor.preempts_below, anyone)]))
     if cell.guaranteed:
-        borrowed = [[a for a in each if not is_covered(cell, a)] for each in (later, outranked)]
+        above = evictor.covers_above or (None,)
+        borrowed = [[a for a in each if covering(cell, a) in above] for each in (later, outranked)]
         tiers.append((borrowed, evictor.rank))
     tiers += [([later, outranked], eviction.priority_of), ([anyone], eviction.priority_of)]
     if len(staying) > len(anyone):
@@ -145,17 +146,21 @@ def _tries(
 
 def _as_booked(cell: Cell, request: Request, kept: Sequence[Reservation]) -> eviction.Evictor:
     """What a booking may evict. Its guarantee was weighed when it was given."""
-    guaranteed = cell.tenants.get(request.requirements.tenant, Tenant()).guaranteed
-    is_within = all(guaranteed.keys() & cell.requirements_of(each).usage for each in kept)
-    found = WITHIN if is_within else NO_ENTITLEMENT
-    return eviction.Evictor(cell, replace(demand_of(request), entitlement=found))
+    wanted = [cell.requirements_of(each) for each in kept] or [request.requirements]
+    usable = [guarantees.of(cell, each) for each in wanted]
+    demand, found = replace(demand_of(request), requirements=wanted[0]), NO_ENTITLEMENT
+    if all(usable):
+        # If it has since ceased to be covered, the highest guarantee gives it the fewest rights.
+        cover = demand.entitled(cell).cover or usable[0][-1].tenant
+        found = Entitlement(True, cover, may_reclaim=True)
+    return eviction.Evictor(cell, replace(demand, entitlement=found))
 
 
 def booking_that_needs(cell: Cell, allocation: Allocation) -> Reservation | None:
     """The first booking for which this allocation may have to be ended."""
     ahead = [
         (owner, each)
-        for owner in owners_of(allocation, allocation.request.requirements.tenant)
+        for owner in cell.timelines.owners_of(allocation)
         for each in cell.timelines.of(owner).reservations
         if each.purpose is BOOKING and each.start < allocation.leaves_at
         if each.is_sure or allocation.serial > each.serial
@@ -179,22 +184,29 @@ def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, list[Reserv
             lost.setdefault(cell.requests[each.waiter.id], []).append(each)
         elif each.is_sure:
             kept.append(each)
-    if not kept or (owner == ("tenant", kept[0].tenant) and kept[0].tenant not in cell.tenants):
+    if not kept:
         return lost
-    names = {name for each in kept for name in _sums(cell, each)}
     evictable = eviction.below(inf, eviction.holders_of(cell, owner))
-    availability = Availability(cell, owner, sorted(names), kept, evictable)
-    stocks = availability.at([each.start for each in kept])
+    for availability in _availabilities(cell, owner, kept, kept, evictable):
+        for each in _overbooked(availability, kept):
+            lost.setdefault(cell.requests[each.waiter.id], []).append(each)
+            kept.remove(each)
+    return lost
+
+
+def _overbooked(availability: Availability, kept: Sequence[Reservation]) -> list[Reservation]:
+    """The latest bookings, without which the others fit."""
+    stocks, found = availability.at([each.start for each in kept]), []
     short = {at: s for at, s in stocks.items() if any(r.free < 0 for r in s.resources.values())}
     for each in sorted(kept, key=lambda r: (r.waiter.arrival, r.index), reverse=True):
         own = [grant for grant in availability.grants_in(each) if not grant.items]
         during = [stock for at, stock in short.items() if each.start <= at < each.end]
         held = ((stock.resources.get(grant.resource), grant) for stock in during for grant in own)
         if any(resource and not _is_not_overdrawn([grant], resource) for resource, grant in held):
-            lost.setdefault(cell.requests[each.waiter.id], []).append(each)
+            found.append(each)
             for stock in during:
                 stock.take(own, -each.count)
-    return lost
+    return found
 
 
 def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) -> bool:
@@ -238,37 +250,39 @@ def _shortfalls(
     cell: Cell, owner: Owner, bookings: Sequence[Reservation], gone: Sequence[Allocation]
 ) -> Iterator[Shortfall]:
     start, timeline = _needed_at(cell, bookings[0]), cell.timelines.of(owner)
-    is_quota = isinstance(owner, tuple) and owner[0] == "tenant"
-    tenant = cell.tenants.get(bookings[0].tenant)
-    if is_quota and not (tenant and tenant.quota):
-        return
     together = [
         each
         for each in timeline.reservations
         if each.purpose is BOOKING and each.is_sure and each.start <= start < each.end
     ]
     together += [each for each in bookings if each not in together]
-    names = {name for each in bookings for name in _sums(cell, each)}
-    availability = Availability(cell, owner, sorted(names), together, gone)
-    for name, resource in availability.at([start])[start].resources.items():
-        grants = [
-            g for each in bookings for g in availability.grants_in(each) if g.resource == name
-        ]
-        is_enough = partial(_is_not_overdrawn, grants)
-        if grants and not is_enough(resource):
-            held_by = partial(_held_by, availability, owner, name)
-            yield GrantShortfall(
-                resource, sum([each.amount for each in grants]), held_by, is_enough
-            )
+    for availability in _availabilities(cell, owner, bookings, together, gone):
+        for name, resource in availability.at([start])[start].resources.items():
+            grants = [
+                g for each in bookings for g in availability.grants_in(each) if g.resource == name
+            ]
+            is_enough = partial(_is_not_overdrawn, grants)
+            if grants and not is_enough(resource):
+                held_by = partial(_held_by, cell, availability, owner, name)
+                wanted = sum([each.amount for each in grants])
+                yield GrantShortfall(resource, wanted, held_by, is_enough)
 
 
-def _sums(cell: Cell, booking: Reservation) -> list[str]:
-    """The resources and limits that a booking takes from, of which evictions can free any."""
-    return [
-        g.resource
-        for g in against_quota(cell, booking)
-        if not g.resource.startswith(NON_PREEMPTIBLE)
-    ]
+def _availabilities(
+    cell: Cell,
+    owner: Owner,
+    bookings: Sequence[Reservation],
+    reserved: Sequence[Reservation],
+    gone: Sequence[Allocation],
+) -> Iterator[Availability]:
+    """That of the resources which bookings take from a node or a pool, or of a tenant's limits."""
+    if isinstance(owner, tuple) and owner[0] == "tenant":
+        quota = cell.tenants.get(owner[1], NO_TENANT).quota
+        for limit in quota.limits + quota.scoped_limits if quota else ():
+            yield Availability(cell, limit, [limit.resource], reserved, gone)
+    else:
+        names = {grant.resource for each in bookings for grant in each.grants + each.pools}
+        yield Availability(cell, owner, sorted(names), reserved, gone)
 
 
 def _is_not_overdrawn(grants: Sequence[Grant], resource: ResourceState) -> bool:
@@ -276,7 +290,9 @@ def _is_not_overdrawn(grants: Sequence[Grant], resource: ResourceState) -> bool:
     return all(resource.has_room_for(Grant(g.resource, 0, g.items, 0, g.published)) for g in grants)
 
 
-def _held_by(availability: Availability, owner: Owner, name: str, each: Allocation) -> Grant | None:
-    if owner not in owners_of(each, each.request.requirements.tenant):
+def _held_by(
+    cell: Cell, availability: Availability, owner: Owner, name: str, each: Allocation
+) -> Grant | None:
+    if not (isinstance(owner, Limit) or owner in set[Owner](cell.timelines.owners_of(each))):
         return None
     return next((grant for grant in availability.grants_in(each) if grant.resource == name), None)

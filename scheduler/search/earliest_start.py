@@ -11,7 +11,7 @@ import numpy as np
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Floats
 from scheduler.model.timeline import Owner
-from scheduler.policy import capacity, pools, quotas, scopes, sizes
+from scheduler.policy import capacity, guarantees, pools, quotas, scopes, sizes
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.bandwidth import Bandwidth, most_carried
 from scheduler.policy.filters.base import Filter
@@ -86,16 +86,15 @@ class EarliestStart(AvailabilityProfile):
         cell, requirements = self.cell, self.requirements
         for claim in requirements.pools:
             yield ("pool", claim.resource), claim
-        owner = ("tenant", requirements.tenant)
-        for name, limit in quotas.limits(cell, requirements).items():
-            if asked := quotas.asked(requirements, name):
-                kept = sum([quotas.held(each, name) * each.count for each in self.binding(owner)])
-                if asked * size + kept > limit - quotas.used(cell, owner[1], name):
-                    yield owner, Claim(name, asked)
+        for limit in quotas.limits(cell, requirements):
+            if asked := quotas.asked(requirements, limit):
+                kept = guarantees.reserved(cell, limit, self.binding(limit))
+                if asked * size + kept > quotas.left(cell, limit):
+                    yield limit, Claim(limit.resource, asked)
         for scope in scopes.of(cell, requirements):
             if scope not in self.avoided:
-                most = min(sizes.most(cell, requirements)[scope.resource], scope.limit)
-                yield owner, Claim(scope.name, max(most, requirements.usage[scope.resource]))
+                most = min(sizes.most(cell, requirements)[scope.resource], scope.amount)
+                yield scope, Claim(scope.resource, max(most, requirements.usage[scope.resource]))
 
     def within_limits(self, start: float, size: int) -> float:
         """A time before which some pool or limit is too short. It is `start` if none is then."""

@@ -5,6 +5,7 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from scheduler.model.accounting import counted
 from scheduler.model.entities import Allocation, Node, Request, Victim
 from scheduler.model.index_set import IndexSet
 from scheduler.model.table import Ints
@@ -17,6 +18,7 @@ from scheduler.search.gang_room import Gang, as_ranges, but_skew, domains, has_r
 from scheduler.search.limits import may_be_cured, short_limits
 from scheduler.search.planner import Planner
 from scheduler.search.victims import in_sparing_order, spare
+from scheduler.specs.quotas import Limit
 
 _ONE_BY_ONE = 16  # A larger gang chooses the victims for its quota and pools all at once.
 
@@ -128,7 +130,7 @@ class _RoomLeft:
     def __init__(self, planner: Planner, demand: Demand, gang: Gang) -> None:
         self._planner, self._demand, self._gang = planner, demand, gang
         self._slots: Ints | None = None  # If there is not one to spare.
-        self._beyond: dict[str, int] = {}  # Below 0 by what the quota has to spare.
+        self._beyond: dict[Limit, int] = {}  # Below 0 by what the quota has to spare.
 
     def is_enough(self) -> bool:
         planner, demand, size = self._planner, self._demand, self._gang.size
@@ -138,18 +140,17 @@ class _RoomLeft:
         cell, requirements = planner.tx.cell, demand.requirements
         self._slots = slots if slots.sum() == size else None
         self._beyond = {
-            name: quotas.asked(requirements, name) * size - room
-            for name in quotas.limits(cell, requirements)
-            if quotas.asked(requirements, name) and not self._gang.replaced
-            if (room := quotas.headroom(cell, requirements.tenant, name)) is not None
+            limit: quotas.asked(requirements, limit) * size - quotas.left(cell, limit)
+            for limit in quotas.limits(cell, requirements)
+            if quotas.asked(requirements, limit) and not self._gang.replaced
         }
         return True
 
     def depends_on(self, evicted: list[Allocation]) -> bool:
         """True if it is plain without a trial that these cannot be put back."""
         first, requirements = evicted[0], self._demand.requirements
-        is_own = first.request.requirements.tenant == requirements.tenant
-        if is_own and any(quotas.held(first, k) + n > 0 for k, n in self._beyond.items()):
+        cell = self._planner.tx.cell
+        if any(0 < counted(cell, limit, first) > -n for limit, n in self._beyond.items()):
             return True
         for claim in requirements.claims if self._slots is not None else ():
             if self._slots is not None and (grant := grant_of(first.grants, claim.resource)):

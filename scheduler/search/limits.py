@@ -8,34 +8,40 @@ from typing import NamedTuple
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
-from scheduler.model.tenants import Tenant
+from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import pools, quotas
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.guarantees import most_borrowed
-from scheduler.policy.shares import share
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search.shortlist import holders_below, shortlist
 from scheduler.specs.claims import Claim
+from scheduler.specs.quotas import Limit
 
 _LENDERS_WEIGHED = 4
 _first = itemgetter(0)
 
 
 class ShortLimit(NamedTuple):
-    """One limit of the tenant's quota, or a pool, that allows too little."""
+    """A limit or a pool that allows too little."""
 
-    name: str  # Of the resource or pool, or INSTANCES.
-    claim: Claim | None  # If it is a pool.
+    of: Limit | Claim  # The limit, or the claim on a pool.
     lacking: int  # At least.
     holders: Holders
     evictor: Evictor
     at: float = -inf  # When a reservation makes it short, if work that ends sooner is no cure.
 
     @property
+    def name(self) -> str:
+        """Of the resource or pool, or INSTANCES."""
+        return self.of.resource
+
+    @property
     def preempts_below(self) -> float:
         """The priority below which the demand may evict its holders."""
-        return self.evictor.preempts_below if self.claim else self.evictor.priority
+        if isinstance(self.of, Limit):
+            return self.evictor.preempts_below_under(self.of.tenant)
+        return self.evictor.preempts_below
 
     @property
     def is_curable(self) -> bool:
@@ -62,26 +68,36 @@ class ShortLimit(NamedTuple):
 
     @property
     def _is_lent(self) -> bool:
-        return self.claim is not None and bool(self.evictor.cell.guaranteed)
+        return bool(self.evictor.cell.guaranteed) and (
+            isinstance(self.of, Claim) or self.evictor.cell.tree.has_children(self.of.tenant)
+        )
 
     def _lenders(self) -> Iterator[tuple[object, Holders, float, float]]:
         """For each tenant that could lose some: its order, its work, the reach, and how much."""
         evictor, cell = self.evictor, self.evictor.cell
-        for name, tenant in cell.tenants.items():
-            is_own, holders = name == evictor.tenant, tenant.preemptible
-            preempts_below = evictor.priority if is_own else evictor.preempts_below
+        lineage = cell.tree.lineage(evictor.tenant)
+        for name in (
+            cell.tree.subtree(self.of.tenant) if isinstance(self.of, Limit) else cell.tenants
+        ):
+            is_own, holders = name in lineage, cell.tenants[name].preemptible
+            preempts_below = (
+                evictor.preempts_below_under(name) if is_own else evictor.preempts_below
+            )
             if not (holders and (held := holders.held_below(preempts_below, self.name))):
                 continue
             if most := held if is_own else min(held, most_borrowed(cell, name, self.name)):
                 is_reclaimed = evictor.reclaims and not is_own
-                place = not is_reclaimed, -share(cell, name) * is_reclaimed, min(holders.totals)
+                order = evictor.reclaim_order(None, name) if is_reclaimed else ()
+                place = not is_reclaimed, order, min(holders.totals)
                 yield (place, name), holders, preempts_below, most
 
 
 def may_be_cured(cell: Cell, short: Sequence[ShortLimit]) -> bool:
     """False if neither evictions nor the end of work with notice could free enough."""
     if cell.timelines.noticed:  # The holders include that work, but what tenants borrow does not.
-        return all(s.holders.held_below(s.preempts_below, s.name) >= s.lacking for s in short)
+        return all(
+            s.holders.held_below(s.evictor.preempts_below, s.name) >= s.lacking for s in short
+        )
     return all(each.is_curable for each in short)
 
 
@@ -95,21 +111,21 @@ def short_limits(
         return []
     claims = pools.lacking(cell, demand, instances, replaced)
     evictor = Evictor(cell, demand)
-    for name, beyond in excess.items():
-        holders = (cell.tenants.get(requirements.tenant) or Tenant()).preemptible or Holders()
-        found.append(limit := ShortLimit(name, None, beyond, holders, evictor))
-        if later := quotas.excess_later(cell, demand, name, instances):
-            found.append(limit._replace(lacking=later[0], at=later[1]))
+    for limit, beyond in excess.items():
+        holders = cell.tenants.get(limit.tenant, NO_TENANT).preemptible or Holders()
+        found.append(short := ShortLimit(limit, beyond, holders, evictor))
+        if later := quotas.excess_later(cell, demand, limit, instances):
+            found.append(short._replace(lacking=later[0], at=later[1]))
     for claim in claims:
         holders = cell.pools.preemptible.get(claim.resource) or Holders()
         lacking = pools.least_lacking(cell, demand, claim, instances)
-        found.append(ShortLimit(claim.resource, claim, lacking, holders, evictor))
+        found.append(ShortLimit(claim, lacking, holders, evictor))
     return found
 
 
 def shortfall(
     cell: Cell, demand: Demand, limit: ShortLimit, instances: int, replaced: Sequence[Allocation]
 ) -> Shortfall:
-    if limit.claim is None:
-        return quotas.shortfall(demand.requirements, limit.name, limit.lacking, limit.at)
-    return pools.shortfall(cell, demand, limit.claim, instances, replaced)
+    if isinstance(limit.of, Limit):
+        return quotas.shortfall(cell, limit.of, limit.lacking, limit.at)
+    return pools.shortfall(cell, demand, limit.of, instances, replaced)

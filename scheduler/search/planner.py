@@ -195,7 +195,8 @@ class Planner:
         if demand.may_stay and demand.replaces and self.is_only_longer(demand, demand.replaces):
             return None
         # Each trial has the quota's timeline walked again.
-        timeline = self._cell.timelines.of(("tenant", demand.requirements.tenant))
+        top = self._cell.tree.lineage(demand.requirements.tenant)[-1]
+        timeline = self._cell.timelines.of(("tenant", top))
         if timeline.reservations and quotas.limits(self._cell, demand.requirements):
             self.budget.owed += len(timeline.ending) // 16
         for victims in self.preemptor.options(
@@ -222,7 +223,7 @@ class Planner:
             most = min(most, Allocator(requirements.pools).equal_grants(cell.pools))
             if pools.lacking(cell, demand, most):
                 return 1
-        if cell.scoped and scopes.exceeded(cell, demand, placement, most):
+        if scopes.apply(cell, requirements) and scopes.exceeded(cell, demand, placement, most):
             return 1
         if cell.guaranteed and cell.timelines.held:  # It may pass those only within its guarantee.
             return 1

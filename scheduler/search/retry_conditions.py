@@ -11,10 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.events.quantities import ONE
+from scheduler.model.accounting import counted
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Mask
-from scheduler.policy import guarantees, quotas, scopes
+from scheduler.policy import footprints, guarantees, quotas, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.bandwidth import Bandwidth
@@ -33,8 +34,9 @@ from scheduler.search.limits import ShortLimit, short_limits
 from scheduler.search.planner import Planner
 from scheduler.specs.claims import Claim
 from scheduler.specs.network import MBPS
-from scheduler.specs.quotas import GUARANTEED, NON_PREEMPTIBLE
+from scheduler.specs.quotas import Limit
 
+Need = Claim | GroupRoom | Limit
 ANY_AMOUNT = -(2**63)
 _MOST_LINKS = 64  # That one waiter lacks by name. With more, a gain on any link wakes it.
 
@@ -56,7 +58,7 @@ class RetryCondition(Struct):
     """Room in one source, without which the search would fail again."""
 
     source: Source
-    needs: Sequence[tuple[Claim | GroupRoom, int]] = ()  # The least room, for claims of each form.
+    needs: Sequence[tuple[Need, int]] = ()  # The least room, for claims of each form.
     preempts_below: float = -inf  # What is held below this priority counts as room.
     nodes: Mask | None = None  # The only rows that could serve, until they are redefined.
     # What judges a node that is redefined, each with a key that its equals have.
@@ -132,7 +134,9 @@ def diagnose(
 
 def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
     """What so many instances lack together. `replaced` are evicted, in a trial."""
-    wait = _wait_for(planner, demand, replaced, size)
+    wait = Wait()
+    for each in demand.by_kind_of_node(planner.tx.cell):
+        wait.extend(_wait_for(planner, each, replaced, size))
     if not (replaced or demand.waiter.standing or demand.requirements.is_booking):
         for condition in wait.conditions:
             condition.lasts = (
@@ -172,23 +176,30 @@ def wait_for_links(filters: Iterable[Filter], *, is_for_one: bool, may_evict: bo
 def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondition]:
     """Room in its guarantee, with which it may reclaim and pass holds, and in its scoped limits."""
     wanted = demand.requirements
-    source = Source("tenant", wanted.tenant)
-    for name, over in guarantees.beyond(cell, demand.request, demand.waiter, wanted).items():
-        if over > 0:
-            enough = guarantees.unused(cell, wanted.tenant, name) + over
-            needs = [(Claim(GUARANTEED + name, 1), enough)]
-            yield RetryCondition(source, needs, is_entitled=True)
-            if wanted.preempt and not demand.entitled(cell).may_reclaim:
-                yield from _of_its_cover(cell, demand, name, over, needs)
+    for rows in [None, *footprints.kinds_of_nodes(cell, wanted)] if cell.guaranteed else ():
+        for standing in guarantees.standings(
+            cell, demand.request, demand.waiter, wanted, rows=rows
+        ):
+            for guarantee, over in standing.excess.items():
+                if over > 0:
+                    yield from _of_guarantee(cell, demand, guarantee, over)
     for claim in wanted.claims + wanted.pools:
         for scope in scopes.binding(cell, demand, claim, size):
-            left = quotas.headroom(cell, wanted.tenant, scope.name) or 0
-            is_plain = not (could_free(cell, demand) or cell.timelines.of(source).reservations)
-            yield RetryCondition(
-                source, [(Claim(scope.name, 1), left + min(claim.least, 1))] if is_plain else []
-            )
-            if scope.name.startswith(NON_PREEMPTIBLE):
+            needs = [(scope, quotas.left(cell, scope) + min(claim.least, 1))]
+            is_plain = not (could_free(cell, demand) or cell.timelines.of(scope).reservations)
+            yield RetryCondition(Source("tenant", scope.tenant), needs if is_plain else [])
+            if scope.non_preemptible:
                 yield RetryCondition(UNGUARANTEED)
+
+
+def _of_its_lineage(cell: Cell, tenant: str) -> list[RetryCondition]:
+    """Any gain of the tenant or of an ancestor."""
+    return [RetryCondition(Source("tenant", each)) for each in cell.tree.lineage(tenant)]
+
+
+def _is_shared(cell: Cell, limit: ShortLimit) -> bool:
+    """Whether other tenants hold some of it, whose work may cease to be covered."""
+    return isinstance(limit.of, Claim) or cell.tree.has_children(limit.of.tenant)
 
 
 def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bool) -> None:
@@ -206,21 +217,27 @@ def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bo
         wait.conditions.append(RetryCondition(UNGUARANTEED, needs))
     wait.watch({LENT: 0})  # Work that is charged may come to be covered,
     if wanted.tenant in cell.guaranteed_tenants:  # and so may this.
-        wait.conditions.append(RetryCondition(Source("tenant", wanted.tenant)))
+        wait.conditions += _of_its_lineage(cell, wanted.tenant)
 
 
-def _of_its_cover(
-    cell: Cell, demand: Demand, name: str, over: int, needs: Sequence[tuple[Claim, int]]
+def _of_guarantee(
+    cell: Cell, demand: Demand, guarantee: Limit, over: int
 ) -> Iterator[RetryCondition]:
-    """Room in its guarantee, with which it may evict its tenant's own covered work, or reclaim."""
-    wanted = demand.requirements
-    if not (lower := guarantees.held_by_lower_work(cell, wanted, name)):
+    """Room in a guarantee, with which it ranks higher, may evict covered work, or may reclaim."""
+    wanted, source = demand.requirements, Source("tenant", guarantee.tenant)
+    needs = [(guarantee, guarantees.unused(cell, guarantee) + over)]
+    yield RetryCondition(source, needs, is_entitled=True)
+    entitlement = demand.entitled(cell)
+    is_its_cover = entitlement.cover == guarantee.tenant
+    if not wanted.preempt or (is_its_cover and entitlement.may_reclaim):
         return
-    source = Source("tenant", wanted.tenant)
-    if guarantees.most_borrowed(cell, wanted.tenant, name) and not demand.entitled(cell).is_covered:
-        yield RetryCondition(
-            source
-        )  # What is borrowed takes no room from it, so no amount is a threshold.
+    if not (lower := guarantees.held_by_lower_work(cell, wanted, guarantee)):
+        return
+    is_plain = not (guarantee.where or cell.tree.has_children(guarantee.tenant))
+    borrows = guarantees.most_borrowed(cell, guarantee.tenant, guarantee.resource)
+    if not is_plain or (borrows and not is_its_cover):
+        # What is borrowed takes no room from it, so no amount is a threshold.
+        yield RetryCondition(source)
     elif lower < over:
         yield RetryCondition(source, needs, wanted.priority)
 
@@ -231,11 +248,11 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
     wait = Wait(watches={LENT: 0} if cell.guaranteed and evictor.could_evict else {})
     if incurable:
         conditions = _of_limit(demand, incurable, size, replaced)
-        return Wait(conditions, wait.watches if incurable.claim else {})
+        return Wait(conditions, wait.watches if _is_shared(cell, incurable) else {})
     profile = planner.pipeline.profile(demand.requirements)
     others = profile.rules(demand)[0]
     claims = demand.requirements.claims
-    needs: list[tuple[Claim | GroupRoom, int]] = [(claim, claim.amount) for claim in claims]
+    needs: list[tuple[Need, int]] = [(claim, claim.amount) for claim in claims]
     if demand.requirements.group and size == 1 and not replaced:
         # Many may wait on one group, and a place in it should wake only the first that fits.
         needs += [each.as_need() for each in others if isinstance(each, MaxPerNode)]
@@ -289,7 +306,7 @@ def doubts(planner: Planner, demand: Demand) -> Wait:
         wait.extend(wait_for_links([rule], is_for_one=not requirements.reserving))
     cell, limits = planner.tx.cell, quotas.limits(planner.tx.cell, requirements)
     if limits or cell.guaranteed or requirements.tenant in cell.scoped:
-        wait.conditions.append(RetryCondition(Source("tenant", requirements.tenant)))
+        wait.conditions += _of_its_lineage(cell, requirements.tenant)
     if cell.guaranteed and not requirements.preemptible:
         wait.conditions.append(RetryCondition(UNGUARANTEED))
     if cell.guaranteed and requirements.is_booking:
@@ -320,7 +337,7 @@ def _judges(filters: list[Filter]) -> list[tuple[Hashable, Callable[[Node], bool
 
 def _keeps_items(limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
     """Whether an update could keep some of a pool's items, which no amount can allow for."""
-    kept = (grant_of(each.pools, limit.name) for each in replaced if limit.claim)
+    kept = (grant_of(each.pools, limit.name) for each in replaced if isinstance(limit.of, Claim))
     return any(grant.items for grant in kept if grant)
 
 
@@ -343,18 +360,14 @@ def _could_serve(profile: Profile, others: Iterable[Filter], may_evict: bool) ->
 def _of_limit(
     demand: Demand, limit: ShortLimit, size: int, replaced: Sequence[Allocation]
 ) -> list[RetryCondition]:
-    requirements, claim, evictor = demand.requirements, limit.claim, limit.evictor
-    if claim is None:
-        asked = quotas.asked(requirements, limit.name) * size
-        held = sum([quotas.held(each, limit.name) for each in replaced])
-        needs = [(Claim(limit.name, 1), asked - held)]
-        found = [RetryCondition(Source("tenant", requirements.tenant), needs, evictor.priority)]
-        if limit.name.startswith(NON_PREEMPTIBLE):
-            found.append(
-                RetryCondition(
-                    UNGUARANTEED, [(Claim(limit.name.removeprefix(NON_PREEMPTIBLE), 1), 1)]
-                )
-            )
+    claim, evictor, cell = limit.of, limit.evictor, limit.evictor.cell
+    if isinstance(claim, Limit):
+        held = sum([counted(cell, claim, each) for each in replaced])
+        needs = [(claim, quotas.asked(demand.requirements, claim) * size - held)]
+        found = [RetryCondition(Source("tenant", claim.tenant), needs, limit.preempts_below)]
+        if claim.non_preemptible:
+            found.append(RetryCondition(UNGUARANTEED, [(Claim(claim.resource, 1), 1)]))
+            found += _of_its_lineage(cell, claim.tenant)[1:]
         return found
     kept = [grant for each in replaced if (grant := grant_of(each.pools, limit.name))]
     amount = claim.amount * (size if claim.divides_room else 1) - sum([g.amount for g in kept])

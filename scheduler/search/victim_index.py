@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scheduler.model import accounting
+from scheduler.model import covers
 from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
 from scheduler.model.change_log import Cursor
@@ -141,7 +141,7 @@ class VictimIndex:
         """Returns the rows whose work has got another cover since the last call."""
         changed: set[Allocation] = set()
         for name in self._cell.guaranteed_tenants | self._covers.keys():
-            cover, seen = accounting.cover_of(self._cell, name), self._covers.get(name)
+            cover, seen = covers.cover_of(self._cell, name), self._covers.get(name)
             if seen and cover is seen[0] and cover.version == seen[1]:
                 continue
             covered = set(cover.covered) if cover else set()
@@ -157,7 +157,7 @@ class VictimIndex:
         cell, wanted = self._cell, allocation.request.body.spec.requirements
         kind: tuple[object, ...] = wanted.priority, wanted.grace > 0, allocation.notice is None
         if self._has_guarantees:
-            cover = accounting.is_covered(cell, allocation)
+            cover = covers.covering(cell, allocation)
             kind += wanted.tenant, cover, eviction.is_young(cell, allocation)
         return self._kinds.setdefault(kind, len(self._kinds))
 

@@ -13,8 +13,9 @@ from scheduler.events.limits import check_length
 from scheduler.specs.conditions import parse_conditions
 
 _AMOUNTS = ("limits", "guaranteed")
-_BY_RESOURCE = (*_AMOUNTS, "scoped_limits")
-_NUMBERS = ("max_instances", "weight", "max_priority")
+_SCOPED = ("scoped_limits", "scoped_guarantees")
+_BY_RESOURCE = _AMOUNTS + _SCOPED
+_SINGLE = ("max_instances", "weight", "max_priority", "parent")
 
 
 def check_clear(event: inbound.Quota) -> None:
@@ -23,7 +24,7 @@ def check_clear(event: inbound.Quota) -> None:
     check_length(event.clear, "clear")
     for name in event.clear:
         field, dot, resource = name.partition(".")
-        if field not in (known := _BY_RESOURCE + _NUMBERS):
+        if field not in (known := _BY_RESOURCE + _SINGLE):
             raise InvalidEvent("clear", f"{quote(field)} is not a field; {nearest(field, known)}")
         if dot and not (resource and field in _BY_RESOURCE):
             raise InvalidEvent("clear", f'{quote(name)} names no resource; write "{field}"')
@@ -55,9 +56,10 @@ def settings(quota: inbound.Quota | None) -> dict[tuple[Any, ...], Any]:
     found: dict[tuple[Any, ...], Any] = {
         (field, resource): amount for field in _AMOUNTS for resource, amount in given[field].items()
     }
-    for each in quota.scoped_limits:
-        found["scoped_limits", each.resource, parse_conditions(each.where, "where")] = each
-    return found | {(field,): given[field] for field in _NUMBERS if given[field] is not None}
+    for field in _SCOPED:
+        for each in given[field]:
+            found[field, each.resource, parse_conditions(each.where, "where")] = each
+    return found | {(field,): given[field] for field in _SINGLE if given[field] is not None}
 
 
 def is_named(key: tuple[Any, ...], name: str) -> bool:

@@ -1,6 +1,6 @@
-"""Validated quotas, and the names of the sums that they limit."""
+"""Validated quotas, and the one type for all their limits and guarantees."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -13,30 +13,22 @@ from scheduler.specs.derived import derived
 from scheduler.specs.offers import ItemSet
 from scheduler.specs.quota_updates import check_clear
 
-# A sum is named by its resource, or by one of these. No resource's name is empty or has a tab.
-INSTANCES = ""
-NON_PREEMPTIBLE = (
-    "\tfirm\t"  # Before a resource: what of it is held by work that is not preemptible.
-)
-SCOPED = "\tscoped\t"  # Before the number of a scoped limit.
-GUARANTEED = "\tguaranteed\t"  # Before a resource: all of it, measured against the guarantee.
+INSTANCES = ""  # Stands for a resource of which every instance holds 1. No resource has this name.
 _LIGHTEST, _HEAVIEST = 0.01, 1000
 
 
-class ScopedLimit(Struct, frozen=True, cache_hash=True):
-    """A limit on the part of a resource that meets some conditions."""
+class Part(Struct, frozen=True, cache_hash=True):
+    """The part of a resource that meets some conditions. With none, it is all of the resource."""
 
-    name: str  # Of its sum.
     resource: str
-    where: tuple[Condition, ...]
-    limit: int
+    where: tuple[Condition, ...] = ()
 
     def has_amounts(self, labels: Mapping[str, str]) -> bool:
-        """Whether it covers the amounts of a node with these labels."""
+        """Whether it includes the amounts of a node with these labels."""
         return all(each.holds(labels.get(each.label)) for each in self.where)
 
     def items(self, offered: ItemSet, labels: Mapping[str, str]) -> int:
-        """The set of a node's items that it covers. An item's own label outranks the node's."""
+        """The set of a node's items that it includes. An item's own label outranks the node's."""
         return offered.matching(self.where, tuple([labels.get(c.label) for c in self.where]))
 
     def has_item(self, offered: ItemSet | None, item: str, labels: Mapping[str, str]) -> bool:
@@ -49,72 +41,135 @@ class ScopedLimit(Struct, frozen=True, cache_hash=True):
         return f"{self.resource} with {where}" if where else self.resource
 
 
+class Limit(Struct, frozen=True, cache_hash=True):
+    """A bound on what a tenant and all the tenants below it hold of one part of a resource."""
+
+    tenant: str
+    part: Part
+    amount: int
+    # Whether it counts only the tenant's own work that is not preemptible.
+    non_preemptible: bool = False
+    is_guarantee: bool = False  # A guarantee bounds the work that is covered.
+
+    @property
+    def resource(self) -> str:
+        return self.part.resource
+
+    @property
+    def where(self) -> tuple[Condition, ...]:
+        return self.part.where
+
+    @property
+    def form(self) -> Hashable:
+        """It is equal for limits that differ only in their amounts."""
+        return self.tenant, self.part, self.non_preemptible, self.is_guarantee
+
+
 class QuotaSpec(Struct, frozen=True, dict=True):
     tenant: str
-    limits: dict[str, int]
-    max_instances: int | None
     written: inbound.Quota
-    guaranteed: dict[str, int] = {}  # It has no entry of 0.
-    weight: float = 1.0
-    max_priority: int | None = None
-    scopes: tuple[ScopedLimit, ...] = ()
+    parent: str | None
+    limits: tuple[Limit, ...]  # On whole resources, and on INSTANCES.
+    scoped_limits: tuple[Limit, ...]
+    guarantees: tuple[Limit, ...]  # Scoped or not. None has an amount of 0.
+    weight: float
+    max_priority: int | None
 
     @derived
-    def all_limits(self) -> dict[str, int]:
-        """The limits, with `max_instances` under the name INSTANCES."""
-        return self.limits | ({} if self.max_instances is None else {INSTANCES: self.max_instances})
+    def promised(self) -> dict[Part, int]:
+        """What its guarantees keep of each part. Scoped ones are also of the whole resource."""
+        found: dict[Part, int] = {}
+        for each in self.guarantees:
+            if each.where:
+                whole = Part(each.resource)
+                found[whole] = found.get(whole, 0) + each.amount
+        for each in self.guarantees:
+            found[each.part] = max(found.get(each.part, 0), each.amount)
+        return found
 
     @derived
-    def by_sum(self) -> dict[str, int]:
-        """Those and the scoped limits."""
-        return self.all_limits | {each.name: each.limit for each in self.scopes}
+    def scoped_parts(self) -> tuple[Part, ...]:
+        """The parts that its scoped limits and guarantees name, each once."""
+        scoped = [each.part for each in self.scoped_limits + self.guarantees if each.where]
+        return tuple(dict.fromkeys(scoped))
 
     @property
     def is_fair(self) -> bool:
         """Whether it makes its cell share fairly."""
-        return bool(self.written.guaranteed) or self.written.weight is not None
+        written = self.written
+        return bool(written.guaranteed or written.scoped_guarantees) or written.weight is not None
 
 
 def parse_quota(event: inbound.Quota) -> QuotaSpec:
-    caps, guaranteed = _amounts(event.limits, "limits"), _amounts(event.guaranteed, "guaranteed")
-    for name, amount in guaranteed.items():
-        if amount > caps.get(name, amount):
-            problem = f"{show(name, amount)} is over the limit of {show(name, caps[name])}"
-            raise InvalidEvent(f"guaranteed.{name}", f"{problem}; lower it, or raise the limit")
+    tenant = event.tenant
+    caps = _parse_amounts(event.limits, "limits")
+    check_length(event.scoped_limits, "scoped_limits")
+    scoped_caps = [
+        _parse_scoped(each, "limit", f"scoped_limits[{number}]", "limits")
+        for number, each in enumerate(event.scoped_limits)
+    ]
+    guaranteed = _parse_guarantees(event, [*caps, *scoped_caps])
     if event.max_instances is not None:
         check_range(event.max_instances, "max_instances", 0, 10**12)
+        caps.append((Part(INSTANCES), event.max_instances))
     if event.max_priority is not None:
         check_range(event.max_priority, "max_priority", -limits.PRIORITY, limits.PRIORITY)
     if event.weight is not None and not _LIGHTEST <= event.weight <= _HEAVIEST:
         cure = f"give a number from {_LIGHTEST} to {_HEAVIEST:,}"
         raise InvalidEvent("weight", f"is {event.weight:g}; {cure}")
-    check_length(event.scoped_limits, "scoped_limits")
     check_clear(event)
+    check_name(tenant, "tenant")
+    if event.parent is not None and check_name(event.parent, "parent") == tenant:
+        raise InvalidEvent("parent", "is the tenant itself; name another tenant, or leave it out")
     return QuotaSpec(
-        check_name(event.tenant, "tenant"),
-        caps,
-        event.max_instances,
+        tenant,
         event,
-        {name: amount for name, amount in guaranteed.items() if amount},
+        event.parent,
+        tuple([Limit(tenant, part, amount) for part, amount in caps]),
+        tuple([Limit(tenant, part, amount) for part, amount in scoped_caps]),
+        tuple([Limit(tenant, part, n, is_guarantee=True) for part, n in guaranteed.items() if n]),
         event.weight or 1.0,
         event.max_priority,
-        tuple([_parse_scope(each, number) for number, each in enumerate(event.scoped_limits)]),
     )
 
 
-def _amounts(given: dict[str, inbound.Quantity], field: str) -> dict[str, int]:
+def _parse_guarantees(event: inbound.Quota, caps: Sequence[tuple[Part, int]]) -> dict[Part, int]:
+    found = dict(_parse_amounts(event.guaranteed, "guaranteed"))
+    for part, amount in found.items():
+        _check_within(caps, part, amount, f"guaranteed.{part.resource}")
+    check_length(event.scoped_guarantees, "scoped_guarantees")
+    for number, each in enumerate(event.scoped_guarantees):
+        field = f"scoped_guarantees[{number}]"
+        part, amount = _parse_scoped(each, "amount", field, "guaranteed")
+        if part in found:
+            raise InvalidEvent(field, f"guarantees {part} a second time; keep one of the two")
+        _check_within(caps, part, amount, f"{field}.amount")
+        found[part] = amount
+    return found
+
+
+def _check_within(caps: Sequence[tuple[Part, int]], part: Part, amount: int, field: str) -> None:
+    name = part.resource
+    for capped, most in caps:
+        if capped in (part, Part(name)) and amount > most:
+            problem = f"{show(name, amount)} is over the limit of {show(name, most)}"
+            raise InvalidEvent(field, f"{problem}; lower it, or raise the limit")
+
+
+def _parse_amounts(given: dict[str, inbound.Quantity], field: str) -> list[tuple[Part, int]]:
     check_length(given, field, limits.RESOURCE_NAMES)
-    return {
-        check_name(name, field): parse_quantity(amount, f"{field}.{name}", name)
+    return [
+        (Part(check_name(name, field)), parse_quantity(amount, f"{field}.{name}", name))
         for name, amount in given.items()
-    }
+    ]
 
 
-def _parse_scope(given: inbound.ScopedLimit, number: int) -> ScopedLimit:
-    field = f"scoped_limits[{number}]"
+def _parse_scoped(
+    given: inbound.ScopedLimit | inbound.ScopedGuarantee, key: str, field: str, unscoped: str
+) -> tuple[Part, int]:
+    """Its amount is in the field `key`. `unscoped` is the field to use if it has no conditions."""
     resource = check_name(given.resource, f"{field}.resource")
     if not given.where:
-        raise InvalidEvent(f"{field}.where", 'is empty; add a condition, or use "limits"')
-    where = parse_conditions(given.where, f"{field}.where")
-    limit = parse_quantity(given.limit, f"{field}.limit", resource)
-    return ScopedLimit(f"{SCOPED}{number}", resource, where, limit)
+        raise InvalidEvent(f"{field}.where", f'is empty; add a condition, or use "{unscoped}"')
+    part = Part(resource, parse_conditions(given.where, f"{field}.where"))
+    return part, parse_quantity(getattr(given, key), f"{field}.{key}", resource)

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from scheduler.events.quantities import to_decimal
+from scheduler.model import accounting
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.links import LinkKey
-from scheduler.model.tenants import Tenant
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
 from scheduler.specs.network import BANDWIDTH, MBPS, Endpoint
+from scheduler.specs.quotas import INSTANCES
 from scheduler.store.documents import instance_field, text
 from scheduler.store.keys import Ledger, holder_field
 
@@ -24,8 +25,7 @@ def definition(cell: Cell, ledger: Ledger) -> Fields | None:
         node = cell.nodes.get(name)
         return _of_node(cell, node) if node else None
     if kind == "tenant":
-        tenant = cell.tenants.get(name)
-        return _of_tenant(tenant) if tenant else None
+        return _of_tenant(cell, name) if has_ledger(cell, name) else None
     if kind == "link":
         link = cell.bandwidth.resources.get(_link_key(name))
         return _of_resource(link) if link else None
@@ -90,15 +90,27 @@ def of_items(resource: ResourceState) -> Fields:
     return fields
 
 
-def _of_tenant(tenant: Tenant) -> Fields:
-    if (quota := tenant.quota) is None:
+def has_ledger(cell: Cell, tenant: str) -> bool:
+    """Whether a tenant has a quota or work of its own. Having children is not enough."""
+    if tenant not in cell.tenants:
+        return False
+    if cell.tenants[tenant].quota or not cell.tree.has_children(tenant):
+        return True
+    return accounting.own_use(cell, tenant)[1] > 0
+
+
+def _of_tenant(cell: Cell, name: str) -> Fields:
+    if (quota := cell.tenants[name].quota) is None:
         return {}
-    fields = {f"limit:{name}": to_decimal(limit) for name, limit in quota.limits.items()}
-    if quota.max_instances is not None:
-        fields["max_instances"] = str(quota.max_instances)
-    for number, scope in enumerate(quota.scopes):
-        fields[f"scoped_limit:{number}"] = to_decimal(scope.limit)
-        if used := tenant.usage(scope.name):
+    fields = {}
+    for limit in quota.limits:
+        if limit.resource == INSTANCES:
+            fields["max_instances"] = str(limit.amount)
+        else:
+            fields[f"limit:{limit.resource}"] = to_decimal(limit.amount)
+    for number, scope in enumerate(quota.scoped_limits):
+        fields[f"scoped_limit:{number}"] = to_decimal(scope.amount)
+        if used := accounting.used(cell, scope):
             fields[f"scoped_used:{number}"] = to_decimal(used)
     return fields | {"quota": text(quota.written)}
 
@@ -107,9 +119,9 @@ def totals(cell: Cell, ledger: Ledger) -> Fields:
     """The fields that Lua keeps, recomputed from the allocations. A total of 0 has no field."""
     kind, name = ledger
     if kind == "tenant":
-        tenant = cell.tenants[name]
-        fields = {f"used:{name}": to_decimal(used) for name, used in tenant.used.items() if used}
-        return fields | ({"instances": str(tenant.instances)} if tenant.instances else {})
+        amounts, instances = accounting.own_use(cell, name)
+        fields = {f"used:{resource}": to_decimal(used) for resource, used in amounts.items()}
+        return fields | ({"instances": str(instances)} if instances else {})
     if kind == "link":
         return {f"used:{MBPS}": to_decimal(cell.bandwidth.resources[_link_key(name)].used)}
     if kind == "node":

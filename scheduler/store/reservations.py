@@ -7,7 +7,7 @@ from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
 from scheduler.model.changes import Changes
 from scheduler.model.entities import Allocation, Node
-from scheduler.model.tenants import in_scopes
+from scheduler.model.tenants import held_of
 from scheduler.specs.claims import Grant
 from scheduler.specs.network import MBPS
 from scheduler.specs.quotas import INSTANCES
@@ -74,12 +74,14 @@ class Reservations(dict[Ledger, Entry]):
         """Adds what the grants and releases count for in their tenants' scoped limits."""
         for sign, allocations in ((-1, changes.freed), (1, changes.granted)):
             for each in allocations:
-                name = each.request.requirements.tenant
-                if name in cell.scoped and (quota := cell.tenants[name].quota):
-                    sums, held = self["tenant", name].scoped, (each.grants, cell.pools, each.pools)
-                    for scope, amount in in_scopes(quota.scopes, each.node, *held):
-                        number = quota.scopes.index(scope)
-                        sums[number] = sums.get(number, 0) + sign * amount
+                if (own := each.request.requirements.tenant) not in cell.scoped:
+                    continue
+                for name in cell.tree.lineage(own):
+                    quota = cell.tenants[name].quota
+                    for number, scope in enumerate(quota.scoped_limits if quota else ()):
+                        if amount := held_of(scope.part, each, cell.pools):
+                            sums = self["tenant", name].scoped
+                            sums[number] = sums.get(number, 0) + sign * amount
 
     def count_bandwidth(self, cell: Cell, changes: Changes) -> None:
         for key, change in changes.bandwidth.items():
@@ -91,7 +93,7 @@ class Reservations(dict[Ledger, Entry]):
 
     def describe(self, cell: Cell, changes: Changes) -> None:
         """Adds what else has changed about nodes, pools and tenants."""
-        emptied = [n for kind, n in self if kind == "tenant" and n not in cell.tenants]
+        emptied = [n for kind, n in self if kind == "tenant" and not ledgers.has_ledger(cell, n)]
         for kind, names in (
             ("node", changes.nodes),
             ("pool", changes.pools),

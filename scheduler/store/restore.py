@@ -386,8 +386,7 @@ def _outcome(cell: Cell, name: str, value: bytes) -> None:
 
 def _usage(cell: Cell, name: str, value: bytes) -> None:
     stored = msgspec.json.decode(value, type=documents.UsageDocument)
-    used = tenant.used if (tenant := cell.tenants.get(name)) else {}
-    held = {resource: amount for resource, amount in used.items() if amount}
+    held = accounting.own_use(cell, name)[0]
     cell.usage.by_tenant[name] = Usage(stored.at, stored.average, held)
 
 

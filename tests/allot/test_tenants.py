@@ -16,8 +16,8 @@ from scheduler.specs.commands import parse
 from tests.allot.test_forecasts import rig_with, stored
 from tests.support.cell import ROOT, allocate, node
 
-A100 = flags.scoped_limit("gpu=1 where model==A100")
-H100 = flags.scoped_limit("gpu=2 where model==H100")
+A100 = flags.scoped("gpu=1 where model==A100", "--scoped-limit", "limit")
+H100 = flags.scoped("gpu=2 where model==H100", "--scoped-limit", "limit")
 
 
 def quota(tenant="ml", **fields):

@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from scheduler.model import accounting
+from scheduler.model import covers
 from scheduler.model.options import EngineOptions
 from scheduler.policy import stranding
 from scheduler.search import retry_conditions
@@ -165,7 +165,7 @@ def test_work_that_is_not_preemptible_runs_exactly_where_the_rule_allows(part):
         (stranding, "would_strand", lambda *_: {}),
         (stranding, "is_covered", lambda *_, **__: False),
         (stranding, "short_for_running", lambda *_: None),
-        (accounting, "_borrowed_among", lambda *_: set()),
+        (covers, "_borrowed_among", lambda *_: set()),
         (retry_conditions, "_add_stranding", lambda *_, **__: None),
     ],
     ids=[

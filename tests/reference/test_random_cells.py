@@ -16,7 +16,7 @@ def test_evictions_follow_the_rule_and_stop(part):
 
 
 def evict_covered_work_of_its_own_tenant(self, allocation, may_evict=eviction.Evictor.may_evict):
-    self.is_covered = True
+    self.cover, self.covers_above = self.tenant, (None,)
     return may_evict(self, allocation)
 
 
@@ -26,7 +26,7 @@ def evict_covered_work_of_its_own_tenant(self, allocation, may_evict=eviction.Ev
         (eviction.Evictor, "may_evict", evict_covered_work_of_its_own_tenant),
         (eviction.Evictor, "_may_reclaim", lambda self, _: self.reclaims),
         (demand.Demand, "searches_for_victims", lambda self, _: [self]),
-        (cover, "level_of", lambda request: (request.requirements.preemptible, 0)),
+        (cover, "level_of", lambda requirements: (requirements.preemptible, 0)),
         (cover, "_fits", lambda amounts, left: all(each > 0 for each in left)),
     ],
     ids=[

@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 
 from scheduler.events import outbound
-from scheduler.model import accounting
+from scheduler.model import covers
 from scheduler.model.instances import EVICTING, MIGRATING, OUTDATED, RUNNING
 from scheduler.store import documents
 
@@ -29,11 +29,11 @@ def picture(cell):
             for tenant, each in level.items()
         },
         "tenants": {
-            name: (t.quota, t.instances, *map(_but_for_zeros, (t.used, t.parts, t.leaving)))
+            name: (t.quota, t.instances, t.limits, t.scoped_limits, t.guarantees, _sums(t))
             for name, t in cell.tenants.items()
         },
-        "sharing": (cell.fair_quotas, cell.guaranteed, _but_for_zeros(cell.non_preemptible_above)),
-        "stranded": dict(accounting.stranded(cell)),
+        "sharing": (cell.fair_quotas, cell.guaranteed, cell.guaranteed_scopes, _sums(cell.root)),
+        "stranded": dict(covers.stranded(cell)),
         "usage": cell.usage.by_tenant,
         "links": (cell.links.measurements, cell.links.measured_at),
         "bandwidth": {key: cell.links.left_of(key) for key in cell.links.slots},
@@ -76,6 +76,11 @@ def validate(cell):
     everywhere = Counter(each.id for node in cell.nodes.values() for each in node.allocations)
     everywhere.update(each.id for r in cell.requests.values() for each in r.placed())
     assert everywhere == dict.fromkeys(cell.allocations, 2)
+
+
+def _sums(t):
+    sums = t.used, t.scoped, t.leaving, t.non_preemptible, t.promised_below, t.committed
+    return [*map(_but_for_zeros, sums)]
 
 
 def _but_for_zeros(amounts):

@@ -937,10 +937,20 @@ components:
         name: {type: string}
         limit: {type: number}
         used: {type: number}
+    ScopedGuarantee:
+      type: object
+      properties:
+        resource: {type: string}
+        where: {type: array, items: {type: object}}
+        name: {type: string}
+        amount: {type: number}
+        used: {type: number}
     Tenant:
+      description: Its figures include those of the tenants below it.
       type: object
       properties:
         tenant: {type: string}
+        parent: {type: [string, "null"]}
         instances: {type: integer}
         max_instances: {type: [integer, "null"]}
         used: {type: object, additionalProperties: {type: number}}
@@ -954,6 +964,7 @@ components:
         waiting: {type: integer}
         max_priority: {type: [integer, "null"]}
         scoped_limits: {type: array, items: {$ref: "#/components/schemas/ScopedLimit"}}
+        scoped_guarantees: {type: array, items: {$ref: "#/components/schemas/ScopedGuarantee"}}
         units: {type: object, additionalProperties: {type: string}}
     Series:
       description: The most that was held at once in each of 60 steps, and how much of that is above the present guarantee.

@@ -37,9 +37,9 @@ function guarantee([name, { guaranteed, capacity, unit }]) {
   return element("p", isOver ? "warn" : "soft", text, isOver && ", so it is overcommitted");
 }
 
-function standing({ share, weight, waiting, max_priority: most }) {
+function standing({ parent, share, weight, waiting, max_priority: most }) {
   return soft(joined([
-    share !== null && `weight ${number(weight)} · share ${share.toFixed(4)}`,
+    parent && `under ${parent}`, share !== null && `weight ${number(weight)} · share ${share.toFixed(4)}`,
     waiting && `${number(waiting)} waiting`, most !== null && `priority up to ${most}`,
   ]));
 }
@@ -61,9 +61,13 @@ function quota(view) {
   const scoped = ({ name, resource, used: held, limit }) => (
     gauge(users(name, resource), resource, { used: held, capacity: limit, unit: unitIn(view.units, resource) })
   );
+  const promised = ({ name, resource, used: held, amount: mine }) => (
+    scoped({ name: `${name}, guaranteed`, resource, used: held, limit: mine })
+  );
   return gauges([
     gauge(users("instances"), "", { used: view.instances, capacity: view.max_instances }),
     [...new Set([...own.keys(), ...limits.keys(), ...used.keys()])].map(row),
+    view.scoped_guarantees.map(promised),
     view.scoped_limits.map(scoped),
   ]);
 }

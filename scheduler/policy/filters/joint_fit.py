@@ -29,7 +29,7 @@ from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim
 from scheduler.specs.nodes import CordonState
-from scheduler.specs.quotas import ScopedLimit
+from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 
@@ -237,14 +237,14 @@ def _on_terms_of(other: ResourceState, resource: ResourceState) -> ResourceState
 
 
 def _passes_when_empty(
-    wanted: Requirements, limits: Sequence[ScopedLimit], pooled: matching.Resources, node: Node
+    wanted: Requirements, limits: Sequence[Limit], pooled: matching.Resources, node: Node
 ) -> bool:
     own = [_emptied(node.resources.get(c.resource), node, c, limits) for c in wanted.claims]
     return matching.can_meet(wanted.ties, wanted.all_claims, [*own, *pooled])
 
 
 def _emptied(
-    resource: ResourceState | None, owner: Owner, claim: Claim, limits: Sequence[ScopedLimit]
+    resource: ResourceState | None, owner: Owner, claim: Claim, limits: Sequence[Limit]
 ) -> ResourceState | None:
-    own = {each: each.limit for each in limits if each.resource == claim.resource}
+    own = {each: each.amount for each in limits if each.resource == claim.resource}
     return resource and scopes.narrowed(resource.emptied(), owner, claim, own)

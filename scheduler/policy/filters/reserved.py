@@ -10,13 +10,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from scheduler.events import limits
 from scheduler.events.durations import show_duration, show_time
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
-from scheduler.policy import reservations
+from scheduler.policy import quotas, reservations
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter, Remedy, setting
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope, Step
@@ -224,8 +223,7 @@ class NotHeld(NotReserved):
 
     def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         priority, tenant = self._holder(node).waiter.priority + 1, demand.requirements.tenant
-        quota = found.quota if (found := self.cell.tenants.get(tenant)) else None
-        most = quota.max_priority if quota and quota.max_priority is not None else limits.PRIORITY
+        most = quotas.max_priority(self.cell, tenant)[0]
         higher = setting(f"raise priority to {priority}", priority=priority)
         return super().remedy(node, demand) or (higher if priority <= most else None)
 

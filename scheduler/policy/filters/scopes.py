@@ -9,16 +9,18 @@ from typing import Self
 import numpy as np
 
 from scheduler.events.quantities import FINEST, ONE
+from scheduler.model.accounting import counted
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Ints, Mask
+from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import eviction, reservations, scopes, sizes
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.policy.shortfall import Shortfall
 from scheduler.specs.claims import Claim
-from scheduler.specs.quotas import ScopedLimit
+from scheduler.specs.quotas import Limit
 
 _OUTSIDE, _PARTLY, _WHOLLY = range(3)
 
@@ -67,7 +69,9 @@ class WithinScopedLimits(Filter):
         return found
 
     def mask_when_empty(self) -> Mask:
-        return passing(self.cell, self.claim, {each: each.limit for each in self.short}, empty=True)
+        return passing(
+            self.cell, self.claim, {each: each.amount for each in self.short}, empty=True
+        )
 
     def mask_at_best(self) -> Mask:
         """The rows that room alone could make pass, or the evictions that the demand may make."""
@@ -84,11 +88,14 @@ class WithinScopedLimits(Filter):
         return () if found.is_covered else (found,)
 
     def holders(self, demand: Demand, rows: Mask) -> Iterator[Allocation]:
-        cell, wanted = self.cell, demand.requirements
-        for level in sorted(each for each in cell.preemptible if each < wanted.priority):
-            for each in reversed([*cell.preemptible[level].get(wanted.tenant, ())]):
-                if any(scopes.counted(cell, scope, each) for scope in self.short):
-                    yield each
+        cell, evictor = self.cell, eviction.Evictor(self.cell, demand)
+        top = min([each.tenant for each in self.short], key=lambda t: len(cell.tree.lineage(t)))
+        names, below = cell.tree.subtree(top), evictor.preempts_below_under(top)
+        for level in sorted(each for each in cell.preemptible if each < below):
+            for name in names:
+                for each in reversed([*cell.preemptible[level].get(name, ())]):
+                    if any(counted(cell, scope, each) for scope in self.short):
+                        yield each
 
     def complaint(self, rows: Ints) -> str:
         kind = "a scoped limit" if all(each.where for each in self.short) else "the tenant's limit"
@@ -97,8 +104,8 @@ class WithinScopedLimits(Filter):
     def advice(self, node: Node) -> str:
         scope, left = min(self.short.items(), key=lambda each: -_coverage(each[0], node))
         size = sizes.when_empty(self.claim, node.resources.get(scope.resource)) or self.claim.total
-        enough = self.cell.show_at_least(scope.resource, scope.limit + size - left)
-        return f"raise the limit on {scope} to {enough}"
+        enough = self.cell.show_at_least(scope.resource, scope.amount + size - left)
+        return scopes.raising(scope, self._demand.requirements, enough)
 
 
 def passing(cell: Cell, claim: Claim, short: scopes.Headroom, *, empty: bool) -> Mask:
@@ -118,12 +125,14 @@ def passing(cell: Cell, claim: Claim, short: scopes.Headroom, *, empty: bool) ->
 
 
 def could_free(cell: Cell, demand: Demand) -> bool:
-    """Whether the demand may evict work of its own tenant, which would free its limits."""
-    tenant = cell.tenants.get(demand.requirements.tenant)
-    levels = tenant.preemptible.totals if tenant and tenant.preemptible else ()
-    return demand.may_evict and min(levels, default=inf) < eviction.preempts_below(
-        demand.requirements
-    )
+    """Whether the demand may evict work that would free its limits: its own, or a relative's."""
+    wanted = demand.requirements
+    top = cell.tree.lineage(wanted.tenant)[-1]
+    if not cell.tree.has_children(top):
+        holders = cell.tenants.get(top, NO_TENANT).preemptible
+        lowest = min(holders.totals if holders else (), default=inf)
+        return demand.may_evict and lowest < eviction.preempts_below(wanted)
+    return eviction.Evictor(cell, demand).could_evict
 
 
 def most_within(cell: Cell, demand: Demand, slots: Ints, *, empty: bool) -> int:
@@ -132,24 +141,26 @@ def most_within(cell: Cell, demand: Demand, slots: Ints, *, empty: bool) -> int:
     for claim in demand.requirements.claims:
         for scope, left in scopes.binding(cell, demand, claim, demand.instances).items():
             is_covered = coverage(cell, scope) == _WHOLLY
-            inside = sizes.most_for(cell, claim, slots * is_covered, scope.limit if empty else left)
+            inside = sizes.most_for(
+                cell, claim, slots * is_covered, scope.amount if empty else left
+            )
             found = min(found, int(slots[~is_covered].sum()) + inside)
     return found
 
 
-def coverage(cell: Cell, scope: ScopedLimit) -> Ints:
+def coverage(cell: Cell, scope: Limit) -> Ints:
     """For each row, whether the limit covers none, a part or all of its resource."""
-    key = "coverage", scope.resource, scope.where
+    key = "coverage", scope.part
     return cell.table.column(key, cell.table.layout, partial(_coverage, scope), _OUTSIDE)
 
 
-def _coverage(scope: ScopedLimit, node: Node) -> int:
+def _coverage(scope: Limit, node: Node) -> int:
     labels = node.fingerprint.labels
     if (offer := node.fingerprint.offers.get(scope.resource)) is None:
         return _OUTSIDE
     if offer.items is None:
-        return _WHOLLY if scope.has_amounts(labels) else _OUTSIDE
-    count = scope.items(offer.items, labels).bit_count()
+        return _WHOLLY if scope.part.has_amounts(labels) else _OUTSIDE
+    count = scope.part.items(offer.items, labels).bit_count()
     return _OUTSIDE if not count else _WHOLLY if count == offer.items.size else _PARTLY
 
 

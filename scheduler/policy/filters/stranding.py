@@ -8,19 +8,20 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model import accounting
+from scheduler.model import covers
 from scheduler.model.cell import Cell
 from scheduler.model.cover import level_of
 from scheduler.model.entities import Node
 from scheduler.model.stranded import Stranded, amounts_of, stranded_on
 from scheduler.model.table import Floats, Ints, Mask
-from scheduler.policy import capacity, guarantees, reservations, sizes, stranding
+from scheduler.policy import capacity, guarantees, non_preemptible, reservations, sizes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
 from scheduler.policy.filters.base import Filter, MaskFilter
 from scheduler.policy.filters.groups import MaxSkew
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.specs.claims import Claim
+from scheduler.specs.quotas import Part
 from scheduler.specs.requests import Requirements
 
 _ROUNDING = 1 + 1e-13  # A gang's charges are added up as floats.
@@ -84,14 +85,13 @@ class StrandsLittleEnough(MaskFilter):
     def mask_when_empty(self) -> Mask:
         cell, wanted = self.cell, self._demand.requirements
         usage = {k: n * self.members for k, n in sizes.least(cell, wanted).items()}
-        guaranteed = tenant.guaranteed if (tenant := cell.tenants.get(wanted.tenant)) else {}
-        if (own := usage.keys() & guaranteed.keys()) and all(
-            usage[each] <= guaranteed[each] for each in own
-        ):
-            return self.table.present()  # It would be covered.
-        above = max(usage.get(self.resource, 0) - guaranteed.get(self.resource, 0), 0)
-        left = max(Fraction(guarantees.unguaranteed(cell, self.resource) - above), self.left)
-        return self._within(left, empty=True)
+        part, most = Part(self.resource), non_preemptible.most_when_empty
+        own = [(g.tenant, usage[g.resource] <= g.amount) for g in guarantees.of(cell, wanted)]
+        if {name for name, _ in own} - {name for name, fits in own if not fits}:
+            return self.table.present()  # It could be covered.
+        spare = non_preemptible.unguaranteed(cell, part)
+        left = min(most(cell, wanted.tenant, part) - usage.get(self.resource, 0), spare)
+        return self._within(max(Fraction(left), self.left), empty=True)
 
     def mask_for_any_members(self) -> Mask:
         """The rows over which a gang could be spread in any way, and stay within what is left."""
@@ -170,12 +170,12 @@ def _kept(cell: Cell, demand: Demand) -> Stranded:
         return {}
     if reservations.is_longer(demand, old) and stranding.later(cell, wanted):
         return {}
-    cover, held = accounting.cover_of(cell, wanted.tenant), amounts_of(old.grants + old.pools)
+    held = amounts_of(old.grants + old.pools)
     if demand.request.is_gang:
         held = {name: n * (len(demand.request.allocations) + 1) for name, n in held.items()}
         running = [each for each in demand.request.allocations.values() if not each.is_supposed]
-        if cover and running and running[0] in cover.covered:
+        if running and covers.is_covered(cell, running[0]):
             return {}
-    if cover and cover.has_room(level_of(old.request), held):
+    if guarantees.has_room(cell, wanted, level_of(old.request.requirements), held):
         return {}  # It was covered, and so was not charged.
     return stranded_on(old.node, amounts_of(old.grants), cell.guaranteed)

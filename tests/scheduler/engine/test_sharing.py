@@ -53,7 +53,7 @@ class FairMachine(CellMachine):
         self.oracle.pass_time(0)
         for tenant in FairChance.tenants if self.oracle.is_fair and self.clock % 1 == 0 else ():
             expected = self.oracle.share(tenant, self.live, PRESENT)
-            assert share(self.rig.cell, tenant) == pytest.approx(float(expected))
+            assert share(self.rig.cell, tenant) == pytest.approx((float(expected),))
 
     def follow_all(self, published, may_judge, waited):
         live = dict(self.oracle.live)

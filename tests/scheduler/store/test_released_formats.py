@@ -5,6 +5,7 @@ import json
 import pytest
 
 from producers.relay import OutboxBatch
+from scheduler.specs.quotas import Limit, Part
 from scheduler.store import keys
 from scheduler.store.errors import Unreadable
 from tests.support.cell import allocate
@@ -44,7 +45,7 @@ def test_a_dump_opens_whole_and_goes_on(rig, version, running, waiting):
     assert (len(cell.allocations), len(cell.links.measurements)) == ((15, 3) if running else (6, 2))
     assert cell.requests["large"] in cell.timelines.held
     assert cell.requests["flaky"].failures.by_instance == {0: 1}
-    assert cell.tenants["ml"].quota.limits == {"gpu": 4000}
+    assert cell.tenants["ml"].limits[0] == Limit("ml", Part("gpu"), 4000)
     snapshot = rig.snapshot()
     assert snapshot.positions == {"allot.dump.requests:0": (12, "11:1767607200000")}
     assert [json.loads(lines)["type"] for _, lines in snapshot.outbox] == ["closed"]

@@ -1,0 +1,102 @@
+"""The limit on work that is not preemptible, which keeps every guarantee reclaimable.
+
+Such work may take what is guaranteed to its tenant, or to an ancestor, and to no other tenant below
+that one. Beyond that it may take only the capacity that is guaranteed to nobody.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
+from itertools import takewhile
+from typing import NamedTuple
+
+from scheduler.events.quantities import to_finest
+from scheduler.model import accounting, covers
+from scheduler.model.cell import Cell
+from scheduler.model.tenants import NO_TENANT
+from scheduler.policy import footprints, guarantees
+from scheduler.specs.quotas import Limit, Part
+from scheduler.specs.requests import Requirements
+
+_NOTHING = Fraction(0)
+
+
+class Room(NamedTuple):
+    """What a tenant's work that is not preemptible may hold of one part, in all."""
+
+    guaranteed: int  # Of its own guarantee and those of its ancestors.
+    unguaranteed: Fraction  # What others leave of the rest. It is negative if they overdraw that.
+
+    def amount(self, stranded: Fraction | int = 0) -> int:
+        """The limit, if so much more comes to be stranded."""
+        return self.guaranteed + max(to_finest(self.unguaranteed - stranded), 0)
+
+
+def limit_on(tenant: str, part: Part, amount: int = 0) -> Limit:
+    return Limit(tenant, part, amount, non_preemptible=True)
+
+
+def unguaranteed(cell: Cell, part: Part) -> int:
+    """The capacity that is guaranteed to nobody."""
+    return max(footprints.capacity(cell, part) - cell.root.promised_below.get(part, 0), 0)
+
+
+def unguaranteed_left(cell: Cell, part: Part) -> Fraction:
+    """What all work that is not preemptible leaves of that, by what it holds and strands."""
+    above = cell.root.committed.get(part, 0) - cell.root.promised_below.get(part, 0)
+    stranded = _NOTHING if part.where else covers.stranded(cell).get(part.resource, _NOTHING)
+    return unguaranteed(cell, part) - above - stranded
+
+
+def room(cell: Cell, name: str, part: Part, more: Mapping[str, int] | None = None) -> Room:
+    """A tenant's room now, or when other tenants hold so much `more` in such work."""
+    held = cell.tenants.get(name, NO_TENANT).non_preemptible.get(part, 0)
+    committed: dict[str, int] = {}  # As it would be, with none of the tenant's own.
+    left = unguaranteed_left(cell, part)
+    for changed, change in {**(more or {}), name: -held}.items():
+        for each in cell.tree.lineage(changed):
+            tenant = cell.tenants.get(each, NO_TENANT)
+            before, own = committed.get(each, tenant.committed.get(part, 0)), tenant.promised(part)
+            committed[each] = before + change
+            change = max(before + change, own) - max(before, own)
+        left -= change
+    guaranteed = 0
+    for each in cell.tree.lineage(name):
+        guaranteed += max(cell.tenants.get(each, NO_TENANT).promised(part) - committed[each], 0)
+    return Room(guaranteed, left)
+
+
+def room_for(cell: Cell, requirements: Requirements, part: Part) -> Room:
+    """The room while these requirements run.
+
+    Other tenants' bookings take from it, and their work that ends before the start adds to it.
+    """
+    start, name = max(requirements.start_at or 0.0, cell.now), requirements.tenant
+    if start == cell.now and not cell.timelines.booked:
+        return room(cell, name, part)
+    key = "non_preemptible", name, part, start, requirements.ends_at(start)
+    if (found := cell.timelines.memo.get(key)) is None:
+        found = cell.timelines.memo[key] = [_more_later(cell, *key[1:])]
+    return room(cell, name, part, found[0])
+
+
+def most_when_empty(cell: Cell, name: str, part: Part) -> int:
+    """The limit, if no tenant held anything."""
+    found = unguaranteed(cell, part)
+    for each in cell.tree.lineage(name):
+        tenant = cell.tenants.get(each, NO_TENANT)
+        found += max(tenant.promised(part) - tenant.promised_below.get(part, 0), 0)
+    return found
+
+
+def _more_later(cell: Cell, own: str, part: Part, start: float, end: float) -> Counter[str]:
+    more = Counter[str]()
+    for kept in cell.timelines.booked.values():
+        if (first := kept[0]).tenant != own and first.start < end and start < first.end:
+            more[first.tenant] += guarantees.reserved(cell, Limit(first.tenant, part, 0), kept)
+    for name, tenant in cell.tenants.items() if start > cell.now else ():
+        if name != own and tenant.committed.get(part, 0) + more[name] > tenant.promised(part):
+            limit, ending = limit_on(name, part), cell.timelines.of(("tenant", name)).ending
+            for each in takewhile(lambda a: a.leaves_at <= start, ending):
+                more[name] -= accounting.counted(cell, limit, each)
+    return more
