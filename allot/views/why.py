@@ -24,8 +24,8 @@ from scheduler.model.entities import Allocation, Node, Pools, Request, Waiter
 from scheduler.model.timeline import HOLD
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order
+from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.resources import Resource
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.demands import next_demand
 from scheduler.search.moves import MOST_TRIES, fewest_moves
@@ -180,7 +180,7 @@ def _nearest_misses(
         return [
             {
                 "node": node.id,
-                "fails": [_verdict(f, node) for f, _ in failing if not f.passes(node)],
+                "fails": [_verdict(f, node, demand) for f, _ in failing if not f.passes(node)],
             }
             for node in map(table.node, rows)
         ]
@@ -196,24 +196,24 @@ def _verdicts(
         next_demand(tx, waiter, wanted) as (demand, _),
     ):
         parts = [part for each in pipeline.filters(demand) for part in each.parts()]
-        return [_verdict(each, node) for each in sorted(parts, key=lambda f: f.name)]
+        return [_verdict(each, node, demand) for each in sorted(parts, key=lambda f: f.name)]
 
 
-def _verdict(test: Filter, node: Node) -> View:
+def _verdict(test: Filter, node: Node, demand: Demand) -> View:
     if test.passes(node):
         return {"filter": test.name, "passes": True}
+    claims = {f"resource:{each.resource}": each for each in demand.requirements.claims}
     return {
         "filter": test.name,
         "passes": False,
         "problem": wording.about_one(test, node),
-        "fix": test.advice(node)
+        "fix": test.remedy(node, demand).text
         or ("wait for room" if test.mask_when_empty()[node.row] else "use another node"),
-        "holders": _holders(test, node) if isinstance(test, Resource) else [],
+        "holders": _holders(test.cell, claims[test.name], node) if test.name in claims else [],
     }
 
 
-def _holders(test: Resource, node: Node) -> list[View]:
-    claim = test.claim
+def _holders(cell: Cell, claim: Claim, node: Node) -> list[View]:
     amounts: Counter[Request] = Counter()
     for allocation in node.allocations:
         for grant in allocation.grants:
@@ -226,7 +226,7 @@ def _holders(test: Resource, node: Node) -> list[View]:
             "priority": request.priority,
             "resource": claim.resource,
             "amount": to_number(amount),
-            **unit_field(claim.resource, test.cell.unit_of(claim.resource)),
+            **unit_field(claim.resource, cell.unit_of(claim.resource)),
         }
         for request, amount in amounts.most_common(_HOLDERS)
     ]

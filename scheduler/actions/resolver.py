@@ -15,7 +15,6 @@ from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Resolve, Service, Waiter
 from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.network import path_watches
 from scheduler.policy.rules import Dependency
 from scheduler.search.demands import demand_for_caller
@@ -83,7 +82,7 @@ def wait_for_instance(ctx: Context, service: Service, demand: Demand) -> Wait:
         alone = structs.replace(
             demand, requirements=structs.replace(demand.requirements, network=(need,))
         )
-        wait.extend(wait_for_links([Bandwidth(cell, alone, need)], is_for_one=True))
+        wait.extend(wait_for_links(cell, alone, is_for_one=True))
     if reserve.is_awaited_for(ctx, service.request):
         wait.watch({Dependency.HOLD: 0})
     return wait

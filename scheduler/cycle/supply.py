@@ -14,9 +14,9 @@ from scheduler.model.entities import Allocation, Node, Service
 from scheduler.model.holders import Holders
 from scheduler.model.timeline import BOOKING, HOLD, Owner
 from scheduler.policy import quotas, reservations
-from scheduler.policy.filters.groups import GroupRoom
+from scheduler.policy.filters.base import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY, next_drain_at
-from scheduler.policy.filters.resources import Resource
+from scheduler.policy.filters.resources import room, room_on
 from scheduler.policy.guarantees import most_borrowed
 from scheduler.policy.non_preemptible import unguaranteed_left
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope
@@ -170,11 +170,10 @@ def _of_nodes(cell: Cell, nodes: Sequence[Node]) -> Supply:
     levels = [min(cell.preemptible)] if cell.preemptible else []
 
     def rooms(claim: Claim) -> list[int]:
-        resource = Resource(cell, claim)
         if len(nodes) <= _ONE_BY_ONE:
-            most = max(map(resource.room_on, nodes))
+            most = max([room_on(claim, node) for node in nodes])
         else:
-            most = int(resource.room().max())
+            most = int(room(cell, claim).max())
         return [most] + [PLENTY] * len(levels)
 
     return Supply(levels, rooms)

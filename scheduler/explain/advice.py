@@ -17,11 +17,7 @@ from scheduler.model.entities import Allocation, Node, Resolve
 from scheduler.model.transaction import Transaction
 from scheduler.policy import capacity, pools, quotas, scopes
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.bandwidth import most_carried
 from scheduler.policy.filters.base import Filter, Remedy
-from scheduler.policy.filters.groups import MaxSkew
-from scheduler.policy.filters.network import PathFilter
-from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.pipeline import Pipeline
 from scheduler.specs.requests import Requirements
 
@@ -59,12 +55,12 @@ class Adviser:
 
     def for_miss(self, miss: NearestMiss) -> list[Advice]:
         """What comes of making the miss's node pass. The first needs no limit raised, if any."""
-        found = [(each, each.remedy(miss.node, self._demand)) for each in strictest(miss)]
-        remedies = [remedy for _, remedy in found if remedy]
-        if len(remedies) < len(found) or len(remedies) > MOST_CHANGES:
+        found = miss.needed()
+        remedies = list(found.values())
+        if len(remedies) > MOST_CHANGES or not all(each.can_be_tried for each in remedies):
             return []
-        waived = frozenset([each.name for each, remedy in found if remedy and remedy.is_waiver])
-        is_own = all(remedy and self._is_own(each, remedy) for each, remedy in found)
+        waived = frozenset([each.name for each, remedy in found.items() if remedy.waives])
+        is_own = all(map(self._is_own, remedies))
         return list(self._try(_Option(remedies, miss.node, waived, is_own)))
 
     def others(self) -> Iterator[Advice]:
@@ -79,10 +75,13 @@ class Adviser:
                 yield from self._try(_Option([remedy]))
             yield from self._smaller_gang()
 
-    def _is_own(self, failed: Filter, remedy: Remedy) -> bool:
-        if isinstance(self._demand.waiter, Resolve):
-            return isinstance(failed, PathFilter) and failed.need.inbound
-        return remedy.change is not None and self._demand.request.service is None
+    def _is_own(self, remedy: Remedy) -> bool:
+        if remedy.change is None:
+            return False
+        if isinstance(self._demand.waiter, Resolve):  # A caller can change only its own need.
+            wanted = self._demand.requirements
+            return remedy.change(wanted).network[-1] != wanted.network[-1]
+        return self._demand.request.service is None
 
     def _smaller_gang(self) -> Iterator[Advice]:
         if not self._replaced and self._demand.instances == self._demand.request.body.spec.count:
@@ -154,11 +153,10 @@ class Adviser:
             slots *= is_open
         if self._outdates_for_the_worse(demand, filters):
             return 0, 0
-        room = int(capacity.in_domain(cell, demand, slots).max())
-        room = min(room, most_carried(filters, slots))
+        room = capacity.together(cell, demand, filters, slots)
         is_greedy = bool(wanted.ties) or wanted.varies or scopes.apply(cell, wanted)
         is_greedy = is_greedy or any(claim.parts for claim in wanted.all_claims)
-        is_greedy = is_greedy or any(isinstance(each, MaxSkew) for each in filters)
+        is_greedy = is_greedy or any(each.order_matters for each in filters)
         is_greedy = is_greedy or any(not need.end.is_fixed for need in wanted.network)
         is_greedy = is_greedy or len(wanted.reserving) > 1 or bool(cell.items.planned)
         is_update = self._replaced and not demand.request.is_gang
@@ -186,10 +184,3 @@ class Adviser:
     def _is_over(self, demand: Demand, count: int) -> bool:
         asked = self._cell, demand, count, self._replaced
         return bool(quotas.excess(*asked) or pools.lacking(*asked))
-
-
-def strictest(miss: NearestMiss) -> list[Filter]:
-    """A miss's filters. Of those that a shorter `run_for` passes, only the strictest counts."""
-    timed = [each for each in miss.filters if isinstance(each, Timed)]
-    timed.sort(key=lambda each: each.free_until(miss.node))
-    return [each for each in miss.filters if each not in timed[1:]]

@@ -5,11 +5,9 @@ import numpy as np
 from scheduler.explain import wording
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.resources import Resource
 from scheduler.policy.pipeline import Pipeline
-from scheduler.search.gang_room import but_skew, room_for
+from scheduler.search.gang_room import room_for
 
 
 def about_the_gang(pipeline: Pipeline, demand: Demand) -> str:
@@ -24,16 +22,19 @@ def about_the_gang(pipeline: Pipeline, demand: Demand) -> str:
 
 def _for_lack_of(pipeline: Pipeline, demand: Demand, room: int) -> str:
     """Names the filter that stops the next member on the most of the nodes that take any."""
-    filters = but_skew(pipeline.filters(demand))
+    filters = capacity.in_any_order(pipeline.filters(demand))
     slots = capacity.slots(pipeline.cell, demand, filters)
     rows, stopped = np.flatnonzero(slots), dict[Filter, int]()
     for part in [part for each in filters for part in each.parts()]:
-        if isinstance(part, Bandwidth) and part.most(slots, empty=False) <= room < slots.sum():
+        if part.most(slots, empty=False) <= room < slots.sum():
             stopped[part] = len(rows) + 1
         elif (allowed := part.slots(empty=False)) is not None:
             stopped[part] = int(np.count_nonzero(allowed[rows] <= slots[rows]))
     if not any(stopped.values()):
         return ""
     most = max(stopped, key=stopped.__getitem__)
-    detail = most.detail(rows) if isinstance(most, Resource | Bandwidth) else ""
-    return f", for lack of {wording.awaited([most.name])}" + f" ({detail})" * bool(detail)
+    # These rows pass, so only a filter on an amount has figures for them.
+    figures = (
+        most.refusal(rows).figures if most.name.startswith(("resource:", "bandwidth:")) else ""
+    )
+    return f", for lack of {wording.awaited([most.name])}" + (f" ({figures})" if figures else "")

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from scheduler.events.outbound import Blocked, Fix
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask, NodeTable
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.demand import Demand
+from scheduler.policy.filters.base import Filter, Remedy
 
 MOST_ROWS = 32
 MOST_FIXES = 8
@@ -29,7 +30,13 @@ class NearestMiss(NamedTuple):
 
     combination: Combination
     node: Node
-    filters: list[Filter]
+    remedies: dict[Filter, Remedy]  # For each filter that the node fails.
+
+    def needed(self) -> dict[Filter, Remedy]:
+        """Its remedies. Of the filters that a shorter `run_for` passes, the strictest is enough."""
+        timed = [each for each, remedy in self.remedies.items() if each.is_timed and remedy.value]
+        timed.sort(key=lambda each: cast(int, self.remedies[each].value))
+        return {each: remedy for each, remedy in self.remedies.items() if each not in timed[1:]}
 
 
 class Histogram:
@@ -85,7 +92,7 @@ class Histogram:
             return [*named, Blocked([], rest + sum(each.nodes for each in shown if not each.names))]
         return [Blocked(list(each.names), each.nodes) for each in shown]
 
-    def misses(self) -> list[NearestMiss]:
+    def misses(self, demand: Demand) -> list[NearestMiss]:
         """The smallest sets of filters to relax. There are none if some node passes already."""
         if self.passing:
             return []
@@ -95,23 +102,22 @@ class Histogram:
                 minimal.append(each)
                 if len(minimal) == MOST_FIXES:
                     break
-        return [self._nearest_miss(each) for each in _within_budget(minimal)]
+        return [self._nearest_miss(each, demand) for each in _within_budget(minimal)]
 
-    def _nearest_miss(self, combination: Combination) -> NearestMiss:
+    def _nearest_miss(self, combination: Combination, demand: Demand) -> NearestMiss:
         rows = self.rows(combination)
         involved = [entry for name in combination.names for entry in self.failures[name]]
         closeness = np.zeros(len(rows))
         for each, _ in involved:
             if (values := each.closeness()) is not None:
                 closeness += values[rows]
-        row = rows[closeness.argmax()]
-        return NearestMiss(
-            combination, self.table.node(row), [f for f, fails in involved if fails[row]]
-        )
+        node = self.table.node(rows[closeness.argmax()])
+        remedies = {each: each.remedy(node, demand) for each, fails in involved if fails[node.row]}
+        return NearestMiss(combination, node, remedies)
 
 
 def as_fix(miss: NearestMiss, fit: int) -> Fix:
-    values = ((each.name, each.suggest(miss.node)) for each in miss.filters)
+    values = ((each.name, remedy.value) for each, remedy in miss.remedies.items())
     suggest = {
         name: value for name, value in values if value is not None and len(str(value)) < 8192
     }

@@ -20,7 +20,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Remedy
 from scheduler.policy.filters.reserved import next_drain_at, shorter
 from scheduler.policy.filters.resources import asking_for, closed_items, reopening
-from scheduler.policy.filters.scopes import WithinScopedLimits, most_within, passing
+from scheduler.policy.filters.scopes import but_scoped_limits, most_within, passing
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.reservations import ReservationScope, Step
 from scheduler.specs.claims import Claim, Grant
@@ -112,7 +112,7 @@ def _is_decisive(pipeline: Pipeline, demand: Demand, claim: Claim) -> bool:
             <= each.slots(claim)
             for each in states
         )
-    others = [each for each in pipeline.filters(demand) if not isinstance(each, WithinScopedLimits)]
+    others = but_scoped_limits(pipeline.filters(demand))
     for empty in (False, True):
         slots = capacity.slots(cell, demand, others, empty=empty)
         is_open = passing(cell, claim, short, empty=empty)

@@ -26,8 +26,8 @@ from scheduler.model.instances import BACKOFF, OUTDATED, PENDING
 from scheduler.model.transaction import Transaction
 from scheduler.policy import capacity, pools, quotas
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.pipeline import Pipeline
+from scheduler.policy.rules import Dependency
 from scheduler.search.demands import next_demand
 from scheduler.search.gang_room import room_for
 from scheduler.specs.requests import Requirements
@@ -172,7 +172,7 @@ def _about_room(
         cycle = describe_cycle(cell.paths, demand.request)
         change = "The change waits, and what runs stays as it is" if replaced else ""
         misses, adviser = (
-            histogram.misses(),
+            histogram.misses(demand),
             Adviser(tx, pipeline, demand, replaced, rivals, wanted),
         )
         is_due = not held_up and histogram.nodes and (demand.requirements.start_at or 0) <= cell.now
@@ -238,8 +238,10 @@ def _about_the_service(
 
 def _has_bandwidth(pipeline: Pipeline, demand: Demand) -> bool:
     """Whether enough is left on the way to some node that could serve."""
-    filters = pipeline.filters(demand)
-    masks = [f.mask() if isinstance(f, Bandwidth) else f.mask_when_empty() for f in filters]
+    masks = []
+    for each in pipeline.filters(demand):
+        is_on_a_path = Dependency.PATHS in each.dependencies(demand.requirements)
+        masks.append(each.mask() if is_on_a_path else each.mask_when_empty())
     return bool(pipeline.cell.table.all_of(masks).any())
 
 

@@ -12,29 +12,31 @@ from scheduler.model.table import Ints
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Remedy
-from scheduler.policy.filters.resources import Resource, asking_for
+from scheduler.policy.filters.resources import asking_for, room
 from scheduler.policy.pipeline import Pipeline
+from scheduler.specs.claims import Claim
 
 
 def smaller_claims(pipeline: Pipeline, demand: Demand) -> Iterator[Remedy]:
     """For each resource that alone keeps the gang out, how much of it every member could have."""
     cell = pipeline.cell
     parts = [part for each in pipeline.filters(demand) for part in each.parts()]
-    for each in parts:
-        if isinstance(each, Resource) and each.claim.divides_room:
-            slots = capacity.slots(cell, demand, [part for part in parts if part is not each])
-            if 0 < (amount := _most(cell, demand, each, slots)) < each.claim.amount:
-                smaller = replace(each.claim, amount=amount)
+    for claim in demand.requirements.claims:
+        if claim.divides_room:
+            others = [each for each in parts if each.name != f"resource:{claim.resource}"]
+            slots = capacity.slots(cell, demand, others)
+            if 0 < (amount := _most(cell, demand, claim, slots)) < claim.amount:
+                smaller = replace(claim, amount=amount)
                 yield asking_for(smaller, cell.unit_of(smaller.resource))
 
 
-def _most(cell: Cell, demand: Demand, resource: Resource, slots: Ints) -> int:
-    claim, room = resource.claim, np.maximum(resource.room(), 0)
+def _most(cell: Cell, demand: Demand, claim: Claim, slots: Ints) -> int:
+    free = np.maximum(room(cell, claim), 0)
     is_in_bytes = claim.resource in BYTE_RESOURCES or cell.unit_of(claim.resource) == "bytes"
     step = MIB * ONE if is_in_bytes else 1 if claim.amount % ONE else ONE
 
     def is_too_much(amount: int) -> bool:
-        fitting = capacity.in_domain(cell, demand, np.minimum(room // amount, slots))
+        fitting = capacity.in_domain(cell, demand, np.minimum(free // amount, slots))
         return bool(fitting.max() < demand.instances)
 
     return step * bisect_left(range(step, claim.amount + 1, step), True, key=is_too_much)

@@ -9,7 +9,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.policy import capacity, non_preemptible, stranding
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.stranding import StrandsLittleEnough
+from scheduler.policy.filters.stranding import among
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.earliest_start import EarliestStart, Opening
 from scheduler.specs.quotas import Part
@@ -21,8 +21,8 @@ def strands_too_much(pipeline: Pipeline, demand: Demand) -> str:
     if not cell.guaranteed or demand.requirements.preemptible:
         return ""
     filters = pipeline.filters(replace(demand, may_evict=False))
-    others = [each for each in filters if not isinstance(each, StrandsLittleEnough)]
-    own = [each for each in filters if isinstance(each, StrandsLittleEnough)]
+    own = among(filters)
+    others = [each for each in filters if each not in own]
     for empty in (False, True) if own else ():
         slots = capacity.slots(cell, demand, others, empty=empty)
         is_allowed = cell.table.all_of([each.mask() for each in own])

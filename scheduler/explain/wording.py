@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from scheduler.events.errors import clip
-from scheduler.explain.advice import MOST_CHANGES, Advice, strictest
+from scheduler.explain.advice import MOST_CHANGES, Advice
 from scheduler.explain.histogram import Combination, Histogram, NearestMiss
 from scheduler.model.entities import Node
 from scheduler.policy.filters.base import Filter
@@ -95,15 +95,14 @@ def hints(texts: Sequence[str]) -> str:
 
 def hint(miss: NearestMiss) -> str:
     """What would make the miss's node pass, with no promise that this places anything."""
-    texts = dict.fromkeys([each.advice(miss.node) for each in strictest(miss)])
+    texts = dict.fromkeys([each.text for each in miss.needed().values()])
     return " and ".join(texts) if all(texts) and len(texts) <= MOST_CHANGES else ""
 
 
 def about_one(failed: Filter, node: Node) -> str:
     """Why one node fails a filter, as in "lacks memory (asked 8GiB, most free 6GiB)"."""
-    rows = np.array([node.row])
-    phrase, detail = _singular(failed.complaint(rows)), failed.detail(rows)
-    return f"{phrase} ({detail})" if detail else phrase
+    phrase, figures = failed.refusal(np.array([node.row]))
+    return f"{_singular(phrase)} ({figures})" if figures else _singular(phrase)
 
 
 def sentences(*parts: str) -> str:
@@ -115,10 +114,10 @@ def _row(histogram: Histogram, combination: Combination, homes: dict[str, Combin
     for name in combination.names[:_FILTERS_TOLD]:
         for each, failing in histogram.failures[name]:
             if len(own := rows[failing[rows]]):
-                phrase = each.complaint(own)
-                detail = each.detail(own) if homes[name] is combination else ""
+                phrase, figures = each.refusal(own)
                 phrase = _singular(phrase) if combination.nodes == 1 else phrase
-                phrases.append(f"{phrase} ({detail})" if detail else phrase)
+                is_told = figures and homes[name] is combination
+                phrases.append(f"{phrase} ({figures})" if is_told else phrase)
     if (more := len(combination.names) - _FILTERS_TOLD) > 0:
         phrases.append(f"{more} more")
     return f"{combination.nodes:,} {' and '.join(phrases)}"

@@ -28,4 +28,5 @@ def surplus(pipeline: Pipeline, demand: Demand) -> list[Allocation]:
 
 
 def _skews(pipeline: Pipeline, demand: Demand) -> list[MaxSkew]:
-    return [each for each in pipeline.filters(demand) if isinstance(each, MaxSkew)]
+    local = pipeline.profile(demand.requirements).local
+    return list(MaxSkew.for_demand(pipeline.cell, demand, local))

@@ -15,7 +15,6 @@ from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation, Time
 from scheduler.policy import capacity, eviction, scopes, sizes
 from scheduler.policy.availability import Availability, Stock
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.filters.scopes import passing
 from scheduler.policy.filters.stranding import mask_for_holds
 from scheduler.policy.pipeline import Pipeline
@@ -52,7 +51,7 @@ class AvailabilityProfile:
         cell = self.cell
         self.demand, self.requirements = demand, demand.requirements
         self.evictor = eviction.Evictor(cell, demand)
-        self.filters = [f for f in self.pipeline.filters(demand) if not isinstance(f, Timed)]
+        self.filters = [f for f in self.pipeline.filters(demand) if not f.is_timed]
         # How many instances each node could take at some time.
         self.most: Ints = capacity.slots(cell, demand, self.filters, empty=True)
         if cell.guaranteed:

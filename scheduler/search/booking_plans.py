@@ -15,7 +15,6 @@ from scheduler.model.table import Ints, Mask
 from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.reserved import Timed
 from scheduler.policy.stranding import BookingStrandingBudget
 from scheduler.search import reserved_grants
 from scheduler.search.availability_profile import slots
@@ -169,7 +168,7 @@ class _Search:
         """Those of the rows that have room. Any that are found to have none are taken out."""
         planner, table = self._planner, self._cell.table
         others, scorers = planner.pipeline.profile(self._demand.requirements).rules(self._demand)
-        left = table.all_of([rows, *[f.mask() for f in others if not isinstance(f, Timed)]])
+        left = table.all_of([rows, *[f.mask() for f in others if not f.is_timed]])
         while len(candidates := np.flatnonzero(left)):
             planner.budget.left -= 1
             for row in self._in_order(narrow(candidates, scorers)[0]):

@@ -16,7 +16,6 @@ from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation
 from scheduler.policy import eviction, guarantees
 from scheduler.policy.availability import Availability
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.availability import Ready
 from scheduler.policy.grants import live
 from scheduler.policy.guarantees import NO_ENTITLEMENT, Entitlement
 from scheduler.policy.pipeline import Pipeline
@@ -220,7 +219,7 @@ def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) ->
     if not matching.are_met_by(wanted.matches, booking.grants + booking.pools, resources):
         return False
     if isinstance(owner, Node):
-        rules = [each for each in pipeline.profile(wanted).on_node if not isinstance(each, Ready)]
+        rules = [each for each in pipeline.profile(wanted).on_node if not each.admits_only]
         if (
             cell.nodes.get(node.id) is not node
             or node.down

@@ -12,9 +12,6 @@ from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Floats
 from scheduler.model.timeline import Owner
 from scheduler.policy import capacity, guarantees, pools, quotas, scopes, sizes
-from scheduler.policy.demand import Demand
-from scheduler.policy.filters.bandwidth import Bandwidth, most_carried
-from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.reserved import next_drain_at, next_drain_end
 from scheduler.policy.filters.scopes import most_within
 from scheduler.search.availability_profile import AvailabilityProfile, slots
@@ -39,7 +36,13 @@ class EarliestStart(AvailabilityProfile):
     @property
     def is_foreseeable(self) -> bool:
         """Whether no filter turns on where other work will be by then."""
-        return not any(_turns_on_others(each, self.demand) for each in self.filters)
+        wanted = self.requirements
+        if wanted.max_per_node is not None and wanted.group is not None:
+            return False
+        if any(level.max_skew is not None for level in wanted.spread):
+            return False
+        needs_bandwidth = any(need.perf.least_mbps is not None for need in wanted.network)
+        return not (needs_bandwidth and (self.cell.bandwidth.resources or wanted.reserving))
 
     def at_once(self) -> int:
         """The most instances that could run together beside its own, if all other work left."""
@@ -47,10 +50,9 @@ class EarliestStart(AvailabilityProfile):
         allowed = min(
             quotas.most_when_empty(cell, self.requirements), pools.most_when_empty(cell, demand)
         )
-        on_nodes = int(capacity.in_domain(cell, demand, self.most).max())
-        carried = most_carried(self.filters, self.most, empty=True)
+        on_nodes = capacity.together(cell, demand, self.filters, self.most, empty=True)
         scoped = most_within(cell, demand, self.most, empty=True)
-        return min(allowed - len(demand.request.allocations), on_nodes, carried, scoped)
+        return min(allowed - len(demand.request.allocations), on_nodes, scoped)
 
     def earliest(self, start: float, size: int, first: Sequence[Node] = ()) -> Opening | None:
         """The first time from `start` on at which so many instances could start together.
@@ -196,11 +198,3 @@ class EarliestStart(AvailabilityProfile):
         begins = table.column("drain begins", table.layout, partial(next_drain_at, cell), inf)
         ends = table.column("drain ends", table.layout, partial(next_drain_end, cell), inf)
         return np.where(begins < bounds + self.length, np.maximum(bounds, ends), bounds)
-
-
-def _turns_on_others(each: Filter, demand: Demand) -> bool:
-    is_shared = each.name == "max_per_node" and demand.requirements.group is not None
-    is_shared |= isinstance(each, Bandwidth) and bool(
-        each.cell.bandwidth.resources or demand.requirements.reserving
-    )
-    return is_shared or each.name.startswith("spread:")

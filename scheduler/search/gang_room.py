@@ -13,9 +13,6 @@ from scheduler.model.table import Ints
 from scheduler.policy import capacity, pools, quotas
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters import scopes
-from scheduler.policy.filters.bandwidth import most_carried
-from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.groups import MaxSkew
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.scopes import apply
 from scheduler.search.planner import Planner
@@ -43,10 +40,9 @@ def as_ranges(indexes: IndexSet) -> list[range]:
 
 def room_for(pipeline: Pipeline, demand: Demand, *, empty: bool = False) -> int:
     """The most instances that the nodes could take together, `max_skew` aside."""
-    cell, filters = pipeline.cell, but_skew(pipeline.filters(demand))
+    cell, filters = pipeline.cell, capacity.in_any_order(pipeline.filters(demand))
     slots = capacity.slots(cell, demand, filters, empty=empty)
-    room = int(capacity.in_domain(cell, demand, slots).max())
-    room = min(room, most_carried(filters, slots, empty=empty))
+    room = capacity.together(cell, demand, filters, slots, empty=empty)
     return min(room, scopes.most_within(cell, demand, slots, empty=empty))
 
 
@@ -56,16 +52,17 @@ def room_in_domains(planner: Planner, demand: Demand) -> tuple[Ints, bool]:
     Also returns whether a skew is what limits that.
     """
     cell, filters = planner.tx.cell, planner.pipeline.filters(demand)
-    slots = planner.room.slots(demand, but_skew(filters))
+    slots = planner.room.slots(demand, capacity.in_any_order(filters))
     room = capacity.in_domain(cell, demand, slots)
     if demand.requirements.reserving:
-        room = np.minimum(room, most_carried(filters, slots))
+        room = np.minimum(room, capacity.together(cell, demand, filters, slots))
     if apply(cell, demand.requirements):
         empty = scopes.could_free(cell, demand)
         room = np.minimum(room, scopes.most_within(cell, demand, slots, empty=empty))
-    skews = [each for each in filters if isinstance(each, MaxSkew)]
-    most = min([each.most(slots, demand.may_evict) for each in skews], default=None)
-    return (room, False) if most is None or most >= room.max() else (np.minimum(room, most), True)
+    skews = [each.most(slots, empty=demand.may_evict) for each in filters if each.order_matters]
+    if skews and min(skews) < room.max():
+        return np.minimum(room, min(skews)), True
+    return room, False
 
 
 def has_room(planner: Planner, demand: Demand, gang: Gang) -> bool:
@@ -82,7 +79,8 @@ def domains(planner: Planner, demand: Demand) -> Iterator[tuple[int, Demand]]:
     """The demand, confined in turn to each value of its `same` labels that is large enough."""
     large = room_in_domains(planner, demand)[0] >= demand.instances
     if not demand.requirements.same:
-        yield from [(_ANY_DOMAIN, demand)] * bool(large.any())
+        if large.any():
+            yield _ANY_DOMAIN, demand
         return
     codes = planner.tx.cell.table.domains(demand.requirements.same)
     if not demand.may_evict:
@@ -92,8 +90,3 @@ def domains(planner: Planner, demand: Demand) -> Iterator[tuple[int, Demand]]:
     freest_first = dict.fromkeys(codes[rows[np.argsort(-free[rows], kind="stable")]].tolist())
     for code in islice(freest_first, _DOMAINS_TRIED):
         yield code, demand.confined_to(codes == code)
-
-
-def but_skew(filters: list[Filter]) -> list[Filter]:
-    # A skew that keeps the first member off a node may let a later one on.
-    return [each for each in filters if not isinstance(each, MaxSkew)]

@@ -9,12 +9,12 @@ from scheduler.model.accounting import counted
 from scheduler.model.entities import Allocation, Node, Request, Victim
 from scheduler.model.index_set import IndexSet
 from scheduler.model.table import Ints
-from scheduler.policy import quotas
+from scheduler.policy import capacity, quotas
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, members
 from scheduler.resources.resize import grant_of
 from scheduler.search.gang_members import GangPlan, place_members
-from scheduler.search.gang_room import Gang, as_ranges, but_skew, domains, has_room
+from scheduler.search.gang_room import Gang, as_ranges, domains, has_room
 from scheduler.search.limits import may_be_cured, short_limits
 from scheduler.search.planner import Planner
 from scheduler.search.victims import in_sparing_order, spare
@@ -136,7 +136,7 @@ class _RoomLeft:
         planner, demand, size = self._planner, self._demand, self._gang.size
         if not has_room(planner, demand, self._gang):
             return False
-        slots = planner.room.slots(demand, but_skew(planner.pipeline.filters(demand)))
+        slots = planner.room.slots(demand, capacity.in_any_order(planner.pipeline.filters(demand)))
         cell, requirements = planner.tx.cell, demand.requirements
         self._slots = slots if slots.sum() == size else None
         self._beyond = {

@@ -13,11 +13,6 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy import eviction, grants, pools, quotas, reservations, scopes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.joint_fit import JointFit
-from scheduler.policy.filters.matches import Matched
-from scheduler.policy.filters.reserved import NotReserved, Timed
-from scheduler.policy.filters.resources import Resources
-from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.policy.pipeline import Pipeline, Profile
 from scheduler.resources import matching
 from scheduler.resources.allocator import Allocator
@@ -29,8 +24,6 @@ from scheduler.specs.claims import Grant
 from scheduler.specs.network import PathGrant
 
 _LEAVING_TRIED = 16
-# Choosing the grants answers for these.
-_ON_GRANTS = (Resources, Matched, NotReserved, WithinScopedLimits, JointFit)
 
 
 class Plan(Struct, gc=False):
@@ -101,8 +94,8 @@ class Planner:
         is_longer = reservations.is_longer(demand, old)
         is_growing = any(grows(each, grant_of(old.grants, each.resource)) for each in found.grants)
         for each in self.pipeline.filters(demand):
-            is_asked = is_growing or not each.admits_only or (is_longer and isinstance(each, Timed))
-            if is_asked and not (isinstance(each, _ON_GRANTS) or each.passes(node)):
+            is_asked = is_growing or not each.admits_only or (is_longer and each.is_timed)
+            if is_asked and not (each.judges_grants or each.passes(node)):
                 return None
         found.paths = self._paths(demand, node)
         return Plan(found, is_in_place=True)
@@ -142,7 +135,7 @@ class Planner:
         live = grants.live(self._cell, wanted, node)
         if not matching.are_met_by(wanted.matches, old.grants + old.pools, live):
             return False
-        others = [f for f in self.pipeline.filters(demand) if not isinstance(f, _ON_GRANTS)]
+        others = [f for f in self.pipeline.filters(demand) if not f.judges_grants]
         return all(each.admits_only or each.passes(node) for each in others)
 
     def _without_preemption(self, demand: Demand, most: int = 1) -> Plan | None:

@@ -20,7 +20,7 @@ from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, members
 from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.reserved import NotReserved, Timed
+from scheduler.policy.filters.reserved import room_beside
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search import limits
@@ -59,7 +59,7 @@ class Preemptor:
             return
         self.budget.check()
         self.budget.left -= _SEARCH + self.tx.cell.table.size // 1000
-        is_exact = not search.short and all(isinstance(each, Timed) for each in search.others)
+        is_exact = not search.short and all(each.is_timed for each in search.others)
         for victims in search.options():
             if is_exact and not any(isinstance(each, Request) for each in victims):
                 yield victims
@@ -144,21 +144,20 @@ class _Search:
 
     def _key(self) -> Hashable:
         """Equal for searches that judge each node alike, and by that node alone. Or else None."""
-        cell, timed = self._cell, [each for each in self.others if isinstance(each, Timed)]
+        cell, timed = self._cell, [each for each in self.others if each.is_timed]
         if cell.guaranteed or self._scorers or self._demand.within is not None:
             return None
         if len(timed) < len(self.others):
             return None
         moment = cell.now, cell.table.layout.end
-        return self._profile.key, self.evictor.key, moment, *[(f.key, f.until) for f in timed]
+        return self._profile.key, self.evictor.key, moment, *[each.key for each in timed]
 
     def _unreserved(self, claim: Claim) -> Floats | float:
-        reserved = [each for each in self.others if isinstance(each, NotReserved)]
         is_share = claim.is_share and claim.resource in self._cell.offered_as_items
-        if not (reserved and claim.is_simple) or is_share:  # Its room is no sum of amounts.
+        if is_share or not claim.is_simple:  # Its room is no sum of amounts.
             return inf
-        found: Floats = np.minimum.reduce([each.room(claim) for each in reserved]).astype(float)
-        return found
+        room = room_beside(self.others, claim)
+        return inf if room is None else room.astype(float)
 
     def _solve(self, node: Node) -> Option | None:
         if not all(each.evictions_help or each.passes(node) for each in self._filters):

@@ -10,21 +10,17 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from scheduler.events.quantities import ONE
 from scheduler.model.accounting import counted
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Mask
-from scheduler.policy import footprints, guarantees, quotas, scopes
+from scheduler.policy import capacity, footprints, guarantees, quotas, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.bandwidth import Bandwidth
-from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.groups import GroupRoom, MaxPerNode, MaxSkew
-from scheduler.policy.filters.joint_fit import JointFit
-from scheduler.policy.filters.reserved import Timed
-from scheduler.policy.filters.scopes import WithinScopedLimits, could_free
-from scheduler.policy.filters.stranding import StrandsLittleEnough
+from scheduler.policy.filters import stranding
+from scheduler.policy.filters.bandwidth import lacking_links
+from scheduler.policy.filters.base import Filter, GroupRoom, Retry
+from scheduler.policy.filters.scopes import could_free
 from scheduler.policy.pipeline import Profile
 from scheduler.policy.reservations import uninterrupted_for
 from scheduler.policy.rules import Dependency, Watches
@@ -38,7 +34,6 @@ from scheduler.specs.quotas import Limit
 
 Need = Claim | GroupRoom | Limit
 ANY_AMOUNT = -(2**63)
-_MOST_LINKS = 64  # That one waiter lacks by name. With more, a gain on any link wakes it.
 
 
 class Source(NamedTuple):
@@ -104,6 +99,7 @@ class Diagnosis(NamedTuple):
     has_room: bool = False  # Whether those bounds leave room, so the cause is more particular.
     certain: Sequence[Filter] = ()  # The filters that they counted, besides the local ones.
     missing: int = 0
+    others: Sequence[Filter] = ()  # All the filters that are not local.
 
 
 def diagnose(
@@ -120,16 +116,16 @@ def diagnose(
     if size > 1:
         room, is_skewed = room_in_domains(planner, demand)
         missing = 0 if is_skewed else max(size - int(room.max()), 0)
-        certain = [each for each in others if not isinstance(each, MaxSkew)]
-        return Diagnosis(short, None, not missing, certain, missing)
+        certain = capacity.in_any_order(others)
+        return Diagnosis(short, None, not missing, certain, missing, others)
     certain = [each for each in others if not each.spans_nodes]
     if not (Evictor(cell, demand).could_evict or planner.selector.scores(profile).best()):
-        return Diagnosis(short, None, False, certain)
+        return Diagnosis(short, None, False, certain, 0, others)
     is_open = planner.room.open_nodes(demand, profile.local + certain)
     if not replaced and is_open.any():  # No eviction or order of instances changes these either.
         certain += (fixed := [f for f in others if f.spans_nodes and not f.evictions_help])
         is_open = cell.table.all_of([is_open, *[each.mask() for each in fixed]])
-    return Diagnosis(short, None, bool(is_open.any()), certain)
+    return Diagnosis(short, None, bool(is_open.any()), certain, 0, others)
 
 
 def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
@@ -151,26 +147,22 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
         RetryCondition(Source("pool", c.resource)) for c in demand.requirements.matched_pools
     ]
     if demand.requirements.network:
-        filters, may_evict = planner.pipeline.filters(demand), Evictor(cell, demand).could_evict
+        may_evict = Evictor(cell, demand).could_evict
         is_for_one = not demand.requirements.reserving or (size == 1 and not replaced)
-        wait.extend(wait_for_links(filters, is_for_one=is_for_one, may_evict=may_evict))
+        wait.extend(wait_for_links(cell, demand, is_for_one=is_for_one, may_evict=may_evict))
     return wait
 
 
-def wait_for_links(filters: Iterable[Filter], *, is_for_one: bool, may_evict: bool = False) -> Wait:
+def wait_for_links(
+    cell: Cell, demand: Demand, *, is_for_one: bool, may_evict: bool = False
+) -> Wait:
     """The bandwidth that is lacking, for one new instance or else for any search."""
-    wait = Wait()
-    for each in filters:
-        if not isinstance(each, Bandwidth):
-            continue
-        if not (is_for_one and each.is_plain):
-            wait.watch({Dependency.LINKS: 0, Dependency.PATHS: 0, Dependency.HOLD: 0})
-        elif len(short := each.short_links()) > (0 if may_evict else _MOST_LINKS):
-            wait.watch({Dependency.LINKS: 0})
-        else:
-            needs = [(Claim(MBPS, 1), round(each.limit * ONE))]
-            wait.conditions += [RetryCondition(Source("link", str(slot)), needs) for slot in short]
-    return wait
+    links, watches = lacking_links(cell, demand, is_for_one=is_for_one, may_evict=may_evict)
+    conditions = [
+        RetryCondition(Source("link", str(slot)), [(Claim(MBPS, 1), least)])
+        for slot, least in links
+    ]
+    return Wait(conditions, dict(watches))
 
 
 def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondition]:
@@ -207,7 +199,7 @@ def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bo
     cell, wanted = planner.tx.cell, demand.requirements
     # A search may be refused whether or not it may evict, and the stricter filter covers both.
     filters = planner.pipeline.filters(replace(demand, may_evict=False))
-    if not (short := [each for each in filters if isinstance(each, StrandsLittleEnough)]):
+    if not (short := stranding.among(filters)):
         return
     for condition in wait.conditions:
         condition.missing = 0  # Room for one member on a node that charges less may be enough.
@@ -243,43 +235,43 @@ def _of_guarantee(
 
 
 def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
-    short, incurable, has_room, certain, missing = diagnose(planner, demand, replaced, size)
+    short, incurable, has_room, certain, missing, others = diagnose(planner, demand, replaced, size)
     cell, evictor = planner.tx.cell, Evictor(planner.tx.cell, demand)
     wait = Wait(watches={LENT: 0} if cell.guaranteed and evictor.could_evict else {})
     if incurable:
         conditions = _of_limit(demand, incurable, size, replaced)
         return Wait(conditions, wait.watches if _is_shared(cell, incurable) else {})
     profile = planner.pipeline.profile(demand.requirements)
-    others = profile.rules(demand)[0]
     claims = demand.requirements.claims
     needs: list[tuple[Need, int]] = [(claim, claim.amount) for claim in claims]
-    if demand.requirements.group and size == 1 and not replaced:
-        # Many may wait on one group, and a place in it should wake only the first that fits.
-        needs += [each.as_need() for each in others if isinstance(each, MaxPerNode)]
-        others, certain = (
-            [f for f in fs if not isinstance(f, MaxPerNode)] for fs in (others, certain)
-        )
-    # With no room anywhere, the other filters and the limits do not matter yet.
-    for rule in others if has_room else certain:
-        wait.watch(watches_of(rule, demand))
-    may_evict = evictor.could_evict
+    may_evict, is_one_new = evictor.could_evict, size == 1 and not replaced
+    retries: dict[Filter, Retry] = {}
+    for each in others:
+        # With no room anywhere, the other filters and the limits do not matter yet.
+        if not (has_room or each in certain):
+            continue
+        retry = each.retry(demand, may_evict=may_evict)
+        if retry.need and is_one_new:
+            needs.append(retry.need)
+            continue
+        wait.watch(retry.watches)
+        if each in certain or (is_one_new and not may_evict):
+            retries[each] = retry
     if wait.watches.get(LENT) is not None and not (short or _is_protected(planner, demand)):
         del wait.watches[LENT]
-    if has_room and size == 1 and not (replaced or may_evict):
-        certain = others
     wait.conditions.append(
         RetryCondition(
             NODES,
             needs,
             evictor.priority,
-            _could_serve(profile, certain, may_evict),
-            _judges([*profile.on_node, *certain]),
+            _could_serve(profile, retries.values()),
+            _judges(profile, retries),
             missing if claims and all(claim.divides_room for claim in claims) else 0,
             reclaims=evictor.reclaims,
         )
     )
-    for each in short if has_room else ():
-        wait.conditions += _of_limit(demand, each, size, replaced)
+    for limit in short if has_room else ():
+        wait.conditions += _of_limit(demand, limit, size, replaced)
     return wait
 
 
@@ -302,9 +294,9 @@ def doubts(planner: Planner, demand: Demand) -> Wait:
     """Every change but to a node's room that could help, for a failure that says no more."""
     requirements, wait = demand.requirements, Wait()
     for rule in planner.pipeline.profile(requirements).rules(demand)[0]:
-        wait.watch(watches_of(rule, demand))
-        wait.extend(wait_for_links([rule], is_for_one=not requirements.reserving))
+        wait.watch(rule.retry(demand, may_evict=True).watches)
     cell, limits = planner.tx.cell, quotas.limits(planner.tx.cell, requirements)
+    wait.extend(wait_for_links(cell, demand, is_for_one=not requirements.reserving))
     if limits or cell.guaranteed or requirements.tenant in cell.scoped:
         wait.conditions += _of_its_lineage(cell, requirements.tenant)
     if cell.guaranteed and not requirements.preemptible:
@@ -317,22 +309,15 @@ def doubts(planner: Planner, demand: Demand) -> Wait:
     return wait
 
 
-def watches_of(rule: Filter, demand: Demand) -> Watches:
-    """The changes that could let more nodes pass a filter that is not local."""
-    if (watches := rule.watches()) is not None:
-        return watches
-    request = demand.request
-    subjects: dict[Dependency, Hashable] = {
-        Dependency.FAILURES: ("failures", request.id),
-        Dependency.INSTANCES: ("group", request.group),
-        Dependency.GROUP: ("group", request.group),
-    }
-    return {subjects.get(each, each): 0 for each in rule.dependencies(demand.requirements)}
-
-
-def _judges(filters: list[Filter]) -> list[tuple[Hashable, Callable[[Node], bool]]]:
+def _judges(
+    profile: Profile, retries: dict[Filter, Retry]
+) -> list[tuple[Hashable, Callable[[Node], bool]]]:
+    judges: list[tuple[Filter, Callable[[Node], bool]]] = [
+        (each, each.passes) for each in profile.on_node
+    ]
+    judges += [(each, retry.judge) for each, retry in retries.items() if retry.judge]
     # A filter that is its own key must not be kept, and has no equal anyway.
-    return [(judge if f.key is f else f.key, judge) for f in filters if (judge := f.judge())]
+    return [(judge if each.key is each else each.key, judge) for each, judge in judges]
 
 
 def _keeps_items(limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
@@ -341,19 +326,10 @@ def _keeps_items(limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
     return any(grant.items for grant in kept if grant)
 
 
-def _could_serve(profile: Profile, others: Iterable[Filter], may_evict: bool) -> Mask:
+def _could_serve(profile: Profile, retries: Iterable[Retry]) -> Mask:
     masks = [profile.on_node_mask()]
     masks += [each.mask_when_empty() for each in profile.on_room if each.evictions_help]
-    for each in others:
-        # New room does not help these, whose own watches say when they change.
-        is_shared = each.evictions_help or isinstance(each, Bandwidth)
-        is_watched = is_shared and not (may_evict or isinstance(each, Timed))
-        if isinstance(each, JointFit):
-            continue  # A pool may gain items that match.
-        if isinstance(each, WithinScopedLimits):
-            masks.append(each.mask_at_best())
-        else:
-            masks.append(each.mask() if is_watched else each.mask_when_empty())
+    masks += [each.rows for each in retries if each.rows is not None]
     return reduce(and_, masks)
 
 

@@ -14,15 +14,12 @@ from scheduler.model.table import Ints, Mask
 from scheduler.policy import eviction
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.resources import Resource
-from scheduler.policy.filters.scopes import WithinScopedLimits
+from scheduler.policy.filters.base import MANY, Filter
 from scheduler.resources.state import NO_ROOM, ResourceState
 from scheduler.search.budget import Budget
 from scheduler.search.victim_index import AMOUNT, VictimIndex
 from scheduler.specs.claims import Claim
 
-_MANY = 2**31
 _ROUNDING = 1 + 1e-12
 
 
@@ -44,24 +41,23 @@ class Room:
         if level is None:
             masks = [each.mask() for each in filters]
         else:
-            masks = [self._mask(part, level) for each in filters for part in _parts(each)]
+            masks = [self._room(c, level) >= c.amount for c in demand.requirements.claims]
+            masks += [each.mask_after_evictions() for each in filters]
         return self._cell.table.all_of(masks if demand.within is None else [*masks, demand.within])
 
     def slots(self, demand: Demand, filters: Sequence[Filter]) -> Ints:
         """How many more instances each node could take."""
         level, own = self._level(demand), self._cell.groups.own_counts(demand.request)
-        found: Ints = self.open_but_for_guarantees(demand, filters) * np.int64(_MANY)
+        found: Ints = self.open_but_for_guarantees(demand, filters) * np.int64(MANY)
         for slots in self._within_guarantees(demand) if found.any() else ():
             np.minimum(found, slots, out=found)
-        for part in (part for each in filters for part in _parts(each)):
-            if level is None or not part.evictions_help:
-                allowed = part.slots(empty=False)
-            elif isinstance(part, Resource):
-                allowed = self._slots(part.claim, level)
-            elif (allowed := part.slots(empty=True)) is not None:
-                allowed = allowed - own
-            if allowed is not None:
-                np.minimum(found, allowed, out=found)
+        if level is not None:
+            for claim in demand.requirements.claims:
+                np.minimum(found, self._slots(claim, level), out=found)
+        for each in filters:
+            empty = level is not None and each.evictions_help
+            if (allowed := each.slots(empty=empty)) is not None:
+                np.minimum(found, allowed - own if empty else allowed, out=found)
         return np.maximum(found, 0)
 
     def _within_guarantees(self, demand: Demand) -> Iterator[Ints]:
@@ -71,19 +67,12 @@ class Room:
             for claim in claims:
                 freed = np.bincount(entries.rows, entries.line(claim.resource, AMOUNT), len(rows))
                 room = (self.index.free(claim.resource) + freed) * _ROUNDING
-                yield (room / float(claim.least)).clip(0, _MANY).astype(np.int64)
+                yield (room / float(claim.least)).clip(0, MANY).astype(np.int64)
 
     def _level(self, demand: Demand) -> int | None:
         """The highest priority that the demand may evict, of those in the cell."""
         preempts_below = Evictor(self._cell, demand).preempts_below
         return max([each for each in self._cell.preemptible if each < preempts_below], default=None)
-
-    def _mask(self, part: Filter, level: int) -> Mask:
-        if isinstance(part, Resource):
-            return self._room(part.claim, level) >= part.claim.amount
-        if isinstance(part, WithinScopedLimits):
-            return part.mask_at_best()
-        return part.mask_when_empty() if part.evictions_help else part.mask()
 
     def _room(self, claim: Claim, level: int) -> Ints:
         compute = partial(_after_evictions, claim, level, False)
@@ -113,7 +102,3 @@ def _after_evictions(claim: Claim, level: int, in_slots: bool, node: Node) -> in
     if victims := eviction.below(level + 1, node.allocations.unordered()):
         give_back(resource := resource.copy(), victims)
     return resource.slots(claim) if in_slots else resource.room(claim)
-
-
-def _parts(each: Filter) -> Sequence[Filter]:
-    return each.parts() if each.evictions_help else (each,)

@@ -11,7 +11,11 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+    Remedy,
+)
 from scheduler.policy.rules import Dependency
 from scheduler.specs.requests import Requirements
 
@@ -39,19 +43,18 @@ class Ready(Filter):
         begun = [c for c in self.cell.closures(node.id) if c is in_effect or c.start_at is None]
         return not node.down and all(each.until is not None for each in begun)
 
-    def complaint(self, rows: Ints) -> str:
-        return "are " + " or ".join(sorted({self.table.node(row).status for row in rows}))
-
-    def detail(self, rows: Ints) -> str:
-        cordons = (self.cell.cordons.get(self.table.node(row).id) for row in rows[:_REASONS_READ])
-        return clip("; ".join(sorted({each.remark for each in cordons if each} - {""})), 200)
-
-    def advice(self, node: Node) -> str:
-        steps = [f"bring {node.id} back up"] * node.down
-        return " and ".join(steps + [f"uncordon {node.id}"] * (node.mode != "ready"))
+    def refusal(self, rows: Ints) -> Refusal:
+        nodes = [self.table.node(row) for row in rows]
+        statuses = " or ".join(sorted({node.status for node in nodes}))
+        cordons = (self.cell.cordons.get(node.id) for node in nodes[:_REASONS_READ])
+        remarks = sorted({each.remark for each in cordons if each} - {""})
+        return Refusal(f"are {statuses}", clip("; ".join(remarks), 200))
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
-        return Remedy(self.advice(node))
+        steps = [f"bring {node.id} back up"] if node.down else []
+        if node.mode != "ready":
+            steps.append(f"uncordon {node.id}")
+        return Remedy(" and ".join(steps), waives=True)
 
 
 class Untainted(Filter):
@@ -75,8 +78,8 @@ class Untainted(Filter):
     def passes(self, node: Node) -> bool:
         return node.fingerprint.taints <= self._tolerated
 
-    def complaint(self, rows: Ints) -> str:
-        return "have a taint"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal("have a taint")
 
     def parts(self) -> Sequence[Filter]:
         rows: dict[str, list[int]] = {}
@@ -102,16 +105,12 @@ class Taint(Filter):
         mask[self._rows] = False
         return mask
 
-    def complaint(self, rows: Ints) -> str:
-        return f"have the taint {self._taint}"
-
-    def suggest(self, node: Node) -> object:
-        return self._taint
-
-    def advice(self, node: Node) -> str:
-        return f"add {quote(self._taint)} to tolerations"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal(f"have the taint {self._taint}")
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
         return Remedy(
-            self.advice(node), lambda r: replace(r, tolerations=(*r.tolerations, self._taint))
+            f"add {quote(self._taint)} to tolerations",
+            self._taint,
+            lambda wanted: replace(wanted, tolerations=(*wanted.tolerations, self._taint)),
         )

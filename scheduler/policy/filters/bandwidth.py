@@ -1,7 +1,7 @@
 """The filter on what is left of the link that serves a path."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Self
@@ -15,14 +15,19 @@ from scheduler.model.links import name_of
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
+from scheduler.policy.filters.base import (
+    MANY,
+    Filter,
+    Refusal,
+    Remedy,
+)
 from scheduler.policy.filters.network import PathFilter, path_dependencies
-from scheduler.policy.rules import Dependency
+from scheduler.policy.rules import Dependency, Watches
 from scheduler.policy.shortfall import CountShortfall, Shortfall
 from scheduler.specs.network import Need
 from scheduler.specs.requests import Requirements
 
-_MANY = 2**31
+_MOST_LINKS = 64  # That one waiter lacks by name. With more, a gain on any link wakes it.
 
 
 class Bandwidth(PathFilter):
@@ -79,11 +84,10 @@ class Bandwidth(PathFilter):
         return sorted(slots.tolist(), key=self.cell.links.keys.__getitem__)
 
     def most(self, slots: Ints, *, empty: bool) -> int:
-        """The most instances that nodes with these slots could take together, over their links."""
         if not (each := self.need.perf.reserves / ONE) or not self.target.is_fixed:
-            return _MANY
+            return MANY
         left = self._less_beside(self._beside_its_own()) if empty else self.values
-        carried = np.nan_to_num(np.floor((left - self.limit) / each + 1e-9) + 1, posinf=_MANY)
+        carried = np.nan_to_num(np.floor((left - self.limit) / each + 1e-9) + 1, posinf=MANY)
         by_link = np.zeros(len(self.cell.links.values))
         np.maximum.at(by_link, self.links, carried)
         on_nodes = np.bincount(self.links, slots, len(by_link))
@@ -105,7 +109,10 @@ class Bandwidth(PathFilter):
     def closeness(self) -> Floats:
         return np.nan_to_num(np.minimum((self.values + 1) / (self.limit + 1), 1))
 
-    def detail(self, rows: Ints) -> str:
+    def _measured_refusal(self, rows: Ints) -> Refusal:
+        return Refusal(f"have too little bandwidth to {self.target}", self._figures(rows))
+
+    def _figures(self, rows: Ints) -> str:
         rows = rows[np.isfinite(self.values[rows])]  # A path within a node has no link.
         if not len(rows):
             return ""
@@ -118,30 +125,15 @@ class Bandwidth(PathFilter):
         held = next((f", beside what is held for {each.waiter.id}" for each in kept), "")
         return f"{asked}, {link} has {left:.15g} of {links.values[slot]:.15g} left{held}"
 
-    def suggest(self, node: Node) -> object:
-        return left if (left := self.values.item(node.row)) >= 1 / ONE else None
-
-    def _shortcoming(self) -> str:
-        return f"have too little bandwidth to {self.target}"
-
-    def _relaxed(self, node: Node) -> str:
-        slot = self.links.item(node.row)
-        if self.suggest(node) is None:
-            wide = self.cell.links.values[slot] - self.values[node.row] + self.limit
-            return f"widen the link {name_of(self.cell.links.keys[slot])} to {wide:.15g} Mbps"
-        return " and ".join(
-            f"set {name} to {mbps:.15g}" for name, mbps in self._lower(node).items()
-        )
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
-        return self._with(node, demand, **self._lower(node)) if self.suggest(node) else None
-
-    def _lower(self, node: Node) -> dict[str, float]:
-        left, given = (
-            math.floor(self.values.item(node.row) * ONE + 1e-6) / ONE,
-            self.need.perf.given,
-        )
-        return {n: left for n in ("min_bandwidth_mbps", "reserve_mbps") if given.get(n, 0) > left}
+    def _measured_remedy(self, node: Node, demand: Demand) -> Remedy:
+        slot, left, links = self.links.item(node.row), self.values.item(node.row), self.cell.links
+        if left < 1 / ONE:
+            wide = links.values[slot] - left + self.limit
+            return Remedy(f"widen the link {name_of(links.keys[slot])} to {wide:.15g} Mbps")
+        most, given = math.floor(left * ONE + 1e-6) / ONE, self.need.perf.given
+        lower = {n: most for n in ("min_bandwidth_mbps", "reserve_mbps") if given.get(n, 0) > most}
+        text = " and ".join(f"set {name} to {most:.15g}" for name in lower)
+        return self._relaxing(demand, text, left, **lower)
 
     def _beside_its_own(self) -> Floats:
         """What each link would have left if only the request's own instances reserved any."""
@@ -157,7 +149,20 @@ class Bandwidth(PathFilter):
         return found if isinstance(self._beside, float) else np.round(found - self._beside, 6)
 
 
-def most_carried(filters: Iterable[Filter], slots: Ints, *, empty: bool = False) -> int:
-    """The most instances that the links could carry, to nodes with these slots."""
-    limits = [each.most(slots, empty=empty) for each in filters if isinstance(each, Bandwidth)]
-    return min(limits, default=_MANY)
+def lacking_links(
+    cell: Cell, demand: Demand, *, is_for_one: bool, may_evict: bool
+) -> tuple[list[tuple[int, int]], Watches]:
+    """The slot of each link that has too little left, with the amount that the demand needs.
+
+    Where amounts cannot say when to try again, there are watches instead.
+    """
+    links: list[tuple[int, int]] = []
+    watches: dict[Hashable, float] = {}
+    for each in Bandwidth.for_demand(cell, demand, ()):
+        if not (is_for_one and each.is_plain):
+            watches |= {Dependency.LINKS: 0, Dependency.PATHS: 0, Dependency.HOLD: 0}
+        elif len(short := each.short_links()) > (0 if may_evict else _MOST_LINKS):
+            watches[Dependency.LINKS] = 0
+        else:
+            links += [(slot, round(each.limit * ONE)) for slot in short]
+    return links, watches

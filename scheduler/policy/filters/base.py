@@ -1,4 +1,4 @@
-"""The interface of a filter."""
+"""The interface of a filter: which nodes pass, what evictions would have to free, and why."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.model.entities import Allocation, Node, Request
+from scheduler.model.entities import Allocation, Group, Node, Request
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
 from scheduler.policy.rules import PLACEMENTS, Dependency, Rule, Watches
@@ -16,48 +16,76 @@ from scheduler.policy.shortfall import Shortfall
 from scheduler.specs.nodes import ItemKey
 from scheduler.specs.requests import Requirements
 
+MANY = 2**31  # More instances than any request wants, and safe to add up.
+
+
+class Refusal(NamedTuple):
+    """Why some nodes fail a filter."""
+
+    phrase: str  # Completes "3 nodes ...", as in "lack memory".
+    figures: str = ""  # As in "asked 8GiB, most free 6GiB".
+
 
 class Remedy(NamedTuple):
-    """What makes a node pass a filter, in words and in a form that can be tried."""
+    """What would make a node pass a filter. With only a text, it is a hint that cannot be tried."""
 
-    text: str
-    change: Callable[[Requirements], Requirements] | None = None  # To the request,
-    releases: Sequence[Request] = ()  # or other requests to end,
-    opens: Sequence[ItemKey] = ()  # or items to uncordon.
+    text: str  # It is empty if only waiting would help.
+    value: object = None  # The value of the request's field with which the node would pass.
+    change: Callable[[Requirements], Requirements] | None = None  # To the request.
+    releases: Sequence[Request] = ()  # Other requests that have to end.
+    opens: Sequence[ItemKey] = ()  # Items that have to be uncordoned.
+    waives: bool = False  # Whether it is an operator's act that makes this one node pass.
 
     @property
-    def is_waiver(self) -> bool:
-        """Whether it is none of those, but an act that makes this filter pass on this node."""
-        return not (self.change or self.releases or self.opens)
+    def can_be_tried(self) -> bool:
+        return bool(self.change or self.releases or self.opens or self.waives)
 
 
-def setting(text: str, **fields: Any) -> Remedy:
-    """A cure that sets fields of the requirements."""
-    return Remedy(text, partial(replace, **fields))
+def setting(text: str, value: object = None, **fields: Any) -> Remedy:
+    """A remedy that sets fields of the requirements."""
+    return Remedy(text, value, partial(replace, **fields))
+
+
+class GroupRoom(NamedTuple):
+    """A place in a group on a node, as a need. The room is minus the group's instances there."""
+
+    group: Group
+
+    @property
+    def form(self) -> Hashable:
+        return self
+
+
+class Retry(NamedTuple):
+    """When a waiter that a filter refused is worth another search."""
+
+    watches: Watches  # The changes, other than new room, that could let more nodes pass.
+    # Until one of those fires, new room helps only on these rows. None is all rows.
+    rows: Mask | None = None
+    # Tests a node that is redefined meanwhile. The waiter keeps it, so it should hold no array.
+    judge: Callable[[Node], bool] | None = None
+    # For one new instance, the least room in a group, which then stands for all the above.
+    need: tuple[GroupRoom, int] | None = None
 
 
 class Filter(Rule, ABC):
     """A test that a node must pass.
 
-    A new one needs a `name`, `passes` and `complaint`. The rest adds speed or detail.
+    A new one needs a `name`, `passes` and `refusal`. The rest adds speed or detail.
     """
 
     name: str  # As it appears in `blocked` and `fixes`. Filters of one name are reported as one.
     evictions_help = False  # If so, it needs `mask_when_empty` and `shortfalls`.
     is_shared = False  # If so, evictions on other nodes may help too, and it needs `holders`.
     admits_only = False  # If so, work may stay on a node that fails, as long as it does not grow.
+    judges_grants = False  # If so, a node passes whenever grants can be chosen on it.
+    is_timed = False  # If so, it refuses only work that would run into what is kept for later.
+    order_matters = False  # If so, a node that fails one member of a gang may pass a later one.
 
     @property
     def spans_nodes(self) -> bool:
         """Whether its verdict on one node can change with the work on another."""
         return bool(self.depends_on & PLACEMENTS)
-
-    @abstractmethod
-    def passes(self, node: Node, /) -> bool: ...
-
-    @abstractmethod
-    def complaint(self, rows: Ints) -> str:
-        """Completes "3 nodes ..." for these failing rows, as in "lack memory"."""
 
     @property
     def key(self) -> Hashable:
@@ -66,6 +94,11 @@ class Filter(Rule, ABC):
         All classes share one space of keys, so include `name`.
         """
         return self
+
+    # The mask
+
+    @abstractmethod
+    def passes(self, node: Node, /) -> bool: ...
 
     def mask(self) -> Mask:
         """`passes` for every row. The caller does not change it."""
@@ -80,24 +113,23 @@ class Filter(Rule, ABC):
         """`mask` as it would be if no other request held anything."""
         return self.mask()
 
+    def mask_after_evictions(self) -> Mask:
+        """The rows that evictions could make pass, at the most."""
+        return self.mask_when_empty() if self.evictions_help else self.mask()
+
     def slots(self, *, empty: bool) -> Ints | None:
         """How many more instances it allows on each row, now or if `empty`. None is no limit."""
         return None
+
+    def most(self, slots: Ints, *, empty: bool) -> int:
+        """How many instances it allows on all rows together, if they have these slots."""
+        return MANY
 
     def run_length(self, node: Node, /) -> int:
         """How many instances in a row are sure to pass, for a local filter that depends on ROOM."""
         return 1
 
-    def watches(self) -> Watches | None:
-        """The only changes that could let more nodes pass. None is all that it depends on."""
-        return None
-
-    def judge(self) -> Callable[[Node], bool] | None:
-        """A test for a node that is redefined before any of the `watches` fires. None passes all.
-
-        A sleeping waiter keeps it, so it should hold on to no array.
-        """
-        return self.passes if self.depends_on is Dependency.NODE else None
+    # The shortfall
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
         """What evictions would have to free for the node to pass."""
@@ -107,29 +139,34 @@ class Filter(Rule, ABC):
         """The work on any node whose eviction might let these rows pass, the likeliest first."""
         return ()
 
-    def parts(self) -> Sequence["Filter"]:
-        """The filters to name in an explanation, when this one stands for several."""
-        return (self,)
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        """For a filter that is not local. By default it watches all that it depends on."""
+        request = demand.request
+        subjects: dict[Dependency, Hashable] = {
+            Dependency.FAILURES: ("failures", request.id),
+            Dependency.INSTANCES: ("group", request.group),
+            Dependency.GROUP: ("group", request.group),
+        }
+        watches = {subjects.get(each, each): 0 for each in self.dependencies(demand.requirements)}
+        return Retry(watches, self.mask_when_empty())
 
-    def detail(self, rows: Ints) -> str:
-        """The figures behind the complaint, as in "asked 8GiB, most free 6GiB"."""
-        return ""
+    # The reason
+
+    @abstractmethod
+    def refusal(self, rows: Ints) -> Refusal:
+        """Why these rows fail."""
+
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        """For a node that fails."""
+        return Remedy(f"relax {self.name}")
 
     def closeness(self) -> Floats | None:
         """From 0 to 1 for each row: how nearly it passes."""
         return None
 
-    def suggest(self, node: Node) -> object:
-        """The value with which a request would pass on this node, if there is one."""
-        return None
-
-    def advice(self, node: Node) -> str:
-        """What might make this node pass, or nothing if only waiting would."""
-        return f"relax {self.name}"
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
-        """What is sure to make this node pass. Only this is ever offered as placing a request."""
-        return None
+    def parts(self) -> Sequence["Filter"]:
+        """The filters to name in an explanation, when this one stands for several."""
+        return (self,)
 
 
 class MaskFilter(Filter):

@@ -11,8 +11,14 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, MaskFilter
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.filters.base import (
+    Filter,
+    MaskFilter,
+    Refusal,
+    Remedy,
+    Retry,
+)
+from scheduler.policy.rules import Dependency
 
 SET_ASIDE_AFTER = 2  # Failures on a node, with no success there in between.
 
@@ -24,9 +30,9 @@ class NotFailing(MaskFilter):
     depends_on = Dependency.FAILURES
     admits_only = True
 
-    def __init__(self, cell: Cell, owner: str, mask: Mask) -> None:
+    def __init__(self, cell: Cell, mask: Mask) -> None:
         super().__init__(cell)
-        self._owner, self._mask = owner, mask
+        self._mask = mask
 
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
@@ -48,17 +54,18 @@ class NotFailing(MaskFilter):
             could_serve = room.max() >= len(request.pending) > 0 or not request.pending
         else:
             could_serve = cell.table.all_of([mask, *[f.mask_when_empty() for f in filters]]).any()
-        return (cls(cell, request.id, mask),) if could_serve else ()
+        return (cls(cell, mask),) if could_serve else ()
 
     def mask(self) -> Mask:
         return self._mask
 
-    def watches(self) -> Watches:
-        # It is void once the others could no longer serve.
-        return dict.fromkeys([("failures", self._owner), Dependency.NODE, Dependency.PATHS], 0)
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        # It is void once the other nodes could no longer serve.
+        subjects = [("failures", demand.request.id), Dependency.NODE, Dependency.PATHS]
+        return Retry(dict.fromkeys(subjects, 0), self._mask)
 
-    def complaint(self, rows: Ints) -> str:
-        return "have failed it again and again"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal("have failed it again and again")
 
-    def advice(self, node: Node) -> str:
-        return f"mend {node.id} and update the request"
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return Remedy(f"mend {node.id} and update the request")

@@ -1,32 +1,29 @@
 """Filters on how a group's instances are spread."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple, Self
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Group, Node, Request
+from scheduler.model.entities import Allocation, Node, Request
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, MaskFilter, Remedy, setting
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.filters.base import (
+    Filter,
+    GroupRoom,
+    MaskFilter,
+    Refusal,
+    Remedy,
+    Retry,
+    setting,
+)
+from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import CountShortfall, Shortfall
 from scheduler.specs.requests import Level, Requirements
 
 _VALUES_WATCHED = 16
-
-
-class GroupRoom(NamedTuple):
-    """Stands beside claims in a waiter's needs: its room is minus the group's instances."""
-
-    group: Group
-
-    @property
-    def form(self) -> Hashable:
-        return self
 
 
 class MaxPerNode(MaskFilter):
@@ -55,11 +52,11 @@ class MaxPerNode(MaskFilter):
     def mask_when_empty(self) -> Mask:
         return self.cell.groups.own_counts(self._request) < self._most
 
-    def as_need(self) -> tuple[GroupRoom, int]:
-        return GroupRoom(self._request.group), 1 - self._most
-
-    def watches(self) -> Watches:
-        return {("left", self._request.group): 0}
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        # Many may wait on one group, and a place in it should wake only the first that fits.
+        group, rows = self._request.group, self.mask_when_empty() if may_evict else self.mask()
+        need = (GroupRoom(group), 1 - self._most) if demand.requirements.group else None
+        return Retry({("left", group): 0}, rows, need=need)
 
     def slots(self, *, empty: bool) -> Ints:
         return np.full(self.table.size, self._most) if empty else self._most - self._counts
@@ -72,24 +69,19 @@ class MaxPerNode(MaskFilter):
 
         return [CountShortfall(excess, counts)] if excess > 0 else []
 
-    def complaint(self, rows: Ints) -> str:
-        return f"have reached max_per_node {self._most}"
-
-    def suggest(self, node: Node) -> object:
-        return int(self._counts[node.row]) + 1
-
-    def advice(self, node: Node) -> str:
-        return f"raise max_per_node to {self.suggest(node)}"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal(f"have reached max_per_node {self._most}")
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
-        return setting(self.advice(node), max_per_node=self.suggest(node))
+        most = int(self._counts[node.row]) + 1
+        return setting(f"raise max_per_node to {most}", most, max_per_node=most)
 
 
 class MaxSkew(MaskFilter):
     """A label's value may not get further ahead of the emptiest value than `max_skew`."""
 
     depends_on = Dependency.GROUP | Dependency.NODE
-    is_shared = True
+    is_shared = order_matters = True
 
     def __init__(self, cell: Cell, request: Request, label: str, most: int, counted: Mask) -> None:
         super().__init__(cell)
@@ -120,17 +112,18 @@ class MaxSkew(MaskFilter):
         skew = self._skew_after_placing(self.cell.groups.own_counts(self._request))
         return (skew <= self._most) & (self._codes > 0)
 
-    def judge(self) -> Callable[[Node], bool]:
-        label, refused = self._label, {None, *[v for v, (_, ok) in self._values.items() if not ok]}
-        return lambda node: node.fingerprint.labels.get(label) not in refused
-
-    def watches(self) -> Watches:
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
         """A value stops counting only when its last node does, so one node of each is watched."""
-        nodes: list[Hashable] = [("node", name) for name, _ in self._values.values()]
+        label, values = self._label, self._values()
+        refused = {None, *[value for value, (_, passes) in values.items() if not passes]}
+        nodes: list[Hashable] = [("node", name) for name, _ in values.values()]
         others = nodes if len(nodes) < _VALUES_WATCHED else [Dependency.NODE]
-        return dict.fromkeys([("group", self._request.group), *others], 0)
+        return Retry(
+            dict.fromkeys([("group", self._request.group), *others], 0),
+            self.mask_when_empty(),
+            lambda node: node.fingerprint.labels.get(label) not in refused,
+        )
 
-    @cached_property
     def _values(self) -> dict[str, tuple[str, bool]]:
         """For some of the label's values, the id of a node that has it, and whether that passes."""
         rows = self._counted.nonzero()[0]
@@ -147,13 +140,10 @@ class MaxSkew(MaskFilter):
         firsts = np.unique(self._codes * self._counted, return_index=True)[1]
         return int(self.excess()[firsts].sum())
 
-    def most(self, slots: Ints, may_evict: bool) -> int:
-        """The most instances that nodes with these slots could take within the skew."""
+    def most(self, slots: Ints, *, empty: bool) -> int:
         cell, request, codes, counted = self.cell, self._request, self._codes, self._counted
         running = np.bincount(codes, cell.groups.counts(request.group) * counted)
-        kept = (
-            np.bincount(codes, cell.groups.own_counts(request) * counted) if may_evict else running
-        )
+        kept = np.bincount(codes, cell.groups.own_counts(request) * counted) if empty else running
         room, values = np.bincount(codes, slots * counted), np.unique(codes[counted])
         highest = (running + room)[values].min(initial=2**40) + self._most
         return int(np.minimum(room, np.maximum(highest - kept, 0))[values].sum())
@@ -174,32 +164,21 @@ class MaxSkew(MaskFilter):
                 if member.priority < demand.requirements.priority:
                     yield from reversed(member.placed())
 
-    def complaint(self, rows: Ints) -> str:
+    def refusal(self, rows: Ints) -> Refusal:
         if not self._codes[rows].any():
-            return f"lack the label {self._label}"
-        return f"exceed max_skew {self._most} over {self._label}"
+            return Refusal(f"lack the label {self._label}")
+        return Refusal(f"exceed max_skew {self._most} over {self._label}")
 
-    def suggest(self, node: Node) -> object:
-        return int(self._skew[node.row]) if self._codes[node.row] else None
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        label, skew = self._label, int(self._skew[node.row])
+        if not self._codes[node.row]:
+            return Remedy(f"give {node.id} the label {label}")
 
-    def advice(self, node: Node) -> str:
-        skew = self.suggest(node)
-        label = self._label
-        return (
-            f"raise max_skew of {label} to {skew}" if skew else f"give {node.id} the label {label}"
-        )
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
         def raised(wanted: Requirements) -> Requirements:
-            level = Level(self._label, int(self._skew[node.row]))
-            return replace(
-                wanted,
-                spread=tuple(
-                    [level if each.label == level.label else each for each in wanted.spread]
-                ),
-            )
+            levels = [Level(label, skew) if each.label == label else each for each in wanted.spread]
+            return replace(wanted, spread=tuple(levels))
 
-        return Remedy(self.advice(node), raised) if self.suggest(node) else None
+        return Remedy(f"raise max_skew of {label} to {skew}", skew, raised)
 
     def _skew_after_placing(self, counts: Ints) -> Ints:
         codes = self._codes

@@ -19,10 +19,16 @@ from scheduler.model.timeline import Owner
 from scheduler.policy import grants, items, pools, reservations, scopes
 from scheduler.policy.availability import least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+    Remedy,
+    Retry,
+)
 from scheduler.policy.filters.matches import freeing
 from scheduler.policy.filters.mismatches import Mismatch, MismatchFilter
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.filters.reserved import about_drain
+from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import JointShortfall, OfResource, Shortfall
 from scheduler.resources import matching
 from scheduler.resources.items import ItemState
@@ -37,7 +43,7 @@ class JointFit(Filter):
     """Fails the nodes on which no grants can be chosen, unless another filter says why."""
 
     depends_on = Dependency.HOLD | Dependency.QUOTA
-    evictions_help = True
+    evictions_help = judges_grants = True
 
     def __init__(self, cell: Cell, demand: Demand) -> None:
         super().__init__(cell)
@@ -87,8 +93,8 @@ class JointFit(Filter):
         compute = partial(_passes_when_empty, wanted, limits, empty)
         return self.table.column(key, self.table.layout, compute, False)
 
-    def watches(self) -> Watches:
-        return {}  # What it lacks is room on a node, in a pool or in a limit.
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        return Retry({})  # What it lacks is room on a node, in a pool or in a limit.
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
         cell, demand, on_node = self.cell, self._demand, len(self._wanted.claims)
@@ -212,17 +218,12 @@ class NoItemDrainPlanned(JointFit):
         is_concerned = any(each.node and each.resource in usage for each in cell.items.planned)
         return [cls(cell, demand)] if is_concerned else []
 
-    def complaint(self, rows: Ints) -> str:
-        return "have a drain of an item planned"
-
-    def detail(self, rows: Ints) -> str:
+    def refusal(self, rows: Ints) -> Refusal:
         item, drain = self._first(self.table.node(rows[0]))
-        return f"{item} at {show_time(drain.begins)}" + (
-            f": {drain.reason}" if drain.reason else ""
-        )
+        return Refusal("have a drain of an item planned", about_drain(item, drain))
 
-    def advice(self, node: Node) -> str:
-        return f"give a run_for that ends by {show_time(self._first(node)[1].begins)}"
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return Remedy(f"give a run_for that ends by {show_time(self._first(node)[1].begins)}")
 
     def _first(self, node: Node) -> tuple[str, CordonState]:
         names = [claim.resource for claim in self._wanted.claims]

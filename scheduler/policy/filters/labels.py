@@ -1,6 +1,6 @@
 """Filters on a node's labels."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from heapq import nsmallest
 from typing import Self
 
@@ -14,8 +14,8 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.filters.base import Filter, Refusal, Remedy, Retry
+from scheduler.policy.rules import Dependency
 from scheduler.specs.conditions import Condition, parse_condition
 from scheduler.specs.requests import Requirements
 
@@ -48,48 +48,35 @@ class Constraint(Filter):
     def mask(self) -> Mask:
         return self.table.for_layout(self._condition, self._evaluate)
 
-    def complaint(self, rows: Ints) -> str:
-        return f"fail {self._condition}"
-
-    def detail(self, rows: Ints) -> str:
+    def refusal(self, rows: Ints) -> Refusal:
         column = self.table.label(self._condition.label)
         found = [column.values[code] for code in np.unique(column.read()[rows]).tolist()]
         # By value, since the codes depend on when the column was read.
         values = nsmallest(4, found, key=lambda value: (value is not None, value))
         shown = ["no such label" if value is None else clip(value, 30) for value in values]
-        return f"found {', '.join(shown[:3])}{', ...' * (len(shown) > 3)}"
+        figures = f"found {', '.join(shown[:3])}{', ...' if len(shown) > 3 else ''}"
+        return Refusal(f"fail {self._condition}", figures)
 
-    def suggest(self, node: Node) -> object:
-        value = node.fingerprint.labels.get(self._condition.label)
-        return value if value is not None and len(value) <= _LONGEST_SUGGESTION else None
-
-    def advice(self, node: Node) -> str:
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        """Allowing a value is tried as allowing only that, which opens the fewest nodes."""
         label = self._condition.label
         value = node.fingerprint.labels.get(label)
+        suggested = value if len(value or "") <= _LONGEST_SUGGESTION else None
         if value is not None and self._condition.op[0] in "<>" and read_number(value) is None:
-            return f'compare {label} with the op "version", as {quote(value)} is not a quantity'
-        return (
-            f"drop the constraint on {label}" if value is None else f"allow {label} {quote(value)}"
-        )
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
-        """Allowing a value is tried as allowing only that, which opens the fewest nodes."""
-        label, value, text = self._condition.label, self.suggest(node), self.advice(node)
-        if text.startswith("compare"):
-            return None
-        allowed = []
+            text = f'compare {label} with the op "version", as {quote(value)} is not a quantity'
+            return Remedy(text, suggested)
+        text, allowed = f"drop the constraint on {label}", []
         # Which nodes are allowed decides the skew, and where running instances may stay.
         is_plain = not (demand.requirements.spread or demand.request.allocations)
-        if is_plain and isinstance(value, str) and quote(value) == f'"{value}"':
-            allowed = [parse_condition(inbound.Constraint(label, "==", value), "constraints")]
-        else:
-            text = f"drop the constraint on {label}"
+        if is_plain and suggested is not None and quote(suggested) == f'"{suggested}"':
+            text = f"allow {label} {quote(suggested)}"
+            allowed = [parse_condition(inbound.Constraint(label, "==", suggested), "constraints")]
 
         def relaxed(wanted: Requirements) -> Requirements:
             others = [each for each in wanted.constraints if each.label != label]
             return replace(wanted, constraints=(*others, *allowed))
 
-        return Remedy(text, relaxed)
+        return Remedy(text, suggested, relaxed)
 
     def _evaluate(self) -> Mask:
         condition = self._condition
@@ -109,9 +96,8 @@ class Same(Filter):
 
     depends_on = Dependency.INSTANCES | Dependency.NODE
 
-    def __init__(self, cell: Cell, label: str, owner: str, anchor: Node | None) -> None:
+    def __init__(self, cell: Cell, label: str, anchor: Node | None) -> None:
         super().__init__(cell)
-        self._owner = owner
         self.name = f"same:{label}"
         self._label = label
         self._value = anchor.fingerprint.labels.get(label) if anchor else None
@@ -125,7 +111,7 @@ class Same(Filter):
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
         anchor = demand.anchor
-        return [cls(cell, label, demand.request.id, anchor) for label in demand.requirements.same]
+        return [cls(cell, label, anchor) for label in demand.requirements.same]
 
     def passes(self, node: Node) -> bool:
         return self._test.passes(node)
@@ -137,22 +123,18 @@ class Same(Filter):
     def key(self) -> Hashable:
         return self._test.key
 
-    def judge(self) -> Callable[[Node], bool]:
-        return self._test.passes
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        # That also fires if one of the request's nodes is redefined.
+        return Retry({("request", demand.request.id): 0}, self.mask(), self._test.passes)
 
-    def watches(self) -> Watches:
-        return {("request", self._owner): 0}  # That also fires if one of its nodes is redefined.
-
-    def complaint(self, rows: Ints) -> str:
+    def refusal(self, rows: Ints) -> Refusal:
         if self._value is None:
-            return f"lack the label {self._label}"
-        return f"are outside {self._label} {clip(self._value)}, where the other instances are"
-
-    def advice(self, node: Node) -> str:
-        return f"drop {self._label} from same"
+            return Refusal(f"lack the label {self._label}")
+        where = f"{self._label} {clip(self._value)}"
+        return Refusal(f"are outside {where}, where the other instances are")
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
-        return Remedy(
-            self.advice(node),
-            lambda r: replace(r, same=tuple([n for n in r.same if n != self._label])),
-        )
+        def without_it(wanted: Requirements) -> Requirements:
+            return replace(wanted, same=tuple([n for n in wanted.same if n != self._label]))
+
+        return Remedy(f"drop {self._label} from same", change=without_it)

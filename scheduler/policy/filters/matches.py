@@ -9,7 +9,10 @@ import numpy as np
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Floats, Ints, Mask
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+)
 from scheduler.policy.filters.mismatches import Mismatch, MismatchFilter
 from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import GrantShortfall, JointShortfall, Shortfall
@@ -22,11 +25,11 @@ from scheduler.specs.requests import Requirements
 
 
 class Matched(Filter):
-    """Passes the nodes on which some tied matches can be met. Pools are left to Together."""
+    """Passes the nodes on which some tied matches can be met. Pools are left to JointFit."""
 
     name = "match"
     depends_on = Dependency.LOCAL
-    evictions_help = True
+    evictions_help = judges_grants = True
 
     def __init__(self, cell: Cell, wanted: Requirements, matches: Sequence[Match]) -> None:
         super().__init__(cell)
@@ -93,8 +96,8 @@ class Matched(Filter):
         labels = dict.fromkeys([each.label for each in self.matches])
         return [_OnLabel(self, label) for label in labels]
 
-    def complaint(self, rows: Ints) -> str:
-        return "have no items that match"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal("have no items that match")
 
 
 class _OnLabel(MismatchFilter):

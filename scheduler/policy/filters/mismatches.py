@@ -12,7 +12,11 @@ from scheduler.model.entities import Node, items_of
 from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+    Remedy,
+)
 from scheduler.resources import matching
 from scheduler.resources.items import ItemState
 from scheduler.specs.matches import Match
@@ -45,11 +49,11 @@ class Mismatch:
         unmet = (m for m in own if not matching.can_meet([[m]], self._claims, resources))
         self._match = next(unmet, own[0])
 
-    def complaint(self) -> str:
+    def phrase(self) -> str:
         names = dict.fromkeys([self._claims[each].resource for each in self._match.members])
         return f"lack {' and '.join(names)} with one {self._match.label}"
 
-    def detail(self) -> str:
+    def figures(self) -> str:
         match = self._match
         if matching.can_meet([[match]], self._claims, self._resources):
             search = matching.Search(self._claims)
@@ -74,13 +78,12 @@ class Mismatch:
         if miss and miss.lacking <= _NAMED and all(map(self._cell.holders, miss.busy)):
             requests = list(dict.fromkeys([each.request for each in holders]))
             if 0 < len(requests) <= _NAMED:
-                return Remedy(
-                    " and ".join(f"release {each.id}" for each in requests), None, requests
-                )
+                text = " and ".join(f"release {each.id}" for each in requests)
+                return Remedy(text, releases=requests)
         label = self._match.label
         return Remedy(
             f"drop the match on {label}",
-            lambda r: replace(r, matches=tuple([m for m in r.matches if m.label != label])),
+            change=lambda r: replace(r, matches=tuple([m for m in r.matches if m.label != label])),
         )
 
     def _members(self) -> dict[int, ItemState]:
@@ -145,14 +148,9 @@ def state_of(cell: Cell, key: ItemKey, node: Node) -> str:
 class MismatchFilter(Filter):
     """A filter whose refusals a `Mismatch` explains."""
 
-    def complaint(self, rows: Ints) -> str:
-        return self._mismatch(self.table.node(rows[0])).complaint()
-
-    def detail(self, rows: Ints) -> str:
-        return self._mismatch(self.table.node(rows[self.mask_when_empty()[rows].argmax()])).detail()
-
-    def advice(self, node: Node) -> str:
-        return self._mismatch(node).remedy().text
+    def refusal(self, rows: Ints) -> Refusal:
+        mismatch = self._mismatch(self.table.node(rows[self.mask_when_empty()[rows].argmax()]))
+        return Refusal(mismatch.phrase(), mismatch.figures())
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
         return self._mismatch(node).remedy()

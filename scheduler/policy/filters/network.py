@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Self
 
@@ -14,7 +14,12 @@ from scheduler.model.entities import Node
 from scheduler.model.paths import owner_id
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import MaskFilter, Remedy
+from scheduler.policy.filters.base import (
+    MaskFilter,
+    Refusal,
+    Remedy,
+    Retry,
+)
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.specs.network import BANDWIDTH, NOWHERE, RTT, Need, as_falling
 from scheduler.specs.requests import Requirements
@@ -67,52 +72,51 @@ class PathFilter(MaskFilter):
     def key(self) -> Hashable:
         return "path", self.need
 
-    def judge(self) -> Callable[[Node], bool]:
-        return partial(self.cell.paths.meets, self.need)
-
-    def watches(self) -> Watches:
-        return path_watches(self.cell, self.need)
-
-    @abstractmethod
-    def _shortcoming(self) -> str: ...
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        rows = self.mask_when_empty() if may_evict else self.mask()
+        judge = partial(self.cell.paths.meets, self.need)
+        return Retry(path_watches(self.cell, self.need), rows, judge)
 
     @abstractmethod
-    def _relaxed(self, node: Node) -> str:
-        """The advice for a node whose path is measured."""
+    def _measured_refusal(self, rows: Ints) -> Refusal:
+        """For failing rows, of which some have a measured path."""
 
-    def complaint(self, rows: Ints) -> str:
+    @abstractmethod
+    def _measured_remedy(self, node: Node, demand: Demand) -> Remedy:
+        """For a failing node whose path is measured."""
+
+    def refusal(self, rows: Ints) -> Refusal:
         if self.target == NOWHERE:
-            return "have no path to a caller who gave no from"
+            return Refusal("have no path to a caller who gave no from")
         if not self._target_exists:
-            return f"wait for {self.target} to be placed"
+            return Refusal(f"wait for {self.target} to be placed")
         unmeasured = int(np.isnan(self.values[rows]).sum())
         if unmeasured == len(rows):
-            return f"have no measured {self.metric} to {self.target}"
-        return self._shortcoming() + (f" or, for {unmeasured}, unmeasured" if unmeasured else "")
+            return Refusal(f"have no measured {self.metric} to {self.target}")
+        phrase, figures = self._measured_refusal(rows)
+        also = f" or, for {unmeasured}, unmeasured" if unmeasured else ""
+        return Refusal(phrase + also, figures)
 
-    def suggest(self, node: Node) -> object:
-        value = float(self.values[node.row])
-        return None if math.isnan(value) else value
-
-    def advice(self, node: Node) -> str:
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
         if self.target == NOWHERE:
-            return "give the caller's node or site in from"
+            return Remedy("give the caller's node or site in from")
         if not self._target_exists:
-            return f"get {self.target} placed"
+            return Remedy(f"get {self.target} placed")
         if math.isnan(self.values[node.row]):
-            return f"send links that measure the path between {node.id} and {self.target}"
-        return self._relaxed(node)
+            return Remedy(f"send links that measure the path between {node.id} and {self.target}")
+        return self._measured_remedy(node, demand)
 
-    def _with(self, node: Node, demand: Demand, **limits: float) -> Remedy:
-        """The cure of giving its need these limits."""
+    def _relaxing(self, demand: Demand, text: str, value: float, **limits: float) -> Remedy:
+        """The remedy of giving its need these limits."""
         relaxed = replace(self.need, perf=replace(self.need.perf, **limits))
 
         def change(wanted: Requirements) -> Requirements:
             needs = [relaxed if each == self.need else each for each in wanted.network]
             return replace(wanted, network=tuple(needs))
 
-        which = f" for the path to {self.target}" * (len(demand.requirements.network) > 1)
-        return Remedy(self._relaxed(node) + which, change)
+        if len(demand.requirements.network) > 1:
+            text += f" for the path to {self.target}"
+        return Remedy(text, value, change)
 
 
 class RoundTrip(PathFilter):
@@ -136,19 +140,12 @@ class RoundTrip(PathFilter):
     def closeness(self) -> Floats:
         return np.nan_to_num((self.limit + 1) / (self.values + 1))
 
-    def _shortcoming(self) -> str:
-        return f"are too far from {self.target}"
+    def _measured_refusal(self, rows: Ints) -> Refusal:
+        figures = f"limit {self.limit:g} ms, nearest {np.nanmin(self.values[rows]):g} ms"
+        return Refusal(f"are too far from {self.target}", figures)
 
-    def detail(self, rows: Ints) -> str:
-        values = self.values[rows]
-        if np.isnan(values).all():
-            return ""
-        return f"limit {self.limit:g} ms, nearest {np.nanmin(values):g} ms"
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
+    def _measured_remedy(self, node: Node, demand: Demand) -> Remedy:
         rtt = self.values.item(node.row)
-        return None if math.isnan(rtt) else self._with(node, demand, max_rtt_ms=rtt)
-
-    def _relaxed(self, node: Node) -> str:
-        rtt = repr(self.values.item(node.row)).removesuffix(".0")
-        return f"set max_rtt_ms to {rtt}, as the nearest node with room is {rtt} ms away"
+        shown = repr(rtt).removesuffix(".0")
+        text = f"set max_rtt_ms to {shown}, as the nearest node with room is {shown} ms away"
+        return self._relaxing(demand, text, rtt, max_rtt_ms=rtt)

@@ -15,11 +15,17 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
-from scheduler.policy import quotas, reservations
+from scheduler.policy import order, quotas, reservations
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy, setting
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+    Remedy,
+    Retry,
+    setting,
+)
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope, Step
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import GrantShortfall, Shortfall
 from scheduler.resources.resize import grant_of
 from scheduler.specs.claims import Claim, Grant
@@ -47,24 +53,19 @@ _UNRESERVED = _RoomOverTime(inf, [], [PLENTY], [])
 _BLANK = np.array([(inf, inf, PLENTY)], [("first", float), ("last", float), ("least", np.int64)])[0]
 
 
-def shorter(demand: Demand, seconds: object) -> Remedy | None:
+def shorter(demand: Demand, seconds: int) -> Remedy | None:
     """A lower `run_for`, unless that would cut short what runs or what is booked."""
     request = demand.request
-    if (
-        not isinstance(seconds, int)
-        or request.allocations
-        or request.service
-        or request.requirements.start_at
-    ):
+    if request.allocations or request.service or request.requirements.start_at:
         return None
-    return setting(f"lower run_for to {show_duration(seconds)}", run_for=float(seconds))
+    return setting(f"lower run_for to {show_duration(seconds)}", seconds, run_for=float(seconds))
 
 
 class Timed(Filter):
     """Refuses work that would run past some time, so a shorter `run_for` may pass."""
 
     depends_on = Dependency.HOLD
-    admits_only = True
+    admits_only = is_timed = True
 
     def __init__(self, cell: Cell, until: float) -> None:
         super().__init__(cell)
@@ -77,30 +78,26 @@ class Timed(Filter):
     def mask_when_empty(self) -> Mask:
         return np.ones(self.table.size, np.bool_)
 
-    def watches(self) -> Watches:
-        return {}  # What is no longer kept counts as new room.
-
-    def suggest(self, node: Node) -> object:
-        """The longest `run_for`, in seconds, with a little to spare for sending it."""
-        seconds = self.free_until(node) - self.cell.now - 1
-        return int(seconds - seconds % (60 if seconds > 300 else 1)) if seconds >= 1 else None
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        return Retry({})  # What is no longer kept counts as new room.
 
     def _closeness(self, free_until: Floats) -> Floats:
         seconds: Floats = (free_until - self.cell.now).clip(0, 1e12)
         return seconds / (seconds + 3600)
 
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
-        return shorter(demand, self.suggest(node))
-
-    def _shorter(self, node: Node) -> str:
-        seconds = self.suggest(node)
-        return f"lower run_for to {show_duration(seconds)}" if isinstance(seconds, int) else ""
+    def _ending_in_time(self, node: Node, demand: Demand, otherwise: str) -> Remedy:
+        """The longest `run_for` that passes, with a second to spare for sending it, if any does."""
+        if (left := self.free_until(node) - self.cell.now - 1) < 1:
+            return Remedy(otherwise)
+        seconds = int(left - left % (60 if left > 300 else 1))
+        hint = Remedy(f"lower run_for to {show_duration(seconds)}", seconds)
+        return shorter(demand, seconds) or hint
 
 
 class NotReserved(Timed):
     """Passes the nodes that have room for an instance beside their reservations."""
 
-    evictions_help = True
+    evictions_help = judges_grants = True
 
     def __init__(
         self, cell: Cell, claims: Sequence[Claim], scope: ReservationScope, until: float
@@ -115,7 +112,7 @@ class NotReserved(Timed):
 
     @property
     def key(self) -> Hashable:
-        return self.name, self._scope
+        return self.name, self._scope, self.until
 
     def passes(self, node: Node) -> bool:
         if not self.cell.timelines.of(node).reservations:
@@ -204,28 +201,23 @@ class NotHeld(NotReserved):
             return ()
         return (cls(cell, demand.requirements.claims, scope, reservations.ends_at(cell, demand)),)
 
-    def complaint(self, rows: Ints) -> str:
-        return f"are held for {self._names(self._holder, rows)}"
-
-    def detail(self, rows: Ints) -> str:
-        kept = self._holder(self.table.node(rows[0]))
+    def refusal(self, rows: Ints) -> Refusal:
+        kept, figures = self._holder(self.table.node(rows[0])), "this would delay it"
         if kept.purpose is EVICTION:
-            return "whose victims are leaving" if kept.victims else "for its retry"
-        if kept.is_sure:
-            return f"this would delay its start at {show_time(max(kept.start, self.cell.now))}"
-        return "this would delay it"
+            figures = "whose victims are leaving" if kept.victims else "for its retry"
+        elif kept.is_sure:
+            figures = f"this would delay its start at {show_time(max(kept.start, self.cell.now))}"
+        return Refusal(f"are held for {self._names(self._holder, rows)}", figures)
 
-    def advice(self, node: Node) -> str:
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
         kept = self._holder(node)
-        if kept.is_guaranteed:  # No priority passes it.
-            return self._shorter(node) or f"release {kept.waiter.id}"
-        return self._shorter(node) or f"raise priority to {kept.waiter.priority + 1}"
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
-        priority, tenant = self._holder(node).waiter.priority + 1, demand.requirements.tenant
-        most = quotas.max_priority(self.cell, tenant)[0]
-        higher = setting(f"raise priority to {priority}", priority=priority)
-        return super().remedy(node, demand) or (higher if priority <= most else None)
+        found = self._ending_in_time(node, demand, f"release {kept.waiter.id}")
+        priority = kept.waiter.priority + 1
+        rank = order.precedence(priority, demand.entitled(self.cell).is_within)
+        is_allowed = priority <= quotas.max_priority(self.cell, demand.requirements.tenant)[0]
+        if not found.can_be_tried and is_allowed and rank > reservations.precedence(kept):
+            return setting(f"raise priority to {priority}", found.value, priority=priority)
+        return found
 
     def _holder(self, node: Node) -> Reservation:
         if (cause := self.obstacle(node).cause).purpose is not BOOKING:
@@ -246,14 +238,14 @@ class NotBooked(NotReserved):
         scope = ReservationScope(inf, demand.waiter) if is_in_line else BOOKINGS_ONLY
         return (cls(cell, demand.requirements.claims, scope, until),)
 
-    def complaint(self, rows: Ints) -> str:
-        return f"are booked for {self._names(lambda node: self.obstacle(node).cause, rows)}"
+    def refusal(self, rows: Ints) -> Refusal:
+        names = self._names(lambda node: self.obstacle(node).cause, rows)
+        start = self.free_until(self.table.node(rows[0]))
+        return Refusal(f"are booked for {names}", f"from {show_time(start)}")
 
-    def detail(self, rows: Ints) -> str:
-        return f"from {show_time(self.free_until(self.table.node(rows[0])))}"
-
-    def advice(self, node: Node) -> str:
-        return self._shorter(node) or f"wait until {show_time(self.obstacle(node).cause.end)}"
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        end = self.obstacle(node).cause.end
+        return self._ending_in_time(node, demand, f"wait until {show_time(end)}")
 
 
 class NoDrainPlanned(Timed):
@@ -275,23 +267,28 @@ class NoDrainPlanned(Timed):
     def free_until(self, node: Node) -> float:
         return next_drain_at(self.cell, node)
 
-    def complaint(self, rows: Ints) -> str:
-        return "have a drain planned"
-
-    def detail(self, rows: Ints) -> str:
+    def refusal(self, rows: Ints) -> Refusal:
         node = self.table.node(rows[self._starts()[rows].argmax()])
-        reason = drain.reason if (drain := _next_drain(self.cell, node)) else None
-        return f"{node.id} at {show_time(self.free_until(node))}" + (
-            f": {reason}" if reason else ""
-        )
+        drain = _next_drain(self.cell, node)
+        return Refusal("have a drain planned", about_drain(node.id, drain) if drain else "")
 
-    def advice(self, node: Node) -> str:
-        return self._shorter(node) or f"wait until {node.id} has been drained"
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return self._ending_in_time(node, demand, f"wait until {node.id} has been drained")
 
     def _starts(self) -> Floats:
         return self.table.column(
             self.name, self.table.layout, partial(next_drain_at, self.cell), inf
         )
+
+
+def room_beside(filters: Sequence[Filter], claim: Claim) -> Ints | None:
+    """What the reservations that these filters mind leave of each row. None if there are none."""
+    found = [each.room(claim) for each in filters if isinstance(each, NotReserved)]
+    return np.minimum.reduce(found) if found else None
+
+
+def about_drain(name: str, drain: CordonState) -> str:
+    return f"{name} at {show_time(drain.begins)}" + (f": {drain.reason}" if drain.reason else "")
 
 
 def next_drain_at(cell: Cell, node: Node) -> float:

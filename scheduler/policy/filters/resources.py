@@ -18,7 +18,11 @@ from scheduler.model.item_status import ItemStatus
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import shortfall
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+    Remedy,
+)
 from scheduler.policy.rules import Dependency
 from scheduler.resources.allocator import Allocator
 from scheduler.resources.matching import values, with_value
@@ -36,7 +40,7 @@ class Resources(Filter, Allocator):
 
     name = "resources"
     depends_on = Dependency.LOCAL
-    evictions_help = True
+    evictions_help = judges_grants = True
     passes = Allocator.fits
     run_length = Allocator.equal_grants
 
@@ -79,8 +83,8 @@ class Resources(Filter, Allocator):
     def parts(self) -> Sequence["Resource"]:
         return self._parts
 
-    def complaint(self, rows: Ints) -> str:
-        return "lack resources"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal("lack resources")
 
 
 class Resource(Filter):
@@ -94,25 +98,20 @@ class Resource(Filter):
         self.name = f"resource:{claim.resource}"
         self.claim = claim
 
-    def room(self) -> Ints:
-        """For each row, the largest amount that a claim of this form could get."""
-        table, claim = self.table, self.claim
-        return table.column(("room", claim.form), table.changes, self.room_on, NO_ROOM)
-
     def passes(self, node: Node) -> bool:
         resource = node.resources.get(self.claim.resource)
         return resource is not None and resource.fits(self.claim)
 
     def mask(self) -> Mask:
-        return self.room() >= self.claim.amount
+        return room(self.cell, self.claim) >= self.claim.amount
 
     def mask_when_empty(self) -> Mask:
         return self._room_when_empty() >= self.claim.amount
 
     def slots(self, *, empty: bool) -> Ints:
         if self.claim.divides_room:
-            room = self._room_when_empty() if empty else self.room()
-            return np.maximum(room, 0) // self.claim.amount
+            free = self._room_when_empty() if empty else room(self.cell, self.claim)
+            return np.maximum(free, 0) // self.claim.amount
         log = self.table.layout if empty else self.table.changes
         compute = partial(_slots, self.claim, empty)
         return self.table.column(("slots", self.claim, empty), log, compute, 0)
@@ -120,54 +119,38 @@ class Resource(Filter):
     def closeness(self) -> Floats:
         if self.claim.named:
             return np.where(self.mask_when_empty(), 0.5, 0.0)
-        fraction: Floats = self.room() / self.claim.amount
+        fraction: Floats = room(self.cell, self.claim) / self.claim.amount
         return fraction.clip(0, 1)
 
-    def complaint(self, rows: Ints) -> str:
-        return f"lack {self.claim.resource}"
+    def refusal(self, rows: Ints) -> Refusal:
+        claim, offering = self.claim, rows[self._offered()[rows]]
+        unit, lack = self.cell.unit_of(claim.resource), "not offered"
+        if len(offering):
+            best = self.table.node(offering[self.closeness()[offering].argmax()])
+            resource = best.resources[claim.resource]
+            closed = closed_items(self.cell, best.id, resource, claim)
+            unit, lack = resource.offer.unit, resource.shortage(claim) + closed
+        return Refusal(f"lack {claim.resource}", f"asked {claim.shown(unit)}, {lack}")
 
-    def detail(self, rows: Ints) -> str:
-        offering = rows[self._offered()[rows]]
-        if not len(offering):
-            return f"asked {self.claim.shown(self.cell.unit_of(self.claim.resource))}, not offered"
-        best = self.table.node(offering[self.closeness()[offering].argmax()])
-        resource = best.resources[self.claim.resource]
-        lack = resource.shortage(self.claim) + closed_items(
-            self.cell, best.id, resource, self.claim
-        )
-        return f"asked {self.claim.shown(resource.offer.unit)}, {lack}"
-
-    def suggest(self, node: Node) -> object:
-        resource = node.resources.get(self.claim.resource)
-        return _as_written(self._nearest(resource)) if resource else 0
-
-    def advice(self, node: Node) -> str:
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
         name = self.claim.resource
-        resource = node.resources.get(name)
-        if resource and (nearest := self._nearest(resource)).total:
-            return f"ask for {name} {nearest.shown(resource.offer.unit)}"
-        if resource and (remedy := reopening(self.cell, node.id, resource, self.claim)):
-            return f"{remedy} on {node.id}"
-        if holder := next(filter(self._holds_a_named_item, node.allocations), None):
-            return f"release {holder.request.id}, which holds {name} on {node.id}"
-        if resource is None and (meant := self._misspelt_for(node)):
-            return f"ask for {meant}, as no node offers {name}"
-        return ""  # Dropping a resource altogether is no advice.
-
-    def remedy(self, node: Node, demand: Demand) -> Remedy | None:
-        if (resource := node.resources.get(self.claim.resource)) is None:
-            return None
+        if (resource := node.resources.get(name)) is None:
+            meant = self._misspelt_for(node)  # Dropping a resource altogether is no advice.
+            return Remedy(f"ask for {meant}, as no node offers {name}" if meant else "", 0)
         if (nearest := self._nearest(resource)).total:
+            smaller = asking_for(nearest, resource.offer.unit)
             # Running instances may have to move for other items, and would come first.
             is_unsure = nearest.parts or (resource.offer.items and demand.request.allocations)
-            return None if is_unsure else asking_for(nearest, resource.offer.unit)
+            return smaller._replace(change=None) if is_unsure else smaller
+        value = _as_written(nearest)
         for item, status in _closed(self.cell, node.id, resource, self.claim)[:1]:
-            key = ItemKey(node.id, resource.name, item)
-            return None if status.dirty else Remedy(self.advice(node), opens=[key])
-        holder = next(filter(self._holds_a_named_item, node.allocations), None)
-        if holder is None or holder.request.service or holder.request is demand.request:
-            return None
-        return Remedy(self.advice(node), releases=[holder.request])
+            text = f"{reopening(self.cell, node.id, resource, self.claim)} on {node.id}"
+            return Remedy(text, value, opens=[] if status.dirty else [ItemKey(node.id, name, item)])
+        if (holder := next(filter(self._holds_a_named_item, node.allocations), None)) is None:
+            return Remedy("", value)
+        text = f"release {holder.request.id}, which holds {name} on {node.id}"
+        would_return = holder.request.service or holder.request is demand.request
+        return Remedy(text, value, releases=[] if would_return else [holder.request])
 
     def _nearest(self, resource: ResourceState) -> Claim:
         """The nearest claim that fits, on items with one value of each label that is matched."""
@@ -182,10 +165,6 @@ class Resource(Filter):
         table, claim = self.table, self.claim
         compute = partial(_room_when_empty, claim)
         return table.column(("empty", claim.form), table.layout, compute, NO_ROOM)
-
-    def room_on(self, node: Node) -> int:
-        resource = node.resources.get(self.claim.resource)
-        return NO_ROOM if resource is None else resource.room(self.claim)
 
     def _offered(self) -> Mask:
         name, table = self.claim.resource, self.table
@@ -203,6 +182,17 @@ class Resource(Filter):
         return any(g.resource == name and not named.isdisjoint(g.items) for g in allocation.grants)
 
 
+def room(cell: Cell, claim: Claim) -> Ints:
+    """For each row, the largest amount that a claim of this form could get."""
+    table = cell.table
+    return table.column(("room", claim.form), table.changes, partial(room_on, claim), NO_ROOM)
+
+
+def room_on(claim: Claim, node: Node) -> int:
+    resource = node.resources.get(claim.resource)
+    return NO_ROOM if resource is None else resource.room(claim)
+
+
 def closed_items(cell: Cell, node: str, resource: ResourceState, claim: Claim) -> str:
     """A remark on a few items that would suit, as in ", px1 is cordoned: battery"."""
     found = _closed(cell, node, resource, claim)
@@ -210,13 +200,13 @@ def closed_items(cell: Cell, node: str, resource: ResourceState, claim: Claim) -
 
 
 def asking_for(claim: Claim, unit: Unit) -> Remedy:
-    """The cure of asking this of its resource."""
+    """The remedy of asking for this claim, in place of the request's own for its resource."""
 
     def change(wanted: Requirements) -> Requirements:
         claims = [claim if each.resource == claim.resource else each for each in wanted.claims]
         return replace(wanted, claims=tuple(claims))
 
-    return Remedy(f"ask for {claim.resource} {claim.shown(unit)}", change)
+    return Remedy(f"ask for {claim.resource} {claim.shown(unit)}", _as_written(claim), change)
 
 
 def reopening(cell: Cell, node: str, resource: ResourceState, claim: Claim) -> str | None:

@@ -16,8 +16,13 @@ from scheduler.model.table import Ints, Mask
 from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import eviction, reservations, scopes, sizes
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.filters.base import (
+    Filter,
+    Refusal,
+    Remedy,
+    Retry,
+)
+from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import Shortfall
 from scheduler.specs.claims import Claim
 from scheduler.specs.quotas import Limit
@@ -29,7 +34,7 @@ class WithinScopedLimits(Filter):
     """Refuses the nodes that could meet one claim only with what a full scoped limit covers."""
 
     depends_on = Dependency.QUOTA
-    evictions_help = is_shared = True
+    evictions_help = is_shared = judges_grants = True
 
     def __init__(self, cell: Cell, demand: Demand, claim: Claim, short: scopes.Headroom) -> None:
         super().__init__(cell)
@@ -73,14 +78,13 @@ class WithinScopedLimits(Filter):
             self.cell, self.claim, {each: each.amount for each in self.short}, empty=True
         )
 
-    def mask_at_best(self) -> Mask:
-        """The rows that room alone could make pass, or the evictions that the demand may make."""
+    def mask_after_evictions(self) -> Mask:
         if could_free(self.cell, self._demand):
             return self.mask_when_empty()
         return passing(self.cell, self.claim, self.short, empty=True)
 
-    def watches(self) -> Watches:
-        return {}  # The limits themselves are what it lacks.
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        return Retry({}, self.mask_after_evictions())  # The limits themselves are what it lacks.
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
         live = node.resources[self.claim.resource]
@@ -97,15 +101,19 @@ class WithinScopedLimits(Filter):
                     if any(counted(cell, scope, each) for scope in self.short):
                         yield each
 
-    def complaint(self, rows: Ints) -> str:
+    def refusal(self, rows: Ints) -> Refusal:
         kind = "a scoped limit" if all(each.where for each in self.short) else "the tenant's limit"
-        return f"are past {kind} on {self.claim.resource}"
+        return Refusal(f"are past {kind} on {self.claim.resource}")
 
-    def advice(self, node: Node) -> str:
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
         scope, left = min(self.short.items(), key=lambda each: -_coverage(each[0], node))
         size = sizes.when_empty(self.claim, node.resources.get(scope.resource)) or self.claim.total
         enough = self.cell.show_at_least(scope.resource, scope.amount + size - left)
-        return scopes.raising(scope, self._demand.requirements, enough)
+        return Remedy(scopes.raising(scope, demand.requirements, enough))
+
+
+def but_scoped_limits(filters: Sequence[Filter]) -> list[Filter]:
+    return [each for each in filters if not isinstance(each, WithinScopedLimits)]
 
 
 def passing(cell: Cell, claim: Claim, short: scopes.Headroom, *, empty: bool) -> Mask:

@@ -17,9 +17,14 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import capacity, guarantees, non_preemptible, reservations, sizes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.base import Filter, MaskFilter
-from scheduler.policy.filters.groups import MaxSkew
-from scheduler.policy.rules import Dependency, Watches
+from scheduler.policy.filters.base import (
+    Filter,
+    MaskFilter,
+    Refusal,
+    Remedy,
+    Retry,
+)
+from scheduler.policy.rules import Dependency
 from scheduler.specs.claims import Claim
 from scheduler.specs.quotas import Part
 from scheduler.specs.requests import Requirements
@@ -43,8 +48,7 @@ class StrandsLittleEnough(MaskFilter):
         )
         self.members = _members(demand)
         self.charges = _charges(cell, demand.requirements.claims, resource)
-        # A skew that keeps this member off a node may let a later one on.
-        self._demand, self._others = demand, [f for f in others if not isinstance(f, MaxSkew)]
+        self._demand, self._others = demand, others
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
@@ -101,7 +105,9 @@ class StrandsLittleEnough(MaskFilter):
         """The rows that leave enough for the other members, on the nodes that charge the least."""
         if self.members == 1:
             return self.charges <= float(left)
-        slots = capacity.slots(self.cell, self._demand, self._others, empty=empty)
+        slots = capacity.slots(
+            self.cell, self._demand, capacity.in_any_order(self._others), empty=empty
+        )
         order = np.argsort(self.charges, kind="stable")
         counts = np.diff(np.minimum(slots[order].cumsum(), self.members), prepend=0)
         cheapest = np.repeat(self.charges[order], counts)
@@ -111,14 +117,20 @@ class StrandsLittleEnough(MaskFilter):
         found: Mask = total <= float(left) * _ROUNDING
         return found
 
-    def watches(self) -> Watches:
-        return {}  # What it lacks is capacity that is guaranteed to nobody.
+    def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
+        # What it lacks is capacity that is guaranteed to nobody.
+        return Retry({}, self.mask_when_empty())
 
-    def complaint(self, rows: Ints) -> str:
-        return f"have guaranteed {self.resource} that it would strand"
+    def refusal(self, rows: Ints) -> Refusal:
+        return Refusal(f"have guaranteed {self.resource} that it would strand")
 
-    def advice(self, node: Node) -> str:
-        return "make it preemptible"
+    def remedy(self, node: Node, demand: Demand) -> Remedy:
+        return Remedy("make it preemptible")
+
+
+def among(filters: Sequence[Filter]) -> list[StrandsLittleEnough]:
+    """Those of a demand's filters that are about stranding."""
+    return [each for each in filters if isinstance(each, StrandsLittleEnough)]
 
 
 def mask_for_holds(cell: Cell, demand: Demand) -> Mask:

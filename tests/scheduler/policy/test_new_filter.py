@@ -4,7 +4,7 @@ import pytest
 
 from scheduler.handlers.exits import FORGIVEN_AFTER
 from scheduler.policy import pipeline
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filters.base import Filter, Refusal
 from scheduler.policy.rules import Dependency
 from tests.support.cell import allocate, node
 from tests.support.rig import Rig
@@ -16,8 +16,8 @@ class Closed(Filter):
     def passes(self, node):
         return False
 
-    def complaint(self, rows):
-        return "are closed"
+    def refusal(self, rows):
+        return Refusal("are closed")
 
 
 class ClosedByNode(Closed):
@@ -94,8 +94,8 @@ class BesideAnother(Filter):
     def passes(self, node):
         return bool(node.allocations)
 
-    def complaint(self, rows):
-        return "are empty"
+    def refusal(self, rows):
+        return Refusal("are empty")
 
 
 def test_a_filter_that_declares_nothing_is_asked_again_after_a_placement(monkeypatch):
@@ -127,8 +127,8 @@ class NotWhereItFailed(Filter):
     def passes(self, node):
         return node.id not in self.failed_on
 
-    def complaint(self, rows):
-        return "have failed it"
+    def refusal(self, rows):
+        return Refusal("have failed it")
 
 
 @pytest.mark.parametrize(
@@ -161,8 +161,8 @@ class AfterTheSecond(Filter):
     def passes(self, node):
         return not self.demand.replaces or bool(self.demand.request.allocations)
 
-    def complaint(self, rows):
-        return "have to wait"
+    def refusal(self, rows):
+        return Refusal("have to wait")
 
 
 def test_a_filter_on_a_requests_instances_is_asked_again_after_it_places_one(monkeypatch):
