@@ -1,1 +1,1 @@
-"""The rules of scheduling, each with one home: order, quotas, eviction, filters and scoring."""
+"""The rules of scheduling, each with one home: order, quotas, eviction, filters and scorers."""

@@ -22,8 +22,8 @@ from scheduler.policy.filters.resources import Resources
 from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.policy.filters.stranding import StrandsLittleEnough
 from scheduler.policy.rules import Dependency, Rule
-from scheduler.policy.scoring.items import LeavesNeededItems, PreferMatch
-from scheduler.policy.scoring.scorers import (
+from scheduler.policy.scorers.items import LeavesNeededItems, PreferMatch
+from scheduler.policy.scorers.preferences import (
     NearCaller,
     NotInTheWay,
     Prefer,

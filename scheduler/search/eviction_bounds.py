@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.eviction import LEAVING, Evictor, PreemptionCost, Rank
-from scheduler.policy.scoring.scorers import Scorer
+from scheduler.policy.scorers.preferences import Scorer
 from scheduler.search import victim_index as lines
 from scheduler.search.victim_index import Candidates, VictimIndex
 from scheduler.specs.claims import Claim

@@ -11,7 +11,7 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Floats, NodeTable
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.pipeline import Profile
-from scheduler.policy.scoring.strategies import Strategy
+from scheduler.policy.scorers.strategies import Strategy
 
 _FEW = 64
 _UNSCORED: Floats = np.empty(0)

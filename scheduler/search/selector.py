@@ -8,10 +8,10 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy.demand import Demand
 from scheduler.policy.pipeline import Pipeline, Profile
-from scheduler.policy.scoring.forecaster import Forecaster
-from scheduler.policy.scoring.scorers import Scorer
-from scheduler.policy.scoring.strategies import Fullness, Strategy
-from scheduler.policy.scoring.tight import Tight
+from scheduler.policy.scorers.forecaster import Forecaster
+from scheduler.policy.scorers.preferences import Scorer
+from scheduler.policy.scorers.strategies import Fullness, Strategy
+from scheduler.policy.scorers.tight import Tight
 from scheduler.search.score_cache import ScoreCache
 from scheduler.specs.requests import Requirements
 

@@ -14,7 +14,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.matches import Matched
 from scheduler.policy.rules import Dependency
-from scheduler.policy.scoring.scorers import Scorer, Scores
+from scheduler.policy.scorers.preferences import Scorer, Scores
 from scheduler.resources import matching
 from scheduler.resources.items import ItemState
 from scheduler.specs.claims import Claim

@@ -9,8 +9,8 @@ from scheduler.events.quantities import ONE
 from scheduler.model.change_log import Cursor
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask, NodeTable
-from scheduler.policy.scoring.forecast import Forecast, FreeCapacity
-from scheduler.policy.scoring.strategies import Fullness
+from scheduler.policy.scorers.forecast import Forecast, FreeCapacity
+from scheduler.policy.scorers.strategies import Fullness
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant

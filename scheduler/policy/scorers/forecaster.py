@@ -2,7 +2,7 @@
 
 from scheduler.model.table import Mask
 from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.scoring.forecast import Forecast
+from scheduler.policy.scorers.forecast import Forecast
 from scheduler.specs.requests import Requirements
 
 
