@@ -31,15 +31,18 @@ class Overlap(IntEnum):
     WHOLLY = 2
 
 
+OUTSIDE, PARTLY, WHOLLY = Overlap
+
+
 def overlap(cell: Cell, wanted: Requirements, part: Part, rows: Mask | None = None) -> Overlap:
     """Over all the nodes that could take an instance, or those of them in `rows`."""
     if not part.where:
-        return Overlap.WHOLLY
+        return WHOLLY
     found = _by_row(cell, wanted, part)
     found = found[(found != _UNUSABLE) if rows is None else (found != _UNUSABLE) & rows]
     if not len(found):
-        return Overlap.OUTSIDE
-    return Overlap(found[0]) if found.min() == found.max() else Overlap.PARTLY
+        return OUTSIDE
+    return Overlap(found[0]) if found.min() == found.max() else PARTLY
 
 
 def kinds_of_nodes(cell: Cell, wanted: Requirements) -> list[Mask]:
@@ -84,14 +87,14 @@ def _by_row(cell: Cell, wanted: Requirements, part: Part) -> Ints:
         if pool and claim.resource == part.resource:
             in_pool = _overlap(part, claim, pool.offer, {})
             if any(each.resource == part.resource for each in wanted.claims):
-                both = np.where(found == in_pool, in_pool, Overlap.PARTLY)
+                both = np.where(found == in_pool, in_pool, PARTLY)
                 return np.where(found == _UNUSABLE, _UNUSABLE, both)
             return np.where(found == _UNUSABLE, _UNUSABLE, in_pool)
     return found
 
 
 def _on_node(wanted: Requirements, part: Part, node: Node) -> int:
-    labels, found = node.fingerprint.labels, Overlap.OUTSIDE
+    labels, found = node.fingerprint.labels, OUTSIDE
     if not all(each.holds(labels.get(each.label)) for each in wanted.constraints):
         return _UNUSABLE
     for claim in wanted.claims:
@@ -109,11 +112,11 @@ def _on_node(wanted: Requirements, part: Part, node: Node) -> int:
 
 def _overlap(part: Part, claim: Claim, offer: Offer, labels: Mapping[str, str]) -> Overlap:
     if not offer.items:
-        return Overlap.WHOLLY if part.has_amounts(labels) else Overlap.OUTSIDE
+        return WHOLLY if part.has_amounts(labels) else OUTSIDE
     eligible = _eligible(claim, offer)
     if not (inside := eligible & part.items(offer.items, labels)):
-        return Overlap.OUTSIDE
-    return Overlap.WHOLLY if inside == eligible else Overlap.PARTLY
+        return OUTSIDE
+    return WHOLLY if inside == eligible else PARTLY
 
 
 def _eligible(claim: Claim, offer: Offer) -> int:

@@ -1,10 +1,10 @@
 """What the guarantees of a tenant and its ancestors do for an instance that waits."""
 
 from collections.abc import Iterable, Mapping
-from itertools import groupby
 from math import inf
-from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from scheduler.model import accounting, covers
 from scheduler.model.cell import Cell
@@ -15,7 +15,7 @@ from scheduler.model.table import Mask
 from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import footprints, sizes
-from scheduler.policy.footprints import Overlap
+from scheduler.policy.footprints import OUTSIDE, WHOLLY
 from scheduler.specs.quotas import Limit, Part
 from scheduler.specs.requests import Requirements
 
@@ -37,14 +37,14 @@ class Entitlement(NamedTuple):
 NO_ENTITLEMENT = Entitlement()
 
 
-class Standing(NamedTuple):
+class Standing(Struct, gc=False):
     """How one tenant would stand against its guarantees, with a waiting instance placed."""
 
     tenant: str
     # By how much all its work would exceed each guarantee that the instance may use.
     excess: dict[Limit, int]
-    is_used: bool  # Whether the instance uses one of them wherever it goes.
-    is_exact: bool  # Whether it uses the same ones wherever it goes.
+    is_used: bool = False  # Whether the instance uses one of them wherever it goes.
+    is_exact: bool = True  # Whether it uses the same ones wherever it goes.
 
     @property
     def is_within(self) -> bool:
@@ -109,8 +109,8 @@ def has_room(cell: Cell, requirements: Requirements, level: Level, held: Mapping
         wanted, is_used = [], False
         for each in cover.guarantees:
             overlap = footprints.overlap(cell, requirements, each.part)
-            wanted.append(0 if overlap is Overlap.OUTSIDE else held.get(each.resource, 0))
-            is_used = is_used or (overlap is Overlap.WHOLLY and wanted[-1] > 0)
+            wanted.append(0 if overlap is OUTSIDE else held.get(each.resource, 0))
+            is_used = is_used or (overlap is WHOLLY and wanted[-1] > 0)
         if is_used and cover.has_room(level, tuple(wanted)):
             return True
     return False
@@ -135,14 +135,17 @@ def lacking_in_queue(cell: Cell, request: Request, waiter: Waiter) -> dict[Limit
     """
     for requirements in request.alternatives:
         found = _in_queue(cell, request, waiter, requirements)
-        if any(each.is_within for each in found):
-            continue
         lacking: dict[Limit, float] = {}
         for each in found:
+            if each.is_within:
+                break
             worst = max(each.excess, key=each.excess.__getitem__)
             lacking[worst] = unused(cell, worst) + each.excess[worst]
-        # New labels may bring it within a scoped guarantee, or take it out of one that is full.
-        return lacking | {each: -inf for each in of(cell, requirements) if each.where}
+        else:
+            # New labels may bring it within a scoped guarantee, or take it out of one that is full.
+            if cell.guaranteed_scopes:
+                lacking |= {each: -inf for each in of(cell, requirements) if each.where}
+            return lacking
     return None if request.alternatives else {}
 
 
@@ -187,20 +190,25 @@ def standings(
     elif spec.gang:
         instances = spec.count - request.done - len(request.allocations)
     own = cell.timelines.kept_for(waiter, EVICTION) if waiter.standing and not beside_own else ()
-    most, found = sizes.most(cell, requirements), []
-    for tenant, of_tenant in groupby(guarantees, attrgetter("tenant")):
-        excess, overlaps = dict[Limit, int](), set[Overlap]()
-        for each in of_tenant:
-            overlaps.add(overlap := footprints.overlap(cell, requirements, each.part, rows))
-            if overlap is not Overlap.OUTSIDE:
-                excess[each] = most[each.resource] * instances - unused(cell, each)
-                if own:
-                    excess[each] -= reserved(cell, each, own)
-                if is_later:
-                    excess[each] += _by_its_window(cell, requirements, each)
-        if excess:
-            is_used, is_exact = Overlap.WHOLLY in overlaps, Overlap.PARTLY not in overlaps
-            found.append(Standing(tenant, excess, is_used, is_exact))
+    most = sizes.most(cell, requirements)
+    found: list[Standing] = []
+    for each in guarantees:
+        part = each.part
+        overlap = footprints.overlap(cell, requirements, part, rows) if part.where else WHOLLY
+        if overlap is OUTSIDE:
+            continue
+        excess = most[part.resource] * instances - unused(cell, each)
+        if own:
+            excess -= reserved(cell, each, own)
+        if is_later:
+            excess += _by_its_window(cell, requirements, each)
+        if not found or found[-1].tenant != each.tenant:
+            found.append(Standing(each.tenant, {}))
+        found[-1].excess[each] = excess
+        if overlap is WHOLLY:
+            found[-1].is_used = True
+        else:
+            found[-1].is_exact = False
     return found
 
 

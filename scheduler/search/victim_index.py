@@ -149,7 +149,7 @@ class VictimIndex:
             if cover:
                 self._covers[name] = cover, cover.version, covered
             else:
-                del self._covers[name]
+                self._covers.pop(name, None)
         return {each.node.row for each in changed}
 
     def _kind_of(self, allocation: Allocation) -> int:
