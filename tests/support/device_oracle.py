@@ -131,14 +131,10 @@ class DeviceOracle(FairOracle):
             for each in self.quotas.get(tenant, {}).get("scoped_limits", [])
         )
 
-    def kept_from(self, body):
-        return [each for name, kept in self.holds.items() if name != body["id"] for each in kept]
-
-    def fits(self, body, live, instances=1, is_first=True):
-        live = live + self.kept_from(body) * is_first
+    def fits(self, body, live, instances=1):
         return not instances or any(
-            self.fits(body, [*live, placed], instances - 1, False)
+            self.fits(body, [*live, placed], instances - 1)
             for node in self.nodes
-            if not (self._closed_to(body, node) or node in self.failing.get(body["id"], ()))
+            if not self._closed_to(body, node)
             for placed in self.choices(body, node, live)
         )

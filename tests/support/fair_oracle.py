@@ -1,7 +1,7 @@
 """The oracle, with guarantees, shares and scoped limits."""
 
 from collections import Counter, defaultdict
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations
 
 from tests.reference import eviction, non_preemptible
 from tests.reference.eviction import Instance
@@ -43,8 +43,6 @@ class FairOracle(Oracle):
     def __init__(self, half_life=0):
         super().__init__()
         self.half_life, self.averages = half_life, {}
-        self.is_doubtful = False  # Whether holds that shares may let a request pass bind it.
-        self.arranged = None  # How many members each node is to take, while `fits` tries that.
 
     @property
     def is_fair(self):
@@ -92,13 +90,6 @@ class FairOracle(Oracle):
         ]
         return max(fractions, default=0) / self.quotas.get(tenant, {}).get("weight", 1)
 
-    def kept_from(self, body):
-        if not self.is_fair:
-            return super().kept_from(body)
-        turn = body.get("turn", body["id"])
-        others = [kept for name, kept in self.holds.items() if name != turn and self.is_doubtful]
-        return [each for kept in others for each in kept]
-
     def within_quota(self, body, live, instances=1):
         """Work that is not preemptible is judged as if on a node where it would strand nothing."""
         is_within = super().within_quota(body, live, instances)
@@ -115,12 +106,9 @@ class FairOracle(Oracle):
             entry = running.setdefault(key, _as_reference(its, []))
             entry["members"].append((each["node"], _sizes(each["grants"])))
             entry["pools"].update(_sizes(each["pools"]))
-        kept = [
-            _as_reference(self.body_of(a["request"]), [a["node"]]) for a in self.kept_from(body)
-        ]
         capacities, devices = self.capacities()
         pools = {name: capacity_of(each["resource"]) for name, each in self.pools.items()}
-        work = [*running.values(), *kept], _as_reference(body, nodes)
+        work = [*running.values()], _as_reference(body, nodes)
         return non_preemptible.too_little(capacities, self.guarantees, *work, pools, devices)
 
     def capacities(self):
@@ -133,23 +121,6 @@ class FairOracle(Oracle):
                 name for name in offers.keys() - {"cpu", "cores"} if items_of(offers[name])
             ]
         return capacities, devices
-
-    def fits(self, body, live, instances=1):
-        """A gang that is not preemptible fits if the reference rule allows some arrangement."""
-        if instances == 1 or body.get("preemptible", True):
-            return super().fits(body, live, instances)
-        verdicts = []
-        for nodes in combinations_with_replacement(self.nodes, instances):
-            self.arranged = Counter(nodes)
-            if super().fits(body, live, instances):
-                verdicts.append(self.too_little(body, live, nodes))
-        self.arranged = None
-        # Where several resources are short, a gang is arranged greedily, and need not find a way.
-        return set() in verdicts and len(set().union(*verdicts)) <= 1
-
-    def node_slots(self, body, node, resource, live):
-        found = super().node_slots(body, node, resource, live)
-        return found if self.arranged is None else min(found, self.arranged[node])
 
     def scoped(self, scope, allocations):
         """How much these hold within a scope."""
@@ -184,7 +155,6 @@ class FairOracle(Oracle):
     def has_scoped_room(self, body, node, name, live):
         """Whether some grant of one resource, on a node or of a pool, keeps to every scope."""
         ask, offer = body["resources" if node else "pools"][name], self.offer(node, name)
-        live = live + self.kept_from(body)
         own, taken = (
             [a for a in live if a["tenant"] == tenant_of(body)],
             self.grants(live, name, node),
@@ -203,21 +173,23 @@ class FairOracle(Oracle):
                 "pools": {},
                 "grants" if node else "pools": {name: grant},
             }
-            if slots(offer, taken + others, ask) and all(
+            has_room = slots(offer, taken + others, ask) if items or not node else True
+            if has_room and all(
                 not self.scoped(s, [new]) or self.scoped(s, [*own, new]) <= s["limit"]
                 for s in self.scopes(body)
             ):
                 return True
         return False
 
-    def _failures(self, body, node, live):
-        failed = super()._failures(body, node, live)
+    def failures(self, body, node, live):
+        failed = super().failures(body, node, live)
         for name in {each["resource"] for each in self.scopes(body)} & {*body.get("resources", {})}:
-            if f"resource:{name}" not in failed and not self.has_scoped_room(
-                body, node, name, live
-            ):
+            offer = self.offer(node, name)
+            is_amount = offer and not items_of(offer)  # It is over the limit even if it lacks room.
+            is_asked = is_amount or f"resource:{name}" not in failed
+            if is_asked and not self.has_scoped_room(body, node, name, live):
                 failed.add(f"scoped_limit:{name}")
-        for name in self.too_little(body, live, [node]) if self.arranged is None else ():
+        for name in self.too_little(body, live, [node]):
             if non_preemptible.strands(*self.capacities(), _as_reference(body, [node]), name):
                 failed |= {f"strands:{name}"} if self.is_borrowed(body, live) else set()
         return failed

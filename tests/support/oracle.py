@@ -1,9 +1,7 @@
 """A slow, obvious model of a cell. It knows only the JSON that went in and came out."""
 
 from collections import Counter
-from copy import copy
 from fractions import Fraction
-from itertools import count
 
 
 def exact(number):
@@ -105,10 +103,7 @@ class Oracle:
         self.closed_nodes, self.down, self.links = set(), set(), {}
         self.bodies = {}  # Of open requests.
         self.live = {}  # The last `placed` of each allocation.
-        self.arrivals, self.clock = {}, count()  # Of open requests and resolves.
-        self.holds = {}  # By holder, what is kept for each instance, in the form of `placed`.
         self.callers = {}  # By resolve, the two ends of its path and what it reserves there.
-        self.failing = {}  # By request, the nodes that have failed it twice.
 
     def sent(self, event):
         kind = event["type"]
@@ -135,36 +130,6 @@ class Oracle:
             return self.services[request.removeprefix("service:")]["allocation"] | {"id": request}
         return self.bodies[request]
 
-    def arrived(self, name):
-        self.arrivals.setdefault(name, next(self.clock))
-
-    def body_served(self, name):
-        """What is placed for a request, or for a resolve of the service s."""
-        return self.bodies.get(name) or self.services.get("s", {}).get("allocation", {})
-
-    def is_ahead(self, one, other):
-        """Whether one id is served before another: by priority, then holders, then by arrival."""
-        first, second = (
-            (-self.body_served(n).get("priority", 0), n not in self.holds, self.arrivals[n])
-            for n in (one, other)
-        )
-        return first < second
-
-    def kept_from(self, body):
-        """What holds keep from a body, whose "turn" names the resolve that asks, if one does."""
-        turn = body.get("turn", body["id"])
-        ahead = [kept for name, kept in self.holds.items() if self.is_ahead(name, turn)]
-        return self.but_lent(body, [each for kept in ahead for each in kept])
-
-    def but_lent(self, body, kept):
-        """A hold keeps no node from work that its holder could evict."""
-        return [each | {"node": None} if self.is_lent(body, each) else each for each in kept]
-
-    def is_lent(self, body, kept):
-        holder = self.body_of(kept["request"])
-        may_evict = holder.get("preempt", True) and body.get("preemptible", True)
-        return kept["is_hold"] and may_evict and holder.get("priority", 0) > body.get("priority", 0)
-
     def labels(self, node):
         event = self.nodes[node]
         site = {"node.site": event["site"]} if "site" in event else {}
@@ -181,49 +146,18 @@ class Oracle:
         offer = self.nodes[node]["resources"].get(resource)
         return slots(offer, self.grants(live, resource, node), body["resources"][resource])
 
-    def failures(self, body, node, live):
-        """The name of every filter that the node fails."""
-        is_set_aside = node in self.failing.get(body["id"], ()) and self.others_could_serve(
-            body, live
-        )
-        return self._failures(body, node, live) | ({"failing"} if is_set_aside else set())
-
-    def others_could_serve(self, body, live):
-        """Whether a node that has not failed it lacks only room, which others may give up."""
-        own = [a for a in live if a["request"] == body["id"]]
-        idle = [{k: v for k, v in a.items() if k != "reserved"} for a in live]
-        unreserved = copy(self)
-        unreserved.callers, unreserved.holds = {}, {}
-        for node in self.nodes.keys() - self.failing[body["id"]]:
-            by_kind = (
-                (self._failures(body, node, []), ("resource:",)),
-                (self._failures(body, node, own), ("max_per_node", "spread:")),
-                (
-                    unreserved._failures(body, node, idle),
-                    ("ready", "taint", "con", "same", "rtt", "band"),
-                ),
-            )
-            if not any(name.startswith(kinds) for names, kinds in by_kind for name in names):
-                return True
-        return False
-
     def is_pinned(self, allocation):
         is_kept = self.body_of(allocation["request"]).get("lost_after") == "never"
         return is_kept and allocation["node"] in self.down
 
-    def _failures(self, body, node, live):
+    def failures(self, body, node, live):
+        """The name of every filter that the node fails."""
         failed = self._closed_to(body, node)
         failed |= {
             f"resource:{name}"
             for name in body.get("resources", {})
             if not self.node_slots(body, node, name, live)
         }
-        kept = self.kept_from(body)
-        if any(
-            self.grants(kept, name, node) and not self.node_slots(body, node, name, live + kept)
-            for name in body.get("resources", {})
-        ):
-            failed.add("held")
         group = self.census(body, live)
         if group[node] >= body.get("max_per_node", 10**6):
             failed.add("max_per_node")
@@ -270,7 +204,7 @@ class Oracle:
         if kind == "request":
             nodes = {a["node"] for a in live if a["request"] == name} - self.down
             ends = [("node", each) for each in nodes]
-        taken = self.reserved(live) + self.kept_of_links(body)
+        taken = self.reserved(live)
         if caller := body.get("caller"):
             taken[self.link("bandwidth_mbps", caller[1], here)] += caller[0].get("reserve_mbps", 0)
         missed = min(
@@ -304,13 +238,6 @@ class Oracle:
         for _, source, target, mbps in self.paths(live):
             taken[self.link("bandwidth_mbps", source, target)] += mbps
         del taken[None]
-        return taken
-
-    def kept_of_links(self, body):
-        taken = Counter()
-        for kept in self.kept_from(body):
-            for link, mbps in kept["links"]:
-                taken[link] += mbps
         return taken
 
     def measure(self, metric, source, target):
@@ -369,7 +296,7 @@ class Oracle:
         tenant, asked = body.get("tenant", "default"), Counter({None: 1})
         for name, ask in (*body.get("resources", {}).items(), *body.get("pools", {}).items()):
             asked[name] += total_of(ask)
-        used = self.usage(tenant, live + self.kept_from(body))
+        used = self.usage(tenant, live)
         return all(
             not asked[name] or used[name] + instances * asked[name] <= limit
             for name, limit in self.limits(tenant).items()
@@ -379,7 +306,7 @@ class Oracle:
         return all(
             slots(
                 self.pools.get(name, {}).get("resource"),
-                self.grants(live + self.kept_from(body), name),
+                self.grants(live, name),
                 ask,
             )
             >= instances
@@ -392,8 +319,7 @@ class Oracle:
         for node in self.nodes:
             if not self.failures(body, node, live):
                 most = body.get("max_per_node", 10**6) - self.census(body, live)[node]
-                taken = live + self.kept_from(body)
-                each = [self.node_slots(body, node, r, taken) for r in body.get("resources", {})]
+                each = [self.node_slots(body, node, r, live) for r in body.get("resources", {})]
                 domain = tuple(self.labels(node)[n] for n in body.get("same", []))
                 on_links[domain, self._carrier(body, node, live)] += min([most, *each])
         for (domain, (_, carried)), on_nodes in on_links.items():
@@ -407,7 +333,7 @@ class Oracle:
         for need in body.get("network", []):
             link = self.link("bandwidth_mbps", ("node", node), _end(need["to"]))
             if link and "reserve_mbps" in need:
-                left = self.value(link) - (self.reserved(live) + self.kept_of_links(body))[link]
+                left = self.value(link) - self.reserved(live)[link]
                 return link, (left - least_of(need)) // need["reserve_mbps"] + 1
         return None, 10**6
 

@@ -2,9 +2,6 @@
 
 from collections import Counter
 
-from scheduler.model.instances import BACKOFF
-from tests.support.oracle import least_of
-
 
 class ServiceOracle:
     def __init__(self, machine):
@@ -45,38 +42,30 @@ class ServiceOracle:
             if now.get(name) == path and name not in told and path[1][1] not in ended
         }
 
-    def links_kept(self, kept):
-        """What a hold keeps of each link, for one instance."""
-        cell, waiter = self.rig.cell, kept.waiter
-        needs = list(cell.requests[waiter.owner].requirements.network)
-        needs += [cell.services["s"].need_of(waiter.query)] if waiter.id in cell.resolves else []
-        slots = [(cell.paths.paths(each).links[kept.node.row], each.perf) for each in needs]
-        return [(cell.links.keys.get(slot), least_of(perf.given)) for slot, perf in slots]
-
-    def check(self, events, published, may_judge):
+    def check(self, event, published):
         self.answers |= {each["request"]: each for each in published if each["type"] == "resolved"}
         cell = self.rig.cell
         bound = {name: each.instance.id for name, each in cell.resolves.items() if each.instance}
-        self._check_links(may_judge and not any(e["type"] == "links" for e in events))
+        self._check_links()
         for resolve in cell.resolves.values():
             self._check_resolve(resolve, bound)
         if self.service:
             self._check_instances(bound)
-            if may_judge and [each["type"] for each in events] == ["resolve"]:
-                self._check_choice(cell.resolves.get(events[0]["id"]), published)
+            if event and event["type"] == "resolve":
+                self._check_choice(cell.resolves.get(event["id"]), published)
         self.bound, self.paths = bound, self.oracle.paths(self.live)
         self.outdated = {
             each["allocation"] for each in self._instances() if self._is_outdated(each)
         }
 
-    def _check_links(self, is_steady):
+    def _check_links(self):
         """The engine's totals are right, and no link is newly over-reserved."""
         oracle, cell = self.oracle, self.rig.cell
         reserved, before = oracle.reserved(self.live), Counter()
         assert {key: each.used / 1000 for key, each in cell.bandwidth.resources.items()} == reserved
         for _, source, target, mbps in self.paths:
             before[oracle.link("bandwidth_mbps", source, target)] += mbps
-        for link, total in reserved.items() if is_steady else ():
+        for link, total in reserved.items():
             assert total <= max(oracle.value(link), before[link]), link
 
     def _is_outdated(self, instance):
@@ -88,8 +77,7 @@ class ServiceOracle:
     def _near(self, resolve, freed=()):
         """The nodes whose path has what a resolve needs."""
         oracle, caller = self.oracle, tuple(resolve.query.caller)
-        body = oracle.body_of("service:s") | {"turn": resolve.id}
-        taken = oracle.reserved(self.live) + oracle.kept_of_links(body)
+        taken = oracle.reserved(self.live)
         for source, target, mbps in freed:
             taken[oracle.link("bandwidth_mbps", source, target)] -= mbps
         perf = self.perf_of(resolve)
@@ -118,17 +106,14 @@ class ServiceOracle:
             assert not resolve.answered or self.answers[resolve.id]["allocation"] == instance.id
             return
         assert self._could_serve(resolve, bound) == []
-        body = oracle.body_of("service:s") | {"turn": resolve.id, "caller": (perf, caller)}
-        if self._may_start(body) and not (least_of(perf) and body.get("network")):
+        body = oracle.body_of("service:s") | {"caller": (perf, caller)}
+        if self._may_start(body):
             assert all(oracle.failures(body, node, self.live) for node in self._near(resolve))
 
     def _may_start(self, body):
         oracle, owner = self.oracle, self.rig.cell.requests["service:s"]
         return not (
             len(owner.allocations) >= self.service.get("max_instances", 99)
-            or owner.instances.count(BACKOFF)
-            or body.get("same")
-            or owner.failures
             or not oracle.within_quota(body, self.live)
             or not oracle.within_pools(body, self.live)
         )
@@ -158,11 +143,7 @@ class ServiceOracle:
         is_alone = [each["type"] for each in others] in (["resolved"], ["placed", "resolved"])
         if not (resolve and is_alone and resolve.id == others[-1]["request"]):
             return
-        if (
-            resolve.id in self.bound
-            or "prefer_rtt_ms" in self.perf_of(resolve)
-            or self.oracle.holds
-        ):
+        if resolve.id in self.bound or "prefer_rtt_ms" in self.perf_of(resolve):
             return
         freed = [path for name, path in self.callers().items() if name == resolve.id]
         options = self._could_serve(resolve, self.bound, freed)

@@ -12,61 +12,26 @@ def seconds(time):
 
 
 class Timekeeper(Oracle):
-    def __init__(self, max_grace):
+    def __init__(self):
         super().__init__()
-        self.max_grace = max_grace
         self.notices = {}  # By allocation.
         self.booked = {}  # By request and index.
 
-    def grace(self, request):
-        return min(self.body_of(request).get("grace", 0), self.max_grace)
-
-    def read(self, event, *, is_on_time):
-        """`is_on_time` is false just after a restart, or if the step had several events."""
-        now, kind = seconds(event["time"]), event["type"]
+    def read(self, event):
+        kind, name = event["type"], event.get("allocation")
         if kind == "placed":
-            self._placed(event, now, is_on_time)
+            self.booked.pop((event["request"], event["index"]), None)
+            self.live[name] = event
         elif kind == "evicting":
-            self._evicting(event, now, is_on_time)
+            assert name in self.live
+            assert name not in self.notices, ("a second notice", event)
+            self.notices[name] = event
         elif kind == "released":
-            self._released(event, now, is_on_time)
+            placed, notice = self.live.pop(name), self.notices.pop(name, None)
+            if event["reason"] == "time_limit" and not notice:
+                assert seconds(placed["ends_at"]) <= seconds(event["time"]) + SLACK, event
         elif kind == "booked":
             self.booked[event["request"], event["index"]] = event
-
-    def _placed(self, event, now, is_on_time):
-        if event["allocation"] not in self.live and "service" not in event and is_on_time:
-            body = self.bodies[event["request"]]
-            start = seconds(body["start_at"]) if "start_at" in body else now
-            assert start <= now + SLACK, ("placed too early", event)
-            assert ("ends_at" in event) == ("run_for" in body), event
-            if "run_for" in body:
-                assert abs(seconds(event["ends_at"]) - start - body["run_for"]) < SLACK, event
-        if booking := self.booked.pop((event["request"], event["index"]), None):
-            assert not is_on_time or _room(event) == _room(booking), (
-                "not as booked",
-                event,
-                booking,
-            )
-        self.live[event["allocation"]] = event
-
-    def _evicting(self, event, now, is_on_time):
-        assert event["allocation"] in self.live
-        assert event["allocation"] not in self.notices, ("a second notice", event)
-        self.notices[event["allocation"]] = event
-        if is_on_time and event["reason"] in ("preempted", "reclaimed"):
-            ends_at = self.live[event["allocation"]].get("ends_at")
-            due = min(now + self.grace(event["request"]), seconds(ends_at) if ends_at else 2**40)
-            assert abs(seconds(event["deadline"]) - due) < SLACK, event
-
-    def _released(self, event, now, is_on_time):
-        placed, notice = (
-            self.live.pop(event["allocation"]),
-            self.notices.pop(event["allocation"], 0),
-        )
-        if is_on_time and event["reason"] in ("preempted", "reclaimed", "booked") and not notice:
-            assert not self.grace(event["request"]), ("no notice", event)
-        if event["reason"] == "time_limit" and not notice:
-            assert seconds(placed["ends_at"]) <= now + SLACK, event
 
     def check_nothing_is_overdue(self, now):
         for name, placed in self.live.items():
@@ -94,10 +59,6 @@ class Timekeeper(Oracle):
             used, own = self.usage(one["tenant"], then), self.usage(one["tenant"], [one])
             for name, limit in self.limits(one["tenant"]).items():
                 assert not own[name] or used[name] <= limit, ("booked past the quota", one)
-
-
-def _room(event):
-    return event["node"], {name: grant | {"kind": ""} for name, grant in event["grants"].items()}
 
 
 def _check_within(offer, grants):

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from scheduler.model.timeline import EVICTION
 from scheduler.resources.matching import MOST_TRIES
 from scheduler.store.errors import Refused
 from tests.scheduler.engine.test_against_the_oracle import CellMachine, seeds
@@ -51,19 +50,21 @@ class DeviceMachine(CellMachine):
         self.oracle, self.random, self.lost = DeviceOracle(), random, set()
         super().start(random, work)
 
-    def send(self, *events):
-        """Events go one by one, since the order within a batch decides which items are closed."""
-        for event in events or [None]:
-            before = self.offered()
-            super().send(*filter(None, [event]))
-            gone = {
-                (name, key) for name, key in before - self.offered() if name in self.oracle.live
-            }
-            assert {each for each in gone if each[1] in self.held(each[0])} <= self.lost
+    def is_arranged_greedily(self, body):
+        """Members are placed one by one, which is exact only if no choice can harm the next."""
+        asks = [*body["resources"].values(), *body["pools"].values()]
+        is_simple = not any(isinstance(each, dict | list) for each in asks)
+        return not is_simple or bool(body["match"])
+
+    def step(self, event):
+        before = self.offered()
+        super().step(event)
+        gone = {(name, key) for name, key in before - self.offered() if name in self.oracle.live}
+        assert {each for each in gone if each[1] in self.held(each[0])} <= self.lost
         for name in sorted(self.rig.cell.items.cleanups):
             if self.random.random() < 0.5:
                 ok = self.random.random() < 0.9
-                super().send({"type": "cleaned", "allocation": name, "ok": ok})
+                super().step({"type": "cleaned", "allocation": name, "ok": ok})
 
     def held(self, allocation):
         return self.oracle.items_in(self.oracle.live[allocation])
@@ -77,7 +78,7 @@ class DeviceMachine(CellMachine):
             if self.oracle.is_offered(key)
         }
 
-    def follow(self, event, may_judge):
+    def follow(self, event):
         if event["type"] == "item_lost":
             key = None if "pool" in event else event["node"], event["resource"], event["item"]
             assert key in self.held(event["allocation"])
@@ -85,7 +86,7 @@ class DeviceMachine(CellMachine):
         elif event["type"] == "released":
             is_dirty = self.oracle.released(self.oracle.live[event["allocation"]])
             assert is_dirty == event.get("cleanup", False) or event["reason"] == "node_lost"
-        super().follow(event, may_judge)
+        super().follow(event)
 
     def check_new(self, placed):
         body = self.oracle.bodies[placed["request"]]
@@ -94,32 +95,17 @@ class DeviceMachine(CellMachine):
         closed = self.oracle.cordoned.union(*self.oracle.dirty.values())
         assert not closed & self.oracle.items_in(placed)
 
-    def check_order(self, served, waited):
-        pass
-
     def check_request(self, request):
-        if not self.rig.cell.timelines.kept_for(request, EVICTION):
+        """Room that awaits a cleanup is kept for one request, and this oracle knows of none."""
+        if not self.rig.cell.timelines.held:
             super().check_request(request)
-
-    def check_gang(self, request, body):
-        """Members are placed one by one, which is exact if no choice can harm the next."""
-        wanted = request.requirements
-        is_exact = all(each.is_simple for each in wanted.all_claims) and len(wanted.matches) < 2
-        if is_exact and not (wanted.matched_pools or self.rig.cell.scoped):
-            super().check_gang(request, body)
-
-    def check_no_victims_would_do(self, body):
-        if not self.oracle.failing.get(body["id"]):
-            super().check_no_victims_would_do(body)
 
     def check_reason(self, request, body):
         reason, oracle = self.explain(request), self.oracle
         assert reason.cause != "no_fit" or all(row.filters for row in reason.blocked)
-        if not (oracle.failing.get(request.id) or request.allocations):
-            kept, oracle.holds, oracle.dirty = (oracle.holds, oracle.dirty), {}, {}
-            assert reason.possible or not oracle.fits(body, [])
-            assert not reason.possible or oracle.fits(body, []) or self.rig.cell.tenants
-            oracle.holds, oracle.dirty = kept
+        dirty, oracle.dirty = oracle.dirty, {}
+        assert reason.possible == oracle.fits(body, [])
+        oracle.dirty = dirty
 
 
 def test_devices_agree_with_the_oracle(redis_server):
@@ -132,39 +118,16 @@ class DeviceHistory(History):
         return DeviceChance(self.random, self.rare, self.rig.now)
 
     def send(self, *events):
-        was_clean = not self.rig.cell.items.cleanups
-        self.is_late = not was_clean or any(
-            map(self.rig.cell.to_clean, self.rig.cell.allocations.values())
-        )
         super().send(*events)
         for name in sorted(self.rig.cell.items.cleanups):
             if self.random.random() < 0.8:
                 super().send({"type": "cleaned", "allocation": name})
 
-    def check_promises(self, before, sent, published):
-        """A start may be late by the time that a cleanup takes."""
-        if not self.is_late:
-            super().check_promises(before, sent, published)
-
-    def is_about(self, published, sent):
-        """A booking whose item is being cleaned takes another, if one is free."""
-        return self.is_late or super().is_about(published, sent)
-
-    def is_placed_by_luck(self, request):
+    def may_wait_for_ever(self, request):
         """A gang's room is only bounded, beside limits or where its members' choices interact."""
         wanted = request.requirements
         is_plain = not (wanted.matches or self.rig.cell.scoped or wanted.varies)
         return request.is_gang and not (is_plain and all(c.is_simple for c in wanted.all_claims))
-
-    def may_be_short(self, booking):
-        return self.is_late or super().may_be_short(booking)
-
-    def may_pass(self, name, waiter):
-        return bool(self.rig.cell.guaranteed) or super().may_pass(name, waiter)
-
-    def may_be_missed(self, event):
-        """A new leader may move a hold that another has confined, or that shares have passed."""
-        return len(self.rig.cell.timelines.held) > (not self.rig.cell.fair_quotas)
 
 
 @settings(max_examples=settings().max_examples // 8)

@@ -57,8 +57,8 @@ class JobHistory(History):
         assert not request.unmeetable
         assert closed.isdisjoint([each.request for each in request.unmet])
 
-    def is_placed_by_luck(self, request):
-        return request.unmet or super().is_placed_by_luck(request)
+    def may_wait_for_ever(self, request):
+        return request.unmet or super().may_wait_for_ever(request)
 
     def end_all(self):
         names = [name for name, each in self.rig.cell.requests.items() if not each.service]

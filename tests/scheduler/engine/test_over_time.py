@@ -1,45 +1,31 @@
-"""Events with limits, graces and times, in any order, judged by what was promised."""
+"""Events of every type with limits, graces and times, in any order and in batches.
+
+Nothing may be overdue or booked twice, the store must hold the cell, and all that can run does in
+the end. tests/reference judges the decisions themselves.
+"""
 
 from collections import Counter
-from math import inf
 from random import Random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler.engine.engine import Engine
 from scheduler.events.durations import timestamp
-from scheduler.events.outbound import Booked, Evicting, Placed, Resolved
+from scheduler.events.outbound import Placed
 from scheduler.model.instances import BOOKED
 from scheduler.model.options import EngineOptions
-from scheduler.model.timeline import HOLD
 from tests.support.cell import allocate, node
 from tests.support.chance import NODES, Chance, ServiceChance
 from tests.support.rig import START, RedisRig, Rig
 from tests.support.timekeeper import SLACK, Timekeeper, seconds
 
 MAX_GRACE = 10
-# What may take a resource away, or change what the holder itself asks.
-UPSETTING = {"node", "pool", "quota", "cordon", "drain", "remove_node", "remove_pool", "links"}
-
-
-def hopes(cell):
-    """The holds whose place turns on when they were planned.
-
-    Those are no promises, or may have kept clear of another, or are for claims whose size varies.
-    """
-    held = cell.timelines.held
-    return {
-        waiter.id: [(k.node.id, k.start, k.count, [g.items for g in k.grants]) for k in kept]
-        for waiter, kept in held.items()
-        if not kept[-1].is_sure or len(held) > 1 or cell.requests[waiter.owner].requirements.varies
-    }
 
 
 class History:
     def __init__(self, rig, seed):
-        self.rig, self.random, self.judge = rig, Random(seed), Timekeeper(MAX_GRACE)
+        self.rig, self.random, self.judge = rig, Random(seed), Timekeeper()
         self.rare = self.random.choice([0, 0.3, 1])
         rig.options = EngineOptions(hold_for=10**6, max_grace=MAX_GRACE, **self.options())
         rig.reload()
@@ -79,124 +65,26 @@ class History:
             self.send()
 
     def send(self, *events):
-        rig, judge, promises = self.rig, self.judge, self.promises()
-        was_down = set(judge.down)
-        self.terms = {  # The priority of each request that could be evicted.
-            name: each.priority
-            for name, each in rig.cell.requests.items()
-            if each.allocations and each.requirements.preemptible
-        }
+        rig, judge = self.rig, self.judge
         published = rig.send(*events)
         self.log.append((rig.now, events, published))
         rejected = {each["offset"] for each in published if each["type"] == "rejected"}
-        taken = [each for offset, each in enumerate(events) if offset not in rejected]
-        for event in taken:
-            if event["type"] != "remove_service":
+        for offset, event in enumerate(events):
+            if offset not in rejected and event["type"] != "remove_service":
                 judge.sent(event)
         judge.down = {name for name, each in rig.cell.nodes.items() if each.down}
-        is_upset = was_down != judge.down or any(each["type"] in UPSETTING for each in taken)
         for event in published:
-            judge.read(
-                event,
-                is_on_time=len(events) <= 1 and not is_upset and not self.is_about(event, taken),
-            )
+            judge.read(event)
             if start := event.get("expected_start"):
                 assert seconds(start) > seconds(event["time"]) - SLACK, event
-        self.forget_bookings(published, taken, is_upset)
+        # No event says which instance has lost its window.
+        for name, index in list(judge.booked):
+            request = rig.cell.requests.get(name)
+            if request is None or index not in request.instances.in_state(BOOKED):
+                del judge.booked[name, index]
         rig.check()
         judge.check_nothing_is_overdue(rig.now)
         judge.check_no_window_is_booked_twice()
-        if not is_upset:
-            self.check_promises(promises, taken, published)
-        if events and self.random.random() < 0.3:
-            self.check_nobody_was_left_asleep()
-
-    def is_about(self, published, sent):
-        """Whether it is about a running request that has just been changed."""
-        request = self.rig.cell.requests.get(published.get("request"))
-        is_changed = request is None or request.revision or request.service
-        return is_changed and any(each.get("id") == published.get("request") for each in sent)
-
-    def forget_bookings(self, published, sent, is_upset):
-        """A booking is given up only for a cause: its request's change or end, or a loss."""
-        closed = {each["request"] for each in published if each["type"] == "closed"}
-        for name, index in list(self.judge.booked):
-            request = self.rig.cell.requests.get(name)
-            if request is None or index not in request.instances.in_state(BOOKED):
-                booking = self.judge.booked.pop((name, index))
-                is_asked = name in closed or any(each.get("id") == name for each in sent)
-                assert is_asked or is_upset or self.may_be_short(booking), booking
-
-    def may_be_short(self, booking):
-        """Whether something has shrunk, or fallen silent, under the work that runs."""
-        return any(
-            each["type"] in ("node", "pool", "quota")
-            for at, events, _ in self.log
-            if at >= seconds(booking["time"])
-            for each in events
-        ) or any(map(self.judge.is_pinned, self.judge.live.values()))
-
-    def promises(self):
-        return {
-            waiter: (kept[0].start, waiter.unplaced)
-            for waiter, kept in self.rig.cell.timelines.held.items()
-            if kept[0].purpose is HOLD and kept[0].is_sure
-        }
-
-    def check_promises(self, before, sent, published):
-        """Later work never delays a hold, and no promised start is missed without a cause."""
-        cell, now = self.rig.cell, self.promises()
-        for waiter, (start, unplaced) in before.items():
-            own = [each for each in published if each.get("request") in (waiter.id, waiter.owner)]
-            if any(each["type"] != "pending" for each in own) or waiter.unplaced != unplaced:
-                continue
-            body = self.judge.body_of(waiter.owner)
-            is_changed = any(e.get("id") == waiter.id or "service" in e["type"] for e in sent)
-            started = [e["request"] for e in published if e["type"] in ("placed", "booked")]
-            others = [*started, *[each.owner for each in cell.timelines.held if each is not waiter]]
-            others += [e["request"] for e in published if e.get("reason") == "timed_out"]
-            is_outranked = any(self.may_pass(name, waiter) for name in others)
-            is_awaiting = cell.timelines.kept_for(waiter) and not cell.timelines.kept_for(
-                waiter, HOLD
-            )
-            is_outranked = is_outranked or any(self.is_made_safe(e, waiter) for e in sent)
-            if not (is_changed or is_outranked or is_awaiting or body.get("network")):
-                assert waiter in now, f"{waiter.id} lost its promise"
-                assert now[waiter][0] <= start, f"{waiter.id} was delayed"
-
-    def is_made_safe(self, event, waiter):
-        """Whether an update has put running work beyond the reach of a holder's evictions."""
-        if event["type"] != "allocate" or (before := self.terms.get(event["id"])) is None:
-            return False
-        after = event.get("priority", 0) if event.get("preemptible", True) else inf
-        return before < waiter.priority <= after
-
-    def may_pass(self, name, waiter):
-        return self.judge.body_of(name).get("priority", 0) > waiter.priority
-
-    def may_be_missed(self, event):
-        return False
-
-    def check_nobody_was_left_asleep(self):
-        """A new leader, which tries everything again, finds nothing more to do."""
-        recent = [e for at, events, _ in self.log if at > self.rig.now - 1 for e in events]
-        if self.rig.cell.timelines.held and any(each["type"] == "links" for each in recent):
-            return  # A hold follows better links within a second.
-        engine = Engine(self.rig.stored_cell(), self.rig.now, self.rig.options)
-        found = engine.step((), self.rig.now).events
-        while engine.has_work:
-            found += engine.step((), self.rig.now).events
-        missed = [each for each in found if isinstance(each, Placed | Booked | Evicting | Resolved)]
-        if (before := hopes(self.rig.cell)) != hopes(engine.cell):
-            missed = [each for each in missed if each.request in before]
-        missed = [each for each in missed if not self.was_impossible(each.request)]
-        assert all(map(self.may_be_missed, missed)), missed
-
-    def was_impossible(self, name):
-        """Whether it may have been found unfit for a hold, which is tried again within a second."""
-        earlier = (e for at, _, published in self.log if at <= self.rig.now - 1 for e in published)
-        own = [e for e in earlier if e["type"] == "pending" and e["request"] == name]
-        return bool(self.rig.cell.timelines.held and own and not own[-1]["possible"])
 
     def wind_down(self):
         """All work ends, after which whatever still waits could never run."""
@@ -211,11 +99,11 @@ class History:
         assert [
             each.last_pending
             for each in waiting
-            if each.last_pending.possible and not self.is_placed_by_luck(each)
+            if each.last_pending.possible and not self.may_wait_for_ever(each)
         ] == []
 
-    def is_placed_by_luck(self, request):
-        """A gang with max_skew is arranged greedily."""
+    def may_wait_for_ever(self, request):
+        """By docs/decisions.md a gang with max_skew may, since it is arranged greedily."""
         return request.is_gang and request.requirements.spread
 
 
