@@ -92,7 +92,8 @@ class Evictor:
         """Whether it may evict this, or may wait for its room since it has notice already."""
         if allocation.notice is None:
             return self.may_evict(allocation)
-        return bool(below(self.preempts_below, [allocation]))
+        is_own = allocation.request.requirements.tenant == self.tenant
+        return bool(below(self.priority if is_own else self.preempts_below, [allocation]))
 
     def candidates(self, allocations: Iterable[Allocation]) -> list[Victim]:
         """The `victims`, and the allocations with notice that it may count on."""

@@ -37,9 +37,9 @@ def leaving_for(cell, request, is_reclaim):
     """It may wait for work that has notice already, if it could have evicted that."""
     found = []
     for run in cell.running:
-        is_exposed = run.request.preemptible and (
-            is_reclaim or run.request.priority < request.priority
-        )
+        is_reclaimed = is_reclaim and run.request.tenant != request.tenant
+        is_lower = run.request.priority < request.priority
+        is_exposed = run.request.preemptible and (is_reclaimed or is_lower)
         together = cell.runs_of(run.request) if run.request.gang else [run]
         if is_exposed and run.notice and all(each.notice for each in together):
             found.append(run)
