@@ -187,7 +187,8 @@ if __name__ == "__main__":
     for each in range(first, first + count):
         try:
             seen += play(each)
-        except AssertionError:
+        except AssertionError as error:
+            print(f"seed {each}: {str(error)[:200]}", flush=True)
             failed.append(each)
     print(f"{count:,} histories, {dict(seen)}, {len(failed)} differed {failed or ''}")
     sys.exit(bool(failed))
