@@ -26,9 +26,6 @@ from scheduler.search.booking_victims import in_the_way_of, lost_bookings
 from scheduler.search.demands import demands_of
 from scheduler.search.retry_conditions import Wait, wait_for_window
 
-_WOKEN_AT_ONCE = 8  # Requests in conflict.
-_LOOKS_A_SECOND = 20  # For all further ones together.
-
 
 def open(ctx: Context, request: Request) -> None:
     """Sets the timers of a request that is new or changed."""
@@ -37,9 +34,8 @@ def open(ctx: Context, request: Request) -> None:
 
 
 def close(ctx: Context, request: Request) -> None:
-    for kind in (Timer.START, Timer.MAKE_WAY, Timer.REBOOK):
+    for kind in (Timer.START, Timer.MAKE_WAY):
         ctx.timers.cancel(kind, request.id)
-    ctx.booking_conflicts.pop(request, None)
 
 
 def book(ctx: Context, request: Request, since: int | None = None) -> None:
@@ -94,7 +90,7 @@ def keep_for_retry(ctx: Context, failed: Allocation) -> None:
         for each in (request.placed() if request.is_gang else [failed])
     ]
     for room in rooms:
-        room.serial, room.is_guaranteed = ctx.cell.serial, True
+        room.serial, room.is_overdue = ctx.cell.serial, True
         room.alternative = failed.alternative
     edits.set_reservations(ctx.tx, request, [*_of(ctx, request), *rooms])
 
@@ -134,26 +130,10 @@ def take_back(ctx: Context, request: Request) -> int | None:
 
 
 def wait(ctx: Context, request: Request) -> Wait:
-    """What a booking lacks that has no window. Many conflicts take turns to look again."""
+    """What a booking lacks that has no window."""
     if not request.requirements.is_booking:
         return Wait()
-    ctx.booking_conflicts[request] = ctx.cell.version
-    if len(ctx.booking_conflicts) <= _WOKEN_AT_ONCE:
-        return Wait.for_any(wait_for_window(ctx.planner, each) for each in demands_of(request))
-    _look_later(ctx, request)
-    return Wait()
-
-
-def look_again(ctx: Context, name: str) -> None:
-    request = ctx.cell.requests[name]
-    if ctx.booking_conflicts.get(request) == ctx.cell.version:
-        _look_later(ctx, request)
-    else:
-        ctx.enqueue(request)
-
-
-def _look_later(ctx: Context, request: Request) -> None:
-    ctx.timers.start(Timer.REBOOK, request.id, len(ctx.booking_conflicts) / _LOOKS_A_SECOND)
+    return Wait.for_any(wait_for_window(ctx.planner, each) for each in demands_of(request))
 
 
 def repeat(ctx: Context, request: Request) -> None:
@@ -181,20 +161,6 @@ def recheck(ctx: Context, owner: Owner) -> None:
         for tenant in sorted({each.tenant for each in kept if each.purpose is BOOKING}):
             if tenant in ctx.cell.scoped:
                 recheck(ctx, ("tenant", ctx.cell.tree.lineage(tenant)[-1]))
-
-
-def make_way(ctx: Context, name: str) -> None:
-    """Gives notice to the work that has to end for a booking, as each one's grace begins."""
-    request, heard = ctx.cell.requests[name], ctx.timers.heard_until
-    start = due = request.requirements.start_at or 0.0
-    booked = ctx.cell.timelines.windows_of(request) if heard < start else []
-    for each in members(*in_the_way_of(ctx.planner, request, booked, is_due=False)):
-        if (notice_at := start - ctx.cell.grace_of(each.request)) <= heard:
-            lifecycle.end_with_notice(ctx, [each], "booked", request.id, start)
-        else:
-            due = min(due, notice_at)
-    if due < start:
-        ctx.timers.at(Timer.MAKE_WAY, name, due)
 
 
 def begin_window(ctx: Context, request: Request) -> bool:
@@ -229,7 +195,7 @@ def _start(ctx: Context, request: Request) -> None:
 
 def _overdue(ctx: Context, booking: Reservation) -> Reservation:
     dirty = sorted(set(awaits_cleanup(ctx.cell, _as_planned(ctx.cell, booking))))
-    return replace(booking, is_sure=False, is_guaranteed=True, victims=tuple(dirty))
+    return replace(booking, is_sure=False, is_overdue=True, victims=tuple(dirty))
 
 
 def _place(ctx: Context, request: Request, ready: list[Reservation]) -> None:

@@ -39,8 +39,6 @@ class Context:
         self.gang_searches: dict[Request, GangSearch] = {}
         # Requests with bulk work left, in turn, each with the indexes that come next, from the end.
         self.bulk: dict[Request, list[int] | None] = {}
-        # Bookings that have no window, each with the version of the cell that it has tried.
-        self.booking_conflicts: dict[Request, int] = {}
         self.moved_ends: dict[Endpoint, None] = {}  # The paths to these have changed in this step.
         self.listed = 0  # Allocations that this step has listed in `assigned`.
 

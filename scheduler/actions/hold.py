@@ -1,30 +1,30 @@
-"""One hold, and which changes to the cell have it planned again."""
+"""One hold, and when time or a change to the cell has it planned again."""
 
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from math import inf
 
+from scheduler.actions.context import Context
+from scheduler.actions.hold_news import HoldNews
 from scheduler.model.entities import Allocation, Node, Resolve, Waiter
-from scheduler.model.timeline import BOOKING, Owner, Reservation
-from scheduler.model.transaction import Transaction
+from scheduler.model.timeline import BOOKING, HOLD, PAUSED, Owner, Reservation
 from scheduler.policy import quotas, reservations
 from scheduler.policy.competition import Interest
 from scheduler.policy.guarantees import is_entitled_to
-from scheduler.policy.pipeline import Pipeline
 from scheduler.specs.requests import Requirements
 
 _LARGE = 16  # Reservations.
 _PAUSE_PER_RESERVATION = 0.05
 _PAUSE_AFTER_LINKS = 1.0
+_MOST_DOUBLINGS = 30
 
 
 class Hold:
-    def __init__(
-        self, tx: Transaction, pipeline: Pipeline, waiter: Waiter, requirements: Requirements
-    ) -> None:
-        self._tx = tx
-        self.waiter, self._pipeline, self._cell = waiter, pipeline, pipeline.cell
+    def __init__(self, ctx: Context, waiter: Waiter, requirements: Requirements) -> None:
+        self._ctx, self._tx, self._cell = ctx, ctx.tx, ctx.cell
+        self.waiter = waiter
         self.requirements = requirements  # Of the alternative that it is for.
-        self.interest = Interest.of(pipeline, requirements)
+        self.interest = Interest.of(ctx.pipeline, requirements)
         self.could_ever_fit = False  # In an empty cell, as of the last plan.
         self.is_stale = False
         self.may_switch = False  # Whether its alternative is to be chosen again.
@@ -43,14 +43,81 @@ class Hold:
 
     def note_planned(self) -> None:
         self.is_stale, self.upset_by, self.left_from = False, "", {}
-        self.notice_at = -inf
+        self.notice_at, self.may_switch = -inf, False
         if self.waiter.replan_at is not None:
             self._tx.edit(self.waiter).replan_at = None
 
-    def upset(self, cause: str) -> None:
+    # Following time
+
+    @property
+    def next_due(self) -> float:
+        """When it needs a review, even if nothing changes."""
+        first, due = self.kept[0], min(self.waiter.replan_at or inf, self.notice_at)
+        if not first.is_sure:
+            return min(due, self._changes_at)
+        return min(due, first.start) if first.start > self._ctx.timers.heard_until else due
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the start that it promises has come."""
+        first = self.kept[0]
+        has_come = first.is_sure and first.start <= self._ctx.timers.heard_until
+        return has_come and not self.awaits_a_timer
+
+    @property
+    def awaits_a_timer(self) -> bool:
+        """Whether it counts on the end of work that is due, and whose timer has yet to fire."""
+        timelines, now = self._cell.timelines, self._tx.now
+        owners = {owner for each in self.kept for owner in timelines.owners_of(each)}
+        return any(
+            each.leaves_at > self._ctx.timers.heard_until
+            for owner in owners
+            for each in takewhile(lambda a: a.leaves_at <= now, timelines.of(owner).ending)
+        )
+
+    def follow_time(self) -> None:
+        waiter, first, now = self.waiter, self.kept[0], self._tx.now
+        self.is_stale |= (waiter.replan_at or inf) <= now
+        if first.is_sure or self._changes_at > self._ctx.timers.heard_until:
+            return
+        self.is_stale = True
+        if first.purpose is HOLD:
+            self._tx.edit(waiter).hold_from = now + self._length
+            waiter.times_given_way += 1
+            self.may_switch = True
+
+    @property
+    def _changes_at(self) -> float:
+        """When a hold that is no promise next gives way, or comes back."""
+        if self.kept[0].purpose is PAUSED:
+            return self.waiter.hold_from
+        return max(self.waiter.hold_from, self.kept[0].start) + self._length
+
+    @property
+    def _length(self) -> float:
+        """It doubles, so that a hold comes to outlast any work that ends at all."""
+        doublings = min(self.waiter.times_given_way, _MOST_DOUBLINGS)
+        return max(self._ctx.options.hold_for, 1.0) * (1 << doublings)
+
+    # Following changes
+
+    def follow(self, news: HoldNews) -> None:
+        self.is_stale |= news.has_new_terms
+        if news.owners:
+            self.note_altered(news.owners, is_redefined=bool(news.redefined))
+        if news.has_new_links:
+            self._note_links_changed()
+        for placed in news.placed:
+            if placed.first.request is not self.waiter:
+                self._note_placed(placed.first, is_by_a_holder=placed.had_a_hold)
+        for allocation in news.leaving:
+            if not self.is_stale:
+                self._note_leaving(allocation)
+
+    def _upset(self, cause: str) -> None:
         self.is_stale, self.upset_by = True, self.upset_by or cause
 
-    def note_placed(self, allocation: Allocation, *, is_by_a_holder: bool) -> None:
+    def _note_placed(self, allocation: Allocation, *, is_by_a_holder: bool) -> None:
         """Follows other work that has been placed, which the hold may not have bound."""
         is_on_its_node = self._keeps(allocation.node)
         if is_on_its_node and allocation.request.requirements.grace:
@@ -58,10 +125,10 @@ class Hold:
         may_pass = is_by_a_holder or self._cell.fair_quotas
         is_bound = allocation.request.priority <= self.waiter.priority and not may_pass
         if not is_bound and (is_on_its_node or self._shares_a_limit(allocation)):
-            self.upset(f"{allocation.request.id}, which ranks higher, took some of its room")
+            self._upset(f"{allocation.request.id}, which ranks higher, took some of its room")
         self._follow_entitlement(allocation)
 
-    def note_leaving(self, allocation: Allocation) -> None:
+    def _note_leaving(self, allocation: Allocation) -> None:
         """Follows work that has ended, has notice, or may be evicted by more than before."""
         wanted, node = self.requirements, allocation.node
         self._follow_entitlement(allocation)
@@ -82,19 +149,19 @@ class Hold:
         """Follows nodes, pools and quotas whose definition or reservations have changed."""
         wanted, before = self.requirements, self.interest
         if is_redefined:
-            self.interest = Interest.of(self._pipeline, wanted)
+            self.interest = Interest.of(self._ctx.pipeline, wanted)
         has_limits = before.limits or self.interest.limits or wanted.tenant in self._cell.scoped
         for name in self._cell.tree.lineage(wanted.tenant) if has_limits else ():
             if ("tenant", name) in altered:
-                self.upset(self._what_changed(("tenant", name), "its tenant's quota"))
+                self._upset(self._what_changed(("tenant", name), "its tenant's quota"))
         for name in [each.resource for each in wanted.pools if ("pool", each.resource) in altered]:
-            self.upset(self._what_changed(("pool", name), f"the pool {name}"))
+            self._upset(self._what_changed(("pool", name), f"the pool {name}"))
         for node in [each for each in altered if isinstance(each, Node)]:
             if self._keeps(node):
-                self.upset(self._what_changed(node, f"its node {node.id}"))
+                self._upset(self._what_changed(node, f"its node {node.id}"))
             self.is_stale |= bool(self.interest.nodes[node.row])
 
-    def note_links_changed(self) -> None:
+    def _note_links_changed(self) -> None:
         """It is out of date if a path of one of its nodes no longer serves, and soon otherwise."""
         needs = list(self.requirements.network)
         if isinstance(self.waiter, Resolve):

@@ -13,7 +13,7 @@ from scheduler.actions.hold import Hold
 from scheduler.actions.hold_news import HoldNews
 from scheduler.actions.hold_queue import Group, HoldQueue, seniority
 from scheduler.model.cache import LruCache
-from scheduler.model.entities import Node, Request, Waiter
+from scheduler.model.entities import Node, Resolve, Waiter
 from scheduler.model.options import EngineOptions
 from scheduler.model.table import Mask
 from scheduler.policy import competition, guarantees, order, sizes
@@ -49,6 +49,9 @@ class HoldCandidates:
         # A node that offers the same as an earlier one tells no two waiters apart.
         self._known_offers: deque[object] = deque(maxlen=_OFFERS_KNOWN)
         self._generation = 0  # Of rivalries.
+        # Worked out as each begins to wait, so that many which are due together stall nobody.
+        self._groups: dict[Waiter, Group] = {}
+        self._stopped: dict[str, dict[Resolve, None]] = {}  # By a service that may not start.
 
     @property
     def next_due(self) -> float:
@@ -64,11 +67,15 @@ class HoldCandidates:
     def follow_waiter(self, waiter: Waiter, *, is_new_body: bool) -> None:
         """Adds or removes a waiter that has no hold, and may have changed."""
         if not self.is_ready(waiter):
-            self._queue.remove(waiter)
+            self._drop(waiter)
         elif is_new_body or waiter not in self._queue:
             self._enqueue(waiter)
 
     def follow(self, news: HoldNews) -> None:
+        services = self._cell.services
+        for name in [n for n in self._stopped if n not in services or services[n].may_start]:
+            for caller in self._stopped.pop(name):
+                self.follow_waiter(caller, is_new_body=False)
         if news.has_freed_room:
             self._queue.retry_confined()
         if news.redefined:
@@ -101,7 +108,7 @@ class HoldCandidates:
                 self._to_look_at = {}
                 return
             if not self.is_ready(waiter):
-                self._queue.remove(waiter)
+                self._drop(waiter)
             elif group.rivalries not in refused and (found := self._beside(earlier, waiter, group)):
                 yield found
             else:
@@ -116,18 +123,33 @@ class HoldCandidates:
     def remove(self, waiter: Waiter) -> None:
         self._queue.remove(waiter)
 
+    def _drop(self, waiter: Waiter) -> None:
+        """Takes out a waiter that is not ready. A caller comes back once its service may start."""
+        self._queue.remove(waiter)
+        self._groups.pop(waiter, None)
+        if isinstance(waiter, Resolve) and (name := waiter.query.service) in self._cell.services:
+            if waiter.since is None:
+                self._stopped.get(name, {}).pop(waiter, None)
+            elif not self._cell.services[name].may_start:
+                self._stopped.setdefault(name, {})[waiter] = None
+
     def set_aside(self, waiter: Waiter, *, is_confined: bool) -> None:
         """Has a waiter for which no hold could be planned tried again when that may be of use."""
         now = self._tx.now
-        if isinstance(waiter, Request) and all(
-            self._pipeline.profile(each).traits.is_confined for each in waiter.alternatives
-        ):
+        profiles = map(self._pipeline.profile, self._cell.requests[waiter.owner].alternatives)
+        if all(each.traits.is_confined for each in profiles) and not self._has_needs(waiter):
             self._queue.set_aside(waiter, is_confined=is_confined)
             return
         # Where it may go turns on other work or on links, which change too often to follow.
         pause = min(max(now - (waiter.since or now), _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self._tx.edit(waiter).hold_from = now + pause
         self._enqueue(waiter)
+
+    def _has_needs(self, waiter: Waiter) -> bool:
+        """Whether it is a caller that only some paths would serve."""
+        if not isinstance(waiter, Resolve):
+            return False
+        return self._cell.services[waiter.query.service].need_of(waiter.query).perf.is_hard
 
     def _beside(self, earlier: list[Hold], waiter: Waiter, group: Group) -> Candidate | None:
         alternatives, options = self._cell.requests[waiter.owner].alternatives, []
@@ -148,7 +170,10 @@ class HoldCandidates:
         new = [each for each in nodes if each.fingerprint.offers not in self._known_offers]
         self._interests = LruCache()
         self._known_offers.extend([each.fingerprint.offers for each in new])
-        if news.has_new_terms or (nodes and cell.guaranteed_scopes):
+        is_rescoped = bool(nodes and cell.guaranteed_scopes)
+        if new or len(nodes) < len(news.redefined) or is_rescoped:
+            self._groups = {}
+        if news.has_new_terms or is_rescoped:
             self._queue.file_again(lambda _: True)
         elif len(nodes) < len(news.redefined):
             names = [o[1] for o in news.redefined if isinstance(o, tuple) and o[0] == "tenant"]
@@ -165,13 +190,16 @@ class HoldCandidates:
         start_at = self._cell.requests[waiter.owner].requirements.start_at or 0.0
         waited_enough = max(waiter.since or 0.0, start_at) + self._options.hold_after
         self._queue.add(waiter, max(waited_enough, waiter.hold_from))
+        self._groups[waiter] = self._group_of(waiter)
 
     def _file_those_due(self) -> None:
         while self._budget.left > 0 and (waiter := self._queue.pop_due(self._tx.now)):
             self._budget.left -= _FILING
             if not self.is_ready(waiter):
-                self._queue.remove(waiter)
-            elif self._queue.file(waiter, group := self._group_of(waiter)):
+                self._drop(waiter)
+                continue
+            group = self._groups.pop(waiter, None) or self._group_of(waiter)
+            if self._queue.file(waiter, group):
                 self._to_look_at[group] = None
 
     def _group_of(self, waiter: Waiter) -> Group:

@@ -65,6 +65,7 @@ class HoldNews:
         for each in change.allocations:
             if each.request.since is not None:
                 self._waiter_changed(each.request)
+            self.is_any |= each.request.service is not None  # It may start another now.
             if self._cell.timelines.holds:
                 self.leaving.append(each)
                 self.is_any = True

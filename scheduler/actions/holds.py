@@ -5,13 +5,12 @@ leader keeps the same holds.
 """
 
 from collections.abc import Sequence
-from itertools import takewhile
 from math import inf
 
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.actions import preempt
+from scheduler.actions import make_way
 from scheduler.actions.context import Context
 from scheduler.actions.hold import Hold
 from scheduler.actions.hold_candidates import HoldCandidates
@@ -19,16 +18,13 @@ from scheduler.actions.hold_news import HoldNews
 from scheduler.actions.hold_queue import seniority
 from scheduler.model import edits
 from scheduler.model.change_set import PromiseDue, PromiseMoved
-from scheduler.model.entities import Allocation, Waiter
+from scheduler.model.entities import Allocation, Resolve, Waiter
 from scheduler.model.table import Mask
 from scheduler.model.timeline import HOLD, PAUSED, Reservation
-from scheduler.policy import eviction
-from scheduler.search.booking_victims import in_the_way_of_a_promise
 from scheduler.search.demands import next_demand
-from scheduler.search.hold_plans import HoldPlanner, identity
+from scheduler.search.hold_plans import HoldPlanner, identity, less_what_is_placed
 
 _PLANNING = 12  # In units of the budget.
-_MOST_DOUBLINGS = 30
 _Planned = tuple[Hold, list[Reservation]]
 
 
@@ -36,7 +32,7 @@ class Holds:
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._tx, self._cell = ctx, ctx.tx, ctx.cell
         self._planner, self._pipeline, self._budget = ctx.planner, ctx.pipeline, ctx.budget
-        self._timers, self._options = ctx.timers, ctx.options
+        self._options = ctx.options
         self.news = HoldNews(ctx.cell)
         self._holds = {each: self._as_kept(each) for each in ctx.cell.timelines.holds}
         for waiter in self._holds:
@@ -59,20 +55,22 @@ class Holds:
 
     def end_review(self) -> bool:
         """Returns False if the budget ran out first. No turn may be taken until it is done."""
-        own = [self._next_due(each) for each in self._holds.values()]
+        own = [each.next_due for each in self._holds.values()]
         self.next_due = min([self._candidates.next_due, *own])
         return self._candidates.next_due > self._tx.now
 
     # Following changes
 
     def _follow(self, news: HoldNews) -> None:
-        for waiter, is_new_body in news.waiters.items():
+        # A caller's hold also turns on its service, which may stop starting instances.
+        callers = {each: False for each in self._holds if isinstance(each, Resolve)}
+        for waiter, is_new_body in (callers | news.waiters).items():
             self._follow_waiter(waiter, is_new_body=is_new_body)
         for placed in news.placed:
             if hold := self._holds.get(placed.first.request):
                 self._use_up(hold, placed.first, placed.count)
         for hold in self._holds.values():
-            _tell(hold, news)
+            hold.follow(news)
         self._candidates.follow(news)
 
     def _follow_waiter(self, waiter: Waiter, *, is_new_body: bool) -> None:
@@ -87,26 +85,12 @@ class Holds:
 
     def _as_kept(self, waiter: Waiter) -> Hold:
         wanted = self._cell.requirements_of(self._cell.timelines.holds[waiter][0])
-        return Hold(self._tx, self._pipeline, waiter, wanted)
+        return Hold(self._ctx, waiter, wanted)
 
     def _use_up(self, hold: Hold, placed: Allocation, times: int) -> None:
-        """Takes the room of so many instances off a hold, starting with that which they got."""
-        items, left = {(g.resource, item) for g in placed.grants for item in g.items}, []
-
-        def unlikeness(each: Reservation) -> tuple[bool, bool]:
-            own = [(g.resource, item) for g in each.grants for item in g.items]
-            return each.node is not placed.node, items.isdisjoint(own)
-
-        taken: dict[Reservation, int] = {}
-        for each in sorted(hold.kept, key=unlikeness):
-            taken[each] = min(each.count, times)
-            times -= taken[each]
-        for each in hold.kept:
-            if taken[each] < each.count:
-                left.append(replace(each, count=each.count - taken[each]) if taken[each] else each)
         waiter = self._tx.edit(hold.waiter)
         waiter.hold_from, waiter.times_given_way = self._tx.now, 0
-        if left:
+        if left := less_what_is_placed(hold.kept, placed, times):
             self._set(hold, left)
         else:
             self._end(waiter)
@@ -115,20 +99,12 @@ class Holds:
 
     def _keep_up(self, hold: Hold, older: list[Hold], *, has_failed: bool) -> None:
         waiter, kept, now = hold.waiter, hold.kept, self._tx.now
-        if not kept[0].is_sure and self._changes_at(hold) <= self._timers.heard_until:
-            if kept[0].purpose is HOLD:
-                self._tx.edit(waiter).hold_from = now + self._length(waiter)
-                waiter.times_given_way += 1
-                hold.may_switch = True
-            hold.is_stale = True
-        if hold.may_switch and self._has_switched(hold):
-            return
+        hold.follow_time()
         if hold.notice_at <= now:
             self._give_notice(hold)
         # A promise whose time has come stands until the waiter has had its turn.
         is_broken = has_failed and kept[0].is_sure and kept[0].start <= now
-        is_broken = is_broken and not self._awaits_a_timer(kept)
-        hold.is_stale |= (waiter.replan_at or inf) <= now
+        is_broken = is_broken and not hold.awaits_a_timer
         if hold.left_from and not hold.is_stale:
             with next_demand(self._tx, waiter, hold.requirements) as (demand, _):
                 found = HoldPlanner(self._pipeline, demand, kept).regrant(hold.left_from)
@@ -137,41 +113,24 @@ class Holds:
             hold.is_stale = found is None
         if hold.is_stale or is_broken:
             self._plan_again(hold, older, may_promise_now=kept[0].is_sure and not is_broken)
-        if hold.kept and self._is_due(hold):
+        if hold.kept and hold.is_due:
             self._tx.record(PromiseDue(waiter))
 
-    def _has_switched(self, hold: Hold) -> bool:
-        """Chooses among the alternatives again. Returns whether the hold has moved or ended."""
-        waiter, hold.may_switch = hold.waiter, False
-        alternatives = self._cell.requests[waiter.owner].alternatives
-        if list(alternatives) == [hold.requirements]:
-            return False
-        others = [h for h in self._holds.values() if h is not hold]
-        plans = []
-        for wanted in alternatives:
-            if wanted == hold.requirements:
-                is_promise = hold.kept[0].is_sure
-                plans.append(
-                    (hold, self._plan(hold, _within(hold, others), may_promise_now=is_promise))
-                )
-                continue
-            new = Hold(self._tx, self._pipeline, waiter, wanted)
-            within = new.interest.clear_of([(each.interest, each.kept) for each in others])
-            if within is not None:
-                plans.append((new, self._plan(new, within, may_promise_now=False)))
-        best, found = _best(plans, waiter) or (hold, [])
-        if best is hold and found:
-            hold.is_stale = True
-            return False
-        self._holds[waiter] = best
-        self._move(best, found, "its alternatives have changed")
-        return True
-
     def _plan_again(self, hold: Hold, older: list[Hold], *, may_promise_now: bool) -> None:
+        waiter, plans = hold.waiter, list[_Planned]()
         cause = hold.upset_by or "the work in its way has not ended, or may no longer be evicted"
-        self._move(
-            hold, self._plan(hold, _within(hold, older), may_promise_now=may_promise_now), cause
-        )
+        alternatives = self._cell.requests[waiter.owner].alternatives
+        for wanted in alternatives if hold.may_switch else [hold.requirements]:
+            if wanted == hold.requirements:
+                plans.append((hold, self._plan(hold, _within(hold, older), may_promise_now)))
+                continue
+            new = Hold(self._ctx, waiter, wanted)
+            others = [(h.interest, h.kept) for h in self._holds.values() if h is not hold]
+            if (within := new.interest.clear_of(others)) is not None:
+                plans.append((new, self._plan(new, within)))
+        best, found = _best(plans, waiter) or (hold, [])
+        self._holds[waiter] = best
+        self._move(best, found, cause if best is hold else "its alternatives have changed")
 
     def _move(self, hold: Hold, found: list[Reservation], cause: str) -> None:
         """Gives a hold its new plan, or ends it if there is none."""
@@ -190,7 +149,7 @@ class Holds:
         if hold.notice_at <= self._tx.now:
             self._give_notice(hold)
 
-    def _plan(self, hold: Hold, within: Mask, *, may_promise_now: bool) -> list[Reservation]:
+    def _plan(self, hold: Hold, within: Mask, may_promise_now: bool = False) -> list[Reservation]:
         waiter = hold.waiter
         self._budget.left -= _PLANNING
         hold.note_planned()
@@ -227,48 +186,7 @@ class Holds:
                 self.news.is_any |= other.is_stale
 
     def _give_notice(self, hold: Hold) -> None:
-        """Gives notice to the work that a promise needs gone, as each one's grace begins."""
-        kept, now, hold.notice_at = hold.kept, self._tx.now, inf
-        if not kept[0].is_sure or (start := kept[0].start) <= now:
-            return
-        for victim in in_the_way_of_a_promise(self._planner, hold.waiter):
-            notice_at = start - self._cell.grace_of(eviction.members(victim)[0].request)
-            if notice_at <= now:
-                preempt.evict(self._ctx, hold.waiter, hold.requirements, [victim], start)
-            elif notice_at < start:
-                hold.notice_at = min(hold.notice_at, notice_at)
-
-    def _is_due(self, hold: Hold) -> bool:
-        kept = hold.kept
-        has_come = kept[0].is_sure and kept[0].start <= self._timers.heard_until
-        return has_come and not self._awaits_a_timer(kept)
-
-    def _awaits_a_timer(self, kept: Sequence[Reservation]) -> bool:
-        """Whether these count on the end of work that is due, and whose timer has yet to fire."""
-        timelines, now = self._cell.timelines, self._tx.now
-        owners = {owner for each in kept for owner in timelines.owners_of(each)}
-        return any(
-            each.leaves_at > self._timers.heard_until
-            for owner in owners
-            for each in takewhile(lambda a: a.leaves_at <= now, timelines.of(owner).ending)
-        )
-
-    def _next_due(self, hold: Hold) -> float:
-        due = self._changes_at(hold)
-        if hold.kept[0].is_sure:
-            due = inf if hold.kept[0].start <= self._timers.heard_until else hold.kept[0].start
-        return min(due, hold.waiter.replan_at or inf, hold.notice_at)
-
-    def _changes_at(self, hold: Hold) -> float:
-        """When a hold that is no promise next gives way, or comes back."""
-        if hold.kept[0].purpose is PAUSED:
-            return hold.waiter.hold_from
-        return max(hold.waiter.hold_from, hold.kept[0].start) + self._length(hold.waiter)
-
-    def _length(self, waiter: Waiter) -> float:
-        """It doubles, so that a hold comes to outlast any work that ends at all."""
-        doublings = min(waiter.times_given_way, _MOST_DOUBLINGS)
-        return max(self._options.hold_for, 1.0) * (1 << doublings)
+        hold.notice_at = make_way.give_notices(self._ctx, hold.waiter, self._tx.now)
 
     def _end(self, waiter: Waiter) -> None:
         """Ends a hold. If its waiter still lacks room, it may get another."""
@@ -285,8 +203,8 @@ class Holds:
         for waiter, options, is_confined in self._candidates.in_turn(self._holds.values()):
             plans = []
             for wanted, within in options:
-                hold = Hold(self._tx, self._pipeline, waiter, wanted)
-                plans.append((hold, self._plan(hold, within, may_promise_now=False)))
+                hold = Hold(self._ctx, waiter, wanted)
+                plans.append((hold, self._plan(hold, within)))
             if best := _best(plans, waiter):
                 hold, found = best
                 self._candidates.remove(waiter)
@@ -335,20 +253,6 @@ def _best(plans: list[_Planned], waiter: Waiter) -> _Planned | None:
     if promises := [(hold, kept) for hold, kept in plans if kept[0].is_sure]:
         return min(promises, key=lambda each: each[1][0].start)
     return plans[waiter.times_given_way % len(plans)] if plans else None
-
-
-def _tell(hold: Hold, news: HoldNews) -> None:
-    hold.is_stale |= news.has_new_terms
-    if news.owners:
-        hold.note_altered(news.owners, is_redefined=bool(news.redefined))
-    if news.has_new_links:
-        hold.note_links_changed()
-    for placed in news.placed:
-        if placed.first.request is not hold.waiter:
-            hold.note_placed(placed.first, is_by_a_holder=placed.had_a_hold)
-    for allocation in news.leaving:
-        if not hold.is_stale:
-            hold.note_leaving(allocation)
 
 
 def _footprint(kept: Sequence[Reservation]) -> object:

@@ -9,9 +9,16 @@ from scheduler.model import change_set
 from scheduler.model.cell import Cell
 from scheduler.model.covers import cover_of
 from scheduler.model.entities import Allocation, Node, Request
-from scheduler.model.timeline import EVICTION
+from scheduler.model.timeline import BOOKING, EVICTION
 from scheduler.policy.rules import Dependency
-from scheduler.search.retry_conditions import LENT, NODES, UNGUARANTEED, Source
+from scheduler.search.retry_conditions import (
+    ENDS_AT_LAST,
+    ENDS_EARLY,
+    LENT,
+    NODES,
+    UNGUARANTEED,
+    Source,
+)
 from scheduler.specs.network import PathGrant, as_falling
 
 _FIRED = (-inf, inf)
@@ -94,6 +101,9 @@ class Wakeups:
                 room[UNGUARANTEED] = {}
             if self._cell.guaranteed:
                 self._cover_changed(request.requirements.tenant)
+            subject = ENDS_AT_LAST if each.ends_at == inf else ENDS_EARLY
+            for grant in each.grants:
+                self.gains.fire((subject, grant.resource), before=each.ends_at)
             if each.paths:
                 self._bandwidth_freed(each.paths)
             if request.service:
@@ -156,6 +166,8 @@ class Wakeups:
             if self._cell.fair_quotas:
                 self.shrunk.add(each.tenant)
             room |= {Source("pool", grant.resource): {} for grant in each.pools}
+            for grant in each.grants if each.is_sure or each.purpose is BOOKING else ():
+                self.gains.fire((ENDS_EARLY, grant.resource), before=each.end)
 
     def _link_changed(self, change: change_set.LinkChanged) -> None:
         self._fire(Dependency.PATHS)

@@ -6,6 +6,8 @@ A timer that an earlier storage format does not have starts afresh.
 from math import inf
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from scheduler.actions import after_waiting, callers, lifecycle, reserve
 from scheduler.actions.bookings import set_timers
 from scheduler.actions.context import Context
@@ -14,7 +16,7 @@ from scheduler.handlers import resolves
 from scheduler.handlers.closing import REMEMBERED_FOR
 from scheduler.handlers.exits import FORGIVEN_AFTER, delay_for
 from scheduler.handlers.nodes import await_loss
-from scheduler.model.cell import Cell
+from scheduler.model import edits
 from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF
 from scheduler.model.timers import Timer, Timers
@@ -25,7 +27,7 @@ def resume(ctx: Context) -> None:
     cell, timers = ctx.cell, ctx.timers
     for kept in cell.timelines.held.values():
         reserve.index_victims(ctx, kept)
-    _resume_nodes(cell, timers)
+    _resume_nodes(ctx)
     for key, measurement in cell.links.measurements.items():
         timers.set(Timer.LINK_TTL, key, measurement.ttl)
     for name, closed in cell.closed.items():
@@ -60,12 +62,13 @@ def _resume_services(ctx: Context) -> None:
                 callers.time_if_idle(ctx, service, instance)
 
 
-def _resume_nodes(cell: Cell, timers: Timers) -> None:
+def _resume_nodes(ctx: Context) -> None:
+    cell, timers = ctx.cell, ctx.timers
     subjects: list[Subject] = [*cell.cordons, *cell.planned, *cell.items.cordoned]
     for subject in subjects:
-        cordon = cell.cordon_of(subject)
-        if cordon and cordon.start_at is None and not timers.resume(Timer.DRAIN_DEADLINE, subject):
-            timers.set(Timer.DRAIN_DEADLINE, subject, cordon.deadline)
+        cordon, *planned = cell.closures(subject)
+        if cordon.deadline is not None and cordon.start_at is None:
+            edits.set_cordons(ctx.tx, subject, replace(cordon, start_at=cell.now), planned)
         timers.at(Timer.CORDON, subject, -inf)
     for name, cleanup in cell.items.cleanups.items():
         await_cleanup(timers, name, cleanup)

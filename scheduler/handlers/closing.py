@@ -150,7 +150,7 @@ def _is_spared(ctx: Context, request: Request) -> bool:
     """Whether its time has not come, or its room is being freed. `wait` then drops nothing."""
     wanted = request.requirements
     is_early = not wanted.is_booking and (wanted.start_at or 0.0) > ctx.tx.now
-    is_overdue = any(each.is_guaranteed for each in ctx.cell.timelines.in_line(request))
+    is_overdue = any(each.is_overdue for each in ctx.cell.timelines.in_line(request))
     return is_early or is_overdue or bool(reserve.rooms_for(ctx, request))
 
 

@@ -48,9 +48,9 @@ def set_for(ctx: Context, cordon: CordonState, item: ItemKey | None = None) -> N
         kept = [each for each in others if each not in same]
         _apply(ctx, subject, [*kept, replace(cordon, serial=serial)])
         return
-    if cordon.start_at is None and (cordon.until is not None or cordon.let_finish):
-        cordon = replace(cordon, start_at=now)  # Its deadline is then a moment too.
-    ctx.timers.cancel(Timer.DRAIN_DEADLINE, subject)
+    is_timed = cordon.until is not None or cordon.deadline is not None or cordon.let_finish
+    if cordon.start_at is None and is_timed:
+        cordon = replace(cordon, start_at=now)
     # A drain for a while does not reopen a node that is cordoned for longer.
     is_drain = cordon.mode == "draining"
     longer = [c for c in others if is_drain and c.mode == "cordoned" and c.ends > cordon.ends]
@@ -86,10 +86,6 @@ def time_passed(ctx: Context, subject: Subject) -> None:
     _apply(ctx, subject, ctx.cell.closures(subject))
 
 
-def deadline_passed(ctx: Context, subject: Subject) -> None:
-    lifecycle.requeue(ctx, ctx.cell.holders(subject), "drained")
-
-
 def changed(ctx: Context, subject: Subject) -> None:
     """Acts on a node or an item that has opened or closed."""
     cell, name = ctx.cell, subject.node if isinstance(subject, ItemKey) else subject
@@ -117,9 +113,6 @@ def _apply(ctx: Context, subject: Subject, cordons: list[CordonState]) -> None:
                 ctx.updates.look_again(allocation)
                 ctx.enqueue(allocation.request)
         changed(ctx, subject)
-    counted = strongest.deadline if strongest and strongest.start_at is None else None
-    if counted is None or strongest is not before:
-        ctx.timers.set(Timer.DRAIN_DEADLINE, subject, counted)
     moments = [t for each in cordons for t in (each.begins, each.ends) if now < t < inf]
     for moment, each in _ends(ctx, subject):
         moments.append(moment if each.notice else moment - cell.grace_of(each.request))
@@ -146,9 +139,7 @@ def _ends(ctx: Context, subject: Subject) -> Iterator[tuple[float, Allocation]]:
     That is its deadline, and its start for work that came after it was planned.
     """
     for drain in ctx.cell.closures(subject):
-        deadline = ctx.timers.due_at(Timer.DRAIN_DEADLINE, subject)
-        if drain.start_at is not None:
-            deadline = inf if drain.deadline is None else drain.start_at + drain.deadline
+        deadline = inf if drain.deadline is None else drain.begins + drain.deadline
         for each in ctx.cell.holders(subject) if drain.mode == "draining" else ():
             is_late = drain.serial is not None and each.serial > drain.serial
             moment = drain.begins if is_late and not each.is_pinned else deadline

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from scheduler.actions import after_waiting, bookings, callers, lifecycle
+from scheduler.actions import after_waiting, callers, lifecycle, make_way
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.handlers import (
@@ -44,12 +44,10 @@ HANDLERS: dict[type | Timer, Callable[[Context, Any], None]] = {
     inbound.RemoveQuota: config.remove_quota,
     inbound.RemovePool: config.remove_pool,
     Timer.NODE_TTL: nodes.ttl_passed,
-    Timer.DRAIN_DEADLINE: cordons.deadline_passed,
     Timer.CORDON: cordons.time_passed,
     Timer.CLEANUP: cleanups.timed_out,
     Timer.START: closing.start_at_passed,
-    Timer.MAKE_WAY: bookings.make_way,
-    Timer.REBOOK: bookings.look_again,
+    Timer.MAKE_WAY: make_way.for_a_booking,
     Timer.END: exits.end_passed,
     Timer.MIN_RUN: lifecycle.min_run_passed,
     Timer.LOST_AFTER: nodes.lost_after_passed,

@@ -1,6 +1,6 @@
 """The claims of waiting requests that only certain items can meet, so that others leave those."""
 
-from itertools import islice
+from bisect import bisect_left, insort
 
 from scheduler.model.entities import Request, Waiter
 from scheduler.specs.claims import Claim
@@ -13,7 +13,8 @@ class Contention:
 
     def __init__(self) -> None:
         self.by_waiter: dict[Waiter, list[Claim]] = {}
-        self._counts: dict[str, dict[Claim, int]] = {}  # By resource.
+        self._arrivals: dict[Claim, list[tuple[int, int]]] = {}  # With the number of the claim.
+        self._kinds: dict[str, list[Claim]] = {}  # By resource, in the order of first arrival.
 
     def add(self, waiter: Waiter) -> None:
         if waiter in self.by_waiter:
@@ -22,25 +23,41 @@ class Contention:
             return
         for requirements in waiter.body.spec.alternatives:
             for claim in requirements.particular:
-                self.by_waiter.setdefault(waiter, []).append(kind := _kind(claim))
-                counts = self._counts.setdefault(kind.resource, {})
-                counts[kind] = counts.get(kind, 0) + 1
+                own, kind = self.by_waiter.setdefault(waiter, []), _kind(claim)
+                self._unlist(kind)
+                insort(self._arrivals.setdefault(kind, []), (waiter.arrival, len(own)))
+                self._list(kind)
+                own.append(kind)
 
     def remove(self, waiter: Waiter) -> None:
-        for each in self.by_waiter.pop(waiter, ()):
-            counts = self._counts[each.resource]
-            counts[each] -= 1
-            if not counts[each]:
-                del counts[each]
-                if not counts:
-                    del self._counts[each.resource]
+        for number, each in enumerate(self.by_waiter.pop(waiter, ())):
+            self._unlist(each)
+            arrivals = self._arrivals[each]
+            del arrivals[bisect_left(arrivals, (waiter.arrival, number))]
+            if arrivals:
+                self._list(each)
+            else:
+                del self._arrivals[each]
 
     def rivals(self, claim: Claim) -> list[Claim]:
         """The waiting claims on the same resource, other than those like this one."""
-        if not (counts := self._counts.get(claim.resource)):
+        if not (kinds := self._kinds.get(claim.resource)):
             return []
         own = _kind(claim)
-        return [each for each in islice(counts, _MOST_HEEDED) if each != own]
+        return [each for each in kinds[:_MOST_HEEDED] if each != own]
+
+    def _list(self, kind: Claim) -> None:
+        insort(self._kinds.setdefault(kind.resource, []), kind, key=self._first_arrival)
+
+    def _unlist(self, kind: Claim) -> None:
+        if kind in self._arrivals:
+            kinds = self._kinds[kind.resource]
+            del kinds[bisect_left(kinds, self._first_arrival(kind), key=self._first_arrival)]
+            if not kinds:
+                del self._kinds[kind.resource]
+
+    def _first_arrival(self, kind: Claim) -> tuple[int, int]:
+        return self._arrivals[kind][0]
 
 
 def _kind(claim: Claim) -> Claim:

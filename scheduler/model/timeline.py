@@ -45,20 +45,21 @@ class Reservation(Struct, eq=False):
     start: float
     end: float
     count: int = 1  # Of instances, each with these grants.
-    # False for a hold whose `start` is only the earliest, since work with no limit must go, and for
-    # a booking that is first in line for its window: its instances wait, and are not BOOKED.
+    # Whether its `start` is a promise. If not, it is only the earliest, since other work must go
+    # first. A booking is then first in line for its window: its instances wait, and are not BOOKED.
     is_sure: bool = True
     index: int = 0  # Of a booking's first instance.
     serial: int = 0  # Of the cell's youngest allocation, when a booking was given.
     victims: tuple[str, ...] = ()  # The allocations whose end, or whose cleanup, it waits for.
-    is_guaranteed: bool = False  # Whether a guarantee gave it its right, or a promised window.
+    is_guaranteed: bool = False  # Whether its tenant's guarantee gives it its rank.
     keeps_node: bool = True  # False for a hold that keeps only its part of a quota and of pools.
     alternative: int | None = None  # The one that it is for, if its request lists any.
+    is_overdue: bool = False  # Of a booking that was promised a start which has passed.
 
     @property
     def was_booked(self) -> bool:
         """Whether a booking has been promised this window, and is not merely in line for it."""
-        return self.is_sure or self.is_guaranteed
+        return self.is_sure or self.is_overdue
 
     @property
     def kept_from(self) -> float:

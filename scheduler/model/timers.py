@@ -15,7 +15,6 @@ from scheduler.model.transaction import Transaction
 
 class Timer(IntEnum):
     NODE_TTL = auto()
-    DRAIN_DEADLINE = auto()
     LOST_AFTER = auto()
     LINK_TTL = auto()
     REQUEST_TTL = auto()
@@ -27,7 +26,6 @@ class Timer(IntEnum):
     END = auto()  # Of an allocation, or its notice.
     START = auto()  # Of a request with `start_at`, and then the end of its window.
     MAKE_WAY = auto()  # The notices that a booking needs.
-    REBOOK = auto()
     CORDON = auto()
     CLEANUP = auto()
     MIN_RUN = auto()  # After which an allocation may be reclaimed.
@@ -71,9 +69,6 @@ class Timers:
 
     def at(self, kind: Timer, subject: Hashable, moment: float) -> None:
         self._start((kind, subject), moment, inf)
-
-    def due_at(self, kind: Timer, subject: Hashable) -> float:
-        return self._running.get((kind, subject), (inf,))[0]
 
     def _start(self, key: Key, deadline: float, since: float) -> None:
         before = self._running.get(key)

@@ -16,7 +16,7 @@ def planned_drains(cell: Cell, node: str, resource: str) -> dict[str, CordonStat
     found = {}
     for item, status in cell.items.planned_in.get((node, resource), {}).items():
         for each in reversed(status.planned):
-            if each.mode == "draining" and each.start_at:
+            if each.is_planned_drain:
                 found[item] = each
     return found
 

@@ -115,7 +115,7 @@ def binds_booking(kept: Reservation, priority: int) -> bool:
     """A new booking minds promises, and those in line for a window unless it outranks them."""
     if kept.is_sure or kept.purpose is not BOOKING:
         return kept.is_sure
-    return kept.is_guaranteed or kept.waiter.priority >= priority
+    return kept.is_overdue or kept.waiter.priority >= priority
 
 
 def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[Share, float]:

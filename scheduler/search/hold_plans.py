@@ -226,6 +226,23 @@ class HoldPlanner:
         ]
 
 
+def less_what_is_placed(
+    kept: Sequence[Reservation], placed: Allocation, times: int
+) -> list[Reservation]:
+    """A hold without the room of so many instances, starting with that which they got."""
+    items = {(g.resource, item) for g in placed.grants for item in g.items}
+
+    def unlikeness(each: Reservation) -> tuple[bool, bool]:
+        own = [(g.resource, item) for g in each.grants for item in g.items]
+        return each.node is not placed.node, items.isdisjoint(own)
+
+    left: dict[Reservation, int] = {}
+    for each in sorted(kept, key=unlikeness):
+        taken = min(each.count, times)
+        left[each], times = each.count - taken, times - taken
+    return [replace(each, count=left[each]) for each in kept if left[each]]
+
+
 def _less_what_must_be_freed(
     staying: list[Allocation], run: Run, short: list[ClaimWindow], count: int
 ) -> tuple[Grant, ...]:

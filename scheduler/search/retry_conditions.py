@@ -47,6 +47,8 @@ class Source(NamedTuple):
 
 NODES, UNGUARANTEED = Source("nodes"), Source("unguaranteed")
 LENT = "lent"  # The subject that fires when covered work may have become borrowed.
+# Paired with a resource, these fire when it is given back early, or by work with no limit.
+ENDS_EARLY, ENDS_AT_LAST = "ends early", "ends at last"
 
 
 class RetryCondition(Struct):
@@ -282,11 +284,18 @@ def _is_protected(planner: Planner, demand: Demand) -> bool:
 
 
 def wait_for_window(planner: Planner, demand: Demand) -> Wait:
-    """What could let a booking be given: any change to a node that could serve, or a limit."""
-    wait, profile = doubts(planner, demand), planner.pipeline.profile(demand.requirements)
-    steady = [each for each in profile.local if not each.admits_only]
-    nodes = planner.tx.cell.table.all_of([each.mask_when_empty() for each in steady])
-    wait.conditions.append(RetryCondition(NODES, nodes=nodes))
+    """What could let a booking be given: a node's or limit's change, or an end in its window.
+
+    Work with no limit is in the way only of a booking that is in line.
+    """
+    wait, wanted = doubts(planner, demand), demand.requirements
+    wait.watches.pop(Dependency.HOLD, None)
+    wait.watch({Dependency.NODE: 0})
+    start, is_in_line = wanted.start_at or 0.0, planner.tx.cell.timelines.in_line(demand.waiter)
+    for claim in wanted.claims:
+        wait.watch({(ENDS_EARLY, claim.resource): start})
+        if is_in_line:
+            wait.watch({(ENDS_AT_LAST, claim.resource): start})
     return wait
 
 

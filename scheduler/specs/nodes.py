@@ -48,6 +48,10 @@ class CordonState(Struct, frozen=True, omit_defaults=True):
         return self.mode == "draining" and not self.let_finish
 
     @property
+    def is_planned_drain(self) -> bool:
+        return self.mode == "draining" and self.serial is not None
+
+    @property
     def remark(self) -> str:
         """Its reason and its end, as far as it has them."""
         until = None if self.until is None else f"until {show_time(self.until)}"

@@ -125,7 +125,7 @@ class ReservationDocument(Document):
     index: int = 0
     serial: int = 0
     victims: tuple[str, ...] = ()
-    guaranteed: bool = False
+    guaranteed: bool = False  # For a booking, whether it is overdue.
     keeps_node: bool = True
     alternative: int | None = None
 
@@ -262,7 +262,7 @@ def of_reservations(reservations: Sequence[Reservation]) -> list[ReservationDocu
             each.index,
             each.serial,
             each.victims,
-            each.is_guaranteed,
+            each.is_guaranteed or each.is_overdue,
             each.keeps_node,
             alternative=each.alternative,
         )

@@ -408,9 +408,10 @@ def _reservations(cell: Cell, name: str, value: bytes) -> None:
             each.index,
             each.serial,
             each.victims,
-            each.guaranteed,
+            each.guaranteed and each.purpose is not BOOKING,
             each.keeps_node,
             alternative=each.alternative,
+            is_overdue=each.guaranteed and each.purpose is BOOKING,
         )
         for each in msgspec.json.decode(value, type=list[_RawReservation])
     ]

@@ -68,6 +68,7 @@ def kept_by(cell):
                 keys = [f"{grant.resource}/{item}" for item in grant.items] or [grant.resource]
                 grants |= dict.fromkeys(keys, grant.amount * each.count / ONE / len(keys))
             node = each.node.id if each.keeps_node else None
-            terms = each.count, each.start, each.end, each.is_sure, each.is_guaranteed, each.serial
+            is_guaranteed = each.is_guaranteed or each.is_overdue
+            terms = each.count, each.start, each.end, each.is_sure, is_guaranteed, each.serial
             found.append(Kept(waiter.id, str(each.purpose), node, grants, *terms, each.alternative))
     return found

@@ -302,9 +302,7 @@ def next_drain_end(cell: Cell, node: Node) -> float:
 
 
 def _next_drain(cell: Cell, node: Node) -> CordonState | None:
-    """One with no start has begun, and is listed only because a later one outweighs it."""
-    planned = cell.planned.get(node.id, ())
-    return next((each for each in planned if each.mode == "draining" and each.start_at), None)
+    return next((each for each in cell.planned.get(node.id, ()) if each.is_planned_drain), None)
 
 
 def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Node) -> _RoomOverTime:

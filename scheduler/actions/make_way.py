@@ -1,0 +1,37 @@
+"""Giving notice to the work that is in the way of a promised start, a hold's or a booking's."""
+
+from math import inf
+
+from scheduler.actions import lifecycle, preempt
+from scheduler.actions.context import Context
+from scheduler.model.entities import Request, Waiter
+from scheduler.model.timeline import BOOKING
+from scheduler.model.timers import Timer
+from scheduler.policy.eviction import members
+from scheduler.search.booking_victims import in_the_way_of, in_the_way_of_a_promise
+
+
+def give_notices(ctx: Context, waiter: Waiter, now: float) -> float:
+    """Gives each victim its notice as late as its grace allows. Returns when the next is due."""
+    promised = [each for each in ctx.cell.timelines.kept_for(waiter) if each.is_sure]
+    if not promised or (start := promised[0].start) <= now:
+        return inf
+    is_booking, due = promised[0].purpose is BOOKING, inf
+    if is_booking and isinstance(waiter, Request):
+        victims = in_the_way_of(ctx.planner, waiter, promised, is_due=False)
+    else:
+        victims = in_the_way_of_a_promise(ctx.planner, waiter)
+    for victim in victims:
+        notice_at = start - ctx.cell.grace_of(members(victim)[0].request)
+        if notice_at > now:
+            due = min(due, notice_at)
+        elif is_booking:
+            lifecycle.end_with_notice(ctx, members(victim), "booked", waiter.id, start)
+        else:
+            preempt.evict(ctx, waiter, ctx.cell.requirements_of(promised[0]), [victim], start)
+    return due if due < start else inf
+
+
+def for_a_booking(ctx: Context, name: str) -> None:
+    if (due := give_notices(ctx, ctx.cell.requests[name], ctx.timers.heard_until)) < inf:
+        ctx.timers.at(Timer.MAKE_WAY, name, due)
