@@ -1,12 +1,10 @@
-"""Work on very many of a request's instances, which is spread over steps.
+"""Ends or announces very many instances of one request, a slice in each step.
 
-That is ending them, for a release or a lower `count`, and announcing them, for a repeat or an
-update. What is left to do is stored with the request, so a new leader goes on with it.
+A release or a lower `count` ends them, and a repeat or an update announces them. What is left to
+do is stored with the request, so a new leader goes on with it.
 """
 
-from scheduler.actions import (
-    lifecycle,
-)
+from scheduler.actions import lifecycle
 from scheduler.actions.context import Context
 from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF
@@ -17,10 +15,8 @@ def begin(ctx: Context, request: Request) -> bool:
     """Does a request's work now if there is little. Returns whether that was all."""
     ctx.bulk.pop(request, None)
     _drop_the_waiting(ctx, request)
-    if (
-        request.surplus + request.is_announcing * len(request.allocations)
-        > ctx.options.instances_per_step
-    ):
+    announced = len(request.allocations) if request.is_announcing else 0
+    if request.surplus + announced > ctx.options.instances_per_step:
         ctx.bulk[ctx.tx.edit(request)] = None
         return False
     finish(ctx, request)

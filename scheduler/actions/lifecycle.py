@@ -1,19 +1,14 @@
-"""Starting and ending allocations for good, with what follows for the queue and the timers."""
+"""Starts and ends allocations outside a trial, and keeps the queue and the timers in step."""
 
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from scheduler.actions import (
-    reserve,
-    syncs,
-)
+from scheduler.actions import reserve, syncs
 from scheduler.actions.context import Context
 from scheduler.events.inbound import Exited
 from scheduler.model import edits
 from scheduler.model.announcements import as_placed
-from scheduler.model.change_set import (
-    Freed,
-)
+from scheduler.model.change_set import Freed
 from scheduler.model.entities import Allocation, Node, Notice, Placement, Request, Resolve
 from scheduler.model.instances import PENDING, InstanceState
 from scheduler.model.item_status import Cleanup
@@ -107,15 +102,15 @@ def requeue(
 
 
 def break_gang(ctx: Context, request: Request, then: InstanceState) -> None:
-    """Ends a gang's members. It waits for those that are pinned or have notice."""
+    """Ends a gang's members. The gang stays broken until any that are pinned or have notice end."""
     for allocation in request.placed():
         if not (allocation.is_pinned or allocation.notice):
             end(ctx, allocation, "gang_broken", then)
     ctx.tx.edit(request).is_broken = bool(request.allocations)
 
 
-def expose(ctx: Context, allocations: Iterable[Allocation]) -> None:
-    """Acts on a change to who may evict these."""
+def weigh_again(ctx: Context, allocations: Iterable[Allocation]) -> None:
+    """Has the searches for victims weigh these again, because who may evict them has changed."""
     ctx.cell.touch(allocations := list(allocations))
     ctx.tx.record(Freed(allocations))
 
@@ -128,7 +123,7 @@ def await_min_run(ctx: Context, allocations: Iterable[Allocation]) -> None:
 
 
 def min_run_passed(ctx: Context, allocation_id: str) -> None:
-    expose(ctx, [ctx.cell.allocations[allocation_id]])
+    weigh_again(ctx, [ctx.cell.allocations[allocation_id]])
 
 
 def end_with_notice(
@@ -157,7 +152,7 @@ def end_with_notice(
     requeue(ctx, at_once, reason, by)
 
 
-def time(ctx: Context, allocations: Sequence[Allocation]) -> None:
+def set_end_timers(ctx: Context, allocations: Sequence[Allocation]) -> None:
     """Sets the timers for the notice or the end of one request's allocations."""
     cell = ctx.cell
     for each in allocations:
@@ -181,9 +176,10 @@ def time(ctx: Context, allocations: Sequence[Allocation]) -> None:
 def schedule_booking_evictions(
     ctx: Context, owner: Owner, after: float = -inf, until: float = inf
 ) -> None:
-    """Has the bookings of a node, pool or quota look at who is in their way.
+    """Has the bookings of a node, pool or quota give notice to the work in their way.
 
-    It is for those that start between two times. One that is not yet near has its own timer.
+    It acts on those that start between two times, and within the longest grace from now. A later
+    booking has a timer of its own.
     """
     cell, now = ctx.cell, ctx.tx.now
     for kept in cell.timelines.of(owner).reservations:
@@ -233,13 +229,13 @@ def _placed(ctx: Context, alike: list[Allocation]) -> None:
         ctx.budget.left -= _values_ranked(ctx, first) // _VALUES_PER_UNIT
     ctx.budget.has_decided = True
     if first.leaves_at != inf or first.request.body.spec.requirements.grace or timelines.booked:
-        time(ctx, alike)
+        set_end_timers(ctx, alike)
     if ctx.cell.min_run:
         await_min_run(ctx, alike)
 
 
 def _values_ranked(ctx: Context, allocation: Allocation) -> int:
-    """At most how many values of its matches' labels there were to choose from."""
+    """How many label values its matches could choose from, which the budget is charged for."""
     wanted = allocation.requirements
     resources, found = grants.live(ctx.cell, wanted, allocation.node), 0
     for match in wanted.matches:
@@ -254,5 +250,5 @@ def await_cleanup(timers: Timers, allocation: str, cleanup: Cleanup) -> None:
 
 
 def _is_milestone(size: int) -> bool:
-    """True for all small sizes, and for larger ones about every sixteenth part."""
+    """True for every size up to 32, and for 16 sizes in each doubling above that."""
     return size % (1 << max(size.bit_length() - 5, 0)) == 0

@@ -3,16 +3,12 @@
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.actions import (
-    lifecycle,
-    preempt,
-    reserve,
-)
+from scheduler.actions import lifecycle, preempt, reserve
 from scheduler.actions.context import Context
 from scheduler.actions.reserve import MOST_AWAITED
 from scheduler.actions.updates import Cohort
 from scheduler.model.entities import Allocation, Request
-from scheduler.model.instances import EVICTING, OUTDATED, PENDING
+from scheduler.model.instances import EVICTING, OUTDATED
 from scheduler.policy import balance
 from scheduler.policy.demand import Demand
 from scheduler.search.demands import demand_of, demands_of
@@ -79,7 +75,7 @@ def wait(ctx: Context, request: Request) -> Wait:
 
 
 def _try_elsewhere(ctx: Context, cohort: Cohort) -> None:
-    """Tries one after another, up to the first that fails."""
+    """Updates or moves a cohort's instances by index, and stops at the first that fails."""
     for old in () if cohort.is_sweeping else cohort.members():
         if not old.is_pinned and (failure := _try(ctx, cohort, old)):
             if failure.has_room:
@@ -88,6 +84,7 @@ def _try_elsewhere(ctx: Context, cohort: Cohort) -> None:
 
 
 def _try_the_untried(ctx: Context, cohort: Cohort) -> None:
+    """Tries the instances whose own node has changed since they were last tried."""
     untried = cohort.untried
     while untried:
         if (own := cohort.member(untried.first)) is None:
@@ -111,10 +108,12 @@ def _try(ctx: Context, cohort: Cohort, old: Allocation) -> Diagnosis | None:
             failure = _diagnose(ctx, demands, old)
             cohort.is_in_doubt |= failure.has_room and not old.is_pinned
     if not (failure and _stops_all(failure)):
-        is_like_its_neighbours = failure and not (failure.has_room or _is_particular(old))
+        is_like_its_neighbours = failure and not (
+            failure.has_room or _may_differ_from_its_cohort(old)
+        )
         cohort.tried(old.node.allocations.unordered() if is_like_its_neighbours else [old])
     if plan is not None:
-        _carry_out(ctx, old, plan, why_replaced([old]))
+        _carry_out(ctx, old, plan)
     return failure
 
 
@@ -146,6 +145,7 @@ def _surplus(ctx: Context, request: Request) -> list[Allocation]:
 
 
 def _balance(ctx: Context, old: Allocation) -> bool:
+    """Moves an instance if that lowers the skew. Returns whether it did."""
     ctx.budget.left -= _FAILED_TRY
     pipeline, demand = ctx.pipeline, demand_of(old.request)
     before = balance.excess(pipeline, demand)
@@ -159,30 +159,20 @@ def _balance(ctx: Context, old: Allocation) -> bool:
     return True
 
 
-def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str) -> None:
+def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str | None = None) -> None:
     ctx.budget.left -= 2
-    moved = [old] if old.state is not OUTDATED else []  # An update was asked for.
+    request, placement, is_move = old.request, plan.placement, old.state is not OUTDATED
+    replaced = [] if plan.is_in_place else [old]
     if not preempt.make_room(
-        ctx,
-        old.request,
-        plan.victims,
-        [(plan.placement, 1)],
-        moved,
-        reason,
-        () if plan.is_in_place else [old],
+        ctx, request, plan.victims, [(placement, 1)], replaced, is_move=is_move, reason=reason
     ):
         return
-    if not moved and reserve.rooms_for(ctx, old.request):
-        reserve.use(ctx, old.request, plan.placement.node, 1)
+    if not is_move and reserve.rooms_for(ctx, request):
+        reserve.use(ctx, request, placement.node, 1)
     if plan.is_in_place:
-        ctx.tx.announce([lifecycle.resize(ctx, old, plan.placement)])
+        ctx.tx.announce([lifecycle.resize(ctx, old, placement)])
     else:
-        lifecycle.end(ctx, old, reason, PENDING)
-        lifecycle.place(ctx, old.request, [old.index], plan.placement, old.id)
-
-
-def why_replaced(allocations: list[Allocation]) -> str:
-    return "drained" if any(each.is_drained for each in allocations) else "replaced"
+        lifecycle.place(ctx, request, [old.index], placement, old.id)
 
 
 def _replacing(old: Allocation) -> list[Demand]:
@@ -202,7 +192,6 @@ def _stops_all(failure: Diagnosis) -> bool:
     return failure.incurable is not None and not failure.has_room
 
 
-def _is_particular(allocation: Allocation) -> bool:
-    """Whether the others of its cohort may hold something else."""
+def _may_differ_from_its_cohort(allocation: Allocation) -> bool:
     has_items = any(grant.items for grant in allocation.grants + allocation.pools)
     return has_items or allocation.alternative is not None

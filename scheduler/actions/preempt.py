@@ -1,14 +1,15 @@
-"""Evicting work for a waiter. Every eviction passes through `evict`."""
+"""Making room for a placement: evicting its victims, and ending the instances that it replaces.
+
+Every preemption and reclaim passes through `evict`, and every move through `move_out`.
+"""
 
 from collections.abc import Sequence
 from itertools import filterfalse
 
-from scheduler.actions import (
-    lifecycle,
-    reserve,
-)
+from scheduler.actions import lifecycle, reserve
 from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Victim, Waiter, items_of
+from scheduler.model.instances import PENDING
 from scheduler.policy.eviction import members, reclaimed_among
 from scheduler.policy.guarantees import entitlement
 from scheduler.specs.requests import Requirements
@@ -19,22 +20,24 @@ def make_room(
     waiter: Waiter,
     victims: Sequence[Victim],
     placements: Sequence[tuple[Placement, int]],
-    moved: Sequence[Allocation] = (),
-    reason: str = "drained",
     replaced: Sequence[Allocation] = (),
+    *,
+    is_move: bool = False,
+    reason: str | None = None,
 ) -> bool:
-    """Evicts victims for these placements, each for so many instances.
+    """Evicts the victims and ends the `replaced`, for placements of so many instances each.
 
-    Returns whether the room is free now, once the caller has ended the `replaced`. If not, it
-    is kept until the victims have left and their items are clean. The `moved` instances of its
-    own that have a grace, and `replaced` ones whose items it needs cleaned, count as victims.
+    Returns whether the room is free now. If it is not, it is kept until the work that has notice
+    has left, and the items are clean. A move gives the `replaced` their grace. An update does
+    not, since it was asked for.
     """
     cell, evicted = ctx.cell, members(*victims)
     dirty = {each: left for each in (*evicted, *replaced) if (left := cell.to_clean(each))}
+    reason = reason or ("drained" if any(each.is_drained for each in replaced) else "replaced")
+    moved = replaced if is_move and replaced and cell.grace_of(replaced[0].request) else ()
     if not (victims or moved or dirty):
-        return True
-    if moved and cell.grace_of(moved[0].request):
-        lifecycle.end_with_notice(ctx, moved, reason)
+        return move_out(ctx, replaced, reason)
+    move_out(ctx, moved, reason, gives_notice=True)
     request = cell.requests[waiter.owner]
     requirements = request.body.spec.alternative(placements[0][0].alternative)
     is_covered = entitlement(cell, request, waiter, requirements, beside_own=True).is_covered
@@ -45,12 +48,24 @@ def make_room(
         if timeouts := [timeout for key, timeout in left if key in wanted]:
             leaving[each] = leaving.get(each, ctx.tx.now) + max(timeouts)
     if not leaving:
-        return True
+        return move_out(ctx, replaced, reason)
     if not any(each.notice for each in leaving) and not leaving.keys().isdisjoint(replaced):
         lifecycle.requeue(ctx, replaced, reason)
     names, is_guaranteed = [each.id for each in leaving], is_covered or has_reclaimed
     reserve.keep(ctx, waiter, placements, names, max(leaving.values()), is_guaranteed)
     return False
+
+
+def move_out(
+    ctx: Context, allocations: Sequence[Allocation], reason: str, *, gives_notice: bool = False
+) -> bool:
+    """Ends instances of one request that are to start elsewhere. Returns whether they are gone."""
+    if gives_notice and allocations and ctx.cell.grace_of(allocations[0].request):
+        lifecycle.end_with_notice(ctx, allocations, reason)
+        return False
+    for each in allocations:
+        lifecycle.end(ctx, each, reason, PENDING)
+    return True
 
 
 def evict(

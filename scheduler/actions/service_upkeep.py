@@ -7,7 +7,7 @@ from msgspec import structs
 
 from scheduler.actions import (
     callers,
-    lifecycle,
+    preempt,
     reserve,
     resolver,
 )
@@ -91,7 +91,7 @@ def _migrate(ctx: Context, service: Service) -> None:
         if (old := request.allocations.get(index)) is None or old.state is not MIGRATING:
             continue
         if not old.callers:
-            lifecycle.end(ctx, old, "drained", None)
+            preempt.move_out(ctx, [old], "drained")
             continue
         if not has_room:
             continue
@@ -101,12 +101,9 @@ def _migrate(ctx: Context, service: Service) -> None:
             if plan is None:
                 anywhere = _moving(demand_of(request), old)
                 has_room = diagnose(ctx.planner, anywhere, [old], 1).has_room
-        if plan and cell.grace_of(request):
-            # Its callers then start another.
-            lifecycle.end_with_notice(ctx, [old], "drained")
-        elif plan:
+        # If it gets notice, its callers start another instance later.
+        if plan and preempt.move_out(ctx, [old], "drained", gives_notice=True):
             ctx.budget.left -= SEARCH
-            lifecycle.end(ctx, old, "drained", None)
             if not awaits_cleanup(cell, plan.placement):
                 resolver.start(ctx, service, index, plan.placement, old)
 

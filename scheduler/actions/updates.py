@@ -10,18 +10,19 @@ from scheduler.model.instances import MIGRATING, OUTDATED
 class Cohort:
     """The instances of one request that run the same revision, and have to be updated or moved.
 
-    They all need the same. So when one fits nowhere, the others can do better only on their own
-    nodes, unless its failure was particular to it.
+    They all ask for the same resources. So when one fits nowhere, each of the others can do better
+    only on its own node, where it gives back what it holds. The exception is a failure that the
+    cheap bounds cannot explain, which puts the cohort in doubt and has every instance tried.
     """
 
     def __init__(self, request: Request, revision: int, indexes: IndexSet) -> None:
         self.untried = IndexSet(list(indexes.bounds), indexes.size)  # Since their node changed.
-        self.is_in_doubt = False  # Whether one has failed for a reason particular to it.
+        self.is_in_doubt = False  # Whether one has failed although the bounds leave room.
         self.is_sweeping = True  # Whether all have been listed as untried in this turn.
         self._request, self._revision, self._indexes = request, revision, indexes
 
     def members(self) -> Iterator[Allocation]:
-        """The lowest index first. They may be updated meanwhile."""
+        """Yields the instances by index. The caller may update or move them as it goes."""
         index = -1
         while (index := self._current().after(index)) >= 0:
             if allocation := self.member(index):
@@ -35,14 +36,14 @@ class Cohort:
         return found if found and is_ours and not found.notice else None
 
     def tried(self, allocations: Iterable[Allocation]) -> None:
-        """Takes those of these that are its own off the untried."""
+        """Marks these as tried, if they belong to the cohort."""
         for each in allocations:
             is_ours = each.request is self._request and each.revision == self._revision
             if is_ours and each.index in self.untried:
                 self.untried.remove(each.index, each.index + 1)
 
     def sweep(self) -> None:
-        """Lists all as untried."""
+        """Marks every instance as untried."""
         indexes = self._current()
         self.untried = IndexSet(list(indexes.bounds), indexes.size)
         self.is_in_doubt, self.is_sweeping = False, True
@@ -79,7 +80,7 @@ class Updates:
         return list(found.values())
 
     def forget(self, request: Request) -> None:
-        """Has all its instances tried afresh."""
+        """Drops a request's cohorts, so that all its instances are tried again."""
         self._cohorts.pop(request, None)
 
     def look_again(self, allocation: Allocation) -> bool:

@@ -38,7 +38,7 @@ def resume(ctx: Context) -> None:
             set_timers(cell, timers, request)
             after_waiting.set_timer(ctx, request)
         if cell.timelines.by_owner:
-            lifecycle.time(ctx, list(request.allocations.values()))
+            lifecycle.set_end_timers(ctx, list(request.allocations.values()))
         if cell.min_run:
             lifecycle.await_min_run(ctx, request.placed())
         if request.closing or request.surplus or request.is_announcing:

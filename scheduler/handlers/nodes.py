@@ -100,7 +100,7 @@ def _set_down(ctx: Context, node: Node, down: bool) -> None:
     # These are pinned for as long as it is down.
     kept = [each for each in node.allocations if each.request.requirements.lost_after == inf]
     ctx.tx.reassess(kept)
-    lifecycle.expose(ctx, members(*dict.fromkeys(map(victim_of, kept))))
+    lifecycle.weigh_again(ctx, members(*dict.fromkeys(map(victim_of, kept))))
     for request in dict.fromkeys([each.request for each in kept]):
         if request.needs_a_turn or request.since is not None:
             ctx.enqueue(request)

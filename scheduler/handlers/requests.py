@@ -79,12 +79,12 @@ def body_changed(ctx: Context, request: Request, before: Requirements) -> None:
     after = request.requirements
     has_alternatives = before.alternative is not None or after.alternative is not None
     if has_alternatives or (after.grace, after.run_for) != (before.grace, before.run_for):
-        lifecycle.time(ctx, request.placed())
+        lifecycle.set_end_timers(ctx, request.placed())
     if reserve.rooms_for(ctx, request):  # A hold stays, and so keeps its place among the holders.
         reserve.give_up(ctx, request)
     allocate.forget(ctx, request)
     if _as_a_victim(request.requirements) != _as_a_victim(before):
-        lifecycle.expose(ctx, request.placed())
+        lifecycle.weigh_again(ctx, request.placed())
         if ctx.cell.guaranteed and not before.preemptible:
             ctx.tx.record(LimitChanged("unguaranteed", ""))
 
@@ -141,7 +141,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     request.is_rebalancing = is_skewed and (request.is_rebalancing or more < 0)
     request.is_broken &= spec.gang
     if spec.gang != before.gang:
-        lifecycle.expose(ctx, request.placed())
+        lifecycle.weigh_again(ctx, request.placed())
     request.is_announcing = False
     bulk.begin(ctx, request)
     if is_revised:

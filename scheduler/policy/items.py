@@ -43,7 +43,7 @@ def clear_of_drains(
 def considerate(
     cell: Cell, demand: Demand, node: str, resource: ResourceState, claim: Claim
 ) -> ResourceState:
-    """The same resource, but that it gives out last what is to be drained or what others need."""
+    """The same resource, set to give out last the items that will drain or that others need."""
     if not isinstance(resource, ItemState):
         return resource
     avoided: tuple[int, ...] = ()
@@ -57,7 +57,7 @@ def considerate(
 
 
 def only_for(resource: ItemState, rival: Claim) -> int:
-    """The set of items that a waiting claim can only be met by."""
+    """The set of items that would suit a waiting claim for particular items."""
     items = resource.items
     found = items.matching(rival.where) if rival.amount else 0
     if rival.size:

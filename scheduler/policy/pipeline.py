@@ -1,4 +1,4 @@
-"""Every filter and scorer, and which of them have a say for a demand."""
+"""The lists of all filters and scorers, and the choice of those that apply to a demand."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -68,6 +68,8 @@ SCORERS: list[type[Scorer]] = [  # An earlier one outweighs all later ones.
 ]
 
 _CACHED_PROFILES = 4096
+# A rule that depends only on these has no effect while there is no hold, booking, planned drain,
+# scoped limit, failure or contention for items. That is the usual case, which skips such rules.
 _UNUSUAL = Dependency.HOLD | Dependency.QUOTA | Dependency.FAILURES | Dependency.QUEUE
 _Kinds = tuple[list[type[Filter]], list[type[Scorer]]]
 
@@ -75,9 +77,9 @@ _Kinds = tuple[list[type[Filter]], list[type[Scorer]]]
 class Traits(NamedTuple):
     """What follows from the dependencies of the rules that are not local."""
 
-    on_group: bool  # Whether a filter's verdict may change with a placement in the group,
-    on_others: bool  # or with any placement.
-    is_confined: bool  # Whether only the node itself, or something unusual, can change it.
+    on_group: bool  # Whether a filter's verdict may change with a placement in the group.
+    on_others: bool  # Whether it may change with any other request's placement.
+    is_confined: bool  # Whether it changes only with the node itself, or with one of `_UNUSUAL`.
     allows_runs: bool  # Whether placing an instance changes no verdict and no score.
 
 
@@ -109,8 +111,8 @@ class Profile:
 
     def __init__(self, cell: Cell, requirements: Requirements) -> None:
         self._cell, self.requirements = cell, requirements
-        self.on_node: list[Filter] = []  # The local filters that no placement can change,
-        self.on_room: list[Filter] = []  # and those that one can.
+        self.on_node: list[Filter] = []  # The local filters that no placement can change.
+        self.on_room: list[Filter] = []  # The local filters that depend on what is free.
         self._other_filters: list[type[Filter]] = []
         for kind in FILTERS:
             if not kind.applies(requirements):
@@ -129,7 +131,7 @@ class Profile:
             [(requirements.strategy,), *[f.key for f in self.on_room]]
         )
         self._is_unusual = requirements.varies or bool(requirements.matched_pools)
-        self._usual: _Kinds | None = None  # The other rules that may count with nothing unusual.
+        self._usual: _Kinds | None = None  # The other rules that the usual case has to build.
         self.traits = _traits(
             tuple([kind.dependencies(requirements) for kind in self._other_filters]),
             tuple([kind.dependencies(requirements) for kind in self._scorers]),
@@ -163,7 +165,7 @@ class Profile:
         return filters, scorers
 
     def _may_usually_count(self, kind: type[Rule], found: Sequence[Rule]) -> bool:
-        """Whether such rules were found with nothing unusual, or depend on anything else."""
+        """Whether the usual case has built a rule of this kind, or could do so another time."""
         is_found = any(isinstance(each, kind) for each in found)
         return is_found or _is_usual(kind.dependencies(self.requirements))
 

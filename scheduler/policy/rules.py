@@ -32,8 +32,8 @@ class Dependency(Flag):
 
 PLACEMENTS = Dependency.INSTANCES | Dependency.GROUP | Dependency.OTHERS
 
-# Changes that a waiter is woken by: a Dependency, or a subject such as ("request", id). Each has a
-# limit that a measurement must fall to, which is 0 for all other changes.
+# The changes that wake a waiter. A key is a Dependency, or a subject such as ("request", id).
+# For a network measurement, the value is the limit that it must fall to. Otherwise it is 0.
 Watches = Mapping[Hashable, float]
 
 
@@ -52,7 +52,7 @@ class Rule:
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
-        """Whether it could have a say for these requirements."""
+        """Whether it could refuse or rank any node for these requirements."""
         return True
 
     @classmethod

@@ -10,10 +10,10 @@ from scheduler.specs.claims import Claim, Grant
 
 
 class Shortfall(Protocol):
-    """Something of which there is too little, and a tally of what would be freed of it."""
+    """Something that an instance lacks, such as 2 GPUs, with a tally of what victims would free."""
 
     def freed_by(self, allocations: Sequence[Allocation]) -> Hashable:
-        """The part of it that evicting these would free. It is false when that is nothing."""
+        """What evicting these would free, as a part for `worth` and `free`. False if nothing."""
 
     def worth(self, part: Any) -> float:
         """Roughly how much of the shortfall that part covers, up to 1."""
@@ -28,7 +28,7 @@ class Shortfall(Protocol):
 class OfResource(Shortfall, Protocol):
     @property
     def resource(self) -> ResourceState:
-        """As it would be with the tally freed."""
+        """The resource as it would be once all that is in the tally has been freed."""
 
 
 class CountShortfall:
@@ -89,7 +89,7 @@ class GrantShortfall:
 
 
 class JointShortfall:
-    """A shortfall of several resources together, which a test judges as they would be freed."""
+    """A shortfall of several resources together, such as a GPU and a NIC that have to match."""
 
     def __init__(
         self, parts: Sequence[OfResource], is_enough: Callable[[list[ResourceState]], bool]
@@ -115,16 +115,30 @@ class JointShortfall:
         return self._is_enough([each.resource for each in self._parts])
 
 
-def on_node(node: Node, claim: Claim) -> Shortfall:
-    """What a node lacks for a claim that would fit if it were empty."""
-    resource = node.resources[claim.resource]
+def of_claim(
+    resource: ResourceState, claim: Claim, node: Node | None, after: float = 0.0
+) -> GrantShortfall:
+    """What a node's resource, or with no node a pool, lacks for a claim.
 
-    def grant_in(allocation: Allocation) -> Grant | None:
-        return grant_of(allocation.grants, claim.resource) if allocation.node is node else None
+    Evicting work that leaves by the time `after` anyway frees none of it.
+    """
+
+    def grant_in(each: Allocation) -> Grant | None:
+        if each.leaves_at <= after or (node is not None and each.node is not node):
+            return None
+        return grant_of(each.grants if node else each.pools, claim.resource)
+
+    return GrantShortfall(resource, claim.total, grant_in, lambda freed: freed.fits(claim))
+
+
+def on_node(node: Node, claim: Claim) -> Shortfall:
+    """What a node lacks now, for a claim that would fit if the node were empty."""
+    resource = node.resources[claim.resource]
+    if resource.offer.items:
+        return of_claim(resource, claim, node)
 
     def amount_in(allocation: Allocation) -> int:
-        return grant.amount if (grant := grant_in(allocation)) and not grant.items else 0
+        grant = grant_of(allocation.grants, claim.resource) if allocation.node is node else None
+        return grant.amount if grant and not grant.items else 0
 
-    if resource.offer.items:
-        return GrantShortfall(resource, claim.total, grant_in, lambda freed: freed.fits(claim))
     return CountShortfall(claim.amount - resource.room(claim), amount_in)

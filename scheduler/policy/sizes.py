@@ -1,4 +1,4 @@
-"""How much an instance could get in this cell, of claims whose size varies from node to node."""
+"""The size of claims that get more on one node than on another, such as one for all GPUs."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -21,13 +21,13 @@ _Size = Callable[[Claim, ResourceState | None], int]
 
 
 def most(cell: Cell, requirements: Requirements) -> dict[str, int]:
-    """`usage`, where an instance would get the most."""
-    return _usage(cell, requirements, -1) if requirements.varies else requirements.usage
+    """The most of each resource that an instance could get, on any node."""
+    return _usage(cell, requirements, is_most=True) if requirements.varies else requirements.usage
 
 
 def least(cell: Cell, requirements: Requirements) -> dict[str, int]:
-    """`usage`, where an instance could get the least."""
-    return _usage(cell, requirements, 0) if requirements.varies else requirements.usage
+    """The least of each resource that an instance could get, on any node."""
+    return _usage(cell, requirements, is_most=False) if requirements.varies else requirements.usage
 
 
 def when_empty(claim: Claim, resource: ResourceState | None) -> int:
@@ -58,17 +58,17 @@ def _least_share(claim: Claim, resource: ResourceState | None) -> int:
     return sized.least_share(resource, claim) if isinstance(resource, ItemState) else 0
 
 
-def _usage(cell: Cell, requirements: Requirements, end: int) -> dict[str, int]:
+def _usage(cell: Cell, requirements: Requirements, *, is_most: bool) -> dict[str, int]:
     found = Counter[str]()
     for number, claim in enumerate(requirements.all_claims):
-        size_of = _least_share if claim.size and not end else when_empty
+        size_of = _least_share if claim.size and not is_most else when_empty
         if claim.most == claim.total:
             size = claim.total
         elif number >= len(requirements.claims):
             size = size_of(claim, cell.pools.resources.get(claim.resource))
         else:
             key, compute = ("sizes", size_of, claim), partial(_sizes, cell, claim, size_of)
-            size = cell.table.for_layout(key, compute).item(end)
+            size = cell.table.for_layout(key, compute).item(-1 if is_most else 0)
         found[claim.resource] += size or claim.least
     return found
 

@@ -60,7 +60,7 @@ def beside_callers(cell: Cell, service: Service, old: Allocation) -> Iterator[De
 
 
 def is_ready_to_start(cell: Cell, waiter: Waiter) -> bool:
-    """Whether all that it still lacks is room, and none is being made for it."""
+    """Whether a waiter lacks only room, and has no victims that are leaving for it."""
     if waiter.parked or cell.timelines.kept_for(waiter, EVICTION):
         return False
     if isinstance(waiter, Resolve):

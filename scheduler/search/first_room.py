@@ -13,7 +13,7 @@ from scheduler.policy import eviction
 from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
 
-_DIGITS = 4  # Binary ones, that are kept of a large amount, so that like sizes share a column.
+_DIGITS = 4  # An amount is rounded down to so many bits, so that like sizes share a column.
 
 
 def first_room(cell: Cell, claim: Claim, preempts_below: float) -> Floats:

@@ -28,15 +28,17 @@ def place_members(
 ) -> GangPlan | None:
     """Plans the members one after another, each beside those before it.
 
-    It adds the victims that it needs to `victims`, which are evicted already. If it is
-    interrupted, it adds the nodes that can take no more to `full`.
+    The caller has evicted `victims` in a trial, and this adds any more that it needs. If it is
+    interrupted, it adds the nodes that can take no more members to `full`.
     """
     tx, found = planner.tx, GangPlan([], victims)
     unplanned = len(gang.replaced) + sum(map(len, gang.waiting))
 
     def place(one: Demand, indexes: range) -> bool:
         nonlocal unplanned
-        while indexes and (plan := planner.plan(_before(one, unplanned - 1), len(indexes))):
+        while indexes and (
+            plan := planner.plan(_leaving_room_for(one, unplanned - 1), len(indexes))
+        ):
             if plan.victims:
                 tx.evict(members(*plan.victims))
                 victims.extend(plan.victims)
@@ -60,14 +62,14 @@ def place_members(
             raise
 
 
-def _before(demand: Demand, others: int) -> Demand:
+def _leaving_room_for(demand: Demand, others: int) -> Demand:
     """A member whose size varies must not use up a limit that the others need too."""
     is_sparing = demand.requirements.varies and not demand.may_evict
     return replace(demand, to_follow=others) if is_sparing else demand
 
 
 def _full_nodes(planner: Planner, demand: Demand, so_far: GangPlan) -> Counter[Node]:
-    """The nodes that could take no more members, if the others' verdicts do not depend on them."""
+    """The nodes that can take no more members, each with how many it has."""
     filters, found = planner.pipeline.filters(demand), Counter[Node]()
     if not so_far.placements or any(each.spans_nodes and each.evictions_help for each in filters):
         return found

@@ -13,15 +13,14 @@ from scheduler.search.planner import Planner
 
 
 class GangSearch(Struct):
-    """What a search keeps when it is interrupted.
+    """What an interrupted search remembers, so that it can go on in a later step.
 
-    That is only victims, and not placements, so the cell may change before it goes on.
+    It remembers victims but no placements, so the cell may change in between.
     """
 
     # By alternative, the domains that it does not fit without victims.
     too_full: dict[int | None, set[int]] = {}
-    # For each domain. They are by alternative, and by whether the search keeps to the tenant's
-    # guarantee, and gives notice.
+    # By kind of search for victims, how far it has come in each domain.
     attempts: dict[tuple[int | None, bool, bool], dict[int, Attempt]] = {}
 
 

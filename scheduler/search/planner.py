@@ -23,7 +23,7 @@ from scheduler.search.selector import NodeSelector
 from scheduler.specs.claims import Grant
 from scheduler.specs.network import PathGrant
 
-_LEAVING_TRIED = 16
+_CLEANUPS_TRIED = 16
 
 
 class Plan(Struct, gc=False):
@@ -44,7 +44,7 @@ class Planner:
         self.room = self.preemptor.room
 
     def plan(self, demand: Demand, most: int = 1) -> Plan | None:
-        """The best plan for one instance, or for up to `most` that would get the same.
+        """The best plan for one instance, or for up to `most` that would get the same placement.
 
         The caller has evicted `demand.replaces`, in a trial. The cell is left as it was.
         A search for victims raises Interrupted when the budget runs out.
@@ -101,11 +101,11 @@ class Planner:
         return Plan(found, is_in_place=True)
 
     def once_clean(self, demand: Demand) -> Placement | None:
-        """A placement that lacks only the end of some of the last few cleanups."""
+        """A placement that would fit once the items of the latest cleanups are clean."""
         cell = self._cell
         if not cell.items.cleanups:
             return None
-        latest = nlargest(_LEAVING_TRIED, cell.items.cleanups.values(), key=_serial_of)
+        latest = nlargest(_CLEANUPS_TRIED, cell.items.cleanups.values(), key=_serial_of)
         keys = {key for each in latest for key, _ in each.items if not cell.cordon_of(key)}
         self.budget.owed += 4 + len(keys) + len(cell.items.cleanups) // 64
         with self.tx.trial():
@@ -117,13 +117,13 @@ class Planner:
         )
 
     def is_only_longer(self, demand: Demand, old: Allocation) -> bool:
-        """Whether the evicted `old` could stay as it is, if its limit did too."""
+        """Whether an update of the evicted `old` asks for nothing new but a longer `run_for`."""
         if old.ends_after_update(demand.requirements, self._cell.now) <= old.ends_at:
             return False
         return self._is_met_by(demand, old)
 
     def _is_met_by(self, demand: Demand, old: Allocation) -> bool:
-        """Whether the evicted `old` could stay as it is, but for its limit."""
+        """Whether the node and the grants of the evicted `old` meet a demand, `run_for` aside."""
         wanted, node = demand.requirements, old.node
         claims = (wanted.claims, node, old.grants), (wanted.pools, self._cell.pools, old.pools)
         for asked, of, held in claims:
@@ -208,7 +208,7 @@ class Planner:
         return pools.grants(self._cell, demand) if demand.requirements.pools else ()
 
     def _run_length(self, demand: Demand, profile: Profile, placement: Placement, most: int) -> int:
-        """How many instances in a row get the same, on a node that each only makes better."""
+        """How many instances in a row get this placement, as each makes its node rank higher."""
         cell, requirements = self._cell, demand.requirements
         for each in profile.on_room:
             most = min(most, each.run_length(placement.node))
@@ -218,7 +218,7 @@ class Planner:
                 return 1
         if scopes.apply(cell, requirements) and scopes.exceeded(cell, demand, placement, most):
             return 1
-        if cell.guaranteed and cell.timelines.held:  # It may pass those only within its guarantee.
+        if cell.guaranteed and cell.timelines.held:  # Only covered instances may pass a hold.
             return 1
         is_charged = cell.guaranteed and not requirements.preemptible
         if is_charged and stranding.would_strand(cell, requirements.claims, placement.node):
@@ -227,5 +227,5 @@ class Planner:
 
 
 def _serial_of(cleanup: Cleanup) -> int:
-    """That of its allocation, which gives the same order after a restart."""
+    """The serial of the allocation that ended, which gives the same order after a restart."""
     return int(cleanup.placed.allocation.rpartition("-")[2])

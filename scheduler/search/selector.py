@@ -38,7 +38,7 @@ class NodeSelector:
         strategy = scores.strategy
         filters, scorers = profile.rules(demand)
         if not scorers and demand.within is None and (not filters or profile.traits.is_confined):
-            # At most a hold is left that the cache lacks, and that refuses few nodes.
+            # The cache has all filters but those on holds and the like, which refuse few nodes.
             best = scores.best()
             if not filters or best is None or all(each.passes(best) for each in filters):
                 return best, strategy, strategy.name
@@ -62,7 +62,7 @@ class NodeSelector:
         return node, strategy, ranked_by
 
     def _new_scores(self, profile: Profile) -> ScoreCache:
-        """A cache that is kept for long only once it is used again, so one-offs push out none."""
+        """A cache joins the main list only at its second use, so one-off requests push out none."""
         key, table = profile.key, self._cell.table
         if (scores := self._one_offs.get(key)) is not None:
             self._one_offs.discard(key)

@@ -8,11 +8,11 @@ from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders, SizeClass
 
 _ALL_UP_TO = 128
-_ALTERNATIVES = 16
+_SPARES = 16  # Holders that are listed beyond those that are needed.
 
 
 def holders_below(holders: Holders, priority: float, name: str) -> Iterator[Allocation]:
-    """Those that hold some of a resource, the lowest priority first, and the youngest of a size."""
+    """The holders of a resource below a priority: the lowest first, and then the youngest size."""
     for level in sorted(holders.classes):
         if level < priority and holders.totals[level].get(name):
             classes = (each for each in holders.classes[level].values() if name in each.amounts)
@@ -43,11 +43,11 @@ def shortlist(holders: Holders, priority: float, name: str, lacking: int) -> lis
 
     ranked = sorted([(*rank(each), number) for number, each in enumerate(classes)])
     best = (each for each in ranked if each[0] == ranked[0][0])
-    youngest = nsmallest(_ALTERNATIVES, best, key=lambda each: each[2])
+    youngest = nsmallest(_SPARES, best, key=lambda each: each[2])
     found = [classes[each[-1]].allocations[-1] for each in youngest]
     covered = 0
     for place, (_, amount, _, number) in enumerate(ranked):
-        if covered >= lacking and place >= _ALTERNATIVES:
+        if covered >= lacking and place >= _SPARES:
             break
         wanted = -(-max(lacking - covered, 0) // amount) + 1
         found += (taken := list(islice(reversed(classes[number].allocations), wanted)))

@@ -1,7 +1,7 @@
-"""Filters for what rules out a choice of items only beside other things.
+"""Filters on whether the items that are left still go together.
 
-Reservations, scoped limits, pools and planned drains of items may each leave enough of every
-resource, and still leave no items that go together.
+A hold may keep one GPU, and a drain may be planned for one NIC. That leaves enough of each, but
+perhaps no GPU and NIC that match. Scoped limits and pools can have the same effect.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -25,11 +25,10 @@ from scheduler.policy.filters.base import (
     Remedy,
     Retry,
 )
-from scheduler.policy.filters.matches import freeing
 from scheduler.policy.filters.mismatches import Mismatch, MismatchFilter
 from scheduler.policy.filters.reserved import about_drain
 from scheduler.policy.rules import Dependency
-from scheduler.policy.shortfall import JointShortfall, OfResource, Shortfall
+from scheduler.policy.shortfall import JointShortfall, OfResource, Shortfall, of_claim
 from scheduler.resources import matching
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
@@ -107,7 +106,7 @@ class JointFit(Filter):
                 clear = items.clear_of_drains(cell, demand, at.id if at else "", live)
                 own: list[OfResource] = [scopes.ScopedShortfall(cell, demand, owner, clear, claim)]
                 if step := reservations.in_the_way(cell, demand, owner, claim):
-                    own.append(freeing(step.ahead, claim, at, step.cause.start))
+                    own.append(of_claim(step.ahead, claim, at, step.cause.start))
                 spans[number] = slice(len(parts), len(parts) + len(own))
                 parts += own
 

@@ -31,10 +31,6 @@ class Constraint(Filter):
         self._condition = condition
 
     @classmethod
-    def applies(cls, requirements: Requirements) -> bool:
-        return bool(requirements.constraints)
-
-    @classmethod
     def build(cls, cell: Cell, requirements: Requirements) -> Iterable[Self]:
         return [cls(cell, condition) for condition in requirements.constraints]
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node
+from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.filters.base import (
     Filter,
@@ -15,17 +15,15 @@ from scheduler.policy.filters.base import (
 )
 from scheduler.policy.filters.mismatches import Mismatch, MismatchFilter
 from scheduler.policy.rules import Dependency
-from scheduler.policy.shortfall import GrantShortfall, JointShortfall, Shortfall
+from scheduler.policy.shortfall import JointShortfall, Shortfall, of_claim
 from scheduler.resources import matching
-from scheduler.resources.resize import grant_of
 from scheduler.resources.state import ResourceState
-from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.matches import Match, members_of
 from scheduler.specs.requests import Requirements
 
 
 class Matched(Filter):
-    """Passes the nodes on which some tied matches can be met. Pools are left to JointFit."""
+    """Passes the nodes on which a set of matches that share claims can be met."""
 
     name = "match"
     depends_on = Dependency.LOCAL
@@ -38,10 +36,6 @@ class Matched(Filter):
         self._key = self.name, wanted.claims, len(wanted.pools), self.matches
 
     @classmethod
-    def applies(cls, requirements: Requirements) -> bool:
-        return bool(requirements.ties)
-
-    @classmethod
     def build(cls, cell: Cell, requirements: Requirements) -> Iterable[Self]:
         return [f for each in requirements.ties if (f := cls(cell, requirements, each)).members]
 
@@ -50,7 +44,7 @@ class Matched(Filter):
         return self._key
 
     def resources(self, node: Node, *, empty: bool = False) -> list[ResourceState | None] | None:
-        """Those of its members, if each has room for its own claim."""
+        """The resource of each claim that the matches name, or None if one has too little room."""
         claims = self.wanted.all_claims
         found: list[ResourceState | None] = [None] * len(claims)
         for number in self.members:
@@ -89,7 +83,7 @@ class Matched(Filter):
             )
 
         own = [claims[number] for number in self.members]
-        parts = [freeing(node.resources[each.resource], each, node) for each in own]
+        parts = [of_claim(node.resources[each.resource], each, node) for each in own]
         return (JointShortfall(parts, is_enough),)
 
     def parts(self) -> Sequence[Filter]:
@@ -136,16 +130,3 @@ class _OnLabel(MismatchFilter):
         whole = self._whole
         resources = whole.resources(node) or [None] * len(whole.wanted.all_claims)
         return Mismatch(self.cell, whole.wanted, whole.matches, node, resources, self._label)
-
-
-def freeing(
-    resource: ResourceState, claim: Claim, node: Node | None, after: float = 0.0
-) -> GrantShortfall:
-    """A tally of a node's resource or a pool, which only those that stay `after` a time hold."""
-
-    def grant_in(each: Allocation) -> Grant | None:
-        if each.leaves_at <= after or node not in (None, each.node):
-            return None
-        return grant_of(each.grants if node else each.pools, claim.resource)
-
-    return GrantShortfall(resource, claim.total, grant_in, lambda freed: freed.fits(claim))

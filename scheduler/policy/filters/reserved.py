@@ -5,14 +5,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from math import inf
-from operator import and_, methodcaller
+from operator import and_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from scheduler.events.durations import show_duration, show_time
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node
+from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import order, quotas, reservations
@@ -26,9 +26,8 @@ from scheduler.policy.filters.base import (
 )
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope, Step
 from scheduler.policy.rules import Dependency
-from scheduler.policy.shortfall import GrantShortfall, Shortfall
-from scheduler.resources.resize import grant_of
-from scheduler.specs.claims import Claim, Grant
+from scheduler.policy.shortfall import Shortfall, of_claim
+from scheduler.specs.claims import Claim
 from scheduler.specs.nodes import CordonState
 from scheduler.specs.requests import Requirements
 
@@ -39,7 +38,7 @@ _KEPT_PER_NODE = 64
 class _RoomOverTime(NamedTuple):
     """What reservations leave of one node for one form of claim."""
 
-    first: float  # They have a say for work that runs past this time.
+    first: float  # Work that ends by this time is not affected.
     times: list[float]  # Those of the steps.
     rooms: list[int]  # Before the first step, and after each.
     steps: list[Step]
@@ -129,12 +128,7 @@ class NotReserved(Timed):
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
         return [
-            GrantShortfall(
-                step.then,
-                claim.total,
-                partial(_held_at, node, claim, step),
-                methodcaller("fits", claim),
-            )
+            of_claim(step.then, claim, node, step.cause.start)
             for claim, step in self._failures(node)
             if not step.then.fits(claim)
         ]
@@ -179,7 +173,7 @@ class NotReserved(Timed):
         return _room_over_time(self.cell, self._scope, claim, node)
 
     def _column(self, claim: Claim) -> Any:
-        """Waiters that differ only in what is kept for them share it, so it omits that."""
+        """A summary for each row. It ignores the waiter's own room, so waiters can share it."""
         cell, scope = self.cell, self._scope._replace(own=None, beside_own=False)
 
         def summary(node: Node) -> tuple[float, float, int]:
@@ -306,7 +300,7 @@ def _next_drain(cell: Cell, node: Node) -> CordonState | None:
 
 
 def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Node) -> _RoomOverTime:
-    """It is kept until the node changes, for all the scopes that the same reservations bind."""
+    """The result is cached until the node changes. Scopes with the same reservations share it."""
     if not cell.timelines.of(node).reservations:
         return _UNRESERVED
     # Bookings count against a hold's room too, but only where there is a hold.
@@ -325,8 +319,3 @@ def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Nod
         found = known[key] = _RoomOverTime(min(own, default=inf), times, rooms, steps)
     result: _RoomOverTime = found
     return result
-
-
-def _held_at(node: Node, claim: Claim, step: Step, allocation: Allocation) -> Grant | None:
-    is_there = allocation.node is node and allocation.leaves_at > step.cause.start
-    return grant_of(allocation.grants, claim.resource) if is_there else None
