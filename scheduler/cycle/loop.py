@@ -35,7 +35,8 @@ class Cycle:
         self._listeners: dict[type[Change], list[Callable[[Any], None]]] = {
             kind: [] for kind in Change.__subclasses__()
         }
-        for part in (self._wakeups, self.queue, self.holds.news, self.pending):
+        parts = self._wakeups, self.queue, self.queue.share_watch, self.holds.news, self.pending
+        for part in parts:
             for kind, listener in part.listeners().items():
                 self._listeners[kind].append(listener)
 

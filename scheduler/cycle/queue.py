@@ -6,6 +6,7 @@ from itertools import islice
 
 from scheduler.actions.updates import Updates
 from scheduler.cycle.fair_turns import FairTurns
+from scheduler.cycle.share_watch import ShareWatch
 from scheduler.cycle.turns import Turns
 from scheduler.cycle.unschedulable import Offer, UnschedulableQueue
 from scheduler.cycle.wakeups import Gains, Wakeups
@@ -24,8 +25,8 @@ _MOST_MISSED = 10_000  # Subjects that are remembered for a turn that is unfinis
 class EquivalenceClass:
     """Waiters that all fit or all do not, and for the same reason."""
 
-    def __init__(self, key: Hashable) -> None:
-        self.key = key
+    def __init__(self, key: Hashable, tenant: str) -> None:
+        self.key, self.tenant = key, tenant
         self.members: dict[Waiter, Position] = {}  # In the order in which they joined.
         self.reason: Reason | None = None
         self.reason_version: object = None
@@ -73,6 +74,7 @@ class Queue:
         )
         self.asleep = self._unschedulable.all
         self._cell, self._contention = pipeline.cell, pipeline.cell.contention
+        self.share_watch = ShareWatch(pipeline.cell)
         self._turns = self._new_turns()
         self._offers: dict[Offer[EquivalenceClass], None] = {}
         self._reasons: dict[Waiter, tuple[Hashable, Reason | None]] = {}  # Of the pushed.
@@ -142,7 +144,8 @@ class Queue:
         if alike is None or alike.key != key:
             self.remove(waiter)
             if (alike := self.classes.get(key)) is None:
-                alike = self.classes[key] = EquivalenceClass(key)
+                alike = self.classes[key] = EquivalenceClass(key, tenant_of(self._cell, waiter))
+                self.share_watch.add(alike.tenant)
                 alike.reason = before[1] if before and before[0] == key else None
             self.class_of[waiter] = alike
             alike.add(waiter)
@@ -157,6 +160,7 @@ class Queue:
                 self._wakeups.gains.extend(missed)
         elif alike not in self.asleep:
             self._give_turn(alike)
+        self._offer_passed_holds()  # The watch must see the shares under which it has failed.
         return alike
 
     def is_hopeless(self, waiter: Waiter) -> bool:
@@ -195,10 +199,7 @@ class Queue:
         """The first in the queue that is worth trying. It must be removed, pushed or blocked."""
         wakeups = self._wakeups
         while True:
-            if wakeups.changed_covers:
-                wakeups.follow_covers()
-            if wakeups.shrunk or wakeups.gains.fired or wakeups.gains.room:
-                self._catch_up()
+            self._catch_up()
             if (turn := self._turns.pop()) is None:
                 wakeups.is_listening = bool(self.classes or self.unfinished or self._updates)
                 return None
@@ -214,9 +215,17 @@ class Queue:
                 if entry.head()[0] <= place:
                     return entry.head()[1]
 
+    def _offer_passed_holds(self) -> None:
+        if passed := self.share_watch.newly_passed():
+            self._wakeups.offer_kept(passed)
+
     def _catch_up(self) -> None:
         """Acts on the gains that handlers have recorded."""
         wakeups = self._wakeups
+        if self._cell.timelines.holds:
+            self._offer_passed_holds()
+        if wakeups.changed_covers:
+            wakeups.follow_covers()
         if wakeups.shrunk:
             self._follow_shares()
         if wakeups.gains.room or wakeups.gains.fired:
@@ -286,6 +295,7 @@ class Queue:
         alike.instances -= alike.sizes.pop(waiter)
         if not alike.members:
             del self.classes[alike.key]
+            self.share_watch.remove(alike.tenant)
             self._unschedulable.remove(alike)
 
     def _class_key(self, waiter: Waiter) -> Hashable:

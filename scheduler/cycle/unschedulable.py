@@ -28,7 +28,7 @@ class Offer(Generic[T]):
         self._cell, self._source, self._list, self._nodes = cell, source, listed, nodes
         self._added, self._preempts_below = listed.added, listed.highest_preempts_below()
         slots = listed.served_by(nodes)
-        if nodes and len(slots):
+        if nodes and listed.has_gangs(slots):
             slots = listed.count_towards_gangs(slots, self._supply(), len(nodes))
         self._slots: Ints = slots
 
@@ -120,4 +120,6 @@ class UnschedulableQueue(Generic[T]):
         if listed := self.lists.get(source):
             is_few = 0 < len(nodes) <= _OFFERED_ALONE
             for part in [[node] for node in nodes] if is_few else [nodes]:
-                yield Offer(self._cell, source, listed, part)
+                found = supply(self._cell, source, part, listed.highest_preempts_below())
+                if listed.may_be_met_by(found):
+                    yield Offer(self._cell, source, listed, part)

@@ -1,6 +1,7 @@
 """The lacks that wait on one source, as columns, so that new room finds its first taker at once."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import inf
 from typing import Any, Generic, TypeVar
@@ -50,6 +51,9 @@ class WaitList(Generic[T]):
         self._bits = np.empty((0, 0), np.uint8)
         self._numbers: dict[Hashable, int] = {}  # Of forms, from 1,
         self._claims: list[Need] = [Claim("", 0)]  # and a claim of each.
+        self._most_needs = 0  # That any lack has had.
+        self._least: dict[int, int] | None = {}  # The least first need of each form, if known.
+        self._evictors = Counter[float]()  # The lacks, by the priority below which they evict.
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -70,6 +74,7 @@ class WaitList(Generic[T]):
         )
         self._terms[:, slot] = precedence(-position[0], condition.is_entitled), *condition.lasts
         self._set_needs(slot, condition)
+        self._evictors[_evicts_below(condition)] += 1
         self._set_nodes(slot, condition.nodes)
         condition.nodes = None  # Its bits take an eighth of the memory.
         self._positions.insert(
@@ -86,6 +91,11 @@ class WaitList(Generic[T]):
             self.entries[slot], self._serials[slot] = None, _VACANT
             self._is_kept[slot] = self._reclaims[slot] = False
             self._spare.append(slot)
+            self._evictors[level := _evicts_below(entry[1])] -= 1
+            if not self._evictors[level]:
+                del self._evictors[level]
+            if self._least and self._least[self._forms.item(0, slot)] == self._amounts[0, slot]:
+                self._least = None
 
     def reopen(self, nodes: Sequence[Node]) -> None:
         """Judges again whether these nodes, which were redefined, could serve each lack."""
@@ -120,22 +130,25 @@ class WaitList(Generic[T]):
             is_served = (self._bits[:, used] & bits[used]).max(axis=1)
         return slots.compress(is_served[slots] != 0)
 
+    def has_gangs(self, slots: Ints) -> bool:
+        """Whether any of these misses room for several members."""
+        return bool(self._missing[slots].any())
+
     def count_towards_gangs(self, slots: Ints, supply: Supply, nodes: int) -> Ints:
         """Counts new room against what gangs miss. Returns the slots that miss no more."""
-        if len(gangs := slots[self._missing[slots] > 0]):
-            members = np.full(len(gangs), _VACANT // 2**20 // nodes)
-            for need in range(_NEEDS):
-                amounts = self._amounts[need, gangs]
-                fitting = np.maximum(self._rooms(need, gangs, supply), 0) // np.maximum(amounts, 1)
-                np.minimum(members, fitting, out=members)
-            self._missing[gangs] = np.maximum(self._missing[gangs] - members * nodes, 0)
-            return slots.compress(self._missing[slots] == 0)
-        return slots
+        gangs = slots[self._missing[slots] > 0]
+        members = np.full(len(gangs), _VACANT // 2**20 // nodes)
+        for need in range(self._most_needs):
+            amounts = self._amounts[need, gangs]
+            fitting = np.maximum(self._rooms(need, gangs, supply), 0) // np.maximum(amounts, 1)
+            np.minimum(members, fitting, out=members)
+        self._missing[gangs] = np.maximum(self._missing[gangs] - members * nodes, 0)
+        return slots.compress(self._missing[slots] == 0)
 
     def met_by(self, slots: Ints, supply: Supply, added: int) -> Ints:
         """Those of the slots whose needs it meets, and that were there when `added` was read."""
         slots = slots[self._serials[slots] <= added]
-        for need in range(_NEEDS):
+        for need in range(self._most_needs):
             if len(slots):
                 slots = slots[self._rooms(need, slots, supply) >= self._amounts[need][slots]]
         return slots
@@ -157,9 +170,19 @@ class WaitList(Generic[T]):
         ]
 
     def highest_preempts_below(self) -> float:
-        if self._reclaims.any():
-            return inf
-        return float(self._preempts_below[self._serials != _VACANT].max(initial=-inf))
+        return max(self._evictors, default=-inf)
+
+    def may_be_met_by(self, supply: Supply) -> bool:
+        """A quick test that most new room fails, since it was taken again or is too little."""
+        if self._least is None:
+            slots = self._order[: len(self)]
+            forms, amounts = self._forms[0][slots], self._amounts[0][slots]
+            if len(numbers := np.bincount(forms).nonzero()[0].tolist()) > _MOST_FORMS:
+                return True
+            self._least = {number: int(amounts[forms == number].min()) for number in numbers}
+        if 0 in self._least or len(self._least) > _MOST_FORMS:
+            return True
+        return any(max(supply.rooms(self._claims[n])) >= least for n, least in self._least.items())
 
     def _rooms(self, need: int, slots: Ints, supply: Supply) -> Ints:
         """For each slot, the room that there is for one of its needs."""
@@ -224,6 +247,9 @@ class WaitList(Generic[T]):
                 self._claims.append(claim)
             forms[need], amounts[need] = self._numbers[claim.form], min(amount, PLENTY)
         self._forms[:, slot], self._amounts[:, slot] = forms, amounts
+        self._most_needs = max(self._most_needs, min(len(condition.needs), _NEEDS))
+        if self._least is not None:
+            self._least[forms[0]] = min(self._least.get(forms[0], PLENTY), amounts[0])
 
     def _set_nodes(self, slot: int, nodes: Mask | None) -> None:
         if nodes is None:
@@ -247,7 +273,7 @@ class WaitList(Generic[T]):
     def _renumber(self) -> None:
         """Forgets the forms and tenants that no lack has any more."""
         self._numbers, self._claims, self._tenant_numbers = {}, self._claims[:1], {}
-        self._forms[:] = 0
+        self._forms[:], self._least = 0, {}
         for slot, entry in enumerate(self.entries):
             if entry:
                 self._set_needs(slot, entry[1])
@@ -274,3 +300,7 @@ def _bit_of(node: Node) -> tuple[int, int]:
     """The byte and the bit that stand for a node."""
     byte, place = divmod(node.row % _MOST_BITS, 8)
     return byte, 1 << place
+
+
+def _evicts_below(condition: RetryCondition) -> float:
+    return inf if condition.reclaims else condition.preempts_below

@@ -9,7 +9,7 @@ from scheduler.model import change_set
 from scheduler.model.cell import Cell
 from scheduler.model.covers import cover_of
 from scheduler.model.entities import Allocation, Node, Request
-from scheduler.model.timeline import BOOKING, EVICTION
+from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy.rules import Dependency
 from scheduler.search.retry_conditions import (
     ENDS_AT_LAST,
@@ -153,21 +153,26 @@ class Wakeups:
 
     def _reserved(self, change: change_set.Reserved) -> None:
         """What the reservations that have gone kept is new room."""
-        self._fire(Dependency.HOLD)
         for each in change.changed:
             if each.purpose is EVICTION:
                 self._cover_changed(each.tenant)
+        self.offer_kept(change.gone)
+        for each in change.gone:
+            if self._cell.fair_quotas:
+                self.shrunk.add(each.tenant)
+            for grant in each.grants if each.is_sure or each.purpose is BOOKING else ():
+                self.gains.fire((ENDS_EARLY, grant.resource), before=each.end)
+
+    def offer_kept(self, reservations: Iterable[Reservation]) -> None:
+        """Offers the room of reservations that have gone, or that bind fewer waiters now."""
+        self._fire(Dependency.HOLD)
         room = self.gains.room
-        for each in sorted(change.gone, key=lambda each: each.node.row):
+        for each in sorted(reservations, key=lambda each: each.node.row):
             if self._nodes.get(each.node.id) is each.node:
                 room.setdefault(NODES, {})[each.node] = None
             self._offer_quotas(each.tenant)
             room[UNGUARANTEED] = {}
-            if self._cell.fair_quotas:
-                self.shrunk.add(each.tenant)
             room |= {Source("pool", grant.resource): {} for grant in each.pools}
-            for grant in each.grants if each.is_sure or each.purpose is BOOKING else ():
-                self.gains.fire((ENDS_EARLY, grant.resource), before=each.end)
 
     def _link_changed(self, change: change_set.LinkChanged) -> None:
         self._fire(Dependency.PATHS)

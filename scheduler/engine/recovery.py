@@ -58,7 +58,8 @@ def _resume_services(ctx: Context) -> None:
             ctx.enqueue(resolve)
     for service in cell.services.values():
         for instance in service.request.placed():
-            if not timers.resume(Timer.IDLE, instance.id) and callers.is_spare(service, instance):
+            is_timed = timers.resume(Timer.IDLE, instance.id) or instance.notice
+            if not is_timed and callers.is_spare(service, instance):
                 callers.time_if_idle(ctx, service, instance)
 
 

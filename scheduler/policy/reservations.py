@@ -1,8 +1,8 @@
 """Which reservations bind a demand, and what they leave for it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
+_KEPT_PER_NODE = 128
 _TO_START = 1.0  # The least that is worth running, before the notice for a booking or a drain.
 
 
@@ -191,10 +192,22 @@ class Step(NamedTuple):
 def steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
     """A step for each start of a reservation that binds the viewer, in order. They are shared."""
     if isinstance(owner, Node):
-        return _steps(cell, scope, owner, name)  # The filters keep a node's.
+        key: Hashable = tuple(binding(cell, scope, owner, name)), name
+        if (found := (known := kept_for_node(cell, owner)).get(key)) is None:
+            found = known[key] = _steps(cell, scope, owner, name)
+        return list(found)
     if (found := cell.timelines.memo.get(key := (scope, owner, name))) is None:
         found = cell.timelines.memo[key] = _steps(cell, scope, owner, name)
     return found
+
+
+def kept_for_node(cell: Cell, node: Node) -> dict[Hashable, Any]:
+    """A cache that is emptied when the node or its reservations change."""
+    table = cell.table
+    known: dict[Hashable, Any] = table.column("kept", table.changes, lambda _: {}, None)[node.row]
+    if len(known) > _KEPT_PER_NODE:
+        known.clear()
+    return known
 
 
 def _steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:

@@ -28,7 +28,7 @@ from scheduler.search.budget import Budget
 from scheduler.search.eviction_bounds import Merit, least_merits
 from scheduler.search.limits import ShortLimit
 from scheduler.search.node_options import NodeOptions, Option
-from scheduler.search.preemption_cost import CostEstimator
+from scheduler.search.preemption_cost import CostEstimator, unreserved_rows
 from scheduler.search.room import Room
 from scheduler.search.selector import NodeSelector
 from scheduler.search.victims import choose, in_sparing_order, spare
@@ -129,6 +129,7 @@ class _Search:
             return
         table, index, claims = self._cell.table, self._room.index, self._demand.requirements.claims
         is_ready = table.all_of(each.mask() for each in self._profile.on_node if each.admits_only)
+        is_ready &= unreserved_rows(self._cell)
         most_free = {
             c.resource: index.free(c.resource).max(where=is_ready, initial=0) for c in claims
         }

@@ -1,10 +1,11 @@
 """Working out what evicting a victim would cost now."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from math import fsum, inf
 
+from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Victim
-from scheduler.model.table import Ints
+from scheduler.model.table import Ints, Mask
 from scheduler.policy import capacity, eviction
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import PreemptionCost
@@ -42,21 +43,31 @@ class CostEstimator:
         return PreemptionCost(owned[0].request.priority, len(owned), stranded, work)
 
     def _fits_elsewhere(self, owned: list[Allocation], node: Node) -> bool:
-        """Whether other nodes have room for those that are on this one, as things stand."""
+        """Whether other nodes, with nothing reserved, have room for those that are on this one."""
         if any(g.amount > self.most_free.get(g.resource, inf) for g in owned[0].grants):
             return False
-        pipeline, request = self._pipeline, owned[0].request
-        requirements = owned[0].requirements
-        is_alike = not (requirements.max_per_node or requirements.spread or requirements.same)
-        key = requirements.key if is_alike and not request.failures else (request, requirements.key)
+        cell, request, wanted = self._pipeline.cell, owned[0].request, owned[0].requirements
+        profile = self._pipeline.profile(wanted)
+        is_particular = wanted.max_per_node or wanted.same or wanted.network or wanted.matches
+        if is_particular or request.failures or wanted.tenant in cell.scoped:
+            key: Hashable = request, wanted.key
+        else:
+            key = profile.key
         if key not in self._slots:
             if len(self._slots) == _LOOKS_ELSEWHERE:
                 return False
-            demand = Demand(request, requirements, request)
-            # The others' verdicts may change once the victim has left.
-            filters = [each for each in pipeline.filters(demand) if not each.spans_nodes]
-            slots = capacity.slots(pipeline.cell, demand, filters)
+            demand = Demand(request, wanted, request, within=unreserved_rows(cell))
+            others = profile.rules(demand)[0] if key is not profile.key else ()
+            # The verdict of a filter that spans nodes may change once the victim has left.
+            steady = [each for each in others if not (each.spans_nodes or each.is_timed)]
+            slots = capacity.slots(cell, demand, profile.local + steady)
             self._slots[key] = int(slots.sum()), slots
             self._budget.left -= 4
         total, slots = self._slots[key]
         return total - int(slots[node.row]) >= sum([each.node is node for each in owned])
+
+
+def unreserved_rows(cell: Cell) -> Mask:
+    """The nodes on which no room is kept for anyone."""
+    table, of = cell.table, cell.timelines.of
+    return table.column("unreserved", table.changes, lambda n: not of(n).reservations, False)

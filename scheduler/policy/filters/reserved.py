@@ -32,7 +32,6 @@ from scheduler.specs.nodes import CordonState
 from scheduler.specs.requests import Requirements
 
 PLENTY = 2**63 - 1
-_KEPT_PER_NODE = 64
 
 
 class _RoomOverTime(NamedTuple):
@@ -308,10 +307,8 @@ def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Nod
     binding = tuple(reservations.binding(cell, scope, node, claim.resource))
     if not any(is_for_bookings or each.purpose is not BOOKING for each in binding):
         return _UNRESERVED
-    known = cell.table.column("room over time", cell.table.changes, lambda _: {}, None)[node.row]
+    known = reservations.kept_for_node(cell, node)
     if (found := known.get(key := (binding, is_for_bookings, claim.form))) is None:
-        if len(known) > _KEPT_PER_NODE:
-            known.clear()
         steps = reservations.steps(cell, scope, node, claim.resource)
         own = [each.after for each in steps if is_for_bookings or each.cause.purpose is not BOOKING]
         rooms = [PLENTY, *[step.room(claim) for step in steps]]
