@@ -10,7 +10,9 @@ from scheduler.actions import lifecycle, reserve
 from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Victim, Waiter, items_of
 from scheduler.model.instances import PENDING
+from scheduler.model.table import Mask
 from scheduler.policy.eviction import members, reclaimed_among
+from scheduler.policy.footprints import rows_of
 from scheduler.policy.guarantees import entitlement
 from scheduler.specs.requests import Requirements
 
@@ -40,8 +42,9 @@ def make_room(
     move_out(ctx, moved, reason, gives_notice=True)
     request = cell.requests[waiter.owner]
     requirements = request.body.spec.alternative(placements[0][0].alternative)
-    is_covered = entitlement(cell, request, waiter, requirements, beside_own=True).is_covered
-    has_reclaimed = evict(ctx, waiter, requirements, victims)
+    rows = rows_of(cell, [each.node for each, _ in placements])
+    entitled = entitlement(cell, request, waiter, requirements, beside_own=True, rows=rows)
+    has_reclaimed = evict(ctx, waiter, requirements, victims, rows=rows)
     leaving = {each: each.leaves_at for each in (*evicted, *moved) if each.notice}
     wanted = {k for p, _ in placements if dirty for k in items_of(p.node, p.grants, p.pools)}
     for each, left in dirty.items():
@@ -51,7 +54,7 @@ def make_room(
         return move_out(ctx, replaced, reason)
     if not any(each.notice for each in leaving) and not leaving.keys().isdisjoint(replaced):
         lifecycle.requeue(ctx, replaced, reason)
-    names, is_guaranteed = [each.id for each in leaving], is_covered or has_reclaimed
+    names, is_guaranteed = [each.id for each in leaving], entitled.is_covered or has_reclaimed
     reserve.keep(ctx, waiter, placements, names, max(leaving.values()), is_guaranteed)
     return False
 
@@ -74,9 +77,10 @@ def evict(
     requirements: Requirements,
     victims: Sequence[Victim],
     deadline: float | None = None,
+    rows: Mask | None = None,
 ) -> bool:
     """Ends the victims, or gives them notice. Returns whether any of them is reclaimed."""
-    reclaimed = reclaimed_among(ctx.cell, waiter, requirements, victims)
+    reclaimed = reclaimed_among(ctx.cell, waiter, requirements, victims, rows)
     preempted = members(*filterfalse(set(reclaimed).__contains__, victims))
     lifecycle.end_with_notice(ctx, members(*reclaimed), "reclaimed", waiter.owner, deadline)
     lifecycle.end_with_notice(ctx, preempted, "preempted", waiter.owner, deadline)

@@ -4,13 +4,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-import numpy as np
-
 from scheduler.model.accounting import counted, preemptible_under
 from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
 from scheduler.model.instances import EVICTING
+from scheduler.model.table import Mask
 from scheduler.model.timeline import Owner
 from scheduler.policy.demand import Demand
 from scheduler.policy.guarantees import NO_ENTITLEMENT, entitlement, standings
@@ -140,16 +139,13 @@ def reclaimed_among(
     waiter: Waiter,
     requirements: Requirements,
     victims: Sequence[Victim],
-    nodes: Sequence[Node] = (),
+    rows: Mask | None = None,
 ) -> list[Victim]:
     """The victims that go for a guarantee, and not merely for the priority of the waiter.
 
-    The waiter is to run on these `nodes`, if they are known.
+    The waiter is to run on these `rows`, if they are known.
     """
-    request, rows = cell.requests[waiter.owner], None
-    if nodes and cell.guaranteed_scopes:
-        rows = np.zeros(cell.table.size, np.bool_)
-        rows[[each.row for each in nodes]] = True
+    request = cell.requests[waiter.owner]
     asked = cell, request, waiter, requirements
     if not (found := standings(*asked, beside_own=True, rows=rows)):
         return []

@@ -103,12 +103,18 @@ def held_by_lower_work(cell: Cell, requirements: Requirements, guarantee: Limit)
     return holders.held_below(priority, guarantee.resource) if holders else 0
 
 
-def has_room(cell: Cell, requirements: Requirements, level: Level, held: Mapping[str, int]) -> bool:
-    """Whether some guarantee would cover so much more, wherever these requirements put it."""
+def has_room(
+    cell: Cell,
+    requirements: Requirements,
+    level: Level,
+    held: Mapping[str, int],
+    rows: Mask | None = None,
+) -> bool:
+    """Whether some guarantee would cover so much more, wherever in `rows` it is put."""
     for cover in covers.covers_of(cell, requirements.tenant):
         wanted, is_used = [], False
         for each in cover.guarantees:
-            overlap = footprints.overlap(cell, requirements, each.part)
+            overlap = footprints.overlap(cell, requirements, each.part, rows)
             wanted.append(0 if overlap is OUTSIDE else held.get(each.resource, 0))
             is_used = is_used or (overlap is WHOLLY and wanted[-1] > 0)
         if is_used and cover.has_room(level, tuple(wanted)):

@@ -18,6 +18,7 @@ from scheduler.model.cover import level_of
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import OUTDATED
 from scheduler.model.stranded import Stranded, add_to, amounts_of, stranded_on
+from scheduler.model.table import Mask
 from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import guarantees, non_preemptible, sizes
@@ -80,8 +81,9 @@ def is_covered(
     requirements: Requirements,
     *,
     beside_own: bool = False,
+    rows: Mask | None = None,
 ) -> bool:
-    """Whether the request's next instance, or its whole gang, would be covered now."""
+    """Whether the request's next instance, or its whole gang, would be covered now on `rows`."""
     if requirements.tenant not in cell.guaranteed_tenants:
         return False
     instances = 1 + len(on_trial(request))
@@ -94,7 +96,7 @@ def is_covered(
     is_awaited = not beside_own and cell.timelines.kept_for(waiter, EVICTION)
     if is_awaited and not request.instances.count(OUTDATED):  # The cover counts it as placed.
         return any(c.covers_awaited(waiter) for c in covers.covers_of(cell, requirements.tenant))
-    return guarantees.has_room(cell, requirements, level_of(requirements), wanted)
+    return guarantees.has_room(cell, requirements, level_of(requirements), wanted, rows)
 
 
 class StrandingBudget:

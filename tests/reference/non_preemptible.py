@@ -6,8 +6,10 @@ docs/sharing.md says the same in words.
 from collections import Counter
 from fractions import Fraction
 
+from tests.reference import eviction
 
-def may_place(capacities, guarantees, running, new, pools=None, devices=None):
+
+def may_place(capacities, guarantees, running, new, pools=None, devices=None, parents=None):
     """Whether `new`, an instance or a whole gang that is not preemptible, may run on its nodes.
 
     `capacities` has each node's amounts, `guarantees` each tenant's, and `pools` each pool's size.
@@ -18,30 +20,32 @@ def may_place(capacities, guarantees, running, new, pools=None, devices=None):
          "members": [("n1", {"cpu": 8}), ("n2", {"cpu": 8})], "pools": {"seat": 2}}
 
     `pools` is for all members together, and may be left out. Amounts are integers or fractions.
+    `parents` has each tenant's parent. Scoped resources are named as in eviction.py.
     Whether the nodes have room is not judged here.
     """
-    return not too_little(capacities, guarantees, running, new, pools or {}, devices or {})
+    facts = capacities, guarantees, running, new, pools or {}, devices or {}
+    return not too_little(*facts, parents=parents)
 
 
-def too_little(capacities, guarantees, running, new, pools, devices, old=None):
+def too_little(capacities, guarantees, running, new, pools, devices, old=None, parents=None):
     """The resources of which too little is guaranteed to nobody, for what `new` is charged.
 
     It may keep the charge of the `old` instance that it replaces.
     """
     before, found = [each for each in running if not each["preemptible"]], set()
+    tree = guarantees, parents or {}
 
     def charge(instance, name):
-        above = above_guarantees(guarantees, [*before, instance], name)
-        above -= above_guarantees(guarantees, before, name)
-        if any(each is instance for each in borrowed(guarantees, [*before, instance])):
+        above = committed(*tree, [*before, instance], name) - committed(*tree, before, name)
+        if any(each is instance for each in borrowed(*tree, [*before, instance])):
             return above + strands(capacities, devices, instance, name)
         return above
 
-    for name in {name for amounts in guarantees.values() for name in amounts if amounts[name]}:
-        total = sum(each.get(name, 0) for each in [*capacities.values(), pools])
-        left = total - sum(each.get(name, 0) for each in guarantees.values())
-        left -= above_guarantees(guarantees, before, name)
-        left -= sum(strands(capacities, devices, e, name) for e in borrowed(guarantees, before))
+    names = {name for amounts in guarantees.values() for name in amounts if amounts[name]}
+    for name in names | {each.partition("@")[0] for each in names}:
+        left = sum(each.get(name, 0) for each in [*capacities.values(), pools])
+        left -= committed(*tree, before, name)
+        left -= sum(strands(capacities, devices, e, name) for e in borrowed(*tree, before))
         if charge(new, name) > max(left, charge(old, name) if old else 0):
             found.add(name)
     return found
@@ -54,31 +58,39 @@ def holds(instance):
 def strands(capacities, devices, instance, name):
     """Taking half of a node's cpu counts as taking half of its GPUs, held or not."""
     total = 0
-    for node, held in instance["members"]:
+    for node, held in instance["members"] if "@" not in name else ():
         offered, items = capacities[node], devices.get(node, ())
-        parts = [Fraction(held[r]) / offered[r] for r in held if offered.get(r) and r not in items]
+        amounts = [r for r in held if offered.get(r) and r not in items and "@" not in r]
+        parts = [Fraction(held[r]) / offered[r] for r in amounts]
         part = min(max(parts, default=0), 1)
         total += max(part * offered.get(name, 0) - held.get(name, 0), 0)
     return total
 
 
-def borrowed(guarantees, instances):
-    """Those that their tenants' guarantees do not cover."""
-    left, found = {tenant: dict(+Counter(each)) for tenant, each in guarantees.items()}, []
-    for each in sorted(instances, key=lambda each: -each["priority"]):
-        room, held = left.get(each["tenant"], {}), holds(each)
-        used = [name for name in room if held[name]]
-        if used and all(held[name] <= room[name] for name in used):
-            for name in used:
-                room[name] -= held[name]
-        else:
-            found.append(each)
-    return found
+def ancestors(parents, tenant):
+    return (parents[tenant], *ancestors(parents, parents[tenant])) if tenant in parents else ()
 
 
-def above_guarantees(guarantees, instances, name):
-    """What the tenants hold of a resource beyond their guarantees, all together."""
-    held = Counter()
-    for each in instances:
-        held[each["tenant"]] += holds(each)[name]
-    return sum(max(n - guarantees.get(tenant, {}).get(name, 0), 0) for tenant, n in held.items())
+def borrowed(guarantees, parents, instances):
+    """Those that no guarantee covers."""
+    running = [
+        eviction.Instance(
+            "", e["tenant"], e["priority"], holds(e), ancestors=ancestors(parents, e["tenant"])
+        )
+        for e in instances
+    ]
+    cover = eviction.covers({t: +Counter(each) for t, each in guarantees.items()}, running)
+    return [e for e, own in zip(instances, running, strict=True) if cover[own] is eviction.CELL]
+
+
+def committed(guarantees, parents, instances, name, tenant=eviction.CELL):
+    """What a tenant is guaranteed of a resource, or what is committed below it if that is more.
+
+    Its scoped guarantees are also guarantees of the whole resource.
+    """
+    tenants = {*guarantees, *parents, *parents.values(), *[each["tenant"] for each in instances]}
+    children = [each for each in tenants if parents.get(each) == tenant]
+    below = sum(holds(each)[name] for each in instances if each["tenant"] == tenant)
+    below += sum(committed(guarantees, parents, instances, name, each) for each in children)
+    own = guarantees.get(tenant, {})
+    return max(below, own.get(name, 0), sum(own[k] for k in own if k.startswith(f"{name}@")))

@@ -4,6 +4,7 @@
 
 Every cell must come to rest after every input. Where no work has a grace, each eviction must also
 be legal and needed, each placement must raise `progress`, and nothing that fits may wait.
+Half of the cells have a tree of tenants, and a third have guarantees that are scoped to a zone.
 """
 
 import sys
@@ -14,11 +15,13 @@ from random import Random
 from scheduler.model.options import EngineOptions
 from tests.reference import eviction
 from tests.reference.eviction import CELL, Instance
-from tests.reference.non_preemptible import may_place
+from tests.reference.non_preemptible import ancestors, may_place
+from tests.reference.tenants import with_scopes
 from tests.support.checker import Violation, require
 from tests.support.rig import Rig, inputs_of
 
-TENANTS = ("a", "b", "c")
+TENANTS = ("a", "b", "c", "d", "e")  # A parent comes after its children.
+ZONES = ("x", "y")
 PRIORITIES = (0, 1, 2, 50)
 LEVELS = [(preemptible, -priority) for preemptible in (False, True) for priority in PRIORITIES]
 GRACE = 5
@@ -38,15 +41,24 @@ class RandomCell:
             for number in range(random.randint(1, 3))
         }
         self.seats = random.choice([1, 2, 4])
-        self.guarantees = {tenant: found for tenant in TENANTS if (found := self._guarantee())}
+        self.zones = {name: ZONES[number % 2] for number, name in enumerate(self.nodes)}
+        self.offers = {name: with_scopes(self.nodes[name], self.zones[name]) for name in self.nodes}
+        self.tenants, self.parents = TENANTS[:3], {}
+        if random.random() < 1 / 2:
+            self.tenants = TENANTS
+            for number, tenant in enumerate(TENANTS[:-1]):
+                if random.random() < 0.7:
+                    self.parents[tenant] = random.choice(TENANTS[max(number + 1, 2) :])
+        self.has_scopes = len(self.nodes) > 1 and random.random() < 1 / 2
+        self.guarantees = {tenant: self._guarantee() for tenant in self.tenants}
         self.bodies, self.evictions = {}, 0
         self.running = {}  # By allocation, its instance and its node, the oldest first.
 
     def play(self):
         self._send(
-            *({"type": "node", "id": name, "resources": each} for name, each in self.nodes.items()),
+            *map(self._node, self.nodes),
             {"type": "pool", "name": "seat", "resource": self.seats},
-            *({"type": "quota", "tenant": t, "guaranteed": g} for t, g in self.guarantees.items()),
+            *map(self._quota, self.random.sample(self.tenants, len(self.tenants))),
         )
         for number in range(self.random.randint(4, 12)):
             if self.bodies and self.random.random() < 0.15:
@@ -61,9 +73,30 @@ class RandomCell:
         return self
 
     def _guarantee(self):
-        totals = sum(map(Counter, self.nodes.values()), Counter(seat=self.seats))
-        names = self.random.choice([[], ["gpu"], ["gpu"], ["cpu"], ["cpu", "gpu"], ["seat", "gpu"]])
+        totals = sum(self.offers.values(), Counter(seat=self.seats))
+        choices = [[], ["gpu"], ["gpu"], ["cpu"], ["cpu", "gpu"], ["seat", "gpu"]]
+        if self.has_scopes:
+            choices[2:] = [["gpu@x"], ["gpu@y"], ["gpu@x", "gpu@y"], ["gpu", "gpu@y"], ["cpu@x"]]
+        names = self.random.choice(choices)
         return {name: self.random.randint(1, max(totals[name] * 2 // 3, 1)) for name in names}
+
+    def _node(self, name):
+        labels = {"zone": self.zones[name]}
+        return {"type": "node", "id": name, "resources": self.nodes[name], "labels": labels}
+
+    def _quota(self, tenant):
+        event = {"type": "quota", "tenant": tenant, "parent": self.parents.get(tenant)}
+        event |= {"guaranteed": {}, "scoped_guarantees": []}
+        for name, amount in self.guarantees[tenant].items():
+            resource, _, zone = name.partition("@")
+            if zone:
+                where = [{"label": "zone", "op": "==", "value": zone}]
+                event["scoped_guarantees"] += [
+                    {"resource": resource, "where": where, "amount": amount}
+                ]
+            else:
+                event["guaranteed"][name] = amount
+        return event
 
     def _request(self, name):
         pick = self.random.choice
@@ -71,7 +104,7 @@ class RandomCell:
         return {
             "type": "allocate",
             "id": name,
-            "tenant": pick(TENANTS),
+            "tenant": pick([*self.tenants, *TENANTS[:2]]),
             "priority": pick(PRIORITIES),
             "resources": {name: amount for name, amount in resources.items() if amount}
             or {"cpu": 1},
@@ -111,12 +144,15 @@ class RandomCell:
     def instances(self):
         return list(dict.fromkeys(instance for instance, _ in self.running.values()))
 
-    def _instance(self, name):
+    def _instance(self, name, nodes):
         body = self.bodies[name]
-        members = body["count"] if body["gang"] else 1
-        holds = Counter({k: n * members for k, n in (body["resources"] | body["pools"]).items()})
-        about = name, body["tenant"], body["priority"], holds
-        return Instance(*about, body["preemptible"], body["preempt"])
+        holds = sum([Counter(held) for _, held in self._members(body, nodes)], Counter())
+        holds += {pool: amount * len(nodes) for pool, amount in body["pools"].items()}
+        about = name, body["tenant"], body["priority"], holds, body["preemptible"], body["preempt"]
+        return Instance(*about, ancestors(self.parents, body["tenant"]))
+
+    def _members(self, body, nodes):
+        return [(node, with_scopes(body["resources"], self.zones[node])) for node in nodes]
 
     def _follow(self, published):
         ended = []
@@ -136,7 +172,8 @@ class RandomCell:
 
     def _place(self, placed, ended):
         guarantees, before = self.guarantees, self.instances
-        evictor = self._instance(placed[0]["request"])
+        evictor = self._instance(placed[0]["request"], [each["node"] for each in placed])
+        zones = {self.zones[each["node"]] for each in placed}
         victims = list(dict.fromkeys(self.running[each["allocation"]][0] for each in ended))
         require(eviction.may_evict(guarantees, before, evictor, victims), "not allowed", ended)
         for each in ended:
@@ -145,14 +182,21 @@ class RandomCell:
             require((each["by"], each["reason"]) == (evictor.request, expected), "wrong", each)
         for spared in victims:
             others = [each for each in victims if each is not spared]
-            require(not self._would_do(evictor, others), f"{spared.request} could be spared", ended)
+            is_needed = not self._would_do(evictor.request, others, zones)
+            require(is_needed, f"{spared.request} could be spared", ended)
+        nodes, body = [each["node"] for each in placed], self.bodies[evictor.request]
+        require(body["preemptible"] or self._may_stay(body, nodes), "it takes too much", placed[0])
         for each in ended:
             del self.running[each["allocation"]]
         require(set(victims).isdisjoint(self.instances), "a part of a gang was evicted", ended)
         self.running |= {each["allocation"]: (evictor, each["node"]) for each in placed}
-        numbers = [eviction.progress(guarantees, each, LEVELS) for each in (before, self.instances)]
-        require(numbers[0] < numbers[1], "the number has not risen", placed[0])
-        is_contested = any(evictor.holds[name] for each in guarantees.values() for name in each)
+        was, now = (
+            eviction.progress(guarantees, each, TENANTS, LEVELS)
+            for each in (before, self.instances)
+        )
+        require(was < now, "the number has not risen", placed[0])
+        guaranteed = [name.partition("@")[0] for each in guarantees.values() for name in each]
+        is_contested = any(evictor.holds[name] for name in guaranteed)
         is_borrowed = is_contested and eviction.covers(guarantees, self.instances)[evictor] is CELL
         for each in placed:
             require(each.get("borrowed", False) == is_borrowed, "borrowed is wrong", each)
@@ -163,47 +207,51 @@ class RandomCell:
             # A gang that is not preemptible is arranged greedily within what it may strand.
             if placed[name] == body["count"] or (body["gang"] and not body["preemptible"]):
                 continue
-            evictor = self._instance(name)
             cover = eviction.covers(self.guarantees, self.instances)
-            likely = [each for each in self.instances if cover[each] in (CELL, evictor.tenant)]
+            exposed = (body["tenant"], *ancestors(self.parents, body["tenant"]), CELL)
+            likely = [each for each in self.instances if cover[each] in exposed]
             likely = [each for each in likely if each.preemptible][:MOST_VICTIMS]
             for size in range(len(likely) + 1):
                 for victims in combinations(likely, size):
                     names = [each.request for each in victims]
-                    require(not self._would_do(evictor, victims), f"{name} could evict {names}")
+                    require(not self._would_do(name, victims, ZONES), f"{name} could evict {names}")
 
-    def _would_do(self, evictor, victims):
-        """Whether it may evict these, and then fits."""
-        free = {name: Counter(each) for name, each in self.nodes.items()}
-        seats = self.seats - evictor.holds["seat"]
+    def _would_do(self, name, victims, zones):
+        """Whether a request may evict these, and then fits.
+
+        Where guarantees are scoped, only the `zones` count, and a gang evicts within one of them.
+        """
+        body, free = self.bodies[name], {node: Counter(each) for node, each in self.nodes.items()}
+        size = body["count"] if body["gang"] else 1
+        seats = self.seats - body["pools"].get("seat", 0) * size
         for instance, node in self.running.values():
             if instance not in victims:
                 free[node].subtract(self.bodies[instance.request]["resources"])
                 seats -= self.bodies[instance.request]["pools"].get("seat", 0)
-        body = self.bodies[evictor.request]
-        asked = body["resources"].items()
-        slots = sum(min(each[name] // amount for name, amount in asked) for each in free.values())
-        if seats < 0 or slots < (body["count"] if body["gang"] else 1):
-            return False
-        if not (evictor.preemptible or any(self._verdicts(body, free))):
-            return False
-        return eviction.may_evict(self.guarantees, self.instances, evictor, victims)
+        for nodes in combinations_with_replacement(free, size) if seats >= 0 else ():
+            asked, used = body["resources"].items(), {self.zones[node] for node in nodes}
+            if any(n * nodes.count(node) > free[node][k] for node in nodes for k, n in asked):
+                continue
+            if self.has_scopes and not (used <= {*zones} and (len(used) == 1 or not victims)):
+                continue
+            evictor = self._instance(name, nodes)
+            is_allowed = body["preemptible"] or self._may_stay(body, nodes)
+            if is_allowed and eviction.may_evict(self.guarantees, self.instances, evictor, victims):
+                return True
+        return False
 
-    def _verdicts(self, body, free):
-        """For each arrangement with room, whether work that is not preemptible may take it."""
+    def _may_stay(self, body, nodes):
+        """Whether work that is not preemptible may take these nodes."""
         nodes_of = {}
         for instance, node in self.running.values():
             nodes_of.setdefault(instance, []).append(node)
-        running = [self._placed(self.bodies[k.request], nodes) for k, nodes in nodes_of.items()]
-        for nodes in combinations_with_replacement(free, body["count"] if body["gang"] else 1):
-            asked = body["resources"].items()
-            if all(n * nodes.count(node) <= free[node][k] for node in nodes for k, n in asked):
-                new = self._placed(body, nodes)
-                yield may_place(self.nodes, self.guarantees, running, new, {"seat": self.seats})
+        running = [self._placed(self.bodies[k.request], own) for k, own in nodes_of.items()]
+        facts = self.offers, self.guarantees, running, self._placed(body, nodes)
+        return may_place(*facts, {"seat": self.seats}, parents=self.parents)
 
     def _placed(self, body, nodes):
         pools = {name: amount * len(nodes) for name, amount in body["pools"].items()}
-        return body | {"members": [(node, body["resources"]) for node in nodes], "pools": pools}
+        return body | {"members": self._members(body, nodes), "pools": pools}
 
 
 def main(first, seeds=1):

@@ -25,15 +25,22 @@ def allows(cell, runs, kept, replaces=()):
     groups = {}
     for each in others:
         groups.setdefault(each.request if each.request.gang else each, []).append(each)
-    capacities = {name: node["resources"] for name, node in cell.nodes.items()} | {None: {}}
+    capacities = {None: {}}
+    for name, node in cell.nodes.items():
+        capacities[name] = tenants.with_scopes(node["resources"], node["labels"]["zone"])
     devices = {name: node["devices"] for name, node in cell.nodes.items()}
-    running, new = [as_instance(each) for each in groups.values()], as_instance(runs)
+    running, new = [as_instance(cell, each) for each in groups.values()], as_instance(cell, runs)
     facts = capacities, tenants.guarantees(cell), running
-    old = as_instance(replaces) if replaces else None
-    return not non_preemptible.too_little(*facts, new, cell.pools, devices, old)
+    old = as_instance(cell, replaces) if replaces else None
+    return not non_preemptible.too_little(
+        *facts, new, cell.pools, devices, old, tenants.parents(cell)
+    )
 
 
-def as_instance(runs):
-    request, members = runs[0].request, [(each.node, each.asks) for each in runs]
+def as_instance(cell, runs):
+    request, members = (
+        runs[0].request,
+        [(each.node, tenants.held_in_zones(cell, [each])) for each in runs],
+    )
     terms = {"tenant": request.tenant, "priority": request.priority}
     return terms | {"preemptible": request.preemptible, "members": members}

@@ -1,6 +1,8 @@
 """What tenants add to the rules: ranks, shares, limits and guarantees.
 
 The other modules learn about quotas only from here. eviction.py has the rule of cover itself.
+Scopes are zones, and "gpu@x" stands for the GPUs of zone x. In a cell with scoped guarantees every
+request names its zone. random_cells.py has the requests whose cover depends on their node.
 """
 
 from collections import Counter
@@ -8,11 +10,32 @@ from collections import Counter
 from tests.reference import alternatives, eviction
 from tests.reference.model import held_by
 
+MOST_LEVELS = 8
 WITHIN_GUARANTEE = 10**6  # Added to a priority, it outranks every priority.
 
 
 def set_quota(cell, event):
-    cell.quotas[event["tenant"]] = event
+    if event["tenant"] in lineage(cell, event.get("parent")):
+        cell.expect("rejected", field="parent")
+    else:
+        cell.quotas[event["tenant"]] = event
+
+
+def parents(cell):
+    return {name: quota["parent"] for name, quota in cell.quotas.items() if "parent" in quota}
+
+
+def lineage(cell, tenant):
+    """The tenant, its parent, and so on."""
+    return [tenant, *lineage(cell, cell.quotas.get(tenant, {}).get("parent"))] if tenant else []
+
+
+def subtree(cell, tenant):
+    return sorted({tenant, *[each for each in cell.quotas if tenant in lineage(cell, each)]})
+
+
+def with_scopes(amounts, zone):
+    return Counter(amounts) + Counter({f"{name}@{zone}": n for name, n in amounts.items() if zone})
 
 
 def rank(cell, request, beside_own=False):
@@ -23,29 +46,51 @@ def rank(cell, request, beside_own=False):
 
 
 def share(cell, tenant):
-    """Its largest fraction of any resource, over its weight, in a cell that shares fairly."""
-    if not any(each.get("guaranteed") or "weight" in each for each in cell.quotas.values()):
-        return 0
+    """The shares of its lineage from the top down, so that tenants compare as siblings do.
+
+    A parent's own work counts as one more child, with a weight of 1.
+    """
+    if not (guarantees(cell) or any("weight" in each for each in cell.quotas.values())):
+        return []
+    found = [
+        largest_fraction(cell, subtree(cell, each)) / cell.quotas.get(each, {}).get("weight", 1)
+        for each in reversed(lineage(cell, tenant))
+    ]
+    if tenant in parents(cell).values():
+        found.append(largest_fraction(cell, [tenant]))
+    return found + [0] * (MOST_LEVELS - len(found))
+
+
+def largest_fraction(cell, tenants):
     totals = Counter(cell.pools)
     for each in cell.nodes.values():
         totals.update(each["resources"])
-    held = held_by([each for each in cell.running if each.request.tenant == tenant])
-    largest = max([held[name] / total for name, total in totals.items()], default=0)
-    return largest / cell.quotas.get(tenant, {}).get("weight", 1)
+    held = held_by([each for each in cell.running if each.request.tenant in tenants])
+    return max([held[name] / total for name, total in totals.items()], default=0)
 
 
 def limits(cell, request):
     """The limits that bind a request. Each has its resource, its amount and the tenants in it."""
-    own = cell.quotas.get(request.tenant, {}).get("limits", {})
-    return [(name, most, [request.tenant]) for name, most in own.items() if name in request.asks]
+    return [
+        (name, most, subtree(cell, tenant))
+        for tenant in lineage(cell, request.tenant)
+        for name, most in cell.quotas.get(tenant, {}).get("limits", {}).items()
+        if name in request.asks
+    ]
 
 
 def guarantees(cell):
-    return {name: q["guaranteed"] for name, q in cell.quotas.items() if q.get("guaranteed")}
+    found = {name: dict(quota.get("guaranteed", {})) for name, quota in cell.quotas.items()}
+    for name, quota in cell.quotas.items():
+        for each in quota.get("scoped_guarantees", ()):
+            found[name][f"{each['resource']}@{each['where'][0]['value']}"] = each["amount"]
+    return {name: amounts for name, amounts in found.items() if amounts}
 
 
 def could_be_covered(cell, request):
-    return bool(guarantees(cell).get(request.tenant, {}).keys() & request.asks)
+    """Whether its tenant or an ancestor is guaranteed any part of a resource that it asks for."""
+    own = [name for t in lineage(cell, request.tenant) for name in guarantees(cell).get(t, ())]
+    return any(name.partition("@")[0] in request.asks for name in own)
 
 
 def is_covered(cell, run):
@@ -57,17 +102,24 @@ def is_covered(cell, run):
 def is_within_guarantee(cell, request, beside_own=False):
     if not could_be_covered(cell, request):
         return False
-    guaranteed = guarantees(cell)[request.tenant]
-    own = [each for each in instances(cell, request, beside_own) if each.tenant == request.tenant]
-    held = sum([each.holds for each in own], as_instance(request).holds)
-    return all(held[name] <= guaranteed[name] for name in guaranteed.keys() & request.asks)
+    facts = guarantees(cell), [*instances(cell, request, beside_own)], as_instance(cell, request)
+    return any(eviction.is_within(*facts, each) for each in lineage(cell, request.tenant))
 
 
-def as_instance(request, size=None, runs=()):
-    holds = Counter({name: n * (size or request.size) for name, n in request.asks.items()})
-    holds = held_by(runs) if runs else holds  # An update may not have reached them.
+def held_in_zones(cell, runs):
+    """What these runs hold, also by the names of the scopes that they are in."""
+    zones = {name: node["labels"]["zone"] for name, node in cell.nodes.items()}
+    return sum([with_scopes(each.asks, zones.get(each.node)) for each in runs], Counter())
+
+
+def as_instance(cell, request, size=None, runs=()):
+    if runs:  # An update may not have reached them.
+        holds = held_in_zones(cell, runs)
+    else:
+        asks = {name: n * (size or request.size) for name, n in request.asks.items()}
+        holds = with_scopes(asks, min(request.alternative.zones, default=None))
     terms = request.tenant, request.priority, holds, request.preemptible, request.preempt
-    return eviction.Instance(request.id, *terms)
+    return eviction.Instance(request.id, *terms, tuple(lineage(cell, request.tenant)[1:]))
 
 
 def instances(cell, evictor, beside_own):
@@ -76,13 +128,13 @@ def instances(cell, evictor, beside_own):
     for each in cell.running:
         if not each.notice:
             groups.setdefault(each.request if each.request.gang else each, []).append(each)
-    found = {as_instance(runs[0].request, runs=runs): runs for runs in groups.values()}
+    found = {as_instance(cell, runs[0].request, runs=runs): runs for runs in groups.values()}
     for request in cell.requests.values():
         awaited = cell.awaited(request) if beside_own or request is not evictor else []
         for each in awaited[:1] if request.gang else awaited:
             sizes = [sum(k.count for k in awaited)] if request.gang else [1] * each.count
             with alternatives.kept_by(cell, each):
-                found |= {as_instance(request, size): [] for size in sizes}
+                found |= {as_instance(cell, request, size): [] for size in sizes}
     return found
 
 
@@ -91,7 +143,7 @@ class Evictor:
 
     def __init__(self, cell, request, beside_own=False):
         self.request, self.instances = request, instances(cell, request, beside_own)
-        self.facts = guarantees(cell), [*self.instances], as_instance(request)
+        self.facts = guarantees(cell), [*self.instances], as_instance(cell, request)
 
     def may_evict(self, victims):
         return eviction.may_evict(*self.facts, victims)
@@ -106,11 +158,10 @@ class Evictor:
         """If any legal set of victims makes room, one of these does."""
         guaranteed, running, evictor = self.facts
         cover = eviction.covers(guaranteed, running)
-        own_cover = eviction.covers(guaranteed, [*running, evictor])[evictor]
-        exposed = [
-            each
-            for each, runs in self.instances.items()
-            if runs and each.preemptible and cover[each] in (eviction.CELL, own_cover)
-        ]
+        own_cover = eviction.cover_if_placed(guaranteed, running, evictor)
+        above = eviction.covers_above(evictor, own_cover)
+        exposed = [each for each, runs in self.instances.items() if runs and each.preemptible]
         lower = [each for each in exposed if each.priority < evictor.priority]
-        return [lower, [each for each in exposed if each in lower or each.tenant != evictor.tenant]]
+        lower = [each for each in lower if cover[each] in (own_cover, *above)]
+        lent = [each for each in exposed if each.tenant != evictor.tenant and cover[each] in above]
+        return [lower, [each for each in exposed if each in lower or each in lent]]

@@ -28,6 +28,9 @@ def evict_covered_work_of_its_own_tenant(self, allocation, may_evict=eviction.Ev
         (demand.Demand, "searches_for_victims", lambda self, _: [self]),
         (cover, "level_of", lambda requirements: (requirements.preemptible, 0)),
         (cover, "_fits", lambda amounts, left: all(each > 0 for each in left)),
+        (eviction, "_covers_above", lambda _, own: () if own is None else (None,)),
+        (cover.Cover, "_add_below", lambda *_: None),
+        (demand, "kinds_of_nodes", lambda *_: []),
     ],
     ids=[
         "borrowed work evicts covered work",
@@ -35,6 +38,9 @@ def evict_covered_work_of_its_own_tenant(self, allocation, may_evict=eviction.Ev
         "a reclaim leaves its tenant above the guarantee",
         "a guarantee ignores priority",
         "a guarantee covers a part of an instance",
+        "nothing is reclaimed from a parent's guarantee",
+        "a parent's guarantee leaves out what its children cover",
+        "a scoped guarantee is of no use to a request for any node",
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, owner, name, broken):

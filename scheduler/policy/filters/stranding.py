@@ -24,6 +24,7 @@ from scheduler.policy.filters.base import (
     Remedy,
     Retry,
 )
+from scheduler.policy.footprints import kinds_of_nodes
 from scheduler.policy.rules import Dependency
 from scheduler.specs.claims import Claim
 from scheduler.specs.quotas import Part
@@ -48,6 +49,10 @@ class StrandsLittleEnough(MaskFilter):
         )
         self.members = _members(demand)
         self.charges = _charges(cell, demand.requirements.claims, resource)
+        # A scoped guarantee may cover it on some nodes, and there it is not charged.
+        for rows in kinds_of_nodes(cell, demand.requirements) if self.members == 1 else ():
+            if _is_covered(cell, demand, rows):
+                self.charges = np.where(rows, 0.0, self.charges)
         self._demand, self._others = demand, others
 
     @classmethod
@@ -63,9 +68,7 @@ class StrandsLittleEnough(MaskFilter):
         most = {name: _charges(cell, wanted.claims, name).max() for name in sorted(cell.guaranteed)}
         if not any(most.values()):
             return ()
-        if stranding.is_covered(
-            cell, demand.request, demand.waiter, demand.requirements, beside_own=demand.beside_own
-        ):
+        if _is_covered(cell, demand, demand.within):
             return ()
         budget = stranding.StrandingBudget(cell, wanted)
         stranded, held = stranding.by_holds(cell, demand)
@@ -143,6 +146,11 @@ def mask_for_holds(cell: Cell, demand: Demand) -> Mask:
     endless = replace(demand, requirements=replace(demand.requirements, run_for=None))
     filters = StrandsLittleEnough.for_demand(cell, endless, ())
     return cell.table.all_of([each.mask_for_any_members() for each in filters])
+
+
+def _is_covered(cell: Cell, demand: Demand, rows: Mask | None) -> bool:
+    asked = cell, demand.request, demand.waiter, demand.requirements
+    return stranding.is_covered(*asked, beside_own=demand.beside_own, rows=rows)
 
 
 def _members(demand: Demand) -> int:
