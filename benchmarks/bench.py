@@ -16,6 +16,7 @@ from allot.local.stack import Stack
 from allot.local.tools import say
 from benchmarks.growth import Figures
 
+SCALES = (0.1, 1.0)  # At which the cost of a workload is compared.
 T = TypeVar("T")
 Measure = Callable[[Stack], Coroutine[Any, Any, Figures]]
 
@@ -93,3 +94,7 @@ def in_turns(rate_of: Callable[[T], float], base: T, work: T, runs: int) -> Comp
         f"{median(bases):,.0f}/s: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
     )
     return Compared(result, median(rates), median(ratios), median(bases))
+
+
+def in_ms(found: list[Figures], figure: str) -> str:
+    return " and ".join(f"{1000 * each[figure]:,.1f}" for each in found) + " ms"

@@ -1,14 +1,11 @@
 """The commit log: what it costs, how long a recovery takes, and how large its topic gets."""
 
 import asyncio
-import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import redis
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -26,25 +23,6 @@ from consumers.topics import LARGEST_BATCH
 
 _CHURN_ROUNDS = 120
 _CHURN_REQUESTS = 5000  # In each round.
-
-
-@contextmanager
-def running_release(commit: str | None) -> Iterator[None]:
-    """Has each `allot` process that starts meanwhile run that commit. None is this tree."""
-    if commit is None:
-        yield
-        return
-    with TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        before = dict(os.environ)
-        os.environ.update(PYTHONPATH=folder, PYTHONSAFEPATH="1")
-        try:
-            yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
 
 
 def make_unsynced_topics(settings: Settings) -> None:

@@ -3,8 +3,20 @@
 import time
 from random import Random
 
-from benchmarks.stall_cases import REPEATS, Event, Stall, gpus, job, jobs, nodes, release
+from benchmarks.stall_cases import (
+    REPEATS,
+    Event,
+    Stall,
+    different_sizes,
+    gpus,
+    job,
+    jobs,
+    nodes,
+    release,
+)
 from scheduler.events.durations import timestamp
+
+MANY_REPEATS = 200  # That `everything_together` has.
 
 
 def drain_with_notice(scale: float) -> Stall:
@@ -90,13 +102,16 @@ def bookings_on_one_node(scale: float) -> Stall:
 
 
 def everything_together(scale: float) -> Stall:
-    """500 nodes have tenants, limits, gangs, notice, arrays, bookings and drains together."""
+    """500 nodes have tenants, limits, gangs, notice, arrays, bookings and drains together.
+
+    There is a backlog, and then releases and requests come one at a time.
+    """
     count, now, random = round(500 * scale), time.time(), Random(0)
 
     def request(name: str) -> Event:
         kind = random.choice([{}, {}, {}, {"count": 4}, {"count": 2, "gang": True}])
         terms = {"tenant": f"t{random.randrange(10)}", "priority": random.randrange(3), **kind}
-        terms |= {"run_for": random.randint(600, 36_000), "grace": random.choice([0, 0, 60])}
+        terms |= {"run_for": random.randint(600, 36_000), "grace": random.choice([0, 0, 2])}
         return job(name, {"gpu": random.choice([1, 1, 2, 4, 8]), "cpu": 4}, **terms)
 
     setup = _quotas(10, guaranteed={"gpu": count // 2}, limits={"gpu": 2 * count})
@@ -106,9 +121,9 @@ def everything_together(scale: float) -> Stall:
         setup.append({"type": "drain", "id": f"n{i}", "start_at": start})
         setup.append(job(f"b{i}", {"gpu": 2}, tenant=f"t{i % 10}", run_for="1h", start_at=start))
     setup += [request(f"job{i}") for i in range(max(round(1.4 * count), REPEATS))]
-    waiting = [request(f"w{i}") for i in range(count // 2)]
-    later = [request(f"later{i}") for i in range(REPEATS)]
-    return Stall(setup, waiting, lambda n, running: [later[n]] if n % 2 else release(n, running))
+    setup += [request(f"w{i}") for i in range(count // 2)]
+    later = [request(f"later{i}") for i in range(MANY_REPEATS)]
+    return Stall(setup, [], lambda n, running: [later[n]] if n % 2 else release(n, running))
 
 
 CASES = (
@@ -117,6 +132,7 @@ CASES = (
     reclaims_with_notice,
     gang_reclaims_nodes,
     gangs_behind_limits,
+    different_sizes,
     many_sizes_shared_fairly,
     planned_drain_of_all,
     bookings_on_one_node,

@@ -1,4 +1,4 @@
-"""The speed of network needs, matches, resolves, preemption, gangs, takeovers and the live page."""
+"""The speed of network needs, matches, resolves, gangs, takeovers and the live page."""
 
 import asyncio
 import re
@@ -113,17 +113,6 @@ async def reserving(servers: Stack, matrix: Path) -> Figures:
         await driver.register(cell)
         seconds = await driver.timed(asks, REQUESTS, lambda event: type(event) is Resolved)
     return {"rate": REQUESTS / seconds}
-
-
-async def preemption(servers: Stack) -> Figures:
-    """Every node is full with four requests, and each new request evicts one."""
-    async with driving(servers) as driver:
-        await driver.register(map(node_event, UNIFORM.nodes))
-        await driver.timed(
-            (request_event(Request(f"low-{i}", 999, 500)) for i in range(20_000)), 20_000
-        )
-        urgent = (request_event(Request(f"high-{i}", 999, 500), priority=10) for i in range(5000))
-        return {"rate": 5000 / await driver.timed(urgent, 5000)}
 
 
 async def gang(servers: Stack) -> Figures:

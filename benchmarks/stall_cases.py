@@ -202,7 +202,6 @@ CASES = (
     gang_at_the_quota,
     gang_on_a_full_cell,
     draining,
-    different_sizes,
     equal_with_spread,
     own_links,
     callers_on_their_own_nodes,

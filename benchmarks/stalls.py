@@ -26,6 +26,7 @@ _BATCH = 1000
 _SECONDS = 8
 _PROBE_EVERY = 0.02
 _TTL = 2
+_QUIET, _SETTLED = 0.02, 3  # Seconds with nothing published, after a repeat and after a set-up.
 
 
 class _Origin(NamedTuple):
@@ -101,11 +102,19 @@ async def beside(servers: Stack, stall: Stall) -> Figures:
     return figures | {"ttl_late": late, "gang": probes.answered.get("gang", 0) - probes.began}
 
 
+async def one_at_a_time(servers: Stack, stall: Stall, repeats: int = REPEATS) -> Figures:
+    """The scheduler's CPU for each repeat. The next is sent once nothing more is published."""
+    async with driving(servers) as driver:
+        probes = _Probes(driver)
+        await race(probes.listen(), probes.repeat_in_turn(stall, repeats))
+    return {"cpu": probes.cpu_seconds / repeats}
+
+
 class _Probes:
     def __init__(self, driver: Driver) -> None:
         self.sent: dict[str, float] = {}
         self.answered: dict[str, float] = {}
-        self.began = 0.0
+        self.began = self.cpu_seconds = 0.0
         self._driver = driver
         self._allocations: dict[tuple[str, int], str] = {}
         self._heard_at = 0.0
@@ -122,11 +131,18 @@ class _Probes:
                 elif isinstance(event, Closed) and event.reason == "expired":
                     self.answered["expired"] = now
 
+    async def repeat_in_turn(self, stall: Stall, repeats: int) -> None:
+        await self._set_up([*stall.setup, *stall.onset])
+        before = self._driver.cpu_seconds
+        for number in range(repeats):
+            sent_at = time.perf_counter()
+            await self._driver.client.send(*stall.repeat(number, self._allocations))
+            await self._until_quiet(_QUIET, since=sent_at)
+        self.cpu_seconds = self._driver.cpu_seconds - before
+
     async def run(self, stall: Stall) -> None:
         client = self._driver.client
-        await client.apply([each for each in stall.setup if each["type"] != "allocate"])
-        await client.apply([each for each in stall.setup if each["type"] == "allocate"])
-        await self._until(lambda: time.perf_counter() > self._heard_at + 2)
+        await self._set_up(stall.setup)
         settle_garbage()
         await client.send(_probe("ttl") | {"ttl": _TTL})
         await self._until(lambda: "ttl" in self.answered)
@@ -149,6 +165,16 @@ class _Probes:
             await asyncio.sleep(_SECONDS / REPEATS)
             if number < REPEATS:
                 await self._driver.client.send(*stall.repeat(number, self._allocations))
+
+    async def _set_up(self, events: list[Event]) -> None:
+        began = time.perf_counter()
+        for _, alike in groupby(events, key=lambda each: each["type"] == "allocate"):
+            await self._driver.client.apply(alike)
+        await self._until_quiet(_SETTLED, since=began)
+
+    async def _until_quiet(self, seconds: float, since: float) -> None:
+        """Waits until something has been published `since`, and then nothing for so long."""
+        await self._until(lambda: since < self._heard_at < time.perf_counter() - seconds)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         async with asyncio.timeout(120):

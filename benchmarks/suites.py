@@ -14,7 +14,7 @@ from benchmarks import (
     agents,
     backfill,
     commit_log,
-    cost_cases,
+    cycle,
     features,
     growth,
     mixes,
@@ -27,13 +27,10 @@ from benchmarks import (
     weights,
     workload,
 )
-from benchmarks.bench import Bench, Row, in_turns
-from benchmarks.growth import Figures
+from benchmarks.bench import SCALES, Bench, Row, in_ms, in_turns
 from benchmarks.harness import Prepare
+from benchmarks.release import RELEASE, running_release
 from scheduler.model.options import EngineOptions
-
-_SCALES = (0.1, 1.0)
-_RELEASE = "70ca85f"  # The last one with no commit log.
 
 
 def speed_rows(bench: Bench) -> Iterator[Row]:
@@ -91,36 +88,36 @@ def _latency(bench: Bench) -> Row:
 def log_rows(bench: Bench) -> Iterator[Row]:
     trace, servers = workload.trace(bench.nodes, bench.pods[0]), bench.servers
     before, unsynced = (
-        (_RELEASE, commit_log.make_unsynced_topics),
+        (RELEASE, commit_log.make_unsynced_topics),
         (None, commit_log.make_unsynced_topics),
     )
     synced = (None, None)
 
     def rate_of(setting: tuple[str | None, Prepare | None]) -> float:
-        with commit_log.running_release(setting[0]):
+        with running_release(setting[0]):
             return uvloop.run(speed.throughput(servers, trace, prepare=setting[1]))
 
     def latency_of(setting: tuple[str | None, Prepare | None]) -> float:
-        with commit_log.running_release(setting[0]):
+        with running_release(setting[0]):
             return uvloop.run(speed.latency(servers, workload.uniform(), setting[1]))[0]
 
     def recovery_of(commit: str | None) -> float:
-        with commit_log.running_release(commit):
+        with running_release(commit):
             return uvloop.run(commit_log.recovery(servers))
 
-    say(f"measuring the trace beside release {_RELEASE}")
+    say(f"measuring the trace beside release {RELEASE}")
     found = in_turns(rate_of, before, unsynced, bench.runs)
     yield Row(
-        f"the trace with the log, against {_RELEASE}", found.result, "0.9x", found.ratio >= 0.9
+        f"the trace with the log, against {RELEASE}", found.result, "0.9x", found.ratio >= 0.9
     )
     yield Row(
         "  with Kafka synced, against not", in_turns(rate_of, unsynced, synced, bench.runs).result
     )
     runs = [[*map(latency_of, (before, unsynced, synced))] for _ in range(min(bench.runs, 3))]
     result = "{:.1f}, {:.1f} and {:.1f} ms".format(*map(median, zip(*runs, strict=True)))
-    yield Row(f"median latency: {_RELEASE}, with the log, and synced", result)
+    yield Row(f"median latency: {RELEASE}, with the log, and synced", result)
     say("measuring allot recover")
-    runs = [[recovery_of(_RELEASE), recovery_of(None)] for _ in range(min(bench.runs, 3))]
+    runs = [[recovery_of(RELEASE), recovery_of(None)] for _ in range(min(bench.runs, 3))]
     old, new = map(median, zip(*runs, strict=True))
     result = f"{new:.1f} s against {old:.1f} s: {new / old:.2f}x"
     yield Row("allot recover of 100,000 allocations", result, "0.5x", new <= old / 2)
@@ -189,8 +186,6 @@ def feature_rows(bench: Bench) -> Iterator[Row]:
     ):
         found = bench.against(features.sited, measure)
         yield _rated(work, found["rate"], found["ratio"], least)
-    rate = bench.figures(features.preemption)["rate"]
-    yield Row("preempting on a full cell", f"{rate:,.0f}/s", "500/s", rate >= 500)
     seconds = bench.figures(features.gang)["seconds"]
     yield Row("a gang of 1,000", f"{seconds:.2f} s", "1 s", seconds < 1)
     for allocations, most in ((10_000, 5), (100_000, 10)):
@@ -222,51 +217,32 @@ def stall_rows(bench: Bench) -> Iterator[Row]:
     """Each figure is given at a tenth of the size, and then in full."""
     for case in stall_cases.CASES:
         say(f"measuring {(name := case.__name__.replace('_', ' '))}")
-        costs = [stalls.engine_costs(case(scale)) for scale in _SCALES]
-        live = [uvloop.run(stalls.beside(bench.servers, case(scale))) for scale in _SCALES]
+        costs = [stalls.engine_costs(case(scale)) for scale in SCALES]
+        live = [uvloop.run(stalls.beside(bench.servers, case(scale))) for scale in SCALES]
         yield Row(
-            name, f"onset {_in_ms(costs, 'onset')}, longest step {_in_ms(costs, 'longest_step')}"
+            name, f"onset {in_ms(costs, 'onset')}, longest step {in_ms(costs, 'longest_step')}"
         )
         tenth, full = (each["repeat"] for each in costs)
         if case is stall_cases.own_links:
-            yield Row("  links and a placement", _in_ms(costs, "repeat"), "50 ms", full < 0.05)
+            yield Row("  links and a placement", in_ms(costs, "repeat"), "50 ms", full < 0.05)
         elif case is stall_cases.over_time:
-            yield Row("  one job ends", _in_ms(costs, "repeat"), "10 ms", full < 0.01)
+            yield Row("  one job ends", in_ms(costs, "repeat"), "10 ms", full < 0.01)
         else:
             is_met = full < 0.005 and full <= 3 * tenth
-            yield Row("  one job ends", _in_ms(costs, "repeat"), "5 ms, 3x", is_met)
+            yield Row("  one job ends", in_ms(costs, "repeat"), "5 ms, 3x", is_met)
         limits = [("  another tenant, p99", "p99", 0.1), ("  a ttl is late by", "ttl_late", 1)]
         limits += [("  the gang is placed", "gang", 5)] * (
             live[1]["gang"] > 0 and "short" not in name
         )
         for work, figure, most in limits:
             is_met = all(each[figure] <= most for each in live)
-            yield Row(work, _in_ms(live, figure), f"{most * 1000:,.0f} ms", is_met)
-    found = [bench.figures(partial(reads.busy_reads, scale=scale), 1) for scale in _SCALES]
+            yield Row(work, in_ms(live, figure), f"{most * 1000:,.0f} ms", is_met)
+    found = [bench.figures(partial(reads.busy_reads, scale=scale), 1) for scale in SCALES]
     for command in ("why", "check"):
-        yield Row(f"allot {command} on a busy cell", _in_ms(found, f"{command}_seconds"))
+        yield Row(f"allot {command} on a busy cell", in_ms(found, f"{command}_seconds"))
     for work, figure in (("  the longest read", "slowlog_ms"), ("  the longest ping", "ping_ms")):
         result = " and ".join(f"{each[figure]:.0f}" for each in found)
         yield Row(work, f"{result} ms", "50 ms", all(each[figure] <= 50 for each in found))
-
-
-def cost_rows(bench: Bench) -> Iterator[Row]:
-    """Each figure is given at a tenth of the size, and then in full."""
-    for case in cost_cases.CASES:
-        say(f"measuring {(name := case.__name__.replace('_', ' '))}")
-        costs = [stalls.engine_costs(case(scale)) for scale in _SCALES]
-        live = [uvloop.run(stalls.beside(bench.servers, case(scale))) for scale in _SCALES]
-        worst = _in_ms(costs, "worst_repeat")
-        yield Row(name, f"onset {_in_ms(costs, 'onset')}, costliest event afterwards {worst}")
-        tenth, full = (each["repeat"] for each in costs)
-        is_met = full < 0.01 and full <= 3 * tenth
-        yield Row("  one job ends", _in_ms(costs, "repeat"), "10 ms, 3x", is_met)
-        is_met = all(each["longest"] <= 0.25 for each in live)
-        yield Row("  another tenant, at worst", _in_ms(live, "longest"), "250 ms", is_met)
-
-
-def _in_ms(found: list[Figures], figure: str) -> str:
-    return " and ".join(f"{1000 * each[figure]:,.1f}" for each in found) + " ms"
 
 
 def agent_rows(bench: Bench) -> Iterator[Row]:
@@ -398,7 +374,8 @@ SECTIONS = {
     "services": service_rows,
     "devices": device_rows,
     "stalls": stall_rows,
-    "costs": cost_rows,
+    "cycle": cycle.rate_rows,
+    "costs": cycle.cost_rows,
     "agents": agent_rows,
     "packing": packing_rows,
     "backfill": backfill_rows,

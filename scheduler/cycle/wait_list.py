@@ -15,7 +15,7 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.filters.reserved import PLENTY
 from scheduler.policy.order import Position, precedence
 from scheduler.policy.shares import Share
-from scheduler.search.retry_conditions import ANY_AMOUNT, Need, RetryCondition
+from scheduler.search.retry_conditions import ANY_AMOUNT, Judges, Need, RetryCondition
 from scheduler.specs.claims import Claim
 
 T = TypeVar("T")
@@ -51,6 +51,7 @@ class WaitList(Generic[T]):
         self._bits = np.empty((0, 0), np.uint8)
         self._numbers: dict[Hashable, int] = {}  # Of forms, from 1,
         self._claims: list[Need] = [Claim("", 0)]  # and a claim of each.
+        self._judged_alike: dict[Hashable, tuple[Judges, set[int]]] = {}  # With their slots.
         self._most_needs = 0  # That any lack has had.
         self._least: dict[int, int] | None = {}  # The least first need of each form, if known.
         self._evictors = Counter[float]()  # The lacks, by the priority below which they evict.
@@ -75,6 +76,7 @@ class WaitList(Generic[T]):
         self._terms[:, slot] = precedence(-position[0], condition.is_entitled), *condition.lasts
         self._set_needs(slot, condition)
         self._evictors[_evicts_below(condition)] += 1
+        self._judged_alike.setdefault(_keys(condition), (condition.judges, set()))[1].add(slot)
         self._set_nodes(slot, condition.nodes)
         condition.nodes = None  # Its bits take an eighth of the memory.
         self._positions.insert(
@@ -94,12 +96,14 @@ class WaitList(Generic[T]):
             self._evictors[level := _evicts_below(entry[1])] -= 1
             if not self._evictors[level]:
                 del self._evictors[level]
+            (alike := self._judged_alike[keys := _keys(entry[1])][1]).remove(slot)
+            if not alike:
+                del self._judged_alike[keys]
             if self._least and self._least[self._forms.item(0, slot)] == self._amounts[0, slot]:
                 self._least = None
 
     def reopen(self, nodes: Sequence[Node]) -> None:
         """Judges again whether these nodes, which were redefined, could serve each lack."""
-        live = self._order[: len(self)]
         self._widen(max([node.row for node in nodes]) // 8 + 1)
         if len(nodes) > _MOST_JUDGED:
             self._bits |= self._as_bits(nodes)
@@ -107,14 +111,16 @@ class WaitList(Generic[T]):
         for node in nodes:
             byte, bit = _bit_of(node)
             verdicts: dict[Hashable, bool] = {}
-            for slot in live[self._bits[live, byte] & bit == 0].tolist():
-                for key, may_pass in entry[1].judges if (entry := self.entries[slot]) else ():
+            served: list[int] = []
+            for judges, slots in self._judged_alike.values():
+                for key, may_pass in judges:
                     if (verdict := verdicts.get(key)) is None:
                         verdict = verdicts[key] = may_pass(node)
                     if not verdict:
                         break
                 else:
-                    self._bits[slot, byte] |= bit
+                    served += slots
+            self._bits[served, byte] |= bit
 
     def served_by(self, nodes: Sequence[Node]) -> Ints:
         """In order, the slots that one of these nodes could serve, if the source has nodes."""
@@ -304,3 +310,7 @@ def _bit_of(node: Node) -> tuple[int, int]:
 
 def _evicts_below(condition: RetryCondition) -> float:
     return inf if condition.reclaims else condition.preempts_below
+
+
+def _keys(condition: RetryCondition) -> Hashable:
+    return tuple([key for key, _ in condition.judges])

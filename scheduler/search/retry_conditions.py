@@ -33,6 +33,8 @@ from scheduler.specs.network import MBPS
 from scheduler.specs.quotas import Limit
 
 Need = Claim | GroupRoom | Limit
+# The tests of a node that is redefined, each with a key that its equals have.
+Judges = Sequence[tuple[Hashable, Callable[[Node], bool]]]
 ANY_AMOUNT = -(2**63)
 
 
@@ -58,8 +60,7 @@ class RetryCondition(Struct):
     needs: Sequence[tuple[Need, int]] = ()  # The least room, for claims of each form.
     preempts_below: float = -inf  # What is held below this priority counts as room.
     nodes: Mask | None = None  # The only rows that could serve, until they are redefined.
-    # What judges a node that is redefined, each with a key that its equals have.
-    judges: Sequence[tuple[Hashable, Callable[[Node], bool]]] = ()
+    judges: Judges = ()
     missing: int = 0  # Of a gang: for how many more members room must appear.
     # For how long it needs the room clear of holds, and of bookings and planned drains.
     lasts: tuple[float, float] = (0.0, 0.0)
@@ -318,9 +319,7 @@ def doubts(planner: Planner, demand: Demand) -> Wait:
     return wait
 
 
-def _judges(
-    profile: Profile, retries: dict[Filter, Retry]
-) -> list[tuple[Hashable, Callable[[Node], bool]]]:
+def _judges(profile: Profile, retries: dict[Filter, Retry]) -> Judges:
     judges: list[tuple[Filter, Callable[[Node], bool]]] = [
         (each, each.passes) for each in profile.on_node
     ]

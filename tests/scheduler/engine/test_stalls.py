@@ -1,10 +1,11 @@
 """Work is bounded and shared out. It is counted in lines of Python run, and never timed."""
 
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
-from benchmarks.stall_cases import CASES
+from benchmarks import cost_cases, stall_cases
 from benchmarks.stalls import Stepped
 from scheduler.model.options import EngineOptions
 from tests.support import slow_steps
@@ -14,20 +15,33 @@ from tests.support.rig import Rig, inputs_of
 SMALL_STEPS = EngineOptions(work_per_step=20, instances_per_step=20)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
-def test_a_repeat_costs_no_more_in_a_larger_cell(case):
-    def cost(scale):
-        lines, stall, costs = slow_steps.Lines(), case(scale), []
-        stepped = Stepped(lines)
-        stepped.send(stall.setup)
-        stepped.send(stall.onset)
+def lines_run(stall, counts_onset=False):
+    """Those of the onset with the first repeat, and the median of some repeats."""
+    lines, repeats = slow_steps.Lines(), []
+    stepped = Stepped(lines)
+    stepped.send(stall.setup)
+    with lines.counting() if counts_onset else nullcontext():
+        onset = sum(stepped.send(stall.onset))
+    with lines.counting():
         for number in range(5):
             stepped.now += 2
-            with lines.counting():
-                costs.append(sum(stepped.send(stall.repeat(number, stepped.allocations))))
-        return sorted(costs)[2]
+            repeats.append(sum(stepped.send(stall.repeat(number, stepped.allocations))))
+    return onset + repeats[0], sorted(repeats)[2]
 
-    assert cost(0.1) <= 3 * cost(0.02)
+
+@pytest.mark.parametrize("case", stall_cases.CASES, ids=lambda case: case.__name__)
+def test_a_repeat_costs_no_more_in_a_larger_cell(case):
+    assert lines_run(case(0.1))[1] <= 3 * lines_run(case(0.02))[1]
+
+
+@pytest.mark.parametrize("case", cost_cases.CASES, ids=lambda case: case.__name__)
+def test_an_onset_costs_in_proportion_to_its_size_and_a_repeat_does_not(case):
+    scale = 0.01 if case is cost_cases.many_sizes_shared_fairly else 0.05
+    onset, repeat = lines_run(case(scale), counts_onset=True)
+    large_onset, large_repeat = lines_run(case(4 * scale), counts_onset=True)
+
+    assert large_onset <= 1.5 * 4 * onset
+    assert large_repeat <= 3 * repeat
 
 
 @pytest.mark.parametrize("seed", range(3))

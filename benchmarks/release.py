@@ -1,0 +1,30 @@
+"""Running the last release in place of this tree, to compare the two."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+RELEASE = "70ca85f"
+
+
+@contextmanager
+def running_release(commit: str | None) -> Iterator[None]:
+    """Has each `allot` process that starts meanwhile run that commit. None is this tree."""
+    if commit is None:
+        yield
+        return
+    with TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        before = dict(os.environ)
+        os.environ.update(PYTHONPATH=folder, PYTHONSAFEPATH="1")
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
