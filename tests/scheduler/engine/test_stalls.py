@@ -36,7 +36,7 @@ def test_a_repeat_costs_no_more_in_a_larger_cell(case):
 
 @pytest.mark.parametrize("case", cost_cases.CASES, ids=lambda case: case.__name__)
 def test_an_onset_costs_in_proportion_to_its_size_and_a_repeat_does_not(case):
-    scale = 0.01 if case is cost_cases.many_sizes_shared_fairly else 0.05
+    scale = 0.005 if "sizes" in case.__name__ else 0.05
     onset, repeat = lines_run(case(scale), counts_onset=True)
     large_onset, large_repeat = lines_run(case(4 * scale), counts_onset=True)
 
