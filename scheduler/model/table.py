@@ -137,6 +137,7 @@ class NodeTable:
         found = self._arrays.get(key)
         if found is None or found[0] != self.layout.end:
             found = self._arrays.put(key, (self.layout.end, compute()), self.cache_limit)
+            found[1].flags.writeable = False  # It is shared.
         return found[1]
 
     def label(self, label: str) -> LabelColumn:

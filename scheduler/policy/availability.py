@@ -1,5 +1,6 @@
 """What a node, a pool or a limit will have free over time, as limits end and reservations begin."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from heapq import merge
@@ -23,7 +24,8 @@ from scheduler.specs.quotas import Limit
 
 Holding = Allocation | Reservation
 GrantsIn = Callable[[Holding], Sequence[Grant]]
-_first = itemgetter(0)
+_Change = tuple[float, int, Holding]  # When its grants are taken, and how many times.
+_first, _leaves_at = itemgetter(0), attrgetter("leaves_at")
 _UNPUBLISHED = outbound.Grant("countable")
 
 
@@ -69,15 +71,11 @@ class Availability:
 
         Items count as cleaned, and as open if their cordon has an end.
         """
-        stock = Stock({name: each.reopened() for name, each in self.present.resources.items()})
-        grants_in = self.grants_in
+        stock, grants_in = self._reopened(), self.grants_in
         yield -inf, stock
-        changes: Iterable[tuple[float, int, Holding]]
-        changes = ((each.leaves_at, -1, each) for each in self._ending)
+        changes: Iterable[_Change] = ((each.leaves_at, -1, each) for each in self._ending)
         if reserved:
-            own = [(each.start, each.count, each) for each in reserved]
-            own += [(each.end, -each.count, each) for each in reserved if each.end < inf]
-            changes = merge(changes, sorted(own, key=_first), key=_first)
+            changes = merge(changes, sorted(_changes_of(reserved), key=_first), key=_first)
         for moment, together in groupby(changes, _first):
             for _, times, holding in together:
                 stock.take(grants_in(holding), times)
@@ -85,18 +83,20 @@ class Availability:
 
     def at(self, moments: Iterable[float]) -> dict[float, Stock]:
         """The stock at each of these moments, in order."""
-        found, left = dict[float, Stock](), sorted(set(moments), reverse=True)
-        if not left:
+        if not (wanted := sorted(set(moments))):
             return {}
-        reserved = [each for each in self.reserved if each.start <= left[0] and left[-1] < each.end]
-        changes = sorted({t for each in reserved for t in (each.start, each.end)} - {inf})
-        upcoming = groupby(merge(map(attrgetter("leaves_at"), self._ending), changes))
-        for _, stock in self.walk(reserved):
-            next_change = next(upcoming, (inf,))[0]
-            while left and left[-1] < next_change:
-                found[left.pop()] = stock.copy()
-            if not left:
-                break
+        first, last = wanted[0], wanted[-1]
+        ended = self._ending[: bisect_right(self._ending, last, key=_leaves_at)]
+        changes: list[_Change] = [(each.leaves_at, -1, each) for each in ended]
+        changes += _changes_of([r for r in self.reserved if r.start <= last and first < r.end])
+        changes.sort(key=_first)
+        changes.reverse()
+        stock, found = self._reopened(), {}
+        for moment in wanted:
+            while changes and changes[-1][0] <= moment:
+                _, times, holding = changes.pop()
+                stock.take(self.grants_in(holding), times)
+            found[moment] = stock if moment == last else stock.copy()
         return found
 
     def throughout(self, start: float, end: float) -> Stock:
@@ -131,12 +131,20 @@ class Availability:
             stock = in_window(moment, stock) if peaks else stock
             yield moment, self._open_at(moment, stock) if self.closures else stock
 
+    def _reopened(self) -> Stock:
+        return Stock({name: each.reopened() for name, each in self.present.resources.items()})
+
     def _open_at(self, start: float, stock: Stock) -> Stock:
         resources = dict(stock.resources)
         for name, items, is_closed in self.closures:
             if is_closed(start):
                 resources[name] = resources[name].only(~items)
         return Stock(resources)
+
+
+def _changes_of(reserved: Sequence[Reservation]) -> list[_Change]:
+    starts: list[_Change] = [(each.start, each.count, each) for each in reserved]
+    return starts + [(each.end, -each.count, each) for each in reserved if each.end < inf]
 
 
 def least(stocks: Sequence[Stock]) -> Stock:

@@ -70,7 +70,10 @@ class Resources(Filter, Allocator):
         return reduce(and_, [each.mask() for each in self._parts])
 
     def mask_when_empty(self) -> Mask:
-        return reduce(and_, [each.mask_when_empty() for each in self._parts])
+        return self.table.for_layout(
+            (self.name, self.claims),
+            lambda: reduce(and_, [each.mask_when_empty() for each in self._parts]),
+        )
 
     def slots(self, *, empty: bool) -> Ints:
         return reduce(np.minimum, [each.slots(empty=empty) for each in self._parts])
