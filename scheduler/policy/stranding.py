@@ -4,7 +4,7 @@ Such work is charged for what it strands, against the capacity that is guarantee
 charge only keeps new work out. It ends nothing, so it cannot make a cell flap.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import chain, takewhile
@@ -51,13 +51,15 @@ def later(cell: Cell, requirements: Requirements) -> Stranded:
 
 
 def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
-    """What the holds that bind a demand will strand, and what they will hold beyond guarantees.
+    """What the holds that bind a demand will take of the capacity that is guaranteed to nobody.
 
-    The room that is awaited from victims counts as a hold.
+    Returns that, and apart from it what those of the demand's own tenant will hold. The room that
+    is awaited from victims counts as a hold.
     """
-    stranded, held = Stranded(), Counter[str]()
+    stranded, own = Stranded(), Counter[str]()
     if not cell.timelines.held:
-        return stranded, held
+        return stranded, own
+    tenant, others = demand.requirements.tenant, defaultdict[str, Counter[str]](Counter)
     scope, (_, end) = ReservationScope.of(cell, demand), _window(cell, demand.requirements)
     for waiter, kept in cell.timelines.held.items():
         request = cell.requests.get(waiter.owner)
@@ -65,13 +67,17 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
             continue
         for each in [r for r in kept if r.kept_from < end and scope.is_bound_by(r)]:
             wanted = cell.requirements_of(each)
-            is_borrowed = not is_covered(cell, request, waiter, wanted)
-            own = set() if is_borrowed else {g.resource for g in guarantees.of(cell, wanted)}
-            usage = sizes.least(cell, wanted).items()
-            held.update({name: amount * each.count for name, amount in usage if name not in own})
-            if is_borrowed:
+            for name, amount in sizes.least(cell, wanted).items():
+                if wanted.tenant == tenant:
+                    own[name] += amount * each.count
+                elif name in cell.guaranteed:
+                    others[name][wanted.tenant] += amount * each.count
+            if each.keeps_node and not is_covered(cell, request, waiter, wanted):
                 add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
-    return stranded, held
+    for name, more in others.items():
+        now, then = (non_preemptible.room(cell, tenant, Part(name), m) for m in (None, more))
+        add_to(stranded, {name: now.unguaranteed - then.unguaranteed}, 1)
+    return stranded, own
 
 
 def is_covered(

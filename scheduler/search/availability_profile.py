@@ -11,7 +11,7 @@ from scheduler.model.accounting import counted
 from scheduler.model.covers import covers_of
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Ints
-from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation, Timelines
+from scheduler.model.timeline import BOOKING, HOLD, LATENESS, Owner, Reservation, Timelines
 from scheduler.policy import capacity, eviction, scopes, sizes
 from scheduler.policy.availability import Availability, Stock
 from scheduler.policy.demand import Demand
@@ -169,7 +169,12 @@ class AvailabilityProfile:
         return self.availability(node, [c.resource for c in self.requirements.claims], without)
 
     def unlimited(self, owner: Owner) -> list[Allocation]:
-        """The work with no limit on a node, in a pool or under a quota."""
+        """The work with no limit on a node, in a pool or under a quota.
+
+        A booking does not count on its end where a promise has counted on the room beside it.
+        """
+        if self._meets_a_promise(owner):
+            return []
         holders: Iterable[Allocation]
         if isinstance(owner, Limit):
             everyone = self.cell.allocations.values()
@@ -177,6 +182,14 @@ class AvailabilityProfile:
         else:
             holders = eviction.holders_of(self.cell, owner)
         return [each for each in holders if each.leaves_at == inf]
+
+    def _meets_a_promise(self, owner: Owner) -> bool:
+        """Whether the demand is for a window to come, in which a hold has a promise here."""
+        if (start := self.requirements.start_at or 0.0) <= self.cell.now:
+            return False
+        end, kept = self.requirements.ends_at(start), self.cell.timelines.of(owner).reservations
+        promises = [each for each in kept if each.purpose is HOLD and each.is_sure]
+        return any(each.start < end and start < each.end for each in promises)
 
     def evictable(self, owner: Owner) -> list[Allocation]:
         """What the demand could evict. Of a pool or quota, only a booking counts on that."""

@@ -61,11 +61,8 @@ class HoldPlanner:
         if most < self._together:
             return []
         due = min(self._before[0].start, future.cell.now) if may_promise_now else None
-        found = self._promised(most, due) or self._hoped_for(most)
+        found = self._in_time(self._promised(most, due)) or self._in_time(self._hoped_for(most))
         if not found:
-            return []
-        # A booking is late by now, and of no use once its window is over.
-        if future.requirements.is_booking and found[0].start >= future.requirements.ends_at(inf):
             return []
         if not (self._has_promise and found[0].is_sure) and self._would_keep_nodes_in_vain():
             # Without nodes its start is no promise.
@@ -90,6 +87,10 @@ class HoldPlanner:
             if list(map(identity, new)) != list(map(identity, old)):
                 found = [each for each in found if each.node is not node] + new
         return found
+
+    def _in_time(self, plan: list[Reservation]) -> list[Reservation]:
+        """The plan, unless it is a booking's and starts when the window is over."""
+        return plan if plan and plan[0].start < self.future.requirements.ends_at(inf) else []
 
     def _would_keep_nodes_in_vain(self) -> bool:
         """Whether its quota or a pool is short now, and would be after any evictions."""

@@ -115,7 +115,7 @@ def of_pools(future: EarliestStart, start: float, *, is_sure: bool = True) -> li
         sure = future.window(future.availability(owner, [name]), start).resources[name]
         live = future.cell.pools.resources[name]
         hoped = sure if is_sure else live.emptied()
-        if future.requirements.is_booking and not is_sure:
+        if not is_sure and (future.requirements.start_at or 0.0) > future.cell.now:
             without = future.availability(owner, [name], future.unlimited(owner))
             hoped = future.window(without, start).resources[name]
         found.append(ClaimWindow(claim, live, sure, hoped))

@@ -188,8 +188,9 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondi
 
 
 def _of_its_lineage(cell: Cell, tenant: str) -> list[RetryCondition]:
-    """Any gain of the tenant or of an ancestor."""
-    return [RetryCondition(Source("tenant", each)) for each in cell.tree.lineage(tenant)]
+    """Any gain of the tenant or of an ancestor. It may bring the waiter within a guarantee."""
+    sources = [Source("tenant", each) for each in cell.tree.lineage(tenant)]
+    return [RetryCondition(each, is_entitled=bool(cell.guaranteed)) for each in sources]
 
 
 def _is_shared(cell: Cell, limit: ShortLimit) -> bool:

@@ -75,8 +75,8 @@ class StrandsLittleEnough(MaskFilter):
         members, usage, kept = _members(demand), sizes.most(cell, wanted), _kept(cell, demand)
         found = []
         for name in filter(most.__getitem__, most):
-            left = budget.left(name, usage.get(name, 0) * members)
-            left -= stranded.get(name, 0) + held[name] + _by_earlier_members(cell, demand, name)
+            left = budget.left(name, usage.get(name, 0) * members + held[name])
+            left -= stranded.get(name, 0) + _by_earlier_members(cell, demand, name)
             if most[name] * members > float(left := max(left, kept.get(name, left))):
                 found.append(cls(cell, demand, name, left, filters))
         return found
