@@ -5,7 +5,7 @@ from functools import partial
 from math import inf
 
 from tests.reference import alternatives, closures, ending, placing, room, stranding, tenants
-from tests.reference.model import BOOKING, Kept, Run
+from tests.reference.model import BOOKING, HOLD, Kept, Run
 from tests.reference.room import Demand
 
 # Giving a window
@@ -67,29 +67,35 @@ def most(cell, request, gone):
     """How many of its waiting instances could have the window, if these were gone."""
     demand = Demand(request, rank(cell, request), request.ends_at(inf))
     with cell.without(gone):
-        return most_beside(cell, demand, [], list(cell.nodes))
+        return most_beside(cell, demand, [], list(cell.nodes), gone)
 
 
-def most_beside(cell, demand, chosen, nodes):
+def most_beside(cell, demand, chosen, nodes, gone):
     request, found = demand.request, len(chosen)
     if len(chosen) == len(request.waiting):
-        return found if strands_little(cell, demand, chosen) else 0
-    if chosen and not request.gang and not strands_little(cell, demand, chosen):
+        return found if strands_little(cell, demand, chosen, gone) else 0
+    if chosen and not request.gang and not strands_little(cell, demand, chosen, gone):
         return 0
     with cell.supposing(kept=[*cell.kept, *chosen]):
         free = {n: free_in_window(cell, demand, n) for n in nodes if limits_allow(cell, demand)}
     for number, node in enumerate(free):
         if (grants := room.choose(request, free[node])) is not None:
             more = [*chosen, window_on(request, node, grants)]
-            found = max(found, most_beside(cell, demand, more, nodes[number:]))
+            found = max(found, most_beside(cell, demand, more, nodes[number:], gone))
     return found
 
 
-def strands_little(cell, demand, windows):
-    """Whether the last of these new windows may be had beside the others, or a gang's all."""
+def strands_little(cell, demand, windows, gone):
+    """Whether the last of these new windows may be had beside the others, or a gang's all.
+
+    Work is charged for as long as it runs, even if the booking counts on its being `gone`.
+    """
     new = windows if demand.request.gang else windows[-1:]
     runs = [room.supposed(demand, each.node, each.grants) for each in new]
-    return stranding.allows(cell, runs, binding(cell, demand) + windows[: -len(new)])
+    kept = [each for each in cell.kept if room.binds(cell, each, demand)]
+    kept = [each for each in kept if each.is_promise or each.kind == BOOKING]
+    with cell.supposing(running=[*cell.running, *gone]):
+        return stranding.allows(cell, runs, kept + windows[: -len(new)])
 
 
 def placements_before(cell, request):
@@ -179,7 +185,20 @@ def check_lines(cell):
 
 def most_in_line(cell, request):
     unlimited = [each for each in cell.running if each.leaves_at == inf]
-    return most(cell, request, unlimited + evictable(cell, request))
+    ended = [each for each in unlimited if not is_beside_a_promise(cell, request, each)]
+    return most(cell, request, ended + evictable(cell, request))
+
+
+def is_beside_a_promise(cell, request, run):
+    """Whether it shares a node, a pool or a limit with a hold that has a promise in the window."""
+    for each in cell.kept:
+        is_during = each.start < request.ends_at(inf) and request.start_at < each.end
+        if each.kind == HOLD and each.is_promise and is_during:
+            limits = room.limits(cell, request, [run], [each])
+            shares = any(name in run.asks and runs and kept for name, _, runs, kept in limits)
+            if shares or each.node == run.node:
+                return True
+    return False
 
 
 # Losing a window

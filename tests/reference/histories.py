@@ -40,8 +40,6 @@ class History:
         self.features = {each for each in FEATURES if self.chance(0.5)}
         if seed % 360 >= 240:
             self.features.add("alternatives")
-        if "guarantees" in self.features:  # test_non_preemptible.py has that rule.
-            self.features -= {"non-preemptible", "bookings"}
         self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
 
     def chance(self, odds, feature=None):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from tests.reference import alternatives, moving, room, services, tenants
+from tests.reference import alternatives, moving, room, services, stranding, tenants
 from tests.reference.model import BOOKING, HOLD, Closure
 
 
@@ -111,6 +111,8 @@ def competes(cell, request, kept):
         if request.pools.keys() & holder.pools:
             return True
         if any(each in tenants.limits(cell, holder) for each in tenants.limits(cell, request)):
+            return True
+        if stranding.share_a_limit(cell, request, holder):
             return True
         shares_a_resource = bool(request.resources.keys() & holder.resources)
     return shares_a_resource and kept.node in room.usable_nodes(cell, request)

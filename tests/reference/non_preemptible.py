@@ -72,7 +72,9 @@ def ancestors(parents, tenant):
 
 
 def borrowed(guarantees, parents, instances):
-    """Those that no guarantee covers."""
+    """Those that no guarantee covers. One whose `is_borrowed` is given takes none of the cover."""
+    given = [each for each in instances if each.get("is_borrowed")]
+    instances = [each for each in instances if "is_borrowed" not in each]
     running = [
         eviction.Instance(
             "", e["tenant"], e["priority"], holds(e), ancestors=ancestors(parents, e["tenant"])
@@ -80,7 +82,8 @@ def borrowed(guarantees, parents, instances):
         for e in instances
     ]
     cover = eviction.covers({t: +Counter(each) for t, each in guarantees.items()}, running)
-    return [e for e, own in zip(instances, running, strict=True) if cover[own] is eviction.CELL]
+    pairs = zip(instances, running, strict=True)
+    return [each for each, own in pairs if cover[own] is eviction.CELL] + given
 
 
 def committed(guarantees, parents, instances, name, tenant=eviction.CELL):

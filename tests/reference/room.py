@@ -100,7 +100,8 @@ def set_aside(cell, request):
     failing = {node for node, times in request.owner.failed_on.items() if times >= 2}
     others = set(usable_nodes(cell, request)) - failing if failing else ()
     room = sum(slots(request, cell.nodes[each]["offers"]) for each in others)
-    return failing if room >= request.size else set()
+    size = request.count - len(request.finished) if request.gang else 1
+    return failing if room >= size else set()
 
 
 # Grants

@@ -1,46 +1,106 @@
 """Applies non_preemptible.py, the limit on work that no guarantee could reclaim, to a cell."""
 
 from tests.reference import non_preemptible, tenants
-from tests.reference.model import AWAITED, Run
+from tests.reference.model import AWAITED, BOOKING, Run
 
 
 def applies(cell, request):
     return not request.preemptible and bool(tenants.guarantees(cell))
 
 
+def share_a_limit(cell, request, other):
+    """Whether this limit binds both, for the same tenant and resource."""
+    if not (applies(cell, request) and applies(cell, other) and request.tenant == other.tenant):
+        return False
+    names = {name.partition("@")[0] for each in tenants.guarantees(cell).values() for name in each}
+    return bool(names & request.asks.keys() & other.asks.keys())
+
+
 def allows(cell, runs, kept, replaces=()):
     """Whether these may run where they are. They are one instance, or a whole gang.
 
     They are charged beside all that runs at their start, and the kept room that they run into.
+    Their own tenant's work counts together only where it overlaps.
     """
     request = runs[0].request
     if not applies(cell, request):
         return True
     start, end = max(cell.now, request.start_at), runs[0].ends_at
-    others = [r for r in cell.running if r.leaves_at > start and not (r.notice or r in runs)]
-    for each in kept:
-        if (each.kind == AWAITED or each.start < end) and start < each.end:
-            owner = cell.requests[each.request].owner
-            others += [Run(owner, -1, each.node, one.grants) for one in each.one_by_one()]
-    groups = {}
-    for each in others:
-        groups.setdefault(each.request if each.request.gang else each, []).append(each)
+    running = [each for each in cell.running if each.leaves_at > start and each not in runs]
+    kept = [k for k in kept if (k.kind == AWAITED or k.start < end) and start < k.end]
+
+    def is_others(other):
+        return other.tenant != request.tenant
+
+    for moment in {start, *[each.start for each in kept if each.start > start]}:
+        then = [each for each in running if is_others(each.request) or moment < each.leaves_at]
+        active = [k for k in kept if is_others(owner_of(cell, k)) or k.start <= moment < k.end]
+        if not allows_beside(cell, runs, then, active, replaces):
+            return False
+    return True
+
+
+def allows_beside(cell, runs, running, kept, replaces):
+    """Work with notice, and a booking that is only in line, count by what they hold alone."""
+    firm = [each for each in running if not each.request.preemptible]
+    others = as_instances(cell, [each for each in firm if not each.notice])
+    others += as_instances(cell, [each for each in firm if each.notice], is_borrowed=False)
+    others += as_instances(cell, runs_in(cell, [each for each in kept if each.kind != BOOKING]))
+    bookings = [each for each in kept if each.kind == BOOKING]
+    bookings.sort(key=lambda each: (owner_of(cell, each).arrival, each.index))
+    for each in as_instances(cell, runs_in(cell, [k for k in bookings if was_booked(k)])):
+        others.append(as_booked(cell, others, each))
+    in_line = runs_in(cell, [each for each in bookings if not was_booked(each)])
+    others += as_instances(cell, in_line, is_borrowed=False)
+
+    new, old = as_instance(cell, runs), as_instance(cell, replaces) if replaces else None
+    if runs[0].request.start_at > cell.now:
+        new = as_booked(cell, others, new)
     capacities = {None: {}}
     for name, node in cell.nodes.items():
         capacities[name] = tenants.with_scopes(node["resources"], node["labels"]["zone"])
     devices = {name: node["devices"] for name, node in cell.nodes.items()}
-    running, new = [as_instance(cell, each) for each in groups.values()], as_instance(cell, runs)
-    facts = capacities, tenants.guarantees(cell), running
-    old = as_instance(cell, replaces) if replaces else None
-    return not non_preemptible.too_little(
-        *facts, new, cell.pools, devices, old, tenants.parents(cell)
+    facts = capacities, tenants.guarantees(cell), others, new, cell.pools, devices
+    return not non_preemptible.too_little(*facts, old, tenants.parents(cell))
+
+
+def as_booked(cell, earlier, instance):
+    """A window is covered only if the guarantee has room for it beside all of the earlier work."""
+    tree = tenants.guarantees(cell), tenants.parents(cell)
+    own = {name for t in tenants.lineage(cell, instance["tenant"]) for name in tree[0].get(t, ())}
+    used = own & non_preemptible.holds(instance).keys()
+    is_beyond = any(
+        non_preemptible.committed(*tree, [*earlier, instance], name)
+        > non_preemptible.committed(*tree, earlier, name)
+        for name in used
     )
+    return instance | {"is_borrowed": is_beyond or not used}
+
+
+def was_booked(kept):
+    """Whether it was promised its window, though it may be late."""
+    return kept.is_promise or kept.is_guaranteed
+
+
+def owner_of(cell, kept):
+    return cell.requests[kept.request].owner
+
+
+def runs_in(cell, kept):
+    ones = [one for each in kept for one in each.one_by_one()]
+    runs = [Run(owner_of(cell, each), -1, each.node, each.grants) for each in ones]
+    return [each for each in runs if not each.request.preemptible]
+
+
+def as_instances(cell, runs, **terms):
+    groups = {}
+    for each in runs:
+        groups.setdefault(each.request if each.request.gang else each, []).append(each)
+    return [as_instance(cell, each) | terms for each in groups.values()]
 
 
 def as_instance(cell, runs):
-    request, members = (
-        runs[0].request,
-        [(each.node, tenants.held_in_zones(cell, [each])) for each in runs],
-    )
+    request = runs[0].request
+    members = [(each.node, tenants.held_in_zones(cell, [each])) for each in runs]
     terms = {"tenant": request.tenant, "priority": request.priority}
     return terms | {"preemptible": request.preemptible, "members": members}
