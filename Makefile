@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q
 # The tests start hundreds of short-lived interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint system recovery simulation evictions histories chaos deployments browser artifacts bench constraints
+.PHONY: demo test lint system recovery simulation evictions histories planted chaos deployments browser artifacts bench constraints
 
 demo: .venv/with-local
 	@$(BIN)/allot demo
@@ -38,6 +38,9 @@ evictions: .venv/with-dev
 histories: .venv/with-dev
 	$(BIN)/python -m tests.reference.histories 0 $(HISTORIES)
 	$(BIN)/python -m tests.reference.determinism 0 $(SEEDS)
+
+planted: .venv/with-dev
+	$(BIN)/python -m tests.reference.planted
 
 chaos: .venv/with-dev
 	$(PYTEST) tests/slow/test_chaos.py
