@@ -10,10 +10,8 @@ from scheduler.actions import lifecycle, reserve
 from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Victim, Waiter, items_of
 from scheduler.model.instances import PENDING
-from scheduler.model.table import Mask
 from scheduler.policy.eviction import members, reclaimed_among
-from scheduler.policy.footprints import rows_of
-from scheduler.policy.guarantees import entitlement
+from scheduler.policy.guarantees import Planned, entitlement
 from scheduler.specs.requests import Requirements
 
 
@@ -42,9 +40,8 @@ def make_room(
     move_out(ctx, moved, reason, gives_notice=True)
     request = cell.requests[waiter.owner]
     requirements = request.body.spec.alternative(placements[0][0].alternative)
-    rows = rows_of(cell, [each.node for each, _ in placements])
-    entitled = entitlement(cell, request, waiter, requirements, beside_own=True, rows=rows)
-    has_reclaimed = evict(ctx, waiter, requirements, victims, rows=rows)
+    entitled = entitlement(cell, request, waiter, requirements, beside_own=True, planned=placements)
+    has_reclaimed = evict(ctx, waiter, requirements, victims, planned=placements)
     leaving = {each: each.leaves_at for each in (*evicted, *moved) if each.notice}
     wanted = {k for p, _ in placements if dirty for k in items_of(p.node, p.grants, p.pools)}
     for each, left in dirty.items():
@@ -77,10 +74,10 @@ def evict(
     requirements: Requirements,
     victims: Sequence[Victim],
     deadline: float | None = None,
-    rows: Mask | None = None,
+    planned: Planned = (),
 ) -> bool:
     """Ends the victims, or gives them notice. Returns whether any of them is reclaimed."""
-    reclaimed = reclaimed_among(ctx.cell, waiter, requirements, victims, rows)
+    reclaimed = reclaimed_among(ctx.cell, waiter, requirements, victims, planned)
     preempted = members(*filterfalse(set(reclaimed).__contains__, victims))
     lifecycle.end_with_notice(ctx, members(*reclaimed), "reclaimed", waiter.owner, deadline)
     lifecycle.end_with_notice(ctx, preempted, "preempted", waiter.owner, deadline)

@@ -204,6 +204,8 @@ class Wakeups:
         """Even a release can push work out of a guarantee, by making room for a larger instance."""
         tenants, self.changed_covers = self.changed_covers, {}
         for tenant in tenants:
+            if self._cell.tree.parent(tenant):
+                self.gains.fired["cover", tenant] = _FIRED
             if (cover := cover_of(self._cell, tenant)) and cover.has_pushed_out:
                 cover.has_pushed_out = False
                 self.gains.fired[LENT] = _FIRED

@@ -9,10 +9,9 @@ from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
 from scheduler.model.instances import EVICTING
-from scheduler.model.table import Mask
 from scheduler.model.timeline import Owner
 from scheduler.policy.demand import Demand
-from scheduler.policy.guarantees import NO_ENTITLEMENT, entitlement, standings
+from scheduler.policy.guarantees import NO_ENTITLEMENT, Planned, entitlement, standings
 from scheduler.policy.shares import Share, share
 from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
@@ -139,17 +138,17 @@ def reclaimed_among(
     waiter: Waiter,
     requirements: Requirements,
     victims: Sequence[Victim],
-    rows: Mask | None = None,
+    planned: Planned = (),
 ) -> list[Victim]:
     """The victims that go for a guarantee, and not merely for the priority of the waiter.
 
-    The waiter is to run on these `rows`, if they are known.
+    The waiter is to get the `planned` grants, if they are known.
     """
     request = cell.requests[waiter.owner]
     asked = cell, request, waiter, requirements
-    if not (found := standings(*asked, beside_own=True, rows=rows)):
+    if not (found := standings(*asked, beside_own=True, planned=planned)):
         return []
-    cover = entitlement(*asked, beside_own=True, rows=rows).cover
+    cover = entitlement(*asked, beside_own=True, planned=planned).cover
     standing = next((each for each in found if each.tenant == cover), found[-1])
     leaving = [each for each in members(*victims) if not each.notice]
     ends_within = standing.is_used and all(

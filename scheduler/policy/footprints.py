@@ -4,7 +4,7 @@ A tenant is guaranteed 4 H100s, and asks for any GPU. On a node of H100s the ins
 covered, and on a node of A100s it would be borrowed. So each kind of node is judged separately.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import partial
 
@@ -43,15 +43,6 @@ def overlap(cell: Cell, wanted: Requirements, part: Part, rows: Mask | None = No
     if not len(found):
         return OUTSIDE
     return Overlap(found[0]) if found.min() == found.max() else PARTLY
-
-
-def rows_of(cell: Cell, nodes: Iterable[Node]) -> Mask | None:
-    """The `rows` of these nodes, or None if no guarantee tells any nodes apart."""
-    if not cell.guaranteed_scopes:
-        return None
-    rows = np.zeros(cell.table.size, np.bool_)
-    rows[[each.row for each in nodes]] = True
-    return rows
 
 
 def kinds_of_nodes(cell: Cell, wanted: Requirements) -> list[Mask]:

@@ -1,6 +1,6 @@
 """What the guarantees of a tenant and its ancestors do for an instance that waits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -12,12 +12,14 @@ from scheduler.model.cover import Level, level_of
 from scheduler.model.entities import Request, Waiter
 from scheduler.model.instances import OUTDATED
 from scheduler.model.table import Mask
-from scheduler.model.tenants import NO_TENANT
+from scheduler.model.tenants import NO_TENANT, Placed, held_of
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import footprints, sizes
 from scheduler.policy.footprints import OUTSIDE, WHOLLY
 from scheduler.specs.quotas import Limit, Part
 from scheduler.specs.requests import Requirements
+
+Planned = Sequence[tuple[Placed, int]]  # Placements, each for so many instances.
 
 
 class Entitlement(NamedTuple):
@@ -65,13 +67,15 @@ def entitlement(
     *,
     beside_own: bool = False,
     rows: Mask | None = None,
+    planned: Planned = (),
 ) -> Entitlement:
     """That of the request's next instance, or of all that a gang or a booking still lacks.
 
-    It holds on every node in `rows`. Room that the waiter awaits from victims is for that
-    instance, unless it is `beside_own`.
+    It holds on every node in `rows`, or for the `planned` grants once those are known. Room that
+    the waiter awaits from victims is for that instance, unless it is `beside_own`.
     """
-    found = standings(cell, request, waiter, requirements, beside_own=beside_own, rows=rows)
+    asked = cell, request, waiter, requirements
+    found = standings(*asked, beside_own=beside_own, rows=rows, planned=planned)
     is_nearest = True  # Whether no tenant that was passed over could cover it on some node.
     for each in found:
         if each.is_within:
@@ -185,25 +189,27 @@ def standings(
     *,
     beside_own: bool = False,
     rows: Mask | None = None,
+    planned: Planned = (),
 ) -> list[Standing]:
     """Those of the tenants whose guarantees the instance may use, the nearest first."""
     if not (guarantees := of(cell, requirements)):
         return []
-    spec, instances = request.body.spec, 1
     is_later = requirements.is_booking and (requirements.start_at or 0.0) > cell.now
-    if is_later:
-        instances = len(request.pending)
-    elif spec.gang:
-        instances = spec.count - request.done - len(request.allocations)
+    instances = len(request.pending) if is_later else _placed_together(request)
     own = cell.timelines.kept_for(waiter, EVICTION) if waiter.standing and not beside_own else ()
     most = sizes.most(cell, requirements)
     found: list[Standing] = []
     for each in guarantees:
         part = each.part
-        overlap = footprints.overlap(cell, requirements, part, rows) if part.where else WHOLLY
+        wanted, overlap = most[part.resource] * instances, WHOLLY
+        if part.where and planned:
+            wanted = sum([held_of(part, one, cell.pools) * count for one, count in planned])
+            overlap = WHOLLY if wanted else OUTSIDE
+        elif part.where:
+            overlap = footprints.overlap(cell, requirements, part, rows)
         if overlap is OUTSIDE:
             continue
-        excess = most[part.resource] * instances - unused(cell, each)
+        excess = wanted - unused(cell, each)
         if own:
             excess -= reserved(cell, each, own)
         if is_later:
@@ -216,6 +222,11 @@ def standings(
         else:
             found[-1].is_exact = False
     return found
+
+
+def _placed_together(request: Request) -> int:
+    spec = request.body.spec
+    return spec.count - request.done - len(request.allocations) if spec.gang else 1
 
 
 def unused(cell: Cell, guarantee: Limit) -> int:

@@ -135,7 +135,7 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
     """What so many instances lack together. `replaced` are evicted, in a trial."""
     wait = Wait()
     for each in demand.by_kind_of_node(planner.tx.cell):
-        wait.extend(_wait_for(planner, each, replaced, size))
+        wait.extend(_as_entitled(planner.tx.cell, each, _wait_for(planner, each, replaced, size)))
     if not (replaced or demand.waiter.standing or demand.requirements.is_booking):
         for condition in wait.conditions:
             condition.lasts = (
@@ -166,6 +166,17 @@ def wait_for_links(
         for slot, least in links
     ]
     return Wait(conditions, dict(watches))
+
+
+def _as_entitled(cell: Cell, demand: Demand, wait: Wait) -> Wait:
+    """Adds what follows from a guarantee, which may do more for a demand than for its request."""
+    found = demand.entitled(cell)
+    for condition in wait.conditions if found.is_within else ():
+        condition.is_entitled = True
+    if found.cover and found.must_shed and cell.tree.parent(found.cover):
+        # If other work fills that guarantee, an ancestor's may cover it, and let it reclaim.
+        wait.watch({("cover", found.cover): 0})
+    return wait
 
 
 def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondition]:

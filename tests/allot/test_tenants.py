@@ -1,5 +1,6 @@
 """What `quotas`, the API, the metrics and `plan` say of fair share, and how a quota is changed."""
 
+import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -12,7 +13,9 @@ from allot.views.tenants import Tenants
 from allot.views.why import why
 from allot.web import api, metrics
 from producers.encoding import encode
+from scheduler.events import inbound
 from scheduler.specs.commands import parse
+from scheduler.specs.quotas import parse_quota
 from tests.allot.test_forecasts import rig_with, stored
 from tests.support.cell import ROOT, allocate, node
 
@@ -265,3 +268,50 @@ def test_a_plan_for_a_tenant_topic_has_that_tenant_and_its_rights():
 
     answers = {each["request"]: each for each in found["events"]}
     assert (answers["a"]["tenant"], answers["theirs"]["type"]) == ("ml", "rejected")
+
+
+def department():
+    four = flags.scoped("gpu=4 where model==H100", "--scoped-guarantee", "amount")
+    return rig_with(
+        node(gpu=12) | {"labels": {"model": "H100"}},
+        quota("science", guaranteed={"gpu": 8}),
+        quota("nlp", parent="science", scoped_guarantees=[four]),
+        quota("vision", parent="science"),
+        work("nlp", 1, gpu=1),
+        work("vision", 5, gpu=1),
+        work("web", 5, gpu=1),
+    )
+
+
+def test_a_parents_figures_include_its_children_who_borrow_from_each_other():
+    rig = department()
+
+    found = views(rig)
+
+    assert {k: (v["parent"], v["used"], v["borrowed"], v["lent"]) for k, v in found.items()} == {
+        "science": (None, {"gpu": 6}, {}, {"gpu": 1}),
+        "nlp": ("science", {"gpu": 1}, {}, {"gpu": 2}),
+        "vision": ("science", {"gpu": 5}, {"gpu": 5}, {}),
+        "web": (None, {"gpu": 5}, {"gpu": 5}, {}),
+    }
+    assert "nlp science gpu with model == H100 4 1" in table(rig)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"parent": "sceince"}, 'the parent "sceince" has no quota; did you mean "science"?'),
+        (
+            {"parent": "science", "guaranteed": {"gpu": 5}},
+            'the guarantees of gpu below "science" add up to 9, and its own is 8',
+        ),
+        (
+            {"guaranteed": {"gpu": 5}},
+            "gpu is overcommitted: its guarantees add up to 13, and the cell has 12",
+        ),
+    ],
+)
+def test_a_quota_is_warned_of_what_the_tree_makes_of_it(fields, expected):
+    sent = parse_quota(msgspec.convert(quota("audio", **fields), inbound.Quota))
+
+    assert list(quota_report.warnings(stored(department()), sent)) == [expected]

@@ -5,6 +5,7 @@
 Every cell must come to rest after every input. Where no work has a grace, each eviction must also
 be legal and needed, each placement must raise `progress`, and nothing that fits may wait.
 Half of the cells have a tree of tenants, and a third have guarantees that are scoped to a zone.
+Quotas and zones change as they run.
 """
 
 import sys
@@ -26,6 +27,7 @@ PRIORITIES = (0, 1, 2, 50)
 LEVELS = [(preemptible, -priority) for preemptible in (False, True) for priority in PRIORITIES]
 GRACE = 5
 MOST_STEPS = 300  # After one input. A loop reaches this at once.
+MOST_EVENTS = 1000  # The same, for steps with a large budget.
 MOST_ROUNDS = 60  # Of notice.
 MOST_VICTIMS = 7  # Of which every subset is tried.
 
@@ -42,15 +44,11 @@ class RandomCell:
         }
         self.seats = random.choice([1, 2, 4])
         self.zones = {name: ZONES[number % 2] for number, name in enumerate(self.nodes)}
-        self.offers = {name: with_scopes(self.nodes[name], self.zones[name]) for name in self.nodes}
-        self.tenants, self.parents = TENANTS[:3], {}
-        if random.random() < 1 / 2:
-            self.tenants = TENANTS
-            for number, tenant in enumerate(TENANTS[:-1]):
-                if random.random() < 0.7:
-                    self.parents[tenant] = random.choice(TENANTS[max(number + 1, 2) :])
+        self.tenants = random.choice([TENANTS[:3], TENANTS])  # Only the five form a tree.
         self.has_scopes = len(self.nodes) > 1 and random.random() < 1 / 2
-        self.guarantees = {tenant: self._guarantee() for tenant in self.tenants}
+        self.guarantees, self.parents = {}, {}
+        for tenant in self.tenants:
+            self._choose_quota(tenant)
         self.bodies, self.evictions = {}, 0
         self.running = {}  # By allocation, its instance and its node, the oldest first.
 
@@ -68,9 +66,32 @@ class RandomCell:
                 body = self.bodies[f"r{number}"] = self._request(f"r{number}")
                 self._send(body)
             if self.random.random() < 0.1:
+                self._send(self._change())
+            if self.random.random() < 0.1:
                 self.rig.reload()
                 require(not self._send(), "a new leader has placed or evicted something")
         return self
+
+    def _change(self):
+        """Moves a node to the other zone, or gives a tenant another guarantee or parent."""
+        if self.has_scopes and self.random.random() < 0.4:
+            name = self.random.choice(sorted(self.nodes))
+            self.zones[name] = "x" if self.zones[name] == "y" else "y"
+            event = self._node(name)
+        else:
+            tenant = self.random.choice(self.tenants)
+            self._choose_quota(tenant)
+            event = self._quota(tenant)
+        for instance, nodes in self._nodes_of_instances().items():
+            vars(instance).update(vars(self._instance(instance.request, nodes)))
+        return event
+
+    def _choose_quota(self, tenant):
+        self.guarantees[tenant] = self._guarantee()
+        self.parents.pop(tenant, None)
+        later = self.tenants[max(TENANTS.index(tenant) + 1, 2) :]
+        if self.tenants == TENANTS and later and self.random.random() < 0.7:
+            self.parents[tenant] = self.random.choice(later)
 
     def _guarantee(self):
         totals = sum(self.offers.values(), Counter(seat=self.seats))
@@ -137,12 +158,24 @@ class RandomCell:
         for _ in range(MOST_STEPS):
             if not self.rig.engine.has_work:
                 return published
+            if len(published) > MOST_EVENTS:
+                break
             published += self.rig.step([])
         raise Violation("the cell never comes to rest")
 
     @property
     def instances(self):
         return list(dict.fromkeys(instance for instance, _ in self.running.values()))
+
+    @property
+    def offers(self):
+        return {name: with_scopes(self.nodes[name], self.zones[name]) for name in self.nodes}
+
+    def _nodes_of_instances(self):
+        found = {}
+        for instance, node in self.running.values():
+            found.setdefault(instance, []).append(node)
+        return found
 
     def _instance(self, name, nodes):
         body = self.bodies[name]
@@ -242,9 +275,7 @@ class RandomCell:
 
     def _may_stay(self, body, nodes):
         """Whether work that is not preemptible may take these nodes."""
-        nodes_of = {}
-        for instance, node in self.running.values():
-            nodes_of.setdefault(instance, []).append(node)
+        nodes_of = self._nodes_of_instances()
         running = [self._placed(self.bodies[k.request], own) for k, own in nodes_of.items()]
         facts = self.offers, self.guarantees, running, self._placed(body, nodes)
         return may_place(*facts, {"seat": self.seats}, parents=self.parents)

@@ -16,7 +16,7 @@ WITHIN_GUARANTEE = 10**6  # Added to a priority, it outranks every priority.
 
 def set_quota(cell, event):
     if event["tenant"] in lineage(cell, event.get("parent")):
-        cell.expect("rejected", field="parent")
+        assert "cycle" in cell.expect("rejected")["error"]
     else:
         cell.quotas[event["tenant"]] = event
 
