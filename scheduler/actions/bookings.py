@@ -6,9 +6,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from scheduler.actions import (
-    lifecycle,
-)
+from scheduler.actions import lifecycle
 from scheduler.actions.context import Context
 from scheduler.actions.reserve import awaits_cleanup
 from scheduler.model import edits
@@ -22,8 +20,9 @@ from scheduler.policy import quotas, scopes
 from scheduler.policy.eviction import members
 from scheduler.policy.reservations import binds_booking
 from scheduler.search.booking_plans import plan_booking, plan_line
-from scheduler.search.booking_victims import in_the_way_of, lost_bookings
 from scheduler.search.demands import demands_of
+from scheduler.search.lost_bookings import lost_bookings
+from scheduler.search.reservation_victims import in_the_way_of
 from scheduler.search.retry_conditions import Wait, wait_for_window
 
 
@@ -102,7 +101,7 @@ def start_late(ctx: Context, request: Request) -> bool:
     """
     line = ctx.cell.timelines.in_line(request)
     if request.pending and len(_free(ctx, request, line)) < len(line):
-        victims = members(*in_the_way_of(ctx.planner, request, line, is_due=True))
+        victims = members(*in_the_way_of(ctx.planner, line, is_due=True))
         lifecycle.end_with_notice(ctx, victims, "booked", request.id)
     ready = _ready(ctx, request, line)
     if request.is_gang and sum([each.count for each in ready]) != len(request.pending):
@@ -181,7 +180,7 @@ def _start(ctx: Context, request: Request) -> None:
     for each in booked:
         ctx.tx.move(request, range(each.index, each.index + each.count), PENDING)
     if len(_free(ctx, request, booked)) < len(booked):
-        victims = members(*in_the_way_of(ctx.planner, request, booked, is_due=True))
+        victims = members(*in_the_way_of(ctx.planner, booked, is_due=True))
         lifecycle.requeue(ctx, victims, "booked", request.id)
     ready = _ready(ctx, request, booked)
     _place(ctx, request, ready if len(ready) == len(booked) or not request.is_gang else [])

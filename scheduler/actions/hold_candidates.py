@@ -1,7 +1,7 @@
 """Which waiter gets the next hold."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -16,6 +16,7 @@ from scheduler.model.cache import LruCache
 from scheduler.model.entities import Node, Resolve, Waiter
 from scheduler.model.options import EngineOptions
 from scheduler.model.table import Mask
+from scheduler.model.timeline import Reservation
 from scheduler.policy import competition, guarantees, order, sizes
 from scheduler.policy.competition import Interest, fits_by_size, may_be_helped
 from scheduler.policy.footprints import overlap
@@ -45,6 +46,7 @@ class HoldCandidates:
         self._pipeline, self._budget = planner.pipeline, planner.budget
         self._queue = HoldQueue()
         self._to_look_at: dict[Group, None] = {}  # Their first waiter may now get a hold.
+        self._were_holds_used_up = False  # Whether `max_holds` has refused any.
         self._interests: LruCache[Interest] = LruCache()  # By rivalry.
         # A node that offers the same as an earlier one tells no two waiters apart.
         self._known_offers: deque[object] = deque(maxlen=_OFFERS_KNOWN)
@@ -84,9 +86,19 @@ class HoldCandidates:
             self._to_look_at |= dict.fromkeys(self._queue.groups(tenant))
 
     def look_at_all(self) -> None:
-        """Follows a hold that has begun, moved or ended."""
         self._queue.retry_confined()
         self._to_look_at |= dict.fromkeys(self._queue.groups())
+        self._were_holds_used_up = False
+
+    def look_past(self, interest: Interest, kept: Sequence[Reservation]) -> None:
+        """Looks again at those that a hold may have refused, now that it has moved or ended."""
+        if self._were_holds_used_up or not kept or kept[0].keeps_node:
+            self.look_at_all()
+            return
+        self._queue.retry_confined()
+        for group in self._queue.groups():
+            if any(not interest.limits.isdisjoint(each.limits) for each in group.rivalries):
+                self._to_look_at[group] = None
 
     def in_turn(self, holds: Iterable[Hold]) -> Iterator[Candidate]:
         """The waiters that may have a hold beside these, in order, while the budget lasts.
@@ -105,7 +117,7 @@ class HoldCandidates:
             while holders and holders[-1].precedence >= -turn[0]:
                 earlier.append(holders.pop())
             if len(earlier) >= self._options.max_holds:  # So it is for all that follow.
-                self._to_look_at = {}
+                self._to_look_at, self._were_holds_used_up = {}, True
                 return
             if not self.is_ready(waiter):
                 self._drop(waiter)

@@ -18,7 +18,7 @@ from scheduler.actions.hold_news import HoldNews
 from scheduler.actions.hold_queue import seniority
 from scheduler.model import edits
 from scheduler.model.change_set import PromiseDue, PromiseMoved
-from scheduler.model.entities import Allocation, Resolve, Waiter
+from scheduler.model.entities import Allocation, Request, Resolve, Waiter
 from scheduler.model.table import Mask
 from scheduler.model.timeline import HOLD, PAUSED, Reservation
 from scheduler.search.demands import next_demand
@@ -129,7 +129,9 @@ class Holds:
             if (within := new.interest.clear_of(others)) is not None:
                 plans.append((new, self._plan(new, within)))
         best, found = _best(plans, waiter) or (hold, [])
-        self._holds[waiter] = best
+        if best is not hold:
+            self._holds[waiter] = best
+            self._candidates.look_at_all()
         self._move(best, found, cause if best is hold else "its alternatives have changed")
 
     def _move(self, hold: Hold, found: list[Reservation], cause: str) -> None:
@@ -175,8 +177,10 @@ class Holds:
         if kept == list(before):
             return
         edits.set_reservations(self._tx, hold.waiter, kept)
-        if not before or _footprint(before) != _footprint(kept):
-            self._candidates.look_at_all()
+        if before and _footprint(before) != _footprint(kept):
+            self._candidates.look_past(hold.interest, before)
+        if isinstance(hold.waiter, Request):  # An update in place may pass other holds now.
+            self._ctx.updates.forget(hold.waiter)
         owners_of = self._cell.timelines.owners_of
         owners = {owner for each in (*before, *kept) for owner in owners_of(each)}
         precedence = hold.precedence
@@ -190,11 +194,11 @@ class Holds:
 
     def _end(self, waiter: Waiter) -> None:
         """Ends a hold. If its waiter still lacks room, it may get another."""
-        del self._holds[waiter]
-        if waiter in self._cell.timelines.holds:
+        hold = self._holds.pop(waiter)
+        self._candidates.look_past(hold.interest, hold.kept)
+        if hold.kept:
             edits.set_reservations(self._tx, waiter, ())
         self._candidates.follow_waiter(waiter, is_new_body=False)
-        self._candidates.look_at_all()
 
     # Giving holds
 

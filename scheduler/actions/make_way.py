@@ -4,11 +4,11 @@ from math import inf
 
 from scheduler.actions import lifecycle, preempt
 from scheduler.actions.context import Context
-from scheduler.model.entities import Request, Waiter
+from scheduler.model.entities import Waiter
 from scheduler.model.timeline import BOOKING
 from scheduler.model.timers import Timer
 from scheduler.policy.eviction import members
-from scheduler.search.booking_victims import in_the_way_of, in_the_way_of_a_promise
+from scheduler.search.reservation_victims import in_the_way_of
 
 
 def give_notices(ctx: Context, waiter: Waiter, now: float) -> float:
@@ -17,11 +17,7 @@ def give_notices(ctx: Context, waiter: Waiter, now: float) -> float:
     if not promised or (start := promised[0].start) <= now:
         return inf
     is_booking, due = promised[0].purpose is BOOKING, inf
-    if is_booking and isinstance(waiter, Request):
-        victims = in_the_way_of(ctx.planner, waiter, promised, is_due=False)
-    else:
-        victims = in_the_way_of_a_promise(ctx.planner, waiter)
-    for victim in victims:
+    for victim in in_the_way_of(ctx.planner, promised, is_due=False):
         notice_at = start - ctx.cell.grace_of(members(victim)[0].request)
         if notice_at > now:
             due = min(due, notice_at)

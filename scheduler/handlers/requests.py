@@ -30,7 +30,7 @@ from scheduler.model.entities import ClosedRequest, Request
 from scheduler.model.instances import BACKOFF, BOOKED, FAILED, OUTDATED, PENDING, TIMED_OUT
 from scheduler.model.timers import Timer
 from scheduler.policy import order
-from scheduler.search.booking_victims import booking_that_needs
+from scheduler.search.reservation_victims import booking_that_needs
 from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 
 

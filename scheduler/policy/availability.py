@@ -11,6 +11,7 @@ from operator import attrgetter, itemgetter
 from msgspec import Struct
 
 from scheduler.events import outbound
+from scheduler.events.quantities import ONE
 from scheduler.model import accounting
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
@@ -45,7 +46,10 @@ class Stock(Struct):
 
 
 class Availability:
-    """It holds until the cell changes. The allocations in `without` count as gone already."""
+    """It holds until the cell changes.
+
+    The allocations in `without` count as gone already, but for what they share with `promises`.
+    """
 
     def __init__(
         self,
@@ -54,6 +58,7 @@ class Availability:
         names: Iterable[str],
         reserved: Sequence[Reservation],
         without: Collection[Allocation] = (),
+        promises: Sequence[Reservation] = (),
     ) -> None:
         self.reserved = reserved
         # Items of a resource, that are left out of the windows whose start passes a test.
@@ -61,10 +66,20 @@ class Availability:
         self.present, self.grants_in = _present(cell, owner, names)
         self._ending: Sequence[Allocation] = cell.timelines.of(owner).ending
         if without:
-            self.present, gone = self.present.copy(), set(without)
+            self._leave_out(set(without), [g for each in promises for g in self.grants_in(each)])
+
+    def _leave_out(self, gone: set[Allocation], promised: Sequence[Grant]) -> None:
+        held, self.present = self.grants_in, self.present.copy()
+        if not promised:
             self._ending = [each for each in self._ending if each not in gone]
-            for each in without:
-                self.present.take(self.grants_in(each), -1)
+            for each in gone:
+                self.present.take(held(each), -1)
+            return
+        shared: dict[Holding, list[Grant]] = {}
+        for each in gone:
+            shared[each] = [g for g in held(each) if _shares(g, promised)]
+            self.present.take([g for g in held(each) if not _shares(g, promised)], -1)
+        self.grants_in = lambda each: shared[each] if each in shared else held(each)
 
     def walk(self, reserved: Sequence[Reservation]) -> Iterator[tuple[float, Stock]]:
         """The stock as it is, and then after each change. It is one object, changed in place.
@@ -145,6 +160,14 @@ class Availability:
 def _changes_of(reserved: Sequence[Reservation]) -> list[_Change]:
     starts: list[_Change] = [(each.start, each.count, each) for each in reserved]
     return starts + [(each.end, -each.count, each) for each in reserved if each.end < inf]
+
+
+def _shares(grant: Grant, others: Sequence[Grant]) -> bool:
+    """Whether it is out of the same amount as one of the others, or part of the same item."""
+    is_divisible = not grant.items or grant.share < ONE
+    return is_divisible and any(
+        (g.resource, g.items) == (grant.resource, grant.items) for g in others
+    )
 
 
 def least(stocks: Sequence[Stock]) -> Stock:

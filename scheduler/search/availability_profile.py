@@ -40,11 +40,11 @@ class AvailabilityProfile:
         self.since = inf  # Preemptible work with a higher serial counts as evictable too.
         self.longest_notice = inf  # Work with a longer grace cannot be evicted in time.
         self.minds_its_own = True  # Whether the bookings of its other instances stay.
+        self.only_during = -inf, inf  # Reservations at other times are left out.
         # For how long it needs its room beside bookings and drains, and beside holds.
-        self.length, self._whole = (
-            uninterrupted_for(self.cell, demand.requirements),
-            demand.requirements.run_for or inf,
-        )
+        self.length = self._whole = demand.requirements.run_for or inf
+        if not demand.requirements.ties:  # Booked items are given last, so they may not match.
+            self.length = uninterrupted_for(self.cell, demand.requirements)
         self.is_estimate = supposed is not None  # It supposes that nothing starts late.
         if not (demand.requirements.is_booking or self.is_estimate):
             self.length, self._whole = self.length + LATENESS, self._whole + LATENESS
@@ -94,7 +94,8 @@ class AvailabilityProfile:
             self.requirements.is_booking,
         )
         kept = self.cell.timelines.of(owner).reservations
-        real = [each for each in kept if scope.is_bound_by(each)]
+        start, end = self.only_during
+        real = [r for r in kept if r.start < end and start < r.end and scope.is_bound_by(r)]
         if not self.minds_its_own:
             real = [each for each in real if each.waiter is not self.demand.waiter]
         supposed = self.supposed.of(owner).reservations
@@ -106,7 +107,8 @@ class AvailabilityProfile:
         self, owner: Owner, names: Sequence[str], without: Sequence[Allocation] = ()
     ) -> Availability:
         gone = {*self.evictable(owner), *without}
-        found = Availability(self.cell, owner, names, self.binding(owner), gone)
+        reserved = self.binding(owner)
+        found = Availability(self.cell, owner, names, reserved, gone, self._promises(reserved))
         if (self.avoided or self.requirements.varies) and not isinstance(owner, Limit):
             self._narrow(owner, found.present.resources)
         for key, closure in self.item_closures(owner):
@@ -114,6 +116,17 @@ class AvailabilityProfile:
                 items = resource.offer.items.set_of([key.item])
                 found.closures.append((key.resource, items, partial(self.is_closed_by, closure)))
         return found
+
+    def _promises(self, reserved: Sequence[Reservation]) -> list[Reservation]:
+        """The promises that a booking's window crosses.
+
+        For what they keep it counts only on run limits, since their holders would lose the room.
+        """
+        wanted = self.requirements
+        start, end = wanted.start_at or 0.0, wanted.ends_at(inf)
+        if not wanted.is_booking or start <= self.cell.now:
+            return []
+        return [r for r in reserved if r.purpose is HOLD and r.start < end and start < r.end]
 
     def item_closures(self, owner: Owner) -> list[tuple[ItemKey, CordonState]]:
         """The cordons and drains of those items of a node or a pool that it may want."""
@@ -169,12 +182,7 @@ class AvailabilityProfile:
         return self.availability(node, [c.resource for c in self.requirements.claims], without)
 
     def unlimited(self, owner: Owner) -> list[Allocation]:
-        """The work with no limit on a node, in a pool or under a quota.
-
-        A booking does not count on its end where a promise has counted on the room beside it.
-        """
-        if self._meets_a_promise(owner):
-            return []
+        """The work with no limit on a node, in a pool or under a quota."""
         holders: Iterable[Allocation]
         if isinstance(owner, Limit):
             everyone = self.cell.allocations.values()
@@ -182,14 +190,6 @@ class AvailabilityProfile:
         else:
             holders = eviction.holders_of(self.cell, owner)
         return [each for each in holders if each.leaves_at == inf]
-
-    def _meets_a_promise(self, owner: Owner) -> bool:
-        """Whether the demand is for a window to come, in which a hold has a promise here."""
-        if (start := self.requirements.start_at or 0.0) <= self.cell.now:
-            return False
-        end, kept = self.requirements.ends_at(start), self.cell.timelines.of(owner).reservations
-        promises = [each for each in kept if each.purpose is HOLD and each.is_sure]
-        return any(each.start < end and start < each.end for each in promises)
 
     def evictable(self, owner: Owner) -> list[Allocation]:
         """What the demand could evict. Of a pool or quota, only a booking counts on that."""

@@ -69,6 +69,7 @@ class _Search:
         self._future.since = inf if since is None else since
         self._serial = self._cell.serial if since is None else since
         self._start = demand.requirements.start_at or 0.0
+        self._future.only_during = self._start, self._start + self._future.length
         self._room: dict[Node, int] = {}  # In the window, of the nodes that have been looked at.
 
     def plan(self) -> list[Reservation]:
@@ -180,6 +181,9 @@ class _Search:
 
     def _in_order(self, rows: Ints) -> Iterator[int]:
         """The latest booked, then those with no booking by the strategy, and then the rest."""
+        if len(rows) == 1:
+            yield int(rows[0])
+            return
         timelines, table = self._cell.timelines, self._cell.table
         newest = nlargest(_LATEST_TRIED, timelines.booked, key=attrgetter("arrival"))
         latest = [timelines.booked[each][-1].node.row for each in newest]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.model.entities import Allocation, Node
-from scheduler.model.table import Floats
+from scheduler.model.table import Floats, Mask
 from scheduler.model.timeline import Owner
 from scheduler.policy import capacity, guarantees, pools, quotas, scopes, sizes
 from scheduler.policy.filters.reserved import next_drain_at, next_drain_end
@@ -148,7 +148,8 @@ class EarliestStart(AvailabilityProfile):
         """Looks at nodes in the order of their bounds, until no other could start it sooner."""
         table, bounds = self.cell.table, self._after_drains(np.maximum(self.bounds(), start))
         rows = np.flatnonzero(bounds < inf)
-        rows = rows[np.argsort(bounds[rows], kind="stable")]
+        # Of equal bounds, one that rests on no eviction is the likeliest to be met.
+        rows = rows[np.lexsort((self._short_now()[rows], bounds[rows]))]
         needed = int(np.searchsorted(np.cumsum(self.most[rows]), size)) + 1
         seen = {node: self.slots_on(node, start, size) for node in first if self.most[node.row]}
         done, upto = 0, needed
@@ -169,6 +170,10 @@ class EarliestStart(AvailabilityProfile):
         kept = set(first)
         order = sorted(best.nodes, key=lambda n: (-bounds[n.row], n not in kept, n.row))
         return Opening(best.start, {node: best.nodes[node] for node in order})
+
+    def _short_now(self) -> Mask:
+        profile = self.pipeline.profile(self.requirements)
+        return ~self.cell.table.all_of([each.mask() for each in profile.on_room])
 
     def _first_opening(self, seen: dict[Node, Slots], size: int) -> Opening | None:
         codes = self.cell.table.domains(self.requirements.same)

@@ -1,6 +1,7 @@
 """What a hold keeps, where, and from when."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -39,6 +40,7 @@ class HoldPlanner:
         self._before, self._together = before, demand.instances
         self._kept = [each.node for each in before if cell.nodes.get(each.node.id) is each.node]
         self._has_promise = bool(before) and before[0].is_sure
+        self._too_late = demand.requirements.ends_at(inf)  # The end of a booking's window.
         if self._has_promise:
             self.future.longest_notice = max(before[0].start - cell.now, 0.0)
 
@@ -61,13 +63,11 @@ class HoldPlanner:
         if most < self._together:
             return []
         due = min(self._before[0].start, future.cell.now) if may_promise_now else None
-        found = self._in_time(self._promised(most, due)) or self._in_time(self._hoped_for(most))
-        if not found:
-            return []
-        if not (self._has_promise and found[0].is_sure) and self._would_keep_nodes_in_vain():
-            # Without nodes its start is no promise.
-            return [replace(each, keeps_node=False, is_sure=False, end=inf) for each in found]
-        return found
+        if not self._is_stopped_by_a_limit():
+            return self._promised(most, due) or self._hoped_for(most)
+        # A promise stands while a limit stops its waiter, but none is made then.
+        found = self._promised(most, due) if self._has_promise else []
+        return found if found and found[0].is_sure else self._of_limits_alone(most)
 
     def regrant(self, nodes: Collection[Node]) -> list[Reservation] | None:
         """The same hold with its grants on these nodes chosen again, or None if that cannot be."""
@@ -88,16 +88,33 @@ class HoldPlanner:
                 found = [each for each in found if each.node is not node] + new
         return found
 
-    def _in_time(self, plan: list[Reservation]) -> list[Reservation]:
-        """The plan, unless it is a booking's and starts when the window is over."""
-        return plan if plan and plan[0].start < self.future.requirements.ends_at(inf) else []
+    def _of_limits_alone(self, most: int) -> list[Reservation]:
+        """Its part of its quota and of pools, from when run limits free that, if they do.
 
-    def _would_keep_nodes_in_vain(self) -> bool:
+        It keeps no node. The first that could serve only say what its instances would count for.
+        """
+        future, on_nodes, left = self.future, list[tuple[Node, Run]](), most
+        for row in np.flatnonzero(future.most)[: most + _SPARE_NODES].tolist():
+            node, count = future.cell.table.node(row), min(int(future.most[row]), left)
+            windows = reserved_grants.of_empty_node(future, node) if count else []
+            for run in runs(windows, count):
+                on_nodes.append((node, run))
+                left -= run.times
+        start = self._limits_free_at if self._limits_free_at < self._too_late else ANY_TIME
+        pooled = reserved_grants.of_pools(future, max(start, future.cell.now), is_sure=False)
+        found = self._as_held(paired(on_nodes, list(runs(pooled, most - left))), start, False)
+        return [replace(each, keeps_node=False) for each in found]
+
+    @cached_property
+    def _limits_free_at(self) -> float:
+        return self.future.within_limits(self.future.cell.now, self._together)
+
+    def _is_stopped_by_a_limit(self) -> bool:
         """Whether its quota or a pool is short now, and would be after any evictions."""
         future, now = self.future, self.future.cell.now
         if future.is_estimate or not future.requirements.claims:
             return False
-        if future.within_limits(now, self._together) <= now:
+        if self._limits_free_at <= now:
             return False
         short = short_limits(future.cell, future.demand, self._together, ())
         return not (short and all(each.is_curable for each in short))
@@ -113,7 +130,7 @@ class HoldPlanner:
         opening = future.earliest(cell.now, together, kept)
         while opening and cell.now < opening.start < (soonest := self._after_notice(opening)):
             opening = future.earliest(soonest, together, kept)
-        if opening is None:
+        if opening is None or opening.start >= self._too_late:
             return []
         if most > together:
             opening = self._widened(opening, most)
@@ -154,9 +171,9 @@ class HoldPlanner:
         nodes, start, left = {}, ANY_TIME, most
         rows = rows[: enough + _SPARE_NODES]
         for row, fitting in zip(rows.tolist(), future.most[rows].tolist(), strict=True):
-            count = min(fitting, left)
-            if count and (first := self._first_time(table.node(row), min(count, together))) < inf:
-                nodes[table.node(row)], start, left = count, max(start, first), left - count
+            node, count = table.node(row), min(fitting, left)
+            if count and (first := self._first_time(node, min(count, together))) < self._too_late:
+                nodes[node], start, left = count, max(start, first), left - count
         return self._reserve(nodes, most, start, False) if most - left >= together else []
 
     def _closeness(self) -> Floats:
@@ -205,6 +222,12 @@ class HoldPlanner:
             on_nodes = [(n, r) for n in counts for r in self._runs_on(n, counts[n], start, is_sure)]
             shared = list(runs(reserved_grants.of_pools(future, at, is_sure=is_sure), most - left))
             planned = paired(on_nodes, shared)
+        return self._as_held(planned, start, is_sure)
+
+    def _as_held(
+        self, planned: Iterable[tuple[Node, Run, Run]], start: float, is_sure: bool
+    ) -> list[Reservation]:
+        future, demand = self.future, self.future.demand
         end = demand.requirements.ends_at(start) + LATENESS if is_sure else inf
         holder = HOLD, demand.waiter, demand.requirements.tenant
         found = [

@@ -4,7 +4,7 @@ from math import inf
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
-from scheduler.search.booking_victims import booking_that_needs
+from scheduler.search.reservation_victims import booking_that_needs
 from scheduler.specs.nodes import Subject
 
 

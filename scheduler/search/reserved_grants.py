@@ -108,6 +108,15 @@ def of_node(
     ]
 
 
+def of_empty_node(future: EarliestStart, node: Node) -> list[ClaimWindow]:
+    empty = future.on_node(node).emptied().present.resources
+    return [
+        ClaimWindow(claim, empty[name], empty[name], empty[name])
+        for claim in future.requirements.claims
+        if (name := claim.resource)
+    ]
+
+
 def of_pools(future: EarliestStart, start: float, *, is_sure: bool = True) -> list[ClaimWindow]:
     found = []
     for claim in future.requirements.pools:

@@ -46,9 +46,9 @@ def book_windows(cell, request, count, gone):
     for index in request.waiting[:count]:
         about = {"request": request.id, "index": index, "alternative": request.alternative.number}
         event = cell.expect("booked", **about)
-        with cell.without(gone):
-            assert limits_allow(cell, demand), ("over a limit", event)
-            room.check_grants(request, event["grants"], free_in_window(cell, demand, event["node"]))
+        assert limits_allow(cell, demand, gone), ("over a limit", event)
+        free = free_in_window(cell, demand, event["node"], gone)
+        room.check_grants(request, event["grants"], free)
         window = window_on(request, event["node"], event["grants"])
         window.index, window.placements = index, min(since, cell.placements)
         request.windows.append(window)
@@ -66,18 +66,18 @@ def window_on(request, node, grants):
 def most(cell, request, gone):
     """How many of its waiting instances could have the window, if these were gone."""
     demand = Demand(request, rank(cell, request), request.ends_at(inf))
-    with cell.without(gone):
-        return most_beside(cell, demand, [], list(cell.nodes), gone)
+    return most_beside(cell, demand, [], list(cell.nodes), gone)
 
 
 def most_beside(cell, demand, chosen, nodes, gone):
     request, found = demand.request, len(chosen)
     if len(chosen) == len(request.waiting):
-        return found if strands_little(cell, demand, chosen, gone) else 0
-    if chosen and not request.gang and not strands_little(cell, demand, chosen, gone):
+        return found if strands_little(cell, demand, chosen) else 0
+    if chosen and not request.gang and not strands_little(cell, demand, chosen):
         return 0
     with cell.supposing(kept=[*cell.kept, *chosen]):
-        free = {n: free_in_window(cell, demand, n) for n in nodes if limits_allow(cell, demand)}
+        allowed = nodes if limits_allow(cell, demand, gone) else []
+        free = {each: free_in_window(cell, demand, each, gone) for each in allowed}
     for number, node in enumerate(free):
         if (grants := room.choose(request, free[node])) is not None:
             more = [*chosen, window_on(request, node, grants)]
@@ -85,17 +85,16 @@ def most_beside(cell, demand, chosen, nodes, gone):
     return found
 
 
-def strands_little(cell, demand, windows, gone):
+def strands_little(cell, demand, windows):
     """Whether the last of these new windows may be had beside the others, or a gang's all.
 
-    Work is charged for as long as it runs, even if the booking counts on its being `gone`.
+    Work is charged for as long as it runs, even if the booking counts on its being gone.
     """
     new = windows if demand.request.gang else windows[-1:]
     runs = [room.supposed(demand, each.node, each.grants) for each in new]
     kept = [each for each in cell.kept if room.binds(cell, each, demand)]
     kept = [each for each in kept if each.is_promise or each.kind == BOOKING]
-    with cell.supposing(running=[*cell.running, *gone]):
-        return stranding.allows(cell, runs, kept + windows[: -len(new)])
+    return stranding.allows(cell, runs, kept + windows[: -len(new)])
 
 
 def placements_before(cell, request):
@@ -137,30 +136,37 @@ def binding(cell, demand):
     return found
 
 
-def most_in_window(request, key, running, kept):
+def most_in_window(request, key, running, kept, gone=()):
+    """Work that is `gone` still counts, in an amount or item that it shares with a promise."""
     start, end = request.start_at, request.ends_at(inf)
+    promises = [
+        each for each in kept if each.kind == HOLD and each.start < end and start < each.end
+    ]
+    if any(room.amount_of(each, key) for each in promises):
+        gone = [each for each in gone if "/" in key and each.grants.get(key) == 1]
+    running = [each for each in running if each not in gone]
     moments = [start, *[each.start for each in kept if start < each.start < end]]
     return max(room.taken_at(key, running, kept, each) for each in moments)
 
 
-def limits_allow(cell, demand):
+def limits_allow(cell, demand, gone):
     request = demand.request
     for name, limit, running, kept in room.limits(
         cell, request, cell.running, binding(cell, demand)
     ):
-        if most_in_window(request, name, running, kept) + request.asks[name] > limit:
+        if most_in_window(request, name, running, kept, gone) + request.asks[name] > limit:
             return False
     return True
 
 
-def free_in_window(cell, demand, node):
+def free_in_window(cell, demand, node, gone):
     request = demand.request
     if is_cordoned(cell, request, node) or not request.accepts(cell.nodes[node]):
         return {}
     here = [each for each in cell.running if each.node == node]
     kept = [each for each in binding(cell, demand) if each.node == node]
     return {
-        key: capacity - most_in_window(request, key, here, kept)
+        key: capacity - most_in_window(request, key, here, kept, gone)
         for key, capacity in cell.nodes[node]["offers"].items()
         if not is_cordoned(cell, request, node, key)
     }
@@ -185,20 +191,7 @@ def check_lines(cell):
 
 def most_in_line(cell, request):
     unlimited = [each for each in cell.running if each.leaves_at == inf]
-    ended = [each for each in unlimited if not is_beside_a_promise(cell, request, each)]
-    return most(cell, request, ended + evictable(cell, request))
-
-
-def is_beside_a_promise(cell, request, run):
-    """Whether it shares a node, a pool or a limit with a hold that has a promise in the window."""
-    for each in cell.kept:
-        is_during = each.start < request.ends_at(inf) and request.start_at < each.end
-        if each.kind == HOLD and each.is_promise and is_during:
-            limits = room.limits(cell, request, [run], [each])
-            shares = any(name in run.asks and runs and kept for name, _, runs, kept in limits)
-            if shares or each.node == run.node:
-                return True
-    return False
+    return most(cell, request, unlimited + evictable(cell, request))
 
 
 # Losing a window

@@ -76,7 +76,7 @@ BUGS = {
     ),
     "booking": Bug(
         "A booking keeps its window on a node that is cordoned for that time.",
-        "scheduler/search/booking_victims.py",
+        "scheduler/search/lost_bookings.py",
         "for each in cell.closures(node.id)",
         "for each in ()",
     ),

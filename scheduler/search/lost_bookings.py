@@ -1,0 +1,91 @@
+"""The bookings that a changed node, pool or quota can no longer meet."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import inf
+
+from scheduler.model.entities import Node, Request, items_of
+from scheduler.model.timeline import BOOKING, Owner, Reservation
+from scheduler.policy import eviction
+from scheduler.policy.availability import Availability
+from scheduler.policy.grants import live
+from scheduler.policy.pipeline import Pipeline
+from scheduler.resources import matching
+from scheduler.resources.resize import resize
+from scheduler.resources.state import ResourceState
+from scheduler.search.reservation_victims import availabilities, is_not_overdrawn
+from scheduler.specs.claims import Claim, Grant
+
+
+def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, list[Reservation]]:
+    """The bookings that a node, pool or quota can no longer meet, even with evictions.
+
+    Of those that no longer fit together, the latest yield.
+    """
+    cell, lost = pipeline.cell, dict[Request, list[Reservation]]()
+    kept = []
+    for each in [r for r in cell.timelines.of(owner).reservations if r.purpose is BOOKING]:
+        if not _is_still_offered(pipeline, owner, each):
+            lost.setdefault(cell.requests[each.waiter.id], []).append(each)
+        elif each.is_sure:
+            kept.append(each)
+    if not kept:
+        return lost
+    evictable = eviction.below(inf, eviction.holders_of(cell, owner))
+    for availability in availabilities(cell, owner, kept, kept, evictable):
+        for each in _overbooked(availability, kept):
+            lost.setdefault(cell.requests[each.waiter.id], []).append(each)
+            kept.remove(each)
+    return lost
+
+
+def _overbooked(availability: Availability, kept: Sequence[Reservation]) -> list[Reservation]:
+    """The latest bookings, without which the others fit."""
+    stocks, found = availability.at([each.start for each in kept]), []
+    short = {at: s for at, s in stocks.items() if any(r.free < 0 for r in s.resources.values())}
+    for each in sorted(kept, key=lambda r: (r.waiter.arrival, r.index), reverse=True):
+        own = [grant for grant in availability.grants_in(each) if not grant.items]
+        during = [stock for at, stock in short.items() if each.start <= at < each.end]
+        held = ((stock.resources.get(grant.resource), grant) for stock in during for grant in own)
+        if any(resource and not is_not_overdrawn([grant], resource) for resource, grant in held):
+            found.append(each)
+            for stock in during:
+                stock.take(own, -each.count)
+    return found
+
+
+def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) -> bool:
+    """Whether the owner is still open to the booking, and has its kinds and items."""
+    cell, node = pipeline.cell, booking.node
+    wanted = cell.requirements_of(booking)
+    for key in items_of(node, booking.grants, booking.pools) if cell.items.cordoned else ():
+        if any(c.begins < booking.end and booking.start < c.ends for c in cell.closures(key)):
+            return False
+    resources = live(cell, wanted, node)
+    if not matching.are_met_by(wanted.matches, booking.grants + booking.pools, resources):
+        return False
+    if isinstance(owner, Node):
+        rules = [each for each in pipeline.profile(wanted).on_node if not each.admits_only]
+        if (
+            cell.nodes.get(node.id) is not node
+            or node.down
+            or not all(f.passes(node) for f in rules)
+        ):
+            return False
+        if any(
+            each.begins < booking.end and booking.start < each.ends
+            for each in cell.closures(node.id)
+        ):
+            return False
+        return all(map(partial(_offers, node.resources), wanted.claims, booking.grants))
+    pools = {name: cell.pools.resources[name] for name in cell.pools.specs}
+    return all(map(partial(_offers, pools), wanted.pools, booking.pools))
+
+
+def _offers(resources: Mapping[str, ResourceState], claim: Claim, grant: Grant) -> bool:
+    resource = resources.get(claim.resource)
+    if resource is None or bool(grant.items) != bool(resource.offer.items):
+        return False
+    if not claim.is_simple:
+        return grant.is_like(resize(resource.emptied(), claim, grant))
+    return resource.emptied().fits(claim) and all(resource.suits(i, claim) for i in grant.items)
