@@ -150,6 +150,8 @@ class Hold:
         wanted, before = self.requirements, self.interest
         if is_redefined:
             self.interest = Interest.of(self._ctx.pipeline, wanted)
+            if self._cell.guaranteed and not wanted.preemptible:
+                self.is_stale = True  # Any node or quota bears on what is guaranteed to nobody.
         has_limits = before.limits or self.interest.limits or wanted.tenant in self._cell.scoped
         for name in self._cell.tree.lineage(wanted.tenant) if has_limits else ():
             if ("tenant", name) in altered:

@@ -34,6 +34,10 @@ def book(cell, request):
     count, alternative, gone = max(options, key=lambda each: each[0], default=(0, None, []))
     if count < request.size:
         return False
+    if stranding.applies(cell, request) and not request.gang:
+        # One instance's node bears on the next one's charge, so each is a decision of its own.
+        booked = cell.upcoming(type="booked", request=request.id, alternative=alternative.number)
+        count = min(count, max(len(booked), 1))
     with alternatives.taking(request, alternative):
         book_windows(cell, request, count, gone)
     request.last_taken = alternative.number
@@ -262,7 +266,9 @@ def give_notice(cell):
     request, run = cell.requests[event["by"]], cell.run_of(event)
     assert request.start_at - run.request.grace <= cell.now < request.start_at, event
     check_victims(cell, request, request.windows, [run], request.start_at)
-    ending.evict(cell, [run], "booked", request.id, request.start_at)
+    together = [each for each in cell.runs_of(run.request) if not each.notice]
+    victims = together if run.request.gang else [run]
+    ending.evict(cell, victims, "booked", request.id, request.start_at)
 
 
 def check_notices(cell):

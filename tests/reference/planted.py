@@ -45,10 +45,10 @@ BUGS = {
         "is_lower = request.priority <= self.priority",
     ),
     "minimality": Bug(
-        "Victims that a gang's eviction has made needless are not spared.",
-        "scheduler/search/preemption.py",
-        "spare(self.tx, victims, unsure, fits, self.budget)",
-        "spare(self.tx, victims, [], fits, self.budget)",
+        "A gang does not spare the victims that its later victims have made needless.",
+        "scheduler/search/gang_victims.py",
+        "spare(tx, victims, attempt.unsure,",
+        "spare(tx, victims, [],",
     ),
     "wake-up": Bug(
         "The end of a pool's holder wakes nobody who waits for that pool.",

@@ -67,7 +67,8 @@ def check_it_is_the_earliest(cell, demand, start):
         return  # It keeps off the nodes of another holder, which holds.py judges.
     notice = max([each.request.grace for each in cell.running], default=0)
     own = [replace(each, leaves_at=inf) for each in cell.runs_of(holder.owner)]
-    with cell.supposing(running=[r for r in cell.running if r.request is not holder.owner] + own):
+    running = [each for each in cell.running if each.request is not holder.owner] + own
+    with cell.supposing(running=running, closures=cell.closures + holds.too_costly(cell, demand)):
         earliest = holds.earliest_start(cell, demand, cell.now + notice)
     assert start <= earliest, ("it could start sooner", holder.id, earliest)
 

@@ -98,5 +98,6 @@ if __name__ == "__main__":
     for each in map(int, sys.argv[1:]):
         history, error = shrink(each)
         print(f"== seed {each}")
-        show(history)
+        if error:
+            show(history)
         print(*traceback.format_exception(error, limit=-2) if error else ["It does not differ."])
