@@ -1,13 +1,17 @@
 """How many instances of a demand the nodes could take together."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from scheduler.model.cell import Cell
+from scheduler.model.entities import Node, Request
 from scheduler.model.table import Ints
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import MANY, Filter
+from scheduler.resources.resize import grant_of
+from scheduler.specs.claims import Claim
 
 
 def slots(cell: Cell, demand: Demand, filters: Sequence[Filter], *, empty: bool = False) -> Ints:
@@ -16,12 +20,30 @@ def slots(cell: Cell, demand: Demand, filters: Sequence[Filter], *, empty: bool 
     if demand.within is not None:
         passing &= demand.within
     found: Ints = passing.astype(np.int64) * MANY
+    request = demand.request
+    own = cell.groups.own_counts(request) if empty else 0
+    # Its own instances take a slot each, unless they may be of another alternative's size.
+    is_mixed = empty and request.lists_alternatives and bool(request.allocations)
     for each in filters:
         if (allowed := each.slots(empty=empty)) is not None:
-            np.minimum(found, allowed, out=found)
-    if empty:
-        found -= cell.groups.own_counts(demand.request)
+            taken = 0 if is_mixed and each.judges_grants else own
+            np.minimum(found, allowed - taken if empty else allowed, out=found)
+    for claim in demand.requirements.claims if is_mixed else ():
+        key, compute = ("beside own", request.arrival, claim), partial(_beside_own, request, claim)
+        np.minimum(found, cell.table.column(key, cell.table.changes, compute, 0), out=found)
     return np.maximum(found, 0)
+
+
+def _beside_own(request: Request, claim: Claim, node: Node) -> int:
+    """How often a claim would fit a node that had only the request's own instances."""
+    own = [each for each in node.allocations.unordered() if each.request is request]
+    if not own or claim.resource not in node.resources:
+        return MANY
+    resource = node.resources[claim.resource].emptied()
+    for each in own:
+        if grant := grant_of(each.grants, claim.resource):
+            resource.take(grant)
+    return min(resource.slots(claim), MANY)
 
 
 def in_any_order(filters: Sequence[Filter]) -> list[Filter]:
