@@ -17,6 +17,7 @@ from scheduler.events.durations import parse_time
 from scheduler.events.quantities import Unit, to_number
 from scheduler.explain import wording
 from scheduler.explain.histogram import Histogram
+from scheduler.explain.moves import MOST_TRIES, fewest_moves
 from scheduler.explain.reasons import explain
 from scheduler.explain.rivals import may_come_first, rivals_of
 from scheduler.model.cell import Cell
@@ -28,7 +29,6 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.demands import next_demand
-from scheduler.search.moves import MOST_TRIES, fewest_moves
 from scheduler.search.selector import ONLY_FIT
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.requests import Requirements
