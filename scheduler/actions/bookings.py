@@ -238,8 +238,18 @@ def _try(ctx: Context, request: Request, booking: Reservation) -> bool:
         return False
     if scopes.over_now(cell, wanted, placement, booking.count):
         return False
+    if not booking.was_booked and _would_take_a_window(ctx, request, booking):
+        return False
     ctx.tx.allocate(request, indexes, placement, announce=False)
     return True
+
+
+def _would_take_a_window(ctx: Context, request: Request, line: Reservation) -> bool:
+    """Whether a later booking needs this room, as the work that the line waits for still runs."""
+    with ctx.tx.trial():
+        indexes, placement = _indexes_for(request, line), _as_planned(ctx.cell, line)
+        ctx.tx.allocate(request, indexes, placement, announce=False)
+        return any(lost_bookings(ctx.pipeline, o) for o in ctx.cell.timelines.owners_of(line))
 
 
 def _of(ctx: Context, request: Request) -> Sequence[Reservation]:

@@ -48,7 +48,10 @@ class AvailabilityProfile:
         self.is_estimate = supposed is not None  # It supposes that nothing starts late.
         if not (demand.requirements.is_booking or self.is_estimate):
             self.length, self._whole = self.length + LATENESS, self._whole + LATENESS
-        cell = self.cell
+        cell, self._end = self.cell, inf
+        if demand.requirements.is_booking and (demand.requirements.start_at or 0.0) <= cell.now:
+            self._end = demand.requirements.ends_at(inf)  # However late it starts.
+            self.length = self._whole = self._end - cell.now
         self.demand, self.requirements = demand, demand.requirements
         self.evictor = eviction.Evictor(cell, demand)
         self.filters = [f for f in self.pipeline.filters(demand) if not f.is_timed]
@@ -175,6 +178,8 @@ class AvailabilityProfile:
             if each.purpose is not BOOKING
             and any(g.resource in names for g in availability.grants_in(each))
         ]
+        if self._end < inf:
+            return lambda start: max(self._end - start, 0.0)
         last = max([*starts, self.cell.now]) if starts else None
         return lambda start: self._whole if last is not None and start <= last else self.length
 
@@ -242,7 +247,8 @@ class AvailabilityProfile:
     def is_closed_by(self, closure: CordonState, start: float) -> bool:
         # A cordon lets running work stay, but a booking is for all of its window.
         is_whole = closure.mode == "draining" or self.requirements.is_booking
-        has_begun = closure.begins <= start or (is_whole and closure.begins < start + self.length)
+        end = min(start + self.length, self._end)
+        has_begun = closure.begins <= start or (is_whole and closure.begins < end)
         return has_begun and start < closure.ends
 
     def slots_in(self, stock: Stock, start: float) -> int:

@@ -34,14 +34,18 @@ def book(cell, request):
     count, alternative, gone = max(options, key=lambda each: each[0], default=(0, None, []))
     if count < request.size:
         return False
-    if stranding.applies(cell, request) and not request.gang:
-        # One instance's node bears on the next one's charge, so each is a decision of its own.
+    if goes_one_by_one(cell, request):
         booked = cell.upcoming(type="booked", request=request.id, alternative=alternative.number)
         count = min(count, max(len(booked), 1))
     with alternatives.taking(request, alternative):
         book_windows(cell, request, count, gone)
     request.last_taken = alternative.number
     return True
+
+
+def goes_one_by_one(cell, request):
+    """Whether each instance is a decision of its own, as its node bears on the next's charge."""
+    return stranding.applies(cell, request) and not request.gang
 
 
 def book_windows(cell, request, count, gone):
@@ -67,10 +71,10 @@ def window_on(request, node, grants):
     )
 
 
-def most(cell, request, gone):
+def most(cell, request, gone, chosen=()):
     """How many of its waiting instances could have the window, if these were gone."""
     demand = Demand(request, rank(cell, request), request.ends_at(inf))
-    return most_beside(cell, demand, [], list(cell.nodes), gone)
+    return most_beside(cell, demand, list(chosen), list(cell.nodes), gone)
 
 
 def most_beside(cell, demand, chosen, nodes, gone):
@@ -195,7 +199,11 @@ def check_lines(cell):
 
 def most_in_line(cell, request):
     unlimited = [each for each in cell.running if each.leaves_at == inf]
-    return most(cell, request, unlimited + evictable(cell, request))
+    chosen = []
+    if goes_one_by_one(cell, request):
+        line = [k for k in line_of(cell, request) if k.alternative == request.alternative.number]
+        chosen = [window_on(request, one.node, one.grants) for k in line for one in k.one_by_one()]
+    return most(cell, request, unlimited + evictable(cell, request), chosen)
 
 
 # Losing a window
@@ -310,7 +318,7 @@ def start_late(cell, request):
         ending.evict(cell, victims, "booked", request.id)
     free = []
     for each in line[: len(request.waiting)]:
-        if is_free(cell, request, [*free, each]):
+        if is_free(cell, request, [*free, each]) and leaves_windows(cell, request, [*free, each]):
             free.append(each)
     if len(free) >= request.size:
         places = zip(list(request.waiting), free, strict=False)
@@ -329,6 +337,14 @@ def is_free(cell, request, rooms):
     """Whether these can be taken now. Another booking that starts now clears its own room."""
     with cell.supposing(requests={request.id: request}):
         return not (rooms and excess(cell, request, rooms, cell.now))
+
+
+def leaves_windows(cell, request, line):
+    """Whether the later bookings keep their room, beside the work that cannot be evicted."""
+    starts = [w.start for w in all_windows(cell) if cell.now < w.start < line[-1].end]
+    with cell.without([each for each in cell.running if each.request.preemptible]):
+        is_short = any(excess(cell, request, line, each) for each in starts)
+    return stranding.was_booked(line[-1]) or not is_short
 
 
 def close_window(cell, request):

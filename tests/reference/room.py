@@ -46,6 +46,7 @@ def all_fit(cell, demand, placed):
     member = members[len(placed)]
     for node, grants in open_nodes(cell, member).items():
         run = supposed(member, node, grants)
+        run.leaves_at = inf  # The members count together against any room that they run into.
         with cell.supposing(running=[*cell.running, run]):
             if all_fit(cell, demand, [*placed, run]):
                 return True
