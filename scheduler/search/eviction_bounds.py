@@ -42,7 +42,7 @@ def least_merits(
 ) -> Iterator[Merit]:
     """A bound for each of the rows on which evictions could free enough, the least first.
 
-    `unreserved` has each claim, with the room that reservations leave for it on each row.
+    `unreserved` has each claim, with the most that reservations leave for it on each row.
     """
     size = len(rows)
     entries = index.candidates(evictor, [claim.resource for claim in unreserved], rows)
@@ -107,16 +107,11 @@ def _lacking(
     index: VictimIndex, entries: Candidates, claim: Claim, unreserved: Floats | float
 ) -> Floats:
     """What each row lacks for a claim, once the work that has notice has left."""
-    room, leaves = index.free(claim.resource), entries.figures[lines.LEAVES]
-    if not leaves.any():
-        return float(claim.least) - np.minimum(room, unreserved)
-    amounts = entries.line(claim.resource, lines.AMOUNT)
-    early, late = (
-        np.bincount(entries.rows, amounts * (leaves == when), len(room))
-        for when in (lines.EARLY, lines.LATE)
-    )
-    # What reservations leave already counts the work that is gone before they begin.
-    found: Floats = float(claim.least) - (np.minimum(room + early, unreserved) + late) * _ROUNDING
+    room, is_leaving = index.free(claim.resource), entries.figures[lines.IS_LEAVING]
+    if is_leaving.any():
+        amounts = entries.line(claim.resource, lines.AMOUNT) * is_leaving
+        room = room + np.bincount(entries.rows, amounts, len(room))
+    found: Floats = float(claim.least) - np.minimum(room, unreserved) * _ROUNDING
     return found
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from scheduler.model.cell import Cell
 from scheduler.model.change_log import Cursor
 from scheduler.model.entities import Node, Victim
-from scheduler.model.table import Mask, NodeTable
+from scheduler.model.table import Mask
 from scheduler.search.eviction_bounds import Merit
 from scheduler.search.victim_index import free_on
 
@@ -28,17 +29,17 @@ class NodeOptions:
 
     def __init__(
         self,
-        table: NodeTable,
+        cell: Cell,
         bounds: Iterator[Merit],
         most_free: Mapping[str, float],
         is_large_enough: Mask,
     ) -> None:
         self.most_free = most_free
-        self._table, self._is_large_enough = table, is_large_enough
+        self._cell, self._table, self._is_large_enough = cell, cell.table, is_large_enough
         self._bounds, self._bound = bounds, next(bounds, None)
         self._seen: set[int] = set()  # The rows that have had an exact look.
         self._options: dict[int, Option] = {}
-        self._cursor = Cursor(table.changes)
+        self._cursor = Cursor(cell.table.changes)
         self._cursor.advance()
 
     def in_order(self, solve: Solve) -> Iterator[Option]:
@@ -57,15 +58,19 @@ class NodeOptions:
         changed = self._cursor.advance()[0]
         if changed is None or len(self._seen.union(changed)) >= _MOST_COMPARED:
             return None
-        if not all(each.is_local for each in self._options.values()):
-            return None
-        for row in set(changed):
-            if node := self._table.nodes[row]:
-                if any(free_on(node, name) > most for name, most in self.most_free.items()):
-                    return None  # More victims may now fit elsewhere than the bounds allow for.
-                self._look_at(row, solve)
+        nodes = [node for row in set(changed) if (node := self._table.nodes[row])]
+        if any(self._has_more_free(node) for node in nodes):
+            return None  # More victims may now fit elsewhere than the bounds allow for.
+        outdated = [row for row, option in self._options.items() if not option.is_local]
+        for row in {*[node.row for node in nodes], *outdated}:
+            self._look_at(row, solve)
         best = self._best(solve)
         return best if len(self._seen) < _MOST_COMPARED else None
+
+    def _has_more_free(self, node: Node) -> bool:
+        if self._cell.timelines.of(node).reservations:
+            return False
+        return any(free_on(node, name) > most for name, most in self.most_free.items())
 
     def _best(self, solve: Solve) -> Option | None:
         best = min(self._options.values(), default=None)

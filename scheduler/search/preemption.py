@@ -8,19 +8,18 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from heapq import nlargest
 from itertools import chain, islice
-from math import inf
 from operator import attrgetter
 
 import numpy as np
 
 from scheduler.model.cache import LruCache
 from scheduler.model.entities import Allocation, Node, Request, Victim
-from scheduler.model.table import Floats, Mask
+from scheduler.model.table import Mask
 from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, members
 from scheduler.policy.filters.base import Filter
-from scheduler.policy.filters.reserved import room_beside
+from scheduler.policy.filters.reserved import spare_beside
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.shortfall import Shortfall
 from scheduler.search import limits
@@ -32,7 +31,6 @@ from scheduler.search.preemption_cost import CostEstimator, unreserved_rows
 from scheduler.search.room import Room
 from scheduler.search.selector import NodeSelector
 from scheduler.search.victims import choose, in_sparing_order, spare
-from scheduler.specs.claims import Claim
 
 _NODES_TRIED = 64
 _HOLDERS_WEIGHED = 2048  # In all, when each node's try weighs the same holders again.
@@ -122,9 +120,10 @@ class _Search:
         searches, key = self._preemptor.searches, self._key()
         if key and (earlier := searches.get(key)):
             self._estimator.most_free = earlier.most_free
-            if best := earlier.best_again(self._solve):
+            if (best := earlier.best_again(self._solve)) and not self._estimator.is_at_its_bound:
                 yield best
             searches.discard(key)
+            self._estimator = self._preemptor.estimator()
         if not (is_open := self._room.open_but_for_guarantees(self._demand, self._filters)).any():
             return
         table, index, claims = self._cell.table, self._room.index, self._demand.requirements.claims
@@ -134,11 +133,11 @@ class _Search:
             c.resource: index.free(c.resource).max(where=is_ready, initial=0) for c in claims
         }
         self._estimator.most_free = most_free
-        unreserved = {claim: self._unreserved(claim) for claim in claims}
+        unreserved = {claim: spare_beside(self.others, claim) for claim in claims}
         bounds = least_merits(index, self.evictor, is_open, unreserved, most_free, self._scorers)
         if key:
             is_open = table.all_of(each.mask_when_empty() for each in self._filters)
-        options = NodeOptions(table, bounds, most_free, is_open)
+        options = NodeOptions(self._cell, bounds, most_free, is_open)
         if key:
             searches.put(key, options, _SEARCHES_KEPT)
         yield from options.in_order(self._solve)
@@ -152,13 +151,6 @@ class _Search:
             return None
         moment = cell.now, cell.table.layout.end
         return self._profile.key, self.evictor.key, moment, *[each.key for each in timed]
-
-    def _unreserved(self, claim: Claim) -> Floats | float:
-        is_share = claim.is_share and claim.resource in self._cell.offered_as_items
-        if is_share or not claim.is_simple:  # Its room is no sum of amounts.
-            return inf
-        room = room_beside(self.others, claim)
-        return inf if room is None else room.astype(float)
 
     def _solve(self, node: Node) -> Option | None:
         if not all(each.evictions_help or each.passes(node) for each in self._filters):
@@ -231,13 +223,14 @@ class _Search:
             candidates = list(dict.fromkeys([*elsewhere, *candidates]))
         home = None if elsewhere else node
         self._budget.left -= 4
+        looks = self._estimator.looks_elsewhere
         if not (victims := self._choose(candidates, shortfalls, home)):
             return None
         merit = Merit(
             max(map(self.evictor.rank, victims)), self._estimator.total(victims, home), [], node.row
         )
         is_local = not any(isinstance(each, Request) for each in candidates)
-        return Option(merit, victims, is_local and not self._estimator.has_looked_elsewhere)
+        return Option(merit, victims, is_local and self._estimator.looks_elsewhere == looks)
 
     def _of_limits(self) -> list[Shortfall]:
         arguments = self._instances, self._replaced

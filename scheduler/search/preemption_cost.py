@@ -20,12 +20,13 @@ class CostEstimator:
 
     def __init__(self, pipeline: Pipeline, budget: Budget, scale: Mapping[str, int]) -> None:
         self.most_free: Mapping[str, float] = {}  # On any node, of some resources.
+        self.looks_elsewhere = 0  # How many answers have depended on other nodes.
         self._pipeline, self._budget, self._scale = pipeline, budget, scale
         self._slots: dict[object, tuple[int, Ints]] = {}
 
     @property
-    def has_looked_elsewhere(self) -> bool:
-        return bool(self._slots)
+    def is_at_its_bound(self) -> bool:
+        return len(self._slots) == _LOOKS_ELSEWHERE
 
     def total(self, victims: Iterable[Victim], node: Node | None = None) -> PreemptionCost:
         costs = [self.of(each, node) for each in victims if not eviction.is_leaving(each)]
@@ -46,6 +47,7 @@ class CostEstimator:
         """Whether other nodes, with nothing reserved, have room for those that are on this one."""
         if any(g.amount > self.most_free.get(g.resource, inf) for g in owned[0].grants):
             return False
+        self.looks_elsewhere += 1
         cell, request, wanted = self._pipeline.cell, owned[0].request, owned[0].requirements
         profile = self._pipeline.profile(wanted)
         is_particular = wanted.max_per_node or wanted.same or wanted.network or wanted.matches
@@ -54,7 +56,7 @@ class CostEstimator:
         else:
             key = profile.key
         if key not in self._slots:
-            if len(self._slots) == _LOOKS_ELSEWHERE:
+            if self.is_at_its_bound:
                 return False
             demand = Demand(request, wanted, request, within=unreserved_rows(cell))
             others = profile.rules(demand)[0] if key is not profile.key else ()

@@ -27,14 +27,12 @@ _SPARE_KINDS = 1024  # That no entry has any more, before all are numbered again
 _NODES_PER_UNIT = 2  # Of the budget.
 
 # The lines of `figures`. Of an entry's victims: the fewest instances that one has, the least
-# weight of an instance, and the latest birth. For work that has notice, only LEAVES counts.
-ROW, KIND, LEAVES, FEWEST, LIGHTEST, NEWEST = range(6)
+# weight of an instance, and the latest birth. For work that has notice, these three are unused.
+ROW, KIND, IS_LEAVING, FEWEST, LIGHTEST, NEWEST = range(6)
 # Three more follow for each resource: what all its victims hold, the most that one frees for each
 # of its instances, and the least that one instance holds.
 AMOUNT, YIELD, SMALLEST = range(3)
 _COMMON, _FOR_EACH = 6, 3
-# The values of LEAVES. Work leaves early if it is gone before any reservation of its node begins.
-STAYS, LATE, EARLY = range(3)
 _NO_KIND = 0
 
 
@@ -167,19 +165,14 @@ class VictimIndex:
         victims: dict[Victim, list[Allocation]] = {}
         for each in eviction.below(inf, node.allocations.unordered()):
             victims.setdefault(each if each.notice else eviction.victim_of(each), []).append(each)
-        entries: dict[tuple[int, int], tuple[Allocation, list[float]]] = {}
+        entries: dict[int, tuple[Allocation, list[float]]] = {}
         for victim, here in victims.items():
             first = here[0]
-            key = self._kind_of(first), self._leaves(first) if first.notice else STAYS
-            if key not in entries:
-                blank = [node.row, *key, inf, inf, -inf] + [0, 0, inf] * len(self._resources)
-                entries[key] = first, blank
-            self._add(entries[key][1], victim, here, scale)
+            if (kind := self._kind_of(first)) not in entries:
+                common = [node.row, kind, bool(first.notice), inf, inf, -inf]
+                entries[kind] = first, common + [0, 0, inf] * len(self._resources)
+            self._add(entries[kind][1], victim, here, scale)
         return list(entries.values())
-
-    def _leaves(self, allocation: Allocation) -> int:
-        reserved = self._cell.timelines.of(allocation.node).reservations
-        return EARLY if all(allocation.leaves_at <= each.start for each in reserved) else LATE
 
     def _add(
         self, entry: list[float], victim: Victim, here: list[Allocation], scale: Mapping[str, int]

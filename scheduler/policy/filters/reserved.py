@@ -4,13 +4,15 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import accumulate
 from math import inf
 from operator import and_
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from scheduler.events.durations import show_duration, show_time
+from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
@@ -32,6 +34,7 @@ from scheduler.specs.nodes import CordonState
 from scheduler.specs.requests import Requirements
 
 PLENTY = 2**63 - 1
+_Figure = Literal["rooms", "spares"]
 
 
 class _RoomOverTime(NamedTuple):
@@ -40,15 +43,19 @@ class _RoomOverTime(NamedTuple):
     first: float  # Work that ends by this time is not affected.
     times: list[float]  # Those of the steps.
     rooms: list[int]  # Before the first step, and after each.
+    # At the same points, at most how much is free in any pieces, once work with notice has gone.
+    spares: list[int]
     steps: list[Step]
 
-    def until(self, end: float) -> int:
-        return self.rooms[bisect_left(self.times, end)] if self.first < end else PLENTY
+    def until(self, end: float, figure: _Figure = "rooms") -> int:
+        values = self.rooms if figure == "rooms" else self.spares
+        return values[bisect_left(self.times, end)] if self.first < end else PLENTY
 
 
-_UNRESERVED = _RoomOverTime(inf, [], [PLENTY], [])
-# For each row: `first`, the time of the last step, and the room after that.
-_BLANK = np.array([(inf, inf, PLENTY)], [("first", float), ("last", float), ("least", np.int64)])[0]
+_UNRESERVED = _RoomOverTime(inf, [], [PLENTY], [PLENTY], [])
+# For each row: `first`, the time of the last step, and the two figures after that.
+_SUMMARY = [("first", float), ("last", float), ("rooms", np.int64), ("spares", np.int64)]
+_BLANK = np.array([(inf, inf, PLENTY, PLENTY)], _SUMMARY)[0]
 
 
 def shorter(demand: Demand, seconds: int) -> Remedy | None:
@@ -150,22 +157,22 @@ class NotReserved(Timed):
 
     def _failures(self, node: Node) -> Iterator[tuple[Claim, Step]]:
         for claim in self._claims:
-            first, _, rooms, steps = self._on(node, claim)
+            first, _, rooms, _, steps = self._on(node, claim)
             for step, room in zip(steps, rooms[1:], strict=True) if first < self.until else ():
                 if step.after < self.until and room < claim.amount:
                     yield claim, step
 
-    def room(self, claim: Claim) -> Ints:
+    def room(self, claim: Claim, figure: _Figure = "rooms") -> Ints:
         """What the reservations that it would run into leave of each row, at their start."""
-        if (room := self._rooms.get(claim.form)) is None:
+        if (room := self._rooms.get(key := (claim.form, figure))) is None:
             column, until, table = self._column(claim), self.until, self.table
             is_crossed = column["first"] < until
-            room = self._rooms[claim.form] = np.where(is_crossed, column["least"], PLENTY)
+            room = self._rooms[key] = np.where(is_crossed, column[figure], PLENTY)
             rows = np.flatnonzero(is_crossed & (column["last"] >= until)).tolist()
             own = self.cell.timelines.kept_for(self._scope.own) if self._scope.own else ()
             for node in {*map(table.node, rows), *[each.node for each in own]}:
                 if table.nodes[node.row] is node:
-                    room[node.row] = self._on(node, claim).until(until)
+                    room[node.row] = self._on(node, claim).until(until, figure)
         return room
 
     def _on(self, node: Node, claim: Claim) -> _RoomOverTime:
@@ -175,9 +182,9 @@ class NotReserved(Timed):
         """A summary for each row. It ignores the waiter's own room, so waiters can share it."""
         cell, scope = self.cell, self._scope._replace(own=None, beside_own=False)
 
-        def summary(node: Node) -> tuple[float, float, int]:
-            first, times, rooms, _ = _room_over_time(cell, scope, claim, node)
-            return first, times[-1] if times else inf, rooms[-1]
+        def summary(node: Node) -> tuple[float, float, int, int]:
+            first, times, rooms, spares, _ = _room_over_time(cell, scope, claim, node)
+            return first, times[-1] if times else inf, rooms[-1], spares[-1]
 
         return self.table.column((scope, claim.form), self.table.changes, summary, _BLANK)
 
@@ -274,10 +281,10 @@ class NoDrainPlanned(Timed):
         )
 
 
-def room_beside(filters: Sequence[Filter], claim: Claim) -> Ints | None:
-    """What the reservations that these filters mind leave of each row. None if there are none."""
-    found = [each.room(claim) for each in filters if isinstance(each, NotReserved)]
-    return np.minimum.reduce(found) if found else None
+def spare_beside(filters: Sequence[Filter], claim: Claim) -> Floats | float:
+    """At most how much these filters' reservations leave of each row, once notices are over."""
+    found = [each.room(claim, "spares") for each in filters if isinstance(each, NotReserved)]
+    return np.minimum.reduce(found).astype(float) if found else inf
 
 
 def about_drain(name: str, drain: CordonState) -> str:
@@ -313,6 +320,19 @@ def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Nod
         own = [each.after for each in steps if is_for_bookings or each.cause.purpose is not BOOKING]
         rooms = [PLENTY, *[step.room(claim) for step in steps]]
         times = [step.after for step in steps]
-        found = known[key] = _RoomOverTime(min(own, default=inf), times, rooms, steps)
+        spares = list(accumulate([_spare(cell, node, s) for s in steps], min, initial=PLENTY))
+        found = known[key] = _RoomOverTime(min(own, default=inf), times, rooms, spares, steps)
     result: _RoomOverTime = found
     return result
+
+
+def _spare(cell: Cell, node: Node, step: Step) -> int:
+    then = step.then
+    if then.offer.kind == "ratio":
+        return PLENTY
+    # An item that is both held and reserved takes nothing from the other items.
+    spare = then.free + sum([share - ONE for share in then.held.values() if share > ONE])
+    for each in cell.timelines.of(node).ending if cell.timelines.noticed else ():
+        if each.notice and each.leaves_at > step.cause.start:
+            spare += sum([grant.amount for grant in each.grants if grant.resource == then.name])
+    return min(spare, PLENTY)

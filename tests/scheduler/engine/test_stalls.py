@@ -242,3 +242,20 @@ def test_a_service_whose_successors_fit_nowhere_comes_to_rest():
 
     assert {each["type"] for each in published} <= {"pending"}
     assert not rig.engine.has_work
+
+
+def test_an_eviction_costs_no_more_when_many_earlier_ones_await_their_victims():
+    lines = slow_steps.Lines()
+    stepped = Stepped(lines)
+    stepped.send([node(f"n{i}", cpu=2) for i in range(150)])
+    stepped.send([allocate(f"low{i}", cpu=1) | {"grace": 3600} for i in range(300)])
+
+    def cost_of_the_last(names):
+        for name in names:
+            stepped.now += 0.01  # So that no two victims leave at the same time.
+            with lines.counting() if name == names[-1] else nullcontext():
+                costs = stepped.send([allocate(f"high{name}", cpu=1) | {"priority": 1}])
+        return sum(costs)
+
+    few = cost_of_the_last(range(20))
+    assert cost_of_the_last(range(20, 200)) <= 1.5 * few
