@@ -12,6 +12,10 @@ from tests.reference.room import Demand
 
 
 def rank(cell, request):
+    return request.priority + tenants.WITHIN_GUARANTEE * bool(guarantors(cell, request))
+
+
+def guarantors(cell, request):
     """All that it lacks counts together, beside what its tenant will hold in the window."""
     start, end = request.start_at, request.ends_at(inf)
     then = [each for each in cell.running if each.leaves_at > start]
@@ -19,7 +23,7 @@ def rank(cell, request):
         if each.start < end and start < each.end:
             then.append(Run(cell.requests[each.request], each.index, each.node, each.grants))
     with cell.supposing(running=then):
-        return tenants.rank(cell, replace(request, gang=True))
+        return tenants.guarantors(cell, replace(request, gang=True))
 
 
 def book(cell, request):
@@ -117,14 +121,14 @@ def line_of(cell, request):
 def evictable(cell, request):
     """The work that a booking can count on evicting when its window comes."""
     since, found = placements_before(cell, request), []
-    is_within = rank(cell, request) > request.priority
+    within = guarantors(cell, request)
     for run in cell.running:
         other = run.request
-        is_lower = request.preempt and other.priority < request.priority
-        if is_within and other.tenant != request.tenant:
-            may_evict = request.preempt and not tenants.is_covered(cell, run)
+        if within:
+            may_evict = tenants.may_reclaim(cell, request, within[0], run)
         else:
-            may_evict = is_lower and (is_within or not tenants.could_be_covered(cell, other))
+            may_evict = other.priority < request.priority and not tenants.could_cover(cell, run)
+        may_evict &= request.preempt
         if other.preemptible and not run.notice and (may_evict or run.number > since):
             found.append(run)
     return found

@@ -40,6 +40,13 @@ class History:
         self.features = {each for each in FEATURES if self.chance(0.5)}
         if seed % 360 >= 240:
             self.features.add("alternatives")
+        if seed % 720 >= 360:
+            self.features |= {"tree", *self.pick([[], ["guarantees"], ["guarantees", "scopes"]])}
+        # On a tree, a booking is charged for stranding unless it is sure to be covered, and the
+        # reference does not know that rule. So there GPUs are devices, and only cpu is guaranteed.
+        self.may_strand = not {"tree", "bookings", "guarantees"} <= self.features
+        if not self.may_strand:
+            self.features.add("devices")
         self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
 
     def chance(self, odds, feature=None):
@@ -53,7 +60,7 @@ class History:
 
     def node(self, name):
         resources = {"cpu": self.pick([4, 6, 8])} | self.some(0.7, gpu=[1, 2, 4])
-        if "gpu" in resources and self.chance(0.8, "devices"):
+        if "gpu" in resources and self.chance(0.8 if self.may_strand else 1, "devices"):
             items = list(GPUS[: resources["gpu"]])
             resources["gpu"] = {"kind": "dynamic", "shareable": True, "items": items}
         labels = {"zone": self.pick("xy")}
@@ -62,8 +69,14 @@ class History:
     def quota(self, tenant):
         event = {"type": "quota", "tenant": tenant, "limits": self.some(0.25, cpu=[8, 12], gpu=[3])}
         if "guarantees" in self.features:
-            event |= {"guaranteed": self.some(0.6, cpu=[2, 4, 8], gpu=[1, 2])}
+            amounts = {"cpu": [2, 4, 8]} | ({"gpu": [1, 2]} if self.may_strand else {})
+            event |= {"guaranteed": self.some(0.6, **amounts)}
             event |= self.some(0.3, weight=[0.5, 2])
+            if self.chance(0.6, "scopes"):
+                scope = self.some(1, resource=[*amounts], where=ZONES, amount=[1, 2, 3])
+                event["scoped_guarantees"] = [scope]
+        if self.chance(0.6, "tree"):  # Some of these would make a cycle.
+            event["parent"] = self.pick([each for each in (*TENANTS, "c", "d") if each != tenant])
         return event
 
     def resources(self):
@@ -75,6 +88,8 @@ class History:
         terms = {"tenant": self.pick(TENANTS), "resources": self.resources()}
         terms |= self.some(0.5, priority=[1, 2]) | self.some(self.timed / 2, grace=[3, 8])
         terms |= self.some(self.rare, pools=[{"seat": 1}], constraints=ZONES)
+        if "scopes" in self.features:  # The reference knows a waiting instance's scope by this.
+            terms["constraints"] = self.pick(ZONES)
         terms |= self.some(self.rare, strategy=["spread"], preempt=[False])
         return terms | self.some(self.rare, "non-preemptible", preemptible=[False])
 

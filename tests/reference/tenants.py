@@ -93,17 +93,33 @@ def could_be_covered(cell, request):
     return any(name.partition("@")[0] in request.asks for name in own)
 
 
-def is_covered(cell, run):
-    found = instances(cell, None, beside_own=True)
-    cover = eviction.covers(guarantees(cell), [*found])
-    return any(run in runs and cover[each] is not eviction.CELL for each, runs in found.items())
+def could_cover(cell, run):
+    """Whether some guarantee of its tenant or an ancestor has a part in what a run holds."""
+    own = [name for t in lineage(cell, run.request.tenant) for name in guarantees(cell).get(t, ())]
+    return any(held_in_zones(cell, [run])[name] for name in own)
 
 
 def is_within_guarantee(cell, request, beside_own=False):
+    return bool(guarantors(cell, request, beside_own))
+
+
+def guarantors(cell, request, beside_own=False):
+    """The tenants in whose guarantees its next instance fits beside all else, the nearest first."""
     if not could_be_covered(cell, request):
-        return False
+        return []
     facts = guarantees(cell), [*instances(cell, request, beside_own)], as_instance(cell, request)
-    return any(eviction.is_within(*facts, each) for each in lineage(cell, request.tenant))
+    return [each for each in lineage(cell, request.tenant) if eviction.is_within(*facts, each)]
+
+
+def may_reclaim(cell, request, guarantor, run):
+    """Whether a request that is within this tenant's guarantee may evict a preemptible run."""
+    found = instances(cell, None, beside_own=True)
+    covers = eviction.covers(guarantees(cell), [*found])
+    cover = next((covers[each] for each, runs in found.items() if run in runs), eviction.CELL)
+    is_above = cover in [*lineage(cell, guarantor)[1:], eviction.CELL]
+    if run.request.priority < request.priority:
+        return is_above or cover == guarantor
+    return is_above and run.request.tenant != request.tenant
 
 
 def held_in_zones(cell, runs):

@@ -22,6 +22,10 @@ def test_the_engine_chooses_among_alternatives_as_the_reference_does():
     assert sum(histories.play(seed)["later alternative"] for seed in range(240, 275)) > 20
 
 
+def test_the_engine_follows_the_reference_on_trees_and_with_scoped_guarantees():
+    assert sum(histories.play(seed)["reclaimed"] for seed in range(395, 430)) > 10
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
