@@ -7,13 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 HOST = "127.0.0.1"
-_PORTS_REMEMBERED = 16
-_picked: deque[int] = deque(maxlen=_PORTS_REMEMBERED)
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -23,23 +20,15 @@ class SetupFailed(Exception):
 
 
 def free_port(wanted: int = 0, flag: str = "") -> int:
-    """Checks the wanted port, or picks one that was not picked a moment ago for another server."""
-    port = _probe(wanted, flag)
-    for _ in range(0 if wanted else _PORTS_REMEMBERED):
-        if port not in _picked:
-            break
-        port = _probe(0, flag)
-    _picked.append(port)
-    return port
-
-
-def _probe(wanted: int, flag: str) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((HOST, wanted))
-        except (OSError, OverflowError):
-            raise SetupFailed(f"port {wanted} is taken; give {flag} 0 to pick a free one") from None
+    """Checks the wanted port, or picks one, which the system then gives to nobody for a minute."""
+    try:
+        probe = socket.create_server((HOST, wanted))
+    except (OSError, OverflowError):
+        raise SetupFailed(f"port {wanted} is taken; give {flag} 0 to pick a free one") from None
+    # A server may take seconds to start. The side of a connection that closes first lingers in
+    # TIME_WAIT, and meanwhile only a socket that asks for its port by number can have it.
+    with probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 
