@@ -3,10 +3,14 @@
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 from math import inf
+from typing import NamedTuple
+
+import numpy as np
 
 from scheduler.actions.context import Context
 from scheduler.actions.hold_news import HoldNews
 from scheduler.model.entities import Allocation, Node, Resolve, Waiter
+from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, HOLD, PAUSED, Owner, Reservation
 from scheduler.policy import quotas, reservations
 from scheduler.policy.competition import Interest
@@ -17,6 +21,19 @@ _LARGE = 16  # Reservations.
 _PAUSE_PER_RESERVATION = 0.05
 _PAUSE_AFTER_LINKS = 1.0
 _MOST_DOUBLINGS = 30
+
+
+class _Nodes(NamedTuple):
+    """The nodes of some reservations."""
+
+    kept: Sequence[Reservation]
+    nodes: set[Node]
+    rows: Ints
+
+    @staticmethod
+    def of(kept: Sequence[Reservation]) -> "_Nodes":
+        rows = np.array([each.node.row for each in kept if each.keeps_node], dtype=np.int64)
+        return _Nodes(kept, {each.node for each in kept}, rows)
 
 
 class Hold:
@@ -30,12 +47,17 @@ class Hold:
         self.may_switch = False  # Whether its alternative is to be chosen again.
         self.upset_by = ""  # What has most lately changed that could put a promise off.
         self.left_from: dict[Node, None] = {}  # Where a large one chooses its grants again.
-        self._nodes: tuple[object, set[Node]] = None, set()  # Those of some reservations.
+        self._nodes = _Nodes.of(())
         self.notice_at = -inf  # When work on its nodes next needs notice, to keep its promise.
 
     @property
     def kept(self) -> Sequence[Reservation]:
         return self._cell.timelines.holds.get(self.waiter, ())
+
+    @property
+    def rows(self) -> Ints:
+        """The rows of the nodes on which it keeps room."""
+        return self._its_nodes().rows
 
     @property
     def precedence(self) -> float:
@@ -206,6 +228,9 @@ class Hold:
         return has_quota and self._is_related(allocation)
 
     def _keeps(self, node: Node) -> bool:
-        if (kept := self.kept) is not self._nodes[0]:
-            self._nodes = kept, {each.node for each in kept}
-        return node in self._nodes[1]
+        return node in self._its_nodes().nodes
+
+    def _its_nodes(self) -> _Nodes:
+        if (kept := self.kept) is not self._nodes.kept:
+            self._nodes = _Nodes.of(kept)
+        return self._nodes

@@ -167,10 +167,13 @@ class HoldCandidates:
         alternatives, options = self._cell.requests[waiter.owner].alternatives, []
         is_confined = False
         for wanted, rivalry in zip(alternatives, group.rivalries, strict=True):
+            if any(rivalry.limits & each.interest.limits for each in earlier):
+                is_confined = True  # To no node at all, so there is no need to find its nodes.
+                continue
             if (interest := self._interests.get(rivalry)) is None:
                 interest = Interest.of(self._pipeline, wanted)
                 self._interests.put(rivalry, interest, self._cell.table.cache_limit)
-            within = interest.clear_of((each.interest, each.kept) for each in earlier)
+            within = interest.clear_of((each.interest, each.rows) for each in earlier)
             is_confined |= within is not interest.nodes
             if within is not None:
                 options.append((wanted, within))

@@ -125,7 +125,7 @@ class Holds:
                 plans.append((hold, self._plan(hold, _within(hold, older), may_promise_now)))
                 continue
             new = Hold(self._ctx, waiter, wanted)
-            others = [(h.interest, h.kept) for h in self._holds.values() if h is not hold]
+            others = [(h.interest, h.rows) for h in self._holds.values() if h is not hold]
             if (within := new.interest.clear_of(others)) is not None:
                 plans.append((new, self._plan(new, within)))
         best, found = _best(plans, waiter) or (hold, [])
@@ -225,10 +225,8 @@ class Holds:
         """Ends the lower holds that compete with a new one, and any that is now one too many."""
         lower = [each for each in self._holds.values() if each.precedence < hold.precedence]
         for other in sorted(lower, key=lambda each: self._age(each.waiter), reverse=True):
-            clear = other.interest.clear_of([(hold.interest, hold.kept)])
-            is_clear = clear is not None and all(
-                clear[each.node.row] for each in other.kept if each.keeps_node
-            )
+            clear = other.interest.clear_of([(hold.interest, hold.rows)])
+            is_clear = clear is not None and clear[other.rows].all()
             if len(self._holds) > self._options.max_holds or not is_clear:
                 if other.kept[0].is_sure:
                     cause = f"some of its room is kept for {hold.waiter.id}, which ranks higher"
@@ -242,7 +240,7 @@ class Holds:
 
 def _within(hold: Hold, older: list[Hold]) -> Mask:
     """The nodes that a hold has, and those on which it competes with none of the others."""
-    within = hold.interest.clear_of([(each.interest, each.kept) for each in older])
+    within = hold.interest.clear_of([(each.interest, each.rows) for each in older])
     within = np.zeros_like(hold.interest.nodes) if within is None else within.copy()
     within[[each.node.row for each in hold.kept]] = True
     return within

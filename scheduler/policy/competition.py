@@ -1,12 +1,14 @@
 """Whether two waiters compete, so that only one of them may have a hold."""
 
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
-from scheduler.model.table import Mask
-from scheduler.model.timeline import Owner, Reservation
+from scheduler.model.table import Ints, Mask
+from scheduler.model.timeline import Owner
 from scheduler.policy import quotas
 from scheduler.policy.pipeline import Pipeline
 from scheduler.specs.requests import Requirements
@@ -27,25 +29,20 @@ class Interest(NamedTuple):
             nodes = nodes & each.mask_when_empty()
         return Interest(_resources(wanted), _limits(cell, wanted), nodes)
 
-    def could_lose_room_to(self, other: "Interest", kept: Sequence[Reservation]) -> bool:
-        """Whether another waiter could use any of the nodes that are kept for this one."""
-        if not kept[0].keeps_node or self.resources.isdisjoint(other.resources):
-            return False
-        return bool(other.nodes[[each.node.row for each in kept]].any())
-
-    def clear_of(self, holds: Iterable[tuple["Interest", Sequence[Reservation]]]) -> Mask | None:
+    def clear_of(self, holds: Iterable[tuple["Interest", Ints]]) -> Mask | None:
         """The nodes on which it may hold beside these holds, or None if it may not hold.
 
-        It may not if it shares a limit with one. If it could use a node that another holds, it
-        keeps off all nodes that the other could use, and may not hold if that leaves none.
+        Each hold comes with the rows of the nodes that it keeps. This waiter may not hold if it
+        shares a limit with one. If it could use a node that another keeps, it keeps off all nodes
+        that the other could use, and may not hold if that leaves none.
         """
         nodes = self.nodes
-        for other, kept in holds:
+        for other, rows in holds:
             if not self.limits.isdisjoint(other.limits):
                 return None
-            if other.could_lose_room_to(self, kept):
+            if self.resources & other.resources and np.count_nonzero(self.nodes[rows]):
                 nodes = nodes & ~other.nodes
-                if not nodes.any():
+                if not np.count_nonzero(nodes):
                     return None
         return nodes
 
