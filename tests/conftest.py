@@ -1,4 +1,6 @@
+import importlib
 import os
+import pkgutil
 import secrets
 
 import pytest
@@ -10,6 +12,13 @@ from allot.local.servers import RedisServer
 from allot.quiet import quieten_libraries
 from tests.support.cell import LiveCell
 from tests.support.rig import RedisRig
+
+# Hypothesis draws on the constants of whatever modules are loaded. With all of them loaded, a test
+# gets the same examples alone as in any worker of a whole run.
+for package in ("allot", "benchmarks", "consumers", "producers", "scheduler"):
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
 
 settings.register_profile(
     "quick",

@@ -152,13 +152,13 @@ class FairOracle(Oracle):
         found = self.quotas.get(tenant_of(body), {}).get("scoped_limits", [])
         return [each for each in found if asked_by(body)[each["resource"]]]
 
-    def has_scoped_room(self, body, node, name, live):
-        """Whether some grant of one resource, on a node or of a pool, keeps to every scope."""
+    def has_scoped_room(self, body, node, name, live, taken):
+        """Whether some grant of one resource, on a node or of a pool, keeps to every scope.
+
+        The scopes count `live`, and the grant must fit beside the grants that are `taken`.
+        """
         ask, offer = body["resources" if node else "pools"][name], self.offer(node, name)
-        own, taken = (
-            [a for a in live if a["tenant"] == tenant_of(body)],
-            self.grants(live, name, node),
-        )
+        own = [a for a in live if a["tenant"] == tenant_of(body)]
         items, size = list(items_of(offer)) if offer else [], total_of(ask)
         for chosen in combinations(items, max(int(size), 1)) if items else [()]:
             others = [{"items": [item]} for item in items if item not in chosen]
@@ -181,23 +181,70 @@ class FairOracle(Oracle):
                 return True
         return False
 
+    def scoped_names(self, body, field):
+        return {each["resource"] for each in self.scopes(body)} & {*body.get(field, {})}
+
+    def is_past_a_scope(self, body, node, name, live, taken):
+        """Whether the node could only give what a full scope covers, if it can give anything."""
+        offer, ask = self.offer(node, name), body["resources"][name]
+        if offer is None:
+            return False
+        if slots(offer, taken, ask):
+            return not self.has_scoped_room(body, node, name, live, taken)
+        own, items = (
+            [a for a in live if a["tenant"] == tenant_of(body)],
+            [*items_of(offer)] or [None],
+        )
+        return any(
+            scope["resource"] == name
+            and self.inside(scope, node, items) == items
+            and self.scoped(scope, own) + total_of(ask) > scope["limit"]
+            for scope in self.scopes(body)
+        )
+
+    def waits_for_a_scope(self, body, live):
+        """Whether one refuses all that has room, or else all that ever could have."""
+        own = [a for a in live if a["request"] == body["id"]]
+        for name in self.scoped_names(body, "pools"):
+            for taken in (self.grants(live, name, None), []):
+                has_room = slots(self.offer(None, name), taken, body["pools"][name])
+                if has_room and not self.has_scoped_room(body, None, name, live, taken):
+                    return True
+        for name in self.scoped_names(body, "resources"):
+            for beside in (live, own):
+                able = [
+                    node
+                    for node in self.nodes
+                    if all(f.startswith("scoped_limit:") for f in self.failures(body, node, beside))
+                ]
+                taken = {n: self.grants(live, name, n) if beside is live else [] for n in able}
+                if able and all(self.is_past_a_scope(body, n, name, live, taken[n]) for n in able):
+                    return True
+        return False
+
     def failures(self, body, node, live):
         failed = super().failures(body, node, live)
-        for name in {each["resource"] for each in self.scopes(body)} & {*body.get("resources", {})}:
-            offer = self.offer(node, name)
-            is_amount = offer and not items_of(offer)  # It is over the limit even if it lacks room.
-            is_asked = is_amount or f"resource:{name}" not in failed
-            if is_asked and not self.has_scoped_room(body, node, name, live):
+        for name in self.scoped_names(body, "resources"):
+            taken = [] if f"resource:{name}" in failed else self.grants(live, name, node)
+            if self.is_past_a_scope(body, node, name, live, taken):
                 failed.add(f"scoped_limit:{name}")
         for name in self.too_little(body, live, [node]):
             if non_preemptible.strands(*self.capacities(), _as_reference(body, [node]), name):
                 failed |= {f"strands:{name}"} if self.is_borrowed(body, live) else set()
         return failed
 
+    def fits(self, body, live, instances=1):
+        """Several instances at once are only known to fit if every scope could take them all."""
+        own, asked = [a for a in live if a["tenant"] == tenant_of(body)], asked_by(body)
+        return super().fits(body, live, instances) and all(
+            self.scoped(scope, own) + asked[scope["resource"]] * instances <= scope["limit"]
+            for scope in (self.scopes(body) if instances > 1 else ())
+        )
+
     def within_pools(self, body, live, instances=1):
-        names = {each["resource"] for each in self.scopes(body)} & {*body.get("pools", {})}
         return super().within_pools(body, live, instances) and all(
-            self.has_scoped_room(body, None, name, live) for name in names
+            self.has_scoped_room(body, None, name, live, self.grants(live, name, None))
+            for name in self.scoped_names(body, "pools")
         )
 
     @property

@@ -7,6 +7,7 @@ holds, and none of their work fails.
 """
 
 from collections import Counter
+from functools import partial
 from itertools import chain
 from random import Random
 
@@ -253,22 +254,8 @@ class CellMachine(RuleBasedStateMachine):
     def explain(self, request):
         return explain(Transaction(self.rig.cell), Pipeline(self.rig.cell), request)
 
-    def waits_for_what_it_strands(self, body):
-        """Whether that refuses all nodes that have room, or else all that ever could have."""
-        oracle = self.oracle
-        refused = {
-            node
-            for node in oracle.nodes
-            if any(f.startswith("strands:") for f in oracle.failures(body, node, self.live))
-        }
-        for live in (
-            (self.live, [a for a in self.live if a["request"] == body["id"]]) if refused else ()
-        ):
-            failures = {node: oracle.failures(body, node, live) for node in oracle.nodes}
-            others = {n for n, fs in failures.items() if all(f.startswith("strands:") for f in fs)}
-            if others and others <= refused:
-                return True
-        return False
+    def waits_for_its_quota(self, body):
+        return not self.oracle.within_quota(body, self.live)
 
     def targets_of(self, body):
         """What it has to be near stays where it is in an empty cell, but holds nothing."""
@@ -285,15 +272,16 @@ class CellMachine(RuleBasedStateMachine):
         assert [len(fix.relax) for fix in reason.fixes] == sorted(map(len, minimal))
         cause = "no_fit" if oracle.nodes else "no_nodes"
         cause = cause if oracle.within_pools(body, self.live) else "pool"
-        cause = "quota" if self.waits_for_what_it_strands(body) else cause
-        assert reason.cause == (cause if oracle.within_quota(body, self.live) else "quota")
+        assert reason.cause == ("quota" if self.waits_for_its_quota(body) else cause)
         callers, oracle.callers = oracle.callers, {}
         assert reason.possible == oracle.fits(body, self.targets_of(body))
         oracle.callers = callers
         for fix in reason.fixes:
             if all(n.startswith("resource:") for n in fix.relax):
                 changed = body | {"resources": suggested(body["resources"], fix.suggest)}
-                assert any(not oracle.failures(changed, node, self.live) for node in oracle.nodes)
+                # A smaller ask may be past a limit on that node, unless it is sure to `fit`.
+                judge = oracle.failures if fix.fit else partial(Oracle.failures, oracle)
+                assert any(not judge(changed, node, self.live) for node in oracle.nodes)
 
 
 def suggested(asks, suggest):

@@ -82,6 +82,30 @@ class FairMachine(CellMachine):
         if not self.oracle.guarantees:
             super().check_no_victims_would_do(body)
 
+    def waits_for_its_quota(self, body):
+        return (
+            super().waits_for_its_quota(body)
+            or self.oracle.waits_for_a_scope(body, self.live)
+            or self.waits_for_what_it_strands(body)
+        )
+
+    def waits_for_what_it_strands(self, body):
+        """Whether that refuses all nodes that have room, or else all that ever could have."""
+        oracle = self.oracle
+        refused = {
+            node
+            for node in oracle.nodes
+            if any(f.startswith("strands:") for f in oracle.failures(body, node, self.live))
+        }
+        for live in (
+            (self.live, [a for a in self.live if a["request"] == body["id"]]) if refused else ()
+        ):
+            failures = {node: oracle.failures(body, node, live) for node in oracle.nodes}
+            others = {n for n, fs in failures.items() if all(f.startswith("strands:") for f in fs)}
+            if others and others <= refused:
+                return True
+        return False
+
     def check_reason(self, request, body):
         oracle = self.oracle
         super().check_reason(request, body)
