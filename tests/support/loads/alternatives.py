@@ -33,10 +33,15 @@ class AlternativesLoad(Load):
         return event
 
     def check(self):
-        """An instance has exactly the resources of the alternative that it names."""
+        """An instance starts with exactly the resources of the alternative that it names."""
         super().check()
+        # The answer to an update repeats what runs with the new token, even if that is outdated.
+        starts = {}
         for event in map(json.loads, self.checker.values):
-            if event["type"] == "placed" and (listed := self.listed.get(event.get("token"))):
+            if event["type"] == "placed":
+                starts.setdefault(event["allocation"], event)
+        for event in starts.values():
+            if listed := self.listed.get(event.get("token")):
                 require("alternative" in event, "it names no alternative", event)
                 taken = listed[event["alternative"]]
                 is_right = event["grants"].keys() == {"cpu", *taken["resources"]}
