@@ -100,14 +100,31 @@ def start_late(ctx: Context, request: Request) -> bool:
     Returns whether it has placed any.
     """
     line = ctx.cell.timelines.in_line(request)
-    if request.pending and len(_free(ctx, request, line)) < len(line):
-        victims = members(*in_the_way_of(ctx.planner, line, is_due=True))
+    allowed = _allowed(ctx, request, line)
+    if request.pending and len(_free(ctx, request, allowed)) < len(allowed):
+        victims = members(*in_the_way_of(ctx.planner, allowed, is_due=True))
         lifecycle.end_with_notice(ctx, victims, "booked", request.id)
     ready = _ready(ctx, request, line)
     if request.is_gang and sum([each.count for each in ready]) != len(request.pending):
         return False
     _place(ctx, request, ready)
     return bool(ready)
+
+
+def _allowed(ctx: Context, request: Request, line: Sequence[Reservation]) -> list[Reservation]:
+    """The part of a line that is within the limit on work that is not preemptible.
+
+    No eviction cures that limit, so nothing is evicted for the rest.
+    """
+    cell, found, count = ctx.cell, [], 0
+    for each in line:
+        wanted = cell.requirements_of(each)
+        if each.was_booked or not quotas.over_non_preemptible_limit(
+            cell, wanted, count + each.count
+        ):
+            found.append(each)
+            count += each.count
+    return [] if request.is_gang and len(found) < len(line) else found
 
 
 def shorten_line(ctx: Context, request: Request) -> None:
@@ -159,7 +176,13 @@ def recheck(ctx: Context, owner: Owner) -> None:
         kept = ctx.cell.timelines.of(owner).reservations
         for tenant in sorted({each.tenant for each in kept if each.purpose is BOOKING}):
             if tenant in ctx.cell.scoped:
-                recheck(ctx, ("tenant", ctx.cell.tree.lineage(tenant)[-1]))
+                recheck_limits(ctx, tenant)
+
+
+def recheck_limits(ctx: Context, tenant: str) -> None:
+    """`recheck`, for the quota of a tenant and for those of its ancestors."""
+    for each in ctx.cell.tree.lineage(tenant):
+        recheck(ctx, ("tenant", each))
 
 
 def begin_window(ctx: Context, request: Request) -> bool:

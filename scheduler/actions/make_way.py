@@ -7,7 +7,7 @@ from scheduler.actions.context import Context
 from scheduler.model.entities import Waiter
 from scheduler.model.timeline import BOOKING
 from scheduler.model.timers import Timer
-from scheduler.policy.eviction import members
+from scheduler.policy.eviction import members, reclaimed_among
 from scheduler.search.reservation_victims import in_the_way_of
 
 
@@ -24,7 +24,9 @@ def give_notices(ctx: Context, waiter: Waiter, now: float) -> float:
         elif is_booking:
             lifecycle.end_with_notice(ctx, members(victim), "booked", waiter.id, start)
         else:
-            preempt.evict(ctx, waiter, ctx.cell.requirements_of(promised[0]), [victim], start)
+            wanted = ctx.cell.requirements_of(promised[0])
+            reclaimed = reclaimed_among(ctx.cell, waiter, wanted, [victim])
+            preempt.evict(ctx, waiter, [victim], reclaimed, start)
     return due if due < start else inf
 
 

@@ -162,9 +162,16 @@ def _balance(ctx: Context, old: Allocation) -> bool:
 def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str | None = None) -> None:
     ctx.budget.left -= 2
     request, placement, is_move = old.request, plan.placement, old.state is not OUTDATED
-    replaced = [] if plan.is_in_place else [old]
+    replaced, resized = ([], [old]) if plan.is_in_place else ([old], [])
     if not preempt.make_room(
-        ctx, request, plan.victims, [(placement, 1)], replaced, is_move=is_move, reason=reason
+        ctx,
+        request,
+        plan.victims,
+        [(placement, 1)],
+        replaced,
+        resized=resized,
+        is_move=is_move,
+        reason=reason,
     ):
         return
     if not is_move and reserve.rooms_for(ctx, request):

@@ -11,8 +11,7 @@ from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Victim, Waiter, items_of
 from scheduler.model.instances import PENDING
 from scheduler.policy.eviction import members, reclaimed_among
-from scheduler.policy.guarantees import Planned, entitlement
-from scheduler.specs.requests import Requirements
+from scheduler.policy.guarantees import entitlement
 
 
 def make_room(
@@ -22,6 +21,7 @@ def make_room(
     placements: Sequence[tuple[Placement, int]],
     replaced: Sequence[Allocation] = (),
     *,
+    resized: Sequence[Allocation] = (),
     is_move: bool = False,
     reason: str | None = None,
 ) -> bool:
@@ -29,7 +29,7 @@ def make_room(
 
     Returns whether the room is free now. If it is not, it is kept until the work that has notice
     has left, and the items are clean. A move gives the `replaced` their grace. An update does
-    not, since it was asked for.
+    not, since it was asked for. The `resized` stay, and the placements are their new grants.
     """
     cell, evicted = ctx.cell, members(*victims)
     dirty = {each: left for each in (*evicted, *replaced) if (left := cell.to_clean(each))}
@@ -40,8 +40,13 @@ def make_room(
     move_out(ctx, moved, reason, gives_notice=True)
     request = cell.requests[waiter.owner]
     requirements = request.body.spec.alternative(placements[0][0].alternative)
-    entitled = entitlement(cell, request, waiter, requirements, beside_own=True, planned=placements)
-    has_reclaimed = evict(ctx, waiter, requirements, victims, planned=placements)
+    is_covered, reclaimed = False, list[Victim]()
+    if cell.guaranteed:
+        with ctx.tx.trial(without=[each for each in (*replaced, *resized) if not each.notice]):
+            asked = cell, request, waiter, requirements
+            is_covered = entitlement(*asked, beside_own=True, planned=placements).is_covered
+            reclaimed = reclaimed_among(cell, waiter, requirements, victims, placements)
+    evict(ctx, waiter, victims, reclaimed)
     leaving = {each: each.leaves_at for each in (*evicted, *moved) if each.notice}
     wanted = {k for p, _ in placements if dirty for k in items_of(p.node, p.grants, p.pools)}
     for each, left in dirty.items():
@@ -51,7 +56,7 @@ def make_room(
         return move_out(ctx, replaced, reason)
     if not any(each.notice for each in leaving) and not leaving.keys().isdisjoint(replaced):
         lifecycle.requeue(ctx, replaced, reason)
-    names, is_guaranteed = [each.id for each in leaving], entitled.is_covered or has_reclaimed
+    names, is_guaranteed = [each.id for each in leaving], is_covered or bool(reclaimed)
     reserve.keep(ctx, waiter, placements, names, max(leaving.values()), is_guaranteed)
     return False
 
@@ -71,14 +76,11 @@ def move_out(
 def evict(
     ctx: Context,
     waiter: Waiter,
-    requirements: Requirements,
     victims: Sequence[Victim],
+    reclaimed: Sequence[Victim],
     deadline: float | None = None,
-    planned: Planned = (),
-) -> bool:
-    """Ends the victims, or gives them notice. Returns whether any of them is reclaimed."""
-    reclaimed = reclaimed_among(ctx.cell, waiter, requirements, victims, planned)
+) -> None:
+    """Ends the victims, or gives them notice. Those that are not `reclaimed` are preempted."""
     preempted = members(*filterfalse(set(reclaimed).__contains__, victims))
     lifecycle.end_with_notice(ctx, members(*reclaimed), "reclaimed", waiter.owner, deadline)
     lifecycle.end_with_notice(ctx, preempted, "preempted", waiter.owner, deadline)
-    return bool(reclaimed)

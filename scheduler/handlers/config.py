@@ -80,7 +80,7 @@ def _set_quota(ctx: Context, name: str, quota: QuotaSpec | None) -> None:
     before = _terms(ctx.cell, name)
     edits.set_quota(ctx.tx, name, quota)
     # A subtree that has moved brings its work under the limits of its new ancestors.
-    bookings.recheck(ctx, ("tenant", ctx.cell.tree.lineage(name)[-1]))
+    bookings.recheck_limits(ctx, name)
     if before != _terms(ctx.cell, name):
         ctx.tx.record(TermsChanged())
 

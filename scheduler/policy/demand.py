@@ -36,6 +36,7 @@ class Demand(Struct, gc=False):
     keeps_to_guarantee: bool = False  # Whether the guarantee of its cover binds it as a limit does.
     is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
     gives_notice: bool = True  # False for a search that leaves work with a grace alone.
+    lateness: float = 0.0  # By how many seconds its victims' notice puts its start off.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
 
     @property
@@ -90,6 +91,12 @@ class Demand(Struct, gc=False):
         if (held := cell.timelines.holds.get(self.waiter)) and held[0].is_sure:
             return [*[replace(each, gives_notice=False) for each in searches], *searches]
         return searches
+
+    def if_too_late(self, lateness: float) -> list["Demand"]:
+        """The searches to try once the least harmful victims would leave too late to be of use."""
+        if self.lateness or not self.gives_notice:
+            return []
+        return [replace(self, gives_notice=False), replace(self, lateness=lateness)]
 
     @property
     def anchor(self) -> Node | None:

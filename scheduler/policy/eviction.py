@@ -164,6 +164,15 @@ def reclaimed_among(
     ]
 
 
+def lateness(cell: Cell, victims: Sequence[Victim]) -> float:
+    """In how many seconds all of these will have left, at the latest."""
+    waits = [
+        min(each.leaves_at - cell.now, inf if each.notice else cell.grace_of(each.request))
+        for each in members(*victims)
+    ]
+    return max([0.0, *waits])
+
+
 def is_leaving(victim: Victim) -> bool:
     """Whether it has notice already."""
     return isinstance(victim, Allocation) and victim.notice is not None

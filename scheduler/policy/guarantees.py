@@ -258,6 +258,6 @@ def _by_its_window(cell: Cell, requirements: Requirements, guarantee: Limit) -> 
     end = requirements.ends_at(start)
     booked = (each for each in timeline.reservations if each.purpose is BOOKING and each.is_sure)
     during = [each for each in booked if each.start < end and start < each.end]
-    ended = [each for each in timeline.ending if each.leaves_at <= start]
+    ended = [each for each in timeline.ending if each.leaves_at <= start and not each.notice]
     freed = sum([accounting.counted(cell, guarantee, each) for each in ended])
     return reserved(cell, guarantee, during) - freed

@@ -66,18 +66,22 @@ def room(cell: Cell, name: str, part: Part, more: Mapping[str, int] | None = Non
     return Room(guaranteed, left)
 
 
-def room_for(cell: Cell, requirements: Requirements, part: Part) -> Room:
-    """The room while these requirements run.
+def room_for(
+    cell: Cell, requirements: Requirements, part: Part, more: Mapping[str, int] | None = None
+) -> Room:
+    """The room while these requirements run, if other tenants hold so much `more` besides.
 
     Other tenants' bookings take from it, and their work that ends before the start adds to it.
     """
     start, name = max(requirements.start_at or 0.0, cell.now), requirements.tenant
     if start == cell.now and not cell.timelines.booked:
-        return room(cell, name, part)
+        return room(cell, name, part, more)
     key = "non_preemptible", name, part, start, requirements.ends_at(start)
     if (found := cell.timelines.memo.get(key)) is None:
         found = cell.timelines.memo[key] = [_more_later(cell, *key[1:])]
-    return room(cell, name, part, found[0])
+    later: Counter[str] = found[0].copy()
+    later.update(more)
+    return room(cell, name, part, later)
 
 
 def most_when_empty(cell: Cell, name: str, part: Part) -> int:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Waiter
-from scheduler.model.timeline import BOOKING, EVICTION, Owner, Reservation
+from scheduler.model.timeline import BOOKING, EVICTION, HOLD, Owner, Reservation
 from scheduler.policy import guarantees, order
 from scheduler.policy.availability import Availability, against, least_free
 from scheduler.policy.demand import Demand
@@ -125,13 +125,14 @@ def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[Share, float]:
 
 def binding(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Reservation]:
     """The reservations of one resource that bind the viewer."""
-    is_node = isinstance(owner, Node)
+    kept = list(filter(scope.is_bound_by, cell.timelines.of(owner).reservations))
+    # A holder evicts only for its own sake, so a node is lent by all of its holders or by none.
+    if isinstance(owner, Node) and all(
+        k.waiter in scope.lenders for k in kept if k.purpose is HOLD
+    ):
+        kept = [each for each in kept if each.purpose is not HOLD]
     return [
-        each
-        for each in cell.timelines.of(owner).reservations
-        if scope.is_bound_by(each) and not (is_node and each.waiter in scope.lenders)
-        for grant in _grants_of(cell, each, owner)
-        if grant.resource == name
+        each for each in kept for grant in _grants_of(cell, each, owner) if grant.resource == name
     ]
 
 
@@ -143,7 +144,9 @@ def _grants_of(cell: Cell, reservation: Reservation, owner: Owner) -> Sequence[G
 
 def ends_at(cell: Cell, demand: Demand) -> float:
     """When the allocation that is searched for would end."""
-    return demand.requirements.ends_at(cell.now) if demand.until is None else demand.until
+    if demand.until is not None:
+        return demand.until
+    return demand.requirements.ends_at(cell.now + demand.lateness)
 
 
 def uninterrupted_for(cell: Cell, requirements: Requirements) -> float:
@@ -163,7 +166,8 @@ def uninterrupted_until(cell: Cell, demand: Demand) -> float:
     """`uninterrupted_for` as a time. An update in place is not ended for what it crosses."""
     if demand.until is not None:
         return demand.until
-    return min(ends_at(cell, demand), cell.now + uninterrupted_for(cell, demand.requirements))
+    start = cell.now + demand.lateness
+    return min(ends_at(cell, demand), start + uninterrupted_for(cell, demand.requirements))
 
 
 def is_longer(demand: Demand, old: Allocation | None) -> bool:

@@ -7,6 +7,7 @@ charge only keeps new work out. It ends nothing, so it cannot make a cell flap.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from itertools import chain, takewhile
 from operator import attrgetter
 
@@ -60,24 +61,37 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
     if not cell.timelines.held:
         return stranded, own
     tenant, others = demand.requirements.tenant, defaultdict[str, Counter[str]](Counter)
-    scope, (_, end) = ReservationScope.of(cell, demand), _window(cell, demand.requirements)
-    for waiter, kept in cell.timelines.held.items():
-        request = cell.requests.get(waiter.owner)
-        if request is None or request.requirements.preemptible:
-            continue
-        for each in [r for r in kept if r.kept_from < end and scope.is_bound_by(r)]:
-            wanted = cell.requirements_of(each)
-            for name, amount in sizes.least(cell, wanted).items():
-                if wanted.tenant == tenant:
-                    own[name] += amount * each.count
-                elif name in cell.guaranteed:
-                    others[name][wanted.tenant] += amount * each.count
-            if each.keeps_node and not is_covered(cell, request, waiter, wanted):
-                add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
+    for each in _binding(cell, demand):
+        request, wanted = cell.requests[each.waiter.owner], cell.requirements_of(each)
+        for name, amount in sizes.least(cell, wanted).items():
+            if wanted.tenant == tenant:
+                own[name] += amount * each.count
+            elif name in cell.guaranteed:
+                others[name][wanted.tenant] += amount * each.count
+        if each.keeps_node and not is_covered(cell, request, each.waiter, wanted):
+            add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
     for name, more in others.items():
-        now, then = (non_preemptible.room(cell, tenant, Part(name), m) for m in (None, more))
+        rooms = partial(non_preemptible.room_for, cell, demand.requirements, Part(name))
+        now, then = rooms(), rooms(more)
         add_to(stranded, {name: now.unguaranteed - then.unguaranteed}, 1)
     return stranded, own
+
+
+def _binding(cell: Cell, demand: Demand) -> Iterator[Reservation]:
+    """The room that is held or awaited for work that is not preemptible, and binds a demand.
+
+    Another tenant's counts whenever it starts, as that tenant's limit counts the demand's work
+    whenever it ends.
+    """
+    scope, (start, end) = ReservationScope.of(cell, demand), _window(cell, demand.requirements)
+    for waiter, kept in cell.timelines.held.items():
+        request = cell.requests.get(waiter.owner)
+        for each in kept if request and not request.requirements.preemptible else ():
+            is_crossed = each.tenant != demand.requirements.tenant or each.kept_from < end
+            if start > cell.now:  # A booking minds only promises.
+                is_crossed = is_crossed and each.is_sure and start < each.end
+            if is_crossed and scope.is_bound_by(each):
+                yield each
 
 
 def is_covered(
@@ -99,7 +113,8 @@ def is_covered(
             return False
         instances = request.body.spec.count - request.done - len(running)
     wanted = {name: n * instances for name, n in sizes.most(cell, requirements).items()}
-    is_awaited = not beside_own and cell.timelines.kept_for(waiter, EVICTION)
+    rooms = () if beside_own else cell.timelines.kept_for(waiter, EVICTION)
+    is_awaited = any(each.alternative == requirements.alternative for each in rooms)
     if is_awaited and not request.instances.count(OUTDATED):  # The cover counts it as placed.
         return any(c.covers_awaited(waiter) for c in covers.covers_of(cell, requirements.tenant))
     return guarantees.has_room(cell, requirements, level_of(requirements), wanted, rows)
@@ -126,6 +141,11 @@ class StrandingBudget:
         """What would be left to strand of a resource, if the tenant held so much more of it."""
         above = self._held[name] + self._taken[name] + more - self._rooms[name].guaranteed
         return self._rooms[name].unguaranteed - self._stranded.get(name, 0) - max(above, 0)
+
+    def set_aside(self, stranded: Stranded, held: Mapping[str, int]) -> None:
+        """Leaves out what `by_holds` has returned."""
+        add_to(self._stranded, stranded)
+        self._taken.update(held)
 
     def covers(self, held: Mapping[str, int]) -> bool:
         """Whether the guarantee would cover these amounts, beside those that were taken."""
@@ -166,6 +186,8 @@ class BookingStrandingBudget:
         self._budget = StrandingBudget(cell, wanted) if cell.guaranteed else None
         self._held = sizes.most(cell, wanted) if cell.guaranteed else {}
         self._is_covered: bool | None = None
+        if self._budget:
+            self._budget.set_aside(*by_holds(cell, replace(demand, requirements=wanted)))
         if self._budget and request.is_gang:
             size = len(request.pending)
             self._is_covered = self._budget.covers({k: n * size for k, n in self._held.items()})

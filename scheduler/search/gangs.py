@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.policy.demand import Demand
-from scheduler.policy.eviction import Evictor
+from scheduler.policy.eviction import Evictor, lateness, members
 from scheduler.policy.reservations import for_trials
 from scheduler.search.gang_members import GangPlan, place_members
 from scheduler.search.gang_room import Gang, domains, gang_of, has_room
@@ -21,7 +21,7 @@ class GangSearch(Struct):
     # By alternative, the domains that it does not fit without victims.
     too_full: dict[int | None, set[int]] = {}
     # By kind of search for victims, how far it has come in each domain.
-    attempts: dict[tuple[int | None, bool, bool], dict[int, Attempt]] = {}
+    attempts: dict[tuple[int | None, bool, bool, bool], dict[int, Attempt]] = {}
 
 
 def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
@@ -71,12 +71,33 @@ def _with_victims(
     planner: Planner, demand: Demand, gang: Gang, search: GangSearch
 ) -> GangPlan | None:
     for each in replace(demand, instances=gang.size).searches_for_victims(planner.tx.cell):
-        if Evictor(planner.tx.cell, each).could_evict:
-            kind = each.requirements.alternative, each.keeps_to_guarantee, each.gives_notice
-            before = planner.budget.left
-            if plan := with_victims(planner, each, gang, search.attempts.setdefault(kind, {})):
-                return plan
-            planner.budget.defer_since(before)
+        if plan := _search_for_victims(planner, each, gang, search):
+            return plan
+    return None
+
+
+def _search_for_victims(
+    planner: Planner, demand: Demand, gang: Gang, search: GangSearch
+) -> GangPlan | None:
+    cell, before = planner.tx.cell, planner.budget.left
+    if not Evictor(cell, demand).could_evict:
+        return None
+    alternative = demand.requirements.alternative
+    kind = alternative, demand.keeps_to_guarantee, demand.gives_notice, demand.lateness > 0
+    if (plan := with_victims(planner, demand, gang, search.attempts.setdefault(kind, {}))) is None:
+        planner.budget.defer_since(before)
+        return None
+    late = replace(demand, lateness=lateness(cell, plan.victims))
+    is_kept = cell.timelines.held or cell.timelines.booked or cell.planned or cell.items.planned
+    if not (late.lateness and is_kept):
+        return plan
+    # No member starts before the last victim has left.
+    with planner.budget.overdrawn(), planner.tx.trial(without=members(*plan.victims)):
+        if found := _without_victims(planner, late, gang, set()):
+            return GangPlan(found.placements, plan.victims)
+    for each in demand.if_too_late(late.lateness):
+        if found := _search_for_victims(planner, each, gang, search):
+            return found
     return None
 
 

@@ -192,13 +192,17 @@ class Planner:
         timeline = self._cell.timelines.of(("tenant", top))
         if timeline.reservations and quotas.limits(self._cell, demand.requirements):
             self.budget.owed += len(timeline.ending) // 16
+        too_late = 0.0
         for victims in self.preemptor.options(
             demand, lambda: bool(self._without_preemption(demand))
         ):
+            lateness = eviction.lateness(self._cell, victims)
             with self.tx.trial(without=eviction.members(*victims)):
-                if plan := self._without_preemption(demand):
+                if plan := self._without_preemption(replace(demand, lateness=lateness)):
                     return Plan(plan.placement, 1, victims, plan.is_in_place)
-        return None
+            too_late = max(too_late, lateness)
+        searches = demand.if_too_late(too_late) if too_late else []
+        return next(filter(None, map(self._search_for_victims, searches)), None)
 
     def _within_limits(self, demand: Demand) -> tuple[Grant, ...] | None:
         """One instance's pool grants, or None if the quota or a pool does not allow it."""

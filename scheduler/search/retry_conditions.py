@@ -113,7 +113,7 @@ def diagnose(
     short = short_limits(cell, demand, size, replaced)
     for each in short:
         if not each.is_curable:
-            return Diagnosis(short, each, _keeps_items(each, replaced))
+            return Diagnosis(short, each, _turns_on_the_instance(cell, each, replaced))
     profile = planner.pipeline.profile(demand.requirements)
     others = profile.rules(demand)[0]
     if size > 1:
@@ -143,7 +143,7 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
                 uninterrupted_for(planner.tx.cell, demand.requirements),
             )
     if (cell := planner.tx.cell).guaranteed or scopes.apply(cell, demand.requirements):
-        wait.conditions += _of_the_tenant(cell, demand, size)
+        wait.conditions += [_beside(cell, replaced, c) for c in _of_the_tenant(cell, demand, size)]
     if cell.guaranteed and not demand.requirements.preemptible:
         _add_stranding(planner, demand, wait, is_plain=size == 1 and not replaced)
     wait.conditions += [
@@ -196,6 +196,16 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondi
             yield RetryCondition(Source("tenant", scope.tenant), needs if is_plain else [])
             if scope.non_preemptible:
                 yield RetryCondition(UNGUARANTEED)
+
+
+def _beside(cell: Cell, replaced: Sequence[Allocation], found: RetryCondition) -> RetryCondition:
+    """A condition that was found without the `replaced`, for the cell in which they still run."""
+    needs = [
+        (limit, least - sum([counted(cell, limit, each) for each in replaced]))
+        for limit, least in found.needs
+        if isinstance(limit, Limit)
+    ]
+    return replace(found, needs=needs)
 
 
 def _of_its_lineage(cell: Cell, tenant: str) -> list[RetryCondition]:
@@ -344,6 +354,15 @@ def _keeps_items(limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
     """Whether an update could keep some of a pool's items, which no amount can allow for."""
     kept = (grant_of(each.pools, limit.name) for each in replaced if isinstance(limit.of, Claim))
     return any(grant.items for grant in kept if grant)
+
+
+def _turns_on_the_instance(cell: Cell, limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
+    """Whether an instance with other items, or with another end, might be replaced instead."""
+    owner = limit.of if isinstance(limit.of, Limit) else ("pool", limit.name)
+    is_timed = (
+        any(each.ends_at < inf for each in replaced) and cell.timelines.of(owner).reservations
+    )
+    return bool(is_timed) or _keeps_items(limit, replaced)
 
 
 def _could_serve(profile: Profile, retries: Iterable[Retry]) -> Mask:

@@ -316,6 +316,7 @@ def open_window(cell, request):
 def start_late(cell, request):
     """One that is in line within its window starts there, as soon as that room can be had."""
     line = [one for each in line_of(cell, request) for one in each.one_by_one()]
+    line = [each for n, each in enumerate(line, 1) if is_allowed(cell, request, line[:n])]
     victims = [cell.run_of(e) for e in cell.upcoming(reason="booked", by=request.id)]
     if victims:
         check_victims(cell, request, line, victims, cell.now)
@@ -330,6 +331,18 @@ def start_late(cell, request):
         placing.announce(cell, runs)
         cell.seen["started late"] += len(runs)
     return bool(victims) or len(free) >= request.size
+
+
+def is_allowed(cell, request, line):
+    """Whether the last of these holds no more than work that is not preemptible may, by now."""
+    end = line[-1].end
+    runs = [Run(request, -1, None, each.grants, ends_at=end) for each in line]
+    others = [
+        k
+        for k in cell.kept
+        if k.kind == BOOKING and cell.requests[k.request].tenant != request.tenant
+    ]
+    return stranding.was_booked(line[-1]) or stranding.allows(cell, runs, others)
 
 
 def start_in(cell, kept, index):

@@ -82,13 +82,9 @@ def could_ever_fit(cell, request):
 
 
 def too_costly(cell, demand):
-    """Cordons for the nodes on which it would strand too much, as waiting will not cure that."""
-    found, endless = [], replace(demand, ends_at=inf)
-    for node in cell.nodes:
-        runs = [room.supposed(endless, node, demand.request.asks) for _ in range(demand.size)]
-        if not room.strands_little(cell, demand, runs):
-            found.append(Closure(node, None, False, -inf, inf, inf, moves_work=False))
-    return found
+    """Cordons for the nodes on which it would strand too much."""
+    nodes = [each for each in cell.nodes if room.is_too_costly(cell, demand, each)]
+    return [Closure(each, None, False, -inf, inf, inf, moves_work=False) for each in nodes]
 
 
 def earliest_start(cell, demand, first):

@@ -1,6 +1,6 @@
 """What each input changes. None of them places anything."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import count
 
 from tests.reference import alternatives, closures, ending, placing, services, tenants
@@ -61,7 +61,8 @@ def update(cell, request, new):
     if all(getattr(new, name) == getattr(request, name) for name in CHANGEABLE):
         placing.announce(cell, cell.runs_of(request))
         return
-    request.revision += new.alternatives != request.alternatives
+    asked = [[replace(a, after_waiting=0) for a in each.alternatives] for each in (request, new)]
+    request.revision += asked[0] != asked[1]
     for name in CHANGEABLE:
         setattr(request, name, getattr(new, name))
     request.waiting, request.backoff = sorted([*request.waiting, *request.backoff]), {}

@@ -173,7 +173,7 @@ def free_in_place(cell, demand):
         own = {key: min(n, lasting.get(key, 0)) for key, n in old.grants.items()}
     else:
         own = old.grants
-    is_set_aside = old.node in room.set_aside(cell, demand.request)
+    is_set_aside = old.node in room.set_aside(cell, demand)
     if is_drain_ahead or is_set_aside or closures.is_closed(cell, old.node):
         return own
     return {key: max(own.get(key, 0), free.get(key, 0)) for key in own | free}

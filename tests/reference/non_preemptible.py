@@ -37,7 +37,7 @@ def too_little(capacities, guarantees, running, new, pools, devices, old=None, p
 
     def charge(instance, name):
         above = committed(*tree, [*before, instance], name) - committed(*tree, before, name)
-        if any(each is instance for each in borrowed(*tree, [*before, instance])):
+        if any(each is instance for each in borrowed(*tree, [*running, instance])):
             return above + strands(capacities, devices, instance, name)
         return above
 
@@ -45,7 +45,7 @@ def too_little(capacities, guarantees, running, new, pools, devices, old=None, p
     for name in names | {each.partition("@")[0] for each in names}:
         left = sum(each.get(name, 0) for each in [*capacities.values(), pools])
         left -= committed(*tree, before, name)
-        left -= sum(strands(capacities, devices, e, name) for e in borrowed(*tree, before))
+        left -= sum(strands(capacities, devices, e, name) for e in borrowed(*tree, running))
         if charge(new, name) > max(left, charge(old, name) if old else 0):
             found.add(name)
     return found
@@ -72,18 +72,28 @@ def ancestors(parents, tenant):
 
 
 def borrowed(guarantees, parents, instances):
-    """Those that no guarantee covers. One whose `is_borrowed` is given takes none of the cover."""
+    """Those that are not preemptible, and that no guarantee covers.
+
+    One whose `is_borrowed` is given takes none of the cover.
+    """
     given = [each for each in instances if each.get("is_borrowed")]
     instances = [each for each in instances if "is_borrowed" not in each]
     running = [
         eviction.Instance(
-            "", e["tenant"], e["priority"], holds(e), ancestors=ancestors(parents, e["tenant"])
+            "",
+            e["tenant"],
+            e["priority"],
+            holds(e),
+            e["preemptible"],
+            ancestors=ancestors(parents, e["tenant"]),
         )
         for e in instances
     ]
     cover = eviction.covers({t: +Counter(each) for t, each in guarantees.items()}, running)
     pairs = zip(instances, running, strict=True)
-    return [each for each, own in pairs if cover[own] is eviction.CELL] + given
+    return [
+        each for each, own in pairs if cover[own] is eviction.CELL and not own.preemptible
+    ] + given
 
 
 def committed(guarantees, parents, instances, name, tenant=eviction.CELL):

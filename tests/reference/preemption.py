@@ -1,5 +1,7 @@
 """When a request evicts, and which sets of victims are right."""
 
+from dataclasses import replace
+
 from tests.reference import ending, placing, room, tenants
 
 
@@ -12,15 +14,29 @@ def choose_victims(cell, demand, fits=room.fits):
     evictor = tenants.Evictor(cell, request, demand.beside_own)
     instances = evictor.instances
 
-    def makes_room(victims):
+    def makes_room_after(wait, victims):
+        """It starts once its victims have left, and may count on other work that leaves by then."""
         gone = [run for each in victims for run in instances[each]]
-        gone += leaving_for(cell, request, evictor.is_reclaim(victims))
+        leaving = leaving_for(cell, request, evictor.is_reclaim(victims))
+        gone += [each for each in leaving if time_to_leave(cell, each) <= wait]
         if not (gone and evictor.may_evict(victims)):
             return False
         with cell.without(gone):
-            return fits(cell, demand)
+            return fits(
+                cell, replace(demand, ends_at=request.ends_at(cell.now + wait), lateness=wait)
+            )
 
-    if not (request.preempt and any(map(makes_room, evictor.widest_sets()))):
+    def leaving_within(wait, victims):
+        return [v for v in victims if all(time_to_leave(cell, run) <= wait for run in instances[v])]
+
+    def makes_room(victims):
+        return any(
+            makes_room_after(w, victims) for w in waits if leaving_within(w, victims) == victims
+        )
+
+    waits = sorted({time_to_leave(cell, each) for each in cell.running})
+    widest = evictor.widest_sets() if request.preempt else []
+    if not any(makes_room_after(w, leaving_within(w, each)) for each in widest for w in waits):
         return None
     named = [cell.run_of(each) for each in cell.upcoming(by=request.owner.id)]
     victims = [each for each, runs in instances.items() if any(run in named for run in runs)]
@@ -31,6 +47,11 @@ def choose_victims(cell, demand, fits=room.fits):
     assert {*named} == {run for each in victims for run in instances[each]}, "a part of a gang"
     owners = {run: each for each in victims for run in instances[each]}
     return {run: evictor.reason(victims, owners[run]) for run in named}
+
+
+def time_to_leave(cell, run):
+    left = run.leaves_at - cell.now
+    return left if run.notice else min(left, run.request.grace)
 
 
 def leaving_for(cell, request, is_reclaim):

@@ -73,7 +73,7 @@ def open_nodes(cell, demand):
     kept = [each for each in cell.kept if binds(cell, each, demand)]
     if not is_within_limits(cell, demand, kept):
         return {}
-    for node in set(usable_nodes(cell, request)) - set_aside(cell, request):
+    for node in set(usable_nodes(cell, request)) - set_aside(cell, demand):
         is_closed = closures.is_closed(cell, node)
         if not is_closed and closures.next_drain(cell, node) >= undisturbed_until(cell, demand):
             grants = choose(request, free_on(cell, demand, node, kept))
@@ -96,13 +96,23 @@ def usable_nodes(cell, request):
     return found
 
 
-def set_aside(cell, request):
+def set_aside(cell, demand):
     """The nodes that have failed it twice, as long as the others could serve it when empty."""
+    request = demand.request
     failing = {node for node, times in request.owner.failed_on.items() if times >= 2}
     others = set(usable_nodes(cell, request)) - failing if failing else ()
+    with cell.supposing(running=[], kept=[]):
+        others = [each for each in others if not is_too_costly(cell, demand, each)]
     room = sum(slots(request, cell.nodes[each]["offers"]) for each in others)
     size = request.count - len(request.finished) if request.gang else 1
     return failing if room >= size else set()
+
+
+def is_too_costly(cell, demand, node):
+    """Whether it would strand too much there, which waiting will not cure."""
+    endless = replace(demand, ends_at=inf)
+    runs = [supposed(endless, node, demand.request.asks) for _ in range(demand.size)]
+    return not strands_little(cell, demand, runs)
 
 
 # Grants
@@ -150,7 +160,9 @@ def free_on(cell, demand, node, kept=None, is_held=False):
     if kept is None:
         kept = [each for each in cell.kept if binds(cell, each, demand)]
     here = [each for each in cell.running if each.node == node]
-    kept = [each for each in kept if each.node == node and not lends(cell, each, request)]
+    kept = [each for each in kept if each.node == node]
+    if all(lends(cell, each, request) for each in kept if each.kind == HOLD):
+        kept = [each for each in kept if each.kind != HOLD]
     until = undisturbed_until(cell, demand)
     for key, capacity in cell.nodes[node]["offers"].items():
         name = resource_of(key)
@@ -248,8 +260,8 @@ def binds(cell, kept, demand):
 
 
 def lends(cell, kept, request):
-    """Work that the holder could evict in time may run on the held nodes."""
-    if kept.kind != HOLD or not request.preemptible or tenants.could_be_covered(cell, request):
+    """Work that the holder could evict in time may run on a node, if all its holders could."""
+    if not request.preemptible or tenants.could_be_covered(cell, request):
         return False
     holder = cell.requests[kept.request]
     first = cell.kept_for(holder)[0]

@@ -1,7 +1,7 @@
 """Applies non_preemptible.py, the limit on work that no guarantee could reclaim, to a cell."""
 
 from tests.reference import non_preemptible, tenants
-from tests.reference.model import AWAITED, BOOKING, Run
+from tests.reference.model import AWAITED, BOOKING, HOLD, Run
 
 
 def applies(cell, request):
@@ -27,12 +27,16 @@ def allows(cell, runs, kept, replaces=()):
         return True
     start, end = max(cell.now, request.start_at), runs[0].ends_at
     running = [each for each in cell.running if each.leaves_at > start and each not in runs]
-    kept = [k for k in kept if (k.kind == AWAITED or k.start < end) and start < k.end]
 
     def is_others(other):
         return other.tenant != request.tenant
 
-    for moment in {start, *[each.start for each in kept if each.start > start]}:
+    def is_crossed(each):
+        is_others_hold = each.kind == HOLD and is_others(owner_of(cell, each))
+        return each.kind == AWAITED or each.start < end or is_others_hold
+
+    kept = [each for each in kept if is_crossed(each) and start < each.end]
+    for moment in {start, *[each.start for each in kept if start < each.start < end]}:
         then = [each for each in running if is_others(each.request) or moment < each.leaves_at]
         active = [k for k in kept if is_others(owner_of(cell, k)) or k.start <= moment < k.end]
         if not allows_beside(cell, runs, then, active, replaces):
@@ -52,6 +56,7 @@ def allows_beside(cell, runs, running, kept, replaces):
         others.append(as_booked(cell, others, each))
     in_line = runs_in(cell, [each for each in bookings if not was_booked(each)])
     others += as_instances(cell, in_line, is_borrowed=False)
+    others += as_instances(cell, [each for each in running if each not in firm and not each.notice])
 
     new, old = as_instance(cell, runs), as_instance(cell, replaces) if replaces else None
     if runs[0].request.start_at > cell.now:
@@ -68,6 +73,7 @@ def as_booked(cell, earlier, instance):
     """A window is covered only if the guarantee has room for it beside all of the earlier work."""
     tree = tenants.guarantees(cell), tenants.parents(cell)
     own = {name for t in tenants.lineage(cell, instance["tenant"]) for name in tree[0].get(t, ())}
+    earlier = [each for each in earlier if not each["preemptible"]]
     used = own & non_preemptible.holds(instance).keys()
     is_beyond = any(
         non_preemptible.committed(*tree, [*earlier, instance], name)

@@ -133,7 +133,8 @@ def as_instance(cell, request, size=None, runs=()):
         holds = held_in_zones(cell, runs)
     else:
         asks = {name: n * (size or request.size) for name, n in request.asks.items()}
-        holds = with_scopes(asks, min(request.alternative.zones, default=None))
+        zones = request.alternative.zones  # Two of them rule out every node.
+        holds = with_scopes(asks, min(zones) if len(zones) == 1 else None)
     terms = request.tenant, request.priority, holds, request.preemptible, request.preempt
     return eviction.Instance(request.id, *terms, tuple(lineage(cell, request.tenant)[1:]))
 
