@@ -80,6 +80,8 @@ class HoldCandidates:
                 self.follow_waiter(caller, is_new_body=False)
         if news.has_freed_room:
             self._queue.retry_confined()
+        if news.services:
+            self._queue.retry_unfit(lambda waiter: waiter.owner in news.services)
         if news.redefined:
             self._follow_definitions(news)
         for tenant in news.entitled:

@@ -1,5 +1,7 @@
 """The changes that the next review of holds has to follow."""
 
+from math import inf
+
 from scheduler.model import change_set
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Waiter
@@ -22,7 +24,10 @@ class HoldNews:
         self.entitled: dict[str, None] = {}  # The tenants that have more room in their guarantee.
         self.has_new_terms = False  # Of sharing.
         self.has_new_links = False
-        self.has_freed_room = False  # That was kept for a booking or an evictor.
+        self.has_freed_room = (
+            False  # Before its time, by a booking, an evictor or work with a limit.
+        )
+        self.services: set[str] = set()  # The requests of those that have fewer instances.
 
     def listeners(self) -> change_set.Listeners:
         return {
@@ -65,7 +70,10 @@ class HoldNews:
         for each in change.allocations:
             if each.request.since is not None:
                 self._waiter_changed(each.request)
-            self.is_any |= each.request.service is not None  # It may start another now.
+            if each.request.service:  # It may start another now.
+                self.services.add(each.request.id)
+            self.has_freed_room |= self._cell.now < each.leaves_at < inf
+            self.is_any |= bool(self.services) or self.has_freed_room
             if self._cell.timelines.holds:
                 self.leaving.append(each)
                 self.is_any = True

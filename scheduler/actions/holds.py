@@ -179,8 +179,9 @@ class Holds:
         edits.set_reservations(self._tx, hold.waiter, kept)
         if before and _footprint(before) != _footprint(kept):
             self._candidates.look_past(hold.interest, before)
-        if isinstance(hold.waiter, Request):  # An update in place may pass other holds now.
-            self._ctx.updates.forget(hold.waiter)
+        if isinstance(hold.waiter, Request) and hold.waiter.unsettled:
+            self._ctx.updates.forget(hold.waiter)  # An update in place may pass other holds now.
+            self._ctx.enqueue(hold.waiter)
         owners_of = self._cell.timelines.owners_of
         owners = {owner for each in (*before, *kept) for owner in owners_of(each)}
         precedence = hold.precedence

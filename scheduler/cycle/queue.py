@@ -96,6 +96,7 @@ class Queue:
             change_set.Enqueued: lambda change: self._push(change.waiter),
             change_set.Dequeued: lambda change: self.remove(change.waiter),
             change_set.PromiseDue: lambda change: self._retry(change.waiter),
+            change_set.PromiseMoved: lambda change: self._retry(change.waiter),
             change_set.Reserved: self._follow_standing,
             change_set.TermsChanged: self._note_new_terms,
         }

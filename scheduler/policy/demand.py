@@ -1,5 +1,7 @@
 """What one search is for."""
 
+from math import inf
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -35,7 +37,7 @@ class Demand(Struct, gc=False):
     passed: frozenset[Waiter] | None = None  # The holders that it may pass, as of then too.
     keeps_to_guarantee: bool = False  # Whether the guarantee of its cover binds it as a limit does.
     is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
-    gives_notice: bool = True  # False for a search that leaves work with a grace alone.
+    longest_notice: float = inf  # It takes no victim that would need longer to leave.
     lateness: float = 0.0  # By how many seconds its victims' notice puts its start off.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
 
@@ -78,25 +80,37 @@ class Demand(Struct, gc=False):
 
         A reclaim must leave the covering tenant within its guarantee. If that would cost the tenant
         some of its work, the demand first tries what its priority alone allows. A demand that was
-        promised a start first tries the victims that go at once.
+        promised a start takes only victims that leave by then, and others only once it is late.
         """
         searches = []
         for each in self.by_kind_of_node(cell):
             found = each.entitled(cell)
             if found.may_reclaim and found.must_shed and not each.keeps_to_guarantee:
-                searches.append(replace(each, entitlement=found._replace(may_reclaim=False)))
+                searches.append(each.without_shedding(cell))
                 searches.append(replace(each, keeps_to_guarantee=True))
             else:
                 searches.append(each)
-        if (held := cell.timelines.holds.get(self.waiter)) and held[0].is_sure:
-            return [*[replace(each, gives_notice=False) for each in searches], *searches]
-        return searches
+        if not ((held := cell.timelines.holds.get(self.waiter)) and held[0].is_sure):
+            return searches
+        left = max(held[0].start - cell.now, 0.0)
+        in_time = [replace(each, longest_notice=min(left, cell.max_grace)) for each in searches]
+        return in_time if left else [*in_time, *searches]
 
     def if_too_late(self, lateness: float) -> list["Demand"]:
         """The searches to try once the least harmful victims would leave too late to be of use."""
-        if self.lateness or not self.gives_notice:
+        if self.lateness or not self.longest_notice:
             return []
-        return [replace(self, gives_notice=False), replace(self, lateness=lateness)]
+        late = replace(self, longest_notice=lateness, lateness=lateness)
+        return [replace(self, longest_notice=0.0), late]
+
+    def without_shedding(self, cell: Cell) -> "Demand":
+        """The same demand, with no reclaim that would cost its covering tenant some work."""
+        found = self.entitled(cell)
+        return (
+            replace(self, entitlement=found._replace(may_reclaim=False))
+            if found.must_shed
+            else self
+        )
 
     @property
     def anchor(self) -> Node | None:

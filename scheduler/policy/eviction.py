@@ -49,7 +49,7 @@ class Evictor:
         self.entitlement = demand.entitled(cell) if self.priority > -inf else NO_ENTITLEMENT
         self.cover, self.reclaims = self.entitlement.cover, self.entitlement.may_reclaim
         self.covers_above = _covers_above(cell, self.cover)
-        self._gives_notice = demand.gives_notice
+        self._longest_notice = demand.longest_notice
         # No victim's priority is as high.
         self.preempts_below = inf if self.reclaims else self.priority
 
@@ -57,7 +57,7 @@ class Evictor:
     def key(self) -> Hashable:
         """Equal for evictors that may evict the same."""
         own = self.tenant if self.reclaims else None
-        return self.priority, self._gives_notice, self.cover, self.covers_above, own
+        return self.priority, self._longest_notice, self.cover, self.covers_above, own
 
     @property
     def could_evict(self) -> bool:
@@ -74,7 +74,7 @@ class Evictor:
         request = allocation.request
         if allocation.notice or not request.body.spec.requirements.preemptible:
             return False
-        if not self._gives_notice and self.cell.grace_of(request):
+        if self._longest_notice < inf and self.cell.grace_of(request) > self._longest_notice:
             return False
         is_lower = request.priority < self.priority
         cover = covering(self.cell, allocation) if self.cell.guaranteed else None
@@ -98,7 +98,8 @@ class Evictor:
         found = list(filter(self.may_count_on, allocations))
         if not self.cell.timelines.noticed:
             return as_victims(found)
-        leaving = [each for each in found if each.notice and _leaves_alone(each)]
+        latest = self.cell.now + self._longest_notice
+        leaving = [a for a in found if a.notice and a.leaves_at <= latest and _leaves_alone(a)]
         return [*leaving, *as_victims([each for each in found if not each.notice])]
 
     def rank(self, victim: Victim) -> Rank:
@@ -167,7 +168,7 @@ def reclaimed_among(
 def lateness(cell: Cell, victims: Sequence[Victim]) -> float:
     """In how many seconds all of these will have left, at the latest."""
     waits = [
-        min(each.leaves_at - cell.now, inf if each.notice else cell.grace_of(each.request))
+        each.leaves_at - cell.now if each.notice else cell.grace_of(each.request)
         for each in members(*victims)
     ]
     return max([0.0, *waits])

@@ -53,7 +53,7 @@ class AvailabilityProfile:
             self._end = demand.requirements.ends_at(inf)  # However late it starts.
             self.length = self._whole = self._end - cell.now
         self.demand, self.requirements = demand, demand.requirements
-        self.evictor = eviction.Evictor(cell, demand)
+        self.evictor = eviction.Evictor(cell, demand.without_shedding(cell))
         self.filters = [f for f in self.pipeline.filters(demand) if not f.is_timed]
         # How many instances each node could take at some time.
         self.most: Ints = capacity.slots(cell, demand, self.filters, empty=True)

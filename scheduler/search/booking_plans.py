@@ -169,7 +169,11 @@ class _Search:
         """Those of the rows that have room. Any that are found to have none are taken out."""
         planner, table = self._planner, self._cell.table
         others, scorers = planner.pipeline.profile(self._demand.requirements).rules(self._demand)
-        left = table.all_of([rows, *[f.mask() for f in others if not f.is_timed]])
+        # What is granted is judged for the window, and not by what is held now.
+        masks = [
+            f.mask_when_empty() if f.judges_grants else f.mask() for f in others if not f.is_timed
+        ]
+        left = table.all_of([rows, *masks])
         while len(candidates := np.flatnonzero(left)):
             planner.budget.left -= 1
             for row in self._in_order(narrow(candidates, scorers)[0]):

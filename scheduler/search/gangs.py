@@ -83,7 +83,7 @@ def _search_for_victims(
     if not Evictor(cell, demand).could_evict:
         return None
     alternative = demand.requirements.alternative
-    kind = alternative, demand.keeps_to_guarantee, demand.gives_notice, demand.lateness > 0
+    kind = alternative, demand.keeps_to_guarantee, demand.longest_notice > 0, demand.lateness > 0
     if (plan := with_victims(planner, demand, gang, search.attempts.setdefault(kind, {}))) is None:
         planner.budget.defer_since(before)
         return None

@@ -117,7 +117,7 @@ def _evictor(cell: Cell, kept: Sequence[Reservation]) -> eviction.Evictor:
     waiter, wanted = kept[0].waiter, [cell.requirements_of(each) for each in kept]
     demand = Demand(cell.requests[waiter.owner], wanted[0], waiter)
     if kept[0].purpose is not BOOKING:
-        return eviction.Evictor(cell, demand)
+        return eviction.Evictor(cell, demand.without_shedding(cell))
     usable, found = [guarantees.of(cell, each) for each in wanted], NO_ENTITLEMENT
     if all(usable):
         # If it has since ceased to be covered, the highest guarantee gives it the fewest rights.

@@ -153,7 +153,7 @@ class VictimIndex:
     def _kind_of(self, allocation: Allocation) -> int:
         """Equal for the allocations that every evictor judges and ranks alike."""
         cell, wanted = self._cell, allocation.request.body.spec.requirements
-        kind: tuple[object, ...] = wanted.priority, wanted.grace > 0, allocation.notice is None
+        kind: tuple[object, ...] = wanted.priority, wanted.grace, allocation.notice is None
         if self._has_guarantees:
             cover = covers.covering(cell, allocation)
             kind += wanted.tenant, cover, eviction.is_young(cell, allocation)

@@ -51,6 +51,7 @@ def fail(cell, run):
     release(cell, run, "failed", None)
     request.failures[run.index] += 1
     request.failed_on[run.node] = request.failed_on.pop(run.node, 0) + 1
+    cell.takers.append((request, -inf))  # It may have lost the node that it was promised.
     indexes = [run.index]
     if request.gang:
         indexes += request.waiting + [each.index for each in break_gang(cell, request)]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tests.reference import ending, placing, room, tenants
+from tests.reference.model import HOLD
 
 
 def choose_victims(cell, demand, fits=room.fits):
@@ -34,9 +35,14 @@ def choose_victims(cell, demand, fits=room.fits):
             makes_room_after(w, victims) for w in waits if leaving_within(w, victims) == victims
         )
 
-    waits = sorted({time_to_leave(cell, each) for each in cell.running})
     widest = evictor.widest_sets() if request.preempt else []
-    if not any(makes_room_after(w, leaving_within(w, each)) for each in widest for w in waits):
+    waits = sorted({time_to_leave(cell, each) for each in cell.running})
+    waits = [w for w in waits if any(makes_room_after(w, leaving_within(w, v)) for v in widest)]
+    for each in [k for k in cell.kept_for(request, HOLD) if k.is_promise]:
+        # Its victims must leave by its promised start. Once it is late, any will do.
+        in_time = [wait for wait in waits if wait <= max(each.start - cell.now, 0)]
+        waits = in_time if in_time or each.start > cell.now else waits
+    if not waits:
         return None
     named = [cell.run_of(each) for each in cell.upcoming(by=request.owner.id)]
     victims = [each for each, runs in instances.items() if any(run in named for run in runs)]
@@ -50,8 +56,7 @@ def choose_victims(cell, demand, fits=room.fits):
 
 
 def time_to_leave(cell, run):
-    left = run.leaves_at - cell.now
-    return left if run.notice else min(left, run.request.grace)
+    return run.leaves_at - cell.now if run.notice else run.request.grace
 
 
 def leaving_for(cell, request, is_reclaim):

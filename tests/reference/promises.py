@@ -74,10 +74,11 @@ def check_it_is_the_earliest(cell, demand, start):
 
 
 def was_upset(cell, holder, rank):
-    """Only a loss, an update, its own turn or a higher rank may put a promised start off."""
+    """Only a loss, an update, its own turn or failure, or a change of rank may put a start off."""
     # Its tenant's other work may have taken it out of the guarantee.
-    rank = min([rank, *alternatives.every(holder, lambda: moving.rank(cell, holder))])
-    return cell.is_upset or any(r is holder.owner or its > rank for r, its in cell.takers)
+    ranks = alternatives.every(holder, lambda: moving.rank(cell, holder))
+    is_passed = any(r is holder.owner or its > rank for r, its in cell.takers)
+    return cell.is_upset or is_passed or min(ranks, default=rank) < rank
 
 
 def give_notice(cell):
