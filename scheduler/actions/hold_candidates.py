@@ -60,6 +60,10 @@ class HoldCandidates:
         """When there is next a waiter to look at."""
         return -inf if self._to_look_at else self._queue.next_due
 
+    @property
+    def awaits_room(self) -> bool:
+        return self._queue.has_confined
+
     def is_ready(self, waiter: Waiter) -> bool:
         """Whether it waits, and only for room that nothing else keeps for it."""
         cell = self._cell

@@ -11,6 +11,7 @@ from scheduler.model.timeline import EVICTION, HOLD, Owner
 class HoldNews:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
+        self.is_room_awaited = False  # Whether some waiter can get no hold until room is freed.
         self.clear()
 
     def clear(self) -> None:
@@ -72,7 +73,7 @@ class HoldNews:
                 self._waiter_changed(each.request)
             if each.request.service:  # It may start another now.
                 self.services.add(each.request.id)
-            self.has_freed_room |= self._cell.now < each.leaves_at < inf
+            self.has_freed_room |= self.is_room_awaited and self._cell.now < each.leaves_at < inf
             self.is_any |= bool(self.services) or self.has_freed_room
             if self._cell.timelines.holds:
                 self.leaving.append(each)

@@ -40,6 +40,10 @@ class HoldQueue:
     def next_due(self) -> float:
         return self._unfiled[0][0] if self._unfiled else inf
 
+    @property
+    def has_confined(self) -> bool:
+        return bool(self._confined)
+
     def add(self, waiter: Waiter, due: float) -> None:
         self.remove(waiter)
         ticket = self._tickets[waiter] = next(self._counter)

@@ -55,6 +55,7 @@ class Holds:
 
     def end_review(self) -> bool:
         """Returns False if the budget ran out first. No turn may be taken until it is done."""
+        self.news.is_room_awaited = self._candidates.awaits_room
         own = [each.next_due for each in self._holds.values()]
         self.next_due = min([self._candidates.next_due, *own])
         return self._candidates.next_due > self._tx.now
