@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from scheduler.actions import reserve, syncs
+from scheduler.actions import handover, reserve, syncs
 from scheduler.actions.context import Context
 from scheduler.events.inbound import Exited
 from scheduler.model import edits
@@ -60,25 +60,28 @@ def end(
     by: str | None = None,
     report: Exited | None = None,
 ) -> None:
-    """Releases an allocation, and moves its instance to the state `then`."""
+    """Releases an allocation, and moves its instance to the state `then`.
+
+    Unless a `report` says that it has stopped, its grants may stay out of use until one does.
+    """
     request = allocation.request
     if ctx.cell.listings:
         syncs.before_change(ctx, allocation)
-    if allocation.leaves_at != inf:
-        ctx.timers.cancel(Timer.END, allocation.id)
-        if reason == "failed" and allocation.is_out_of_time(ctx.tx.now):
-            reason = "time_limit"
-    if ctx.cell.min_run:
-        ctx.timers.cancel(Timer.MIN_RUN, allocation.id)
+    _cancel_timers(ctx, allocation)
+    if reason == "failed" and allocation.is_out_of_time(ctx.tx.now):
+        reason = "time_limit"
     is_dirty = _begin_cleanup(ctx, allocation)
-    ctx.tx.release(allocation, reason, by, None if request.closing else then, is_dirty, report)
+    holder, then = None if report else allocation.confirmer, None if request.closing else then
+    ctx.tx.release(allocation, reason, by, then, is_dirty, report, holder)
     ctx.budget.has_decided = True
+    if holder:
+        handover.begin(ctx, allocation, holder, is_lost=reason == "node_lost")
     if allocation.notice:
         reserve.victim_left(ctx, allocation.id)
+    if request.closing and not request.allocations:
+        ctx.bulk.setdefault(request, None)  # That closes it.
     if request.body.spec.gang and _is_milestone(len(request.allocations)):
         ctx.cell.touch(request.allocations.values())  # It is now a smaller victim.
-    if allocation.node.down:
-        ctx.timers.cancel(Timer.LOST_AFTER, allocation.id)
     if request.service:
         _instance_ended(ctx, allocation)
 
@@ -92,7 +95,7 @@ def requeue(
 ) -> None:
     """Ends allocations whose instances should run again. A gang goes with any member."""
     losers: dict[Request, None] = {}
-    for allocation in list(allocations):
+    for allocation in [each for each in allocations if not each.handover]:
         end(ctx, allocation, reason, PENDING, by, report)
         losers[allocation.request] = None
     for request in losers:
@@ -193,6 +196,15 @@ def reopen(ctx: Context, resolve: Resolve) -> None:
     edits.bind(ctx.tx, resolve, None)
     resolve.answered, resolve.reused = False, True
     ctx.enqueue(resolve)
+
+
+def _cancel_timers(ctx: Context, allocation: Allocation) -> None:
+    if allocation.leaves_at != inf:
+        ctx.timers.cancel(Timer.END, allocation.id)
+    if ctx.cell.min_run:
+        ctx.timers.cancel(Timer.MIN_RUN, allocation.id)
+    if allocation.node.down:
+        ctx.timers.cancel(Timer.LOST_AFTER, allocation.id)
 
 
 def _instance_ended(ctx: Context, instance: Allocation) -> None:

@@ -6,7 +6,7 @@ Every preemption and reclaim passes through `evict`, and every move through `mov
 from collections.abc import Sequence
 from itertools import filterfalse
 
-from scheduler.actions import lifecycle, reserve
+from scheduler.actions import handover, lifecycle, reserve
 from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Victim, Waiter, items_of
 from scheduler.model.instances import PENDING
@@ -28,37 +28,56 @@ def make_room(
     """Evicts the victims and ends the `replaced`, for placements of so many instances each.
 
     Returns whether the room is free now. If it is not, it is kept until the work that has notice
-    has left, and the items are clean. A move gives the `replaced` their grace. An update does
+    has left, its holders have stopped, and the items are clean.
+    A move gives the `replaced` their grace. An update does
     not, since it was asked for. The `resized` stay, and the placements are their new grants.
     """
     cell, evicted = ctx.cell, members(*victims)
     dirty = {each: left for each in (*evicted, *replaced) if (left := cell.to_clean(each))}
     reason = reason or ("drained" if any(each.is_drained for each in replaced) else "replaced")
     moved = replaced if is_move and replaced and cell.grace_of(replaced[0].request) else ()
-    if not (victims or moved or dirty):
+    if not (victims or moved or dirty or any(each.confirmer for each in replaced)):
         return move_out(ctx, replaced, reason)
     move_out(ctx, moved, reason, gives_notice=True)
-    request = cell.requests[waiter.owner]
-    requirements = request.body.spec.alternative(placements[0][0].alternative)
-    is_covered, reclaimed = False, list[Victim]()
-    if cell.guaranteed:
-        with ctx.tx.trial(without=[each for each in (*replaced, *resized) if not each.notice]):
-            asked = cell, request, waiter, requirements
-            is_covered = entitlement(*asked, beside_own=True, planned=placements).is_covered
-            reclaimed = reclaimed_among(cell, waiter, requirements, victims, placements)
+    is_guaranteed, reclaimed = _standing(ctx, waiter, victims, placements, [*replaced, *resized])
     evict(ctx, waiter, victims, reclaimed)
     leaving = {each: each.leaves_at for each in (*evicted, *moved) if each.notice}
+    has_notice = bool(leaving)
     wanted = {k for p, _ in placements if dirty for k in items_of(p.node, p.grants, p.pools)}
     for each, left in dirty.items():
         if timeouts := [timeout for key, timeout in left if key in wanted]:
             leaving[each] = leaving.get(each, ctx.tx.now) + max(timeouts)
-    if not leaving:
-        return move_out(ctx, replaced, reason)
-    if not any(each.notice for each in leaving) and not leaving.keys().isdisjoint(replaced):
+    stopping = handover.in_the_way(cell, evicted, placements)
+    if not (leaving or stopping):
+        move_out(ctx, replaced, reason)
+        if not (stopping := handover.in_the_way(cell, replaced, placements)):
+            return True
+        ctx.enqueue(waiter)
+    elif not has_notice and not leaving.keys().isdisjoint(replaced):
         lifecycle.requeue(ctx, replaced, reason)
-    names, is_guaranteed = [each.id for each in leaving], is_covered or bool(reclaimed)
-    reserve.keep(ctx, waiter, placements, names, max(leaving.values()), is_guaranteed)
+    names = list(dict.fromkeys([each.id for each in (*leaving, *stopping)]))
+    start = max([ctx.tx.now, *leaving.values()])
+    reserve.keep(ctx, waiter, placements, names, start, is_guaranteed)
     return False
+
+
+def _standing(
+    ctx: Context,
+    waiter: Waiter,
+    victims: Sequence[Victim],
+    placements: Sequence[tuple[Placement, int]],
+    olds: Sequence[Allocation],
+) -> tuple[bool, list[Victim]]:
+    """Whether a guarantee is behind the placements, and the victims that go for one."""
+    cell = ctx.cell
+    if not cell.guaranteed:
+        return False, []
+    request = cell.requests[waiter.owner]
+    wanted = request.body.spec.alternative(placements[0][0].alternative)
+    with ctx.tx.trial(without=[each for each in olds if not each.notice]):
+        entitled = entitlement(cell, request, waiter, wanted, beside_own=True, planned=placements)
+        reclaimed = reclaimed_among(cell, waiter, wanted, victims, placements)
+    return entitled.is_covered or bool(reclaimed), reclaimed
 
 
 def move_out(

@@ -99,7 +99,9 @@ def _is_free(ctx: Context, room: Reservation) -> bool:
 
 
 def _is_awaited(ctx: Context, victim: str) -> bool:
-    return victim in ctx.cell.allocations or victim in ctx.cell.items.cleanups
+    if left := ctx.cell.allocations.get(victim):
+        return not (left.handover and left.is_pinned)
+    return victim in ctx.cell.items.cleanups
 
 
 def index_victims(ctx: Context, rooms: Sequence[Reservation]) -> None:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from scheduler.actions import (
     callers,
+    handover,
     preempt,
     reserve,
     resolver,
@@ -104,7 +105,8 @@ def _migrate(ctx: Context, service: Service) -> None:
         # If it gets notice, its callers start another instance later.
         if plan and preempt.move_out(ctx, [old], "drained", gives_notice=True):
             ctx.budget.left -= SEARCH
-            if not awaits_cleanup(cell, plan.placement):
+            is_stopping = handover.in_the_way(cell, [old], [(plan.placement, 1)])
+            if not (is_stopping or awaits_cleanup(cell, plan.placement)):
                 resolver.start(ctx, service, index, plan.placement, old)
 
 

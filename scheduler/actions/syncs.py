@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from scheduler.actions import handover
 from scheduler.actions.context import Context
 from scheduler.events import limits, outbound
 from scheduler.model import edits
@@ -9,6 +10,7 @@ from scheduler.model.announcements import as_placed
 from scheduler.model.entities import Allocation, Listing
 
 _PAGE_BYTES = limits.EVENT_BYTES // 2
+_MOST_STOPPING = 5000  # The next `sync` lists the rest, once these are confirmed.
 
 
 def begin(ctx: Context, node_id: str) -> None:
@@ -47,7 +49,8 @@ def _go_on(ctx: Context, most: int) -> None:
 
 def _left(ctx: Context, listing: Listing) -> list[Allocation]:
     node = ctx.cell.nodes.get(listing.node)
-    return [each for each in node.allocations if each.serial > listing.serial] if node else []
+    running = [each for each in node.allocations if not each.handover] if node else []
+    return [each for each in running if each.serial > listing.serial]
 
 
 def _publish(
@@ -65,6 +68,9 @@ def _publish(
         (pages[-1].allocations if number < len(running) else pages[-1].uncleaned).append(placed)
     pages = pages or [_page(ctx, listing, 0)]
     pages[-1].last = is_last
+    if is_last and node in cell.nodes:
+        stopping = handover.of_node(cell.nodes[node])[:_MOST_STOPPING]
+        pages[-1].stopping = [each.id for each in stopping]
     for page in pages:
         ctx.tx.publish(page)
     ctx.listed += len(allocations)
@@ -72,5 +78,7 @@ def _publish(
 
 
 def _page(ctx: Context, listing: Listing, number: int) -> outbound.Assigned:
-    is_known = listing.node in ctx.cell.nodes
-    return outbound.Assigned(listing.node, is_known, [], listing.page + number, False)
+    node = ctx.cell.nodes.get(listing.node)
+    page = outbound.Assigned(listing.node, node is not None, [], listing.page + number, False)
+    page.machine = node.fingerprint.machine if node else None
+    return page

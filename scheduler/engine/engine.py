@@ -30,7 +30,7 @@ from scheduler.specs.commands import Command, FromTenant, Input, Invalid, Origin
 from scheduler.specs.nodes import NodeSpec
 from scheduler.specs.requests import Upsert
 
-_ABOUT_A_WAITER = (Upsert, catalog.ResolveSpec, inbound.Release)
+_ABOUT_A_WAITER = (Upsert, catalog.ResolveSpec, inbound.Update, inbound.Release)
 _EVENTS_PER_STEP = 2000  # From commands, and again from timers.
 _MOST_BEHIND = 64  # Arrivals that have had no turn by a step's end, before input has to wait.
 
@@ -162,7 +162,11 @@ class Engine:
         """Gives an earlier event for this id its own answer, however the two were batched."""
         queue = self._cycle.queue
         if isinstance(waiter, Request) and waiter.closing:
-            if not (isinstance(command, inbound.Release) and command.token in (None, waiter.token)):
+            is_again = isinstance(command, inbound.Release) and command.token in (
+                None,
+                waiter.token,
+            )
+            if not (is_again or waiter.is_expiring):
                 bulk.finish(self._ctx, waiter)
                 closing.carry_on(self._ctx, waiter)
             return
@@ -182,12 +186,15 @@ class Engine:
     def _reject(self, invalid: Invalid, origin: Origin) -> None:
         error = printable(clip(invalid.error, 2000))
         where = (origin.topic, origin.partition, origin.offset)
-        self._ctx.tx.publish(Rejected(invalid.request, error, *where, invalid.node, invalid.token))
+        whose = invalid.node, invalid.token, invalid.machine
+        self._ctx.tx.publish(Rejected(invalid.request, error, *where, *whose))
 
 
 def _as_invalid(command: Command, error: InvalidEvent) -> Invalid:
-    if isinstance(command, Upsert | catalog.ResolveSpec):
+    if isinstance(command, (*_ABOUT_A_WAITER, inbound.Renew)):
         return Invalid(str(error), request=command.id, token=command.token)
     if isinstance(command, NodeSpec):
-        return Invalid(str(error), node=command.fingerprint.id)
+        return Invalid(str(error), node=command.fingerprint.id, machine=command.fingerprint.machine)
+    if isinstance(command, inbound.Heartbeat):
+        return Invalid(str(error), node=command.id, machine=command.machine)
     return Invalid(f"{error}{subject_of(command)}")

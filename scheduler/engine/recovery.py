@@ -8,14 +8,14 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from scheduler.actions import after_waiting, callers, lifecycle, reserve
+from scheduler.actions import after_waiting, callers, handover, lifecycle, reserve
 from scheduler.actions.bookings import set_timers
 from scheduler.actions.context import Context
 from scheduler.actions.lifecycle import await_cleanup
 from scheduler.handlers import resolves
-from scheduler.handlers.closing import REMEMBERED_FOR
 from scheduler.handlers.exits import FORGIVEN_AFTER, delay_for
-from scheduler.handlers.nodes import await_loss
+from scheduler.handlers.nodes import await_loss, running_on
+from scheduler.handlers.tokens import REMEMBERED_FOR
 from scheduler.model import edits
 from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF
@@ -41,7 +41,9 @@ def resume(ctx: Context) -> None:
             lifecycle.set_end_timers(ctx, list(request.allocations.values()))
         if cell.min_run:
             lifecycle.await_min_run(ctx, request.placed())
-        if request.closing or request.surplus or request.is_announcing:
+        if (
+            request.closing or request.surplus or request.is_announcing
+        ) and not request.is_expiring:
             ctx.bulk[request] = None
         elif request.needs_a_turn or request.since is not None or request.standing:
             ctx.enqueue(request)
@@ -73,9 +75,12 @@ def _resume_nodes(ctx: Context) -> None:
         timers.at(Timer.CORDON, subject, -inf)
     for name, cleanup in cell.items.cleanups.items():
         await_cleanup(timers, name, cleanup)
+    for stopping in cell.stopping.values():
+        for each in stopping:
+            handover.set_timers(ctx, each)
     for node in cell.nodes.values():
         if node.down:
-            for allocation in node.allocations:
+            for allocation in running_on(node):
                 await_loss(timers, allocation)
         else:
             timers.set(Timer.NODE_TTL, node.id, node.fingerprint.ttl)

@@ -3,7 +3,7 @@
 These types fix the field names. `scheduler.specs` checks the values.
 """
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
@@ -164,7 +164,7 @@ class Placement(Part, kw_only=True):
     priority: int = 0
     preempt: bool = True
     preemptible: bool = True
-    lost_after: Duration = 0
+    lost_after: Duration | None = None
     grace: Duration = 0
     replace_on_item_loss: bool = False
     meta: dict[str, str] = {}
@@ -180,12 +180,15 @@ class Node(Event, tag="node"):
     labels: dict[str, Text] = {}
     taints: list[str] = []
     resources: dict[str, Offered] = {}
+    reports: bool = False
+    machine: str | None = None
 
 
 class Heartbeat(Event, tag="heartbeat"):
     """Restarts a node's `ttl`."""
 
     id: str
+    machine: str | None = None
 
 
 class Cordon(Event, tag="cordon"):
@@ -250,7 +253,10 @@ class Started(Event, tag="started"):
 
 
 class Exited(Event, tag="exited"):
-    """An allocation's work has ended by itself. Without `ok`, any `code` but 0 is a failure."""
+    """An allocation's work has ended. Without `ok`, any `code` but 0 is a failure.
+
+    For an allocation that was released, it confirms that the work has stopped.
+    """
 
     allocation: str
     ok: bool | None = None
@@ -292,16 +298,28 @@ class Allocate(Placement, tag_field="type", tag="allocate"):
     gang: bool = False
     ttl: Duration | None = None
     wait: Duration | None = None
-    retries: int | None = None
+    retries: int | Literal["unlimited"] | None = None
     run_for: Duration | None = None
     start_at: Time | None = None
     max_running: int | None = None
     on_failure: Literal["close", "continue"] = "close"
     after: list[After] = []
     alternatives: list[Alternative] = []
+    holder: Literal["node", "client"] = "node"
     token: str | None = None
     create_only: bool = False
     update_only: bool = False
+    force: bool = False
+
+
+class Update(Event, tag="update"):
+    """Changes some fields of an open request, and leaves the others as they are."""
+
+    id: str
+    set: dict[str, Any] = {}
+    clear: list[str] = []
+    token: str | None = None
+    force: bool = False
 
 
 class Release(Event, tag="release"):
@@ -309,12 +327,15 @@ class Release(Event, tag="release"):
 
     id: str
     token: str | None = None
+    force: bool = False
 
 
 class Renew(Event, tag="renew"):
     """Restarts the `ttl` of a request or a resolve."""
 
     id: str
+    token: str | None = None
+    force: bool = False
 
 
 class Resolve(Event, tag="resolve"):
@@ -399,7 +420,7 @@ NodeEvent = (
     | Exited
     | Cleaned
 )
-RequestEvent = Allocate | Release | Renew | Resolve
+RequestEvent = Allocate | Update | Release | Renew | Resolve
 InboundEvent = ConfigEvent | NodeEvent | RequestEvent
 
 # Keyed by the last part of each topic's name, in the order in which a batch is applied.

@@ -75,6 +75,10 @@ class Placed(Published, tag="placed"):
     reserved: list[ReservedPath] | None = None
     interrupted_at: str | None = None  # When a planned drain or a booking is due to end it.
     alternative: int | None = None  # The index of the one that it got.
+    fence: int = 0  # Higher than that of every earlier allocation in the cell.
+    holder: str = "node"  # With "client", the request's sender runs the work, and no agent does.
+    machine: str | None = None  # That of its node.
+    started: bool = False  # Whether its `started` has been received.
 
 
 class Booked(Published, tag="booked"):
@@ -116,6 +120,7 @@ class Released(Published, tag="released"):
     cleanup: bool = False  # Whether some of its items await a `cleaned`.
     code: int | None = None  # These two are from its `exited`.
     message: str | None = None
+    handover: str | None = None  # "node" or "client", if that has to confirm that it has stopped.
 
 
 class ItemLost(Published, tag="item_lost"):
@@ -205,6 +210,8 @@ class Assigned(Published, tag="assigned"):
     page: int
     last: bool
     uncleaned: list[Placed] = []  # Released, and awaiting a `cleaned`.
+    stopping: list[str] = []  # Released allocations that await the node's `exited`.
+    machine: str | None = None  # The one that has this node's id.
 
 
 class Rejected(Published, tag="rejected"):
@@ -217,6 +224,7 @@ class Rejected(Published, tag="rejected"):
     offset: int
     node: str | None = None
     token: str | None = None
+    machine: str | None = None  # That of the `node` or `heartbeat` event.
 
 
 OutboundEvent = (

@@ -9,6 +9,7 @@ from scheduler.events.durations import show_time, timestamp
 from scheduler.events.outbound import Fix
 from scheduler.events.quantities import ONE
 from scheduler.explain.advice import Advice
+from scheduler.explain.handovers import about_handover
 from scheduler.explain.stranding import booking_strands_too_much, may_be_booked
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
@@ -42,7 +43,9 @@ def promised_start(cell: Cell, waiter: Waiter) -> float | None:
     """The time by which its hold, or its victims' notice, lets it start."""
     kept = cell.timelines.held.get(waiter, ())
     sure = [each.start for each in kept if each.is_sure]
-    return max(min(sure), cell.now) if sure else None
+    if not sure or any(each.handover for each in _victims(cell, kept)):
+        return None  # Nobody knows when a holder will have stopped.
+    return max(min(sure), cell.now)
 
 
 def estimate(
@@ -127,12 +130,7 @@ def about_the_future(
 ) -> Delay | None:
     """The reason, if it waits for a time or for its victims."""
     if any(each.victims for each in (cell.timelines.kept_for(waiter, EVICTION))):
-        rooms = cell.timelines.held[waiter]
-        victims = [cell.allocations.get(name) for each in rooms for name in each.victims]
-        names = _listed([each.request.id for each in victims if each])
-        due = show_time(max(max([each.start for each in rooms]), cell.now))
-        once = f"{names} left" if any(victims) else "its items have been cleaned"
-        return Delay("awaiting_eviction", f"its room is kept, and is free once {once}, by {due}")
+        return _about_its_victims(cell, cell.timelines.held[waiter])
     line = cell.timelines.in_line(waiter)
     if any(name in cell.items.cleanups for each in line for name in each.victims):
         message = "its room is kept, and is free once its items have been cleaned"
@@ -170,6 +168,22 @@ def about_the_future(
     gained = size - waiter.instances.count(BOOKED)
     advice = Advice(f"set start_at to {timestamp(opening.start)}", fix.fit, gained)
     return Delay("booking_conflict", message, fix, [advice] * (gained > 0))
+
+
+def _about_its_victims(cell: Cell, rooms: Sequence[Reservation]) -> Delay:
+    victims = _victims(cell, rooms)
+    if victims and all(each.handover for each in victims):
+        return Delay("handover", about_handover(victims, is_kept=True))
+    names = _listed([each.request.id for each in victims])
+    due = show_time(max(max([each.start for each in rooms]), cell.now))
+    once = f"{names} left" if victims else "its items have been cleaned"
+    return Delay("awaiting_eviction", f"its room is kept, and is free once {once}, by {due}")
+
+
+def _victims(cell: Cell, rooms: Sequence[Reservation]) -> list[Allocation]:
+    """Those that are still there."""
+    names = [name for each in rooms for name in each.victims]
+    return list(filter(None, map(cell.allocations.get, names)))
 
 
 def _first_room(

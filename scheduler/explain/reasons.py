@@ -15,6 +15,7 @@ from scheduler.explain.cycles import describe_cycle
 from scheduler.explain.dependencies import about_its_own_terms
 from scheduler.explain.future import about_the_future
 from scheduler.explain.gangs import about_the_gang
+from scheduler.explain.handovers import about_handover, stopping_in_the_way
 from scheduler.explain.histogram import Histogram, as_fix
 from scheduler.explain.rivals import ALONE, Rivals
 from scheduler.explain.services import at_its_limit, fewest_callers, for_its_own_sake, no_successor
@@ -33,7 +34,14 @@ from scheduler.search.gang_room import room_for
 from scheduler.specs.requests import Requirements
 
 _LACKS = ("no_fit", "gang", "quota", "pool")  # The causes that others' leaving ends.
-_OF_THE_WHOLE_REQUEST = ("awaiting_eviction", "start_at", "backoff", "node_down", "no_nodes")
+_OF_THE_WHOLE_REQUEST = (
+    "awaiting_eviction",
+    "handover",
+    "start_at",
+    "backoff",
+    "node_down",
+    "no_nodes",
+)
 _PARKED = (
     "it is set aside, because serving it hung or stopped the scheduler, or reserving for it failed "
     "twice; see the scheduler's log for which, then send the request again, after allot check "
@@ -154,6 +162,9 @@ def _about_room(
     with next_demand(tx, waiter, alternative) as (demand, replaced):
         if replaced and (message := limits.not_longer(cell, demand, replaced)):
             return _regardless_of_nodes(cell, "would_delay", True, message)
+        if not backoff and (stopping := stopping_in_the_way(tx, pipeline, demand)):
+            message = about_handover(stopping, is_kept=False)
+            return _regardless_of_nodes(cell, "handover", True, message)
         filters = pipeline.filters(demand)
         histogram = Histogram(cell.table, filters)
         could_serve = histogram.among(cell.table.all_of(f.mask_when_empty() for f in filters))

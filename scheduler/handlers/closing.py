@@ -4,6 +4,7 @@ from scheduler.actions import (
     allocate,
     bookings,
     bulk,
+    handover,
     lifecycle,
     reserve,
 )
@@ -13,32 +14,39 @@ from scheduler.events.outbound import Closed
 from scheduler.handlers import (
     dependencies,
     resolves,
+    tokens,
 )
 from scheduler.model import edits
 from scheduler.model.change_set import (
     Dequeued,
 )
-from scheduler.model.entities import ClosedRequest, Request, Resolve, Waiter
+from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.model.instances import BACKOFF, BOOKED, FAILED, FINISHED, TIMED_OUT
 from scheduler.model.timers import Timer
 
-REMEMBERED_FOR = 600.0
-
 
 def release(ctx: Context, event: inbound.Release) -> None:
-    waiter = ctx.cell.waiter(event.id)
+    cell, waiter = ctx.cell, ctx.cell.waiter(event.id)
+    # An earlier holder of this id confirms, whoever has the id by now.
+    for each in handover.of_client(cell, event.id, event.token):
+        handover.confirm(ctx, each)
     if waiter is None:
-        forget(ctx, event.id)
+        if (closed := cell.closed.get(event.id)) and not closed.tokens:
+            tokens.forget(ctx, event.id)
         ctx.tx.publish(Closed(event.id, "released", event.token, 0, 0))
         return
-    if event.token is not None:
-        waiter.token = event.token
-    close(ctx, waiter, "released")
+    if isinstance(waiter, Request):
+        tokens.check_owner(waiter, event.token, force=event.force or event.token is None)
+        ctx.tx.edit(waiter).has_stopped |= event.token in waiter.tokens
+    close(ctx, waiter, "released", event.token)
 
 
 def renew(ctx: Context, event: inbound.Renew) -> None:
     cell = ctx.cell
+    for each in handover.of_client(cell, event.id, event.token):
+        handover.set_timers(ctx, each)
     if request := cell.requests.get(event.id):
+        tokens.check_owner(request, event.token, force=event.force or event.token is None)
         ttl = None if request.closing else request.body.spec.ttl
         ctx.timers.set(Timer.REQUEST_TTL, event.id, ttl)
     elif resolve := cell.resolves.get(event.id):
@@ -46,15 +54,37 @@ def renew(ctx: Context, event: inbound.Renew) -> None:
     else:
         closed = cell.closed.get(event.id)
         reason, results = (closed.reason, closed.results) if closed else ("expired", (0, 0))
-        ctx.tx.publish(Closed(event.id, reason, None, *results))
+        ctx.tx.publish(Closed(event.id, reason, event.token, *results))
 
 
 def ttl_passed(ctx: Context, name: str) -> None:
-    close(ctx, ctx.cell.requests.get(name) or ctx.cell.resolves[name], "expired")
+    if (request := ctx.cell.requests.get(name)) is None:
+        close(ctx, ctx.cell.resolves[name], "expired")
+        return
+    ctx.tx.edit(request).has_stopped = True
+    for each in handover.of_client(ctx.cell, name, request.tokens[0]):
+        handover.confirm(ctx, each)
+    if request.allocations and ctx.cell.grace_of(request) and request not in ctx.bulk:
+        _expire_with_notice(ctx, request)
+    else:
+        close(ctx, request, "expired")
 
 
-def close(ctx: Context, waiter: Waiter, reason: str) -> None:
-    """Discards a request or a resolve, and publishes `closed`. A large one takes some steps."""
+def _expire_with_notice(ctx: Context, request: Request) -> None:
+    """It closes once the last of its allocations has ended."""
+    request.results, request.closing = _results(request, "expired", ctx.tx.now), "expired"
+    _stop_waiting(ctx, request)
+    others = [index for index in request.instances.by_index if index not in request.allocations]
+    ctx.tx.move(request, others, None)
+    lifecycle.end_with_notice(ctx, request.placed(), "expired")
+
+
+def close(ctx: Context, waiter: Waiter, reason: str, token: str | None = None) -> None:
+    """Discards a request or a resolve, and publishes `closed`. A large one takes some steps.
+
+    The events carry the `token` of the `release`, if it had one.
+    """
+    waiter.token = waiter.token if token is None else token
     if not isinstance(waiter, Request):
         discard(ctx, waiter, reason)
         ctx.tx.publish(Closed(waiter.id, reason, waiter.token))
@@ -68,10 +98,7 @@ def close(ctx: Context, waiter: Waiter, reason: str) -> None:
         bulk.begin(ctx, waiter)
         return
     discard(ctx, waiter, reason)
-    if reason in ("finished", "failed"):
-        closed = ClosedRequest(waiter.body, waiter.meta, reason, results, waiter.token, ctx.tx.now)
-        edits.set_closed(ctx.tx, waiter.id, closed)
-        ctx.timers.at(Timer.FORGET, waiter.id, ctx.tx.now + REMEMBERED_FOR)
+    tokens.remember(ctx, waiter, reason, results)
     ctx.tx.publish(Closed(waiter.id, reason, waiter.token, *results))
     edits.add_to_history(ctx.tx, waiter, reason, results)
     if ctx.cell.dependents:
@@ -92,27 +119,20 @@ def carry_on(ctx: Context, request: Request) -> None:
     if request.closing:
         close(ctx, request, request.closing)
     else:
-        close_if_done(ctx, request, "finished")
+        close_if_done(ctx, request)
 
 
-def close_if_done(ctx: Context, request: Request, reason: str) -> None:
+def close_if_done(ctx: Context, request: Request) -> None:
     """Closes a request that has no instance left to run, and queues any other."""
     is_left = request.allocations or request.unplaced or request.instances.count(BOOKED)
     if is_left or request in ctx.bulk:
         ctx.enqueue(request)
     elif request.instances.count(FAILED):
         close(ctx, request, "failed")
-    elif request.body.spec.max_running is not None and request.instances.count(TIMED_OUT):
-        close(ctx, request, "timed_out")  # A part of an array is no success.
+    elif request.instances.count(TIMED_OUT):
+        close(ctx, request, "timed_out")
     else:
-        close(ctx, request, reason)
-
-
-def forget(ctx: Context, name: str) -> None:
-    """Forgets a request that finished or failed, so that a repeat runs it again."""
-    if name in ctx.cell.closed:
-        edits.set_closed(ctx.tx, name, None)
-        ctx.timers.cancel(Timer.FORGET, name)
+        close(ctx, request, "finished")
 
 
 def limit_wait(ctx: Context, request: Request) -> None:
@@ -143,7 +163,7 @@ def wait_passed(ctx: Context, name: str) -> None:
     if request.allocations and not request.unplaced:
         # No `pending` follows, so this repeat's `done` says that nothing waits any more.
         ctx.tx.announce([request.allocations[min(request.allocations)]])
-    close_if_done(ctx, request, "timed_out")
+    close_if_done(ctx, request)
 
 
 def _is_spared(ctx: Context, request: Request) -> bool:

@@ -108,7 +108,7 @@ def _apply(ctx: Context, subject: Subject, cordons: list[CordonState]) -> None:
     if (strongest, planned) != (before, cell.closures(subject)[bool(before) :]):
         edits.set_cordons(ctx.tx, subject, strongest, planned)
         if bool(before and before.moves_work) != bool(strongest and strongest.moves_work):
-            ctx.tx.reassess(holders := cell.holders(subject))
+            ctx.tx.reassess(holders := _running(ctx, subject))
             for allocation in holders:
                 ctx.updates.look_again(allocation)
                 ctx.enqueue(allocation.request)
@@ -133,6 +133,10 @@ def _end_work(ctx: Context, subject: Subject) -> None:
             lifecycle.end_with_notice(ctx, [each], "drained", None, moment)
 
 
+def _running(ctx: Context, subject: Subject) -> list[Allocation]:
+    return [each for each in ctx.cell.holders(subject) if not each.handover]
+
+
 def _ends(ctx: Context, subject: Subject) -> Iterator[tuple[float, Allocation]]:
     """Each time at which a drain ends an allocation.
 
@@ -140,7 +144,7 @@ def _ends(ctx: Context, subject: Subject) -> Iterator[tuple[float, Allocation]]:
     """
     for drain in ctx.cell.closures(subject):
         deadline = inf if drain.deadline is None else drain.begins + drain.deadline
-        for each in ctx.cell.holders(subject) if drain.mode == "draining" else ():
+        for each in _running(ctx, subject) if drain.mode == "draining" else ():
             is_late = drain.serial is not None and each.serial > drain.serial
             moment = drain.begins if is_late and not each.is_pinned else deadline
             if moment < min(each.leaves_at, drain.ends) and (each.placed_at or 0) < drain.ends:

@@ -1,7 +1,11 @@
 """Reports from nodes that work has started or ended, and the retries that follow."""
 
+from collections.abc import Sequence
+from math import inf
+
 from scheduler.actions import (
     bookings,
+    handover,
     lifecycle,
 )
 from scheduler.actions.context import Context
@@ -19,6 +23,7 @@ from scheduler.model.timers import Timer
 from scheduler.policy.filters.failures import SET_ASIDE_AFTER
 
 FORGIVEN_AFTER = 600.0
+_QUICK, _QUICK_RETRIES = 600.0, 5  # Seconds from its start, and how often it is then tried again.
 _LONGEST_DELAY = 300.0
 _NODES_REMEMBERED = 64
 _PINNED_CHECKED_EVERY = 5.0
@@ -26,7 +31,7 @@ _PINNED_CHECKED_EVERY = 5.0
 
 def started(ctx: Context, event: inbound.Started) -> None:
     allocation = ctx.cell.allocations.get(event.allocation)
-    if allocation is None or allocation.started:
+    if allocation is None or allocation.started or allocation.handover:
         return
     ctx.tx.set_started(allocation)
     for resolve in allocation.resolves:
@@ -41,21 +46,33 @@ def exited(ctx: Context, event: inbound.Exited) -> None:
     if allocation is None:
         return
     request = allocation.request
-    if request.closing:
+    if allocation.handover:
+        handover.confirm(ctx, allocation)
+    elif request.closing:
         lifecycle.end(ctx, allocation, request.closing, None, report=event)
     elif (notice := allocation.notice) and notice.reason != "time_limit":
         lifecycle.requeue(ctx, [allocation], notice.reason, notice.by, event)
-    elif not event.ok and allocation.is_out_of_time(ctx.tx.now):
+    elif allocation.notice or (not event.ok and allocation.is_out_of_time(ctx.tx.now)):
         out_of_time(ctx, allocation, event)
     elif not event.ok:
-        _failed(ctx, allocation, event)
+        _failed(ctx, allocation, "failed", event)
     elif request.service:
         lifecycle.end(ctx, allocation, "finished", None, report=event)
     else:
         lifecycle.end(ctx, allocation, "finished", FINISHED, report=event)
         if request.failures:
             request.failures.by_node.pop(allocation.node.id, None)
-        closing.close_if_done(ctx, request, "finished")
+        closing.close_if_done(ctx, request)
+
+
+def lost(ctx: Context, allocations: Sequence[Allocation]) -> None:
+    """Ends the work of a lost node. For a job that had started, that is a failure."""
+    failed = [a for a in allocations if a.started and not (a.request.service or a.request.closing)]
+    for each in failed:
+        if ctx.cell.allocations.get(each.id) is each:  # It may have gone with its gang or request.
+            _failed(ctx, each, "node_lost", None)
+    left = [each for each in allocations if ctx.cell.allocations.get(each.id) is each]
+    lifecycle.requeue(ctx, left, "node_lost")
 
 
 def end_passed(ctx: Context, allocation_id: str) -> None:
@@ -84,7 +101,7 @@ def _give_up(ctx: Context, request: Request, index: int) -> None:
     if request.body.spec.continues:
         if request.failures:
             request.failures.by_instance.pop(index, None)
-        closing.close_if_done(ctx, request, "failed")
+        closing.close_if_done(ctx, request)
     else:
         closing.close(ctx, request, "failed")
 
@@ -106,7 +123,7 @@ def delay_passed(ctx: Context, subject: tuple[str, int]) -> None:
 def forgive(ctx: Context, name: str) -> None:
     """Forgets where a request failed, once it has not done so for a while."""
     request = ctx.tx.edit(ctx.cell.requests[name])
-    if request.failures and request.body.spec.retries is not None:
+    if request.failures and _retries_of(request) < inf:
         # The counts stay, since `retries` limits them.
         request.failures.by_node = _not_worth_a_last_try(ctx, request, request.failures)
     else:
@@ -119,21 +136,29 @@ def forgive(ctx: Context, name: str) -> None:
 def _not_worth_a_last_try(ctx: Context, request: Request, failures: Failures) -> dict[str, int]:
     """The nodes that stay set aside, because one more failure would close the request."""
     counts = [n for index, n in failures.by_instance.items() if index in request.pending]
-    if max(counts, default=-1) != request.body.spec.retries:
+    if max(counts, default=-1) != _retries_of(request):
         return {}
     ctx.timers.start(Timer.FORGIVE, request.id, FORGIVEN_AFTER)
     return {node: n for node, n in failures.by_node.items() if n >= SET_ASIDE_AFTER}
 
 
-def _failed(ctx: Context, failed: Allocation, report: inbound.Exited) -> None:
-    request, retries = failed.request, failed.request.body.spec.retries
-    so_far = request.failures.by_instance.get(failed.index, 0) if request.failures else 0
-    is_last = retries is not None and so_far >= retries
-    if request.requirements.is_booking and not is_last:
+def _retries_of(request: Request) -> float:
+    given = request.body.spec.retries
+    return _QUICK_RETRIES if given is None else given
+
+
+def _failed(ctx: Context, failed: Allocation, reason: str, report: inbound.Exited | None) -> None:
+    request = failed.request
+    in_all = 1 + (request.failures.by_instance.get(failed.index, 0) if request.failures else 0)
+    has_run_long = ctx.tx.now - (failed.started_at or failed.placed_at or 0.0) > _QUICK
+    if request.body.spec.retries is None and has_run_long:
+        in_all = 0  # With no `retries`, only quick failures in a row count.
+    is_last = in_all > _retries_of(request)
+    if request.requirements.is_booking and report and not is_last:
         bookings.keep_for_retry(ctx, failed)
-    lifecycle.end(ctx, failed, "failed", BACKOFF, report=report)
+    lifecycle.end(ctx, failed, reason, BACKOFF, report=report)
     failures = ctx.tx.edit(request).failures = request.failures or Failures()
-    failures.by_instance[failed.index] = so_far + 1
+    failures.by_instance[failed.index] = in_all
     failures.by_node[failed.node.id] = failures.by_node.pop(failed.node.id, 0) + 1
     if len(failures.by_node) > _NODES_REMEMBERED:
         del failures.by_node[next(iter(failures.by_node))]
@@ -152,4 +177,4 @@ def _failed(ctx: Context, failed: Allocation, report: inbound.Exited) -> None:
 def delay_for(request: Request, index: int) -> float:
     """How long an instance sits out: 1 s after its first failure, doubling with each."""
     failures = request.failures.by_instance.get(index, 1) if request.failures else 1
-    return min(2.0 ** min(failures - 1, 20), _LONGEST_DELAY)
+    return min(2.0 ** min(max(failures - 1, 0), 20), _LONGEST_DELAY)

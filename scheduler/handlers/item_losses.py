@@ -27,7 +27,7 @@ def losses(node: str, resources: Iterable[ResourceState], offers: Mapping[str, O
 def tell(ctx: Context, holders: Iterable[Allocation], lost: Losses) -> None:
     """Publishes `item_lost`, and has those instances placed again that ask for it."""
     replaced: dict[Allocation, None] = {}
-    for each in holders if lost else ():
+    for each in [a for a in holders if not a.handover] if lost else ():
         for key in filter(lost.__contains__, each.items):
             about = each.request.id, each.index, each.id, each.node.id, key.resource, key.item
             ctx.tx.publish(ItemLost(*about, None if key.node else key.resource))

@@ -4,6 +4,7 @@ from math import inf
 
 from scheduler.actions import (
     bookings,
+    handover,
     lifecycle,
     reserve,
     syncs,
@@ -14,6 +15,7 @@ from scheduler.events.errors import InvalidEvent, quote
 from scheduler.handlers import (
     cleanups,
     cordons,
+    exits,
     item_losses,
     resolves,
 )
@@ -30,6 +32,8 @@ def upsert(ctx: Context, spec: NodeSpec) -> None:
     fingerprint = spec.fingerprint
     node = ctx.cell.nodes.get(fingerprint.id)
     lost: item_losses.Losses = {}
+    if node and not node.down:
+        _check_machine(node, fingerprint.machine)
     if node is None or node.fingerprint != fingerprint:
         check_resource_names(ctx.cell, list(fingerprint.offers), "resources")
         if node is None or node.fingerprint.site != fingerprint.site:
@@ -37,6 +41,8 @@ def upsert(ctx: Context, spec: NodeSpec) -> None:
         if node:
             lost = item_losses.losses(node.id, node.resources.values(), fingerprint.offers)
         node = edits.set_node(ctx.tx, spec)
+        for each in () if fingerprint.reports else handover.of_node(node):
+            handover.confirm(ctx, each)
         _recheck_bookings(ctx, node)
     _heard_from(ctx, node)
     if lost:
@@ -47,7 +53,17 @@ def heartbeat(ctx: Context, event: inbound.Heartbeat) -> None:
     if (node := ctx.cell.nodes.get(event.id)) is None:
         syncs.begin(ctx, event.id)
     else:
+        _check_machine(node, event.machine)
         _heard_from(ctx, node)
+
+
+def _check_machine(node: Node, machine: str | None) -> None:
+    if node.fingerprint.machine not in (None, machine):
+        problem = (
+            f"the node {quote(node.id)} is sent by the machine {quote(node.fingerprint.machine)}"
+        )
+        cure = "change it there, or use another id; if that machine is gone, send remove_node first"
+        raise InvalidEvent("machine", f"{problem}; {cure}")
 
 
 def sync(ctx: Context, event: inbound.Sync) -> None:
@@ -58,7 +74,9 @@ def remove(ctx: Context, event: inbound.RemoveNode) -> None:
     cordons.forget(ctx, event.id)
     if (node := ctx.cell.nodes.get(event.id)) is None:
         return
-    lifecycle.requeue(ctx, node.allocations, "node_lost")
+    exits.lost(ctx, running_on(node))
+    for each in node.allocations:
+        handover.confirm(ctx, each)
     cleanups.forget(ctx, node.id)
     reserve.forget_node(ctx, node)
     edits.remove_node(ctx.tx, node)
@@ -70,14 +88,21 @@ def remove(ctx: Context, event: inbound.RemoveNode) -> None:
 def ttl_passed(ctx: Context, node_id: str) -> None:
     node = ctx.cell.nodes[node_id]
     _set_down(ctx, node, True)
-    for allocation in node.allocations:
+    handover.node_went_down(ctx, node)
+    for allocation in (running := running_on(node)):
         await_loss(ctx.timers, allocation)
-    lost = [each for each in node.allocations if not each.request.requirements.lost_after]
-    lifecycle.requeue(ctx, lost, "node_lost")
+    exits.lost(ctx, [each for each in running if not each.request.requirements.lost_after])
 
 
 def lost_after_passed(ctx: Context, allocation_id: str) -> None:
-    lifecycle.requeue(ctx, [ctx.cell.allocations[allocation_id]], "node_lost")
+    if (allocation := ctx.cell.allocations[allocation_id]).handover:
+        handover.lose(ctx, allocation)
+    else:
+        exits.lost(ctx, [allocation])
+
+
+def running_on(node: Node) -> list[Allocation]:
+    return [each for each in node.allocations if not each.handover]
 
 
 def _recheck_bookings(ctx: Context, node: Node) -> None:

@@ -6,7 +6,6 @@ keeps that tenant's quota spent.
 
 from msgspec import structs
 
-from scheduler.events import inbound
 from scheduler.events.errors import quote
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Resolve
@@ -18,7 +17,7 @@ def admit(cell: Cell, sent: FromTenant) -> Command:
     """The command to apply, or an Invalid if it would touch what is not its tenant's."""
     tenant, command = sent.tenant, sent.command
     name = command.request if isinstance(command, Invalid) else command.id
-    token = None if isinstance(command, inbound.Renew) else command.token
+    token = command.token
     if name is not None and not _may_use(cell, tenant, name):
         # Anyone can read the owner's token, and an answer that has it would look like the owner's.
         if (waiter := cell.waiter(name)) and waiter.token == token:

@@ -1,4 +1,4 @@
-"""`allocate`: new requests, repeats and updates."""
+"""`allocate` and `update`: new requests, repeats and updates."""
 
 from itertools import count, filterfalse, islice
 
@@ -11,12 +11,14 @@ from scheduler.actions import (
     reserve,
 )
 from scheduler.actions.context import Context
+from scheduler.events import inbound
 from scheduler.events.durations import show_time
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.outbound import Closed
 from scheduler.handlers import (
     closing,
     dependencies,
+    tokens,
 )
 from scheduler.handlers.admission import check_items, check_quota
 from scheduler.handlers.nodes import await_loss
@@ -26,11 +28,12 @@ from scheduler.model.change_set import (
     LimitChanged,
     Repeated,
 )
-from scheduler.model.entities import ClosedRequest, Request
+from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF, BOOKED, FAILED, OUTDATED, PENDING, TIMED_OUT
 from scheduler.model.timers import Timer
 from scheduler.policy import order
 from scheduler.search.reservation_victims import booking_that_needs
+from scheduler.specs import request_updates
 from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 
 
@@ -47,17 +50,14 @@ def upsert(ctx: Context, command: Upsert) -> None:
             raise InvalidEvent("update_only", f"{problem}; leave this out to open it")
         _create(ctx, command)
         return
-    if command.create_only and (command.token is None or command.token != request.token):
-        problem = f"{quote(command.id)} is open with another token"
-        raise InvalidEvent("create_only", f"{problem}; wait until it closes, or use another id")
-    if spec.requirements.tenant != request.requirements.tenant:
-        owner = quote(request.requirements.tenant)
-        raise InvalidEvent("tenant", f"the open request belongs to {owner}; release it first")
+    _check_it_may_change(request, command)
     if spec != request.body.spec:
         _check_times(ctx, spec.requirements, request)
         check_quota(ctx.cell, spec.requirements, request, "")
         _check_dependencies(spec, request)
     ctx.tx.edit(request).token = command.token
+    if not command.force:
+        request.tokens = tuple(dict.fromkeys([request.tokens[0], command.token]))
     ctx.timers.set(Timer.REQUEST_TTL, request.id, spec.ttl)
     if request.parked:
         request.parked = False
@@ -67,6 +67,33 @@ def upsert(ctx: Context, command: Upsert) -> None:
         bookings.repeat(ctx, request)
     else:
         _update(ctx, request, command)
+
+
+def update(ctx: Context, event: inbound.Update) -> None:
+    """With no token it is an operator's, and leaves the request its token."""
+    request = ctx.cell.requests.get(event.id)
+    if request is None:
+        raise InvalidEvent("id", f"{quote(event.id)} is not an open request; submit it again")
+    command = request_updates.as_upsert(request.body, request.meta, event)
+    command.token = request.token if event.token is None else event.token
+    command.force = event.force or event.token is None
+    upsert(ctx, command)
+
+
+def _check_it_may_change(request: Request, command: Upsert) -> None:
+    spec = command.body.spec
+    if command.create_only and (command.token is None or command.token not in request.tokens):
+        problem = f"{quote(command.id)} is open with another token"
+        raise InvalidEvent("create_only", f"{problem}; wait until it closes, or use another id")
+    tokens.check_owner(request, command.token, force=command.force)
+    if request.closing:
+        problem = f"{quote(command.id)} has expired, and its instances have their grace"
+        raise InvalidEvent("id", f"{problem}; send it again once it has closed")
+    if spec.requirements.tenant != request.requirements.tenant:
+        owner = quote(request.requirements.tenant)
+        raise InvalidEvent("tenant", f"the open request belongs to {owner}; release it first")
+    if spec.holder != request.body.spec.holder and request.allocations:
+        raise InvalidEvent("holder", "cannot change while the request runs; release it first")
 
 
 def body_changed(ctx: Context, request: Request, before: Requirements) -> None:
@@ -94,7 +121,7 @@ def _create(ctx: Context, command: Upsert) -> None:
     if command.id in cell.resolves:
         raise InvalidEvent("id", "is an open resolve; release it first, or use another id")
     closed = cell.closed.get(command.id)
-    if closed and _is_a_repeat(command, closed):
+    if closed and tokens.is_a_repeat(command, closed):
         tx.publish(Closed(command.id, closed.reason, command.token, *closed.results))
         return
     if spec.requirements.start_at is not None:
@@ -102,7 +129,7 @@ def _create(ctx: Context, command: Upsert) -> None:
     if spec.requirements.tenant in cell.tenants:
         check_quota(cell, spec.requirements, None, "")
     if closed:
-        closing.forget(ctx, command.id)
+        tokens.forget(ctx, command.id)
     request = edits.add_request(tx, command)
     if cell.queue_order != "arrival":
         request.rank = order.rank(cell, request)
@@ -155,7 +182,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     if request.instances.count(FAILED) and not spec.continues:
         closing.close(ctx, request, "failed")
     else:
-        closing.close_if_done(ctx, request, "finished")
+        closing.close_if_done(ctx, request)
 
 
 def _book_again(ctx: Context, request: Request, since: int) -> None:
@@ -205,15 +232,6 @@ def _start_afresh(ctx: Context, request: Request, is_other_work: bool) -> None:
         failures = request.failures
         failures.by_instance.clear()
         failures.by_node = dict.fromkeys(failures.by_node, 1)  # Still a last choice.
-
-
-def _is_a_repeat(command: Upsert, closed: ClosedRequest) -> bool:
-    """With `create_only`, another token is another sender, whose turn it now is."""
-    is_same_sender = not command.create_only or (closed.token and closed.token == command.token)
-    return bool(is_same_sender) and (closed.body.spec, closed.meta) == (
-        command.body.spec,
-        command.meta,
-    )
 
 
 def _check_dependencies(spec: RequestSpec, request: Request) -> None:

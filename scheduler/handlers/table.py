@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from scheduler.actions import after_waiting, callers, lifecycle, make_way
+from scheduler.actions import after_waiting, callers, handover, lifecycle, make_way
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.handlers import (
@@ -16,6 +16,7 @@ from scheduler.handlers import (
     requests,
     resolves,
     services,
+    tokens,
 )
 from scheduler.model.timers import Timer
 from scheduler.specs import catalog, network, quotas
@@ -34,6 +35,7 @@ HANDLERS: dict[type | Timer, Callable[[Context, Any], None]] = {
     inbound.Exited: exits.exited,
     network.Measurements: config.record_links,
     Upsert: requests.upsert,
+    inbound.Update: requests.update,
     inbound.Release: closing.release,
     inbound.Renew: closing.renew,
     catalog.ResolveSpec: resolves.upsert,
@@ -55,8 +57,10 @@ HANDLERS: dict[type | Timer, Callable[[Context, Any], None]] = {
     Timer.REQUEST_TTL: closing.ttl_passed,
     Timer.AFTER_WAITING: after_waiting.time_passed,
     Timer.WAIT: closing.wait_passed,
-    Timer.FORGET: closing.forget,
+    Timer.FORGET: tokens.forget,
     Timer.RETRY: exits.delay_passed,
     Timer.FORGIVE: exits.forgive,
+    Timer.OVERDUE: handover.overdue,
+    Timer.HOLDER_TTL: handover.ttl_passed,
     Timer.IDLE: callers.idle_passed,
 }

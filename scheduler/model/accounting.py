@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from scheduler.model import covers
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
+from scheduler.model.stopping import NOBODY
 from scheduler.model.stranded import StrandedIndex
 from scheduler.model.tenants import NO_TENANT, Placed, Tenant, held_of
 from scheduler.model.timeline import Reservation
@@ -123,7 +124,7 @@ def record_usage(cell: Cell, moved: list[Allocation]) -> list[str]:
         touched = {each.request.body.spec.requirements.tenant for each in moved}
         if not history.by_tenant:
             touched = {name for name in cell.tenants if own_use(cell, name)[1]}
-        for name in (names := sorted(touched)):
+        for name in (names := sorted(touched - {NOBODY})):
             history.record(name, own_use(cell, name)[0], now, cell.half_life)
         gone = history.expired(now, cell.half_life)
     history.forget(gone)

@@ -34,7 +34,9 @@ def as_placed(cell: Cell, allocation: Allocation) -> Placed:
         request.service.spec.name if request.service else None,
         allocation.image,
     )
-    placed.alternative = allocation.alternative
+    placed.alternative, placed.fence = allocation.alternative, allocation.fence
+    placed.holder, placed.machine = spec.holder, node.fingerprint.machine
+    placed.started = allocation.started
     if allocation.is_borrowed:
         placed.borrowed = True
     if allocation.interrupted_at is not None:

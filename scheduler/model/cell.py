@@ -3,10 +3,11 @@
 Once a cell is loaded, only a Transaction changes it.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import count
 from math import ceil, inf
+from typing import TypeVar
 
 from scheduler.events.quantities import Unit, show, to_decimal
 from scheduler.model import accounting
@@ -46,6 +47,7 @@ from scheduler.specs.offers import WITHDRAWN
 from scheduler.specs.quotas import Part
 from scheduler.specs.requests import After, Requirements
 
+K = TypeVar("K")
 _UNITS: tuple[Unit, ...] = ("bytes", "metric")
 
 
@@ -72,7 +74,8 @@ class Cell:
         self.requests: dict[str, Request] = {}
         self.resolves: dict[str, Resolve] = {}
         self.allocations: dict[str, Allocation] = {}  # By id, in no order.
-        self.closed: dict[str, ClosedRequest] = {}
+        self.stopping: dict[str, AllocationSet] = {}  # Those of them that have ended, by request.
+        self.closed = OrderedDict[str, ClosedRequest]()  # The oldest first.
         self.history = History()
         self.dependents: dict[str, dict[Request, None]] = {}  # By the id that they wait for.
         self.tenants: dict[str, Tenant] = {}
@@ -291,6 +294,8 @@ class Cell:
         if first.leaves_at != inf:
             for each in alike:
                 self.timelines.add_ending(each)
+        if first.handover:
+            self.stopping.setdefault(request.id, AllocationSet())[first] = None
         self._count(alike, requirements, 1)
         if first.paths or request.service:
             self._count_networked(alike, 1)
@@ -304,9 +309,7 @@ class Cell:
         for grant in allocation.pools:
             del self.pools.holders[grant.resource][allocation]
             for item in grant.items:
-                del (holders := self.pools.by_item[grant.resource, item])[allocation]
-                if not holders:
-                    del self.pools.by_item[grant.resource, item]
+                _discard(self.pools.by_item, (grant.resource, item), allocation)
         if requirements.preemptible:
             level = self.preemptible[requirements.priority]
             del level[requirements.tenant][allocation]
@@ -317,6 +320,8 @@ class Cell:
         del self.allocations[allocation.id], request.allocations[allocation.index]
         if allocation.leaves_at != inf:
             self.timelines.remove_ending(allocation)
+        if allocation.handover:
+            _discard(self.stopping, request.id, allocation)
         self._count([allocation], requirements, -1)
         if allocation.paths or request.service:
             self._count_networked([allocation], -1)
@@ -365,3 +370,10 @@ class Cell:
                 counter[name] += step * amount
                 if not counter[name]:
                     del counter[name]
+
+
+def _discard(index: dict[K, AllocationSet], key: K, allocation: Allocation) -> None:
+    """Takes an allocation out of an index that has no empty entries."""
+    del index[key][allocation]
+    if not index[key]:
+        del index[key]

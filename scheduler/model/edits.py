@@ -175,6 +175,8 @@ def add_request(tx: Transaction, command: Upsert) -> Request:
         meta=command.meta,
         instances=Instances.pending(count, tx.now) if count else Instances(),
         opened_at=tx.now,
+        tokens=(command.token,),
+        is_locked=command.create_only and command.token is not None,
     )
     cell.add_request(request)
     tx.learn_from(request)

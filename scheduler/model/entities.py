@@ -36,6 +36,7 @@ from scheduler.specs.requests import SERVICE_PREFIX, After, Body, Requirements
 
 Group = tuple[str, str]  # A tenant, and the name under which its requests count together.
 _serial = attrgetter("serial")
+_SERIALS_PER_EPOCH = 10**11  # A fence stays exact as a double for 90,000 epochs.
 
 
 class AllocationSet(dict["Allocation", None]):
@@ -103,6 +104,16 @@ class Notice(Struct, frozen=True):
     by: str | None = None
 
 
+class Handover(Struct, frozen=True, omit_defaults=True):
+    """Who has to confirm that an ended allocation has stopped, and for how long that is awaited."""
+
+    holder: str  # "node" or "client"
+    since: float
+    tokens: tuple[str | None, ...] = ()  # With which a client's `release` confirms.
+    ttl: float | None = None  # Of a client.
+    lost_after: float | None = None  # For how long a node may be down, and keep its pool grants.
+
+
 class Allocation(Struct, eq=False):
     """What one instance holds. An update in place makes a new object with the same id."""
 
@@ -133,6 +144,22 @@ class Allocation(Struct, eq=False):
     paths: tuple[PathGrant, ...] = ()  # Its own bandwidth. Its callers have theirs.
     interrupted_at: float | None = None  # By a drain or a booking, as foreseen when it was placed.
     is_supposed: bool = False  # Whether a trial made it. No guarantee counts it then.
+    epoch: int = 1  # In which it was placed.
+    handover: Handover | None = None  # Only once it has ended. See model/stopping.py.
+
+    @property
+    def fence(self) -> int:
+        """It grows with each allocation, even when a new epoch has lost count of the serials."""
+        return (self.epoch - 1) * _SERIALS_PER_EPOCH + self.serial
+
+    @property
+    def confirmer(self) -> str | None:
+        """Who has to confirm that it has stopped, once it is released: "node" or "client"."""
+        if self.handover or not (self.grants or self.pools):
+            return None
+        if self.request.body.spec.holder == "client":
+            return None if self.request.has_stopped else "client"
+        return "node" if self.node.fingerprint.reports else None
 
     @property
     def requirements(self) -> Requirements:
@@ -142,7 +169,7 @@ class Allocation(Struct, eq=False):
     @property
     def state(self) -> InstanceState:
         """The state that this allocation gives its instance."""
-        if self.notice:
+        if self.notice or self.handover:
             return EVICTING
         if self.revision != self.request.revision:
             return OUTDATED
@@ -177,7 +204,10 @@ class Allocation(Struct, eq=False):
         """Whether it must never be lost, and may still run on a node that cannot be told to stop.
 
         Ending it for any reason but its owner's or an operator's word could leave two copies.
+        One that has ended is pinned once its confirmation is overdue.
         """
+        if self.handover:
+            return self.notice is None
         return self.node.down and self.request.body.spec.requirements.lost_after == inf
 
 
@@ -236,7 +266,7 @@ class Request(Waiter, kw_only=True):
     attempt: int = 0  # Of a gang.
     service: Service | None = None  # If it stands for a service's instances.
     stamp: int = 0  # Changes with `allocations`, for caches.
-    closing: str | None = None  # The reason, while a large request gives its allocations back.
+    closing: str | None = None  # The reason, while it gives its allocations back bit by bit.
     is_announcing: bool = False  # Whether `placed` is still to be repeated for its allocations.
     is_rebalancing: bool = False  # Whether a scale-down may have left it over `max_skew`.
     is_broken: bool = False  # Of a gang that must start again, but has a pinned member.
@@ -246,6 +276,17 @@ class Request(Waiter, kw_only=True):
     results: tuple[int, int] | None = None  # `finished` and `failed`, as it began to close.
     waited: float = 0.0  # The longest `after_waiting` that has passed.
     lacks_room_since: float | None = None  # Only while it has a longer one.
+    # Those of its first and its latest `allocate`. A forced one does not count.
+    tokens: tuple[str | None, ...] = (None,)
+    is_locked: bool = False  # Whether it obeys only its own token.
+    has_stopped: bool = False  # Whether the client that holds it has released it, or fallen silent.
+
+    @property
+    def is_expiring(self) -> bool:
+        """Whether its `ttl` has passed, and it closes once its instances have had their grace."""
+        return self.closing == "expired" and 0 < len(self.allocations) == self.instances.count(
+            EVICTING
+        )
 
     @property
     def requirements(self) -> Requirements:
@@ -441,13 +482,13 @@ class Service(Struct, eq=False):
 
 
 class ClosedRequest(Struct, frozen=True):
-    """A request that finished or failed a moment ago, kept so that a repeat does not rerun it."""
+    """A request that closed a moment ago, kept so that a repeat does not run it again."""
 
     body: Body
     meta: dict[str, str]
     reason: str
     results: tuple[int, int] = (0, 0)
-    token: str | None = None
+    tokens: tuple[str, ...] = ()
     at: float | None = None  # When it closed. Storage format 2 does not have it.
 
 

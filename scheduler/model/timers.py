@@ -30,12 +30,21 @@ class Timer(IntEnum):
     CLEANUP = auto()
     MIN_RUN = auto()  # After which an allocation may be reclaimed.
     AFTER_WAITING = auto()  # After which another alternative counts.
+    OVERDUE = auto()  # After which nobody counts on the room of an allocation that is stopping.
+    HOLDER_TTL = auto()  # After which a client that has not confirmed is taken to have stopped.
 
 
 Key = tuple[Timer, Any]
 _Turn = tuple[bool, Timer, int, str]
 Outage = tuple[float, float]  # Its start and end.
-_LISTENING = (Timer.NODE_TTL, Timer.LINK_TTL, Timer.REQUEST_TTL, Timer.LOST_AFTER, Timer.CLEANUP)
+_LISTENING = (
+    Timer.NODE_TTL,
+    Timer.LINK_TTL,
+    Timer.REQUEST_TTL,
+    Timer.LOST_AFTER,
+    Timer.CLEANUP,
+    Timer.HOLDER_TTL,
+)
 
 
 class Timers:

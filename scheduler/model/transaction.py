@@ -94,8 +94,8 @@ class Transaction:
                     placement.alternative,
                 )
             )  # fmt: skip
-        for each in made if placement.paths else ():
-            each.paths = placement.paths
+        for each in made if placement.paths or cell.epoch > 1 else ():
+            each.paths, each.epoch = placement.paths, cell.epoch
         if self._checkpoints:
             for each in made:
                 each.is_supposed = True
@@ -116,6 +116,7 @@ class Transaction:
                         index=each.index,
                         allocation=each.id,
                         seq=seq,
+                        fence=each.fence,
                         borrowed=each.is_borrowed,
                     )
                     for seq, each in enumerate(made[1:], first.seq + 1)
@@ -149,6 +150,7 @@ class Transaction:
         then: InstanceState | None = PENDING,
         cleanup: bool = False,
         report: Exited | None = None,
+        handover: str | None = None,
     ) -> None:
         """Ends an allocation, publishes `released`, and moves its instance to the state `then`."""
         request, index = allocation.request, allocation.index
@@ -160,10 +162,26 @@ class Transaction:
         self.move(request, (index,), None if request.service and then is PENDING else then)
         about = request.id, index, allocation.id, allocation.node.id
         result = (report.code, report.message) if report else (None, None)
-        self.publish(Released(*about, reason, by, request.token, cleanup, *result))
+        self.publish(Released(*about, reason, by, request.token, cleanup, *result, handover))
         if self.cell.history.keep:
             ended = EndedAllocation(allocation, self.now, reason, by, *result)
             self._changes.ended_allocations.append(ended)
+
+    def set_stopping(self, old: Allocation | None, new: Allocation | None) -> None:
+        """Enters, changes or removes what is left of an ended allocation. It publishes nothing."""
+        if old:
+            self._remove(old)
+            old.request.instances.put(old.index, None)
+            self.record(Freed((old,)))
+        if new:
+            self.cell.add_allocations([new])
+            self._added.append(new)
+            new.request.instances.put(new.index, Instance(new.state, self.now))
+        for each in filter(None, (old, new)):  # What is free of their items has changed.
+            for provider, grants in ((each.node, each.grants), (self.cell.pools, each.pools)):
+                self._rotated += [
+                    (provider.resources[g.resource], provider) for g in grants if g.items
+                ]
 
     def evict(self, allocations: Iterable[Allocation]) -> None:
         """Releases allocations for a trial, which publishes nothing."""

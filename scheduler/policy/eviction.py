@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
+from scheduler.events.limits import PRIORITY
 from scheduler.model.accounting import counted, preemptible_under
 from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
@@ -21,8 +22,11 @@ LEAVING: Rank = (-1, 0, (), 0)  # That of work which has notice already. It cost
 
 
 def preempts_below(evictor: Requirements) -> float:
-    """The priority below which it may evict preemptible work."""
-    return evictor.priority if evictor.preempt else -inf
+    """The priority below which it may evict preemptible work.
+
+    Only work that is stopping is below the lowest priority, and any request may wait for that.
+    """
+    return evictor.priority if evictor.preempt else -PRIORITY
 
 
 def below(priority: float, allocations: Iterable[Allocation]) -> list[Allocation]:
@@ -46,7 +50,8 @@ class Evictor:
         requirements = demand.requirements
         self.cell, self.tenant = cell, requirements.tenant
         self.priority = preempts_below(requirements) if demand.may_evict else -inf
-        self.entitlement = demand.entitled(cell) if self.priority > -inf else NO_ENTITLEMENT
+        may_evict = demand.may_evict and requirements.preempt
+        self.entitlement = demand.entitled(cell) if may_evict else NO_ENTITLEMENT
         self.cover, self.reclaims = self.entitlement.cover, self.entitlement.may_reclaim
         self.covers_above = _covers_above(cell, self.cover)
         self._longest_notice = demand.longest_notice
@@ -72,7 +77,11 @@ class Evictor:
         highest. A placement raises one of these numbers, and its victims lower only later ones.
         """
         request = allocation.request
-        if allocation.notice or not request.body.spec.requirements.preemptible:
+        if (
+            allocation.notice
+            or allocation.handover
+            or not request.body.spec.requirements.preemptible
+        ):
             return False
         if self._longest_notice < inf and self.cell.grace_of(request) > self._longest_notice:
             return False

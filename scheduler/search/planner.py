@@ -88,8 +88,9 @@ class Planner:
             return None
         if (found := grants.choose(cell, demand, node, old.ranked_by)) is None:
             return None
-        # Only a release has an item cleaned.
-        if not dict(cell.to_clean(old)).keys() <= {*items_of(node, found.grants, found.pools)}:
+        # Only a release has an item cleaned, or its holder stopped.
+        to_keep = {*old.items} if old.confirmer else dict(cell.to_clean(old)).keys()
+        if not to_keep <= {*items_of(node, found.grants, found.pools)}:
             return None
         is_longer = reservations.is_longer(demand, old)
         is_growing = any(grows(each, grant_of(old.grants, each.resource)) for each in found.grants)
@@ -108,7 +109,8 @@ class Planner:
         latest = nlargest(_CLEANUPS_TRIED, cell.items.cleanups.values(), key=_serial_of)
         keys = {key for each in latest for key, _ in each.items if not cell.cordon_of(key)}
         self.budget.owed += 4 + len(keys) + len(cell.items.cleanups) // 64
-        with self.tx.trial():
+        stopping = [cell.allocations.get(each.placed.allocation) for each in latest]
+        with self.tx.trial(without=[each for each in stopping if each and each.notice]):
             self.tx.assume_clean(keys)
             plan = self._without_preemption(demand)
         found = plan.placement if plan else None

@@ -1,5 +1,6 @@
 """Validated services, resolves and pools."""
 
+from math import inf
 from typing import Any
 
 import msgspec
@@ -46,7 +47,7 @@ class ServiceSpec(Struct, frozen=True):
     def body(self) -> Body:
         """The body of the request that owns the service's instances."""
         written = msgspec.Raw(msgspec.json.encode(self.allocation))
-        return Body(RequestSpec(self.requirements), written)
+        return Body(RequestSpec(self.requirements, retries=inf), written)
 
 
 class Query(Struct, frozen=True, cache_hash=True):

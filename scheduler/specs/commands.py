@@ -10,7 +10,7 @@ from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, clip, quote
 from scheduler.events.limits import MESSAGE_LENGTH, check_name, check_range
 from scheduler.events.reading import identify, names_a_tenant, read_event
-from scheduler.specs import catalog, network, nodes, quotas, requests
+from scheduler.specs import catalog, network, nodes, quotas, request_updates, requests
 
 
 class Origin(Protocol):
@@ -31,6 +31,7 @@ class Invalid(Struct):
     request: str | None = None
     node: str | None = None
     token: str | None = None
+    machine: str | None = None
 
 
 Command = (
@@ -50,13 +51,21 @@ Command = (
     | inbound.Started
     | inbound.Exited
     | inbound.Cleaned
+    | inbound.Update
     | inbound.Release
     | inbound.Renew
     | inbound.RemoveService
     | inbound.RemoveQuota
     | inbound.RemovePool
 )
-_RequestCommand = Invalid | requests.Upsert | catalog.ResolveSpec | inbound.Release | inbound.Renew
+_RequestCommand = (
+    Invalid
+    | requests.Upsert
+    | catalog.ResolveSpec
+    | inbound.Update
+    | inbound.Release
+    | inbound.Renew
+)
 
 
 class FromTenant(Struct, gc=False):
@@ -79,14 +88,16 @@ def _naming(field: str) -> Callable[[Any], Command]:
     return parse
 
 
-def _parse_release(event: inbound.Release) -> Command:
+def _parse_about_a_request(event: inbound.Release | inbound.Renew) -> Command:
     requests.check_request_id(event.id)
     requests.check_token(event.token)
     return event
 
 
-def _parse_renew(event: inbound.Renew) -> Command:
-    requests.check_request_id(event.id)
+def _parse_heartbeat(event: inbound.Heartbeat) -> Command:
+    check_name(event.id, "id")
+    if event.machine is not None:
+        check_name(event.machine, "machine")
     return event
 
 
@@ -109,7 +120,7 @@ def _parse_cleaned(event: inbound.Cleaned) -> Command:
 
 _PARSERS: dict[type, Callable[[Any], Command]] = {
     inbound.Node: nodes.parse_node,
-    inbound.Heartbeat: _naming("id"),
+    inbound.Heartbeat: _parse_heartbeat,
     inbound.Cordon: nodes.parse_cordon,
     inbound.Drain: nodes.parse_cordon,
     inbound.Uncordon: nodes.parse_cordon,
@@ -120,8 +131,9 @@ _PARSERS: dict[type, Callable[[Any], Command]] = {
     inbound.Exited: _parse_exited,
     inbound.Cleaned: _parse_cleaned,
     inbound.Allocate: requests.parse_allocate,
-    inbound.Release: _parse_release,
-    inbound.Renew: _parse_renew,
+    inbound.Update: request_updates.parse_update,
+    inbound.Release: _parse_about_a_request,
+    inbound.Renew: _parse_about_a_request,
     inbound.Resolve: catalog.parse_resolve,
     inbound.Service: catalog.parse_service,
     inbound.Quota: quotas.parse_quota,

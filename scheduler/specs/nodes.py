@@ -22,6 +22,8 @@ class Fingerprint(Struct, frozen=True):
     taints: frozenset[str]
     offers: dict[str, Offer]
     location: Location
+    reports: bool = False
+    machine: str | None = None
 
 
 class NodeSpec(Struct):
@@ -109,6 +111,8 @@ def parse_node(event: inbound.Node) -> NodeSpec:
         taints or _NO_TAINTS,
         offers,
         Location.of(event.id, event.site),
+        event.reports,
+        None if event.machine is None else check_name(event.machine, "machine"),
     )
     return NodeSpec(fingerprint, event)
 

@@ -167,11 +167,12 @@ class RequestSpec(Struct, frozen=True, dict=True):
     gang: bool = False
     ttl: float | None = None
     wait: float | None = None
-    retries: int | None = None
+    retries: float | None = None  # It is inf if unlimited, and None if it was not given.
     max_running: int | None = None
     continues: bool = False  # After an instance has failed for good.
     after: tuple[After, ...] = ()
     fallbacks: tuple[Requirements, ...] = ()  # The alternatives after the first.
+    holder: str = "node"
 
     @derived
     def alternatives(self) -> tuple[Requirements, ...]:
@@ -217,6 +218,7 @@ class Upsert(Struct, gc=False):
     token: str | None
     create_only: bool = False
     update_only: bool = False
+    force: bool = False
 
 
 def parse_allocate(event: inbound.Allocate) -> Upsert:
@@ -229,7 +231,8 @@ def parse_allocate(event: inbound.Allocate) -> Upsert:
         meta, event.meta = check_meta(event.meta, "meta"), NO_META
     create_only, event.create_only = event.create_only, False
     update_only, event.update_only = event.update_only, False
-    return Upsert(request, _body_in(_encode(event)), meta, token, create_only, update_only)
+    force, event.force = event.force, False
+    return Upsert(request, _body_in(_encode(event)), meta, token, create_only, update_only, force)
 
 
 def parse_body(written: bytes) -> Body:
@@ -243,7 +246,6 @@ def _body_in(blanked: bytes) -> Body:
 
 def _parse_body(blanked: bytes) -> Body:
     event = _decode_allocate(blanked)
-    retries = event.retries
     requirements, *fallbacks = _alternatives(event) if event.alternatives else [_timed(event)]
     most = limits.GANG_COUNT if event.gang or requirements.is_booking else limits.COUNT
     spec = RequestSpec(
@@ -252,11 +254,12 @@ def _parse_body(blanked: bytes) -> Body:
         event.gang,
         parse_ttl(event.ttl),
         None if event.wait is None else parse_duration(event.wait, "wait"),
-        None if retries is None else check_range(retries, "retries", 0, 10**9),
+        _retries(event.retries),
         _at_least_one(event.max_running, "max_running"),
         event.on_failure == "continue",
         _dependencies(event.after) if event.after else (),
         tuple(fallbacks),
+        event.holder,
     )
     if spec.gang and spec.continues:
         raise InvalidEvent("on_failure", "a gang cannot go on without a member; leave it out")
@@ -264,6 +267,12 @@ def _parse_body(blanked: bytes) -> Body:
         problem = f"a {'gang' if spec.gang else 'booking'} runs all of its instances at once"
         raise InvalidEvent("max_running", f"{problem}; lower count, or leave it out")
     return Body(spec, msgspec.Raw(b"{" + blanked[len(_BLANK_HEAD) :].lstrip(b",")))
+
+
+def _retries(given: int | str | None) -> float | None:
+    if isinstance(given, int):
+        return check_range(given, "retries", 0, 10**9)
+    return None if given is None else math.inf
 
 
 def _dependencies(given: list[inbound.After]) -> tuple[After, ...]:
@@ -280,6 +289,8 @@ def _dependencies(given: list[inbound.After]) -> tuple[After, ...]:
 def _alternatives(event: inbound.Allocate) -> list[Requirements]:
     check_length(event.alternatives, "alternatives", limits.ALTERNATIVES)
     _timed(structs.replace(event, match=[]))  # Its matches may name the alternatives' resources.
+    if event.lost_after is None and any(each.pools for each in event.alternatives):
+        event.lost_after = "never"  # All alternatives share it.
     found = []
     for index, given in enumerate(event.alternatives):
         field, plain = f"alternatives[{index}]", merged(event, index)
@@ -351,7 +362,7 @@ def parse_requirements(given: inbound.Placement) -> Requirements:
         priority=check_range(given.priority, "priority", -limits.PRIORITY, limits.PRIORITY),
         preempt=given.preempt,
         preemptible=given.preemptible,
-        lost_after=_lost_after(given.lost_after),
+        lost_after=_lost_after(given),
         grace=parse_duration(given.grace, "grace") if given.grace else 0.0,
         matches=parse_matches(given.match, claims + pools) if given.match else (),
         replace_on_item_loss=given.replace_on_item_loss,
@@ -386,5 +397,10 @@ def _at_least_one(number: int | None, field: str) -> int | None:
     return None if number is None else check_range(number, field, 1, 10**9)
 
 
-def _lost_after(given: inbound.Duration) -> float:
-    return math.inf if given == "never" else parse_duration(given, "lost_after")
+def _lost_after(given: inbound.Placement) -> float:
+    """A silent node's work may still use a pool's grant, so by default no other gets that."""
+    if given.lost_after is None:
+        return math.inf if given.pools else 0.0
+    if given.lost_after == "never":
+        return math.inf
+    return parse_duration(given.lost_after, "lost_after")

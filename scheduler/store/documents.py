@@ -8,7 +8,15 @@ from msgspec import Raw, Struct
 
 from scheduler.events.outbound import encode, encode_lines
 from scheduler.events.quantities import ONE
-from scheduler.model.entities import Allocation, ClosedRequest, Failures, Notice, Request, Resolve
+from scheduler.model.entities import (
+    Allocation,
+    ClosedRequest,
+    Failures,
+    Handover,
+    Notice,
+    Request,
+    Resolve,
+)
 from scheduler.model.index_set import IndexSet
 from scheduler.model.instances import BACKOFF, FAILED, FINISHED, TIMED_OUT, Waits
 from scheduler.model.links import LinkKey, Links
@@ -60,6 +68,15 @@ class RequestDocument(Document):
     waits: Waits = ()  # Of a request with `wait`.
     waited: float = 0.0
     lacks_room_since: float | None = None
+    tokens: tuple[str | None, ...] = ()  # Unless `token` is the only one.
+    locked: bool = False
+    stopped: bool = False
+
+
+class StoppingDocument(Document):
+    request: str
+    index: int
+    terms: Handover
 
 
 class AllocationDocument(Document):
@@ -83,6 +100,8 @@ class AllocationDocument(Document):
     reserved: tuple[tuple[Endpoint, float], ...] = ()  # Mbps, by the path's far end.
     interrupted_at: float | None = None
     alternative: int | None = None
+    epoch: int = 1
+    stopping: StoppingDocument | None = None
 
 
 class ResolveDocument(Document):
@@ -111,6 +130,7 @@ class ClosedDocument(Document):
     results: tuple[int, int] = (0, 0)
     token: str | None = None
     at: float | None = None
+    first_token: str | None = None  # If it was another.
 
 
 class ReservationDocument(Document):
@@ -176,6 +196,9 @@ def of_request(request: Request) -> RequestDocument:
         () if is_settled or request.body.spec.wait is None else request.instances.waits(),
         waited=request.waited,
         lacks_room_since=request.lacks_room_since,
+        tokens=() if request.tokens == (request.token,) else request.tokens,
+        locked=request.is_locked,
+        stopped=request.has_stopped,
     )
 
 
@@ -217,6 +240,10 @@ def of_allocation(allocation: Allocation) -> AllocationDocument:
         else (),
         allocation.interrupted_at,
         allocation.alternative,
+        allocation.epoch,
+        StoppingDocument(allocation.request.id, allocation.index, allocation.handover)
+        if allocation.handover
+        else None,
     )
 
 
@@ -243,8 +270,9 @@ def of_resolve(resolve: Resolve) -> ResolveDocument:
 
 
 def of_closed(closed: ClosedRequest) -> ClosedDocument:
+    latest, first = [*reversed(closed.tokens), None, None][:2]
     return ClosedDocument(
-        closed.reason, closed.body.written, closed.meta, closed.results, closed.token, closed.at
+        closed.reason, closed.body.written, closed.meta, closed.results, latest, closed.at, first
     )
 
 
@@ -285,6 +313,9 @@ def of_workload(workload: Workload) -> WorkloadDocument:
 
 
 def instance_field(allocation: Allocation) -> str:
+    """One that is stopping has no request before the slash, as its instance may run again."""
+    if allocation.handover:
+        return f"/{allocation.id}"
     return f"{allocation.request.id}/{allocation.index}"
 
 

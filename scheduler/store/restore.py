@@ -17,7 +17,7 @@ from msgspec.json import Decoder
 
 from scheduler.events import inbound, outbound
 from scheduler.events.quantities import ONE
-from scheduler.model import accounting
+from scheduler.model import accounting, stopping
 from scheduler.model.cell import Cell
 from scheduler.model.entities import (
     Allocation,
@@ -147,6 +147,8 @@ def _put_in_order(cell: Cell) -> None:
     outcomes = cell.history.outcomes
     for name in sorted(outcomes, key=lambda each: outcomes[each].number):
         outcomes.move_to_end(name)
+    for name in sorted(cell.closed, key=lambda each: cell.closed[each].at or 0.0):
+        cell.closed.move_to_end(name)
     for name, usage in sorted(cell.usage.by_tenant.items(), key=lambda each: each[1].at):
         cell.usage.put(name, usage)
 
@@ -231,6 +233,9 @@ def _request(cell: Cell, name: str, value: bytes) -> None:
         times_given_way=stored.gave_way,
         hold_from=stored.hold_from,
         replan_at=stored.replan_at,
+        tokens=stored.tokens or (stored.token,),
+        is_locked=stored.locked,
+        has_stopped=stored.stopped,
     )
     cell.set_unmet(request, stored.unmet)
     if stored.waiting:
@@ -262,13 +267,17 @@ def _service(requests: Hash, cell: Cell, name: str, value: bytes) -> None:
 
 def _allocation(cell: Cell, field: str, value: bytes) -> None:
     stored = _decode_allocation(value)
-    name, _, index = field.rpartition("/")
-    request, node = cell.requests[name], cell.nodes[stored.node]
+    if stored.stopping:
+        request, index = stopping.stand_in(stored.stopping.request), stored.stopping.index
+    else:
+        name, _, number = field.rpartition("/")
+        request, index = cell.requests[name], int(number)
+    node = cell.nodes[stored.node]
     ends_at = inf if stored.ends_at is None else stored.ends_at
     allocation = Allocation(
         stored.allocation,
         request,
-        int(index),
+        index,
         node,
         read_grants(bytes(stored.grants)),
         read_grants(bytes(stored.pools)) if stored.pools else (),
@@ -289,6 +298,8 @@ def _allocation(cell: Cell, field: str, value: bytes) -> None:
         resized_at=stored.resized_at,
         lost=stored.lost,
         interrupted_at=stored.interrupted_at,
+        epoch=stored.epoch,
+        handover=stored.stopping.terms if stored.stopping else None,
     )
     if stored.reserved:
         here = Endpoint("node", node.id)
@@ -345,7 +356,7 @@ def _closed(cell: Cell, name: str, value: bytes) -> None:
         stored.meta,
         stored.reason,
         stored.results,
-        stored.token,
+        tuple(filter(None, (stored.first_token, stored.token))),
         stored.at,
     )
 

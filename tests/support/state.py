@@ -75,6 +75,7 @@ def validate(cell):
         assert request.service or request.surplus or len(states) == request.body.spec.count
     everywhere = Counter(each.id for node in cell.nodes.values() for each in node.allocations)
     everywhere.update(each.id for r in cell.requests.values() for each in r.placed())
+    everywhere.update(each.id for stopping in cell.stopping.values() for each in stopping)
     assert everywhere == dict.fromkeys(cell.allocations, 2)
 
 
@@ -125,6 +126,9 @@ def _request(r):
         r.results,
         r.waited,
         r.lacks_room_since,
+        r.tokens,
+        r.is_locked,
+        r.has_stopped,
     )
     waits = r.body.spec.wait is not None and r.instances.pending_since()
     return _waiter(r), waits, r.body.spec, r.meta, r.revision, r.attempt, states, failures, flags
@@ -159,4 +163,6 @@ def _allocation(a):
         a.paths,
         a.interrupted_at,
         a.alternative,
+        a.fence,
+        a.handover,
     )

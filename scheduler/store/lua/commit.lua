@@ -306,13 +306,15 @@ local function reserve_items(ledger, shares)
     local field, name, id, holder, more, fine = unpack(shares, i, i + 5)
     local item = items[field]
     local lines = not item and get(ledger, field)
-    if more == 1000 and not (fine or item or lines) then -- Most often, all of a free item.
+    -- An allocation that is stopping only keeps what it had, even if that is closed by now.
+    local is_new = not find(holder, "^/[^/]*$")
+    if is_new and more == 1000 and not (fine or item or lines) then -- Most often, all of a free item.
       check_offered(ledger, name, id)
       ledger.changed[field] = holder .. "=1"
     else
       item = item or { name = name, id = id, holders = read_holders(lines or "") }
       item.holders[holder] = add_shares(item.holders[holder] or NO_SHARE, { more, fine })
-      item.claimed = item.claimed or is_above({ more, fine }, 0)
+      item.claimed = item.claimed or (is_new and is_above({ more, fine }, 0))
       items[field] = item
     end
   end
