@@ -39,10 +39,10 @@ class AnswerCollector:
 
     def __init__(self, token: str, count: int, through_pending: bool) -> None:
         self.waits_with: Pending | Booked | None = None  # The latest of either.
+        self.is_acknowledged = False  # Whether any event has had the token.
         self._token, self._count, self._through_pending = token, count, through_pending
         self._placed: dict[int, Placed] = {}
         self._booked: dict[int, Booked] = {}
-        self._is_acknowledged = False
 
     def add(self, event: OutboundEvent) -> Answer | None:
         """Takes an event, and returns the answer once it is complete.
@@ -53,8 +53,8 @@ class AnswerCollector:
             self._placed.pop(event.index, None)
             return None
         is_ours = getattr(event, "token", None) == self._token
-        self._is_acknowledged |= is_ours
-        if isinstance(event, Closed) and self._is_acknowledged:
+        self.is_acknowledged |= is_ours
+        if isinstance(event, Closed) and self.is_acknowledged:
             return Answer("closed", closed=event)
         return self._add_own(event) if is_ours else None
 

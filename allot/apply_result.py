@@ -71,10 +71,10 @@ async def rejections(
         if not (events := await published.poll(timeout)):
             break
         found += [event for event in events if isinstance(event, Rejected)]
-    return [each for each in found if any(_covers(receipt, each) for receipt in receipts)]
+    return [each for each in found if any(covers(receipt, each) for receipt in receipts)]
 
 
-def _covers(receipt: Receipt, rejected: Rejected) -> bool:
+def covers(receipt: Receipt, rejected: Rejected) -> bool:
     return (
         receipt.key == f"{rejected.topic}:{rejected.partition}"
         and rejected.offset in receipt.offsets

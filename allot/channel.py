@@ -2,22 +2,24 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from allot.answers import Answer, AnswerCollector
+from allot.apply_result import covers
 from allot.errors import NoAnswer
 from allot.event_router import EventQueue, EventRouter, Subject, receive
 from allot.fields import in_seconds
 from allot.reachable import reachable
 from allot.settings import Settings
+from allot.tokens import new_token
 from producers.encoding import EncodedEvent, encode
 from producers.publisher import Publisher
 from scheduler.events.errors import InvalidEvent, quote
-from scheduler.events.outbound import Assigned, Closed, OutboundEvent, Pending, Rejected
+from scheduler.events.outbound import Assigned, Closed, Pending, Rejected
 from scheduler.events.reading import read_event
 
 
@@ -51,24 +53,24 @@ class Channel:
         event: dict[str, Any],
         through_pending: bool,
         timeout: float | None,
-        first: Sequence[EncodedEvent] = (),
-        earlier: list[OutboundEvent] | None = None,
+        on_accepted: Callable[[], None] | None = None,
     ) -> Answer:
-        """Sends a request event, and returns its answer.
+        """Sends an `allocate` or a `resolve`, and returns its answer.
 
-        `first` is sent ahead of it, and what is heard before the answer is added to `earlier`.
+        `on_accepted` is called if the scheduler took it, even if the answer is not complete.
         """
-        encoded = self.encode({"token": secrets.token_hex(8)} | event)
+        encoded = self.encode({"token": new_token()} | event)
         # Answers carry text and whole numbers, though the caller may have given 7 or "2".
         sent = asdict(read_event(encoded.value, encoded.stream))
         collector = AnswerCollector(sent["token"], sent.get("count", 1), through_pending)
-        async with self._sent(
-            [*first, encoded], ("request", sent["id"]), timeout, collector
-        ) as queue:
-            while (answer := collector.add(heard := await receive(queue))) is None:
-                if earlier is not None:
-                    earlier.append(heard)
-        return answer
+        async with self._sent([encoded], ("request", sent["id"]), timeout, collector) as queue:
+            while True:
+                answer = collector.add(await receive(queue))
+                if on_accepted and collector.is_acknowledged:
+                    on_accepted()
+                    on_accepted = None
+                if answer:
+                    return answer
 
     async def sync(self, node: str, timeout: float | None) -> list[Assigned]:
         """Sends a `sync`, and returns all pages of its answer."""
@@ -81,35 +83,48 @@ class Channel:
                     pages.append(page)
         return pages
 
-    async def release_checked(self, id: str, timeout: float | None) -> tuple[Answer, bool]:
-        """Releases a request, and also returns whether it was open.
+    async def release(
+        self, event: dict[str, Any], timeout: float | None, *, checks: bool
+    ) -> tuple[Answer, bool]:
+        """Sends a `release`, and returns its answer and, if it `checks`, whether the id was open.
 
-        A `renew` goes first, since only an id that is not open gets an answer to that.
+        To check, a `renew` goes first, since only an id that is not open gets an answer to that.
         """
-        earlier: list[OutboundEvent] = []
-        renewal = self.encode({"type": "renew", "id": id})
-        answer = await self.ask({"type": "release", "id": id}, True, timeout, [renewal], earlier)
-        return answer, not any(isinstance(each, Closed) for each in earlier)
+        # An operator's release needs a token too, by which to know its answer. A forced release
+        # with a token that no holder has works on a lock, and confirms nothing.
+        encoded = self.encode(
+            event if "token" in event else event | {"token": new_token(), "force": True}
+        )
+        sent: Any = read_event(encoded.value, encoded.stream)
+        first = [self.encode({"type": "renew", "id": sent.id})] if checks else []
+        was_open = True
+        async with self._sent([*first, encoded], ("request", sent.id), timeout) as queue:
+            while True:
+                heard = await receive(queue)
+                if isinstance(heard, Rejected) and heard.token == sent.token:
+                    raise InvalidEvent("", heard.error)
+                if isinstance(heard, Closed) and heard.token == sent.token:
+                    return Answer("closed", closed=heard), was_open
+                was_open &= not isinstance(heard, Closed)
 
-    async def renew_checked(self, id: str, timeout: float | None) -> bool:
-        """Renews a request, and returns whether it was open.
+    async def send_checked(self, event: dict[str, Any], timeout: float | None) -> bool:
+        """Sends a `renew` or an `update`, and returns whether its id is still open once it is read.
 
-        Only an id that is not open gets an answer to `renew`. So an unused id is renewed behind it,
-        on the same partition, and that answer shows that the first has been read.
+        Raises InvalidEvent if it is rejected. Neither has an answer of its own, but the `renew` of
+        an unused id does. So one is sent behind it, on the same partition.
         """
-        renewal = self.encode({"type": "renew", "id": id})
-        unused = f"renew-check-{secrets.token_hex(6)}"
-        marker = replace(self.encode({"type": "renew", "id": unused}), key=renewal.key)
-        with reachable():
-            async with self.router.listening(("request", str(id))) as answers:
-                async with self._sent([renewal, marker], ("request", unused), timeout) as markers:
-                    await receive(markers)
-                is_open = True
-                while not answers.empty():
-                    event = await receive(answers)
-                    if isinstance(event, Rejected) and event.token is None:
-                        raise InvalidEvent("", event.error)
-                    is_open &= not isinstance(event, Closed)
+        encoded, unused = self.encode(event), f"renew-check-{secrets.token_hex(6)}"
+        marker = replace(self.encode({"type": "renew", "id": unused}), key=encoded.key)
+        is_open = True
+        async with self._listening(
+            timeout, ("request", str(event["id"])), ("request", unused)
+        ) as queue:
+            receipts = await self.publisher.publish([encoded, marker])
+            async with asyncio.timeout(timeout):
+                while getattr(heard := await receive(queue), "request", None) != unused:
+                    if isinstance(heard, Rejected) and any(covers(r, heard) for r in receipts):
+                        raise InvalidEvent("", heard.error)
+                    is_open &= not isinstance(heard, Closed)
         return is_open
 
     @asynccontextmanager
@@ -121,12 +136,20 @@ class Channel:
         collector: AnswerCollector | None = None,
     ) -> AsyncIterator[EventQueue]:
         """Sends events and yields their subject's queue. It listens first, to miss no answer."""
+        async with self._listening(timeout, subject, collector=collector) as queue:
+            await self.publish(*encoded)
+            async with asyncio.timeout(timeout):
+                yield queue
+
+    @asynccontextmanager
+    async def _listening(
+        self, timeout: float | None, *subjects: Subject, collector: AnswerCollector | None = None
+    ) -> AsyncIterator[EventQueue]:
+        """Yields the subjects' queue, and turns the block's errors into the client's own."""
         try:
             with reachable():
-                async with self.router.listening(subject) as queue:
-                    await self.publish(*encoded)
-                    async with asyncio.timeout(timeout):
-                        yield queue
+                async with self.router.listening(*subjects) as queue:
+                    yield queue
         except TimeoutError:
             raise NoAnswer(f"no answer in {timeout:g} s; {self._why_late(collector)}") from None
 

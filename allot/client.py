@@ -28,6 +28,7 @@ from allot.queries import Queries
 from allot.reachable import reachable
 from allot.resolver import Resolver
 from allot.settings import Settings
+from allot.tokens import Tokens
 from consumers.subscriber import subscribe
 from producers.publisher import Receipt
 from scheduler.events import inbound
@@ -55,6 +56,7 @@ class Client(Queries):
         settings = self._settings = Settings.of(kafka, redis, cell, tenant_topic)
         self._channel = Channel(settings)
         self._router = self._channel.router
+        self._tokens = Tokens()
 
     async def __aenter__(self) -> Self:
         return self
@@ -100,9 +102,37 @@ class Client(Queries):
         timeout: Timeout = 30,
         **fields: Unpack[RequestFields],
     ) -> Answer:
-        """Creates or updates a request. `until_placed` waits through `pending` and `booked`."""
-        event = {"type": "allocate", "id": id, **fields}
-        return await self._channel.ask(event, until_placed, in_seconds(timeout))
+        """Creates a request, or replaces its body.
+
+        `until_placed` waits through `pending` and `booked`. Each call is a new run with a new
+        `token`, unless it repeats a call that got no answer.
+        """
+        event: dict[str, Any] = {"type": "allocate", "id": id, **fields}
+        name, body = str(id), self._channel.encode(event).value
+        if event.get("token") is None:
+            event["token"] = self._tokens.for_submit(name, body)
+        self._tokens.sending(name, event)
+        return await self._channel.ask(
+            event, until_placed, in_seconds(timeout), lambda: self._tokens.accepted(name, event)
+        )
+
+    async def update(
+        self,
+        id: str,
+        *,
+        set: Mapping[str, Any] | None = None,
+        clear: Sequence[str] | None = None,
+        token: str | None = None,
+        force: bool = False,
+        timeout: Timeout = 30,
+    ) -> None:
+        """Changes some fields of an open request, and returns once the scheduler has done so.
+
+        Raises InvalidEvent if the request is not open, or the change is rejected.
+        """
+        event = _given(type="update", id=id, set=in_seconds(set), clear=clear)
+        event |= self._tokens.authority(id, token, force)
+        await self._channel.send_checked(event, in_seconds(timeout))
 
     @asynccontextmanager
     async def lease(
@@ -175,20 +205,41 @@ class Client(Queries):
         finally:
             await resolver.close()
 
-    async def release(self, id: str, *, timeout: Timeout = 30) -> Answer:
-        return await self._channel.ask({"type": "release", "id": id}, True, in_seconds(timeout))
+    async def release(
+        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+    ) -> Answer:
+        """Closes a request or a resolve.
 
-    async def release_checked(self, id: str, *, timeout: Timeout = 30) -> tuple[Answer, bool]:
-        """Releases an id, and also returns whether it was open."""
-        return await self._channel.release_checked(id, in_seconds(timeout))
+        With the request's `token`, the release is its owner's, and confirms that the work has
+        stopped. That is the default for what this client submitted with `create_only` or
+        `holder="client"`. Any other release is an operator's: it ends even a lock, and confirms
+        nothing. A lock that has another token raises InvalidEvent, unless `force` is set.
+        """
+        return (await self._release(id, token, force, timeout, checks=False))[0]
 
-    async def renew(self, id: str) -> None:
+    async def release_checked(
+        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+    ) -> tuple[Answer, bool]:
+        """As `release`, and also returns whether the id was open."""
+        return await self._release(id, token, force, timeout, checks=True)
+
+    async def _release(
+        self, id: str, token: str | None, force: bool, timeout: Timeout, *, checks: bool
+    ) -> tuple[Answer, bool]:
+        event = {"type": "release", "id": id} | self._tokens.authority(id, token, force)
+        self._tokens.released(str(id))
+        return await self._channel.release(event, in_seconds(timeout), checks=checks)
+
+    async def renew(self, id: str, *, token: str | None = None, force: bool = False) -> None:
         """Restarts a ttl. It does not say if the id has closed, as `renew_checked` does."""
-        await self.send({"type": "renew", "id": id})
+        await self.send({"type": "renew", "id": id} | self._tokens.authority(id, token, force))
 
-    async def renew_checked(self, id: str, *, timeout: Timeout = 30) -> bool:
-        """Restarts a ttl, and returns whether the id was open."""
-        return await self._channel.renew_checked(id, in_seconds(timeout))
+    async def renew_checked(
+        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+    ) -> bool:
+        """Restarts a ttl, and returns whether the id was open. `token` is as for `release`."""
+        event = {"type": "renew", "id": id} | self._tokens.authority(id, token, force)
+        return await self._channel.send_checked(event, in_seconds(timeout))
 
     async def cordon(
         self,
@@ -246,6 +297,13 @@ class Client(Queries):
         await self.send(
             _given(type="exited", allocation=allocation, ok=ok, code=code, message=message)
         )
+
+    async def confirm(self, allocation: str) -> None:
+        """Confirms that a released allocation's work has stopped, which frees its grants.
+
+        An allocation that is still placed ends as a failure, since nobody saw it finish.
+        """
+        await self.exited(allocation, ok=False, message="confirmed as stopped by an operator")
 
     async def cleaned(self, allocation: str, *, ok: bool = True, reason: str | None = None) -> None:
         """Reports the cleanup after a released allocation. One that failed cordons its items."""

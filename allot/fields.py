@@ -56,12 +56,14 @@ class LeaseFields(TypedDict, total=False):
 class RequestFields(LeaseFields, total=False):
     count: int
     gang: bool
-    retries: int
+    retries: int | Literal["unlimited"]
+    holder: Literal["node", "client"]
     max_running: int
     on_failure: Literal["close", "continue"]
     create_only: bool
     update_only: bool
     token: str
+    force: bool
 
 
 class ItemFields(TypedDict, total=False):

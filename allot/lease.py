@@ -160,7 +160,7 @@ class Lease(KeepAlive):
             # Renewals have lapsed, so this `placed` may be of a grant that has since expired.
             sent_at = now()
             try:
-                if await self._channel.renew_checked(self.id, None):
+                if await self._channel.send_checked({"type": "renew", "id": self.id}, None):
                     self._confirmed_at = sent_at
             except Unavailable:
                 await asyncio.sleep(1)

@@ -1,4 +1,6 @@
 import asyncio
+from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -28,6 +30,87 @@ async def test_answers(served):
         assert released.closed.reason == "released"
         assert (await patient).placed[0].grants["cpu"].amount == 1
         assert [each.request for each in await client.sync("n1")] == ["b"]
+
+
+async def test_a_holder_whose_lock_expired_cannot_end_the_next_holders(served):
+    async with served.client() as late, served.client() as holder, served.client() as operator:
+        await late.apply([node()])
+        await late.submit("lock", create_only=True, ttl=0.2)
+        assert (await late.wait("lock")).reason == "expired"
+        await holder.submit("lock", create_only=True)
+
+        for call in (late.release, late.renew_checked, partial(late.update, set={"priority": 1})):
+            with pytest.raises(allot.InvalidEvent, match="another token"):
+                await call("lock")
+        with pytest.raises(allot.InvalidEvent, match="another token"):
+            await operator.submit("lock", priority=1)
+
+        assert await holder.renew_checked("lock")
+        assert await late.renew_checked("lock", force=True)
+        assert (await operator.submit("lock", priority=1, force=True)).status == "placed"
+        assert (await operator.release_checked("lock"))[1]
+
+
+async def test_only_the_owners_release_confirms(served):
+    phone = {"resources": {"phone": 1}, "holder": "client"}
+    async with served.client() as owner, served.client() as operator:
+        await owner.apply([node(phone=["p1"])])
+        await owner.submit("a", **phone)
+        await operator.release("a")
+        assert (await operator.submit("b", **phone)).pending.cause == "handover"
+
+        await owner.release("a")
+        second = await asyncio.to_thread(served.expect, "placed", "b")
+        await owner.release("b")
+        assert (await owner.submit("c", **phone)).pending.cause == "handover"
+        await owner.confirm(second["allocation"])
+
+        await asyncio.to_thread(served.expect, "placed", "c")
+
+
+async def test_a_second_submit_is_a_new_run_but_a_late_copy_is_not(served, monkeypatch):
+    async with served.client() as client:
+        await client.apply([node()])
+        first = (await client.submit("a")).placed[0]
+        await client.exited(first.allocation)
+        await client.wait("a")
+        second = (await client.submit("a")).placed[0]
+        await client.release("a")
+        assert second.fence > first.fence
+        assert (await client.submit("a", token=second.token)).closed.reason == "released"
+
+        publish = client._channel.publish
+
+        async def lose_the_receipt(*events):
+            await publish(*events)
+            raise allot.Unavailable("away")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(client._channel, "publish", lose_the_receipt)
+            with pytest.raises(allot.Unavailable):
+                await client.submit("b")
+        await client.exited((await asyncio.to_thread(served.expect, "placed", "b"))["allocation"])
+        await client.wait("b")
+
+        assert (await client.submit("b")).closed.reason == "finished"
+        assert (await client.submit("b")).status == "placed"
+
+
+async def test_updates_keep_each_others_changes(served):
+    async with served.client() as client:
+        await client.submit("a", resources={"cpu": 1}, run_for="1h", retries="unlimited")
+
+        await asyncio.gather(
+            client.update("a", set={"priority": 3, "ttl": timedelta(hours=1)}),
+            client.update("a", set={"count": 2}, clear=["run_for"]),
+        )
+
+        with pytest.raises(allot.InvalidEvent, match="fails at count"):
+            await client.update("a", set={"count": 0})
+        with pytest.raises(allot.InvalidEvent, match="not an open request"):
+            await client.update("gone", set={"count": 2})
+        (shown,) = await client.requests()
+    assert (shown["priority"], shown["count"], shown.get("run_for")) == (3, 2, None)
 
 
 async def test_an_answer_finds_a_caller_who_wrote_numbers_loosely(served):
