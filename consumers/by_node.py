@@ -21,7 +21,8 @@ from scheduler.events.topics import Topics
 ALIVE_EVERY = 10.0
 _SILENT_AFTER = 3.5 * ALIVE_EVERY
 _POLL_MS = 5000
-_NEIGHBOUR_PAUSE = 0.25  # After others' events, so that a busy partition wakes it less often.
+# After others' events, so that a busy partition wakes it less often. It can delay a handover.
+_NEIGHBOUR_PAUSE = 0.025
 
 
 def alive_value(partitions: int) -> bytes:

@@ -54,8 +54,12 @@ class Cleanups:
     async def recover(self) -> None:
         """Adopts the cleanups that an earlier agent started, ended or not."""
         for placed, work in await self._launcher.recover():
-            self._running.add(placed.allocation)
-            self._begin(placed, work, [])
+            if work.is_alive or work.number(shim.EXIT_FILE) is not None:
+                self._running.add(placed.allocation)
+                self._begin(placed, work, [])
+            else:
+                await work.stop()  # It never began, or the machine went down. It may start anew.
+        await self._launcher.stop_strays()
 
     def request(self, placed: Placed, stopping: list[Task]) -> None:
         """Cleans up after a released allocation once `stopping` has ended, unless that is done."""
@@ -135,7 +139,8 @@ class Cleanups:
     async def _outcome(self, placed: Placed, work: ProcessWork) -> str | None:
         """Waits until none of the command is left, and returns why it failed, if it did."""
         await work.wait()
-        code, is_late = work.number("exit"), (work.folder / shim.TIMED_OUT_FILE).exists()
+        code = work.number(shim.EXIT_FILE)
+        is_late = (work.folder / shim.TIMED_OUT_FILE).exists()
         await work.stop()
         if code == 0:
             return None

@@ -47,15 +47,16 @@ class Reserve(Part):
 
 class DriverSection(Part):
     command: list[str] | None = None
+    teardown: list[str] | None = None
     cleanup: list[str] | None = None
     cleanup_timeout: Duration | None = None
     max_cleanups: int = 16
     grace: Duration = 10
     notice_signal: str = "SIGTERM"
     env: dict[str, str] = {}
+    inherit: list[str] = []
     ready_port: str | None = None
     restart_on_resize: bool = False
-    keep_running: bool = False
 
 
 class Peer(inbound.Place, kw_only=True):
@@ -103,8 +104,8 @@ class Source:
         except InvalidEvent as error:
             raise self.locate(error) from None
 
-    def locate(self, error: InvalidEvent) -> BadFile:
-        return BadFile(self._name, line_of(self.text, 1, error.field), str(error))
+    def locate(self, error: InvalidEvent, kind: type[BadFile] = BadFile) -> BadFile:
+        return kind(self._name, line_of(self.text, 1, error.field), str(error))
 
 
 def parse_notice_signal(text: str) -> signal.Signals:
@@ -157,8 +158,14 @@ def _check_driver(driver: DriverSection, folder: Path) -> None:
             raise InvalidEvent(field, "needs a cleanup command; add one")
         if not parse_duration(driver.cleanup_timeout, field):
             raise InvalidEvent(field, "0 would stop every cleanup at once; give more")
-    for name, command in (("command", driver.command), ("cleanup", driver.cleanup)):
-        if command is not None:
+    if driver.teardown is not None and driver.command is None:
+        raise InvalidEvent("driver.teardown", "needs a command; add one")
+    for name in driver.inherit:
+        if not name or "=" in name:
+            problem = f"{quote(name)} is not a variable's name; set a value in driver.env"
+            raise InvalidEvent("driver.inherit", problem)
+    for name in ("command", "teardown", "cleanup"):
+        if (command := getattr(driver, name)) is not None:
             _check_command(command, f"driver.{name}")
             _check_program(command[0], f"driver.{name}", folder, driver.env.get("PATH"))
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from allot.agent.environment import inherited
 from scheduler.events.errors import clip
 from scheduler.events.limits import EVENT_BYTES
 
@@ -20,12 +19,14 @@ class DiscoveryFailed(Exception):
     pass
 
 
-async def discover(command: list[str], folder: Path, is_amount: bool) -> dict[str, Any]:
+async def discover(
+    command: list[str], folder: Path, env: dict[str, str] | None, is_amount: bool
+) -> dict[str, Any]:
     """Runs the command, and returns a resource's fields from its output.
 
     The output is JSON, a quantity, or one item's id on each line.
     """
-    text = (await _output(command, folder)).strip()
+    text = (await _output(command, folder, env)).strip()
     if not text.startswith(("[", "{")):
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         return {"capacity": text} if is_amount else {"items": lines}
@@ -36,14 +37,14 @@ async def discover(command: list[str], folder: Path, is_amount: bool) -> dict[st
     return value if isinstance(value, dict) else {"items": value}
 
 
-async def _output(command: list[str], folder: Path) -> str:
+async def _output(command: list[str], folder: Path, env: dict[str, str] | None) -> str:
     try:
         child = await asyncio.create_subprocess_exec(
             *command,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             cwd=folder,
-            env=inherited(),
+            env=env,
             start_new_session=True,
         )
     except OSError as error:

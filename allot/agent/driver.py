@@ -11,7 +11,7 @@ class Work(Protocol):
     """One allocation's work on this machine. `ready` and `wait` may be cancelled."""
 
     async def wait(self) -> bool:
-        """Waits until the work ends by itself, and returns True if it succeeded."""
+        """Waits until all of the work has ended by itself, and returns True if it succeeded."""
 
     async def stop(self) -> None:
         """Stops the work, and returns only once none is left. It is called for ended work too."""
@@ -25,11 +25,11 @@ class Work(Protocol):
         return None, None
 
     def update(self, placed: Placed) -> bool:
-        """Applies new amounts, on the same items. Returning False has the work restarted."""
+        """Applies new amounts, on the same items. Returning False has the work stopped."""
         return True
 
     def give_notice(self, deadline: datetime) -> bool:
-        """Asks the work to end by the deadline, and returns True. `wait` then says how it ended.
+        """Asks the work to end by the deadline, and returns True. Its exit is then no finish.
 
         Returning False has `stop` called now.
         """
@@ -45,6 +45,13 @@ class Work(Protocol):
     def update_times(self, placed: Placed) -> None:
         """Takes a new `ends_at`, `grace` or `deadline`, which `Driver.recover` should return."""
         return
+
+    def keeps_time(self) -> bool:
+        """Whether the work gives itself notice, even with no agent, in place of `give_notice`.
+
+        Its `wait` must then return False after a notice.
+        """
+        return False
 
 
 class Driver(Protocol):

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 import structlog
 
@@ -11,12 +12,17 @@ from scheduler.events.outbound import Grant, Placed
 log = structlog.get_logger()
 
 _DETAIL_BYTES = 64 * 1024  # For labels and amounts in all. The kernel bounds an environment.
-_PRIVATE = re.compile(r"ALLOT_|KAFKA_|REDIS|VALKEY")
+_ALWAYS_INHERITED = (
+    *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"),
+    *("LANG", "LANGUAGE", "LC_*", "TZ", "CUDA_DEVICE_ORDER"),
+)
 
 
-def inherited() -> dict[str, str]:
-    """Returns the agent's environment, without its settings and credentials."""
-    return {name: value for name, value in os.environ.items() if not _PRIVATE.match(name)}
+def inherited(more: Sequence[str]) -> dict[str, str]:
+    """Returns the few variables of the agent's that its programs get, and those `more` matches."""
+    patterns = (*_ALWAYS_INHERITED, *more)
+    names = [name for name in os.environ if any(fnmatchcase(name, each) for each in patterns)]
+    return {name: os.environ[name] for name in names}
 
 
 def of_placement(placed: Placed) -> dict[str, str]:
@@ -24,6 +30,7 @@ def of_placement(placed: Placed) -> dict[str, str]:
         "ALLOT_ALLOCATION": placed.allocation,
         "ALLOT_REQUEST": placed.request,
         "ALLOT_INDEX": str(placed.index),
+        "ALLOT_FENCE": str(placed.fence),
         "ALLOT_IMAGE": (placed.image or placed.meta.get("image", "")).replace("\0", ""),
     }
     if placed.ends_at:
@@ -38,7 +45,7 @@ def of_placement(placed: Placed) -> dict[str, str]:
             if grant.share is not None:
                 variables[part + suffix] = str(grant.share)
     gpu = placed.grants.get("gpu")
-    if gpu is None or gpu.items:  # Empty hides the GPUs from work that was granted none.
+    if gpu is None or gpu.items or not gpu.amount:  # Empty hides every GPU.
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.items if gpu else ())
     return variables | _details(placed, variables)
 

@@ -1,16 +1,21 @@
 """The node's fingerprint, kept current from the machine, the file and discovery."""
 
 import asyncio
+import math
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import structlog
 
-from allot.agent import machine
+from allot.agent import environment, gpu_names, machine
 from allot.agent.config import Block, Config, Source
 from allot.agent.discovery import DiscoveryFailed, discover
+from allot.agent.disk import DiskOffer
 from allot.files.text import BadFile, read_text
 from producers.encoding import encode
 from scheduler.events.durations import parse_duration
@@ -19,21 +24,34 @@ from scheduler.events.errors import InvalidEvent
 log = structlog.get_logger()
 
 Fields = dict[str, Any]
+T = TypeVar("T")
 _DISCOVER_EVERY = 5
+_MEASURE_DISK_EVERY = 10.0
 _DETECT_EVERY = 60.0
 _AMOUNTS = ("countable", "capped-ratio")
+
+
+class BadGpus(BadFile):
+    """The file offers GPUs that cannot be named to CUDA."""
 
 
 class Fingerprinter:
     """Builds the node's `node` event, and keeps it current.
 
     `source` and `event` are always the last valid ones. A bad first file raises BadFile.
+    `event` lacks the GPUs and what is discovered until the first `refresh`.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, has_own_driver: bool = False) -> None:
         self.source = Source(path)
+        self.is_complete = False  # Whether all that is slow to find has been looked for.
+        self._has_own_driver = has_own_driver
         self._path, self._seen = path, self.source.text
-        self._machine, self._detected_at = machine.detect(), time.monotonic()
+        self.disk = DiskOffer()
+        self._machine, self._detected_at = machine.detect(with_gpus=False), -math.inf
+        self._detecting: asyncio.Future[machine.Machine] | None = None
+        self._disk_path: str | None = None
+        self._disk_bytes, self._measured_at = 0, -math.inf
         self._found: dict[str, Fields] = {}
         self._due: dict[str, float] = {}
         self._logged: dict[str, str] = {}
@@ -45,15 +63,24 @@ class Fingerprinter:
         return self.source.config
 
     @property
+    def runs_work(self) -> bool:
+        return self._runs_work(self.config)
+
+    @property
+    def cleans(self) -> bool:
+        return bool(self.config.driver and self.config.driver.cleanup)
+
+    @property
     def cleaned_resources(self) -> dict[str, Fields]:
         """The resources whose items are cleaned after each holder."""
         resources = self.event["resources"].items()
         return {name: it for name, it in resources if isinstance(it, dict) and it.get("cleanup")}
 
-    async def refresh(self, everything: bool = False) -> None:
-        if everything or time.monotonic() > self._detected_at + _DETECT_EVERY:
-            self._machine, self._detected_at = machine.detect(), time.monotonic()
-            self._rebuild("the machine", self.source)
+    async def refresh(self, everything: bool = False, granted_disk: int = 0) -> None:
+        """The first call raises BadFile if the GPUs that it finds do not suit the file."""
+        await self._detect(everything)
+        if everything or time.monotonic() > self._measured_at + _MEASURE_DISK_EVERY:
+            await self._measure_disk(granted_disk)
         if self._path is not None:
             await self._reread(self._path)
         if everything:
@@ -61,12 +88,36 @@ class Fingerprinter:
         blocks = self.config.resources.items()
         await asyncio.gather(*(self._discover(n, b) for n, b in blocks if isinstance(b, Block)))
         self._warn()
+        self.is_complete = True
+
+    async def _detect(self, everything: bool) -> None:
+        """Reads the machine in a thread. Only the first reading and `everything` wait for that."""
+        is_due = everything or time.monotonic() > self._detected_at + _DETECT_EVERY
+        if is_due and self._detecting is None:
+            self._detecting = _in_thread(machine.detect)
+        if self._detecting and (everything or not self.is_complete or self._detecting.done()):
+            self._machine = await self._detecting
+            self._detecting, self._detected_at = None, time.monotonic()
+            self._rebuild("the machine", self.source)
+
+    async def _measure_disk(self, granted: int) -> None:
+        path, self._measured_at = self.config.disk_path, time.monotonic()
+        try:
+            free = await _in_thread(lambda: machine.free_disk(path))
+        except InvalidEvent as error:
+            self._log_once("the disk", str(self.source.locate(error)))
+            return
+        self._disk_path, self._disk_bytes = path, self.disk.update(free, granted)
+        self._rebuild("the disk", self.source)
+
+    def _runs_work(self, config: Config) -> bool:
+        return self._has_own_driver or bool(config.driver and config.driver.command)
 
     def _warn(self) -> None:
         """Logs what the operator should put right, once for as long as it lasts."""
         wants_gpus = self.config.resources.get("gpu") is not False
         warnings = list(self._machine.gpu_warnings) if wants_gpus else []
-        if not (self.config.driver and self.config.driver.cleanup):
+        if not self.cleans:
             warnings += [
                 f"resources.{name}.cleanup: this agent has no [driver] cleanup, so each item is "
                 "cordoned after its first holder; add one, unless another program sends `cleaned`"
@@ -95,8 +146,10 @@ class Fingerprinter:
             return
         subject, before = f"discover for {name}", self._found.get(name, {})
         is_amount = block.capacity is not None or self.event["resources"][name]["kind"] in _AMOUNTS
+        # Work can read the environment of this command, as it runs as the same user.
+        env = environment.inherited(self.config.driver.inherit) if self.config.driver else None
         try:
-            self._found[name] = await discover(block.discover, self.source.folder, is_amount)
+            self._found[name] = await discover(block.discover, self.source.folder, env, is_amount)
             if not self._rebuild(subject, self.source):
                 self._found[name] = before
         except DiscoveryFailed as error:
@@ -110,6 +163,8 @@ class Fingerprinter:
             if event["id"] != self.event["id"]:
                 raise source.locate(InvalidEvent("id", "has changed; restart the agent for that"))
         except BadFile as error:
+            if isinstance(error, BadGpus) and not self.is_complete:
+                raise
             self._log_once(subject, str(error))
             return False
         self.source, self.event = source, event
@@ -126,10 +181,17 @@ class Fingerprinter:
             encode(event := self._compose(source.config))
         except InvalidEvent as error:
             raise source.locate(error) from None
+        try:
+            if self._runs_work(source.config) and "gpu" in event["resources"]:
+                gpu_names.check(event["resources"]["gpu"], self._machine.gpus)
+        except InvalidEvent as error:
+            raise source.locate(error, BadGpus) from None
         return event
 
     def _compose(self, config: Config) -> Fields:
-        resources: Fields = machine.resources(self._machine, config)
+        is_measured = config.disk_path == self._disk_path
+        disk = self._disk_bytes if is_measured else machine.free_disk(config.disk_path)
+        resources: Fields = machine.resources(self._machine, disk, config)
         for name, given in config.resources.items():
             if given is False:
                 resources.pop(name, None)
@@ -146,8 +208,24 @@ class Fingerprinter:
             "labels": self._machine.labels | config.labels,
             "taints": config.taints,
             "resources": resources,
+            "reports": self._runs_work(config) or None,
         }
         return {name: value for name, value in event.items() if value is not None}
+
+
+def _in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
+    """As `asyncio.to_thread`, but a call that hangs does not keep the agent from exiting."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return asyncio.wrap_future(future)
 
 
 def _merge(found: Fields | None, block: Block, discovered: Fields) -> Fields:

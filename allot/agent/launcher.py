@@ -1,18 +1,23 @@
 """Starting an operator's command under a shim, and finding those that an earlier agent started."""
 
+import asyncio
 import json
+import math
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Thread
-from urllib.parse import quote
+from urllib.parse import unquote
 
-from allot.agent import environment, shim
-from allot.agent.config import DriverSection, Source
+from allot.agent import cgroups, deadlines, environment, shim, strays
+from allot.agent.config import DriverSection, Source, parse_notice_signal
 from allot.agent.process_work import ProcessWork, write_placed
+from allot.agent.state import file_name
 from scheduler.events import outbound
 from scheduler.events.durations import parse_duration
 from scheduler.events.outbound import Placed
@@ -33,7 +38,7 @@ class Launcher:
         self._logs.mkdir(exist_ok=True)
 
     def log_of(self, placed: Placed) -> Path:
-        return self._logs / f"{_file_name(placed.allocation)}.log"
+        return self._logs / f"{file_name(placed.allocation)}.log"
 
     async def start(
         self,
@@ -42,24 +47,38 @@ class Launcher:
         *,
         cores: Sequence[int] = (),
         timeout: float | None = None,
+        teardown: list[str] | None = None,
     ) -> ProcessWork:
-        """Returns once the command runs. The shim stops it after `timeout` seconds."""
+        """Returns once the command runs.
+
+        The shim stops it after `timeout` seconds, or with none, by the times of `placed`.
+        """
         if command is None:
             raise StartFailed("the file's [driver] no longer has the command")
-        folder = self._work / _file_name(placed.allocation)
+        folder = self._work / file_name(placed.allocation)
         self._forget_old_logs()
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         write_placed(folder, placed)
-        grace = parse_duration(self._section.grace, "grace")
-        order = {"command": command, "grace": grace, "cores": cores, "timeout": timeout}
+        order = {
+            "command": command,
+            "teardown": teardown,
+            "cores": cores,
+            "cgroup": str(cgroups.create_for(folder) or ""),
+            "grace": parse_duration(self._section.grace, "grace"),
+            "notice_signal": parse_notice_signal(self._section.notice_signal),
+            "timeout": timeout,
+            "notice_at": math.inf if timeout else deadlines.notice_at(placed),
+            "kill_at": math.inf if timeout else deadlines.kill_at(placed),
+        }
         (folder / "order.json").write_text(json.dumps(order))
+        os.mkfifo(folder / "orders")
         os.mkfifo(folder / "alive")
-        work = ProcessWork(folder, placed, self._section, self.log_of(placed))
+        work = self._work_in(folder, placed)
         try:
             self._spawn(folder, placed)
             await work.until_spawned()
-            if work.number("group") is None:
+            if work.number(shim.GROUP_FILE) is None:
                 raise StartFailed(f"{command[0]} cannot be run; see {self.log_of(placed)}")
         except Exception:
             await work.stop()
@@ -67,37 +86,54 @@ class Launcher:
         return work
 
     async def recover(self) -> list[tuple[Placed, ProcessWork]]:
-        """Returns the commands that still run, or that ended with an exit code."""
+        """Returns the commands that an earlier agent started and did not stop, ended or not."""
         found = []
         for folder in sorted(self._work.iterdir()):
-            is_whole = (folder / "alive").exists()
-            placed = outbound.decode((folder / "placed.json").read_bytes()) if is_whole else None
-            if not isinstance(placed, Placed):
-                shutil.rmtree(folder)
-                continue
-            work = ProcessWork(folder, placed, self._section, self.log_of(placed))
-            if work.is_alive or work.number("exit") is not None:
+            placed = None
+            with suppress(OSError):
+                placed = outbound.decode((folder / "placed.json").read_bytes())
+            if isinstance(placed, Placed) and (folder / "alive").exists():
+                found.append((placed, work := self._work_in(folder, placed)))
                 await work.until_spawned()
-                found.append((placed, work))
             else:
-                await work.stop()  # It never began, or the machine went down. It may start anew.
+                shutil.rmtree(folder)
         return found
+
+    async def stop_strays(self) -> list[str]:
+        """Stops the commands whose folder has been lost, and returns their allocations."""
+        folders = set((await asyncio.to_thread(strays.folders)).values())
+        lost = [each for each in folders if each.parent == self._work and not each.exists()]
+        grace = parse_duration(self._section.grace, "grace")
+        await asyncio.gather(*(strays.stop(each, grace) for each in lost))
+        return [unquote(each.name) for each in lost]
 
     @property
     def _section(self) -> DriverSection:
         return self._source().config.driver or DriverSection()
 
-    def _spawn(self, folder: Path, placed: Placed) -> None:
+    def _work_in(self, folder: Path, placed: Placed) -> ProcessWork:
+        tear_down = None
+        with suppress(OSError, ValueError):
+            if json.loads((folder / "order.json").read_bytes()).get("teardown"):
+                tear_down = partial(self._spawn, folder, placed, "teardown")
+        return ProcessWork(folder, placed, self._section, self.log_of(placed), tear_down)
+
+    def _spawn(self, folder: Path, placed: Placed, *mode: str) -> None:
         own = environment.of_placement(placed) | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
-        with (folder / "alive").open("wb") as pipe, self.log_of(placed).open("ab") as output:
+        with (
+            (folder / "alive").open("wb") as alive,
+            (folder / "orders").open("r+b", buffering=0) as orders,
+            self.log_of(placed).open("ab") as output,
+        ):
+            pipes = [alive.fileno(), orders.fileno()]
             child = subprocess.Popen(
-                [sys.executable, "-I", "-S", shim.__file__, str(folder), str(pipe.fileno())],
+                [sys.executable, "-I", "-S", shim.__file__, str(folder), *map(str, pipes), *mode],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 cwd=self._source().folder,
-                env=environment.inherited() | self._section.env | own,
-                pass_fds=[pipe.fileno()],
+                env=environment.inherited(self._section.inherit) | self._section.env | own,
+                pass_fds=pipes,
                 start_new_session=True,
             )
         # Not an asyncio subprocess: the event loop kills those as it closes.
@@ -107,7 +143,3 @@ class Launcher:
         ended = [each for each in self._logs.iterdir() if not (self._work / each.stem).exists()]
         for each in sorted(ended, key=os.path.getmtime)[:-_OLD_LOGS_KEPT]:
             each.unlink()
-
-
-def _file_name(allocation: str) -> str:
-    return quote(allocation, safe="").replace(".", "%2E")

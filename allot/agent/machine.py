@@ -26,7 +26,8 @@ class Machine(NamedTuple):
     gpu_warnings: list[str]
 
 
-def detect(root: Path = Path("/")) -> Machine:
+def detect(root: Path = Path("/"), with_gpus: bool = True) -> Machine:
+    """With GPUs, this can take as long as NVML likes."""
     limits = cgroups.limits(root)
     warnings: list[str] = []
     has_affinity = hasattr(os, "sched_getaffinity")
@@ -38,13 +39,20 @@ def detect(root: Path = Path("/")) -> Machine:
         cores,
         min(len(cores), limits.cpus),
         int(min(psutil.virtual_memory().total, limits.memory)),
-        gpus.detect(root, warnings),
+        gpus.detect(root, warnings) if with_gpus else [],
         numa.of_cores(root),
         warnings,
     )
 
 
-def resources(machine: Machine, config: Config) -> dict[str, dict[str, Any]]:
+def free_disk(path: str) -> int:
+    try:
+        return psutil.disk_usage(path).free
+    except OSError as error:
+        raise InvalidEvent("disk_path", f"{error.strerror}; name a folder that exists") from None
+
+
+def resources(machine: Machine, disk: int, config: Config) -> dict[str, dict[str, Any]]:
     """Returns the machine's resources less the reserve, which takes the lowest cores."""
 
     def less_reserve(name: str, total: float) -> int:
@@ -58,10 +66,6 @@ def resources(machine: Machine, config: Config) -> dict[str, dict[str, Any]]:
         node = machine.numa_nodes.get(core)
         return str(core) if node is None else {"id": str(core), "labels": {"numa": node}}
 
-    try:
-        disk = psutil.disk_usage(config.disk_path).total
-    except OSError as error:
-        raise InvalidEvent("disk_path", f"{error.strerror}; name a folder that exists") from None
     cpu = less_reserve("cpu", machine.cpus)
     cores = machine.cores[len(machine.cores) - math.floor(cpu / ONE) :]
     found: dict[str, dict[str, Any]] = {

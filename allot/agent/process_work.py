@@ -1,19 +1,18 @@
 """One driver process, tracked through its folder, so that a restarted agent can adopt it."""
 
 import asyncio
+import math
 import os
 import shutil
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
-import psutil
-
-from allot.agent import deadlines, shim
-from allot.agent.config import DriverSection, parse_notice_signal
+from allot.agent import cgroups, deadlines, shim, strays
+from allot.agent.config import DriverSection
 from scheduler.events import outbound
+from scheduler.events.durations import parse_duration
 from scheduler.events.outbound import Placed
 
 _READY_WITHIN = 300.0
@@ -25,9 +24,19 @@ class ProcessWork:
     The shim holds the other end of the pipe `alive`, so a reused pid is never mistaken for it.
     """
 
-    def __init__(self, folder: Path, placed: Placed, section: DriverSection, log: Path) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        placed: Placed,
+        section: DriverSection,
+        log: Path,
+        tear_down: Callable[[], None] | None,
+    ) -> None:
+        """`tear_down` starts a new shim that runs only the driver's `teardown`."""
         self.folder = folder
         self._placed, self._section, self._log = placed, section, log
+        self._tear_down, self._is_gone = tear_down, False
+        self._takes_orders = (folder / "orders").exists()
         self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
 
     def number(self, name: str) -> int | None:
@@ -59,7 +68,7 @@ class ProcessWork:
 
     async def until_spawned(self) -> None:
         """Waits until there is a process group to signal, or the shim has ended."""
-        await self.until(lambda: self.number("group"))
+        await self.until(lambda: self.number(shim.GROUP_FILE))
 
     async def ready(self) -> None:
         """Waits until the work listens on the first port of the `ready_port` grant, if any."""
@@ -72,83 +81,74 @@ class ProcessWork:
                     if await _is_listening(host, int(grant.items[0])):
                         return
                 await asyncio.sleep(0.05)
-        if self.number("exit") != 0:
+        if self.number(shim.EXIT_FILE) != 0:
             raise ConnectionError("it ended before it listened on its port")
 
     async def wait(self) -> bool:
         await self.until(lambda: False)
-        await self._kill_orphans()
-        return self.number("exit") == 0
+        if not (self._is_gone or (self.folder / shim.GONE_FILE).exists()):  # The shim was killed.
+            await strays.stop(self.folder)
+            if self._tear_down:
+                self._tear_down()
+                await self.until(lambda: False)
+        self._is_gone = True
+        return self.number(shim.EXIT_FILE) == 0 and not self._was_interrupted
+
+    @property
+    def _was_interrupted(self) -> bool:
+        return (self.folder / shim.NOTICE_FILE).exists()
 
     def result(self) -> tuple[int | None, str]:
         """Returns the exit code and a message. A signal is 128 plus its number, as in a shell."""
-        code, where = self.number("exit"), f"log: {self._log.absolute()}"
+        code, where = self.number(shim.EXIT_FILE), f"log: {self._log.absolute()}"
         if code is None:
             return None, where if self.is_alive else f"its shim was stopped or killed; {where}"
         if code < 0:
             return 128 - code, f"killed by {_signal_name(-code)}; {where}"
+        if code == 0 and self._was_interrupted:
+            return code, f"it ended after its notice; {where}"
         return code, where
 
     async def stop(self) -> None:
-        await self.until(lambda: self.number(shim.PID_FILE))
-        if self.is_alive and (pid := self.number(shim.PID_FILE)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
+        if not self._order("stop"):
+            await strays.stop(self.folder, parse_duration(self._section.grace, "grace"))
         await self.wait()
         os.close(self._pipe)
+        if cgroup := cgroups.of_work(self.folder):
+            cgroups.remove(cgroup)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def update(self, placed: Placed) -> bool:
         if not self._section.restart_on_resize:
-            write_placed(self.folder, placed)
+            self.update_times(placed)
         return not self._section.restart_on_resize
 
-    def give_notice(self, deadline: datetime) -> bool:
-        """Signals the work, unless an earlier agent has."""
-        if not (marker := self.folder / shim.NOTICE_FILE).exists():
-            with suppress(OSError):  # A full disk must not cost the work its notice.
-                marker.touch()
-            self._signal(parse_notice_signal(self._section.notice_signal))
-            self._signal(signal.SIGCONT)
-        return True
+    def keeps_time(self) -> bool:
+        return self._takes_orders
+
+    def give_notice(self, deadline: object) -> bool:
+        return False  # Only a shim gives notice.
 
     def force_stop(self) -> bool:
-        self._signal(signal.SIGKILL)
-        return True
+        return self._order(f"times {-math.inf} {-math.inf}")
 
     def update_times(self, placed: Placed) -> None:
-        if not deadlines.is_notice_due(placed):
-            (self.folder / shim.NOTICE_FILE).unlink(missing_ok=True)
-        write_placed(self.folder, placed)
+        with suppress(OSError):  # A full disk must not cost the work its notice.
+            write_placed(self.folder, placed)
+        self.send_times(placed)
 
-    def _signal(self, number: int) -> None:
-        """Signals the process group itself, which works under a shim of any release."""
-        if (group := self.number("group")) and self.is_alive:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, number)
+    def send_times(self, placed: Placed) -> None:
+        self._order(f"times {deadlines.notice_at(placed)} {deadlines.kill_at(placed)}")
 
-    async def _kill_orphans(self) -> None:
-        """Kills the processes that are left when the shim itself was killed."""
-        group = self.number("group")
-        while group and self.number("exit") is None and self._has_members(group):
-            with suppress(ProcessLookupError):
-                os.killpg(group, signal.SIGKILL)
-            await asyncio.sleep(0.02)
-
-    def _has_members(self, group: int) -> bool:
+    def _order(self, line: str) -> bool:
+        """Returns False if the shim is there, but cannot be reached."""
         try:
-            os.killpg(group, 0)
+            orders = os.open(self.folder / "orders", os.O_WRONLY | os.O_NONBLOCK)
+            with open(orders, "wb") as pipe:
+                pipe.write(line.encode() + b"\n")
         except OSError:
-            return False
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                is_member = os.getpgid(process.pid) == group
-                if (
-                    is_member
-                    and process.environ().get("ALLOT_ALLOCATION") == self._placed.allocation
-                ):
-                    return True
-        return False
+            return not self.is_alive
+        return True
 
 
 def write_placed(folder: Path, placed: Placed) -> None:

@@ -12,33 +12,46 @@ import structlog
 
 from allot.agent import deadlines
 from allot.agent.driver import Driver, Work
+from allot.agent.start_log import StartLog
 from allot.tasks import race
 from scheduler.events.outbound import Placed
 
 log = structlog.get_logger()
 
 _LONGEST_MESSAGE = 1024
+RESIZED = "stopped because its grants changed"
+_STARTED_BEFORE = "its program was started before, and how that ended is not known"
 _READ_CLOCK_EVERY = 5.0  # A timer does not count a suspend, or a step of the wall clock.
 
 
 class Run:
-    """Starts an allocation's work, reports on it, and ends it when released or out of time."""
+    """Starts an allocation's work, reports on it, and ends it when released or out of time.
+
+    It sends `exited` only once none of the work is left.
+    """
 
     def __init__(
         self, placed: Placed, work: Work | None, send: Callable[[dict[str, Any]], None]
     ) -> None:
         self.placed, self.work = placed, work
         self.is_wanted = True
+        self.has_begun = work is not None
         self._told = placed  # With the times that the work last heard of.
         self._send = send
         self._log = log.bind(allocation=placed.allocation, request=placed.request)
         self._report: dict[str, Any] = {}  # The latest, to send again after a sync.
+        self._failure: dict[str, Any] = {}  # The `code` and `message` for work that was stopped.
         self._changed, self._must_stop = asyncio.Event(), asyncio.Event()
         self._has_ended = self._has_notice = self._is_killed = self._is_overdue = False
+        self._was_interrupted = self._is_shutting_down = False
 
     @property
     def has_exited(self) -> bool:
         return self._report.get("type") == "exited"
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._must_stop.is_set()
 
     def set_times(self, placed: Placed) -> None:
         """Takes this allocation with another `ends_at`, `grace` or `deadline`."""
@@ -54,9 +67,27 @@ class Run:
         self._must_stop.set()
         self._changed.set()
 
-    async def until_released(self) -> None:
-        while self.is_wanted:
-            await self._until_changed()
+    def abort(self, why: str) -> None:
+        """Stops the work, and then reports a failure."""
+        if not self.is_stopping:
+            self._log.warning("ending it as a failure", why=why)
+            self._failure = self._result(why)
+        self._must_stop.set()
+        self._changed.set()
+
+    def shut_down(self) -> None:
+        """Ends the run as the agent stops. Work that has not begun is left for the next agent."""
+        self._is_shutting_down = True
+        self.abort("stopped with its agent")
+
+    def resize(self, placed: Placed) -> bool:
+        """Gives the work new amounts. Returns False if it cannot take them."""
+        if self.work is None:
+            return True  # It is starting, and hears of them once it has.
+        return not hasattr(self.work, "update") or self._call(self.work, "update", placed)
+
+    async def until_stopping(self) -> None:
+        await self._must_stop.wait()
 
     def send_report(self) -> None:
         """Sends the latest report, unless it is a failure that the time limit explains.
@@ -68,21 +99,34 @@ class Run:
         if self._report and self.is_wanted and not is_withheld:
             self._send(self._report)
 
-    async def supervise(self, driver: Driver) -> None:
-        """Returns once the allocation has been released, and none of its work is left."""
-        while self.work is None and self.is_wanted and self._is_ending_unconfirmed():
-            await self._until_changed()  # Too late to start, unless the limit moves.
-        if self.work is None and self.is_wanted and not self.placed.deadline:
-            try:
-                self._told = self.placed
-                self.work = await driver.start(self.placed)
-            except Exception as error:
-                self._fail(error)
+    async def supervise(self, driver: Driver, starts: StartLog) -> None:
+        """Returns once the run is released or shut down, and none of its work is left."""
+        if self.work is None:
+            await self._start(driver, starts)
         if work := self.work:
             await race(self._follow_and_stop(work), self._keep_time(work))
-        if not self.has_exited:
-            self._set_report(type="exited", ok=False)
-        await self.until_released()
+        if not self.has_exited and (self.has_begun or not self._is_shutting_down):
+            self._set_report(type="exited", ok=False, **self._failure)
+        while self.is_wanted and not self._is_shutting_down:
+            await self._until_changed()
+
+    async def _start(self, driver: Driver, starts: StartLog) -> None:
+        if self.placed.started or self.placed.allocation in starts:
+            self.abort(_STARTED_BEFORE)
+        while not self.is_stopping and self._is_ending_unconfirmed():
+            await self._until_changed()  # Too late to start, unless the limit moves.
+        if self.is_stopping or self.placed.deadline:
+            return
+        try:
+            await starts.add(self.placed.allocation)
+            if not self.is_stopping:
+                self._told, self.has_begun = self.placed, True
+                self.work = await driver.start(self.placed)
+                grants = [(each.grants, each.pools) for each in (self._told, self.placed)]
+                if grants[0] != grants[1] and not self.resize(self.placed):
+                    self.abort(RESIZED)
+        except Exception as error:
+            self._fail(error)
 
     def _is_ending_unconfirmed(self) -> bool:
         """Whether the notice is due by this machine's clock, with no `evicting` heard yet."""
@@ -90,7 +134,7 @@ class Run:
 
     async def _follow_and_stop(self, work: Work) -> None:
         try:
-            if self.is_wanted:
+            if not self.is_stopping:
                 await race(self._follow(work), self._must_stop.wait())
         except Exception as error:
             self._fail(error)
@@ -108,7 +152,7 @@ class Run:
         await work.ready()
         self._log.info("running")
         self._set_report(type="started")
-        ok = bool(await work.wait())
+        ok = bool(await work.wait()) and not (self._was_interrupted or self.is_stopping)
         self._has_ended = True
         result = self._result()
         self._log.info("exited", ok=ok, code=result.get("code"))
@@ -138,10 +182,13 @@ class Run:
         if not self._has_notice and not self._must_stop.is_set():
             self._has_notice = True
             self._log.info("giving notice", seconds=round(kill_at - now, 1))
-            self._call_or_stop(work, "give_notice", datetime.fromtimestamp(kill_at, UTC))
+            if not self._call(work, "keeps_time"):
+                self._call_or_stop(work, "give_notice", datetime.fromtimestamp(kill_at, UTC))
         return kill_at
 
     def _call_or_stop(self, work: Work, method: str, *arguments: object) -> None:
+        # Work that keeps its own time knows whether it had already ended by now.
+        self._was_interrupted |= not self._call(work, "keeps_time")
         if not self._call(work, method, *arguments):
             self._must_stop.set()
 
@@ -162,7 +209,7 @@ class Run:
 
     def _fail(self, error: Exception) -> None:
         self._log.error("the driver failed", problem=_problem(error))
-        self._set_report(type="exited", ok=False, **self._result(_problem(error)))
+        self.abort(_problem(error))
 
     def _result(self, problem: str = "") -> dict[str, Any]:
         """The `code` and `message` of an `exited`, so far as the work can give valid ones."""

@@ -1,13 +1,17 @@
-"""The parent of one driver process. It outlives the agent, so no exit status is ever lost.
+"""The parent of one allocation's processes. It outlives the agent, and keeps their time limit.
 
-Run as a plain script, with the standard library only: shim.py FOLDER PIPE. It holds PIPE open
-for as long as any of the work may be running, and stops the work on SIGTERM, or when the
-order's timeout has passed.
+Run as a plain script, with the standard library only: shim.py FOLDER ALIVE ORDERS [teardown].
+It holds the pipe ALIVE open for as long as any of the work may be running. The pipe ORDERS brings
+lines of `stop` and `times NOTICE_AT KILL_AT`. SIGTERM is the same as `stop`.
+
+The shim is two processes, both subreapers. The inner one watches the work. The outer one kills
+whatever the inner one leaves behind, so that no work escapes when either of them is killed.
 """
 
-import ctypes
 import json
+import math
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -16,93 +20,188 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-PID_FILE = "keeper"  # Shims that an earlier release started, and that still run, wrote this name.
-NOTICE_FILE = "notice"  # There once the agent has given the work its notice.
+if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[2]))
+
+from allot.agent import process_tree
+
+# The files that it writes in FOLDER.
+GROUP_FILE = "group"  # The command has started, with this process group.
+NOTICE_FILE = "notice"
 TIMED_OUT_FILE = "timed-out"
-_PR_SET_CHILD_SUBREAPER = 36
-_SIGNALS = {signal.SIGTERM, signal.SIGCHLD, signal.SIGALRM}
+EXIT_FILE = "exit"  # The command has ended, and not because it was told to stop.
+GONE_FILE = "gone"  # Nothing of the work is left.
+
 _TIMED_OUT, _CANNOT_RUN = 124, 127
+_READ_CLOCK_EVERY = 1.0  # A timeout does not count a suspend, or a step of the wall clock.
+_KILL_EVERY = 0.02
+_TEARDOWN_WITHIN = 60.0
 
 
-def main(folder: Path, pipe: int) -> None:
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    if sys.platform == "linux":  # Orphans come here to be reaped, or the group would never empty.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    _write(folder / PID_FILE, os.getpid())
-    order = json.loads((folder / "order.json").read_bytes())
-    try:
-        child = _spawn(folder, order)
-    except (OSError, ValueError, subprocess.SubprocessError) as error:
-        print(f"allot: the driver cannot be run: {error}", file=sys.stderr)
-        _write(folder / "exit", _CANNOT_RUN)
-        return
-    _write(folder / "group", child.pid)
-    with suppress(OSError):
-        os.write(pipe, b"!")
-    signal.setitimer(signal.ITIMER_REAL, order.get("timeout") or 0)
-    while (code := _reap(child.pid)) is None:
-        if (number := signal.sigwait(_SIGNALS)) == signal.SIGTERM:
-            break
-        if number == signal.SIGALRM and order.get("timeout"):
-            _write(folder / TIMED_OUT_FILE, code := _TIMED_OUT)
-            break
-    else:
-        _wait_out_notice(folder, child.pid)
-    _empty_group(child.pid, order["grace"])
-    if code is not None:
-        _write(folder / "exit", code)
+class Watcher:
+    """Runs the command, and returns only once no descendant is left."""
 
-
-def _spawn(folder: Path, order: dict[str, Any]) -> "subprocess.Popen[bytes]":
-    def prepare() -> None:
-        os.setpgid(0, 0)
+    def __init__(self, folder: Path, order: dict[str, Any], orders: int) -> None:
+        self._folder, self._order, self._orders = folder, order, orders
+        self._notice_at, self._kill_at = order["notice_at"], order["kill_at"]
+        self._timeout_at = time.monotonic() + (order["timeout"] or math.inf)
+        self._grace_ends_at = math.inf
+        self._group, self._unread = 0, b""
+        self._code: int | None = None
+        self._must_stop = self._has_notice = self._was_ever_noticed = False
+        self._wakeup, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_must_stop", True))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        if order["cores"] and hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, order["cores"])
 
-    with (folder / "placed.json").open("rb") as placed:
-        return subprocess.Popen(order["command"], stdin=placed, preexec_fn=prepare)
+    def run(self, alive: int) -> int:
+        """Returns the exit code of the inner shim."""
+        try:
+            child = self._spawn()
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            print(f"allot: the driver cannot be run: {error}", file=sys.stderr, flush=True)
+            _write(self._folder / EXIT_FILE, _CANNOT_RUN)
+            return _CANNOT_RUN
+        self._group = child.pid
+        _write(self._folder / GROUP_FILE, child.pid)
+        with suppress(OSError):
+            os.write(alive, b"!")
+        while self._reap():
+            self._listen(self._enforce())
+        # An exit code without the record of its notice could be taken for a finish.
+        is_whole = not self._was_ever_noticed or _write(self._folder / NOTICE_FILE, 1)
+        if self._code is not None and is_whole:
+            _write(self._folder / EXIT_FILE, self._code)
+        return 0
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        order = self._order
+
+        def prepare() -> None:
+            os.setpgid(0, 0)
+            if order["cgroup"]:
+                with suppress(OSError):  # The subreapers are enough.
+                    Path(order["cgroup"], "cgroup.procs").write_text(str(os.getpid()))
+            if order["cores"] and hasattr(os, "sched_setaffinity"):
+                os.sched_setaffinity(0, order["cores"])
+
+        with (self._folder / "placed.json").open("rb") as placed:
+            return subprocess.Popen(order["command"], stdin=placed, preexec_fn=prepare)
+
+    def _reap(self) -> bool:
+        """Notes the command's exit. Returns whether any of the work is left."""
+        codes, has_children = process_tree.reap()
+        if self._group in codes and self._code is None and not self._must_stop:
+            self._code = codes[self._group]
+        return has_children or (sys.platform != "linux" and _has_members(self._group))
+
+    def _enforce(self) -> float:
+        """Sends the signals that are due, and returns the seconds until more will be."""
+        now, wall = time.monotonic(), time.time()
+        if self._code is None and not self._must_stop and now >= self._timeout_at:
+            self._code, self._must_stop = _TIMED_OUT, True
+            _write(self._folder / TIMED_OUT_FILE, 1)
+        if wall >= self._kill_at or now >= self._grace_ends_at:
+            self._was_ever_noticed |= self._code is None
+            self._signal(signal.SIGKILL)
+            return _KILL_EVERY
+        if self._grace_ends_at < math.inf:
+            return min(self._grace_ends_at - now, float(self._kill_at - wall))
+        # A notice may have ended only a wrapper, so the rest of the work keeps its time.
+        if self._must_stop or (self._code is not None and not self._has_notice):
+            self._grace_ends_at = now + self._order["grace"]
+            self._signal(signal.SIGTERM, signal.SIGCONT)
+            return 0
+        if wall >= self._notice_at and not self._has_notice:
+            self._has_notice = self._was_ever_noticed = True
+            self._signal(self._order["notice_signal"], signal.SIGCONT)
+        due_at = self._kill_at if self._has_notice else min(self._notice_at, self._kill_at)
+        return float(min(due_at - wall, self._timeout_at - now))
+
+    def _signal(self, *numbers: int) -> None:
+        process_tree.signal_descendants(*numbers, group=self._group)
+
+    def _listen(self, seconds: float) -> None:
+        poll = select.poll()
+        poll.register(self._wakeup, select.POLLIN)
+        poll.register(self._orders, select.POLLIN)
+        longest = _READ_CLOCK_EVERY if sys.platform == "linux" else _KILL_EVERY
+        for ready, _ in poll.poll(1000 * min(max(seconds, 0), longest)):
+            received = os.read(ready, 65536)
+            if ready == self._orders:
+                *lines, self._unread = (self._unread + received).split(b"\n")
+                for line in lines:
+                    self._obey(*line.split())
+
+    def _obey(self, word: bytes, *times: bytes) -> None:
+        if word == b"stop":
+            self._must_stop = True
+        else:
+            self._notice_at, self._kill_at = map(float, times)
+            if time.time() < self._notice_at:
+                self._has_notice = False  # A limit that has moved on earns its own notice.
 
 
-def _reap(wanted: int) -> int | None:
-    code = None
-    with suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(ended[1]) if ended[0] == wanted else code
-    return code
+def main(folder: Path, alive: int, orders: int, is_teardown: bool) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    order = json.loads((folder / "order.json").read_bytes())
+    process_tree.adopt_orphans()
+    status = 0
+    if not is_teardown:
+        if (inner := os.fork()) == 0:
+            process_tree.adopt_orphans()
+            os._exit(Watcher(folder, order, orders).run(alive))
+        signal.signal(signal.SIGTERM, lambda *_: os.write(orders, b"stop\n"))
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        status = os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1])
+        _kill_descendants()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if order.get("teardown") and status != _CANNOT_RUN:
+        _tear_down(order["teardown"])
+    _write(folder / GONE_FILE, 1)
+    os._exit(0)  # The next holder is waiting, and Python's own exit takes some milliseconds.
 
 
-def _wait_out_notice(folder: Path, group: int) -> None:
-    """Lets the rest of the group use its notice, since that may have killed only a wrapper."""
-    with suppress(ProcessLookupError):
-        while (folder / NOTICE_FILE).exists() and signal.SIGTERM not in signal.sigpending():
-            _reap(group)
-            _signal(group, 0)
-            time.sleep(0.02)
+def _kill_descendants() -> None:
+    while process_tree.reap()[1]:
+        process_tree.signal_descendants(signal.SIGKILL)
+        time.sleep(_KILL_EVERY)
 
 
-def _empty_group(group: int, grace: float) -> None:
-    deadline = time.monotonic() + grace
-    with suppress(ProcessLookupError):
-        _signal(group, signal.SIGTERM)
-        _signal(group, signal.SIGCONT)
-        while True:
-            _reap(group)
-            _signal(group, signal.SIGKILL if time.monotonic() >= deadline else 0)
-            time.sleep(0.01)
+def _tear_down(command: list[str]) -> None:
+    """Runs the command until it succeeds, since the work may be running until then."""
+    pause = 1.0
+    while True:
+        try:
+            subprocess.run(command, timeout=_TEARDOWN_WITHIN, check=True)
+            return
+        except (OSError, subprocess.SubprocessError) as error:
+            problem = getattr(error, "returncode", None) or type(error).__name__
+            print(f"allot: the teardown failed ({problem}); trying again", file=sys.stderr)
+        finally:
+            _kill_descendants()
+        time.sleep(pause)
+        pause = min(2 * pause, _TEARDOWN_WITHIN)
 
 
-def _signal(group: int, number: int) -> None:
-    with suppress(PermissionError):  # What has become another user can only be waited for.
-        os.killpg(group, number)
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
 
 
-def _write(path: Path, number: int) -> None:
-    with suppress(OSError):  # A full disk must not leave the work without its shim.
+def _write(path: Path, number: int) -> bool:
+    try:
         path.with_suffix(".new").write_text(str(number))
         path.with_suffix(".new").rename(path)
+    except OSError:  # A full disk must not leave the work without its shim.
+        return False
+    return True
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:] == ["teardown"])

@@ -1,4 +1,4 @@
-"""Making what runs match what is assigned. A holder has stopped before the next one starts."""
+"""Making what runs match what is assigned, and confirming that released work has stopped."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -8,101 +8,138 @@ from msgspec.structs import replace
 
 from allot.agent import deadlines
 from allot.agent.driver import Driver, Work
-from allot.agent.run import Run
+from allot.agent.run import RESIZED, Run
+from allot.agent.start_log import StartLog
 from allot.tasks import cancel, race
 from scheduler.events.outbound import Evicting, Grant, Placed, Released
+
+Task = asyncio.Task[None]
 
 
 class Supervisor:
     def __init__(
         self,
         driver: Driver,
+        starts: StartLog,
         send: Callable[[dict[str, Any]], None],
-        cleanups_before: Callable[[Placed], list[asyncio.Task[None]]] = lambda _: [],
+        cleanups_before: Callable[[Placed], list[Task]] = lambda _: [],
     ) -> None:
-        self._driver, self._send, self._cleanups_before = driver, send, cleanups_before
+        self._driver, self._starts, self._send = driver, starts, send
+        self._cleanups_before = cleanups_before
         self._wanted: dict[str, Run] = {}
-        self._tasks: dict[Run, asyncio.Task[None]] = {}
+        self._tasks: dict[Run, Task] = {}
+        self._to_confirm: set[str] = set()  # The scheduler keeps their grants until they stop.
 
-    async def recover(self) -> None:
-        for placed, work in await self._driver.recover():
+    async def recover(self) -> list[Placed]:
+        """Adopts the work of an earlier agent, and returns its allocations."""
+        found = await self._driver.recover()
+        for placed, work in found:
+            if placed.allocation not in self._starts:
+                await self._starts.add(placed.allocation)
             self._begin(placed, work)
+        return [placed for placed, _ in found]
 
     def place(self, placed: Placed) -> None:
-        self._converge([placed], ())
+        if placed.allocation in self._wanted:
+            self._update(placed)
+        else:
+            self._begin(placed, None)
 
-    def update_times(self, placed: Placed) -> Placed:
-        """Moves a known allocation's limit. Returns `placed` with any deadline heard before."""
-        if (run := self._wanted.get(placed.allocation)) is None:
-            return placed
-        run.set_times(deadlines.with_times_of(run.placed, placed))
-        return deadlines.with_deadline(placed, run.placed.deadline)
+    def update_times(self, placed: Placed) -> None:
+        """Moves a known allocation's time limit or deadline."""
+        if run := self._wanted.get(placed.allocation):
+            run.set_times(deadlines.with_times_of(run.placed, placed))
 
     def evict(self, event: Evicting) -> None:
         if run := self._wanted.get(event.allocation):
             run.set_times(deadlines.with_deadline(run.placed, event.deadline))
 
-    def release(self, event: Released) -> Placed | None:
-        """Stops an allocation's work. Returns its latest `placed`, if it had any."""
-        if (run := self._wanted.pop(event.allocation, None)) is None:
-            return None
-        run.release(event.time)
-        return run.placed
+    def release(self, event: Released) -> None:
+        if run := self._wanted.pop(event.allocation, None):
+            run.release(event.time)
+        self._starts.discard(event.allocation)
 
-    def stopping(self, allocation: str) -> list[asyncio.Task[None]]:
+    def confirm(self, allocation: str) -> None:
+        """Sends a released allocation's `exited` as soon as none of its work is left."""
+        if self.stopping(allocation):
+            self._to_confirm.add(allocation)
+        else:
+            self._send({"type": "exited", "allocation": allocation, "ok": False})
+
+    def stopping(self, allocation: str) -> list[Task]:
         """Returns the tasks that end once none of a released allocation's work is left."""
         return [task for run, task in self._tasks.items() if run.placed.allocation == allocation]
 
-    def assign(self, everything: list[Placed]) -> None:
-        self._converge(everything, self._wanted.keys() - {each.allocation for each in everything})
+    def assign(self, everything: list[Placed], stopping: Iterable[str] = ()) -> None:
+        """Takes the whole list of what should run, and of what awaits a confirmation."""
+        listed = {each.allocation for each in everything}
+        for allocation in self._wanted.keys() - listed:
+            self._wanted.pop(allocation).release()
+        self._starts.keep_only(listed)
+        for allocation in stopping:
+            self.confirm(allocation)
+        # Known work comes first, since new work must wait for any that a resize stops.
+        for placed in sorted(everything, key=lambda each: each.allocation not in self._wanted):
+            self.place(placed)
         for run in self._wanted.values():
             run.send_report()
 
+    def abandon(self) -> None:
+        """Stops all work, and reports nothing more about it."""
+        self._to_confirm.clear()
+        while self._wanted:
+            self._wanted.popitem()[1].release()
+
     async def close(self, stop_work: bool) -> None:
         if stop_work:
-            self.assign([])
+            for run in self._wanted.values():
+                run.shut_down()
+            self._to_confirm |= {run.placed.allocation for run in self._tasks if not run.is_wanted}
             await asyncio.gather(*self._tasks.values())
         await cancel(*self._tasks.values())
 
-    def _converge(self, placements: list[Placed], ended: Iterable[str]) -> None:
-        timed = map(self.update_times, placements)
-        changed = [each for each in timed if not self._update_in_place(each)]
-        for allocation in (*ended, *(each.allocation for each in changed)):
-            if run := self._wanted.pop(allocation, None):
-                run.release()
-        for placed in changed:
-            self._begin(placed, None)
-
-    def _update_in_place(self, placed: Placed) -> bool:
-        """Gives a run its new grants. Returns False if there is no run, or it must restart."""
-        if (run := self._wanted.get(placed.allocation)) is None:
-            return False
-        before = run.placed
-        if run.has_exited:
-            return True
-        if _unlabelled(before) != _unlabelled(placed) and (
-            _items(before) != _items(placed) or not (run.work and run.work.update(placed))
-        ):
-            return False
-        run.placed = placed
-        return True
+    def _update(self, placed: Placed) -> None:
+        """Gives a run its new grants, or ends it if its work cannot take them."""
+        self.update_times(placed)
+        run = self._wanted[placed.allocation]
+        placed = deadlines.with_deadline(placed, run.placed.deadline)
+        if run.has_exited or run.is_stopping:
+            return
+        is_resized = run.has_begun and _unlabelled(run.placed) != _unlabelled(placed)
+        if not is_resized or (_items(run.placed) == _items(placed) and run.resize(placed)):
+            run.placed = placed
+        else:
+            run.abort(RESIZED)
 
     def _begin(self, placed: Placed, work: Work | None) -> None:
         run = self._wanted[placed.allocation] = Run(placed, work, self._send)
-        stopping = (other for other in self._tasks if not other.is_wanted)
-        before = [self._tasks[other] for other in stopping if _contend(other.placed, placed)]
-        cleanups = [] if work else self._cleanups_before(placed)
-        self._tasks[run] = asyncio.create_task(self._supervise(run, before, cleanups))
+        before: list[Task] = []
+        if work is None:
+            before += [task for other, task in self._tasks.items() if self._blocks(other, placed)]
+            before += self._cleanups_before(placed)
+        self._tasks[run] = asyncio.create_task(self._supervise(run, before))
 
-    async def _supervise(
-        self, run: Run, before: list[asyncio.Task[None]], cleanups: list[asyncio.Task[None]]
-    ) -> None:
-        if cleanups:
-            await race(asyncio.wait(cleanups), run.until_released())
+    def _blocks(self, other: Run, placed: Placed) -> bool:
+        """Whether work that is stopping may still use something that `placed` was granted.
+
+        The scheduler rules that out, unless it has forgotten the work or resized it.
+        """
+        if not other.is_stopping:
+            return False
+        if other.placed.allocation == placed.allocation:
+            return True
+        is_counted = other.placed.allocation in self._to_confirm
+        pairs = ((other.placed.grants, placed.grants), (other.placed.pools, placed.pools))
+        return any(_overlap(a, b, only_whole_items=is_counted) for a, b in pairs)
+
+    async def _supervise(self, run: Run, before: list[Task]) -> None:
         if before:
-            await asyncio.wait(before)
-        await run.supervise(self._driver)
+            await race(asyncio.wait(before), run.until_stopping())
+        await run.supervise(self._driver, self._starts)
         del self._tasks[run]
+        if (allocation := run.placed.allocation) in self._to_confirm:
+            self._to_confirm.remove(allocation)
+            self.confirm(allocation)
 
 
 def _unlabelled(placed: Placed) -> list[dict[str, Grant]]:
@@ -119,14 +156,13 @@ def _items(placed: Placed) -> list[dict[str, object]]:
     ]
 
 
-def _contend(a: Placed, b: Placed) -> bool:
-    is_same_instance = (a.request, a.index) == (b.request, b.index)
-    return is_same_instance or _overlap(a.grants, b.grants) or _overlap(a.pools, b.pools)
-
-
-def _overlap(a: Mapping[str, Grant], b: Mapping[str, Grant]) -> bool:
+def _overlap(a: Mapping[str, Grant], b: Mapping[str, Grant], only_whole_items: bool) -> bool:
     """Whether two sets of grants may share something. Two amounts of one resource always may."""
-    return any(
-        a[name].kind != "ratio" and (not a[name].items or set(a[name].items) & set(b[name].items))
-        for name in a.keys() & b.keys()
-    )
+    for name in a.keys() & b.keys():
+        has_same_item = bool(set(a[name].items) & set(b[name].items))
+        if only_whole_items:
+            if has_same_item and None in (a[name].share, b[name].share):
+                return True
+        elif has_same_item or (not a[name].items and a[name].kind != "ratio"):
+            return True
+    return False

@@ -118,11 +118,16 @@ def demo(broker: BrokerFlag = Broker.auto) -> None:
 def agent(
     config: Annotated[Path | None, flag(metavar="FILE", help="TOML, YAML or JSON.")] = None,
     show: Annotated[bool, flag("--show", help="Print the fingerprint, and exit.")] = False,
+    stop_work: Annotated[
+        bool, flag("--stop-work", help="When the agent is stopped, end its work and report that.")
+    ] = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
 ) -> None:
     """Make this machine a node, and hand its grants to a driver. It needs no Redis.
+
+    Work keeps running when the agent stops, and the next agent adopts it.
 
     \b
       allot agent
@@ -136,7 +141,7 @@ def agent(
     if show:
         output.say_json(run(agents.fingerprint_of(config)))
     else:
-        run(agents.run_until_signalled(config, settings_of(kafka, redis, cell)))
+        run(agents.run_until_signalled(config, settings_of(kafka, redis, cell), stop_work))
 
 
 def _exit_on_signals() -> None:

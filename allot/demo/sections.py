@@ -157,7 +157,7 @@ async def agent(session: DemoSession) -> None:
         },
     }
     (session.folder / "node.json").write_text(json.dumps(config))
-    flags = ("agent", "--config", str(session.folder / "node.json"))
+    flags = ("agent", "--stop-work", "--config", str(session.folder / "node.json"))
     process = allot_process(session.settings, session.folder / "agent.log", *flags)
     process.start()
     try:

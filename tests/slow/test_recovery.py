@@ -295,7 +295,7 @@ def test_a_rolling_upgrade_under_load_restarts_nothing(cell, tmp_path, version):
     under_load(lambda: '"leading"' in upgraded.output)
     under_load(lambda: cell.redis.hget(cell.prefix + "meta", "format") == "3")
     agent.stop()
-    machine.start(driver=driver | {"keep_running": False})
+    machine.start(driver={k: v for k, v in driver.items() if k != "keep_running"})
     cell.send(allocate("c", slot=1))
     finish(cell, "a")
     machine.started("c")

@@ -1,9 +1,11 @@
 """A cell on real servers, as its users see it: librdkafka, Redis, and the command line."""
 
+import asyncio
 import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
 from allot import Client
+from allot.agent import strays
 from allot.local import stack
 from producers.encoding import key_of
 from scheduler.events.inbound import STREAM_OF, TYPES
@@ -48,6 +51,10 @@ class LiveCell:
         for process in reversed(self.processes):
             process.stop()
             print(f"--- {process.name}\n{process.output[-4000:]}")
+        for folder in set(strays.folders().values()):  # Work outlives its agent.
+            if folder.is_relative_to(self.folder.resolve()):
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(asyncio.run, strays.stop(folder)).result()
         for name in ("consumer", "redis"):
             if name in vars(self):
                 getattr(self, name).close()

@@ -42,9 +42,9 @@ class Machine:
         self.config |= changes
         self.path.write_text(json.dumps(self.config, indent=1))
 
-    def start(self, **changes):
+    def start(self, *flags, **changes):
         self.save(**changes)
-        agent = self.cell.start("agent", "--config", str(self.path))
+        agent = self.cell.start("agent", "--config", str(self.path), *flags)
         agent.wait_for(lambda: "synced" in agent.output)
         return agent
 

@@ -26,7 +26,7 @@ def runs(pid):
 
 def test_a_resource_added_to_the_file_places_a_request_and_reaches_its_driver(served, machine):
     served.variables = {"REDIS_PASSWORD": "secret", "KEPT": "yes"}
-    agent = machine.start()
+    agent = machine.start(driver=machine.config["driver"] | {"inherit": ["KEPT"]})
     served.apply({"type": "pool", "name": "seat", "resource": 5})
     asks = allocate("a", gpu=0.5, cores=1, memory="1MiB") | {"pools": {"seat": 2}}
     served.send(asks | {"meta": {"image": "x; touch pwned"}})
@@ -45,6 +45,7 @@ def test_a_resource_added_to_the_file_places_a_request_and_reaches_its_driver(se
         "ALLOT_ALLOCATION": placed["allocation"],
         "ALLOT_REQUEST": "a",
         "ALLOT_INDEX": "0",
+        "ALLOT_FENCE": str(placed["fence"]),
         "ALLOT_IMAGE": "x; touch pwned",
         "ALLOT_RESOURCE_GPU": "GPU-7",
         "ALLOT_SHARE_GPU": "0.5",
@@ -97,7 +98,14 @@ def test_an_agent_that_is_killed_and_restarted_converges(served, machine):
         f"{n} started" for n in pids
     )
     agent.stop()
+    assert runs(pids["stays"])
+
+    machine.start("--stop-work").stop()
+
     assert not any(map(runs, pids.values()))
+    assert served.expect("released", "stays", reason="failed")["message"].startswith(
+        "stopped with its agent"
+    )
 
 
 def test_failures_are_reported_and_a_killed_shim_leaves_no_stray(served, machine):
@@ -114,7 +122,7 @@ def test_failures_are_reported_and_a_killed_shim_leaves_no_stray(served, machine
     assert not runs(orphan.pid)
 
 
-def test_new_items_restart_the_work_and_new_amounts_do_not(served, machine):
+def test_new_items_need_a_new_allocation_and_new_amounts_do_not(served, machine):
     machine.start(resources={"usb": ["u0", "u1"]})
     served.send(allocate("a", usb=1, memory="1MiB"))
     note = machine.started("a")
@@ -125,6 +133,7 @@ def test_new_items_restart_the_work_and_new_amounts_do_not(served, machine):
 
     eventually(lambda: machine.story == ["a started", "a stopped", "a started"])
     assert machine.notes[-1]["env"]["ALLOT_RESOURCE_USB"] == "u0,u1"
+    assert machine.notes[-1]["env"]["ALLOT_ALLOCATION"] != note["env"]["ALLOT_ALLOCATION"]
 
 
 def test_a_node_that_was_down_stops_what_it_has_lost(served, machine):
@@ -222,7 +231,7 @@ def test_an_agent_that_runs_no_work_cleans_a_pools_item_and_logs_a_lost_one(serv
     served.expect("placed", "a")
     agent.wait_for(lambda: "this node's events only" in agent.output)
 
-    served.send({"type": "node", "id": "m"})
+    machine.save(resources={})
     agent.wait_for(lambda: "a held item is gone" in agent.output)
     (served.folder / "a.clean").write_text("0")
     served.send(allocate("b") | {"pools": {"vlan": 1}}, {"type": "release", "id": "a"})

@@ -9,10 +9,11 @@ import pytest
 import allot
 from allot.agent.cleanups import Cleanups
 from allot.agent.fingerprint import Fingerprinter
+from allot.agent.start_log import StartLog
 from allot.agent.supervisor import Supervisor
 from producers.encoding import encode
 from scheduler.events.outbound import Grant
-from tests.allot.agent.test_deadlines import Plain, until
+from tests.allot.agent.test_deadlines import Plain, kill_shim, until
 
 # Notes its start, and lasts until the file `<allocation>.exit` has a code.
 SCRIPT = """
@@ -96,7 +97,7 @@ async def test_a_cleanup_that_ended_while_no_agent_ran_is_reported(node):
     await until(lambda: node.notes)
     await node.cleanups.close()
     node.exit("a", 3)
-    await until((node.folder / "cleanups/a/exit").exists)
+    await until((node.folder / "cleanups/a/gone").exists)
 
     await node.start()
 
@@ -107,8 +108,7 @@ async def test_a_cleanup_that_died_with_the_machine_runs_again(node):
     (await node.start()).request(placed("a"), [])
     await until(lambda: node.notes)
     await node.cleanups.close()
-    (shim := node.process("a").parent()).kill()
-    await until(lambda: not shim.is_running())
+    await kill_shim(node.process("a"))
 
     (await node.start()).request(placed("a"), [])
 
@@ -119,7 +119,7 @@ async def test_the_time_limit_holds_with_no_agent(node):
     (await node.start("trap '' TERM; sleep 60", cleanup_timeout=0.1)).request(placed("a"), [])
     await until((node.folder / "cleanups/a/alive").exists)
     await node.cleanups.close()
-    await until((node.folder / "cleanups/a/exit").exists)
+    await until((node.folder / "cleanups/a/gone").exists)
 
     await node.start()
 
@@ -174,7 +174,9 @@ async def test_a_cleanup_fails_unstarted_if_its_holder_never_stops(node):
 @pytest.mark.parametrize("is_stopped", [False, True])
 async def test_new_work_waits_only_for_the_cleanup_of_its_own_item(node, is_stopped):
     cleanups = await node.start()
-    supervisor = Supervisor(work := Plain(), lambda _: None, cleanups.in_the_way_of)
+    supervisor = Supervisor(
+        work := Plain(), StartLog(node.folder), lambda _: None, cleanups.in_the_way_of
+    )
     cleanups.request(placed("a"), [])
 
     supervisor.place(placed("waits"))
@@ -189,13 +191,13 @@ async def test_new_work_waits_only_for_the_cleanup_of_its_own_item(node, is_stop
     assert work.calls.count(("start", None)) == (1 if is_stopped else 2)
 
 
-async def test_new_labels_do_not_restart_work_and_reach_its_cleanup():
-    supervisor = Supervisor(work := Plain(), lambda _: None)
+async def test_new_labels_do_not_restart_work(tmp_path):
+    supervisor = Supervisor(work := Plain(), StartLog(tmp_path), lambda _: None)
     supervisor.place(placed("a"))
     await until(lambda: work.calls)
 
-    supervisor.assign([labelled := placed("a", labels={"b0": {"slot": "1"}})])
+    supervisor.assign([placed("a", labels={"b0": {"slot": "1"}})])
 
-    assert supervisor.release(allot.Released("a", 0, "a", "n", "released")) == labelled
+    assert not supervisor._wanted["a"].is_stopping
     await supervisor.close(stop_work=True)
     assert work.calls == [("start", None), "stop"]

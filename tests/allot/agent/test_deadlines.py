@@ -12,6 +12,7 @@ import pytest
 import allot
 from allot.agent.command_driver import CommandDriver
 from allot.agent.config import Source
+from allot.agent.start_log import StartLog
 from allot.agent.supervisor import Supervisor
 from allot.files.text import BadFile
 from scheduler.events.durations import timestamp
@@ -50,6 +51,23 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
+async def kill_shim(work):
+    """Kills both processes of the shim, before either can act on the other's death."""
+    shims = work.parents()[:2]
+    assert all("shim.py" in " ".join(each.cmdline()) for each in shims)
+    for action in (psutil.Process.suspend, psutil.Process.kill):
+        for each in shims:
+            action(each)
+    await until(lambda: not any(map(runs, shims)))
+
+
+def runs(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class Node:
     def __init__(self, folder):
         self.folder, self.sent, self.supervisor = folder, [], None
@@ -63,7 +81,7 @@ class Node:
         (self.folder / "node.json").write_text(json.dumps({"driver": section}))
         source = Source(self.folder / "node.json")
         driver = driver or CommandDriver(self.folder, lambda: source)
-        self.supervisor = Supervisor(driver, self.sent.append)
+        self.supervisor = Supervisor(driver, StartLog(self.folder), self.sent.append)
         await self.supervisor.recover()
         return self.supervisor
 
@@ -122,7 +140,7 @@ async def test_evicted_work_is_signalled_once_and_its_exit_is_reported(node, nam
     assert node.stored["deadline"] == event.deadline
     node.exit(code)
     await until(lambda: node.exits)
-    assert node.exits == [code == 0]
+    assert (node.exits, node.sent[-1]["code"]) == ([False], code)
 
 
 async def test_work_that_stays_is_killed_at_the_deadline(node):
@@ -322,7 +340,7 @@ async def test_work_that_hears_its_notice_has_until_the_deadline(node, ends_by_i
         supervisor.evict(evicting(0))
     await until(lambda: node.exits)
 
-    assert (node.exits, "stop" in work.calls) == ([ends_by_itself], not ends_by_itself)
+    assert (node.exits, "stop" in work.calls) == ([False], not ends_by_itself)
 
 
 async def test_work_first_seen_with_a_deadline_is_not_started(node):

@@ -15,7 +15,7 @@ GIB = 2**30
 def configured(tmp_path, monkeypatch):
     gpus = [{"id": "GPU-1"}]
     found = machine.Machine("box", {"os": "linux"}, [0, 1, 2, 3], 3.5, 8 * GIB, gpus, {}, [])
-    monkeypatch.setattr(machine, "detect", lambda: found)
+    monkeypatch.setattr(machine, "detect", lambda **_: found)
 
     def make(text, name="node.toml"):
         (tmp_path / name).write_text(text)

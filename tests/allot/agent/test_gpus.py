@@ -101,7 +101,7 @@ def box(tmp_path, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: None)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
-    monkeypatch.setattr(machine, "detect", lambda real=machine.detect: real(tmp_path))
+    monkeypatch.setattr(machine, "detect", lambda real=machine.detect, **how: real(tmp_path, **how))
     return made
 
 
@@ -162,7 +162,7 @@ def test_nvmls_word_on_peers_comes_before_links(box):
     assert box.labels("island", *found) == list("0022")
 
 
-def test_cores_and_gpus_share_numa_labels_and_the_scheduler_takes_them(box, monkeypatch):
+async def test_cores_and_gpus_share_numa_labels_and_the_scheduler_takes_them(box, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2, 3, 9})
     for node, cores in enumerate(["0,2", "1,3-4", ""]):
         box.write(f"sys/devices/system/node/node{node}/cpulist", cores)
@@ -171,9 +171,9 @@ def test_cores_and_gpus_share_numa_labels_and_the_scheduler_takes_them(box, monk
     box.write("node.toml", "resources.gpu.shareable = true")
     box.gpus = [gpu("GPU-0", mig={0: mig("MIG-a", 1)}), gpu("GPU-1", memory=GIB + 1)]
 
-    event = Fingerprinter(box.root / "node.toml").event
+    await (prints := Fingerprinter(box.root / "node.toml")).refresh()
 
-    resources = event["resources"]
+    resources = prints.event["resources"]
     assert [each["labels"].get("numa") for each in resources["gpu"]["items"]] == ["1", None]
     assert resources["cores"]["items"] == [
         *({"id": str(core), "labels": {"numa": str(core % 2)}} for core in range(4)),
