@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 import msgspec
 
 from allot.answers import Answer
+from allot.apply_order import as_new_runs, by_dependency
 from allot.apply_result import Applied, await_read, last_committed, rejections
 from allot.channel import Channel
 from allot.fields import (
@@ -76,18 +77,26 @@ class Client(Queries):
     async def apply(self, events: Iterable[Event], *, timeout: float | timedelta = 30) -> Applied:
         """Sends config and node events, waits until they are applied, and then sends requests.
 
-        With no scheduler running the order holds too: one that starts reads those first.
+        With no scheduler running the order holds too: one that starts reads those first. A request
+        goes after those that it depends on, and a job with no `token` is a new run.
         """
-        encoded_events = [self._channel.encode(event) for event in events]
+        events = as_new_runs(events)
+        encoded = [self._channel.encode(each) for each in events]
         timeout = float(in_seconds(timeout))
-        setup = [each for each in encoded_events if each.stream != "requests"]
-        requests = [each for each in encoded_events if each.stream == "requests"]
+        setup = [each for each in encoded if each.stream != "requests"]
+        waves = [
+            [encoded[index] for index in wave if encoded[index].stream == "requests"]
+            for wave in by_dependency(events)
+        ]
         receipts: list[Receipt] = []
         with reachable():
             store = self._store
             is_served, before = await store.has_leader(), await last_committed(store)
             async with subscribe(self._settings.broker, self._settings.topics) as published:
-                for group in (setup, requests):
+                # Kafka keeps the order only in a partition, so with several each wave waits.
+                if len(waves) > 1 and await self._channel.publisher.partitions_of("requests") == 1:
+                    waves = [[each for wave in waves for each in wave]]
+                for group in (setup, *waves):
                     receipts += await self._channel.publisher.publish(group)
                     is_served = is_served and await await_read(store, receipts, timeout)
                 if not is_served:

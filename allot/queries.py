@@ -45,18 +45,22 @@ class Queries:
             )
 
     async def why(self, id: str, *, node: str | None = None) -> View:
-        """Why a request waits, why it went where it did, or how it ended. Raises NotFound."""
-        from allot.views.ending import ending, not_found
+        """Why a request waits, why it went where it did, or how it ended. Raises NotFound.
+
+        The id may also be that of an allocation that runs or is stopping.
+        """
+        from allot.views.ending import ending, left_of, not_found
+        from allot.views.state import find_waiter
         from allot.views.why import why
 
         cell = (await self._read()).cell
         if node is not None and node not in cell.nodes:
             raise NotFound(f"there is no node {quote(node)}")
-        if waiter := cell.waiter(str(id)):
+        if waiter := find_waiter(cell, str(id)):
             on = cell.nodes.get(node or "")
             return _plain(await asyncio.to_thread(why, cell, waiter, cell.now, on))
         with reachable():
-            if view := await ending(self._store, str(id)):
+            if view := await ending(self._store, str(id), left_of(cell, str(id))):
                 return _plain(view)
             raise NotFound(await not_found(self._store, str(id)))
 
@@ -123,6 +127,10 @@ class Queries:
 
     async def allocations(self) -> list[View]:
         return await self._list("allocations")
+
+    async def stopping(self) -> list[View]:
+        """The released allocations whose holder has yet to confirm, the oldest first."""
+        return await self._list("stopping_allocations")
 
     async def bookings(self) -> list[View]:
         return await self._list("bookings")

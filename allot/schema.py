@@ -19,6 +19,7 @@ _SUBJECT = {
 }
 _PLACEMENT = {
     "resources": "By name: a quantity, a list of items, a claim, or a list of claims.",
+    "lost_after": "How long its node may be down. By default 0, or never with `pools`.",
     "replace_on_item_loss": "Place an instance again if an item of its own is no longer offered.",
 }
 _PERF = {
@@ -26,12 +27,40 @@ _PERF = {
     "reserve_mbps": "Taken from the path's measurement until the resolve or allocation ends.",
 }
 _GOT = {"alternative": "The index of the one that it got, if the request lists `alternatives`."}
+_FORCE = {"force": "Act even on a request that was opened with `create_only` and another token."}
+_MACHINE = "Tells apart two senders of one node id. While the first is up, the second is rejected."
 _DESCRIPTIONS = {
+    "Node": {
+        "reports": "Something on it sends `started` and `exited`, so its handovers are confirmed.",
+        "machine": _MACHINE,
+    },
+    "Heartbeat": {"machine": _MACHINE},
+    "Update": {
+        **_FORCE,
+        "set": "Fields of `allocate`. `resources`, `pools` and `meta` change by name.",
+        "clear": 'What is unset first, such as "run_for" or "resources.gpu".',
+        "token": "With none it is an operator's, and the request keeps its own.",
+    },
+    "Release": {
+        **_FORCE,
+        "token": "With that of its `allocate`, a client also confirms that its work has stopped.",
+    },
+    "Renew": _FORCE,
+    "Evicting": {"reason": "That of the `released` to come: `expired` once a `ttl` has passed."},
+    "Assigned": {
+        "stopping": "On the last page: released allocations that await the node's `exited`.",
+        "machine": "The one that has this node's id.",
+    },
+    "Rejected": {"machine": "That of the `node` or `heartbeat` event."},
     **dict.fromkeys(("Perf", "NetworkNeed"), _PERF),
     **dict.fromkeys(("Cordon", "Drain", "Uncordon"), _SUBJECT),
     "Placement": _PLACEMENT,
     "Allocate": {
         **_PLACEMENT,
+        **_FORCE,
+        "holder": "With `client`, the sender runs the work itself, and no agent starts it.",
+        "retries": 'A number, or "unlimited". With none, six quick failures in a row are final.',
+        "token": "Marks one run: for 10 minutes after its close, a repeat only gets `closed`.",
         "max_running": "The most instances that are placed at once.",
         "on_failure": "Whether an instance that fails for good closes the request, or no other.",
         "after": "Up to 64 requests that must have closed first.",
@@ -45,7 +74,8 @@ _DESCRIPTIONS = {
         "after_waiting": "It counts only once the request has waited so long for room.",
     },
     "Pending": {
-        "alternative": "The index of the one that `cause`, `blocked` and `fixes` are about."
+        "cause": "What it waits for: `handover` while an earlier holder of its room is stopping.",
+        "alternative": "The index of the one that `cause`, `blocked` and `fixes` are about.",
     },
     "Booked": _GOT,
     "After": {"on": "`success` is a close as `finished`, and `failure` any other."},
@@ -53,7 +83,10 @@ _DESCRIPTIONS = {
         "code": "The exit code. The agent gives 128 plus its number for a signal.",
         "message": "Such as where the log is. It is cut to 1,024 characters.",
     },
-    "Released": dict.fromkeys(("code", "message"), "From the allocation's `exited`."),
+    "Released": {
+        **dict.fromkeys(("code", "message"), "From the allocation's `exited`."),
+        "handover": "`node` or `client`, if the grants stay taken until that one confirms.",
+    },
     "Closed": {
         "finished": "How many of a request's instances finished.",
         "failed": "How many failed for good: out of `retries`, or out of time.",
@@ -92,6 +125,10 @@ _DESCRIPTIONS = {
     "Resolve": {"avoid": "Up to 64 allocations that this caller found broken."},
     "Placed": {
         **_GOT,
+        "fence": "Higher than that of every earlier allocation in the cell, in any epoch.",
+        "holder": "With `client`, the request's sender runs the work, and no agent starts it.",
+        "machine": "That of its node.",
+        "started": "Whether the scheduler has had its `started`.",
         "borrowed": "Whether no guarantee covered it when it was placed.",
         "reserved": "The bandwidth that its `network` needs have reserved.",
     },
@@ -157,14 +194,14 @@ def _loosen(schema: dict[str, Any], *, is_entry: bool = False) -> None:
             _loosen(item)
         if entries := option.get("additionalProperties"):
             _loosen(entries, is_entry=True)
-    kinds = {option.get("type") for option in options} - {"null"}
+    kinds = {option["type"] for option in options if "type" in option} - {"null"}
     if kinds == {"string"}:
         more = ["integer", "boolean"] if is_entry else ["integer"]
     elif kinds in ({"integer"}, {"number"}):
         more = ["string"]
     else:
         return
-    (option,) = (option for option in options if option["type"] in kinds)
+    (option,) = (option for option in options if option.get("type") in kinds)
     if more == ["string"]:
         option["pattern"] = _WHOLE_AS_TEXT if kinds == {"integer"} else _NUMBER_AS_TEXT
     option["type"] = [option["type"], *more]

@@ -139,3 +139,15 @@ tests:
         exp_samples:
           - {labels: '{alertname="AllotRequestCanNeverBePlaced", cell="a"}', value: 1}
           - {labels: '{alertname="AllotRequestWaitsLong", cell="a"}', value: 1}
+
+  - name: an overdue handover is reported, and a steady flow of quick ones is not
+    interval: 1m
+    input_series:
+      - {series: 'allot_leader{cell="a"}', values: 1x20}
+      - {series: 'allot_stopping_allocations{cell="a", holder="client", overdue="false"}', values: 3x20}
+      - {series: 'allot_stopping_allocations{cell="a", holder="node", overdue="true"}', values: 0x9 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="AllotHandoverIsOverdue", cell="a"}', value: 1}]

@@ -46,6 +46,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: A request has waited over an hour. Run allot why.
+      - alert: AllotHandoverIsOverdue
+        expr: max by (cell, holder) (allot_stopping_allocations{overdue="true"}) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Released work has not confirmed that it has stopped, so its grants are out of use. Run allot stopping.
       - alert: AllotNodesAreDown
         expr: max by (cell) (allot_nodes{status="down"}) > 0
         for: 10m

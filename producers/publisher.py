@@ -46,6 +46,9 @@ class Publisher:
             raise
         return receipts
 
+    async def partitions_of(self, stream: str) -> int:
+        return await self._partitions(self._topics[stream])
+
     async def close(self) -> None:
         """Fails the calls that are under way. A later one starts afresh."""
         loop = asyncio.get_running_loop()

@@ -7,6 +7,7 @@ import typer
 
 from allot.cli import (
     admin_commands,
+    confirm_command,
     cordon_commands,
     daemon_commands,
     event_commands,
@@ -33,6 +34,7 @@ for _module in (
     update_command,
     admin_commands,
     cordon_commands,
+    confirm_command,
     query_commands,
     event_commands,
     history_commands,

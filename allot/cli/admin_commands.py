@@ -40,7 +40,8 @@ def apply(
 ) -> None:
     """Send the events in JSON, JSON Lines, YAML or TOML files, or a latency matrix in CSV.
 
-    One bad event sends nothing. Config and node events are applied before requests are sent.
+    One bad event sends nothing. Config and node events are applied first, and each request is
+    sent after those that it depends on. Applying a file again runs its closed jobs again.
 
     \b
       allot apply nodes.yaml requests.jsonl
@@ -162,11 +163,12 @@ def check(
       allot check --repair
     """
     from allot.cli import listings, output
+    from allot.views import stopping
     from scheduler.store.audit import audit, mend
 
     settings = settings_of(kafka, redis, cell)
     live, differences = audit(read_snapshot(settings, ["outcomes"], history=True))
-    view: dict[str, Any] = {"nodes": len(live.nodes), "allocations": len(live.allocations)}
+    view: dict[str, Any] = {"nodes": len(live.nodes)} | stopping.counts(live)
     # A repair would make the loss of entries final, though the commit log still has them.
     if repair and differences and not any(each.is_loss for each in differences):
         found, differences = differences, with_store(settings, mend)

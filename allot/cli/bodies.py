@@ -11,12 +11,12 @@ from allot.cli.connections import with_store
 from allot.errors import BadSetting
 from allot.settings import Settings
 from scheduler.events.errors import clip
+from scheduler.specs.request_updates import BY_NAME
 from scheduler.store.documents import RequestDocument
 from scheduler.store.errors import StoreError
 from scheduler.store.store import Store
 
 Body = dict[str, Any]
-BY_NAME = ("resources", "pools", "meta")  # The fields that map names to values.
 _PATIENCE = 1.0  # Seconds. A submit does not need Redis.
 _MOST_NAMED = 12
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode

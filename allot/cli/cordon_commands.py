@@ -80,7 +80,9 @@ def drain(
     start_at: StartAtFlag = None,
     until: Until = None,
     reason: Reason = None,
-    wait: Annotated[bool, flag("--wait", help="Show progress until no work is left.")] = False,
+    wait: Annotated[
+        bool, flag("--wait", help="Show progress until all its work has stopped.")
+    ] = False,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from allot.cli import output, times
+from allot.cli import output, stored_stopping, times
 from allot.cli.progress import LOOK_EVERY, Progress
 from allot.client import Client
 from allot.tasks import race
@@ -29,7 +29,7 @@ class DrainProgress:
         self._has_moved = False
 
     async def run(self) -> None:
-        """Sends the drain, and returns once the node is empty. Exits 1 if the drain ends first."""
+        """Sends the drain, and returns once its work has stopped. Exits 1 if it ends first."""
         client, node = self._client, self._node
         async with client.follow() as events:
             there = await client.sync(node, timeout=10)
@@ -37,10 +37,12 @@ class DrainProgress:
             await self._progress.send(client)
             self._progress.begin([each.request for each in there])
             await race(self._show_moves(events), self._report_remaining())
+        stopping = await stored_stopping.on_node(self._store, node)
+        await self._progress.await_stopped(self._store, stopping, self._is_in_force)
         self._progress.status("empty", f"{node} is empty", [])
 
     async def _show_moves(self, events: AsyncIterable[OutboundEvent]) -> None:
-        """Prints each move, until a sync's answer shows that the draining node is empty."""
+        """Prints each move, until a sync's answer shows that all on the node is released."""
         running, gone = self._running, self._gone
         async for event in events:
             is_here = getattr(event, "node", None) == self._node

@@ -63,6 +63,12 @@ def notice(view: View) -> str:
     return f"{reason(view)}, leaves by {times.show(view['deadline'])}"
 
 
+def handover(view: View) -> str:
+    """Who has to confirm, as in "stopping since 14:20, until its node confirms 3fa9-17"."""
+    since, late = times.show(view["since"]), ", overdue" * view["overdue"]
+    return f"stopping since {since}{late}, until its {view['holder']} confirms {view['allocation']}"
+
+
 def cordon(view: View) -> str:
     """A cordon's or a drain's terms, as in "from 06:00 until 08:00 (firmware)"."""
     terms = [
@@ -121,6 +127,8 @@ def exit_report(view: View) -> str:
 
 
 def outlook(view: View) -> str:
+    if view["cause"] == "handover":
+        return "once the last holder has stopped"
     return "not yet" if view["possible"] else "never, as the cell stands"
 
 
@@ -164,7 +172,8 @@ def _placed(view: View) -> str:
 def _released(view: View) -> str:
     cleanup = f"; its items await cleanup ({view['allocation']})" if view.get("cleanup") else ""
     whom = f" by its callers ({view['allocation']})" if view["reason"] == "avoided" else ""
-    return f"{_leaving(view)}: {reason(view)}{whom}{exit_report(view)}{cleanup}"
+    awaited = f"; free once its {view['handover']} confirms" if view.get("handover") else ""
+    return f"{_leaving(view)}: {reason(view)}{whom}{exit_report(view)}{awaited}{cleanup}"
 
 
 def _closed(view: View) -> str:
@@ -180,7 +189,8 @@ def _item_lost(view: View) -> str:
 
 def _assigned(view: View) -> str:
     uncleaned = f", {len(view['uncleaned']):,} to clean after" if view.get("uncleaned") else ""
-    return f"{view['node']}: {len(view['allocations']):,} allocations{uncleaned}"
+    stopping = f", {len(view['stopping']):,} stopping" if view.get("stopping") else ""
+    return f"{view['node']}: {len(view['allocations']):,} allocations{stopping}{uncleaned}"
 
 
 def _pending(view: View) -> str:

@@ -11,7 +11,7 @@ from scheduler.events.durations import show_duration
 
 _MEANINGS = {
     "expired": "its ttl passed with no renewal",
-    "timed_out": "its wait or its window passed",
+    "timed_out": "its wait or its window passed before every instance had run",
     "dependency_failed": "a dependency can never hold",
 }
 

@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from allot.apply_result import last_committed
-from allot.cli import output
+from allot.cli import output, stored_stopping
 from allot.cli.common import Exit, note
 from allot.cli.progress import LOOK_EVERY, Progress
 from allot.cli.subjects import ledger_of
@@ -50,7 +50,7 @@ class ItemDrainProgress:
         """Sends the drain, and returns once the item is idle. Exits 1 if the drain ends first."""
         async with self._client.follow() as events:
             self._seen = await last_committed(self._store)
-            self._holding = await self._holders()
+            self._holding, _ = await self._holders()
             if not await self._progress.send(self._client):
                 note("no scheduler is running; the drain waits in Kafka until allot serve starts")
                 raise typer.Exit(Exit.FAILED)
@@ -84,9 +84,12 @@ class ItemDrainProgress:
         while True:
             with suppress(StoreAway):
                 has_begun = time.time() >= self._progress.start
-                is_in_force, left = await self._is_in_force(), await self._holders()
+                is_in_force = await self._is_in_force()
+                left, stopping = await self._holders()
                 await self._catch_up()
                 if has_begun and not left:
+                    await self._progress.await_stopped(self._store, stopping, self._is_in_force)
+                    await self._catch_up()
                     return
                 if not is_in_force:
                     self._progress.give_up()
@@ -114,10 +117,13 @@ class ItemDrainProgress:
         grant = (placed.grants if node else placed.pools).get(resource)
         return node in ("", placed.node) and grant is not None and item in grant.items
 
-    async def _holders(self) -> set[str]:
+    async def _holders(self) -> tuple[set[str], set[str]]:
+        """The instances that run on the item, and the allocations that are stopping on it."""
         key = self._key
         stored = await self._store.field(ledger_of(key), holder_field(key.resource, key.item))
-        return {line.rpartition("=")[0] for line in (stored or b"").decode().split("\n") if line}
+        fields = {line.rpartition("=")[0] for line in (stored or b"").decode().split("\n") if line}
+        stopping = set(filter(None, map(stored_stopping.allocation_of, fields)))
+        return fields - set(map(stored_stopping.field_of, stopping)), stopping
 
     async def _is_in_force(self) -> bool:
         """Whether the item drains, or this drain is still to come."""

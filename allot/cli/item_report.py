@@ -49,4 +49,5 @@ def _row(name: str, item: View, status: str) -> tuple[str, ...]:
 def _with_use(item: View, status: str) -> str:
     held = round(sum(each["share"] for each in item.get("holders", ())), 3)
     use = "held" if held >= 1 else f"{held:g} held" if held else "" if status else "free"
-    return ", ".join(filter(None, (use, status)))
+    is_stopping = any("handover" in each for each in item.get("holders", ()))
+    return ", ".join(filter(None, (use, "stopping" * is_stopping, status)))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from allot.cli import formatting, item_report, times, why_report
+from allot.cli import formatting, item_report, stopping_report, times, why_report
 from allot.cli.output import View, amount, indented, listing, table
 from allot.cli.times import show_or_dash
 
@@ -13,7 +13,7 @@ def nodes(views: Sequence[View]) -> list[str]:
         (
             view["id"],
             view["status"],
-            view["instances"],
+            f"{view['instances']}" + _stopping(view),
             "  ".join(f"{name} {_free(name, each)}" for name, each in view["resources"].items()),
             _closures(view),
         )
@@ -21,6 +21,10 @@ def nodes(views: Sequence[View]) -> list[str]:
     ]
     last = "CORDONS" if any(row[-1] for row in rows) else ""
     return table(("NODE", "STATUS", "INSTANCES", "FREE/CAPACITY", last), rows)
+
+
+def _stopping(view: View) -> str:
+    return f" ({count:,} stopping)" if (count := view.get("stopping_total")) else ""
 
 
 def _closures(node: View) -> str:
@@ -48,7 +52,8 @@ def _free(name: str, resource: View) -> str:
 
 def node(view: View) -> list[str]:
     labels = " ".join(f"{name}={value}" for name, value in view["labels"].items())
-    facts = {name: view[name] for name in ("id", "status", "address", "site")}
+    facts = {name: view[name] for name in ("id", "status", "address", "site", "machine")}
+    facts["reports"] = view["reports"] and "yes, so it confirms that released work has stopped"
     facts |= {"labels": labels, "taints": ", ".join(view["taints"])}
     rows = [_resource_row(name, each) for name, each in view["resources"].items()]
     lines = [
@@ -56,6 +61,7 @@ def node(view: View) -> list[str]:
         "",
         *table(("RESOURCE", "KIND", "FREE/CAPACITY", "HELD BY"), rows),
         *item_report.items("RESOURCE", view["resources"], [view]),
+        *stopping_report.section([view]),
     ]
     if kept := [_reservation_row(each) for each in view["reservations"]]:
         more = view["reservations_total"] - len(kept)
@@ -90,7 +96,8 @@ def _size(name: str, item: View, holder: View) -> str:
 
 
 def _holder(view: View, *facts: str | bool) -> str:
-    shown = ", ".join(str(each) for each in (*facts, "borrowed" in view and "borrowed") if each)
+    facts += ("borrowed" in view and "borrowed", "handover" in view and "stopping")
+    shown = ", ".join(str(each) for each in facts if each)
     return f"{view['request']}/{view['index']}" + (f" ({shown})" if shown else "")
 
 
@@ -99,7 +106,7 @@ def requests(views: Sequence[View]) -> list[str]:
         (
             view["id"],
             view["status"],
-            f"{view['placed']}/{view['count']}" + _results(view),
+            f"{view['placed']}/{view['count']}" + _results(view) + _stopping(view),
             view.get("tenant") or "",
             view["priority"],
             _where_or_why_not(view),
@@ -127,8 +134,9 @@ def _where_or_why_not(view: View) -> str:
         return f"{where} {times.window(view['start_at'], view['ends_at'])}"
     until = f" until {times.show(view['ends_at'])}" if view.get("ends_at") else ""
     words = {"borrowed": "borrowed", "evicting": "with notice"}
-    counts = ", ".join(f"{view[key]:,} {word}" for key, word in words.items() if view.get(key))
-    return where + until + (f" ({counts})" if counts else "")
+    facts = [f"{view[key]:,} {word}" for key, word in words.items() if view.get(key)]
+    facts += ["run by its client"] * (view["holder"] == "client") + ["a lock"] * view["locked"]
+    return where + until + (f" ({', '.join(facts)})" if facts else "")
 
 
 def bookings(views: Sequence[View]) -> list[str]:
@@ -151,11 +159,13 @@ def _booking_row(view: View) -> tuple[str, ...]:
 def pools(views: Sequence[View]) -> list[str]:
     rows = [_resource_row(view["name"], view) for view in views]
     lines = table(("POOL", "KIND", "FREE/CAPACITY", "HELD BY"), rows)
-    return lines + item_report.items("POOL", {view["name"]: view for view in views}, views)
+    lines += item_report.items("POOL", {view["name"]: view for view in views}, views)
+    return lines + stopping_report.section(views)
 
 
 def plan(view: View) -> list[str]:
-    lines = [formatting.event(each, view["units"]) for each in view["events"]]
+    lines = [line for each in view["changed_nodes"] for line in _node_change(each)]
+    lines += [formatting.event(each, view["units"]) for each in view["events"]]
     for each in view["starts"]:
         lines += why_report.forecast(each["id"], each)
     for each in view["nodes"]:
@@ -170,14 +180,31 @@ def plan(view: View) -> list[str]:
     if stuck := view["cannot_move"]:
         lines += ["These fit nowhere else, and stay until there is room or the deadline passes:"]
         lines += indented(map(formatting.allocation, stuck))
+    if any(each.get("handover") for each in view["events"]):
+        lines.append(
+            "This plan takes it that released work stops at once. What follows waits for it."
+        )
     counts = Counter(
         each["reason"]
         if each["type"] == "released" and each["reason"] in ("preempted", "reclaimed")
         else each["type"]
         for each in view["events"]
     )
+    if changed := len(view["changed_nodes"]):
+        counts[f"node{'s' * (changed > 1)} changed"] = changed
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no effect now"
     return [*lines, f"Plan: {summary}. Nothing was changed."]
+
+
+def _node_change(view: View) -> list[str]:
+    removed = listing(view["removed"], 10)
+    loss = f"all its resources ({removed})" if view["offers_nothing"] else removed
+    facts = [
+        removed and f"loses {loss}, since a node event replaces the whole node",
+        view["added"] and f"gains {listing(view['added'], 10)}",
+        view["changed"] and f"has other {listing(view['changed'], 10)}",
+    ]
+    return [f"{'node':<8} {view['id']} {each}" for each in facts if each]
 
 
 def check(view: View) -> list[str]:
@@ -190,6 +217,7 @@ def check(view: View) -> list[str]:
                 problem = f"has {each.stored} entries, and should have {each.expected}"
             lines.append(" ".join(filter(None, (prefix + each.key, each.field, problem))))
     size = f"{view['allocations']:,} allocations on {view['nodes']:,} nodes"
+    size += f", and {view['stopping']:,} stopping" if view["stopping"] else ""
     if view["ok"]:
         return [*lines, f"ok: every total agrees with the {size}"]
     cure = "release one holder of each item" if "repaired" in view else "run allot check --repair"

@@ -1,16 +1,20 @@
 """What `drain --wait` does alike for a node and for an item: sending it, and printing progress."""
 
+import asyncio
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import typer
 
-from allot.cli import formatting, output, times
+from allot.cli import formatting, output, stored_stopping, times
 from allot.cli.common import Exit, note
 from allot.client import Client
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import OutboundEvent
+from scheduler.store.errors import StoreAway
+from scheduler.store.store import Store
 
 LOOK_EVERY = 0.25  # No event says that a drain has begun or ended.
 _SUBJECT = ("id", "resource", "item", "pool")
@@ -40,6 +44,24 @@ class Progress:
         else:
             verb = "finish" if self._drain.get("let_finish") else "move"
             self.status("draining", f"draining {self.name}: {len(requests):,} to {verb}", requests)
+
+    async def await_stopped(
+        self, store: Store, allocations: Iterable[str], is_in_force: Callable[[], Awaitable[bool]]
+    ) -> None:
+        """Returns once these allocations are confirmed. Exits 1 if the drain ends first."""
+        left, said = sorted(allocations), ""
+        while True:
+            with suppress(StoreAway):
+                is_draining, found = await is_in_force(), await stored_stopping.read(store, left)
+                if not found:
+                    return
+                if not is_draining:
+                    self.give_up()
+                left = [each.allocation for each in found]
+                names = output.listing([each.describe() for each in found], 5)
+                if said != (text := f"waiting for released work to stop: {names}"):
+                    self.status("stopping", said := text, [each.request for each in found])
+            await asyncio.sleep(LOOK_EVERY)
 
     def give_up(self) -> NoReturn:
         note(f"the drain of {self.name} is over or cancelled, and did not empty it")

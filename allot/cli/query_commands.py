@@ -45,17 +45,21 @@ def why(
 ) -> None:
     """Explain why a request waits and when it starts, why it went where it did, or how it ended.
 
+    ID may also be that of an allocation that runs, or that was released and is stopping.
+
     \b
       allot why train
       allot why train --node gpu-7
     """
     from allot.cli import output, why_report
-    from allot.views.ending import ending, not_found
+    from allot.views.ending import ending, left_of, not_found
+    from allot.views.state import find_waiter
     from allot.views.why import why as explain
 
     live = _load(settings := settings_of(kafka, redis, cell))
-    if (waiter := live.waiter(id)) is None:
-        if (ended := with_store(settings, lambda store: ending(store, id))) is None:
+    if (waiter := find_waiter(live, id)) is None:
+        left = left_of(live, id)
+        if (ended := with_store(settings, lambda store: ending(store, id, left))) is None:
             problem = with_store(settings, lambda store: not_found(store, id))
             meant = f"service:{id}" if id in live.services else id
             fail(problem + _cure(meant, [*live.requests, *live.resolves]))
@@ -158,6 +162,25 @@ def requests(
     output.say_view(
         (lists.queue if pending else lists.requests)(live, tenant), as_json, listings.requests
     )
+
+
+@commands.command()
+def stopping(
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List the released allocations that keep their grants until their holder confirms.
+
+    \b
+      allot stopping
+    """
+    from allot.cli import output, stopping_report
+    from allot.views import listings as lists
+
+    found = lists.stopping_allocations(_load(settings_of(kafka, redis, cell)))
+    output.say_view(found, as_json, stopping_report.listing)
 
 
 @commands.command()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from allot.cli import asks
+from allot.cli import asks, flags
 from allot.cli.common import (
     CellFlag,
     Exit,
@@ -24,22 +24,27 @@ from allot.cli.common import (
 from allot.cli.connections import is_stored, settings_of, with_client
 from allot.cli.flag_groups import with_flags
 from allot.cli.request_flags import (
+    Force,
+    Holder,
     MaxRtt,
     MinBandwidth,
     PreferRtt,
     ReserveMbps,
+    Token,
     Ttl,
     perf_of,
     request_fields,
 )
 from allot.errors import NoAnswer
-from scheduler.events.errors import quote
+from scheduler.events.errors import InvalidEvent, quote
 
 if TYPE_CHECKING:
     from allot.answers import Answer
     from allot.client import Client
 
 commands = typer.Typer()
+
+_HANDOVER_PATIENCE = 3.0  # Seconds.
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
@@ -56,6 +61,14 @@ def submit(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Made up if left out.")] = None,
     *,
     fields: dict[str, Any],
+    holder: Annotated[
+        Holder | None, flag(help="With client, you run the work yourself, and no agent does.")
+    ] = None,
+    token: Annotated[
+        str | None,
+        flag("--token", metavar="TEXT", help="Names this run, so a repeat of it starts no other."),
+    ] = None,
+    force: Force = False,
     until_placed: UntilPlaced = False,
     timeout: AnswerTimeout = None,
     as_json: JsonFlag = False,
@@ -68,7 +81,8 @@ def submit(
 
     --start-at with --run-for books that window. Exits 0 when placed or booked, 3 when pending,
     4 when rejected and 5 when it closed unplaced. Over an open id it replaces the whole body;
-    allot update changes single fields. To borrow for one command, use allot run.
+    allot update changes single fields. Over a closed id it starts a new run. To borrow for one
+    command, use allot run.
 
     \b
       allot submit build-7 -r cpu=2 -r memory=4GiB -r 'serial=[ttyUSB0]'
@@ -88,7 +102,8 @@ def submit(
       ASK plus ASK                several claims, met by different items
     """
     name = f"request-{secrets.token_hex(4)}" if id is None else id
-    token = secrets.token_hex(8)  # --until-placed sends twice, and --create-only allows one token.
+    token = token or secrets.token_hex(8)  # A command that waits sends twice, as one run.
+    fields |= flags.given(holder=holder, force=force or None)
 
     def ask(client: "Client", keeps_waiting: bool, limit: float | None) -> Awaitable["Answer"]:
         return client.submit(name, until_placed=keeps_waiting, timeout=limit, token=token, **fields)
@@ -109,9 +124,17 @@ def submit(
             note(f"{name} was open, and its new body drops {', '.join(dropped)}; {cure}")
 
     hint = "to have it given back however your command ends, use allot run"
-    answer = with_client(settings, _with_first_deadline(ask, until_placed, timeout, warn, hint))
-    units = asks.units(fields)
-    _report(answer, as_json, units=units)
+    try:
+        answer = with_client(settings, _with_first_deadline(ask, until_placed, timeout, warn, hint))
+    except InvalidEvent as error:
+        if "create_only and another token" not in str(error):
+            raise
+        cure = "give its --token, or --force to replace its body"
+        fail(f"rejected: {quote(name)} is a lock that another token holds; {cure}", Exit.REJECTED)
+    if holder is Holder.client and not answer.closed:
+        command = shlex.join(["allot", "release", name, "--token", token])
+        note(f"once the work has stopped, give it back with: {command}")
+    _report(answer, as_json, units=asks.units(fields))
     if until_placed and answer.booked:
         raise typer.Exit(Exit.PENDING)
     if answer.status == "placed":
@@ -121,6 +144,8 @@ def submit(
 @commands.command()
 def release(
     ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    token: Token = None,
+    force: Force = False,
     timeout: TimeoutFlag = 10,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
@@ -128,7 +153,10 @@ def release(
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
 ) -> None:
-    """Close requests or resolves, and free what they hold.
+    """Close requests or resolves. What they hold is free once their work has stopped.
+
+    Without --token it is an operator's release, which also ends a lock. With the token of a request
+    that has --holder client, it also confirms that the work has stopped.
 
     \b
       allot release build-7 train
@@ -136,10 +164,13 @@ def release(
 
     async def release_all(client: "Client") -> None:
         for name in ids:
-            answer, was_open = await client.release_checked(name, timeout=timeout)
+            answer, was_open = await client.release_checked(
+                name, token=token, force=force, timeout=timeout
+            )
             _report(answer, as_json, may_close=True)
             if not was_open:
-                note(f"{quote(name)} was not open, so nothing was freed")
+                effect = "this only confirms that it has stopped" if token else "nothing was freed"
+                note(f"{quote(name)} was not open, so {effect}")
 
     with_client(settings_of(kafka, redis, cell, tenant_topic), release_all)
 
@@ -147,6 +178,8 @@ def release(
 @commands.command()
 def renew(
     id: Id,
+    token: Token = None,
+    force: Force = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -161,13 +194,16 @@ def renew(
     """
     settings = settings_of(kafka, redis, cell, tenant_topic)
     if _is_given(redis, "ALLOT_REDIS"):
-        applied = with_client(settings, lambda client: client.apply([{"type": "renew", "id": id}]))
+        event = flags.given(type="renew", id=id, token=token, force=force or None)
+        applied = with_client(settings, lambda client: client.apply([event]))
         if applied.rejected:
             fail(f"rejected: {applied.rejected[0].error}", Exit.REJECTED)
         is_open = is_stored(settings, ("requests", id), ("resolves", id))
     else:
         try:
-            is_open = with_client(settings, lambda client: client.renew_checked(id, timeout=10))
+            is_open = with_client(
+                settings, lambda c: c.renew_checked(id, token=token, force=force, timeout=10)
+            )
         except NoAnswer as error:
             note(error)
             return
@@ -267,12 +303,19 @@ def _with_first_deadline(
 ) -> Callable[["Client"], Awaitable["Answer"]]:
     """Wraps `ask` so that its first answer has a deadline, even with `until_placed`.
 
-    That way a missing scheduler is never waited for.
+    That way a missing scheduler is never waited for. Most handovers are over in a moment, so a
+    wait for one is reported only if it lasts.
     """
 
     async def answer(client: "Client") -> "Answer":
-        first = await ask(client, False, 15 if timeout is None else timeout)
+        limit = 15 if timeout is None else timeout
+        first = await ask(client, False, limit)
         on_first()
+        if first.pending and first.pending.cause == "handover":
+            try:
+                return await ask(client, True, min(_HANDOVER_PATIENCE, limit))
+            except NoAnswer:
+                first = await ask(client, False, limit)
         if not (until_placed and (first.pending or first.booked)):
             return first
         note(_still_to_come(first))

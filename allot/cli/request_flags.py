@@ -1,6 +1,7 @@
 """The flags that describe a request, which `submit`, `run` and `update` share."""
 
 import math
+import re
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -10,6 +11,10 @@ from scheduler.events.errors import quote
 
 Many = list[str] | None
 Ttl = Annotated[str | None, flag(metavar="DURATION", help="Close unless renewed within this.")]
+Token = Annotated[
+    str | None, flag("--token", metavar="TEXT", help="Act as the holder that submitted with it.")
+]
+Force = Annotated[bool, flag("--force", help="Act even on a lock that has another token.")]
 MaxRtt = Annotated[float | None, flag(metavar="MS", help="The longest round trip allowed.")]
 PreferRtt = Annotated[float | None, flag(metavar="MS", help="The round trip to aim for.")]
 MinBandwidth = Annotated[float | None, flag(metavar="MBPS", help="The least bandwidth allowed.")]
@@ -19,6 +24,11 @@ ReserveMbps = Annotated[float | None, flag(metavar="MBPS", help="Bandwidth to ke
 class OnFailure(StrEnum):
     close = "close"
     go_on = "continue"
+
+
+class Holder(StrEnum):
+    node = "node"
+    client = "client"
 
 
 def perf_of(
@@ -73,8 +83,13 @@ def request_fields(
     preemptible: Annotated[bool, flag(help="May be evicted.")] = True,
     ttl: Ttl = None,
     wait: Annotated[str | None, flag(metavar="DURATION", help="Give up after this.")] = None,
-    retries: Annotated[int | None, flag(help="Failures allowed for an instance.")] = None,
-    lost_after: Annotated[str | None, flag(metavar="DURATION", help="Outlive a down node.")] = None,
+    retries: Annotated[
+        str | None,
+        flag(metavar="N|unlimited", help="Failures allowed an instance; else 5 quick ones."),
+    ] = None,
+    lost_after: Annotated[
+        str | None, flag(metavar="DURATION", help="Outlive a down node; never lost with --pool.")
+    ] = None,
     run_for: RunForFlag = None,
     grace: GraceFlag = None,
     start_at: StartAtFlag = None,
@@ -121,7 +136,7 @@ def request_fields(
         preemptible=None if preemptible else False,
         ttl=ttl,
         wait=wait,
-        retries=retries,
+        retries=_retries(retries),
         lost_after=lost_after,
         run_for=run_for,
         grace=grace,
@@ -133,6 +148,14 @@ def request_fields(
         create_only=create_only or None,
         **flags.window(start_at),
     )
+
+
+def _retries(text: str | None) -> int | str | None:
+    if text is None or text == "unlimited":
+        return text
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        fail(f"--retries {quote(text)}: give a number from 0, or unlimited", Exit.USAGE)
+    return int(text)
 
 
 def _dependency(text: str) -> dict[str, str]:

@@ -94,7 +94,7 @@ def check_uncleaned(settings: Settings, name: str) -> None:
     if is_stored(settings, ("cleanups", name)):
         return
     cell = _cell(settings)
-    if name in cell.allocations:
+    if name in cell.allocations and not cell.allocations[name].handover:
         fail(f"the allocation {quote(name)} still runs; its items are cleaned once it is released")
     options, meant = [], []
     for allocation, each in sorted(cell.items.cleanups.items()):

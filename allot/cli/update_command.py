@@ -19,7 +19,7 @@ from allot.cli.common import (
 )
 from allot.cli.connections import settings_of, with_client
 from allot.cli.flag_groups import with_flags
-from allot.cli.request_flags import Many, request_fields
+from allot.cli.request_flags import Force, Many, Token, request_fields
 from scheduler.events.errors import quote
 
 commands = typer.Typer()
@@ -58,6 +58,8 @@ def update(
     clear: Annotated[
         Many, flag(metavar="FIELD", help="Unset run_for, resources.gpu or the like.")
     ] = None,
+    token: Token = None,
+    force: Force = False,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
@@ -69,7 +71,8 @@ def update(
     --resource, --pool and --meta change only the names given, and new meta restarts instances.
     --constraint, --tolerate, --prefer and --alternative replace the whole list.
 
-    Exits 4 when the change is rejected, and 5 when the request is not open.
+    Two updates at once both take effect. Exits 4 when the change is rejected, and 5 when the
+    request is not open.
 
     \b
       allot update sweep --max-running 50 --priority 5
@@ -77,15 +80,17 @@ def update(
       allot update train --clear constraints --clear meta.note --set preemptible=false
     """
     from allot.cli import output, updating
+    from scheduler.events.inbound import Update
 
     for name, text in flags.pairs("--set", others).items():
         if name in fields:
             fail(f"--set {quote(name)}: its own flag is given too; leave one out", Exit.USAGE)
-        fields[updating.check_field("--set", name)] = _value(name, text)
+        fields[name] = _value(name, text)
     if not (fields or clear):
         fail("nothing to change; give a flag such as --count, or --clear FIELD", Exit.USAGE)
+    updating.check(event := Update(id, fields, clear or [], token, force))
     settings = settings_of(kafka, redis, cell, tenant_topic)
-    done = with_client(settings, lambda c: updating.update(c, settings, id, fields, clear or []))
+    done = with_client(settings, lambda client: updating.update(client, settings, event))
     output.say_view(done, as_json, updating.lines)
     if any(each.field.startswith("meta") for each in done.changes):
         note("new meta replaces the allocations, so any instance that runs starts again")

@@ -1,96 +1,73 @@
-"""Sending a request's stored body again, with some fields changed."""
+"""Sending an `update`, and saying what it changed.
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+The scheduler merges the update. The stored body is read only for the report, and to catch slips.
+"""
+
+from collections.abc import Sequence
 
 import msgspec
 
-from allot.cli.bodies import BY_NAME, Body, Change, body_of, changes, stored_request
+from allot.cli.bodies import Body, Change, body_of, changes, stored_request
 from allot.cli.common import Exit, fail
 from allot.client import Client
 from allot.outcome import last_close
 from allot.settings import Settings
 from scheduler.events import inbound, outbound
 from scheduler.events.errors import InvalidEvent, nearest, quote
+from scheduler.specs.request_updates import changed, parse_update
 from scheduler.store.documents import RequestDocument
 from scheduler.store.store import Store
-
-_FIXED = ("id", "token", "create_only", "update_only", "tenant")
-_FIELDS = [each for each in inbound.Allocate.__struct_encode_fields__ if each not in _FIXED]
 
 
 class Updated(msgspec.Struct):
     id: str
     changes: list[Change]
-    body: Body
+    body: Body  # As it was read, with this update.
 
 
-def check_field(flag: str, name: str) -> str:
-    if name in _FIXED:
-        fail(f"{flag} {quote(name)}: cannot change; release it, and submit it anew", Exit.USAGE)
-    if name not in _FIELDS:
-        fail(f"{flag} {quote(name)}: is not a field; {nearest(name, _FIELDS)}", Exit.USAGE)
-    return name
+def check(event: inbound.Update) -> None:
+    """Exits if a flag names a field that no update can change."""
+    try:
+        parse_update(event)
+    except InvalidEvent as error:
+        fail(f"--{error}" if error.field != "id" else error, Exit.USAGE)
 
 
-def changed(body: Body, fields: Mapping[str, Any], clear: Sequence[str]) -> Body:
-    """Returns the body with `clear` taken out, and then `fields` put in.
-
-    Resources, pools and meta change by name, and other fields as a whole.
-    """
-    body = {name: dict(value) if name in BY_NAME else value for name, value in body.items()}
-    for each in clear:
-        name, dot, key = each.partition(".")
-        check_field("--clear", name)
-        if not dot:
-            body.pop(name, None)
-        elif name not in BY_NAME:
-            fail(f"--clear {quote(each)}: {name} is cleared as a whole; give {name}", Exit.USAGE)
-        elif (entries := body.get(name, {})).pop(key, None) is None:
-            cure = nearest(key, entries) if entries else f"it has no {name}"
-            fail(f"--clear {quote(each)}: the request has no such entry; {cure}", Exit.USAGE)
-    for name, value in fields.items():
-        is_merged = name in BY_NAME and isinstance(value, dict)
-        body[name] = body.get(name, {}) | value if is_merged else value
-    return {name: value for name, value in body.items() if value not in (None, {}, [])}
-
-
-async def update(
-    client: Client, settings: Settings, id: str, fields: Mapping[str, Any], clear: Sequence[str]
-) -> Updated:
+async def update(client: Client, settings: Settings, event: inbound.Update) -> Updated:
     store = settings.store()
     try:
-        return await update_with(client, store, id, fields, clear)
+        return await update_with(client, store, event)
     finally:
         await store.close()
 
 
-async def update_with(
-    client: Client, store: Store, id: str, fields: Mapping[str, Any], clear: Sequence[str]
-) -> Updated:
+async def update_with(client: Client, store: Store, event: inbound.Update) -> Updated:
+    id = event.id
     stored = await stored_request(store, id)
     if stored is None or stored.closing or stored.service:
         fail(await _not_open(store, id, stored), Exit.CLOSED)
     before = body_of(stored)
-    after = changed(before, fields, clear)
-    done = Updated(id, changes(before, after), after)
-    if not done.changes:
-        return done
+    _check_entries(before, event.clear)
+    after = changed(before, event.set, event.clear)
     if not await store.has_leader():
         fail("no scheduler is running, so nothing was sent; start one with allot serve")
-    # Its token stays, as a lease or a lock knows itself by that. It also shuts out a new owner.
-    guard = {"token": stored.token, "create_only": True} if stored.token is not None else {}
-    event = {"type": "allocate", "id": id, "update_only": True}
-    applied = await client.apply([event | after | guard])
-    if not applied.is_served:
-        fail("the scheduler has stopped, and the update waits in Kafka; start one with allot serve")
-    for each in applied.rejected:
-        if each.error.startswith("update_only"):
+    try:
+        await client.update(
+            id, set=event.set, clear=event.clear, token=event.token, force=event.force
+        )
+    except InvalidEvent as error:
+        if str(error).startswith("id:"):
             fail(f"{quote(id)} has closed meanwhile, so nothing changed", Exit.CLOSED)
-        if each.error.startswith("create_only"):
-            fail(f"{quote(id)} was submitted again meanwhile, so nothing changed; try again")
-        raise InvalidEvent("", each.error)
-    return done
+        raise
+    return Updated(id, changes(before, after), after)
+
+
+def _check_entries(body: Body, clear: Sequence[str]) -> None:
+    for each in clear:
+        name, dot, key = each.partition(".")
+        if dot and key not in (entries := body.get(name, {})):
+            cure = nearest(key, entries) if entries else f"it has no {name}"
+            fail(f"--clear {quote(each)}: the request has no such entry; {cure}", Exit.USAGE)
 
 
 def lines(done: Updated) -> list[str]:

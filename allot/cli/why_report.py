@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from allot.cli import formatting, history_report, network_report, times
+from allot.cli import formatting, history_report, network_report, stopping_report, times
 from allot.cli.output import View, amount, bar, indented, listing, table
 from scheduler.events.durations import show_duration
 
@@ -11,13 +11,20 @@ _ROWS = 12
 
 
 def why(view: View) -> list[str]:
-    if view["status"] == "closed":
-        return history_report.ending(view)
+    if view["status"] == "stopping":
+        return [f"{view['id']} was released, and is stopping", *stopping_report.section([view])]
+    lines = history_report.ending(view) if view["status"] == "closed" else _open(view)
+    return lines + stopping_report.section([view])
+
+
+def _open(view: View) -> list[str]:
     lines = _booked(view) if view.get("booked") else []
     lines += _waiting(view, view["waiting"]) if "waiting" in view else []
     lines += [""] * bool("waiting" in view and view["allocations"])
     for each in view["allocations"]:
         lines += [formatting.allocation(each), f"  ranked first by: {each['ranked_by']}"]
+        runner = ", run by its client" * (each["holder"] == "client")
+        lines.append(f"  allocation {each['allocation']}, fence {each['fence']}{runner}")
         lines += [f"  {network_report.instance(each)}"] if "of_service" in view else []
         if notice := each["notice"]:
             lines.append(f"  has notice: {formatting.notice(notice)}")
@@ -53,6 +60,8 @@ def forecast(name: str, view: View) -> list[str]:
         lines = [f"{name} may start at {times.show(view['expected_start'])} (an estimate{unsure})"]
     elif work or view["behind"]:
         cause = "work with no limit" if work else "requests ahead of it"
+        if work and all("handover" in each for each in view["waits_for"]):
+            cause = "work that is stopping"
         lines = [f"{name} has no expected start: it depends on {cause}"]
     else:
         return []
@@ -66,6 +75,7 @@ def forecast(name: str, view: View) -> list[str]:
 def _work(view: View) -> str:
     where = f"{view['instances']:,} instances" if view["instances"] > 1 else f"on {view['node']}"
     until = f"until {times.show(view['leaves_at'])}" if view["leaves_at"] else "no limit"
+    until = formatting.handover(view["handover"]) if "handover" in view else until
     return f"{view['request']} ({where}, {until})"
 
 
@@ -100,6 +110,8 @@ def _as_a_job(view: View) -> list[str]:
         (counts := formatting.results(view)) and f"{counts}, of {view['count']:,}",
         view.get("max_running") and f"at most {view['max_running']:,} run at once",
         view.get("on_failure") == "continue" and "an instance that fails for good stops no other",
+        view.get("retries") is not None and f"retries: {view['retries']}",
+        view.get("locked") and "it is a lock: another token needs force",
     ]
     return [str(each) for each in lines if each] + [
         f"after {each['on']} of {each['request']}: {'met' if each['met'] else 'not met yet'}"
@@ -189,7 +201,8 @@ def _verdict(view: View) -> str:
 
 def _problem(view: View) -> str:
     holders = [
-        f"{each['request']} ({amount(each['resource'], each['amount'], each.get('unit', ''))})"
+        f"{each['request']} ({amount(each['resource'], each['amount'], each.get('unit', ''))}"
+        + (f", {formatting.handover(each['handover'])})" if "handover" in each else ")")
         for each in view["holders"]
     ]
     return times.localised(view["problem"]) + (f", held by {listing(holders)}" if holders else "")

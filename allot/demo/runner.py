@@ -13,7 +13,7 @@ from allot.demo.session import DemoSession
 from allot.local import stack
 from allot.local.process import SetupFailed
 from allot.settings import Settings
-from allot.views import state
+from allot.views import state, stopping
 from scheduler.store.audit import audit
 
 _SECTION_SECONDS = 90
@@ -48,7 +48,7 @@ async def _check(session: DemoSession) -> None:
     store = session.settings.store()
     cell, differences = audit(await store.snapshot())
     await store.close()
-    view = {"nodes": len(cell.nodes), "allocations": len(cell.allocations), "ok": not differences}
+    view = {"nodes": len(cell.nodes), "ok": not differences} | stopping.counts(cell)
     output.say(*listings.nodes([state.node(cell, node) for node in cell.nodes.values()]))
     output.say(*listings.check(view | {"differences": differences}))
     if differences:

@@ -13,6 +13,7 @@ from allot.files.text import BadFile, name_of, read_text
 from producers.encoding import encode
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.reading import conform_event
+from scheduler.specs.request_updates import check_field
 
 _BEFORE_THE_ZONE = re.compile(r"(?<=:[0-9]{2})(\.[0-9]+)? +(?=Z$|[+-][0-9]{2}:[0-9]{2}$)")
 
@@ -32,13 +33,27 @@ def _read(path: Path) -> list[dict[str, Any]]:
     events = []
     for (line, written), following in zip(documents, [*documents[1:], None], strict=True):
         try:
-            encode(event := _with_tight_zones(conform_event(written)))
+            encode(event := _with_typed_update(_with_tight_zones(conform_event(written))))
         except InvalidEvent as error:
             found = line if form == "csv" else line_of(text, line, error.field)
             is_inside = following is None or found < following.line
             raise BadFile(name, found if is_inside else line, str(error)) from None
         events.append(event)
     return events
+
+
+def _with_typed_update(event: dict[str, Any]) -> dict[str, Any]:
+    """Reads what an `update` sets as the same fields of an `allocate` would be read."""
+    if event["type"] != "update" or not event.get("set"):
+        return event
+    for name in event["set"]:
+        check_field("set", name)
+    given = {name: value for name, value in event["set"].items() if value is not None}
+    try:
+        typed = _with_tight_zones(conform_event(given | {"type": "allocate", "id": event["id"]}))
+    except InvalidEvent as error:
+        raise InvalidEvent("set", str(error)) from None
+    return event | {"set": {name: typed.get(name) for name in event["set"]}}
 
 
 def _with_tight_zones(event: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from producers.encoding import encode
 from scheduler.engine.engine import Engine
 from scheduler.events import outbound
-from scheduler.events.outbound import OutboundEvent
+from scheduler.events.outbound import OutboundEvent, Released
 from scheduler.events.reading import stream_of
 from scheduler.model.cell import Cell
 from scheduler.model.options import EngineOptions
@@ -26,7 +26,10 @@ class _Origin(NamedTuple):
 
 
 class Simulator:
-    """Runs an engine in memory. Timers fire in `step_at` and `run_until`, and nowhere else."""
+    """Runs an engine in memory. Timers fire in `step_at` and `run_until`, and nowhere else.
+
+    Nothing runs here, so the holder of each released allocation confirms at once that it stopped.
+    """
 
     def __init__(
         self, cell: Cell, now: float, options: EngineOptions | None = None, keep_history: float = 0
@@ -88,6 +91,20 @@ class Simulator:
         return command, _Origin(stream, 0, self._sent - 1)
 
     def _run(self, inputs: list[Input], heard_until: float = 0) -> list[OutboundEvent]:
+        published = latest = self._until_idle(inputs, heard_until)
+        while self.engine.cell.stopping and (exits := self._confirmations(latest)):
+            latest = self._until_idle(exits, heard_until)
+            published += latest
+        return published
+
+    def _confirmations(self, published: list[OutboundEvent]) -> list[Input]:
+        return [
+            self._input("nodes", outbound.encode({"type": "exited", "allocation": each.allocation}))
+            for each in published
+            if type(each) is Released and each.handover
+        ]
+
+    def _until_idle(self, inputs: list[Input], heard_until: float) -> list[OutboundEvent]:
         published = self.engine.step(inputs, self.now, heard_until).events
         while self.engine.has_work:
             published += self.engine.step((), self.now, heard_until).events

@@ -7,11 +7,13 @@ import msgspec
 
 from allot.outcome import last_close
 from allot.records import AllocationRecord
+from allot.views import state, stopping
 from allot.views.archive import kept, past_allocations
 from allot.views.history import closed_request, ended
 from allot.views.values import View
 from scheduler.events.durations import show_duration
 from scheduler.events.errors import quote
+from scheduler.model.cell import Cell
 from scheduler.model.history import Span
 from scheduler.store.history import PastRequest
 from scheduler.store.store import Store
@@ -19,11 +21,19 @@ from scheduler.store.store import Store
 _SHOWN = 20
 
 
-async def ending(store: Store, name: str) -> View | None:
-    """Its record, how its allocations ended, and the last of those, with failures first."""
+def left_of(cell: Cell, name: str) -> View:
+    """What is still stopping under the id of a request or of an allocation."""
+    return state.still_stopping(cell, stopping.named(cell, name))
+
+
+async def ending(store: Store, name: str, left: View) -> View | None:
+    """Its record, how its allocations ended, and the last of those, with failures first.
+
+    `left` is from `left_of`. Of an allocation, or with history off, it is all that is known.
+    """
     past = await last_close(store, name)
     if past is None:
-        return None
+        return {"id": name, "status": "stopping"} | left if left["stopping"] else None
     record, (span, keep) = closed_request(past), await kept(store)
     record.closed_at = record.closed_at if past.closed_at else None
     body = msgspec.json.decode(past.body) if past.body else None
@@ -32,7 +42,7 @@ async def ending(store: Store, name: str) -> View | None:
     del view["request"]
     if past.reason == "dependency_failed":
         view["after"] = [await _dependency(store, each) for each in (body or {}).get("after", ())]
-    return view | {"kept_for": keep}
+    return view | left | {"kept_for": keep}
 
 
 async def _allocations(store: Store, span: Span, past: PastRequest) -> View:

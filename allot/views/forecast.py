@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
+from allot.views import stopping
 from allot.views.values import View, moment
 from scheduler.explain.future import MOST_AHEAD, estimate, waits_for
 from scheduler.model.entities import Allocation, Request, Waiter
@@ -51,5 +52,6 @@ def _work(allocations: Sequence[Allocation]) -> View:
         "request": last.request.id,
         "instances": len(allocations),
         "node": last.node.id,
-        "leaves_at": moment(last.leaves_at),
+        "leaves_at": None if last.handover else moment(last.leaves_at),
+        **stopping.handover(last),
     }

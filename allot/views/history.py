@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from allot.records import AllocationRecord, History, RequestRecord
+from allot.views import stopping
 from allot.views.archive import Archive, past_allocations, past_requests
 from scheduler.events import outbound
 from scheduler.events.durations import milliseconds
@@ -82,7 +83,7 @@ async def history(store: Store, cell: Cell, search: Search) -> History:
 def _live(cell: Cell, search: Search) -> list[Allocation]:
     return [
         each
-        for each in cell.allocations.values()
+        for each in stopping.running(cell.allocations.values())
         if search.matches(
             each.request.id, each.request.requirements.tenant, each.resized_at or each.placed_at
         )

@@ -1,7 +1,7 @@
 """The whole lists that the commands print and the client returns."""
 
 from allot.views import bookings as calendar
-from allot.views import state
+from allot.views import state, stopping
 from allot.views.links import LinkList
 from allot.views.services import Services
 from allot.views.tenants import Tenants
@@ -31,8 +31,12 @@ def queue(cell: Cell, tenant: str | None = None) -> list[View]:
 
 
 def allocations(cell: Cell) -> list[View]:
-    oldest_first = sorted(cell.allocations.values(), key=lambda each: each.serial)
+    oldest_first = sorted(stopping.running(cell.allocations.values()), key=lambda each: each.serial)
     return [state.allocation(cell, each) for each in oldest_first]
+
+
+def stopping_allocations(cell: Cell) -> list[View]:
+    return [state.stopping_allocation(cell, each) for each in stopping.in_cell(cell)]
 
 
 def bookings(cell: Cell) -> list[View]:

@@ -6,9 +6,11 @@ from typing import Any
 
 import msgspec
 
+from allot.apply_order import as_new_runs, by_dependency
 from allot.simulation.simulator import Simulator
 from allot.views import state
 from allot.views.cordons import cordons, item_status
+from allot.views.fingerprints import node_changes
 from allot.views.forecast import forecast
 from allot.views.values import View, declared_unit
 from scheduler.events import outbound
@@ -23,15 +25,18 @@ from scheduler.specs.commands import parse
 from scheduler.specs.nodes import ItemCordon, ItemKey, Subject
 from scheduler.specs.requests import SERVICE_PREFIX
 
-_UNKNOWABLE = ("epoch", "seq", "time")
-_ASKING = ("allocate", "resolve")
+_UNKNOWABLE = ("epoch", "seq", "time", "token")
+_ASKING = ("allocate", "update", "resolve")
 _FORECASTS = 20
 
 
 def plan(
     cell: Cell, events: Sequence[Mapping[str, Any]], now: float, tenant_topic: str | None = None
 ) -> View:
-    """What the events would publish. It changes the cell, so give it a copy. No timer fires."""
+    """What the events would publish. It changes the cell, so give it a copy. No timer fires.
+
+    The work that the events release confirms at once. What was stopping before stays so.
+    """
     # The holds that there are stay. A new one is a matter of time, so the plan gives none.
     options = EngineOptions(
         cell.strategy,
@@ -44,12 +49,14 @@ def plan(
     simulator = Simulator(cell, now, options, cell.history.keep)
     simulator.send([])  # What the scheduler is about to do anyway is no part of the plan.
     before = {each.id: each.last_pending for each in order.waiting(cell)}
+    fingerprints = {name: each.fingerprint for name, each in cell.nodes.items()}
     in_order = sorted(events, key=lambda event: event["type"] in TYPES_BY_STREAM["requests"])
+    in_order = as_new_runs([in_order[index] for wave in by_dependency(in_order) for index in wave])
     published = simulator.send(in_order, tenant_topic)
     published += simulator.wait(1.5)  # Past the pause between two `pending` for one request.
     services = {f"{SERVICE_PREFIX}{each['name']}" for each in events if each["type"] == "service"}
     named = {event.get("id") for event in events} | services
-    shown = [each for each in published if _is_effect(each, named, before)]
+    shown = [each for each in _lasting(published) if _is_effect(each, named, before)]
     closed = _subjects(events)
     stuck = [
         a
@@ -59,6 +66,7 @@ def plan(
     ]
     return {
         "events": [_without_envelope(each) for each in shown],
+        "changed_nodes": node_changes(fingerprints, cell),
         "cannot_move": [state.allocation(cell, each) for each in stuck],
         "starts": _starts(cell, {e["id"] for e in events if e["type"] in _ASKING} | services, now),
         "nodes": [{"id": of} | cordons(cell, of) for of in closed if isinstance(of, str)],
@@ -116,6 +124,18 @@ def _starts(cell: Cell, names: set[str], now: float) -> list[View]:
     waiting = [each for each in queue if each.id in names and each.unplaced]
     is_quick = len(waiting) > 1
     return [{"id": w.id} | forecast(tx, pipeline, w, queue, is_quick) for w in waiting[:_FORECASTS]]
+
+
+def _lasting(published: Sequence[outbound.OutboundEvent]) -> list[outbound.OutboundEvent]:
+    """Leaves out each wait for a handover that a later answer to the same request has ended."""
+    answers = outbound.Placed | outbound.Resolved | outbound.Pending | outbound.Closed
+    last = {each.request: each for each in published if isinstance(each, answers)}
+    return [
+        each
+        for each in published
+        if not (isinstance(each, outbound.Pending) and each.cause == "handover")
+        or last[each.request] is each
+    ]
 
 
 def _is_effect(event: object, named: set[Any], before: Mapping[str, Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from allot.views import stopping
 from allot.views.values import View, declared_unit, unit_field
 from scheduler.events.quantities import ONE, to_number
 from scheduler.model.cell import Cell
@@ -73,6 +74,8 @@ def holders(
 
 def _who(cell: Cell, holder: Allocation) -> View:
     who: View = {"request": holder.request.id, "index": holder.index}
+    if holder.handover:
+        return who | stopping.handover(holder)
     return who | {"borrowed": True} if is_borrowed(cell, holder) else who
 
 

@@ -10,6 +10,7 @@ from allot.views.items import unlisted
 from allot.views.values import View
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Pools
+from scheduler.model.stopping import NOBODY
 from scheduler.specs.nodes import ItemKey
 
 KINDS = ("request", "node", "tenant", "pool", "service", "item")
@@ -43,9 +44,10 @@ def search(cell: Cell, part: str, kind: str | None) -> tuple[list[Match], bool]:
 
 def _names(cell: Cell, kind: str) -> Iterable[str]:
     if kind == "request":
-        return [*cell.requests, *cell.resolves]
+        return {*cell.requests, *cell.resolves, *cell.stopping}
     if kind == "tenant":
-        return {*cell.tenants, *[each.requirements.tenant for each in cell.requests.values()]}
+        asking = [each.requirements.tenant for each in cell.requests.values()]
+        return {*cell.tenants, *asking} - {NOBODY}
     if kind == "node":
         return cell.nodes
     return cell.pools.resources if kind == "pool" else cell.services

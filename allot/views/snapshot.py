@@ -1,6 +1,7 @@
 """The live state as events, for a consumer that starts late."""
 
 from allot.records import Snapshot
+from allot.views import stopping
 from allot.views.reading import Copy
 from scheduler.events.durations import timestamp
 from scheduler.model.announcements import as_booked, as_placed
@@ -13,7 +14,7 @@ def snapshot(copy: Copy) -> Snapshot:
     Each `placed` and `booked` has the snapshot's own number. A `pending` is as published.
     """
     cell = copy.cell
-    live = sorted(cell.allocations.values(), key=lambda each: each.serial)
+    live = sorted(stopping.running(cell.allocations.values()), key=lambda each: each.serial)
     placed = [as_placed(cell, each) for each in live]
     for event, allocation in zip(placed, live, strict=True):
         event.epoch, event.seq = cell.epoch, cell.seq

@@ -6,6 +6,7 @@ from math import inf
 
 import msgspec
 
+from allot.views import stopping
 from allot.views.cordons import cordons, item_statuses
 from allot.views.links import place, reserved
 from allot.views.resources import grants, holders, out_of_use, resource
@@ -20,10 +21,11 @@ from scheduler.model.timeline import PAUSED, Reservation
 from scheduler.specs.network import NOWHERE
 
 _RESERVATIONS_SHOWN = 100
+_STOPPING_SHOWN = 100
 
 
 def node(cell: Cell, each: Node) -> View:
-    fingerprint = each.fingerprint
+    fingerprint, ended = each.fingerprint, stopping.among(each.allocations)
     return {
         "id": each.id,
         "status": each.status,
@@ -34,7 +36,10 @@ def node(cell: Cell, each: Node) -> View:
             k: v for k, v in fingerprint.labels.items() if k not in ("node.id", "node.site")
         },
         "taints": sorted(fingerprint.taints),
-        "instances": len(each.allocations),
+        "reports": fingerprint.reports,
+        "machine": fingerprint.machine,
+        "instances": len(each.allocations) - len(ended),
+        **still_stopping(cell, ended),
         "resources": {n: resource(cell, each.resources[n]) for n in sorted(each.resources)},
         **item_statuses(cell, each.id),
     }
@@ -46,7 +51,18 @@ def node_in_full(cell: Cell, each: Node) -> View:
     for name, shown in view["resources"].items():
         shown |= holders(cell, each.resources[name], granted, cell.items.of_resource(each.id, name))
     kept = list(cell.timelines.of(each).reservations)
-    return view | {"allocations": [allocation(cell, a) for a in held]} | reservations(cell, kept)
+    view["allocations"] = [allocation(cell, a) for a in stopping.running(held)]
+    return view | reservations(cell, kept)
+
+
+def still_stopping(cell: Cell, ended: Sequence[Allocation]) -> View:
+    """The first 100 of these stopping allocations, and how many there are."""
+    shown = [stopping_allocation(cell, each) for each in ended[:_STOPPING_SHOWN]]
+    return {"stopping": shown, "stopping_total": len(ended)}
+
+
+def stopping_allocation(cell: Cell, each: Allocation) -> View:
+    return _identity(each) | _granted(cell, each) | stopping.handover(each)
 
 
 def reservations(cell: Cell, kept: Sequence[Reservation]) -> View:
@@ -83,10 +99,8 @@ def reservation(cell: Cell, each: Reservation) -> View:
 def allocation(cell: Cell, each: Allocation) -> View:
     notice = each.notice
     return {
-        "allocation": each.id,
-        "request": each.request.id,
-        "index": each.index,
-        "node": each.node.id,
+        **_identity(each),
+        "holder": each.request.body.spec.holder,
         "placed_at": each.placed_at and timestamp(each.placed_at),
         "started": each.started,
         "started_at": each.started_at and timestamp(each.started_at),
@@ -101,11 +115,27 @@ def allocation(cell: Cell, each: Allocation) -> View:
     }
 
 
+def _identity(each: Allocation) -> View:
+    return {
+        "allocation": each.id,
+        "request": each.request.id,
+        "index": each.index,
+        "node": each.node.id,
+        "fence": each.fence,
+    }
+
+
 def _granted(cell: Cell, each: Allocation | Reservation) -> View:
     return {
         "grants": grants(cell, each.grants, each.node.resources),
         "pools": grants(cell, each.pools, cell.pools.resources),
     }
+
+
+def find_waiter(cell: Cell, name: str) -> Waiter | None:
+    """The request or resolve with this id, or else the request of this running allocation."""
+    found = cell.allocations.get(name)
+    return cell.waiter(name) or (found.request if found and not found.handover else None)
 
 
 def waiter(cell: Cell, each: Waiter) -> View:
@@ -138,6 +168,10 @@ def _request(cell: Cell, each: Request) -> View:
         "evicting": each.instances.count(EVICTING),
         "finished": each.instances.count(FINISHED),
         "failed": each.instances.count(FAILED),
+        "stopping_total": len(cell.stopping.get(each.id, ())),
+        "holder": each.body.spec.holder,
+        "locked": each.is_locked,
+        "retries": _retries(each.body.spec.retries),
         "max_running": each.body.spec.max_running,
         "on_failure": "continue" if each.body.spec.continues else "close",
         "after": [
@@ -154,6 +188,10 @@ def _request(cell: Cell, each: Request) -> View:
         "body": msgspec.json.decode(each.body.written),
         "meta": each.meta,
     }
+
+
+def _retries(most: float | None) -> int | str | None:
+    return None if most is None else "unlimited" if most == inf else int(most)
 
 
 def _alternatives(request: Request) -> list[View]:
@@ -209,6 +247,7 @@ def pool(cell: Cell, name: str) -> View:
     each = cell.pools.resources[name]
     held = [(a, g) for a in cell.pools.holders[name] for g in a.pools]
     view = {"name": name} | resource(cell, each) | item_statuses(cell, "", name)
+    view |= still_stopping(cell, stopping.among(cell.pools.holders[name]))
     return view | holders(cell, each, held, cell.items.of_resource("", name))
 
 

@@ -10,6 +10,7 @@ from scheduler.events.inbound import Quantity
 from scheduler.events.quantities import Unit, to_number, unit_of
 from scheduler.model import accounting
 from scheduler.model.cell import Cell
+from scheduler.model.stopping import NOBODY
 from scheduler.model.tenants import NO_TENANT, Tenant
 from scheduler.policy.order import tenant_of
 from scheduler.policy.shares import among_siblings
@@ -23,12 +24,12 @@ class Tenants:
     def __init__(self, cell: Cell, now: float) -> None:
         self._cell, self._now = cell, now
         self._waiting = _waiting(cell)
-        self.names = {*cell.tenants, *(self._waiting if cell.fair_quotas else ())}
+        self.names = {*cell.tenants, *(self._waiting if cell.fair_quotas else ())} - {NOBODY}
         # By tenant and resource. The tenant None stands for the cell.
         self._borrowed: Counter[tuple[str | None, str]] = Counter()
         self._idle: Counter[tuple[str | None, str]] = Counter()
         self._lent: Counter[tuple[str | None, str]] = Counter()
-        tops = [name for name in cell.tenants if cell.tree.parent(name) is None]
+        tops = [name for name in cell.tenants if name != NOBODY and not cell.tree.parent(name)]
         for resource, guaranteed in cell.guaranteed.items():
             for name in tops:
                 self._add_up(name, resource)
@@ -41,7 +42,7 @@ class Tenants:
 
     def view(self, name: str) -> View:
         cell = self._cell
-        each = cell.tenants.get(name, NO_TENANT)
+        each = cell.tenants.get(name, NO_TENANT) if name in self.names else NO_TENANT
         quota = each.quota
         guarantees = quota.guarantees if quota else ()
         return {

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
+from allot.views import stopping
 from allot.views.bookings import timed_closures
 from allot.views.cordons import cordon
 from allot.views.values import View, moment
@@ -39,7 +40,7 @@ def timeline(cell: Cell, tenant: str | None, node: Node | None, kind: str | None
 
 def _running(cell: Cell, tenant: str | None, node: Node | None) -> Iterator[Span]:
     by_request: dict[Request, list[Allocation]] = {}
-    for each in node.allocations if node else cell.allocations.values():
+    for each in stopping.running(node.allocations if node else cell.allocations.values()):
         by_request.setdefault(each.request, []).append(each)
     for request, held in by_request.items():
         if tenant in (None, owner := request.requirements.tenant):

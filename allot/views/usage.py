@@ -8,6 +8,7 @@ from decimal import Decimal
 import msgspec
 
 from allot.records import TenantUsage, Usage
+from allot.views import stopping
 from allot.views.reading import Copy
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.quantities import BYTE_RESOURCES, ONE
@@ -42,7 +43,7 @@ def usage(copy: Copy, days: range, tenant: str | None = None) -> Usage:
         for field, value in copy.stored.others.get(key, {}).items():
             subject = msgspec.json.decode(field, type=tuple[str, str])
             used[subject] += int(Decimal(value.decode()) * ONE * 1000)
-    for each in cell.allocations.values():
+    for each in stopping.running(cell.allocations.values()):
         length = sum([length for day, length in by_day(each, cell.now) if day in days])
         for grant in each.grants + each.pools:
             running[each.request.requirements.tenant, grant.resource] += grant.amount * length

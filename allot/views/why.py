@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 from msgspec.structs import asdict
 
-from allot.views import state
+from allot.views import state, stopping
 from allot.views.cordons import is_offered, item_status
 from allot.views.forecast import forecast
 from allot.views.services import Services
@@ -53,6 +53,7 @@ def why(
     tx.begin(now)
     view = state.waiter(cell, waiter) | state.reservations(cell, cell.timelines.kept_for(waiter))
     view.pop("pending", None)
+    view |= state.still_stopping(cell, stopping.among(cell.stopping.get(waiter.id, ())))
     if waiter.unplaced:
         view["waiting"] = _waiting(tx, pipeline, waiter, now, is_quick)
     running = waiter.placed() if isinstance(waiter, Request) else []
@@ -190,7 +191,7 @@ def _verdicts(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, wanted: Requirements, node: Node
 ) -> list[View]:
     """Each filter's verdict on a node. One that waits for nothing is judged without its own."""
-    own = [a for a in node.allocations if a.request.id == waiter.owner]
+    own = [a for a in stopping.running(node.allocations) if a.request.id == waiter.owner]
     with (
         tx.trial(without=[] if waiter.unplaced else own),
         next_demand(tx, waiter, wanted) as (demand, _),
@@ -222,14 +223,20 @@ def _holders(cell: Cell, claim: Claim, node: Node) -> list[View]:
     return [
         {
             "request": request.id,
-            "tenant": request.requirements.tenant,
-            "priority": request.priority,
+            **_standing(request),
             "resource": claim.resource,
             "amount": to_number(amount),
             **unit_field(claim.resource, cell.unit_of(claim.resource)),
         }
         for request, amount in amounts.most_common(_HOLDERS)
     ]
+
+
+def _standing(holder: Request) -> View:
+    """A holder's tenant and priority. One that is stopping has neither any more."""
+    if ended := stopping.handover(next(iter(holder.allocations.values()))):
+        return ended
+    return {"tenant": holder.requirements.tenant, "priority": holder.priority}
 
 
 def _is_in_the_way(grant: Grant, claim: Claim, node: Node) -> bool:

@@ -3,8 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
-from allot.views import bookings, state
+from allot.views import bookings, state, stopping
 from allot.views import search as finder
 from allot.views import timeline as spans
 from allot.views.cordons import closed_counts, cordon
@@ -44,7 +45,7 @@ def summary(cell: Cell, _: Query) -> View:
         "strategy": cell.strategy,
         "nodes": Counter(node.status for node in cell.nodes.values()),
         "requests": len(cell.requests) + len(cell.resolves),
-        "allocations": len(cell.allocations),
+        **stopping.counts(cell),
         "waiting": Counter(each.last_pending.cause for each in queue if each.last_pending),
         "resources": state.usage(cell),
     }
@@ -98,7 +99,7 @@ def requests(cell: Cell, query: Query) -> View:
 
 
 def allocations(cell: Cell, query: Query) -> View:
-    found = cell.allocations
+    found = {each.id: each for each in stopping.running(cell.allocations.values())}
     return page_by_name(found, query, lambda name: state.allocation(cell, found[name]))
 
 
@@ -149,9 +150,9 @@ def calendar(cell: Cell, query: Query) -> View:
 
 def explanation(cell: Cell, query: Query) -> View:
     on = find(cell.nodes.get, query, "node", "node") if "node" in query else None
-    if "id" in query and cell.waiter(query["id"]) is None:
+    if "id" in query and state.find_waiter(cell, query["id"]) is None:
         raise NotOpen(404, f"there is no open request {quote(query['id'])}")
-    waiter = find(cell.waiter, query, "id", "open request")
+    waiter = find(partial(state.find_waiter, cell), query, "id", "open request")
     return why(cell, waiter, time.time(), on, is_quick=True)  # Placement waits meanwhile.
 
 
@@ -202,6 +203,7 @@ CELL_ROUTES: dict[str, Route] = {
     "pool": (details.pool, ("name",)),
     "service": (details.service, (*_PAGED, "name")),
     "instances": (details.instances, (*_PAGED, "request", "node", "pool")),
+    "stopping": (details.stopping_allocations, (*_PAGED, "id", "node", "pool")),
     "reservations": (details.reservations, (*_PAGED, "request", "node")),
     "items": (details.items, (*_PAGED, "node", "pool", "q")),
 }

@@ -2,7 +2,7 @@
 
 import time
 
-from allot.views import state
+from allot.views import state, stopping
 from allot.views.cordons import item_status
 from allot.views.items import ItemList
 from allot.views.resources import resource
@@ -42,12 +42,22 @@ def instances(cell: Cell, query: Query) -> View:
         found = list(find(cell.nodes.get, query, of, of).allocations)
     else:
         found = list(find(cell.pools.holders.get, query, of, of))
-    found.sort(key=lambda each: each.notice is None)
+    found = sorted(stopping.running(found), key=lambda each: each.notice is None)
     return page_by_position(
         found,
         query,
         lambda each: state.allocation(cell, each) | {"tenant": each.request.requirements.tenant},
     )
+
+
+def stopping_allocations(cell: Cell, query: Query) -> View:
+    """Those that await a confirmation and pass every filter, the oldest first."""
+    found = stopping.named(cell, query["id"]) if "id" in query else stopping.in_cell(cell)
+    if "node" in query:
+        found = [each for each in found if each.node.id == query["node"]]
+    if "pool" in query:
+        found = [each for each in found if each in cell.pools.holders.get(query["pool"], ())]
+    return page_by_position(found, query, lambda each: state.stopping_allocation(cell, each))
 
 
 def reservations(cell: Cell, query: Query) -> View:

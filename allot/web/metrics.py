@@ -12,7 +12,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from allot.service.status import LATENCY_BOUNDS, SchedulerStatus
-from allot.views import state
+from allot.views import state, stopping
 from allot.views.cordons import closed_counts
 from allot.views.resources import resource
 from allot.views.tenants import Tenants
@@ -88,7 +88,8 @@ def of_cell(name: str, cell: Cell) -> bytes:
     statuses = dict.fromkeys(_STATUSES, 0) | Counter(n.status for n in cell.nodes.values())
     found.add("epoch", "Grows when commits were lost.", cell.epoch)
     found.add("nodes", "Nodes.", statuses, "status")
-    found.add("allocations", "Instances that have a node.", len(cell.allocations))
+    found.add("allocations", "Instances that have a node.", stopping.counts(cell)["allocations"])
+    _add_stopping(found, cell)
     pools = {name: resource(cell, each) for name, each in cell.pools.resources.items()}
     for figure in ("capacity", "used", "out_of_use"):
         values = {name: each.get(figure, 0) for name, each in usage.items()}
@@ -102,6 +103,15 @@ def of_cell(name: str, cell: Cell) -> bytes:
     _add_tenants(found, cell)
     _add_waiting(found, order.waiting(cell))
     return found.text()
+
+
+def _add_stopping(found: _Families, cell: Cell) -> None:
+    counts = {(holder, late): 0 for holder in ("node", "client") for late in ("false", "true")}
+    for each in stopping.in_cell(cell):
+        terms = stopping.handover(each)["handover"]
+        counts[terms["holder"], str(terms["overdue"]).lower()] += 1
+    meaning = "Released allocations whose holder has yet to confirm that it has stopped."
+    found.add("stopping_allocations", meaning, counts, "holder", "overdue")
 
 
 def _add_tenants(found: _Families, cell: Cell) -> None:

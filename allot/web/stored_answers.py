@@ -12,9 +12,10 @@ from typing import Any
 from allot.errors import Unavailable
 from allot.queries import Reader
 from allot.settings import Settings
-from allot.views.ending import ending, not_found
+from allot.views.ending import ending, left_of, not_found
 from allot.views.recent import recent
 from allot.views.trend import Trend
+from allot.views.values import View
 from allot.web.cell_reader import FRESH_FOR, CellReader
 from allot.web.query import BadQuery, Query, limit, number, required
 from allot.web.throttle import Throttle
@@ -45,9 +46,10 @@ class StoredAnswers(Reader):
             await self._throttle.wait()
             # The cell's reader has a budget of its own, so its time is not counted here.
             trend = await self._start_trend(query) if route == "trend" else None
+            left = await self._left_of(query["id"]) if route == "why" else {}
             began = time.monotonic()
             try:
-                work = trend.view(self._store) if trend else self._compute(route, query)
+                work = trend.view(self._store) if trend else self._compute(route, query, left)
                 body = outbound.encode(await work)
             except (InvalidEvent, Unavailable) as error:
                 raise BadQuery(503 if isinstance(error, Unavailable) else 400, str(error)) from None
@@ -61,7 +63,10 @@ class StoredAnswers(Reader):
         tenant, span = required(query, "tenant"), number(query, "span", 3600, 60, _LONGEST_SPAN)
         return await self._reader.read(lambda cell: Trend(cell, tenant, span, time.time()))
 
-    async def _compute(self, route: str, query: Query) -> object:
+    async def _left_of(self, name: str) -> View:
+        return await self._reader.read(lambda cell: left_of(cell, name))
+
+    async def _compute(self, route: str, query: Query, left: View) -> object:
         if route in ("closed", "ended"):
             wanted = {name: query[name] for name in ("request", "tenant", "node") if name in query}
             before = number(query, "after", 10**10, 0, 10**10)
@@ -76,6 +81,6 @@ class StoredAnswers(Reader):
             return await self.usage(**given)
         if route == "snapshot":
             return await self.snapshot()
-        if view := await ending(self._store, query["id"]):
+        if view := await ending(self._store, query["id"], left):
             return view
         raise BadQuery(404, await not_found(self._store, query["id"]))

@@ -66,6 +66,8 @@ def describe(value: object) -> str:
 def _conform(value: Any, expected: inspect.Type, path: str) -> Any:
     if isinstance(expected, inspect.Metadata):  # See `inbound.Compared`.
         return _conform(value.text if isinstance(value, Numeral) else value, expected.type, path)
+    if isinstance(expected, inspect.AnyType):
+        return value
     members = expected.types if isinstance(expected, inspect.UnionType) else (expected,)
     options: Options = {type(member): member for member in members}
     if isinstance(value, dict):
@@ -79,13 +81,21 @@ def _conform(value: Any, expected: inspect.Type, path: str) -> Any:
         if inspect.TupleType in options:
             return _range(value, path)
     elif isinstance(value, str) and (literal := options.get(inspect.LiteralType)):
-        if value not in literal.values:
-            raise InvalidEvent(path, f"{quote(value)} is unknown; {nearest(value, literal.values)}")
-        return value
+        return _word(value, literal, options, path)
     else:
         with suppress(ValueError, msgspec.ValidationError):
             return _scalar(value, options)
     raise InvalidEvent(path, _mismatch(value, options))
+
+
+def _word(value: str, literal: Any, options: Options, path: str) -> Any:
+    """One of the literal's words, or a number in quotes where a number will do too."""
+    if value in literal.values:
+        return value
+    with suppress(ValueError, msgspec.ValidationError):
+        return _scalar(value, options)
+    cure = "give a whole number, or " if inspect.IntType in options else ""
+    raise InvalidEvent(path, f"{quote(value)} is unknown; {cure}{nearest(value, literal.values)}")
 
 
 def _scalar(value: Any, options: Options) -> Any:

@@ -15,7 +15,7 @@ from tests.support.rig import Rig
 CALLERS = ("q1", "q2")
 QUERIES = {
     "node": [{"id": "GPU-1"}, {"id": "n2"}],
-    "why": [{"id": name, "node": "n2"} for name in ("train", "next", "big", "q1", "demo")],
+    "why": [{"id": name, "node": "n2"} for name in ("train", "next", "big", "q1", "demo", "heir")],
     "tenant": [{"name": "ml"}, {"name": "nobody"}],
     "pool": [{"name": "seat"}],
     "service": [{"name": "web"}],
@@ -32,11 +32,12 @@ def cell():
     port = {"kind": "dynamic", "ranges": [[20000, 20999]]}
     rig.send(
         node("GPU-1", cpu=4, gpu=["Tesla-a", "Tesla-b", "Tesla-c"], port=port) | {"site": "west"},
-        node("n2", cpu=4, disk="1Ti") | {"site": "west"},
+        node("n2", cpu=4, disk="1Ti", lamp=["l0"]) | {"site": "west"},
         {"type": "links", "from": {"site": "east"}, "to": [{"site": "west", "bandwidth_mbps": 90}]},
         {"type": "cordon", "id": "GPU-1", "resource": "gpu", "item": "Tesla-c", "reason": "fan"},
         {"type": "drain", "id": "GPU-1", "start_at": timestamp(rig.now + 86_400)},
         {"type": "pool", "name": "seat", "resource": [f"s{i}" for i in range(300)]},
+        {"type": "pool", "name": "lens", "resource": 1},
         {"type": "quota", "tenant": "ml", "guaranteed": {"gpu": 1}, "limits": {"gpu": 9}},
         {"type": "service", "name": "web", "image": "web:1", "perf": {"reserve_mbps": 20}},
     )
@@ -54,6 +55,8 @@ def cell():
         allocate("next", gpu=1) | {"tenant": "ml", "run_for": "1h", "priority": -1},
         allocate("report") | {"tenant": "ops", "after": [{"request": "train"}], "priority": -2},
     )
+    rig.send(allocate("lent", lamp=1) | {"holder": "client", "pools": {"lens": 1}})
+    rig.send({"type": "release", "id": "lent", "token": "other"}, allocate("heir", lamp=1))
     return rig.cell
 
 

@@ -62,6 +62,12 @@ def passed_by(monkeypatch):
         ("submit a --start-at 2099-01-05T10:00:00+01:00", {"start_at": "2099-01-05T09:00:00.000Z"}),
         ("submit a --max-running 3", {"max_running": 3}),
         ("submit a --on-failure continue", {"on_failure": "continue"}),
+        ("submit a --holder client --force", {"holder": "client", "force": True}),
+        ("submit a --retries unlimited --token t", {"retries": "unlimited", "token": "t"}),
+        ("submit a --retries 0", {"retries": 0}),
+        ("release a --token t --force", {"token": "t", "force": True}),
+        ("release a", {"token": None, "force": False}),
+        ("renew a --token t", {"token": "t"}),
         ("submit a --create-only", {"create_only": True}),
         ("submit a --replace-on-item-loss", {"replace_on_item_loss": True}),
         (

@@ -13,7 +13,6 @@ from random import Random
 import pytest
 
 from allot import InvalidEvent, NoAnswer
-from allot.apply_result import Applied
 from allot.cli import app, times, updating
 from allot.cli.common import reporting_errors
 from allot.errors import NotFound
@@ -22,6 +21,7 @@ from allot.queries import Reader
 from allot.settings import Settings
 from scheduler.events import outbound
 from scheduler.events.durations import timestamp
+from scheduler.events.inbound import Update
 from scheduler.model.options import EngineOptions
 from tests.support.cell import allocate, node
 
@@ -284,14 +284,15 @@ def test_a_wait_misses_no_close_and_takes_no_earlier_one(past):
 
 def update(past, fields, clear=(), meanwhile=()):
     class Sender:
-        async def apply(self, events):
-            sent = json.loads(outbound.encode(events))
-            published = await asyncio.to_thread(past.send, *meanwhile, *sent)
-            decoded = [outbound.decode(json.dumps(each).encode()) for each in published]
-            return Applied(True, [each for each in decoded if isinstance(each, outbound.Rejected)])
+        async def update(self, id, **given):
+            sent = {"type": "update", "id": id} | given
+            for each in await asyncio.to_thread(past.send, *meanwhile, sent):
+                if each["type"] == "rejected":
+                    raise InvalidEvent("", each["error"])
 
     past.rig.redis.set(past.rig.key("lease"), "held")
-    return with_store(past, lambda store: updating.update_with(Sender(), store, "a", fields, clear))
+    event = Update("a", fields, list(clear))
+    return with_store(past, lambda store: updating.update_with(Sender(), store, event))
 
 
 def test_an_update_keeps_the_rest_and_the_token(past):
@@ -318,11 +319,12 @@ def test_an_update_never_reopens_or_overwrites(past):
         update(past, {"count": 2}, meanwhile=[release("a")])
     assert not past.rig.cell.requests
 
-    past.send(allocate("a", cpu=2) | {"token": "mine"})
-    with pytest.raises(SystemExit):
-        update(past, {"count": 3}, meanwhile=[allocate("a") | {"token": "theirs"}])
+    past.send(allocate("a", cpu=2) | {"token": "again"})
+    update(past, {"count": 3}, meanwhile=[allocate("a", cpu=1) | {"token": "theirs"}])
 
-    assert past.rig.cell.requests["a"].body.spec.count == 1
+    request = past.rig.cell.requests["a"]
+    assert json.loads(bytes(request.body.written)) == {"resources": {"cpu": 1}, "count": 3}
+    assert request.token == "theirs"
     past.send(release("a"))
     assert "has closed as released" in past.allot("update", "a", "-n", "2", code=5).err
     assert "did you mean" in past.allot("update", "a", "--set", "cuont=2", code=2).err

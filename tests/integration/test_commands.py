@@ -29,7 +29,8 @@ def test_a_session_at_the_terminal(served):
 
     assert served.run("release", "a") == "closed   a: released\n"
     assert served.json("why", "b")["allocations"][0]["node"] == "n1"
-    assert served.json("check") == {"nodes": 2, "allocations": 1, "ok": True, "differences": []}
+    counts = {"nodes": 2, "allocations": 1, "stopping": 0}
+    assert served.json("check") == counts | {"ok": True, "differences": []}
 
 
 def test_quotas_pools_and_services(served):

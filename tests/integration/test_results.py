@@ -6,6 +6,7 @@ import json
 from allot.cli import updating
 from allot.cli.drain_progress import DrainProgress
 from allot.queries import Reader
+from scheduler.events.inbound import Update
 from tests.integration.test_http import get
 from tests.support.cell import allocate, node
 
@@ -15,7 +16,7 @@ async def test_a_job_is_followed_to_its_result(cell, capfd):
     async with cell.client() as client, Reader(cell.settings) as reader:
         await client.apply([node(cpu=2), allocate("a", cpu=0.1) | {"token": "t"}])
         waiting = asyncio.create_task(reader.wait("a", timeout=60))
-        await updating.update_with(client, reader.store, "a", {"retries": 0}, [])
+        await updating.update_with(client, reader.store, Update("a", {"retries": 0}))
         (placed,) = get(scheduler, "api/snapshot")[1]["placed"]
         assert (placed["token"], waiting.done()) == ("t", False)
 

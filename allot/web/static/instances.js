@@ -28,7 +28,7 @@ export function noticeLine({ reason, by, deadline }) {
   return element("p", "warn", `Has notice: ${endWords(reason)}`, by && [" by ", link("request", by)], `, leaves by ${time(deadline)}`);
 }
 
-function notes({ alternative, notice, interrupted_at: interrupted, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
+function notes({ allocation, fence, holder, alternative, notice, interrupted_at: interrupted, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
   return [
     Number.isInteger(alternative) && line(`Alternative ${alternative}`),
     notice && noticeLine(notice),
@@ -36,6 +36,7 @@ function notes({ alternative, notice, interrupted_at: interrupted, reserved, ran
     statuses.map((each) => element("p", "warn", `${itemName(each)}: ${itemStatus(each)}`)),
     reserved.length && line("Reserves ", paths(reserved)),
     rankedBy && line(soft(`Ranked first by: ${rankedBy}`)),
+    line(soft(`Allocation ${allocation}, fence ${fence}${holder === "client" ? ", run by its client" : ""}`)),
   ];
 }
 

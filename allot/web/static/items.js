@@ -3,6 +3,7 @@
 import { amount } from "./amounts.js";
 import { field, filters, paged } from "./controls.js";
 import { element, joined, labelled, link, more, section, soft, table } from "./parts.js";
+import { handoverWords } from "./stopping.js";
 import { cordonTerms } from "./times.js";
 
 export const itemName = ({ pool, resource, item }) => `${pool ?? resource} ${item}`;
@@ -37,7 +38,7 @@ function itemRow(each) {
   const size = (value) => amount(each.pool ?? each.resource, value, unit);
   const holder = (one) => [
     link("request", one.request, `${one.request}/${one.index}`), one.share < 1 && ` ${one.share}`,
-    "amount" in one && ` (${size(one.amount)})`, one.borrowed && soft(" borrowed"),
+    "amount" in one && ` (${size(one.amount)})`, one.borrowed && soft(" borrowed"), one.handover && soft(` (${handoverWords(one.handover)})`),
   ];
   const status = itemStatus(each);
   return [

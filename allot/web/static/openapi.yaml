@@ -117,7 +117,7 @@ paths:
   /api/allocations:
     get:
       operationId: allocations
-      summary: Allocations, by id
+      summary: Allocations that run, by id
       parameters:
         - $ref: "#/components/parameters/after"
         - $ref: "#/components/parameters/limit"
@@ -158,7 +158,7 @@ paths:
       operationId: why
       summary: Why a request waits, why it went where it did, or how it ended
       parameters:
-        - {name: id, in: query, required: true, schema: {type: string}}
+        - {name: id, in: query, required: true, schema: {type: string}, description: "A request's or an allocation's id."}
         - $ref: "#/components/parameters/node"
       responses:
         "200":
@@ -309,6 +309,21 @@ paths:
         "200":
           description: OK
           content: {application/json: {schema: {$ref: "#/components/schemas/InstancePage"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /api/stopping:
+    get:
+      operationId: stopping
+      summary: Released allocations that await their holder's confirmation, the oldest first
+      parameters:
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+        - {name: id, in: query, schema: {type: string}, description: "A request's or an allocation's id."}
+        - $ref: "#/components/parameters/node"
+        - $ref: "#/components/parameters/pool"
+      responses:
+        "200":
+          description: OK
+          content: {application/json: {schema: {$ref: "#/components/schemas/StoppingPage"}}}
         default: {$ref: "#/components/responses/Error"}
   /api/reservations:
     get:
@@ -478,6 +493,7 @@ components:
         nodes: {type: object, additionalProperties: {type: integer}}
         requests: {type: integer}
         allocations: {type: integer}
+        stopping: {type: integer}
         waiting: {type: object, additionalProperties: {type: integer}}
         resources: {type: object, additionalProperties: {$ref: "#/components/schemas/Resource"}}
     Heatmap:
@@ -517,6 +533,32 @@ components:
         borrowed: {type: boolean}
         amount: {type: number}
         share: {type: number}
+        handover: {$ref: "#/components/schemas/Handover"}
+    Handover:
+      description: Only a released allocation has this, until its holder confirms that it has stopped.
+      type: object
+      properties:
+        allocation: {type: string}
+        holder: {enum: [node, client], description: Who has to confirm.}
+        since: {$ref: "#/components/schemas/Time"}
+        overdue: {type: boolean, description: "Whether `--max-grace` has passed, or the node went down."}
+    Stopping:
+      type: object
+      properties:
+        allocation: {type: string}
+        request: {type: string}
+        index: {type: integer}
+        node: {type: string}
+        fence: {type: integer}
+        grants: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
+        pools: {type: object, additionalProperties: {$ref: "#/components/schemas/Grant"}}
+        handover: {$ref: "#/components/schemas/Handover"}
+    StillStopping:
+      description: The first 100.
+      type: object
+      properties:
+        stopping: {type: array, items: {$ref: "#/components/schemas/Stopping"}}
+        stopping_total: {type: integer}
     HeldItem:
       type: object
       properties:
@@ -580,7 +622,7 @@ components:
         holders_total: {type: integer}
     Node:
       type: object
-      allOf: [{$ref: "#/components/schemas/ItemStatuses"}]
+      allOf: [{$ref: "#/components/schemas/ItemStatuses"}, {$ref: "#/components/schemas/StillStopping"}]
       properties:
         id: {type: string}
         status: {enum: [ready, cordoned, draining, down]}
@@ -590,6 +632,8 @@ components:
         site: {type: [string, "null"]}
         labels: {type: object, additionalProperties: {type: string}}
         taints: {type: array, items: {type: string}}
+        reports: {type: boolean}
+        machine: {type: [string, "null"]}
         instances: {type: integer}
         resources: {type: object, additionalProperties: {$ref: "#/components/schemas/Resource"}}
     NodeInFull:
@@ -599,7 +643,7 @@ components:
         allocations: {type: array, items: {$ref: "#/components/schemas/Allocation"}}
     Pool:
       type: object
-      allOf: [{$ref: "#/components/schemas/Resource"}, {$ref: "#/components/schemas/ItemStatuses"}]
+      allOf: [{$ref: "#/components/schemas/Resource"}, {$ref: "#/components/schemas/ItemStatuses"}, {$ref: "#/components/schemas/StillStopping"}]
       properties:
         name: {type: string}
     Grant:
@@ -637,6 +681,8 @@ components:
         request: {type: string}
         index: {type: integer}
         node: {type: string}
+        fence: {type: integer}
+        holder: {enum: [node, client]}
         placed_at: {$ref: "#/components/schemas/Time"}
         started: {type: boolean}
         started_at: {$ref: "#/components/schemas/Time"}
@@ -732,6 +778,10 @@ components:
         finished: {type: integer}
         failed: {type: integer}
         borrowed: {type: integer}
+        stopping_total: {type: integer}
+        holder: {enum: [node, client]}
+        locked: {type: boolean, description: Whether it obeys only its own token.}
+        retries: {anyOf: [{type: [integer, "null"]}, {const: unlimited}]}
         max_running: {type: [integer, "null"]}
         on_failure: {enum: [close, continue]}
         alternatives: {type: array, items: {$ref: "#/components/schemas/Alternative"}}
@@ -796,7 +846,9 @@ components:
         instances: {type: integer}
         node: {type: string}
         leaves_at: {$ref: "#/components/schemas/Time"}
+        handover: {$ref: "#/components/schemas/Handover"}
     Obstacle:
+      description: One that is stopping has `handover`, in place of `tenant` and `priority`.
       type: object
       properties:
         request: {type: string}
@@ -805,6 +857,7 @@ components:
         resource: {type: string}
         amount: {type: number}
         unit: {type: string}
+        handover: {$ref: "#/components/schemas/Handover"}
     Verdict:
       type: object
       properties:
@@ -857,7 +910,7 @@ components:
         item_statuses: {type: array, items: {$ref: "#/components/schemas/ItemStatus"}}
     OpenRequest:
       type: object
-      allOf: [{$ref: "#/components/schemas/Request"}, {$ref: "#/components/schemas/Reservations"}]
+      allOf: [{$ref: "#/components/schemas/Request"}, {$ref: "#/components/schemas/Reservations"}, {$ref: "#/components/schemas/StillStopping"}]
       properties:
         waiting: {$ref: "#/components/schemas/Waiting"}
         allocations: {type: array, items: {$ref: "#/components/schemas/Placement"}}
@@ -874,7 +927,7 @@ components:
         allocations: {type: integer}
     ClosedRequest:
       type: object
-      allOf: [{$ref: "#/components/schemas/RequestRecord"}]
+      allOf: [{$ref: "#/components/schemas/RequestRecord"}, {$ref: "#/components/schemas/StillStopping"}]
       properties:
         id: {type: string}
         type: {type: string}
@@ -884,8 +937,15 @@ components:
         allocations: {type: array, items: {$ref: "#/components/schemas/AllocationRecord"}}
         after: {type: array, items: {$ref: "#/components/schemas/Dependency"}}
         kept_for: {type: number}
+    StoppingOnly:
+      description: A stopping allocation, or a closed request of which history has no record.
+      type: object
+      allOf: [{$ref: "#/components/schemas/StillStopping"}]
+      properties:
+        id: {type: string}
+        status: {const: stopping}
     Why:
-      anyOf: [{$ref: "#/components/schemas/OpenRequest"}, {$ref: "#/components/schemas/ClosedRequest"}]
+      anyOf: [{$ref: "#/components/schemas/OpenRequest"}, {$ref: "#/components/schemas/ClosedRequest"}, {$ref: "#/components/schemas/StoppingOnly"}]
     Booking:
       description: A booking, or a cordon or a drain that has times.
       type: object
@@ -1189,6 +1249,11 @@ components:
       allOf: [{$ref: "#/components/schemas/Page"}]
       properties:
         items: {type: array, items: {allOf: [{$ref: "#/components/schemas/Instance"}, {$ref: "#/components/schemas/Position"}]}}
+    StoppingPage:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Page"}]
+      properties:
+        items: {type: array, items: {allOf: [{$ref: "#/components/schemas/Stopping"}, {$ref: "#/components/schemas/Position"}]}}
     ReservationPage:
       type: object
       allOf: [{$ref: "#/components/schemas/Page"}]

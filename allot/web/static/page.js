@@ -57,10 +57,10 @@ async function refresh() {
   main.ariaBusy = null;
 }
 
-function showCounts({ nodes: counts, allocations, waiting }) {
+function showCounts({ nodes: counts, allocations, stopping, waiting }) {
   const down = counts.down ? ` (${number(counts.down)} down)` : "";
   setText("counts", [
-    plural(sum(Object.values(counts)), "node") + down, plural(allocations, "allocation"),
+    plural(sum(Object.values(counts)), "node") + down, plural(allocations, "allocation") + (stopping ? ` (and ${number(stopping)} stopping)` : ""),
     `${number(sum(Object.values(waiting)))} waiting`,
   ].join(" · "));
 }

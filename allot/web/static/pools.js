@@ -6,6 +6,7 @@ import { field, filters, paged } from "./controls.js";
 import { instanceList } from "./instances.js";
 import { itemSection } from "./items.js";
 import { element, link, section } from "./parts.js";
+import { stoppingSection } from "./stopping.js";
 
 export async function pools({ q }) {
   const render = (items) => element("div", "resources", items.map((each) => resourceGauge(each.name, each, link("pool", each.name))));
@@ -14,8 +15,9 @@ export async function pools({ q }) {
 }
 
 export async function pool({ id, q }) {
-  const [view, holders, items] = await Promise.all([
-    get("pool", { name: id }), instanceList({ pool: id }, [], "Nothing holds any of it."), itemSection({ pool: id }, q),
+  const [view, holders, items, stopping] = await Promise.all([
+    get("pool", { name: id }), instanceList({ pool: id }, [], "Nothing that runs holds any of it."), itemSection({ pool: id }, q),
+    stoppingSection({ pool: id }),
   ]);
-  return [section("pool", `Pool ${id}`, resourceGauge(id, view)), section("instances", "Holders", holders), items];
+  return [section("pool", `Pool ${id}`, resourceGauge(id, view)), section("instances", "Holders", holders), stopping, items];
 }

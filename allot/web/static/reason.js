@@ -2,10 +2,12 @@
 
 import { amount } from "./amounts.js";
 import { bar, chips, element, joined, keyed, line, link, more, number, part, plural, soft, sum, tag } from "./parts.js";
+import { handoverWords } from "./stopping.js";
 import { duration, localised, time } from "./times.js";
 import { causeWords, filterWords } from "./words.js";
 
 export function outlook({ possible, cause }) {
+  if (cause === "handover") return [tag(causeWords(cause))];
   return [possible ? tag("not yet", "warn") : tag("never", "bad"), tag(causeWords(cause))];
 }
 
@@ -55,9 +57,11 @@ function forecast(wait) {
   const { expected_start: start, waits_for: work, behind } = wait;
   if (!(start || work.length || behind.length)) return null;
   const leftOut = wait.left_out ? `, leaving out ${number(wait.left_out)} ahead of it` : "";
-  let verdict = `No expected start: it depends on ${work.length ? "work with no limit" : "requests ahead of it"}.`;
+  const awaited = work.every((each) => each.handover) ? "work that is stopping" : "work with no limit";
+  let verdict = `No expected start: it depends on ${work.length ? awaited : "requests ahead of it"}.`;
   if (start) verdict = wait.promised ? `Starts by ${time(start)}.` : `May start at ${time(start)} (an estimate${leftOut}).`;
-  const leaving = (each) => [link("request", each.request), each.leaves_at ? ` (until ${time(each.leaves_at)})` : " (no limit)"];
+  const until = (each) => (each.leaves_at ? `until ${time(each.leaves_at)}` : "no limit");
+  const leaving = (each) => [link("request", each.request), ` (${each.handover ? handoverWords(each.handover) : until(each)})`];
   const listing = (opening, items, total) => items.length && line(opening, joined(items, ", "), more(total, items.length));
   return [
     line(element("strong", "", verdict)),
@@ -67,7 +71,7 @@ function forecast(wait) {
 }
 
 function miss({ node, fails }) {
-  const holder = (each) => [link("request", each.request), ` (${amount(each.resource, each.amount, each.unit)})`];
+  const holder = (each) => [link("request", each.request), ` (${amount(each.resource, each.amount, each.unit)}${each.handover ? ", stopping" : ""})`];
   const problem = ({ problem: text, holders }) => [localised(text), holders.length && [", held by ", joined(holders.map(holder), ", ")]];
   return keyed(node, line(link("node", node), " ", joined(fails.map(problem), "; ")));
 }

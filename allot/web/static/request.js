@@ -6,28 +6,32 @@ import { instanceList, instanceTable, reservationList } from "./instances.js";
 import { paths, place } from "./links.js";
 import { element, facts, joined, labelled, link, more, number, part, section, tag } from "./parts.js";
 import { outlook, progress, reason } from "./reason.js";
+import { stoppingSection } from "./stopping.js";
 import { duration, time } from "./times.js";
 
 const NODES_SHOWN = 10; // The section of what is kept has them all.
 
 export async function request({ id }) {
   const view = await get("why", { id });
-  if (view.status === "closed") return ending(view);
+  const stopping = view.stopping_total ? await stoppingSection({ id: view.id }) : null;
+  if (view.status === "stopping") return [section("request", [id, tag("stopping")]), stopping];
+  if (view.status === "closed") return [...ending(view), stopping];
   let instances, kept;
   try {
     [instances, kept] = await Promise.all([
-      view.type === "resolve" ? view.allocations.length && instanceTable(view.allocations) : instanceList({ request: id }, view.allocations),
-      view.reservations_total && reservationList({ request: id }),
+      view.type === "resolve" ? view.allocations.length && instanceTable(view.allocations) : instanceList({ request: view.id }, view.allocations),
+      view.reservations_total && reservationList({ request: view.id }),
     ]);
   } catch (error) {
     if (error.status !== 404) throw error; // It has closed meanwhile, as the next refresh will show.
   }
   const { waiting } = view;
   return [
-    section("request", [id, tag(view.status), waiting && outlook(waiting)], about(view), asked(view.body)),
+    section("request", [view.id, tag(view.status), view.locked && tag("lock"), waiting && outlook(waiting)], about(view), asked(view.body)),
     waiting && section("why", "Why it waits", reason(waiting, view.unplaced)),
     kept && section("kept", "Kept for it", kept),
     instances && section("instances", "Instances", instances),
+    stopping,
   ];
 }
 
@@ -47,6 +51,8 @@ function about(view) {
     ["Service", service && link("service", service)],
     ["Caller", view.from && place(view.from)],
     ["Reserves", paths(view.reserved)],
+    ["Run by", view.holder === "client" && "its client, and no agent"],
+    ["Retries", String(view.retries ?? "")],
     ["Time limit", view.run_for && exactly(view.run_for)],
     [view.booked ? "Booked from" : "Starts at", view.start_at && time(view.start_at)],
     ["Ends at", view.ends_at && time(view.ends_at)],

@@ -9,6 +9,7 @@ export const causeWords = wording({
   quota: "at its quota",
   pool: "pool is short",
   awaiting_eviction: "room is being freed",
+  handover: "last holder is stopping",
   start_at: "not yet its time",
   booking_conflict: "time is taken",
   would_delay: "would delay others",
@@ -24,6 +25,7 @@ export const causeWords = wording({
 
 export const endWords = wording({
   time_limit: "reached its time limit",
+  expired: "its ttl passed",
   booked: "gave way to a booking",
   gang_broken: "its gang broke",
   dependency_failed: "a dependency failed",

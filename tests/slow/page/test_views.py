@@ -213,3 +213,29 @@ def test_advice_on_the_page_places_the_request(cell, page, asked, more):
     cell.apply(*Follower({("allocate", "a"): request, ("quota", "ml"): quota}, "a").follow(text))
 
     assert cell.expect("placed", "a")["node"] == "n1"
+
+
+def test_a_stopping_allocation_shows_wherever_it_takes_room(cell, page):
+    scheduler = cell.serve("--http", "0")
+    agent = node(gpu=["g0"]) | {"reports": True, "machine": MARKUP}
+    cell.apply(agent, {"type": "pool", "name": "seat", "resource": 1})
+    cell.apply(allocate(MARKUP, gpu=1) | {"pools": {"seat": 1}})
+    allocation = cell.expect("placed", MARKUP)["allocation"]
+    cell.apply({"type": "release", "id": MARKUP}, allocate("next", gpu=1) | {"retries": 0})
+    views = [("", {}), ("pool", {"id": "seat"}), ("request", {"id": MARKUP})]
+
+    for view, params in [*views, ("request", {"id": allocation}), ("node", {"id": "n1"})]:
+        visit(page, scheduler, view, **params)
+        expect(page).to_have_title(f"{params.get('id', 'overview')} · Allot")
+        expect(page.locator("main")).not_to_have_attribute("aria-busy", "true")
+        shows(page, "#stopping", allocation, MARKUP, "its node")
+        assert not re.search(r"undefined|NaN|null|\[object", page.inner_text("main")), view
+        assert fits_a_phone(page), view
+        keep(page, f"stopping-{view}")
+
+    shows(page, "#instances", "Nothing runs here.")
+    shows(page, "#items", "until its node confirms")
+    visit(page, scheduler, "request", id="next")
+    shows(page, "#request", "last holder is stopping", "Retries0")
+    cell.send({"type": "exited", "allocation": allocation})
+    shows(page, "#instances", "fence 2")

@@ -1,0 +1,66 @@
+"""The command with which an operator confirms that released work has stopped."""
+
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, fail, note
+from allot.cli.connections import read_snapshot, settings_of, with_client, with_store
+from scheduler.events.errors import quote
+
+if TYPE_CHECKING:
+    from allot.settings import Settings
+
+commands = typer.Typer()
+
+
+@commands.command()
+def confirm(
+    allocations: Annotated[list[str], typer.Argument(metavar="ALLOCATION...")],
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """Give your word that released allocations have stopped, so that their grants are given again.
+
+    Their node or client does this by itself. Use it when that is gone for good, and you have seen
+    that the work is gone too. allot stopping lists the allocations that await it. If any that you
+    name is not stopping, it sends nothing and exits 1.
+
+    \b
+      allot confirm 3fa9c2d1-17
+    """
+    from allot.cli import output, stored_stopping
+
+    settings, names = settings_of(kafka, redis, cell), list(dict.fromkeys(allocations))
+    for name in names:
+        if not name.isprintable():
+            _refuse(settings, name)
+    # An `exited` would end an allocation that runs. One that is stopping never runs again.
+    found = with_store(settings, lambda store: stored_stopping.read(store, names))
+    for name in sorted({*names} - {each.allocation for each in found}):
+        _refuse(settings, name)
+    events = [{"type": "exited", "allocation": name} for name in names]
+    if with_client(settings, lambda client: client.apply(events)).is_served:
+        output.say(
+            *[f"confirmed {e.allocation}: {e.request}/{e.instance} on {e.node}" for e in found]
+        )
+    else:
+        note("no scheduler is running; the events wait in Kafka until allot serve starts")
+
+
+def _refuse(settings: "Settings", name: str) -> NoReturn:
+    """Exits, and says why this is not the id of a stopping allocation, and which may be meant."""
+    from allot.cli.output import listing
+    from allot.views import stopping
+    from allot.views.reading import restore_now
+
+    cell, _ = restore_now(read_snapshot(settings))
+    if (held := cell.allocations.get(name)) and not held.handover:
+        cure = f"release {quote(held.request.id)} first"
+        fail(f"the allocation {quote(name)} still runs, so nothing was sent; {cure}")
+    everything = stopping.in_cell(cell)
+    meant = [each for each in everything if name in (each.request.id, each.node.id)]
+    options = [f"{e.id} ({e.request.id}/{e.index} on {e.node.id})" for e in meant or everything]
+    cure = f"these are: {listing(options, 5)}" if options else "none is now"
+    fail(f"no allocation {quote(name)} is stopping, so nothing was sent; {cure}")

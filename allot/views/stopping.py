@@ -1,0 +1,44 @@
+"""Released allocations whose holder has yet to confirm that it has stopped.
+
+The model keeps them among the allocations, since they still take room. Views keep them apart.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from allot.views.values import View, moment
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Allocation
+
+
+def running(allocations: Iterable[Allocation]) -> list[Allocation]:
+    return [each for each in allocations if not each.handover]
+
+
+def among(allocations: Iterable[Allocation]) -> list[Allocation]:
+    """Those that are stopping, the one that has been so longest first."""
+    found = [(each.handover.since, each.serial, each) for each in allocations if each.handover]
+    return [each for *_, each in sorted(found, key=lambda entry: entry[:2])]
+
+
+def in_cell(cell: Cell) -> list[Allocation]:
+    return among(chain.from_iterable(cell.stopping.values()))
+
+
+def named(cell: Cell, name: str) -> list[Allocation]:
+    """Those of the request with this id, or else the one that has it as its own."""
+    return among(cell.stopping.get(name) or filter(None, [cell.allocations.get(name)]))
+
+
+def counts(cell: Cell) -> dict[str, int]:
+    """How many allocations run, and how many are stopping."""
+    stopping = sum(map(len, cell.stopping.values()))
+    return {"allocations": len(cell.allocations) - stopping, "stopping": stopping}
+
+
+def handover(each: Allocation) -> View:
+    """The field that says who has to confirm, and since when. One that runs has none."""
+    if (terms := each.handover) is None:
+        return {}
+    shown = {"holder": terms.holder, "since": moment(terms.since), "overdue": each.is_pinned}
+    return {"handover": {"allocation": each.id} | shown}
