@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from scheduler.actions import reserve
+from scheduler.actions import reserve, syncs
 from scheduler.actions.context import Context
 from scheduler.model import stopping
 from scheduler.model.cell import Cell
@@ -17,11 +17,12 @@ def begin(ctx: Context, ended: Allocation, holder: str, *, is_lost: bool) -> Non
     """Keeps the grants of an allocation that was released a moment ago."""
     request, now = ended.request, ctx.tx.now
     if holder == "client":
-        terms = Handover(holder, now, tokens=request.tokens, ttl=request.body.spec.ttl)
+        tenant, ttl = request.requirements.tenant, request.body.spec.ttl
+        terms = Handover(holder, now, tenant, request.tokens, ttl)
     else:
         lost_after = request.requirements.lost_after
         terms = Handover(holder, now, lost_after=None if lost_after == inf else lost_after)
-    left = stopping.of(ended, terms, now)
+    left = stopping.of(ended, terms)
     if is_lost and holder == "node":
         left.pools = ()  # Its `lost_after` has passed.
     if ended.node.down and holder == "node":
@@ -46,6 +47,10 @@ def confirm(ctx: Context, left: Allocation) -> None:
         ctx.timers.cancel(kind, left.id)
     ctx.tx.set_stopping(left, None)
     reserve.victim_left(ctx, left.id)
+    if left.awaits("client") and (cleanup := ctx.cell.items.cleanups.get(left.id)):
+        # Its node may clean the items only now, and learns that from `assigned`.
+        reserve.await_cleanup(ctx.timers, left.id, cleanup)
+        syncs.begin(ctx, left.node.id)
 
 
 def ttl_passed(ctx: Context, allocation_id: str) -> None:
@@ -62,7 +67,7 @@ def overdue(ctx: Context, allocation_id: str) -> None:
 
 
 def node_went_down(ctx: Context, node: Node) -> None:
-    for each in of_node(node):
+    for each in node.stopping:
         overdue(ctx, each.id)
         set_timers(ctx, ctx.cell.allocations[each.id])
 
@@ -72,17 +77,12 @@ def lose(ctx: Context, left: Allocation) -> None:
     ctx.tx.set_stopping(left, replace(left, pools=()))
 
 
-def of_node(node: Node) -> list[Allocation]:
-    """The stopping allocations that a node has to confirm."""
-    return [each for each in node.allocations if each.handover and each.handover.holder == "node"]
-
-
 def of_client(cell: Cell, name: str, token: str | None) -> list[Allocation]:
     """The stopping allocations of a request that the sender of this token has to confirm."""
     return [
         each
         for each in cell.stopping.get(name, ())
-        if each.handover and each.handover.holder == "client" and token in each.handover.tokens
+        if each.handover and each.awaits("client") and token in each.handover.tokens
     ]
 
 

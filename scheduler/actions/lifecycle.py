@@ -13,7 +13,7 @@ from scheduler.model.entities import Allocation, Node, Notice, Placement, Reques
 from scheduler.model.instances import PENDING, InstanceState
 from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import BOOKING, Owner
-from scheduler.model.timers import Timer, Timers
+from scheduler.model.timers import Timer
 from scheduler.policy import grants
 from scheduler.policy.eviction import is_young
 from scheduler.search.interruptions import interrupted_at
@@ -220,7 +220,7 @@ def _begin_cleanup(ctx: Context, allocation: Allocation) -> bool:
     if dirty := ctx.cell.to_clean(allocation):
         cleanup = Cleanup(as_placed(ctx.cell, allocation), tuple(dirty))
         edits.set_cleanup(ctx.tx, allocation.id, cleanup)
-        await_cleanup(ctx.timers, allocation.id, cleanup)
+        reserve.await_cleanup(ctx.timers, allocation.id, cleanup)
     return bool(dirty)
 
 
@@ -254,11 +254,6 @@ def _values_ranked(ctx: Context, allocation: Allocation) -> int:
         offered = [r.offer.items for i in match.members if (r := resources[i])]
         found += min([len(each.groups(match.label)) for each in offered if each], default=0)
     return found
-
-
-def await_cleanup(timers: Timers, allocation: str, cleanup: Cleanup) -> None:
-    for timeout in {timeout for _, timeout in cleanup.items}:
-        timers.start(Timer.CLEANUP, (allocation, timeout), timeout)
 
 
 def _is_milestone(size: int) -> bool:

@@ -52,7 +52,6 @@ def make_room(
         move_out(ctx, replaced, reason)
         if not (stopping := handover.in_the_way(cell, replaced, placements)):
             return True
-        ctx.enqueue(waiter)
     elif not has_notice and not leaving.keys().isdisjoint(replaced):
         lifecycle.requeue(ctx, replaced, reason)
     names = list(dict.fromkeys([each.id for each in (*leaving, *stopping)]))

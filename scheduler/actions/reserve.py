@@ -8,7 +8,9 @@ from scheduler.model import edits
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Placement, Request, Waiter, items_of
 from scheduler.model.instances import EVICTING
+from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import EVICTION, LATENESS, Reservation
+from scheduler.model.timers import Timer, Timers
 
 MOST_AWAITED = 256  # Instances of one request that is no gang. The rest evict afterwards.
 
@@ -119,6 +121,11 @@ def victim_left(ctx: Context, victim: str) -> None:
             ctx.enqueue(waiter)
             if isinstance(waiter, Request):
                 ctx.updates.forget(waiter)
+
+
+def await_cleanup(timers: Timers, allocation: str, cleanup: Cleanup) -> None:
+    for timeout in {timeout for _, timeout in cleanup.items}:
+        timers.start(Timer.CLEANUP, (allocation, timeout), timeout)
 
 
 def awaits_cleanup(cell: Cell, placement: Placement) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from scheduler.actions import handover
 from scheduler.actions.context import Context
 from scheduler.events import limits, outbound
 from scheduler.model import edits
@@ -61,6 +60,7 @@ def _publish(
     pages: list[outbound.Assigned] = []
     running, size = [as_placed(cell, each) for each in allocations], _PAGE_BYTES
     uncleaned = cell.items.uncleaned(node) if is_last else []
+    uncleaned = [each for each in uncleaned if not cell.is_in_use_by_a_client(each.allocation)]
     for number, placed in enumerate([*running, *uncleaned]):
         if (size := size + (length := len(outbound.encode(placed)))) > _PAGE_BYTES:
             pages.append(_page(ctx, listing, len(pages)))
@@ -69,7 +69,7 @@ def _publish(
     pages = pages or [_page(ctx, listing, 0)]
     pages[-1].last = is_last
     if is_last and node in cell.nodes:
-        stopping = handover.of_node(cell.nodes[node])[:_MOST_STOPPING]
+        stopping = cell.nodes[node].stopping[:_MOST_STOPPING]
         pages[-1].stopping = [each.id for each in stopping]
     for page in pages:
         ctx.tx.publish(page)

@@ -45,7 +45,8 @@ def place_afresh(ctx: Context, request: Request, *, may_evict: bool) -> None:
     )
     wanted = [(placement, len(indexes)) for indexes, placement in plan.placements]
     if not preempt.make_room(ctx, request, plan.victims, wanted, running, is_move=is_move):
-        if running and not request.allocations:  # Their items await cleanup, but others may do.
+        # What has ended awaits a cleanup or a handover, but other room may do by now.
+        if not request.allocations and (running or (plan.victims and ctx.cell.stopping)):
             place_afresh(ctx, request, may_evict=False)
         return
     ctx.tx.edit(request).attempt += 1

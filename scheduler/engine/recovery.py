@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from scheduler.actions import after_waiting, callers, handover, lifecycle, reserve
 from scheduler.actions.bookings import set_timers
 from scheduler.actions.context import Context
-from scheduler.actions.lifecycle import await_cleanup
 from scheduler.handlers import resolves
 from scheduler.handlers.exits import FORGIVEN_AFTER, delay_for
 from scheduler.handlers.nodes import await_loss, running_on
@@ -74,7 +73,7 @@ def _resume_nodes(ctx: Context) -> None:
             edits.set_cordons(ctx.tx, subject, replace(cordon, start_at=cell.now), planned)
         timers.at(Timer.CORDON, subject, -inf)
     for name, cleanup in cell.items.cleanups.items():
-        await_cleanup(timers, name, cleanup)
+        reserve.await_cleanup(timers, name, cleanup)
     for stopping in cell.stopping.values():
         for each in stopping:
             handover.set_timers(ctx, each)

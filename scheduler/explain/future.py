@@ -9,7 +9,7 @@ from scheduler.events.durations import show_time, timestamp
 from scheduler.events.outbound import Fix
 from scheduler.events.quantities import ONE
 from scheduler.explain.advice import Advice
-from scheduler.explain.handovers import about_handover
+from scheduler.explain.handovers import about_handover, stopping_in
 from scheduler.explain.stranding import booking_strands_too_much, may_be_booked
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
@@ -132,9 +132,8 @@ def about_the_future(
     if any(each.victims for each in (cell.timelines.kept_for(waiter, EVICTION))):
         return _about_its_victims(cell, cell.timelines.held[waiter])
     line = cell.timelines.in_line(waiter)
-    if any(name in cell.items.cleanups for each in line for name in each.victims):
-        message = "its room is kept, and is free once its items have been cleaned"
-        return Delay("awaiting_eviction", message)
+    if found := _about_its_late_window(cell, line):
+        return found
     start = waiter.requirements.start_at if isinstance(waiter, Request) else None
     if not isinstance(waiter, Request) or start is None or start <= cell.now:
         return None
@@ -178,6 +177,15 @@ def _about_its_victims(cell: Cell, rooms: Sequence[Reservation]) -> Delay:
     due = show_time(max(max([each.start for each in rooms]), cell.now))
     once = f"{names} left" if victims else "its items have been cleaned"
     return Delay("awaiting_eviction", f"its room is kept, and is free once {once}, by {due}")
+
+
+def _about_its_late_window(cell: Cell, line: Sequence[Reservation]) -> Delay | None:
+    if stopping := stopping_in(cell, [each for each in line[:_NODES_READ] if each.is_overdue]):
+        return Delay("handover", about_handover(stopping, is_kept=True))
+    if any(name in cell.items.cleanups for each in line for name in each.victims):
+        message = "its room is kept, and is free once its items have been cleaned"
+        return Delay("awaiting_eviction", message)
+    return None
 
 
 def _victims(cell: Cell, rooms: Sequence[Reservation]) -> list[Allocation]:

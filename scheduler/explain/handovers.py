@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import chain, islice
 
 from scheduler.events.durations import show_time
+from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
+from scheduler.model.timeline import Reservation
 from scheduler.model.transaction import Transaction
 from scheduler.policy import pools, quotas
 from scheduler.policy.demand import Demand
@@ -34,6 +36,17 @@ def stopping_in_the_way(tx: Transaction, pipeline: Pipeline, demand: Demand) -> 
         return []
     with tx.trial(without=found):
         return found if fits() else []
+
+
+def stopping_in(cell: Cell, rooms: Sequence[Reservation]) -> list[Allocation]:
+    """The stopping allocations that hold a resource of these rooms, on their nodes or in a pool."""
+    found: dict[Allocation, None] = {}
+    for room in rooms if cell.stopping else ():
+        names = {grant.resource for grant in room.grants}
+        near = [a for a in room.node.allocations if any(g.resource in names for g in a.grants)]
+        near += [a for grant in room.pools for a in cell.pools.holders.get(grant.resource, ())]
+        found |= {each: None for each in near if each.handover}
+    return list(found)
 
 
 def about_handover(stopping: Sequence[Allocation], *, is_kept: bool) -> str:

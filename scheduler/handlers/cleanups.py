@@ -26,6 +26,8 @@ def cleaned(ctx: Context, event: inbound.Cleaned) -> None:
 
 def timed_out(ctx: Context, subject: tuple[str, float]) -> None:
     allocation, timeout = subject
+    if ctx.cell.is_in_use_by_a_client(allocation):
+        return  # The time starts again once it has stopped.
     late = [key for key, own in ctx.cell.items.cleanups[allocation].items if own == timeout]
     _end(ctx, allocation, late, f"was not reported in {show_duration(timeout)}")
 

@@ -41,7 +41,7 @@ def upsert(ctx: Context, spec: NodeSpec) -> None:
         if node:
             lost = item_losses.losses(node.id, node.resources.values(), fingerprint.offers)
         node = edits.set_node(ctx.tx, spec)
-        for each in () if fingerprint.reports else handover.of_node(node):
+        for each in () if fingerprint.reports else node.stopping:
             handover.confirm(ctx, each)
         _recheck_bookings(ctx, node)
     _heard_from(ctx, node)

@@ -48,8 +48,12 @@ def _may_use(cell: Cell, tenant: str, name: str) -> bool:
     """Whether the id is free or the tenant's. A resolve from the shared topic is no tenant's."""
     if resolve := cell.resolves.get(name):
         return resolve.tenant == tenant
-    request = cell.requests.get(name) or cell.closed.get(name)
-    return request is None or request.body.spec.requirements.tenant == tenant
+    if request := cell.requests.get(name):
+        return request.requirements.tenant == tenant
+    if (closed := cell.closed.get(name)) and closed.reason in ("finished", "failed"):
+        return closed.body.spec.requirements.tenant == tenant
+    clients = [each.handover.tenant for each in cell.stopping.get(name, ()) if each.handover]
+    return {*clients} <= {tenant, None}
 
 
 def _may_call(tenant: str | None, service: ServiceSpec) -> bool:

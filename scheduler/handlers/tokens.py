@@ -42,6 +42,8 @@ def is_a_repeat(command: Upsert, closed: ClosedRequest) -> bool:
 
     With no token, `create_only` is the next holder of a lock.
     """
+    if command.body.spec.requirements.tenant != closed.body.spec.requirements.tenant:
+        return False
     if command.token or closed.tokens or command.create_only:
         return command.token in closed.tokens
     return (closed.body.spec, closed.meta) == (command.body.spec, command.meta)

@@ -154,6 +154,11 @@ class Cell:
         cordons = (self.items.of(key).cordon for key in allocation.items)
         return bool(self.items.cordoned) and any(each and each.moves_work for each in cordons)
 
+    def is_in_use_by_a_client(self, allocation_id: str) -> bool:
+        """Whether it has ended, and the client that held it has yet to confirm that."""
+        found = self.allocations.get(allocation_id)
+        return found is not None and found.awaits("client")
+
     def to_clean(self, allocation: Allocation) -> list[tuple[ItemKey, float]]:
         """Those of its items that have to be cleaned after it, each with the time allowed."""
         found = []

@@ -68,6 +68,11 @@ class Node(Struct, eq=False):
     def status(self) -> str:
         return "down" if self.down else self.mode
 
+    @property
+    def stopping(self) -> list[Allocation]:
+        """The allocations that have ended, and that it has yet to confirm."""
+        return [each for each in self.allocations if each.awaits("node")]
+
 
 class Pools(Struct):
     """The resources that belong to the whole cell, each by its pool's name."""
@@ -109,7 +114,8 @@ class Handover(Struct, frozen=True, omit_defaults=True):
 
     holder: str  # "node" or "client"
     since: float
-    tokens: tuple[str | None, ...] = ()  # With which a client's `release` confirms.
+    tenant: str | None = None  # That of a client,
+    tokens: tuple[str | None, ...] = ()  # and those with which its `release` confirms.
     ttl: float | None = None  # Of a client.
     lost_after: float | None = None  # For how long a node may be down, and keep its pool grants.
 
@@ -160,6 +166,10 @@ class Allocation(Struct, eq=False):
         if self.request.body.spec.holder == "client":
             return None if self.request.has_stopped else "client"
         return "node" if self.node.fingerprint.reports else None
+
+    def awaits(self, holder: str) -> bool:
+        """Whether it has ended, and its "node" or its "client" has yet to confirm that."""
+        return self.handover is not None and self.handover.holder == holder
 
     @property
     def requirements(self) -> Requirements:

@@ -26,7 +26,7 @@ def stand_in(name: str) -> Request:
     return Request(id=name, arrival=0, priority=-PRIORITY - 1, body=_BODY, meta=NO_META)
 
 
-def of(ended: Allocation, handover: Handover, now: float) -> Allocation:
+def of(ended: Allocation, handover: Handover) -> Allocation:
     """What is left of an allocation that has just ended."""
     left = Allocation(
         ended.id,
@@ -41,6 +41,8 @@ def of(ended: Allocation, handover: Handover, now: float) -> Allocation:
         ended.serial,
         ended.placed_at,
     )
-    left.notice, left.leaves_at = Notice(STOPPING, now), now
+    # It is due before the start of any room that awaits it, so the two never count together.
+    left.leaves_at = ended.placed_at or 0.0
+    left.notice = Notice(STOPPING, left.leaves_at)
     left.epoch, left.handover = ended.epoch, handover
     return left

@@ -2,6 +2,7 @@
 
 from math import inf
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import EVICTING, MIGRATING, OUTDATED
 from scheduler.model.table import Mask
+from scheduler.model.timeline import EVICTION
 from scheduler.policy.footprints import kinds_of_nodes
 from scheduler.policy.guarantees import (
     NO_ENTITLEMENT,
@@ -95,6 +97,20 @@ class Demand(Struct, gc=False):
         left = max(held[0].start - cell.now, 0.0)
         in_time = [replace(each, longest_notice=min(left, cell.max_grace)) for each in searches]
         return in_time if left else [*in_time, *searches]
+
+    def kept_to_its_reclaim(self, cell: Cell) -> "Demand | None":
+        """The demand with only the alternative and the kinds of node that it is reclaiming for.
+
+        Anywhere else it might be borrowed. Its victims could then evict it, and so on for ever.
+        """
+        rooms = () if self.beside_own else cell.timelines.kept_for(self.waiter, EVICTION)
+        if not any(each.is_guaranteed for each in rooms):
+            return self
+        rows = [r.node.row for r in rooms if r.alternative == self.requirements.alternative]
+        if not (rows and cell.guaranteed_scopes):
+            return self if rows else None
+        kinds = [each for each in kinds_of_nodes(cell, self.requirements) if each[rows].any()]
+        return self.confined_to(np.logical_or.reduce(kinds)) if kinds else self
 
     def if_too_late(self, lateness: float) -> list["Demand"]:
         """The searches to try once the least harmful victims would leave too late to be of use."""

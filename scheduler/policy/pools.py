@@ -1,6 +1,7 @@
 """Grants from the pools of the whole cell, which must leave enough for reservations."""
 
 from collections.abc import Sequence
+from math import inf
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
@@ -105,6 +106,26 @@ def shortfall(
         claim.total * instances,
         lambda each: grant_of(each.pools, claim.resource),
         lambda freed: _meets(freed, claim, instances, replaced),
+    )
+
+
+def short_later(cell: Cell, demand: Demand, claim: Claim, instances: int) -> float | None:
+    """The start of a reservation beside which the pool is short, whatever has left by then."""
+    if demand.replaces or claim.resource not in cell.pools.resources:
+        return None
+    step = reservations.in_the_way(cell, demand, ("pool", claim.resource), claim, instances)
+    return step.cause.start if step and step.then.slots(claim) < instances else None
+
+
+def shortfall_later(cell: Cell, demand: Demand, claim: Claim, instances: int) -> Shortfall:
+    """What the holders that are still there at `short_later` would have to give up."""
+    step = reservations.in_the_way(cell, demand, ("pool", claim.resource), claim, instances)
+    at = step.cause.start if step else -inf
+    return GrantShortfall(
+        step.then if step else cell.pools.resources[claim.resource],
+        claim.total * instances,
+        lambda each: grant_of(each.pools, claim.resource) if each.leaves_at > at else None,
+        lambda freed: freed.slots(claim) >= instances,
     )
 
 

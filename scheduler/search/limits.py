@@ -119,7 +119,9 @@ def short_limits(
     for claim in claims:
         holders = cell.pools.preemptible.get(claim.resource) or Holders()
         lacking = pools.least_lacking(cell, demand, claim, instances)
-        found.append(ShortLimit(claim, lacking, holders, evictor))
+        found.append(short := ShortLimit(claim, lacking, holders, evictor))
+        if cell.timelines.noticed and (at := pools.short_later(cell, demand, claim, instances)):
+            found.append(short._replace(at=at))
     return found
 
 
@@ -128,4 +130,6 @@ def shortfall(
 ) -> Shortfall:
     if isinstance(limit.of, Limit):
         return quotas.shortfall(cell, limit.of, limit.lacking, limit.at)
+    if limit.at > -inf:
+        return pools.shortfall_later(cell, demand, limit.of, instances)
     return pools.shortfall(cell, demand, limit.of, instances, replaced)

@@ -148,12 +148,20 @@ class Planner:
             # Starting again elsewhere is no way to run for longer.
             if not old.is_drained and (here or self.is_only_longer(demand, old)):
                 return here
+        if demand.waiter.standing:
+            if (confined := demand.kept_to_its_reclaim(cell)) is None:
+                return here
+            demand = confined
+        return self._on_the_best_node(demand, most) or here
+
+    def _on_the_best_node(self, demand: Demand, most: int) -> Plan | None:
+        cell = self._cell
         if (shared := self._within_limits(demand)) is None:
-            return here
+            return None
         profile = self.pipeline.profile(demand.requirements)
         node, strategy, ranked_by = self.selector.select(demand, profile)
         if node is None:
-            return here
+            return None
         timelines, plain = cell.timelines.by_owner, Placement(node, (), shared, ranked_by)
         plain.alternative = demand.requirements.alternative
         if demand.requirements.network:
@@ -167,7 +175,7 @@ class Planner:
                     return Plan(plain, self._run_length(demand, profile, plain, most))
                 return Plan(plain)
         if (placement := grants.choose(cell, demand, node, ranked_by, plain.grants)) is None:
-            return here
+            return None
         placement.paths = plain.paths
         return Plan(placement)
 

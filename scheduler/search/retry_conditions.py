@@ -26,7 +26,7 @@ from scheduler.policy.reservations import uninterrupted_for
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.resources.resize import grant_of
 from scheduler.search.gang_room import room_in_domains
-from scheduler.search.limits import ShortLimit, short_limits
+from scheduler.search.limits import ShortLimit, may_be_cured, short_limits
 from scheduler.search.planner import Planner
 from scheduler.specs.claims import Claim
 from scheduler.specs.network import MBPS
@@ -112,7 +112,7 @@ def diagnose(
     cell = planner.tx.cell
     short = short_limits(cell, demand, size, replaced)
     for each in short:
-        if not each.is_curable:
+        if not may_be_cured(cell, [each]):
             return Diagnosis(short, each, _turns_on_the_instance(cell, each, replaced))
     profile = planner.pipeline.profile(demand.requirements)
     others = profile.rules(demand)[0]
@@ -144,6 +144,8 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
             )
     if (cell := planner.tx.cell).guaranteed or scopes.apply(cell, demand.requirements):
         wait.conditions += [_beside(cell, replaced, c) for c in _of_the_tenant(cell, demand, size)]
+    if cell.guaranteed_scopes and demand.requirements.tenant in cell.guaranteed_tenants:
+        wait.watch({Dependency.NODE: 0})  # New labels may bring a node into a guarantee's scope.
     if cell.guaranteed and not demand.requirements.preemptible:
         _add_stranding(planner, demand, wait, is_plain=size == 1 and not replaced)
     wait.conditions += [

@@ -13,7 +13,14 @@ from scheduler.model.timers import Timer
 from tests.support import chance
 from tests.support.rig import Rig
 
-LIVENESS = (Timer.NODE_TTL, Timer.LINK_TTL, Timer.REQUEST_TTL, Timer.LOST_AFTER, Timer.CLEANUP)
+LIVENESS = (
+    Timer.NODE_TTL,
+    Timer.LINK_TTL,
+    Timer.REQUEST_TTL,
+    Timer.LOST_AFTER,
+    Timer.CLEANUP,
+    Timer.HOLDER_TTL,
+)
 KINDS = (
     chance.Chance,
     chance.FairChance,
@@ -77,6 +84,8 @@ def play(seed, length=50):
     kind, rare = KINDS[seed % len(KINDS)], random.choice([0, 0.3, 1])
     if seed % 3 == 2:
         kind = chance.with_alternatives(kind)
+    if seed % 4 == 3:
+        kind = chance.with_handovers(kind)
     maker = kind(Random(seed), rare, first.now)
     inputs = [*map(maker.node, chance.NODES[:3]), maker.rule(), maker.rule(), maker.rule()]
     for number in range(length):

@@ -2,6 +2,8 @@
 
 from math import inf
 
+from tests.reference import handover
+
 
 def evict(cell, runs, reason, by, deadline=None):
     """Those with a grace get notice, which lasts for that grace unless a deadline is given."""
@@ -56,7 +58,7 @@ def fail(cell, run):
     if request.gang:
         indexes += request.waiting + [each.index for each in break_gang(cell, request)]
         request.waiting = []
-    if request.failures[run.index] > request.retries:
+    if request.failures[run.index] > (inf if request.service else request.retries):
         close(cell, request, "failed")
     else:
         request.backoff |= dict.fromkeys(indexes, cell.now + 2 ** (request.failures[run.index] - 1))
@@ -110,7 +112,11 @@ def close(cell, request, reason):
 
 
 def release(cell, run, reason, by):
-    cell.expect("released", request=run.request.id, index=run.index, reason=reason, by=by)
+    confirmer = "node" if cell.nodes[run.node].get("reports") and not run.has_exited else None
+    about = {"request": run.request.id, "index": run.index, "handover": confirmer}
+    cell.expect("released", reason=reason, by=by, **about)
     cell.running.remove(run)
+    if confirmer:
+        handover.begin(cell, run)
     for each in cell.callers_of(run):
         each.instance = None

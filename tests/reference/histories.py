@@ -11,7 +11,7 @@ from collections import Counter
 from random import Random
 
 from scheduler.model.options import EngineOptions
-from tests.reference import probe, scheduler, timers
+from tests.reference import handover, probe, scheduler, timers
 from tests.reference.determinism import ReloadingRig
 from tests.reference.model import Cell
 
@@ -47,6 +47,8 @@ class History:
         self.may_strand = not {"tree", "bookings", "guarantees"} <= self.features
         if not self.may_strand:
             self.features.add("devices")
+        if seed % 5 == 4:  # The reference does not know how a booking or an update awaits one.
+            self.features = self.features - {"bookings", "updates"} | {"handover"}
         self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
 
     def chance(self, odds, feature=None):
@@ -64,7 +66,8 @@ class History:
             items = list(GPUS[: resources["gpu"]])
             resources["gpu"] = {"kind": "dynamic", "shareable": True, "items": items}
         labels = {"zone": self.pick("xy")}
-        return {"type": "node", "id": name, "resources": resources, "labels": labels}
+        event = {"type": "node", "id": name, "resources": resources, "labels": labels}
+        return event | self.some(0.8, "handover", reports=[True])
 
     def quota(self, tenant):
         event = {"type": "quota", "tenant": tenant, "limits": self.some(0.25, cpu=[8, 12], gpu=[3])}
@@ -147,6 +150,9 @@ class History:
         cell, name = self.reference, self.pick(NODES)
         opened = [each.id for each in cell.requests.values() if not each.service]
         changeable = [n for n in opened if n in self.bodies and "start_at" not in self.bodies[n]]
+        stopping = list(filter(handover.is_stopping, cell.running))
+        if stopping and self.chance(0.4):
+            return {"type": "exited", "allocation": f"a-{self.pick(stopping).number}"}
         if cell.running and self.chance(0.2):
             report = {"type": "exited", "allocation": f"a-{self.pick(cell.running).number}"}
             return report | self.some(0.6, "retries", ok=[False])

@@ -3,7 +3,7 @@
 from dataclasses import fields, replace
 from itertools import count
 
-from tests.reference import alternatives, closures, ending, placing, services, tenants
+from tests.reference import alternatives, closures, ending, handover, placing, services, tenants
 from tests.reference.model import Request
 
 CHANGEABLE = "alternatives", "alternative", "priority", "count"  # What histories update.
@@ -25,7 +25,10 @@ def set_node(cell, event):
 def remove_node(cell, event):
     cell.closures = [each for each in cell.closures if each.node != event["id"]]
     lost = [each for each in cell.running if each.node == event["id"]]
-    ending.requeue(cell, lost, "node_lost", None)
+    ending.requeue(
+        cell, [each for each in lost if not handover.is_stopping(each)], "node_lost", None
+    )
+    cell.running = [each for each in cell.running if each.node != event["id"]]
     cell.nodes.pop(event["id"], None)
 
 
@@ -101,9 +104,12 @@ def release(cell, event):
 def exited(cell, event):
     (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
     request, is_ok = run.request, event.get("ok", True)
-    if run.notice and run.notice[0] != "time_limit":
+    run.has_exited = True
+    if handover.is_stopping(run):
+        cell.running.remove(run)
+    elif run.notice and run.notice[0] != "time_limit":
         ending.requeue(cell, [run], *run.notice)
-    elif run.notice and not is_ok:
+    elif run.notice:
         ending.run_out(cell, run)
     elif not is_ok:
         ending.fail(cell, run)

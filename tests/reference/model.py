@@ -40,7 +40,7 @@ class Request:
     preempt: bool = True
     grace: float = 0
     start_at: float = -inf
-    retries: float = inf
+    retries: float = 5  # Histories are too short for a failure that is not quick.
     after: str | None = None  # The request that has to finish first.
 
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
@@ -113,6 +113,8 @@ class Run:
     revision: int = 0
     notice: tuple | None = None  # Its reason and the request that it is for.
     idle_until: float = inf  # When a service's instance ends for lack of callers.
+    has_exited: bool = False
+    released_at: float = inf  # Of one that is stopping.
 
     def __post_init__(self):
         self.asks, self.alternative = by_resource(self.grants), self.request.alternative

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from tests.reference import alternatives, closures, ending, placing, preemption, room
+from tests.reference import alternatives, closures, ending, handover, placing, preemption, room
 from tests.reference.model import by_resource
 from tests.reference.room import Demand
 
@@ -63,7 +63,8 @@ def start_again(cell, demand, has_evicted=False):
     for old in demand.replaces:
         ending.release(cell, old, "drained" if is_drained else "replaced", None)
         ending.wait_again(old)
-    placing.place(cell, demand, has_evicted)
+    if not handover.is_awaited(cell, demand.request, demand.replaces):
+        placing.place(cell, demand, has_evicted)
 
 
 def update(cell, request, olds):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.reference import ending, placing, room, tenants
+from tests.reference import ending, handover, placing, room, tenants
 from tests.reference.model import HOLD
 
 
@@ -35,7 +35,7 @@ def choose_victims(cell, demand, fits=room.fits):
             makes_room_after(w, victims) for w in waits if leaving_within(w, victims) == victims
         )
 
-    widest = evictor.widest_sets() if request.preempt else []
+    widest = evictor.widest_sets() if request.preempt else [[]]
     waits = sorted({time_to_leave(cell, each) for each in cell.running})
     waits = [w for w in waits if any(makes_room_after(w, leaving_within(w, v)) for v in widest)]
     for each in [k for k in cell.kept_for(request, HOLD) if k.is_promise]:
@@ -56,7 +56,7 @@ def choose_victims(cell, demand, fits=room.fits):
 
 
 def time_to_leave(cell, run):
-    return run.leaves_at - cell.now if run.notice else run.request.grace
+    return max(run.leaves_at - cell.now, 0) if run.notice else run.request.grace
 
 
 def leaving_for(cell, request, is_reclaim):
@@ -65,7 +65,8 @@ def leaving_for(cell, request, is_reclaim):
     for run in cell.running:
         is_reclaimed = is_reclaim and run.request.tenant != request.tenant
         is_lower = run.request.priority < request.priority
-        is_exposed = run.request.preemptible and (is_reclaimed or is_lower)
+        is_exposed = request.preempt and run.request.preemptible and (is_reclaimed or is_lower)
+        is_exposed = is_exposed or handover.is_stopping(run)
         together = cell.runs_of(run.request) if run.request.gang else [run]
         if is_exposed and run.notice and all(each.notice for each in together):
             found.append(run)
@@ -77,8 +78,10 @@ def carry_out(cell, demand, reasons, fits=room.fits):
     for reason in ("reclaimed", "preempted"):
         victims = [each for each in reasons if reasons[each] == reason]
         ending.evict(cell, victims, reason, demand.request.owner.id)
+    if any(each.notice for each in reasons) or handover.is_awaited(cell, demand.request, reasons):
+        return False
     with cell.without(demand.replaces):
-        return not any(each.notice for each in reasons) and fits(cell, demand)
+        return fits(cell, demand)
 
 
 def preempt(cell, request):

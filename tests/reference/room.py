@@ -71,7 +71,7 @@ def open_nodes(cell, demand):
     """The nodes that one instance may take, each with grants that it could have there."""
     request, found = demand.request, {}
     kept = [each for each in cell.kept if binds(cell, each, demand)]
-    if not is_within_limits(cell, demand, kept):
+    if not (is_within_limits(cell, demand, kept) and keeps_to_its_reclaim(cell, demand)):
         return {}
     for node in set(usable_nodes(cell, request)) - set_aside(cell, demand):
         is_closed = closures.is_closed(cell, node)
@@ -80,6 +80,14 @@ def open_nodes(cell, demand):
             if grants is not None:
                 found[node] = grants
     return dict(sorted(found.items()))
+
+
+def keeps_to_its_reclaim(cell, demand):
+    """While it awaits room that a guarantee took for one alternative, it takes no other."""
+    awaited = [] if demand.beside_own else cell.awaited(demand.request)
+    is_reclaiming = any(each.is_guaranteed for each in awaited)
+    numbers = [each.alternative for each in awaited]
+    return not is_reclaiming or demand.request.alternative.number in numbers
 
 
 def usable_nodes(cell, request):

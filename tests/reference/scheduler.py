@@ -16,6 +16,7 @@ from tests.reference import (
     alternatives,
     bookings,
     ending,
+    handover,
     holds,
     inputs,
     moving,
@@ -34,7 +35,7 @@ from tests.reference.room import Demand
 def follow(cell, now, event, engine):
     """`engine` lists the events that it published, and before each turn all that it kept."""
     cell.now, cell.engine, cell.takers = now, deque(engine), []
-    cell.is_upset = bool(event) and inputs.is_a_loss(cell, event)
+    cell.is_upset = (bool(event) and inputs.is_a_loss(cell, event)) or handover.is_late(cell)
     if event:
         inputs.HANDLERS[event["type"]](cell, event)
         bookings.drop_lost(cell)

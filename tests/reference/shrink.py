@@ -51,6 +51,7 @@ def replay(history, inputs, end):
         for run in list(history.reference.running):
             if (run.request.id, run.index) == event["allocation"]:
                 history.send(event | {"allocation": f"a-{run.number}"})
+                break
     history.wait(end - history.rig.now)
 
 

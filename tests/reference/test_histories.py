@@ -16,6 +16,7 @@ def test_the_engine_does_what_the_reference_does(first):
 
     assert all(seen[each] for each in ("placed", "evicting", "preempted", "reclaimed", "held"))
     assert all(seen[each] for each in ("share", "moved", "booked", "resolved", "retry", "resized"))
+    assert seen["handover"]
 
 
 def test_the_engine_chooses_among_alternatives_as_the_reference_does():

@@ -15,6 +15,11 @@ def test_evictions_follow_the_rule_and_stop(part):
     assert sum(each.evictions for each in cells) > 0
 
 
+@pytest.mark.parametrize("seed", [1530, 9573, 10950, 12948, 22983, 8284, 15631])
+def test_a_reclaim_under_a_scoped_guarantee_places_work_within_that_scope(seed):
+    assert RandomCell(seed).play().evictions > 0
+
+
 def evict_covered_work_of_its_own_tenant(self, allocation, may_evict=eviction.Evictor.may_evict):
     self.cover, self.covers_above = self.tenant, (None,)
     return may_evict(self, allocation)

@@ -1,9 +1,10 @@
 """What happens as time passes. Timers that are due together fire in the order of this list."""
 
 from functools import partial
+from itertools import filterfalse
 from math import inf
 
-from tests.reference import alternatives, bookings, closures, ending, services
+from tests.reference import alternatives, bookings, closures, ending, handover, services
 
 
 def timers(cell):
@@ -11,7 +12,7 @@ def timers(cell):
     for request in cell.requests.values():
         for index, moment in request.backoff.items():
             yield moment, (1, 0), partial(ending.retry, request, index)
-    for run in cell.running:
+    for run in filterfalse(handover.is_stopping, cell.running):
         yield run.idle_until, (2, run.number), partial(services.end_if_spare, cell, run)
         yield ending.next_due(run), (3, run.number), partial(ending.reach_end, cell, run)
     for moment, run in closures.ends_by_drains(cell):

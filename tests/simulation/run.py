@@ -28,6 +28,7 @@ from tests.simulation.servers import Kafka, Redis, at_once
 from tests.support.checker import require
 from tests.support.loads.devices import DeviceLoad
 from tests.support.loads.fair import FairLoad
+from tests.support.loads.handovers import with_handovers
 from tests.support.loads.mixed import MixedLoad
 from tests.support.loads.plain import Load
 from tests.support.loads.services import ServiceLoad
@@ -42,7 +43,8 @@ class Run:
     def __init__(self, seed):
         self.random, self.faults = Random(seed), Counter()
         kind = LOADS[seed % len(LOADS)]
-        self.load = kind(self.random, lambda: START + now())
+        reports = seed % 4 == 2 and kind is not BatchLoad  # A late handover moves a promise.
+        self.load = (with_handovers(kind) if reports else kind)(self.random, lambda: START + now())
         self.options = EngineOptions(hold_after=30 if kind is Load else self.random.choice([0, 5]))
         self.promises = Promises()
         self.checker = self.load.checker

@@ -357,3 +357,17 @@ class JobChance(Chance):
             "allocation": self.pick([*allocations]),
             "code": self.pick([0, 3]),
         }
+
+
+def with_handovers(kind):
+    """The same kind of chance, in which most nodes report and some clients are holders."""
+
+    class WithHandovers(kind):
+        def node(self, *arguments):
+            return super().node(*arguments) | self.some(0.8, reports=[True])
+
+        def allocate(self, *arguments):
+            event = super().allocate(*arguments)
+            return event | ({"holder": "client", "token": "own"} if event["id"] in "bfj" else {})
+
+    return WithHandovers

@@ -25,6 +25,12 @@ class Checker:
         self.live, self.ended, self.instances = {}, set(), {}
         self.tokens, self.closings = set(), Counter()
         self.uncleaned = {}  # The GPUs of allocations, until their cleanup is reported.
+        self.stopping, self.confirmed = {}, set()  # What released allocations still hold.
+
+    def confirm(self, allocation):
+        """Notes that its `exited` is about to be sent."""
+        self.confirmed.add(allocation)
+        self.used.subtract(self.stopping.pop(allocation, {}))
 
     def read(self, value):
         event = json.loads(value, parse_float=Fraction)
@@ -67,6 +73,9 @@ class Checker:
         require(event["allocation"] in self.live, "released what does not run", event)
         require(event["reason"] != "node_lost", "a live node was given up", event)
         self.used.subtract(held := claims_of(self.live.pop(event["allocation"])))
+        if event.get("handover") and event["allocation"] not in self.confirmed:
+            kept = {key: n for key, n in held.items() if not key[0].startswith("tenant ")}
+            self.used.update(self.stopping.setdefault(event["allocation"], kept))
         if event.get("cleanup"):
             self.uncleaned[event["allocation"]] = {key for key in held if key[1] == "gpu"}
         del self.instances[event["request"]][event["index"]]

@@ -21,7 +21,7 @@ ADDED_IN_2 = {"timed", "limited", "borrower", "sized", "array", "upload", "servi
     [
         (1, set(), set()),
         (2, ADDED_IN_2, {"window", "evictor", "next"}),
-        (3, ADDED_IN_2, {"window", "evictor", "next"}),
+        (3, ADDED_IN_2 | {"lock"}, {"window", "evictor", "next"}),
     ],
 )
 def test_a_dump_opens_whole_and_goes_on(rig, version, running, waiting):
@@ -35,14 +35,18 @@ def test_a_dump_opens_whole_and_goes_on(rig, version, running, waiting):
         "n1": "ready",
         "n2": "draining",
         "n3": "down",
-    } | (dict.fromkeys(("lab", "shared", "rack", "edge"), "ready") if running else {})
+    } | (dict.fromkeys(("lab", "shared", "rack", "edge"), "ready") if running else {}) | (
+        {"bench": "ready"} if version == 3 else {}
+    )
     assert cell.requests.keys() == REQUESTS | running | waiting
     assert (cell.resolves.keys(), cell.closed.keys(), cell.cordons.keys()) == (
         {"q", "lost"} | ({"viewer"} if running else set()),
-        {"done"},
+        {"done"} | ({"leased", "driven"} if version == 3 else set()),
         {"n2", "later"},
     )
-    assert (len(cell.allocations), len(cell.links.measurements)) == ((15, 3) if running else (6, 2))
+    sizes = {1: (6, 2), 2: (15, 3), 3: (18, 3)}[version]
+    assert (len(cell.allocations), len(cell.links.measurements)) == sizes
+    assert cell.stopping.keys() == ({"leased", "driven"} if version == 3 else set())
     assert cell.requests["large"] in cell.timelines.held
     assert cell.requests["flaky"].failures.by_instance == {0: 1}
     assert cell.tenants["ml"].limits[0] == Limit("ml", Part("gpu"), 4000)

@@ -83,6 +83,21 @@ def services():
     ], service | {"allocation": at_the_edge | {"max_per_node": 2}}
 
 
+def handovers():
+    """A lock that was updated, allocations that are stopping, and a request's remembered tokens."""
+    lease = {"holder": "client", "token": "own", "create_only": True, "ttl": "1h", "priority": 1000}
+    return [
+        node("bench", probe=["p0", "p1", "p2"]) | {"reports": True, "machine": "m1"},
+        allocate("lock", probe=1) | lease,
+        {"type": "update", "id": "lock", "set": {"grace": 5}, "token": "other", "force": True},
+        allocate("leased", probe=1) | lease,
+        {"type": "release", "id": "leased"},
+        allocate("driven", probe=1) | {"token": "first", "priority": 1000},
+        allocate("driven", probe=1) | {"token": "second", "priority": 1000},
+        {"type": "release", "id": "driven"},
+    ]
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         server = RedisServer(Path(folder))
@@ -106,6 +121,8 @@ def main():
                 placed = next(each for each in rig.send(*events) if each.get("service") == "cdn")
                 rig.send({"type": "started", "allocation": placed["allocation"]})
                 rig.send(changed)
+                for event in handovers():
+                    rig.send(event)
                 rig.check()
                 dump_path(FORMAT).write_text(
                     json.dumps(dump_of(rig), indent=1, sort_keys=True) + "\n"

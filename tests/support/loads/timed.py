@@ -89,7 +89,7 @@ class BatchLoad(TimedLoad):
 
 def _check_times(load, events):
     """Limits and deadlines never move or come early, and a booking starts as it was given."""
-    ends, notices, booked, dirtied = {}, {}, {}, set()
+    ends, notices, booked, dirtied, handed_over = {}, {}, {}, set(), set()
     for event in events:
         kind, name, now = event["type"], event.get("request"), seconds(event["time"])
         if kind == "booked":
@@ -97,7 +97,8 @@ def _check_times(load, events):
         elif kind == "pending" and (lost := booked.pop(name, None)):
             is_due = seconds(load.timed[name]["start_at"]) <= now + SLACK
             awaits_cleanup = is_due and "have been cleaned" in event["message"]
-            has_cause = awaits_cleanup or lost["node"] in load.closed_nodes
+            awaits_handover = is_due and event["cause"] == "handover"
+            has_cause = awaits_cleanup or awaits_handover or lost["node"] in load.closed_nodes
             require(has_cause, "a booking was lost with no cause", event)
         elif kind == "evicting":
             require(notices.setdefault(event["allocation"], event) is event, "two notices", event)
@@ -109,9 +110,11 @@ def _check_times(load, events):
             if (given := booked.pop(name, None)) and given["node"] not in load.closed_nodes:
                 is_same = all(event[k] == given[k] for k in ("node", "grants"))
                 may_await_cleanup = given["node"] in dirtied and "gpu" in given["grants"]
-                require(is_same or may_await_cleanup, "not as booked", event)
+                may_take_other_room = may_await_cleanup or given["node"] in handed_over
+                require(is_same or may_take_other_room, "not as booked", event)
         elif kind == "released":
             dirtied.update([event["node"]] if event.get("cleanup") else [])
+            handed_over.update([event["node"]] if event.get("handover") else [])
             _check_end(event, now, ends, notices)
 
 
