@@ -8,7 +8,15 @@ if TYPE_CHECKING:
     from allot.agent.driver import Driver, Work
     from allot.answers import Answer
     from allot.client import Client
-    from allot.errors import EventsMissed, LeaseLost, NoAnswer, NotFound, NotGranted, Unavailable
+    from allot.errors import (
+        EventsMissed,
+        LeaseInterrupt,
+        LeaseLost,
+        NoAnswer,
+        NotFound,
+        NotGranted,
+        Unavailable,
+    )
     from allot.following import EventStream
     from allot.lease import Lease
     from allot.records import (
@@ -73,6 +81,7 @@ __all__ = [
     "ItemLost",
     "Items",
     "Lease",
+    "LeaseInterrupt",
     "LeaseLost",
     "Match",
     "NetworkNeed",
@@ -114,6 +123,7 @@ _HOMES = {
     "History": "allot.records",
     "InvalidEvent": "scheduler.events.errors",
     "Lease": "allot.lease",
+    "LeaseInterrupt": "allot.errors",
     "LeaseLost": "allot.errors",
     "NoAnswer": "allot.errors",
     "NotFound": "allot.errors",

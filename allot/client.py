@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Any, Self, Unpack
 
@@ -24,7 +24,7 @@ from allot.fields import (
 )
 from allot.following import EventStream
 from allot.keepalive import OnEvent
-from allot.lease import Lease, interrupted_by_loss
+from allot.lease import Lease, request_for
 from allot.queries import Queries
 from allot.reachable import reachable
 from allot.resolver import Resolver
@@ -156,20 +156,12 @@ class Client(Queries):
     ) -> AsyncIterator[Lease]:
         """Waits for one instance, renews it while the block runs, and gives it back.
 
-        A lost grant cancels the block, unless `interrupt` is false, and raises LeaseLost.
+        A lost grant cancels the block, unless `interrupt` is false, and raises LeaseLost. The
+        grant goes to its next holder only once the block has ended.
         """
-        lease, failure = Lease(self._channel, id, fields, on_event), None
-        try:
-            await lease.acquire(in_seconds(timeout), in_seconds(answer_timeout))
-            async with interrupted_by_loss(lease) if interrupt else nullcontext():
-                yield lease
-        except BaseException as error:
-            failure = error
-            raise
-        finally:
-            await lease.give_back(failure)
-        if lease.lost:
-            raise lease.lost
+        lease = Lease(self._channel, request_for(id, fields), on_event)
+        async with lease.held(in_seconds(timeout), in_seconds(answer_timeout), interrupt=interrupt):
+            yield lease
 
     async def resolve(
         self,

@@ -10,7 +10,7 @@ class NoAnswer(TimeoutError):
 
 
 class NotGranted(Exception):
-    """A lease closed before it was placed, or a resolver has ended, for this `reason`."""
+    """A lease ended before its block began, or a resolver has ended, for this `reason`."""
 
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -23,6 +23,13 @@ class LeaseLost(Exception):
     def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class LeaseInterrupt(BaseException):
+    """Stops the block of a `SyncLease` that is lost. Its `with` statement raises LeaseLost.
+
+    Like KeyboardInterrupt it is no Exception, so that `except Exception` does not swallow it.
+    """
 
 
 class NotFound(LookupError):

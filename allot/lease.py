@@ -2,11 +2,10 @@
 
 import asyncio
 import math
-import secrets
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import Any, Self
 
 from allot.agent import deadlines
 from allot.channel import Channel
@@ -14,6 +13,7 @@ from allot.errors import LeaseLost, NoAnswer, NotGranted, Unavailable
 from allot.event_router import EventQueue, receive
 from allot.keepalive import DEFAULT_TTL, RENEW_AFTER, KeepAlive, OnEvent, no_scheduler, now
 from allot.reachable import reachable
+from allot.tokens import new_token
 from scheduler.events.durations import parse_ttl, show_duration
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.outbound import (
@@ -29,6 +29,7 @@ from scheduler.events.outbound import (
 )
 from scheduler.events.reading import read_event
 
+TOKEN_MARK = "lease-"  # Starts the token of each lease.
 # Parts of the ttl, counted from the sending of the last renewal that is confirmed.
 _LOST_AFTER, _GONE_AFTER = 0.8, 0.95
 _EARLY = 0.25  # Seconds before a time limit or an eviction's deadline.
@@ -36,28 +37,37 @@ _CLOSING = ("finished", "failed", "time_limit", "released", "expired")  # `close
 
 
 class Lease(KeepAlive):
-    """One allocation, which `Client.lease` holds for the length of a block."""
+    """One allocation, which `Client.lease` holds for the length of a block.
+
+    The scheduler gives its grants to nobody else until the lease confirms that the block has
+    stopped, or stops renewing. So the lease renews until the block has ended, even after a loss.
+    """
 
     def __init__(
-        self, channel: Channel, id: str | None, fields: Mapping[str, Any], on_event: OnEvent | None
+        self, channel: Channel, event: Mapping[str, Any], on_event: OnEvent | None
     ) -> None:
+        """Takes the event that asks for the allocation, which has a token of its own."""
         super().__init__(channel, on_event)
         self.notice: Evicting | None = None
+        self.released: Released | None = None
         self.lost: LeaseLost | None = None
         self.is_given_back = False
-        self._is_named = id is not None
-        self._request = channel.encode(_request(id, fields))
+        self._request = channel.encode(event)
         sent: Any = read_event(self._request.value, self._request.stream)
         self.id: str = sent.id
-        self._token, self._ttl = sent.token, parse_ttl(sent.ttl) or DEFAULT_TTL
+        self._token: str = sent.token  # The answers have it.
+        self._owner_token: str | None = sent.token  # Renewals and the release have it.
+        self._is_id_made_up = self.id == self._token
+        self._ttl = parse_ttl(getattr(sent, "ttl", None)) or DEFAULT_TTL
         self._placed: Placed | None = None
-        self._released: Released | None = None
+        self._unconfirmed: set[str] = set()  # Allocations that the scheduler may be keeping.
         self._waits_with: Pending | Booked | None = None
         self._failure: Exception | None = None  # What ends the wait.
         self._result: dict[str, Any] | None = None
         self._is_sent = self._is_answered = self._is_granted = self._is_closed = False
         self._is_leaving = False  # From then on, the end of its grant is no loss.
-        self._confirmed_at, self._breaks = -math.inf, 0
+        self._is_abandoned = False
+        self._confirmed_at, self._stop_by, self._breaks = -math.inf, math.inf, 0
 
     @property
     def placed(self) -> Placed:
@@ -79,6 +89,11 @@ class Lease(KeepAlive):
         return self.placed.pools
 
     @property
+    def fence(self) -> int:
+        """Higher than that of every earlier holder, so that a device can refuse those."""
+        return self.placed.fence
+
+    @property
     def env(self) -> dict[str, str]:
         """The variables that a driver would get."""
         from allot.agent.environment import of_placement
@@ -88,9 +103,9 @@ class Lease(KeepAlive):
     @property
     def seconds_left(self) -> float:
         """How long the work may go on if nothing more is heard. Each renewal raises it."""
-        if self._released or self._is_closed:
+        if self.released or self._is_closed:
             return 0.0
-        return max(min(self._until(_GONE_AFTER), self._until_limit()), 0.0)
+        return max(min(self._until(_GONE_AFTER), self._until_limit(), self._stop_by - now()), 0.0)
 
     def check(self) -> None:
         """Raises LeaseLost if the grant has ended, or may have."""
@@ -117,11 +132,43 @@ class Lease(KeepAlive):
         """Returns at the next event, renewal or loss."""
         await self._changed.wait()
 
-    async def acquire(self, timeout: float | None, answer_timeout: float | None) -> None:
-        """Sends the request and waits until it is placed. `give_back` must follow, in any case."""
+    @asynccontextmanager
+    async def held(
+        self, timeout: float | None, answer_timeout: float | None, *, interrupt: bool
+    ) -> AsyncIterator[Self]:
+        """Waits for the grant, and gives it back once the block has ended, however it ends."""
+        failure = None
+        try:
+            await self._acquire(timeout, answer_timeout)
+            async with _interrupted_by_loss(self) if interrupt else nullcontext():
+                yield self
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            await self._give_back(failure)
+        if self.lost:
+            raise self.lost
+
+    async def on_loss(self, call: Callable[[LeaseLost], object]) -> None:
+        async def watch() -> None:
+            call(await self.wait_for_loss())
+
+        self._start(watch())
+
+    async def revoke(self, why: str) -> None:
+        """Ends the lease from this side, which interrupts its block."""
+        self._lose(self._loss("released", why))
+
+    def abandon(self) -> None:
+        """Leaves the grant to its ttl, since the block has not stopped and nothing may confirm."""
+        self._is_abandoned = True
+
+    async def _acquire(self, timeout: float | None, answer_timeout: float | None) -> None:
         router = self._channel.router
         with reachable():
             events = await self._stack.enter_async_context(router.listening(("request", self.id)))
+            await self._prepare()
             self._is_sent, self._confirmed_at, self._breaks = True, now(), router.breaks
             self._start(self._listen(events))
             await self._channel.publish(self._request)
@@ -138,17 +185,20 @@ class Lease(KeepAlive):
         self._start(self._watch_clock())
         self._start(self._report({"type": "started"}))
 
-    async def give_back(self, error: BaseException | None = None) -> None:
+    async def _prepare(self) -> None:
+        """Runs once the lease listens, and before it sends anything."""
+
+    async def _give_back(self, error: BaseException | None) -> None:
         """Reports how the work ended, and closes the request. Failing that, the ttl closes it."""
         if self._is_granted:
             self._lose(self._overdue())
         self._is_leaving = True
         async with self._stack:
-            if self._is_granted and (result := self._result or self._result_of(error)):
+            if self._is_abandoned or not self._is_sent:
+                return
+            if self._is_granted and (result := self._result_of(error)):
                 await self._briefly(self._report_exit(result))
-            if self._is_sent:
-                await self._briefly(self._release())
-        self.is_given_back = self._is_closed or not self._is_answered
+            await self._briefly(self._release())
 
     async def _until_granted(self) -> None:
         while True:
@@ -160,18 +210,24 @@ class Lease(KeepAlive):
             # Renewals have lapsed, so this `placed` may be of a grant that has since expired.
             sent_at = now()
             try:
-                if await self._channel.send_checked({"type": "renew", "id": self.id}, None):
+                if await self._is_still_open():
                     self._confirmed_at = sent_at
+                elif not self._failure:
+                    self._failure = self._not_granted("expired")
             except Unavailable:
                 await asyncio.sleep(1)
+
+    async def _is_still_open(self) -> bool:
+        """Renews it, and returns once all that the scheduler published before has been heard."""
+        try:
+            return await self._channel.send_checked(self._as_owner("renew"), None)
+        except InvalidEvent:  # The id is another holder's by now.
+            return False
 
     async def _listen(self, events: EventQueue) -> None:
         try:
             while not self._is_closed:
-                event = await receive(events)
-                is_own = getattr(event, "token", None) == self._token
-                # What comes before the first answer is about an earlier holder of the id.
-                if is_own or (self._is_answered and not isinstance(event, Rejected)):
+                if self._concerns(event := await receive(events)):
                     self._take(event)
                     self._announce(event)
         except Exception as error:
@@ -179,13 +235,22 @@ class Lease(KeepAlive):
             self._lose(self._loss("unconfirmed", f"its events can no longer be read: {error!r}"))
             self._announce()
 
+    def _concerns(self, event: OutboundEvent) -> bool:
+        """What comes before the first answer is about an earlier holder of the id."""
+        is_own = getattr(event, "token", None) == self._token
+        return is_own or (self._is_answered and not isinstance(event, Rejected))
+
     def _take(self, event: OutboundEvent) -> None:
         self._is_answered = True
+        if isinstance(event, Placed):
+            self._unconfirmed.add(event.allocation)
+        elif isinstance(event, Released) and not event.handover:
+            self._unconfirmed.discard(event.allocation)
         if isinstance(event, Rejected):
             self._is_closed, self._failure = True, InvalidEvent("", event.error)
+            self._lose(self._loss("unconfirmed", f"a renewal was rejected: {event.error}"))
         elif isinstance(event, Closed):
-            message = f"{quote(self.id)} closed as {event.reason} before it was granted"
-            self._is_closed, self._failure = True, NotGranted(message, event.reason)
+            self._is_closed, self._failure = True, self._not_granted(event.reason)
             self._lose(self._loss(event.reason))
         elif isinstance(event, Pending | Booked):
             self._waits_with = event
@@ -196,20 +261,15 @@ class Lease(KeepAlive):
 
     def _take_own(self, event: OutboundEvent) -> None:
         if isinstance(event, Placed):
-            if self._is_granted and not _items(self.placed) <= _items(event):
-                self._released = Released(self.id, 0, event.allocation, event.node, "replaced")
-                self._lose(self._loss("replaced", "an update took some of its items"))
             self._placed = deadlines.with_deadline(event, self.placed.deadline)
         elif isinstance(event, Evicting):
             self.notice, self._placed = event, deadlines.with_deadline(self.placed, event.deadline)
-        elif isinstance(event, Released) and self._is_granted:
-            self._released = event
-            self._lose(self._loss(event.reason, event.by and f"{event.reason} by {event.by}"))
         elif isinstance(event, Released):
-            self._placed = self.notice = None
+            self.released, self._failure = event, self._not_granted(event.reason)
+            self._lose(self._loss(event.reason, _cause(event)))
 
     async def _renew(self) -> None:
-        """Renews until the request closes.
+        """Renews until the block has ended, since that keeps the grant even of a closed request.
 
         A renewal is confirmed if Kafka has it before the ttl can have passed, since the scheduler
         reads all that was sent before it lets a ttl fire.
@@ -217,14 +277,18 @@ class Lease(KeepAlive):
         router, sent_at = self._channel.router, self._confirmed_at
         while True:
             await asyncio.sleep(sent_at + self._ttl * RENEW_AFTER - now())
-            if self._is_closed or self._is_leaving or (self._is_granted and not self.seconds_left):
+            if self._is_leaving:
                 return
             sent_at = now()
             with suppress(Unavailable):
-                await self._channel.send({"type": "renew", "id": self.id})
-                if self._until(_LOST_AFTER) > 0 and router.is_hearing and not self.lost:
+                await self._channel.send(self._as_owner("renew"))
+                if self._until(_LOST_AFTER) > 0 and router.is_hearing:
                     self._confirmed_at = max(self._confirmed_at, sent_at)
                     self._announce()
+
+    def _as_owner(self, kind: str) -> dict[str, Any]:
+        event = {"type": kind, "id": self.id}
+        return event if self._owner_token is None else event | {"token": self._owner_token}
 
     async def _watch_clock(self) -> None:
         while not (self.lost or self._is_leaving):
@@ -237,7 +301,8 @@ class Lease(KeepAlive):
         if self._is_closed:
             return None
         if self._until_limit() <= 0:
-            return self._loss(self.notice.reason if self.notice else "time_limit")
+            notice = self.notice
+            return self._loss(notice.reason, _cause(notice)) if notice else self._loss("time_limit")
         if self._until(_LOST_AFTER) <= 0:
             ttl = show_duration(self._ttl)
             cure = "check Kafka, or give a longer ttl"
@@ -255,41 +320,64 @@ class Lease(KeepAlive):
     def _loss(self, reason: str, detail: str | None = None) -> LeaseLost:
         return LeaseLost(f"{quote(self.id)} lost its grant: {detail or reason}", reason)
 
+    def _not_granted(self, reason: str) -> NotGranted:
+        return NotGranted(f"{quote(self.id)} ended as {reason} before its grant was used", reason)
+
     def _lose(self, lost: LeaseLost | None) -> None:
         if lost and self._is_granted and not (self.lost or self._is_leaving):
-            self.lost = lost
+            self.lost, self._stop_by = lost, now() + self.seconds_left
             self._announce()
 
     def _result_of(self, error: BaseException | None) -> dict[str, Any] | None:
-        """The `exited` for a block that ended so. One that was interrupted has none."""
-        if self.lost or not isinstance(error, Exception | None):
+        """The `exited` for a block that ended so. One that its own program cancelled has none."""
+        if self.lost:
+            return {"message": "the lease was lost"} | (self._result or {}) | {"ok": False}
+        if self._result:
+            return self._result
+        if not isinstance(error, Exception | None):
             return None
         return {"ok": False, "message": type(error).__name__} if error else {"code": 0}
 
     async def _report_exit(self, result: dict[str, Any]) -> None:
-        if self._until_limit() <= 0:  # Stopped for its time, which the scheduler should name.
-            await self._wait(lambda: self._released)
-        if not self._released and await self._report({"type": "exited"} | result):
-            await self._wait(lambda: self._released)
+        if self._until_limit() <= 0 and not self.notice:
+            # It stopped just before its time limit, which the scheduler should name as the reason.
+            await self._wait(lambda: self.released or self._is_closed)
+        if not self.released and await self._report({"type": "exited"} | result):
+            await self._wait(lambda: self.released or self._is_closed)
 
     async def _report(self, event: dict[str, Any]) -> bool:
         """Returns whether Kafka took it. A tenant may have no right to the nodes' topic."""
         try:
-            await self._channel.send(event | {"allocation": self.placed.allocation})
+            await self._channel.send({"allocation": self.placed.allocation} | event)
         except Unavailable:
             return False
         return True
 
     async def _release(self) -> None:
-        """Releases the id, unless it may be another's by now."""
-        if self._released and self._released.reason in _CLOSING:
+        """Confirms that the work has stopped, and closes the request.
+
+        A `release` would also close a later request with this id, unless that is a lock. So it is
+        sent only while the id is known to be this lease's, or if there is no other way to confirm.
+        """
+        if not self._is_answered and self._is_id_made_up:
+            await self._channel.send(self._as_owner("release"))
+            return
+        await self._wait(lambda: self._is_answered)
+        if self.released and self.released.reason in _CLOSING:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wait(lambda: self._is_closed), 1)
-        if self._is_named:
-            await self._wait(lambda: self._is_answered)
-        if not self._is_closed and not (self._is_named and self._until(_GONE_AFTER) <= 0):
-            await self._channel.send({"type": "release", "id": self.id, "token": self._token})
-            await self._wait(lambda: self._is_closed or not self._is_answered)
+        if not self._is_closed and self._until(_GONE_AFTER) <= 0:
+            self._is_closed = not await self._is_still_open() or self._is_closed
+        if not (self._is_closed and await self._confirm_by_allocation()):
+            await self._channel.send(self._as_owner("release"))
+            await self._wait(lambda: self._is_closed)
+        self.is_given_back = True
+
+    async def _confirm_by_allocation(self) -> bool:
+        for allocation in sorted(self._unconfirmed):
+            if not await self._report({"type": "exited", "allocation": allocation, "ok": False}):
+                return False
+        return True
 
     def _why_late(self, seconds: float | None) -> str:
         if isinstance(last := self._waits_with, Pending):
@@ -300,7 +388,7 @@ class Lease(KeepAlive):
 
 
 @asynccontextmanager
-async def interrupted_by_loss(lease: Lease) -> AsyncIterator[None]:
+async def _interrupted_by_loss(lease: Lease) -> AsyncIterator[None]:
     """Cancels the block as soon as the lease is lost."""
     try:
         async with asyncio.timeout(None) as block:
@@ -319,22 +407,26 @@ async def _interrupt_at_loss(lease: Lease, block: asyncio.Timeout) -> None:
     block.reschedule(0)
 
 
-def _request(id: str | None, fields: Mapping[str, Any]) -> dict[str, Any]:
-    fixed = {"count": 1, "retries": 0, "create_only": True}
+def request_for(id: str | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The `allocate` of a lease. Its token is new, so that it is a new run of its id."""
+    fixed = {"count": 1, "retries": 0, "create_only": True, "holder": "client", "force": False}
     cures = {
         "count": "a lease is one instance; ask for more of a resource, or submit a request",
         "retries": "a lease runs once; leave it out, and borrow again after a failure",
         "create_only": "a lease never takes over an open id; leave it out",
+        "force": "a lease never takes over an open id; leave it out, or release that id first",
+        "holder": "a lease runs the work itself; leave it out, or submit a request",
     }
-    for name, value in fixed.items():
-        if fields.get(name, value) != value:
-            raise InvalidEvent(name, cures[name])
     given = {name: value for name, value in fields.items() if value is not None}
-    name = f"lease-{secrets.token_hex(6)}" if id is None else id
-    defaults = {"type": "allocate", "id": name, "ttl": DEFAULT_TTL, "token": secrets.token_hex(8)}
-    return defaults | given | fixed
+    for name, value in fixed.items():
+        if given.get(name, value) != value:
+            raise InvalidEvent(name, cures[name])
+    if "token" in given:
+        raise InvalidEvent("token", "each lease makes a new one; leave it out")
+    token = TOKEN_MARK + new_token()
+    name = token if id is None else id
+    return {"type": "allocate", "id": name, "ttl": DEFAULT_TTL, "token": token} | given | fixed
 
 
-def _items(placed: Placed) -> set[tuple[str, str]]:
-    grants = [*placed.grants.items(), *placed.pools.items()]
-    return {(name, item) for name, grant in grants for item in grant.items}
+def _cause(event: Evicting | Released) -> str:
+    return f"{event.reason} by {event.by}" if event.by else event.reason

@@ -1,16 +1,19 @@
 """The client for ordinary code, with the calls of `Client`."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
+from threading import Event, Thread, current_thread
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from allot.background import Background
 from allot.client import Client
-from allot.errors import LeaseLost
+from allot.errors import LeaseInterrupt, LeaseLost
 from allot.fields import Duration, LeaseFields, Timeout, in_seconds
 from allot.following import EventStream
+from allot.interrupts import Interruptible
 from allot.keepalive import OnEvent
 from allot.lease import Lease
 from allot.resolver import Resolver
@@ -18,6 +21,7 @@ from scheduler.events.outbound import Evicting, Grant, OutboundEvent, Pending, P
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_BLOCKS_STOP_WITHIN = 5.0  # Seconds, when the client is closed.
 
 
 def _blocking(
@@ -43,6 +47,7 @@ class SyncClient:
     ) -> None:
         self._client = Client(kafka, redis, cell, tenant_topic=tenant_topic)
         self._background = Background()
+        self._blocks: dict[Lease, tuple[Thread, Event]] = {}  # Whose it is, and whether it ended.
 
     def __enter__(self) -> Self:
         return self
@@ -51,7 +56,23 @@ class SyncClient:
         self.close()
 
     def close(self) -> None:
-        """Ends the calls under way, and gives back any lease or resolver."""
+        """Ends the calls under way, and gives back any lease or resolver.
+
+        The blocks of other threads' leases are interrupted first. The grant of a block that does
+        not stop is left to its ttl.
+        """
+        others = {
+            lease: has_ended
+            for lease, (thread, has_ended) in self._blocks.copy().items()
+            if thread is not current_thread()
+        }
+        for lease in others:
+            self._background.call(lease.revoke("its client was closed"))
+        deadline = time.monotonic() + _BLOCKS_STOP_WITHIN
+        for lease, has_ended in others.items():
+            if not has_ended.wait(deadline - time.monotonic()):
+                lease.abandon()
+        self._blocks.clear()
         self._background.close(self._client.close)
 
     send = _blocking(Client.send)
@@ -99,9 +120,10 @@ class SyncClient:
         timeout: Timeout = None,
         answer_timeout: Timeout = 30,
         on_event: OnEvent | None = None,
+        interrupt: bool = True,
         **fields: Unpack[LeaseFields],
     ) -> Iterator["SyncLease"]:
-        """As `Client.lease`. A lost grant raises LeaseLost at `check`, and when the block ends."""
+        """As `Client.lease`. A loss raises LeaseInterrupt in the block, and then LeaseLost."""
         borrowing = self._client.lease(
             id,
             timeout=timeout,
@@ -110,8 +132,18 @@ class SyncClient:
             interrupt=False,
             **fields,
         )
-        with self._background.entered(borrowing) as lease:
-            yield SyncLease(lease, self._background)
+        has_ended = Event()
+        with ExitStack() as stack:
+            stack.callback(has_ended.set)
+            lease = stack.enter_context(self._background.entered(borrowing))
+            self._blocks[lease] = current_thread(), has_ended
+            stack.callback(self._blocks.pop, lease, None)
+            held = SyncLease(lease, self._background)
+            if interrupt:
+                block = Interruptible(LeaseInterrupt)
+                held.on_loss(block.interrupt)
+                stack.enter_context(block)
+            yield held
 
     @contextmanager
     def resolver(
@@ -195,6 +227,10 @@ class SyncLease:
         return self._lease.pools
 
     @property
+    def fence(self) -> int:
+        return self._lease.fence
+
+    @property
     def env(self) -> dict[str, str]:
         return self._lease.env
 
@@ -213,6 +249,10 @@ class SyncLease:
     def check(self) -> None:
         """Raises LeaseLost if the grant has ended, or may have."""
         self._lease.check()
+
+    def on_loss(self, call: Callable[[LeaseLost], object]) -> None:
+        """Has the client's thread make this call once the lease is lost. It must not block."""
+        self._background.call(self._lease.on_loss(call))
 
     def set_result(self, code: int, message: str | None = None) -> None:
         self._lease.set_result(code, message)

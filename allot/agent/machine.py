@@ -35,7 +35,7 @@ def detect(root: Path = Path("/"), with_gpus: bool = True) -> Machine:
     labels = {"os": platform.system().lower(), "arch": platform.machine()}
     return Machine(
         socket.gethostname(),
-        labels | {"kernel": platform.release()},
+        labels | {"kernel": platform.release(), "hostname": socket.gethostname()},
         cores,
         min(len(cores), limits.cpus),
         int(min(psutil.virtual_memory().total, limits.memory)),

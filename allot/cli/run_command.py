@@ -22,6 +22,7 @@ from allot.cli.common import (
     note,
     reporting_errors,
 )
+from allot.cli.connections import run as run_async
 from allot.cli.connections import settings_of, with_client
 from allot.cli.flag_groups import with_flags
 from allot.cli.request_flags import request_fields
@@ -70,6 +71,12 @@ def run(
     ] = None,
     *,
     fields: dict[str, Any],
+    attach: Annotated[
+        str | None, flag(metavar="ID", help="Use the grant of this placed or booked request.")
+    ] = None,
+    any_node: Annotated[
+        bool, flag("--any-node", help="Accept a gpu or cores of another machine.")
+    ] = False,
     timeout: Annotated[
         float | None, flag(metavar="SECONDS", min=0, help="Give up unless placed within this.")
     ] = None,
@@ -83,11 +90,13 @@ def run(
     """Borrow resources, run a command here, and give them back.
 
     The command finds its grant in ALLOT_RESOURCE_<NAME>. The flags are those of allot submit, for
-    one instance with no retries. --ttl is 30s by default, and is renewed for you.
+    one instance with no retries. --ttl is 30s by default, and is renewed for you. With a gpu or
+    cores it takes a node on this machine: one whose label hostname is this machine's name.
 
     \b
       allot run -r phone=1 -- pytest
       allot run -r gpu=2 --wait 1h --run-for 4h --grace 2m -- python train.py
+      allot run --attach demo -- ./present.sh
 
     \b
     Exits with the command's code, or 128 plus its signal, or:
@@ -96,6 +105,7 @@ def run(
       126  the command cannot be run; 127 if it is not found
     """
     from allot import logs
+    from allot.running import locality
     from allot.running.borrower import CANNOT_RUN, NOT_FOUND, Borrower
 
     if shutil.which(command[0]) is None:
@@ -104,20 +114,44 @@ def run(
         note(f"{quote(command[0])} {'cannot be run' if is_there else 'is not found'}; {cure}")
         raise typer.Exit(CANNOT_RUN if is_there else NOT_FOUND)
     logs.configure("warning")
-    name = f"run-{secrets.token_hex(6)}" if id is None else id
+    settings = settings_of(kafka, redis, cell, tenant_topic)
     show = _Progress(asks.units(fields), as_json)
+    borrower = Borrower(command, _tell)
 
     async def borrow(client: "Client") -> int:
+        name = f"run-{secrets.token_hex(6)}" if id is None else id
+        wanted = fields if any_node else locality.on_this_machine(fields)
+
+        def on_event(event: "OutboundEvent") -> None:
+            if locality.has_no_node(event, wanted):
+                borrower.give_up(locality.no_node())
+            else:
+                show(event)
+
         borrowing = client.lease(
-            name, timeout=timeout, answer_timeout=15, on_event=show, interrupt=False, **fields
+            name, timeout=timeout, answer_timeout=15, on_event=on_event, interrupt=False, **wanted
         )
-        return await Borrower(command, _tell).run(borrowing)
+        return await borrower.run(borrowing)
 
     try:
-        code = with_client(settings_of(kafka, redis, cell, tenant_topic), borrow)
+        if attach is None:
+            code = with_client(settings, borrow)
+        else:
+            from allot.running.attachment import Terms, attached
+
+            _check_attach_flags(id, fields)
+            terms = Terms(attach, fields.get("ttl"), any_node, timeout)
+            code = run_async(borrower.run(attached(settings, terms, show)))
     except NotGranted as error:
         fail(error)
     raise typer.Exit(code)
+
+
+def _check_attach_flags(id: str | None, fields: dict[str, Any]) -> None:
+    given = [name for name in fields if name != "ttl"] + ([] if id is None else ["id"])
+    if given:
+        cure = "leave that flag out, or change the request with allot update"
+        fail(f"--attach uses the request as it is, so it takes no {given[0]}; {cure}")
 
 
 class _Progress:

@@ -21,22 +21,33 @@ class Borrower:
         self._arguments, self._tell = arguments, tell
         self._command: Command | None = None
         self._interrupted_by: int | None = None
+        self._task: asyncio.Task[int] | None = None
+        self._gave_up_for: str | None = None
 
     async def run(self, borrowing: AbstractAsyncContextManager[Lease]) -> int:
         """Runs the command within the lease, and returns the code to exit with."""
-        task = asyncio.create_task(self._borrow(borrowing))
+        task = self._task = asyncio.create_task(self._borrow(borrowing))
         for number in FORWARDED:
             if signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, self._signalled, number, task)
         await asyncio.wait([task])
         if self._interrupted_by and task.cancelled():
             return 128 + self._interrupted_by
+        if self._gave_up_for and task.cancelled():
+            self._tell(self._gave_up_for)
+            return FAILED
         return task.result()
+
+    def give_up(self, why: str) -> None:
+        """Withdraws a request that still waits."""
+        if self._task and not (self._command or self._task.cancelling()):
+            self._gave_up_for = why
+            self._task.cancel()
 
     def _signalled(self, number: int, task: asyncio.Task[int]) -> None:
         if self._command:
             self._command.forward(number)
-        elif not self._interrupted_by:  # A second must not cut the giving back short.
+        elif not task.cancelling():  # A second must not cut the giving back short.
             self._interrupted_by = number
             task.cancel()
 
@@ -47,7 +58,6 @@ class Borrower:
                 ending = await self._command.run()
                 code, message = self._result(ending)
                 lease.set_result(code, message)
-                notice = lease.notice
         except LeaseLost as lost:
             self._tell(f"{lost}; the command was stopped")
             return LOST
@@ -56,8 +66,10 @@ class Borrower:
         if ending.how == "late":
             self._tell(f"{quote(lease.id)} was not renewed in time; the command was stopped")
             return LOST
-        if notice and (code or notice.reason != "time_limit"):
-            self._tell(f"{quote(lease.id)} lost its grant: {notice.reason}; the command had notice")
+        # The scheduler has the last word, so that the exit code agrees with the history.
+        verdict = lease.released or lease.notice
+        if verdict and verdict.reason not in ("finished", "failed"):
+            self._tell(f"{quote(lease.id)} lost its grant: {verdict.reason}; it has not finished")
             return LOST
         if ending.how != "exit":
             self._tell(message)

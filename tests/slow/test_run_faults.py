@@ -14,7 +14,7 @@ import pytest
 from allot.local.process import free_port
 from allot.local.servers import KafkaServer
 from tests.support.borrowing import ended, is_alive, start_run, without_redis
-from tests.support.cell import ROOT, LiveCell, allocate, eventually, node
+from tests.support.cell import LiveCell, allocate, eventually, node
 
 # It ignores SIGTERM, and has a child that left its session.
 STUBBORN = "trap '' TERM; setsid sleep 600 & echo $!; wait"
@@ -112,7 +112,7 @@ def test_a_preempted_command_stops_though_its_instance_is_placed_again(lab, grac
     run, pid = holding(lab, STUBBORN, "--grace", grace)
     lab.send(allocate("urgent", phone=["p1"]) | {"priority": 9})
     lab.expect("placed", "urgent")
-    assert grace == "0" or not is_alive(pid)
+    assert not is_alive(pid)
     lab.send({"type": "release", "id": "urgent"})
 
     code, output, errors = ended(run)
@@ -122,15 +122,13 @@ def test_a_preempted_command_stops_though_its_instance_is_placed_again(lab, grac
     await_nothing_held(lab)
 
 
-@pytest.mark.parametrize(
-    ("action", "code", "reason"), [("exit 0", 0, "finished"), ("", 124, "time_limit")]
-)
-def test_the_notice_of_a_time_limit(lab, action, code, reason):
+@pytest.mark.parametrize(("action", "grace"), [("exit 0", "1s"), ("", "1s"), ("", "0")])
+def test_a_command_that_meets_its_time_limit_has_not_finished(lab, action, grace):
     script = f"trap '{action}' TERM; echo; sleep 600 & wait"
-    run, _ = holding(lab, script, "--run-for", "3s", "--grace", "1s")
+    run, _ = holding(lab, script, "--run-for", "3s", "--grace", grace)
 
-    assert ended(run)[0] == code
-    lab.expect("released", "a", reason=reason)
+    assert ended(run)[0] == 124
+    lab.expect("released", "a", reason="time_limit")
     await_nothing_held(lab)
 
 
@@ -174,5 +172,3 @@ def test_the_commands_around_it(lab):
     again = allot("allot", "release", "a")
     assert (again.returncode, "was not open" in again.stderr) == (0, True)
     assert "allot run" in lab.run("submit", "-r", "x=1", "--until-placed", "--timeout", "2", code=3)
-    example = allot("pytest", "-s", "-p", "no:cacheprovider", ROOT / "examples/pytest-phone")
-    assert "adb -s p1" in example.stdout

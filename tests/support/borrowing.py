@@ -12,16 +12,21 @@ def without_redis(settings):
     return {k: v for k, v in stack.environment(settings).items() if k != "ALLOT_REDIS"}
 
 
-def start_run(settings, script, *flags):
+def start_run(settings, script, *flags, asks=("-r", "phone=1")):
+    """Only --attach gets to know where Redis is."""
     return subprocess.Popen(
-        [sys.executable, "-m", "allot", "run", "-r", "phone=1", *flags, "--", "sh", "-c", script],
-        env=without_redis(settings),
+        [sys.executable, "-m", "allot", "run", *asks, *flags, "--", "sh", "-c", script],
+        env=stack.environment(settings) if "--attach" in asks else without_redis(settings),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
     )
+
+
+def start_attached(settings, script, name, *flags):
+    return start_run(settings, script, *flags, asks=("--attach", name))
 
 
 def ended(run):

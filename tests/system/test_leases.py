@@ -1,14 +1,20 @@
 import asyncio
 import inspect
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+import psutil
 import pytest
 from confluent_kafka import TopicPartition
 
 import allot
 from allot.errors import Unavailable
 from allot.local.servers import KafkaServer
-from tests.support.cell import node
+from tests.support.cell import allocate, node
 
 PHONE = {"resources": {"phone": 1}}
 
@@ -75,7 +81,7 @@ def test_the_sync_client(served):
         assert client.wait("a").reason == "released"
 
         def lose():
-            with client.lease("b", **PHONE) as lease:
+            with client.lease("b", interrupt=False, **PHONE) as lease:
                 lease.check()
                 with client.follow(snapshot=True) as events:
                     client.release("b")
@@ -92,13 +98,150 @@ def test_the_sync_client(served):
         client.renew("a")
 
 
+async def test_a_lost_lease_keeps_its_grant_until_its_block_has_stopped(served):
+    async def stop_slowly(disturb):
+        async with client.lease("a", ttl=2, **PHONE) as lease:
+            fences.append(lease.fence)
+            try:
+                await disturb()
+                await asyncio.Event().wait()
+            finally:
+                # For longer than its ttl, so only renewals can be keeping the grant.
+                with pytest.raises(allot.NoAnswer, match="its client has not confirmed"):
+                    await client.submit("next", priority=9, until_placed=True, timeout=3, **PHONE)
+
+    async with served.client() as client:
+        await client.apply([node(phone=["p1"])])
+        fences = []
+        for reason, disturb in {
+            "released": lambda: client.release("a"),
+            "preempted": lambda: client.submit("next", priority=9, **PHONE),
+        }.items():
+            with pytest.raises(allot.LeaseLost, match=reason):
+                await stop_slowly(disturb)
+            answer = await client.submit("next", priority=9, until_placed=True, **PHONE)
+            fences.append(answer.placed[0].fence)
+            await client.release("next")
+    assert fences == sorted(set(fences))
+
+
+async def test_a_block_may_use_its_grace_and_history_names_what_ended_it(served):
+    async def outstay(name, **fields):
+        async with client.lease(name, **fields, **PHONE) as lease:
+            if lease.placed.grace:
+                await lease.wait_for_notice()
+                await asyncio.sleep(lease.seconds_left / 2)
+                saved.append(name)
+            await asyncio.Event().wait()
+
+    async with served.client() as client:
+        await client.apply([node(phone=["p1"])])
+        saved = []
+        for name, grace in (("warned", 1.5), ("unwarned", 0)):
+            with pytest.raises(allot.LeaseLost, match="time_limit"):
+                await outstay(name, run_for=2 + grace / 2, grace=grace)
+            assert (await client.history(name)).allocations[0].reason == "time_limit"
+        assert saved == ["warned"]
+
+
+async def test_a_late_confirmation_leaves_the_next_request_of_that_id_alone(served):
+    async def be_replaced():
+        async with client.lease("a", interrupt=False, **PHONE):
+            await client.release("a")
+            assert (await client.submit("a", **PHONE)).pending.cause == "handover"
+
+    async with served.client() as client:
+        await client.apply([node(phone=["p1"])])
+        with pytest.raises(allot.LeaseLost):
+            await be_replaced()
+    served.expect("placed", "a", holder="client")
+    assert "holder" not in served.expect("placed", "a")
+
+
+def spin():
+    while True:
+        with suppress(Exception):
+            time.sleep(0.01)
+
+
+async def sleep_in_a_task(hold):
+    with hold():
+        await asyncio.sleep(600)
+
+
+def within(hold, block):
+    with hold():
+        block()
+
+
+def in_a_thread(*call):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(*call).result()
+
+
+BLOCKS = {
+    "sleep": lambda hold: within(hold, lambda: time.sleep(600)),
+    "subprocess": lambda hold: within(hold, lambda: subprocess.run(["sleep", "600"])),
+    "except Exception": lambda hold: within(hold, spin),
+    "task": lambda hold: asyncio.run(sleep_in_a_task(hold)),
+    "thread": lambda hold: in_a_thread(within, hold, spin),
+    "task in a thread": lambda hold: in_a_thread(asyncio.run, sleep_in_a_task(hold)),
+}
+
+
+def test_ordinary_code_is_interrupted_before_the_next_holder_starts(served):
+    @contextmanager
+    def hold():
+        with client.lease(**PHONE):
+            try:
+                client.send(allocate(name, phone=1) | {"priority": 9})
+                yield
+            finally:
+                causes.append(client.submit(name, priority=9, **PHONE).pending.cause)
+
+    where, causes = served.settings, []
+    with allot.SyncClient(where.kafka, where.redis, where.cell) as client:
+        client.apply([node(phone=["p1"])])
+        for number, (kind, block) in enumerate(BLOCKS.items()):
+            name = f"urgent-{number}"
+            with pytest.raises(allot.LeaseLost, match=f"preempted by {name}"):
+                block(hold)
+            assert causes.pop() == "handover", kind
+            served.expect("placed", name)
+            client.release(name)
+    assert not [each for each in psutil.Process().children() if each.name() == "sleep"]
+
+
+def test_closing_the_client_stops_the_blocks_of_other_threads_first(served):
+    def hold():
+        with client.lease("a", **PHONE):
+            try:
+                has_begun.set()
+                spin()
+            finally:
+                still_held.append(served.field("requests", "a"))
+
+    where, has_begun, still_held = served.settings, threading.Event(), []
+    with (
+        ThreadPoolExecutor(1) as pool,
+        allot.SyncClient(where.kafka, where.redis, where.cell) as client,
+    ):
+        client.apply([node(phone=["p1"])])
+        holder = pool.submit(hold)
+        assert has_begun.wait(60)
+
+    assert "its client was closed" in str(holder.exception())
+    assert still_held[0]
+    served.expect("closed", "a", reason="failed")
+
+
 def test_both_clients_have_the_same_calls():
     for name in (name for name in dir(allot.Client) if not name.startswith("_")):
         expected, found = (
             set(inspect.signature(getattr(each, name)).parameters)
             for each in (allot.Client, allot.SyncClient)
         )
-        assert found == expected - {"interrupt"}, name
+        assert found == expected, name
 
 
 def apply_to(state, event):

@@ -29,7 +29,7 @@ def test_no_file_at_all():
 
     assert event["id"] == socket.gethostname()
     assert event["resources"].keys() >= {"cpu", "cores", "memory", "disk"}
-    assert event["labels"].keys() == {"os", "arch", "kernel"}
+    assert event["labels"].keys() == {"os", "arch", "kernel", "hostname"}
 
 
 def test_numbers_are_read_as_their_fields_need(configured):
