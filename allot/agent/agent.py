@@ -87,6 +87,7 @@ class Agent:
         self._retrier = Retrier(BrokerAway)
         self._publisher = Publisher(settings.broker, settings.topics)
         self._send_buffer = SendBuffer(self._publisher, self._retrier)
+        self._awake_at = time.time()  # The wall clock counts a suspend too.
         self._last = (0, 0)  # The epoch and seq of the latest event, on either topic.
 
     async def run(self) -> None:
@@ -175,6 +176,7 @@ class Agent:
         while goes_on():
             breaks, events = subscriber.breaks, await subscriber.poll(_POLL_SECONDS)
             self._last = subscriber.last
+            self._sync_if_stalled()
             if subscriber.breaks != breaks or self._assignments.is_answer_overdue:
                 self._assignments.sync()
             for event in events:
@@ -198,11 +200,21 @@ class Agent:
             if (fingerprinter.runs_work, fingerprinter.cleans) != duties:
                 self._assignments.sync()
 
+    @property
+    def _heartbeat_every(self) -> float:
+        return min((parse_ttl(self._fingerprinter.config.ttl) or math.inf) / 3, _LONGEST_HEARTBEAT)
+
+    def _sync_if_stalled(self) -> None:
+        """Syncs after a freeze, since a `placed` that was on its way may have moved elsewhere."""
+        before, self._awake_at = self._awake_at, time.time()
+        if self._awake_at - before > self._heartbeat_every:
+            self._assignments.sync()
+
     async def _send_heartbeats(self, machine: str) -> None:
         beat_at = -math.inf
         while True:
-            ttl = parse_ttl(self._fingerprinter.config.ttl) or math.inf
-            pause = min(ttl / 3, _LONGEST_HEARTBEAT)
+            self._sync_if_stalled()
+            pause = self._heartbeat_every
             if time.monotonic() >= beat_at + pause:
                 beat_at = time.monotonic()
                 if self._assignments.is_displaced:

@@ -97,6 +97,7 @@ class Supervisor:
             self._to_confirm |= {run.placed.allocation for run in self._tasks if not run.is_wanted}
             await asyncio.gather(*self._tasks.values())
         await cancel(*self._tasks.values())
+        self._tasks.clear()
 
     def _update(self, placed: Placed) -> None:
         """Gives a run its new grants, or ends it if its work cannot take them."""

@@ -2,23 +2,18 @@
 
 [driver]
 command = ["python3", "docker-driver.py", "registry.example/team/"]
-grace = "15s"  # Longer than STOP_SECONDS: the container is then gone before its next holder.
+teardown = ["python3", "docker-driver.py", "--remove"]
 restart_on_resize = true
 """
 
+import hashlib
 import json
 import os
 import re
-import secrets
-import signal
-import subprocess
 import sys
-import time
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-STOP_SECONDS = 10
 # Docker refuses to start a container with limits outside these.
 LEAST_SHARES, MOST_SHARES = 2, 262_144
 LEAST_CPUS = 0.01
@@ -38,6 +33,8 @@ def limits(grants: dict[str, Any]) -> list[str]:
         flags += [f"--cpuset-cpus={','.join(cores['items'])}"]
     if gpus := grants.get("gpu", {}).get("items"):
         flags += [f'--gpus="device={",".join(gpus)}"']
+    else:  # CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
+        flags += ["--env=NVIDIA_VISIBLE_DEVICES=void"]
     return flags + [f"--publish={port}:{port}" for port in grants.get("port", {}).get("items", ())]
 
 
@@ -56,42 +53,21 @@ def environment() -> list[str]:
     ]
 
 
-def has_notice() -> bool:
-    placed = json.loads(Path(os.environ["ALLOT_PLACED_FILE"]).read_bytes())
-    if "deadline" in placed or "ends_at" not in placed:
-        return "deadline" in placed
-    ends_at = datetime.fromisoformat(placed["ends_at"].replace("Z", "+00:00")).timestamp()
-    return time.time() >= ends_at - placed.get("grace", 0)
+def container_name() -> str:
+    """Allocations of two cells can have the same id, but never the same file."""
+    digest = hashlib.sha256(os.environb[b"ALLOT_PLACED_FILE"]).hexdigest()[:8]
+    return f"allot-{os.environ['ALLOT_ALLOCATION']}-{digest}"
 
 
-def on_signal(number: int, _: object) -> None:
-    """Stops the container, unless this is a notice: `docker run` gets that too, and forwards it."""
-    if number == signal.SIGTERM and not has_notice():
-        sys.exit(1)
-
-
-def main(prefix: str) -> int:
+def run_command(prefix: str) -> list[str]:
     placed, image = json.load(sys.stdin), os.environ["ALLOT_IMAGE"]
     if not (image.startswith(prefix) and re.fullmatch(r"\w[\w./:-]*@sha256:[0-9a-f]{64}", image)):
         sys.exit(f"the image must start with {prefix} and have a sha256 digest")
-    # A restart keeps the allocation, and can come before `--rm` has freed the last name.
-    name = f"allot-{placed['allocation']}-{secrets.token_hex(4)}"
-    for each in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"):
-        signal.signal(signal.Signals[each], on_signal)
-    # SIGKILL at a deadline does not reach the container. This outlives it, and passes it on.
-    watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", 'read _ || docker kill "$0"', name],
-        stdin=subprocess.PIPE,
-        start_new_session=True,
-    )
-    try:
-        run = ["docker", "run", "--rm", f"--name={name}", *limits(placed["grants"]), *environment()]
-        return subprocess.call([*run, image])
-    finally:
-        subprocess.call(
-            ["docker", "stop", "-t", str(STOP_SECONDS), name], stderr=subprocess.DEVNULL
-        )
-        watchdog.communicate(b"\n")
+    options = ["--rm", f"--name={container_name()}", *limits(placed["grants"]), *environment()]
+    return ["docker", "run", *options, image]
 
 
-sys.exit(main(sys.argv[1]))
+# `docker run` forwards every signal but SIGKILL. The teardown removes a container that outlives it.
+if sys.argv[1] == "--remove":
+    os.execvp("docker", ["docker", "rm", "--force", container_name()])
+os.execvp("docker", run_command(sys.argv[1]))

@@ -71,7 +71,13 @@ def runs(process):
 class Node:
     def __init__(self, folder):
         self.folder, self.sent, self.supervisor = folder, [], None
+        self.on_exited = lambda: None
         (folder / "work.sh").write_text(SCRIPT)
+
+    def send(self, event):
+        self.sent.append(event)
+        if event["type"] == "exited":
+            self.on_exited()
 
     async def start(self, driver=None, **section):
         """Starts an agent's supervisor, in place of any earlier one."""
@@ -81,7 +87,7 @@ class Node:
         (self.folder / "node.json").write_text(json.dumps({"driver": section}))
         source = Source(self.folder / "node.json")
         driver = driver or CommandDriver(self.folder, lambda: source)
-        self.supervisor = Supervisor(driver, StartLog(self.folder), self.sent.append)
+        self.supervisor = Supervisor(driver, StartLog(self.folder), self.send)
         await self.supervisor.recover()
         return self.supervisor
 

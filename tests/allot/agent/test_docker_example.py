@@ -4,13 +4,12 @@ import csv
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.cell import ROOT, eventually
+from tests.support.cell import ROOT
 
 IMAGE = "team/app@sha256:" + "a" * 64
 
@@ -20,11 +19,12 @@ def drive(tmp_path):
     (tmp_path / "docker").write_text('#!/bin/sh\necho "$@"\n')
     (tmp_path / "docker").chmod(0o755)
 
-    def run(image, grants, placed="/state/a-1/placed.json"):
+    def run(image, grants, placed="/state/a-1/placed.json", argument="team/"):
+        own = {"ALLOT_ALLOCATION": "a-1", "ALLOT_IMAGE": image, "ALLOT_PLACED_FILE": placed}
         return subprocess.run(
-            [sys.executable, ROOT / "examples/agent/docker-driver.py", "team/"],
+            [sys.executable, ROOT / "examples/agent/docker-driver.py", argument],
             input=json.dumps({"allocation": "a-1", "grants": grants}),
-            env={"PATH": str(tmp_path), "ALLOT_IMAGE": image, "ALLOT_PLACED_FILE": placed},
+            env={"PATH": str(tmp_path)} | own,
             capture_output=True,
             text=True,
         )
@@ -43,10 +43,11 @@ def test_grants_become_limits(drive):
 
     name = name_in(calls)
     assert calls.splitlines() == [
-        f"run --rm --name={name} --cpu-shares=512 --memory={2**30} --publish=80:80 "
+        f"run --rm --name={name} --cpu-shares=512 --memory={2**30} "
+        "--env=NVIDIA_VISIBLE_DEVICES=void --publish=80:80 "
         '--mount=type=bind,"source=/state/a-1",target=/run/allot,readonly '
-        f"--env=ALLOT_PLACED_FILE=/run/allot/placed.json --env=ALLOT_IMAGE {IMAGE}",
-        f"stop -t 10 {name}",
+        "--env=ALLOT_PLACED_FILE=/run/allot/placed.json "
+        f"--env=ALLOT_ALLOCATION --env=ALLOT_IMAGE {IMAGE}",
     ]
 
 
@@ -54,8 +55,11 @@ def name_in(calls):
     return re.search(r"--name=(allot-a-1\S*)", calls)[1]
 
 
-def test_a_restart_takes_another_name(drive):
-    assert name_in(drive(IMAGE, {}).stdout) != name_in(drive(IMAGE, {}).stdout)
+def test_the_teardown_removes_the_container_of_its_own_agent(drive):
+    name = name_in(drive(IMAGE, {}).stdout)
+
+    assert drive(IMAGE, {}, argument="--remove").stdout == f"rm --force {name}\n"
+    assert name_in(drive(IMAGE, {}, "/other/a-1/placed.json").stdout) != name
 
 
 @pytest.mark.parametrize(
@@ -79,41 +83,3 @@ def test_a_request_cannot_choose_another_image(drive, image):
     done = drive(image, {})
 
     assert (done.returncode, done.stdout) == (1, "")
-
-
-# Its `run` notes SIGTERM, and lasts until the file `exit` is there.
-LASTING = """#!/bin/sh
-trap 'echo TERM >> calls' TERM
-echo "$1" >> calls
-while [ "$1" = run ] && [ ! -e exit ]; do sleep 0.02; done
-"""
-
-
-@pytest.mark.parametrize(
-    ("times", "number", "code", "last"),
-    [
-        ({"deadline": "2999-01-01T00:00:00.000Z"}, signal.SIGTERM, 0, "stop"),
-        ({"ends_at": "2020-01-01T00:00:00.000Z", "grace": 5}, signal.SIGTERM, 0, "stop"),
-        ({"ends_at": "2999-01-01T00:00:00.000Z", "grace": 5}, signal.SIGTERM, 1, "stop"),
-        ({}, signal.SIGKILL, -signal.SIGKILL, "kill"),
-    ],
-    ids=["evicted", "near its limit", "released", "out of time"],
-)
-def test_a_signal_to_the_group_reaches_the_container(tmp_path, times, number, code, last):
-    calls, placed = tmp_path / "calls", tmp_path / "placed.json"
-    (tmp_path / "docker").write_text(LASTING)
-    (tmp_path / "docker").chmod(0o755)
-    placed.write_text(json.dumps({"allocation": "a-1", "grants": {}} | times))
-    env = {"PATH": f"{tmp_path}:{os.defpath}", "ALLOT_IMAGE": IMAGE, "ALLOT_PLACED_FILE": placed}
-    command = [sys.executable, ROOT / "examples/agent/docker-driver.py", "team/"]
-    with placed.open() as stdin:
-        driver = subprocess.Popen(command, stdin=stdin, env=env, cwd=tmp_path, process_group=0)
-    eventually(calls.exists)
-
-    os.killpg(driver.pid, number)
-    if code == 0:
-        eventually(lambda: "TERM" in calls.read_text())
-        (tmp_path / "exit").touch()
-
-    assert driver.wait(60) == code
-    eventually(lambda: calls.read_text().split()[-1] == last)

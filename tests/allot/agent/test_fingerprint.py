@@ -1,10 +1,14 @@
+import asyncio
 import math
+import os
 import socket
+import threading
 
 import pytest
 from structlog.testing import capture_logs
 
 from allot.agent import cgroups, machine
+from allot.agent.disk import DiskOffer
 from allot.agent.fingerprint import Fingerprinter
 from allot.files.text import BadFile
 
@@ -177,3 +181,77 @@ async def test_a_resource_that_nothing_cleans_gets_one_warning(configured, drive
     assert [each["event"].split(",")[0] for each in logs] == warnings * [
         "resources.gpu.cleanup: this agent has no [driver] cleanup"
     ]
+
+
+DRIVER = 'driver.command = ["true"]\n'
+
+
+@pytest.mark.parametrize(
+    ("gpu", "problem"),
+    [
+        ("2", "is an amount"),
+        ("{capacity = 2}", "is an amount"),
+        ('["left", "right"]', 'CUDA does not know the name "left"'),
+        ('{items = [{id = "0,1"}]}', 'CUDA does not know the name "0,1"'),
+        ('["GPU-2"]', '"GPU-2" is none of this machine\'s GPUs'),
+    ],
+)
+def test_gpus_that_cuda_cannot_name_are_an_error_only_with_a_driver(configured, gpu, problem):
+    assert "gpu" in configured(f"resources.gpu = {gpu}").event["resources"]
+
+    with pytest.raises(BadFile, match=f"node.toml:2: resources.gpu: {problem}"):
+        configured(f"{DRIVER}resources.gpu = {gpu}")
+
+
+async def test_discovered_gpus_are_checked_at_the_start(configured):
+    prints = configured(DRIVER + 'resources.gpu.discover = ["echo", "left"]')
+
+    with pytest.raises(BadFile, match='CUDA does not know the name "left"'):
+        await prints.refresh()
+
+
+async def test_an_edit_applies_while_nvml_hangs(configured, tmp_path, monkeypatch):
+    await (prints := configured("")).refresh()
+    answers = threading.Event()
+    monkeypatch.setattr(machine, "detect", answers.wait)
+    monkeypatch.setattr("allot.agent.fingerprint._DETECT_EVERY", 0)
+    (tmp_path / "node.toml").write_text('site = "lab"')
+
+    await asyncio.wait_for(prints.refresh(), 30)
+
+    assert prints.event["site"] == "lab"
+    answers.set()
+
+
+def test_disk_follows_the_free_space_except_as_work_fills_its_grant(tmp_path):
+    def restarted():
+        offer = DiskOffer()
+        offer.remember_in(tmp_path / "disk")
+        return offer
+
+    steps = [
+        (30, 0, 30),
+        (29.9, 0, 30),  # Too small a change.
+        (20, 10, 30),  # Work fills its grant,
+        (15, 10, 25),  # and something fills more.
+        (15, 0, 15),  # The work has ended, and left its files.
+        (40, 0, 40),
+    ]
+
+    for free, granted, offered in steps:
+        assert restarted().update(int(free * GIB), granted * GIB) == offered * GIB
+
+
+@pytest.mark.parametrize("user", [0, 1000])
+def test_root_makes_groups_only_where_they_were_delegated(tmp_path, monkeypatch, user):
+    (own := tmp_path / "sys/fs/cgroup/allot.service").mkdir(parents=True)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("1:cpu:/\n0::/allot.service\n")
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    assert cgroups.delegated(tmp_path) is None
+
+    (own / "cgroup.procs").touch()
+    assert cgroups.delegated(tmp_path) == (own if user else None)
+
+    monkeypatch.setattr(os, "getxattr", lambda *_: b"1")
+    assert cgroups.delegated(tmp_path) == own
