@@ -1,7 +1,8 @@
 """Stopping a block of ordinary code from another thread, when its lease is lost.
 
 The main thread gets a signal, which also ends a blocking call. Any other thread gets an
-asynchronous exception, which Python raises only between two of its own instructions.
+asynchronous exception, which Python raises only between two of its own instructions. In either,
+a child process that the block is waiting for is killed, since that process is doing its work.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import threading
 from contextlib import suppress
 from types import FrameType
 
+from allot.awaited_process import kill_awaited
 from allot.errors import LeaseLost
 
 # Python has no use for either. The handler stays installed, so a late signal does no harm.
@@ -87,9 +89,10 @@ class Interruptible:
             signal.pthread_kill(self._thread, _SIGNAL)
         elif self._task:
             self._cancel_soon(self._task)
-        elif not _is_delicate(sys._current_frames().get(self._thread)):
+        elif not _is_delicate(frame := sys._current_frames().get(self._thread)):
             self._is_stopping = True
             _raise_in(self._thread, self._kind)
+            kill_awaited(frame)
 
     def _take_signal(self, frame: FrameType | None) -> None:
         __tracebackhide__ = True  # Tells pytest to leave this frame out.
@@ -99,6 +102,7 @@ class Interruptible:
             self._cancel_soon(self._task)
         elif not _is_delicate(frame):
             self._is_stopping = True
+            kill_awaited(frame)
             raise self._kind(str(self._lost))
 
     def _cancel_soon(self, task: asyncio.Task[object]) -> None:

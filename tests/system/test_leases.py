@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-import psutil
 import pytest
 from confluent_kafka import TopicPartition
 
 import allot
 from allot.errors import Unavailable
 from allot.local.servers import KafkaServer
+from tests.support.borrowing import is_alive
 from tests.support.cell import allocate, node
 
 PHONE = {"resources": {"phone": 1}}
@@ -174,6 +174,17 @@ def within(hold, block):
         block()
 
 
+def wait_for_a_process(hold):
+    script = "setsid sleep 600 & echo $!; wait"
+    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE) as child:
+        grandchild = child.stdout.readline()
+        try:
+            within(hold, child.wait)
+        finally:
+            child.kill()
+            assert not is_alive(grandchild)
+
+
 def in_a_thread(*call):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(*call).result()
@@ -181,7 +192,8 @@ def in_a_thread(*call):
 
 BLOCKS = {
     "sleep": lambda hold: within(hold, lambda: time.sleep(600)),
-    "subprocess": lambda hold: within(hold, lambda: subprocess.run(["sleep", "600"])),
+    "subprocess": wait_for_a_process,
+    "subprocess in a thread": lambda hold: in_a_thread(wait_for_a_process, hold),
     "except Exception": lambda hold: within(hold, spin),
     "task": lambda hold: asyncio.run(sleep_in_a_task(hold)),
     "thread": lambda hold: in_a_thread(within, hold, spin),
@@ -209,7 +221,6 @@ def test_ordinary_code_is_interrupted_before_the_next_holder_starts(served):
             assert causes.pop() == "handover", kind
             served.expect("placed", name)
             client.release(name)
-    assert not [each for each in psutil.Process().children() if each.name() == "sleep"]
 
 
 def test_closing_the_client_stops_the_blocks_of_other_threads_first(served):

@@ -1,0 +1,64 @@
+"""Interrupting ordinary code. tests/system/test_leases.py does so with real leases."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import pytest
+
+from allot.errors import LeaseInterrupt, LeaseLost
+from allot.interrupts import Interruptible
+
+
+def work_for(seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        pass
+
+
+def race_the_end_of_the_block():
+    random, outcomes = Random(0), set()
+    for number in range(200):
+        block = Interruptible(LeaseInterrupt)
+        try:
+            if number % 2:
+                block.interrupt(LeaseLost("lost"))
+            with block:
+                block.interrupt(LeaseLost("lost"))
+                work_for(random.choice([0, 0, 0.0002, 0.005]) if number else 60)
+            outcomes.add("ended")
+        except LeaseLost:
+            outcomes.add("interrupted")
+        work_for(0.001)
+    return outcomes
+
+
+def test_no_interrupt_lands_outside_its_block():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(race_the_end_of_the_block).result() == {"ended", "interrupted"}
+    assert race_the_end_of_the_block() == {"ended", "interrupted"}
+
+
+def test_an_outer_loss_does_not_cut_short_the_cleanup_after_an_inner_one():
+    outer, inner, steps = Interruptible(LeaseInterrupt), Interruptible(LeaseInterrupt), []
+
+    def hold_inner():
+        with inner:
+            try:
+                inner.interrupt(LeaseLost("inner"))
+                time.sleep(60)
+            finally:
+                outer.interrupt(LeaseLost("outer"))
+                work_for(0.1)
+                steps.append("cleaned")
+
+    def hold_outer():
+        with outer:
+            try:
+                hold_inner()
+            except LeaseLost:
+                time.sleep(60)
+
+    with pytest.raises(LeaseLost, match="outer"):
+        hold_outer()
+    assert steps == ["cleaned"]
