@@ -129,7 +129,7 @@ class Assignments:
                 self.sync()
 
     def _converge(self, pages: list[Assigned]) -> None:
-        self._is_synced, self.is_displaced, self._last_rejection = True, False, ""
+        self._is_synced, self.is_displaced = True, False
         self.placed = {each.allocation: each for page in pages for each in page.allocations}
         own = list(filter(self._is_for_the_driver, self.placed.values()))
         self._supervisor.assign(own, pages[-1].stopping)
