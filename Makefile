@@ -46,6 +46,7 @@ chaos: .venv/with-dev
 	$(PYTEST) tests/slow/test_chaos.py
 	$(PYTEST) -n 3 --dist worksteal tests/slow/test_data_loss.py tests/slow/test_server_faults.py
 	$(PYTEST) -n 2 tests/slow/test_run_faults.py tests/slow/test_services.py
+	$(PYTEST) tests/slow/test_handovers.py
 
 deployments: .venv/with-dev
 	$(PYTEST) tests/slow/test_redis_deployments.py tests/slow/test_kafka_*.py

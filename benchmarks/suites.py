@@ -17,6 +17,7 @@ from benchmarks import (
     cycle,
     features,
     growth,
+    handover,
     mixes,
     packing,
     reads,
@@ -254,6 +255,18 @@ def agent_rows(bench: Bench) -> Iterator[Row]:
     yield Row("  and uses", f"{found['percent']:.2f}% of a core", "1%", found["percent"] < 1)
 
 
+def handover_rows(bench: Bench) -> Iterator[Row]:
+    """Each result is the time from a release until the next request is placed."""
+    found = bench.figures(handover.delays)
+    for name, work in handover.HOLDERS.items():
+        result = f"{1000 * found[name]:.1f} ms, at worst {1000 * found[name + '_worst']:.1f}"
+        added = found[name] - found["nobody"]
+        if name == "nobody":
+            yield Row(work, result)
+        else:
+            yield Row(work, f"{result}: {1000 * added:.1f} ms more", "100 ms more", added < 0.1)
+
+
 def packing_rows(bench: Bench) -> Iterator[Row]:
     for pods in bench.pods:
         say(f"packing {pods.name}, 10 seeds")
@@ -377,6 +390,7 @@ SECTIONS = {
     "cycle": cycle.rate_rows,
     "costs": cycle.cost_rows,
     "agents": agent_rows,
+    "handover": handover_rows,
     "packing": packing_rows,
     "backfill": backfill_rows,
     "sharing": sharing_rows,
