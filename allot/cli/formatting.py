@@ -194,6 +194,8 @@ def _assigned(view: View) -> str:
 
 
 def _pending(view: View) -> str:
+    if view["cause"] == "handover":  # Its message has a cure that is seldom needed.
+        return f"{view['request']}: the last holder of its room is stopping; allot why names it"
     facts = [outlook(view)]
     if view["unplaced"] > 1:
         facts.append(f"{view['unplaced']:,} instances")

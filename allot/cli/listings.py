@@ -182,7 +182,7 @@ def plan(view: View) -> list[str]:
         lines += indented(map(formatting.allocation, stuck))
     if any(each.get("handover") for each in view["events"]):
         lines.append(
-            "This plan takes it that released work stops at once. What follows waits for it."
+            "This plan assumes that released work stops at once. The next holder waits for that."
         )
     counts = Counter(
         each["reason"]

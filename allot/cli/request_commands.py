@@ -34,6 +34,7 @@ from allot.cli.request_flags import (
     Ttl,
     perf_of,
     request_fields,
+    token_flag,
 )
 from allot.errors import NoAnswer
 from scheduler.events.errors import InvalidEvent, quote
@@ -66,7 +67,7 @@ def submit(
     ] = None,
     token: Annotated[
         str | None,
-        flag("--token", metavar="TEXT", help="Names this run, so a repeat of it starts no other."),
+        token_flag("Names this run, so that a repeat starts no other."),
     ] = None,
     force: Force = False,
     until_placed: UntilPlaced = False,
@@ -352,7 +353,7 @@ def _note_ended(name: str, count: int, answer: "Answer") -> None:
 def _report(
     answer: "Answer", as_json: bool, may_close: bool = False, units: dict[str, str] | None = None
 ) -> None:
-    from allot.cli import formatting, output
+    from allot.cli import formatting, output, times
 
     others = filter(None, (answer.pending, answer.resolved, answer.closed))
     events = [*answer.placed, *answer.booked, *others]
@@ -360,6 +361,8 @@ def _report(
         output.say_json(answer, compact=may_close)
     else:
         output.say(*[formatting.event(each, units) for each in events])
+    if answer.pending and answer.pending.cause == "handover":
+        note(times.localised(answer.pending.message))
     if answer.pending:
         raise typer.Exit(Exit.PENDING)
     if answer.closed and not may_close and answer.closed.reason != "finished":

@@ -9,11 +9,19 @@ from allot.cli import alternatives, asks, flags
 from allot.cli.common import Exit, GraceFlag, RunForFlag, StartAtFlag, Strategy, fail, flag
 from scheduler.events.errors import quote
 
+
+def token_flag(meaning: str) -> Any:
+    def check(text: str | None) -> str | None:
+        if text == "":  # As from an unset variable, which must not pass for no token.
+            fail("--token is empty; give some text, or leave it out", Exit.USAGE)
+        return text
+
+    return flag("--token", metavar="TEXT", help=meaning, callback=check)
+
+
 Many = list[str] | None
 Ttl = Annotated[str | None, flag(metavar="DURATION", help="Close unless renewed within this.")]
-Token = Annotated[
-    str | None, flag("--token", metavar="TEXT", help="Act as the holder that submitted with it.")
-]
+Token = Annotated[str | None, token_flag("Act as the holder that submitted with it.")]
 Force = Annotated[bool, flag("--force", help="Act even on a lock that has another token.")]
 MaxRtt = Annotated[float | None, flag(metavar="MS", help="The longest round trip allowed.")]
 PreferRtt = Annotated[float | None, flag(metavar="MS", help="The round trip to aim for.")]
@@ -85,10 +93,10 @@ def request_fields(
     wait: Annotated[str | None, flag(metavar="DURATION", help="Give up after this.")] = None,
     retries: Annotated[
         str | None,
-        flag(metavar="N|unlimited", help="Failures allowed an instance; else 5 quick ones."),
+        flag(metavar="N|unlimited", help="By default, six quick failures in a row are final."),
     ] = None,
     lost_after: Annotated[
-        str | None, flag(metavar="DURATION", help="Outlive a down node; never lost with --pool.")
+        str | None, flag(metavar="DURATION", help="Outlive a down node: 0, or never with --pool.")
     ] = None,
     run_for: RunForFlag = None,
     grace: GraceFlag = None,

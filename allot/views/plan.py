@@ -127,15 +127,10 @@ def _starts(cell: Cell, names: set[str], now: float) -> list[View]:
 
 
 def _lasting(published: Sequence[outbound.OutboundEvent]) -> list[outbound.OutboundEvent]:
-    """Leaves out each wait for a handover that a later answer to the same request has ended."""
+    """Leaves out each `pending` that a later answer replaces, as one does after a handover."""
     answers = outbound.Placed | outbound.Resolved | outbound.Pending | outbound.Closed
     last = {each.request: each for each in published if isinstance(each, answers)}
-    return [
-        each
-        for each in published
-        if not (isinstance(each, outbound.Pending) and each.cause == "handover")
-        or last[each.request] is each
-    ]
+    return [e for e in published if not isinstance(e, outbound.Pending) or last[e.request] is e]
 
 
 def _is_effect(event: object, named: set[Any], before: Mapping[str, Any]) -> bool:

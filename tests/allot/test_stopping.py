@@ -121,8 +121,9 @@ def test_a_plan_confirms_only_what_it_releases(past):
     past.send({"type": "exited", "allocation": past.allocation})
     past.send({"type": "remove_quota", "tenant": "ml"})
 
-    assert [each for each in planned(urgent) if each[:2] != ("pending", "next")] == [
+    assert planned(urgent) == [
         ("released", "next", None),
+        ("pending", "next", "no_fit"),
         ("placed", "urgent", None),
     ]
 

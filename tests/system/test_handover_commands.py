@@ -186,6 +186,7 @@ def test_a_lock_obeys_its_token_and_an_operator(served):
     served.apply(node(cpu=2))
     served.run("submit", "lock", "--create-only", "--token", "mine", "--ttl", "1h")
 
+    assert "is empty" in served.run("release", "lock", "--token", "", code=2)
     assert "--force" in served.run("submit", "lock", "-r", "cpu=1", code=4)
     for command in (["release"], ["renew"], ["update", "--priority", "1"]):
         assert "another token" in served.run(*command, "lock", "--token", "theirs", code=4)
