@@ -106,6 +106,7 @@ class SyncClient:
     requests = _blocking(Client.requests)
     queue = _blocking(Client.queue)
     allocations = _blocking(Client.allocations)
+    stopping = _blocking(Client.stopping)
     bookings = _blocking(Client.bookings)
     quotas = _blocking(Client.quotas)
     pools = _blocking(Client.pools)
