@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from allot.agent import process_tree
+from allot import process_tree
 from allot.agent.cgroups import read_or_empty
 
 _PR_SET_DUMPABLE = 4

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from allot.agent import cgroups, process_tree
+from allot import process_tree
+from allot.agent import cgroups
 
 _LOOK_EVERY = 0.02
 

@@ -1,18 +1,16 @@
 """A server as a child process, which does not outlive its parent."""
 
-import ctypes
 import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from allot.process_tree import die_with_parent
+
 HOST = "127.0.0.1"
-_PR_SET_PDEATHSIG = 1
-_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 class SetupFailed(Exception):
@@ -69,7 +67,7 @@ class Process:
                 stderr=subprocess.STDOUT,
                 env=self.env,
                 start_new_session=True,  # Ctrl-C reaches only the parent, which stops in order.
-                preexec_fn=_die_with_parent,
+                preexec_fn=die_with_parent,
             )
 
     def wait_for(self, is_ready: Callable[[], object], seconds: float = 120) -> None:
@@ -99,8 +97,3 @@ class Process:
         if self._child:
             self._child.kill()
             self._child.wait()
-
-
-def _die_with_parent() -> None:
-    if _libc is not None:
-        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

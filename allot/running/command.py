@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from allot import process_tree
 from allot.agent.process_work import write_placed
 from allot.keepalive import CLOCK, now
 from allot.lease import Lease
@@ -68,7 +69,7 @@ class Command:
 
         On a terminal the command stays in this group, where it can read the keyboard.
         """
-        guard.adopt_orphans()
+        process_tree.adopt_orphans()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OF_A_PLACEMENT)}
         own = self._lease.env | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
         group = os.getpgrp() if self._has_terminal else 0

@@ -6,7 +6,6 @@ descendant is killed. Once none is left, the guard answers `exit CODE`, `late CO
 command, or `unrun ERRNO`.
 """
 
-import ctypes
 import os
 import select
 import signal
@@ -15,8 +14,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[2]))
+
+from allot import process_tree
 
 FORWARDED = (
     signal.SIGHUP,
@@ -26,13 +31,7 @@ FORWARDED = (
     signal.SIGUSR1,
     signal.SIGUSR2,
 )
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LEFTOVERS_GET = 5.0  # Seconds from SIGTERM to SIGKILL, for what outlives the command.
-
-
-def adopt_orphans() -> None:
-    """Makes this process the parent of any descendant that loses its own."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def signal_descendants(number: int) -> bool:
@@ -60,7 +59,7 @@ class Guard:
                 signal.signal(number, lambda *_: None)
 
     def run(self, command: list[str], group: int) -> str:
-        adopt_orphans()
+        process_tree.adopt_orphans()
         if self._left() <= 0:
             return f"late {-signal.SIGKILL}"
         try:
@@ -68,7 +67,7 @@ class Guard:
                 command,
                 process_group=group,
                 close_fds=False,
-                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=process_tree.die_with_parent,
             )
         except OSError as error:
             return f"unrun {error.errno}"
@@ -115,18 +114,9 @@ class Guard:
 
     def _reap(self, child: int) -> bool:
         """Notes the command's exit. Returns whether any descendant is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == child:
-                    self._code = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            return False
-        return True
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value)
+        codes, has_children = process_tree.reap()
+        self._code = codes.get(child, self._code)
+        return has_children
 
 
 def main(descriptor: str, clock: str, deadline: str, group: str, *command: str) -> None:

@@ -5,12 +5,14 @@ It uses the standard library only, so that a shim can import it.
 
 import ctypes
 import os
+import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_libc = ctypes.CDLL(None)  # Loaded here, since that is not safe between a fork and its exec.
 
 
 class Process(NamedTuple):
@@ -22,12 +24,17 @@ class Process(NamedTuple):
 def prctl(option: int, value: int) -> None:
     """Sets an option of this process on Linux, and does nothing elsewhere."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+        _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def adopt_orphans() -> None:
     """Makes this process a subreaper: the parent of any descendant that loses its own."""
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    """Has this process killed when the thread that started it ends."""
+    prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def reap() -> tuple[dict[int, int], bool]:
