@@ -51,10 +51,8 @@ class Interruptible:
         self._is_open = True
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        with self._lock:
+        with suppress(self._kind), self._lock:  # It may be raised while this waits for the lock.
             self._is_open = False
-            if self._is_stopping and not self._is_main:
-                _raise_in(self._thread, None)  # Python may not have raised it yet.
         self._has_ended.set()
         _blocks[self._thread].remove(self)
         if not _blocks[self._thread]:
@@ -123,7 +121,6 @@ def _is_delicate(frame: FrameType | None) -> bool:
     return frame is None or frame.f_globals.get("__name__", "").partition(".")[0] in _DELICATE
 
 
-def _raise_in(thread: int, kind: type[BaseException] | None) -> None:
-    """With None, it withdraws an exception that has not been raised yet."""
-    exception = ctypes.py_object() if kind is None else ctypes.py_object(kind)
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)
+def _raise_in(thread: int, kind: type[BaseException]) -> None:
+    # It is never withdrawn. On Python 3.11 that would hang any later debugger or coverage run.
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))

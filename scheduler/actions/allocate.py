@@ -126,11 +126,20 @@ def _wait_now(ctx: Context, request: Request) -> Wait:
         return together.wait(ctx, request) if together.may_place_gang(request) else Wait()
     wait = move.wait(ctx, request) if request.unsettled or request.is_rebalancing else Wait()
     if request.startable:
-        for demand in demands_of(request, may_evict=not _awaits_enough(ctx, request)):
+        for demand in _searched_for(ctx, request):
             wait.extend(wait_for(ctx.planner, demand, (), 1))
     if together.may_move_as_one(request):
         wait.extend(together.wait(ctx, request))
     return wait
+
+
+def _searched_for(ctx: Context, request: Request) -> list[Demand]:
+    """The demands that a turn tries for a pending instance. See `_while_awaiting`."""
+    if not reserve.rooms_for(ctx, request):
+        return demands_of(request)
+    beside = [] if _awaits_enough(ctx, request) else demands_of(request)
+    free = demands_of(request, may_evict=False)
+    return [*free, *[replace(each, beside_own=True) for each in beside]]
 
 
 def forget(ctx: Context, request: Request) -> None:

@@ -185,9 +185,7 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondi
     """Room in its guarantee, with which it may reclaim and pass holds, and in its scoped limits."""
     wanted = demand.requirements
     for rows in [None, *footprints.kinds_of_nodes(cell, wanted)] if cell.guaranteed else ():
-        for standing in guarantees.standings(
-            cell, demand.request, demand.waiter, wanted, rows=rows
-        ):
+        for standing in replace(demand, within=rows).standings(cell):
             for guarantee, over in standing.excess.items():
                 if over > 0:
                     yield from _of_guarantee(cell, demand, guarantee, over)

@@ -1,5 +1,7 @@
 """Interrupting ordinary code. tests/system/test_leases.py does so with real leases."""
 
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -8,6 +10,7 @@ import pytest
 
 from allot.errors import LeaseInterrupt, LeaseLost
 from allot.interrupts import Interruptible
+from tests.support.cell import ROOT
 
 
 def work_for(seconds):
@@ -37,6 +40,20 @@ def test_no_interrupt_lands_outside_its_block():
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(race_the_end_of_the_block).result() == {"ended", "interrupted"}
     assert race_the_end_of_the_block() == {"ended", "interrupted"}
+
+
+TRACED = """
+import sys, threading
+from tests.allot.test_interrupts import race_the_end_of_the_block, work_for
+(thread := threading.Thread(target=race_the_end_of_the_block)).start()
+thread.join()
+sys.settrace(lambda *_: None)
+work_for(0)
+"""
+
+
+def test_a_debugger_still_works_after_an_interrupt():
+    assert subprocess.run([sys.executable, "-c", TRACED], cwd=ROOT, timeout=60).returncode == 0
 
 
 def test_an_outer_loss_does_not_cut_short_the_cleanup_after_an_inner_one():

@@ -78,13 +78,14 @@ async def test_an_agent_gives_notice_and_reports_the_exit(cell, log):
     agent, ran = cell.start("agent", "--config", str(config)), cell.folder / "ran"
     agent.wait_for(lambda: "reading the whole cell's events" in agent.output)
     placed = allot.Placed("r", 0, "a-1", "default", "n", None, {}, {}, {}, ends_at=LATER)
-    await publish(log, 1, allot.Assigned("n", True, [placed], 0, True))
+    machine = json.loads(agent.output.splitlines()[0])["machine"]
+    await publish(log, 1, allot.Assigned("n", True, [placed], 0, True, machine=machine))
     eventually(ran.exists)
 
     await publish(log, 2, evicting())
 
     report = await first_exit(cell)
-    assert (report["allocation"], report["ok"], report["code"]) == ("a-1", True, 0)
+    assert (report["allocation"], report["ok"], report["code"]) == ("a-1", False, 0)
     assert ran.read_text().split() == [LATER]
 
 

@@ -28,6 +28,7 @@ def test_a_request_is_placed_and_shows_in_redis(served):
         "address": "192.0.2.7",
         "meta": {"image": "x"},
         "token": "t",
+        "fence": 1,
         "pools": {},
         "grants": {
             "cpu": {"kind": "countable", "amount": 0.5},

@@ -27,6 +27,11 @@ def test_the_engine_follows_the_reference_on_trees_and_with_scoped_guarantees():
     assert sum(histories.play(seed)["reclaimed"] for seed in range(395, 430)) > 10
 
 
+@pytest.mark.parametrize("seed", [4428, 34053])
+def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(seed):
+    assert histories.play(seed)["evicting"]
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
