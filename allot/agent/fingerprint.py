@@ -162,6 +162,9 @@ class Fingerprinter:
             event = self._checked(source)
             if event["id"] != self.event["id"]:
                 raise source.locate(InvalidEvent("id", "has changed; restart the agent for that"))
+            if self.event.get("reports") and not event.get("reports"):
+                problem = "was removed, and its work may still run; drain, and restart the agent"
+                raise source.locate(InvalidEvent("driver", problem))
         except BadFile as error:
             if isinstance(error, BadGpus) and not self.is_complete:
                 raise

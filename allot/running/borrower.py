@@ -21,6 +21,7 @@ class Borrower:
         self._arguments, self._tell = arguments, tell
         self._command: Command | None = None
         self._interrupted_by: int | None = None
+        self._told_to_stop_by: int | None = None
         self._task: asyncio.Task[int] | None = None
         self._gave_up_for: str | None = None
 
@@ -47,6 +48,8 @@ class Borrower:
     def _signalled(self, number: int, task: asyncio.Task[int]) -> None:
         if self._command:
             self._command.forward(number)
+            if number not in (signal.SIGUSR1, signal.SIGUSR2):
+                self._told_to_stop_by = number
         elif not task.cancelling():  # A second must not cut the giving back short.
             self._interrupted_by = number
             task.cancel()
@@ -57,7 +60,11 @@ class Borrower:
                 self._command = Command(self._arguments, lease)
                 ending = await self._command.run()
                 code, message = self._result(ending)
-                lease.set_result(code, message)
+                if code == 0 and (number := self._told_to_stop_by):
+                    # It may only have saved a checkpoint, so what depends on it must not start.
+                    lease.set_result(128 + number, f"stopped by {signal.Signals(number).name}")
+                else:
+                    lease.set_result(code, message)
         except LeaseLost as lost:
             self._tell(f"{lost}; the command was stopped")
             return LOST

@@ -32,7 +32,7 @@ def upsert(ctx: Context, spec: NodeSpec) -> None:
     fingerprint = spec.fingerprint
     node = ctx.cell.nodes.get(fingerprint.id)
     lost: item_losses.Losses = {}
-    if node and not node.down:
+    if node and (not node.down or _may_still_run_work(node)):
         _check_machine(node, fingerprint.machine)
     if node is None or node.fingerprint != fingerprint:
         check_resource_names(ctx.cell, list(fingerprint.offers), "resources")
@@ -55,6 +55,11 @@ def heartbeat(ctx: Context, event: inbound.Heartbeat) -> None:
     else:
         _check_machine(node, event.machine)
         _heard_from(ctx, node)
+
+
+def _may_still_run_work(node: Node) -> bool:
+    """Whether it has work that was not given up. Another machine could not stop that."""
+    return any(each.pools or not each.handover for each in node.allocations)
 
 
 def _check_machine(node: Node, machine: str | None) -> None:

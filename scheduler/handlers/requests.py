@@ -75,6 +75,8 @@ def update(ctx: Context, event: inbound.Update) -> None:
     if request is None:
         raise InvalidEvent("id", f"{quote(event.id)} is not an open request; submit it again")
     command = request_updates.as_upsert(request.body, request.meta, event)
+    if event.token is None:
+        _check_ttl(request, command)
     command.token = request.token if event.token is None else event.token
     command.force = event.force or event.token is None
     upsert(ctx, command)
@@ -86,6 +88,8 @@ def _check_it_may_change(request: Request, command: Upsert) -> None:
         problem = f"{quote(command.id)} is open with another token"
         raise InvalidEvent("create_only", f"{problem}; wait until it closes, or use another id")
     tokens.check_owner(request, command.token, force=command.force)
+    if not command.force:
+        _check_ttl(request, command)
     if request.closing:
         problem = f"{quote(command.id)} has expired, and its instances have their grace"
         raise InvalidEvent("id", f"{problem}; send it again once it has closed")
@@ -94,6 +98,15 @@ def _check_it_may_change(request: Request, command: Upsert) -> None:
         raise InvalidEvent("tenant", f"the open request belongs to {owner}; release it first")
     if spec.holder != request.body.spec.holder and request.allocations:
         raise InvalidEvent("holder", "cannot change while the request runs; release it first")
+
+
+def _check_ttl(request: Request, command: Upsert) -> None:
+    """A client renews at the pace of its `ttl`, and only that frees its grant if it dies."""
+    before, ttl = request.body.spec, command.body.spec.ttl or 0.0
+    is_shorter = ttl < (before.ttl or 0.0)
+    if is_shorter and before.holder == "client" and command.token not in request.tokens:
+        problem = "only its client can shorten or remove it"
+        raise InvalidEvent("ttl", f"{problem}; keep the ttl, or send the request's token")
 
 
 def body_changed(ctx: Context, request: Request, before: Requirements) -> None:

@@ -92,6 +92,8 @@ class Planner:
         to_keep = {*old.items} if old.confirmer else dict(cell.to_clean(old)).keys()
         if not to_keep <= {*items_of(node, found.grants, found.pools)}:
             return None
+        if old.confirmer and _gives_up_a_share(old, found):
+            return None
         is_longer = reservations.is_longer(demand, old)
         is_growing = any(grows(each, grant_of(old.grants, each.resource)) for each in found.grants)
         for each in self.pipeline.filters(demand):
@@ -243,3 +245,13 @@ class Planner:
 def _serial_of(cleanup: Cleanup) -> int:
     """The serial of the allocation that ended, which gives the same order after a restart."""
     return int(cleanup.placed.allocation.rpartition("-")[2])
+
+
+def _gives_up_a_share(old: Allocation, new: Placement) -> bool:
+    pairs = (old.grants, new.grants), (old.pools, new.pools)
+    return any(
+        grows(each, grant_of(after, each.resource))
+        for before, after in pairs
+        for each in before
+        if each.items
+    )

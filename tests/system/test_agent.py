@@ -250,7 +250,7 @@ async def test_an_embedded_driver(served, machine):
         async def stop(self):
             happened.put_nowait("stopped")
 
-    class UnschedulableQueue(allot.Driver):
+    class SleeperDriver(allot.Driver):
         async def start(self, placed):
             happened.put_nowait(placed.request)
             return Sleeper()
@@ -259,7 +259,7 @@ async def test_an_embedded_driver(served, machine):
     settings = served.settings
     agent = asyncio.create_task(
         allot.run_agent(
-            machine.path, driver=UnschedulableQueue(), kafka=settings.kafka, cell=settings.cell
+            machine.path, driver=SleeperDriver(), kafka=settings.kafka, cell=settings.cell
         )
     )
     async with served.client() as client:

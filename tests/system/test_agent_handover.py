@@ -283,3 +283,14 @@ async def test_slow_nvml_delays_no_heartbeat_and_no_report(served, machine, monk
         agent.cancel()
         await asyncio.wait([agent])
         answers.set()
+
+
+def test_an_edit_that_takes_the_driver_away_stops_no_work(served, machine):
+    agent = machine.start(resources={"slot": 1})
+    served.send(allocate("a", slot=1))
+    pid = machine.started("a")["pid"]
+
+    machine.save(driver=None)
+
+    agent.wait_for(lambda: "drain, and restart the agent" in agent.output)
+    assert runs(pid)

@@ -39,6 +39,18 @@ def start_agent(cell, **config):
     eventually(lambda: cell.redis.exists(f"{cell.prefix}node:{config['id']}"))
 
 
+def test_a_command_that_was_told_to_stop_has_not_finished(served):
+    served.apply(node(phone=["p1"]))
+    run = start_run(served.settings, "trap 'exit 0' TERM; echo; sleep 600 & wait", "--id", "a")
+    run.stdout.readline()
+
+    run.terminate()
+
+    assert ended(run)[0] == 0
+    assert served.expect("released", "a")["message"] == "stopped by SIGTERM"
+    assert served.expect("closed", "a")["reason"] == "failed"
+
+
 def test_two_commands_on_one_host_get_different_gpus_of_that_host(served):
     gpu, script = ("-r", "gpu=1"), "echo $CUDA_VISIBLE_DEVICES; sleep 600"
     served.apply(node("far-1", gpu=["0"]), node("far-2", gpu=["0"]))
