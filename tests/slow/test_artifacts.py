@@ -39,7 +39,7 @@ def test_asyncapis_own_parser_accepts_the_schema(tmp_path):
 
     assert json.loads(output("node", "-e", PARSE, input=document, cwd=tmp_path)) == {
         "problems": [],
-        "messages": 31,
+        "messages": 32,
     }
 
 
