@@ -141,7 +141,7 @@ def run(
 
             _check_attach_flags(id, fields)
             terms = Terms(attach, fields.get("ttl"), any_node, timeout)
-            code = run_async(borrower.run(attached(settings, terms, show)))
+            code = run_async(borrower.run(attached(settings, terms, show, _tell)))
     except NotGranted as error:
         fail(error)
     raise typer.Exit(code)

@@ -4,7 +4,7 @@ Nothing about the request changes until it is placed, so a booking outlives a wa
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -40,7 +40,9 @@ class Terms(NamedTuple):
 
 
 @asynccontextmanager
-async def attached(settings: Settings, terms: Terms, on_event: OnEvent) -> AsyncIterator[Lease]:
+async def attached(
+    settings: Settings, terms: Terms, on_event: OnEvent, tell: Callable[[str], None]
+) -> AsyncIterator[Lease]:
     """Yields a lease on the request's allocation, once it has one. Raises NotGranted."""
     ttl = parse_ttl(terms.ttl)
     async with AsyncExitStack() as stack:
@@ -50,7 +52,7 @@ async def attached(settings: Settings, terms: Terms, on_event: OnEvent) -> Async
         try:
             with reachable():
                 async with asyncio.timeout(terms.timeout):
-                    request = await _until_placed(channel, store, terms, on_event)
+                    request = await _until_placed(channel, store, terms, on_event, tell)
         except TimeoutError:
             raise NoAnswer(f"{quote(terms.id)} did not start in {terms.timeout:g} s") from None
         ttl = ttl or request.body.spec.ttl or DEFAULT_TTL
@@ -101,9 +103,13 @@ class _Attachment(Lease):
             self._failure = self._failure or self._not_granted("released")
 
 
-async def _until_placed(channel: Channel, store: Store, terms: Terms, on_event: OnEvent) -> Request:
+async def _until_placed(
+    channel: Channel, store: Store, terms: Terms, on_event: OnEvent, tell: Callable[[str], None]
+) -> Request:
     async with channel.router.listening(("request", terms.id)) as events:
         cell = (await read_cell(store)).cell
+        if _usable(cell, terms).pending:  # Its `pending` was published before this listened.
+            tell(f"{quote(terms.id)} is not placed yet; allot why says what it waits for")
         while not (request := _usable(cell, terms)).allocations:
             for booking in cell.timelines.windows_of(request):
                 on_event(as_booked(request, booking)[0])

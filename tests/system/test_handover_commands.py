@@ -67,6 +67,19 @@ def test_a_second_submit_runs_again_unless_it_repeats_a_token(served):
     assert len(starts(served)) == 4
 
 
+def test_a_late_copy_of_a_released_request_runs_nothing(served):
+    start_agent(served)
+    served.send(request := allocate("job", slot=1) | {"token": "t"})
+    eventually(lambda: starts(served))
+    served.run("release", "job")
+    served.expect("closed", "job")
+
+    served.send(request)
+
+    assert served.expect("closed", "job")["reason"] == "released"
+    assert (served.field("requests", "job"), len(starts(served))) == (None, 1)
+
+
 def test_an_array_that_dropped_instances_is_no_success(served):
     start_agent(served)
     served.run("submit", "report", "--after", "array", code=3)

@@ -126,6 +126,16 @@ def test_one_command_attaches_to_a_booking_and_waits_for_its_start(served):
     assert not served.redis.exists(served.prefix + "allocations")
 
 
+def test_an_attach_says_that_it_waits(served):
+    served.apply(allocate("a", phone=1) | {"holder": "client"})
+
+    run = start_attached(served.settings, "true", "a")
+
+    assert "allot why says what it waits for" in run.stderr.readline()
+    served.apply(node(phone=["p1"]))
+    assert ended(run)[0] == 0
+
+
 def test_an_attached_command_is_stopped_before_its_grant_is_handed_on(served):
     here = {"labels": {"hostname": socket.gethostname()}}
     served.apply(node("far", gpu=["0"]), node(phone=["p1"], cores=["0"]) | here)
