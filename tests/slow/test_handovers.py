@@ -103,7 +103,8 @@ def test_no_lock_is_ever_found_taken(cell, capsys):
     eventually(lambda: not cell.redis.exists(*held))
     cell.run("check")
     assert [each.exit_code for each in cell.processes] == [None] * 4
-    eventually(lambda: not cell.poll(0.5))
+    cell.send({"type": "release", "id": "last"})
+    cell.expect("closed", "last")
     ends = Counter(each["reason"] for each in cell.events if each["type"] == "released")
     assert ends.keys() >= {"released", "finished", "preempted", "time_limit"}
     with capsys.disabled():

@@ -96,10 +96,14 @@ class Lockers:
 
     async def _booked(self, client, name, fields):
         start = datetime.now(UTC) + timedelta(seconds=1)
-        await self._brief(client, name, fields | {"run_for": 1, "start_at": start})
+        try:
+            await self._brief(client, name, fields | {"run_for": 1, "start_at": start})
+        except allot.InvalidEvent as error:
+            if "the window ended" not in str(error):  # As it does during a failover.
+                raise
 
     async def _lease(self, client, name, fields):
-        with suppress(allot.LeaseLost):
+        with suppress(allot.LeaseLost, allot.NotGranted):  # It may be evicted before it begins.
             async with client.lease(name, **fields, answer_timeout=None) as lease:
                 with ExitStack() as locks:
                     for grant in (*lease.grants.values(), *lease.pools.values()):
