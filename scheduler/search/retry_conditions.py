@@ -309,15 +309,17 @@ def _is_protected(planner: Planner, demand: Demand) -> bool:
 def wait_for_window(planner: Planner, demand: Demand) -> Wait:
     """What could let a booking be given: a node's or limit's change, or an end in its window.
 
-    Work with no limit is in the way only of a booking that is in line.
+    Work with no limit is in the way only of a booking that is in line, or that a promise keeps out
+    of line.
     """
     wait, wanted = doubts(planner, demand), demand.requirements
     wait.watches.pop(Dependency.HOLD, None)
     wait.watch({Dependency.NODE: 0})
-    start, is_in_line = wanted.start_at or 0.0, planner.tx.cell.timelines.in_line(demand.waiter)
+    start, timelines = wanted.start_at or 0.0, planner.tx.cell.timelines
+    has_promises = any(each[0].is_sure for each in timelines.holds.values())
     for claim in wanted.claims:
         wait.watch({(ENDS_EARLY, claim.resource): start})
-        if is_in_line:
+        if has_promises or timelines.in_line(demand.waiter):
             wait.watch({(ENDS_AT_LAST, claim.resource): start})
     return wait
 

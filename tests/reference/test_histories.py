@@ -32,6 +32,10 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
     assert histories.play(seed)["evicting"]
 
 
+def test_a_booking_beside_a_promise_gets_its_window_when_work_with_no_limit_ends():
+    assert histories.play(5903)["booked"]
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
