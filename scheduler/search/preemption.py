@@ -59,15 +59,19 @@ class Preemptor:
         self.budget.left -= _SEARCH + self.tx.cell.table.size // 1000
         is_exact = not search.short and all(each.is_timed for each in search.others)
         for victims in search.options():
-            if is_exact and not any(isinstance(each, Request) for each in victims):
-                yield victims
-                continue
             # An eviction can reach beyond its node, and shift a skew or take a network target away.
-            with self.budget.overdrawn():
-                unsure = in_sparing_order(victims, search.evictor.rank)
-                is_enough = spare(self.tx, victims, unsure, fits, self.budget)
-            if is_enough and victims:
+            is_sure = is_exact and not any(isinstance(each, Request) for each in victims)
+            if is_sure or self._cut_down(victims, search.evictor, fits):
                 yield victims
+        for victims in search.beside_kept_items():
+            if self._cut_down(victims, search.evictor, fits):
+                yield victims
+
+    def _cut_down(self, victims: list[Victim], evictor: Evictor, fits: Callable[[], bool]) -> bool:
+        """Takes out those that can be spared. Returns whether some are left, and are enough."""
+        with self.budget.overdrawn():
+            unsure = in_sparing_order(victims, evictor.rank)
+            return spare(self.tx, victims, unsure, fits, self.budget) and bool(victims)
 
     def for_limits(self, demand: Demand, instances: int) -> list[Victim] | None:
         """The victims after whose eviction the quota and the pools allow so many new instances."""
@@ -90,15 +94,29 @@ class _Search:
         self.short = limits.short_limits(self._cell, demand, instances, self._replaced)
         self.others, self._scorers = self._profile.rules(demand)
         self._filters = self._profile.local + self.others
+        self._tried: list[Node] = []
 
     def options(self) -> Iterator[list[Victim]]:
         """Sets of victims that should make room, the best first."""
         if not self.short:
-            yield from (each.victims for each in islice(self._on_one_node(), _NODES_TRIED))
+            for each in islice(self._on_one_node(), _NODES_TRIED):
+                self._tried.append(self._cell.table.node(each.merit.row))
+                yield each.victims
         if leaving := self._leaving():
             yield from self._with_work_elsewhere(leaving)
         # A pool or a limit may have promised to others what those who are leaving hold.
         yield from self._with_work_elsewhere(())
+
+    def beside_kept_items(self) -> Iterator[list[Victim]]:
+        """All the candidates of each node that `options` tried, and on which items are reserved.
+
+        The solver may free one item now and count on another later, when one must last throughout.
+        """
+        names = self._demand.requirements.usage
+        for node in self._tried:
+            kept = self._cell.timelines.of(node).reservations
+            if any(g.items and g.resource in names for each in kept for g in each.grants):
+                yield self.evictor.candidates(node.allocations)
 
     def for_limits(self, leaving: Sequence[Victim]) -> tuple[list[Victim] | None, list[Victim]]:
         """The victims that cover the limits' shortfalls, and all that were weighed."""

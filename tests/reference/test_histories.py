@@ -36,6 +36,17 @@ def test_a_booking_beside_a_promise_gets_its_window_when_work_with_no_limit_ends
     assert histories.play(5903)["booked"]
 
 
+def test_each_share_of_an_array_awaits_an_item_that_is_not_kept_for_the_others():
+    rig, gpus = Rig(), {"kind": "dynamic", "shareable": True, "items": ["g0", "g1"]}
+    rig.send(node(gpu=gpus), allocate("old", gpu=1) | {"count": 2, "run_for": 11, "grace": 3})
+    rig.now += 9
+    rig.send()
+
+    rig.send(allocate("new", gpu=0.5) | {"count": 3, "priority": 1})
+
+    assert len(rig.cell.timelines.held[rig.cell.requests["new"]]) == 3
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
