@@ -128,24 +128,37 @@ class Term:
         )
         snapshots = Snapshots(deps, options, self._takeover, token, writer, self._is_published)
         await race(
-            self._serve(engine, inbox, intake, stepper, stopping),
+            self._serve(engine, inbox, intake, stepper, writer, stopping),
             self._commit_forever(engine),
             relay.send_forever(),
             relay.trim_forever(),
             self._say_alive(writer),
             snapshots.keep_forever(),
             self._share_offsets(),
-            self._close_case(engine, inbox, intake, writer),
             outages.tick_forever(),
             deps.event_log.announce_forever(),
         )
 
     async def _serve(
-        self, engine: Engine, inbox: Inbox, intake: Intake, stepper: Stepper, stop: asyncio.Event
+        self,
+        engine: Engine,
+        inbox: Inbox,
+        intake: Intake,
+        stepper: Stepper,
+        writer: LogWriter,
+        stop: asyncio.Event,
     ) -> None:
-        await race(self._decide_forever(engine, inbox, intake, stepper), intake.run(), stop.wait())
+        await race(
+            self._decide_forever(engine, inbox, intake, stepper),
+            intake.run(),
+            self._close_case(engine, inbox, intake, writer),
+            stop.wait(),
+        )
         await self._steps.join()
         await self._outlet.relay.flush()
+        # A slow step is not to blame for a stop that was asked for.
+        self._deps.watchdog.note(self._token, "")
+        await self._note_case(writer, {})  # The stop may have come between its two writes.
 
     async def _decide_forever(
         self, engine: Engine, inbox: Inbox, intake: Intake, stepper: Stepper

@@ -16,7 +16,7 @@ from scheduler.search.retry_conditions import Wait, wait_for
 def serve(ctx: Context, request: Request, most: int) -> bool:
     """Makes one decision for a request, which places up to `most` instances. Raises Interrupted.
 
-    Returns whether it has placed or evicted for instances that are no gang, as more may follow.
+    Returns whether it has placed or evicted, and may get more in its next turn.
     """
     spec = request.body.spec
     if request.unmet:
@@ -38,10 +38,10 @@ def serve(ctx: Context, request: Request, most: int) -> bool:
 
 def _serve_now(ctx: Context, request: Request, most: int, *, may_evict: bool) -> bool:
     if request.body.spec.gang:
-        together.serve_gang(ctx, request, may_evict=may_evict)
+        awaits_room = together.serve_gang(ctx, request, may_evict=may_evict)
         if not request.needs_a_turn:
             forget(ctx, request)
-        return False
+        return awaits_room
     if request.allocations and (request.unsettled or request.is_rebalancing):
         _update_or_move(ctx, request)
         ctx.budget.check()

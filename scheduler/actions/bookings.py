@@ -55,9 +55,6 @@ def book(ctx: Context, request: Request, since: int | None = None) -> None:
         for owner in dict.fromkeys([o for each in found for o in timelines.owners_of(each)]):
             # A booking that starts within this window may now be short of room.
             lifecycle.schedule_booking_evictions(ctx, owner, found[0].start, found[0].end)
-        # The rest may fit another alternative, or be few enough for a scope that all were not.
-        if not (request.lists_alternatives or scopes.apply(ctx.cell, request.requirements)):
-            break
     shorten_line(ctx, request)
     in_line = sum([each.count for each in timelines.in_line(request)])
     if in_line < len(request.pending):
@@ -104,11 +101,27 @@ def start_late(ctx: Context, request: Request) -> bool:
     if request.pending and len(_free(ctx, request, allowed)) < len(allowed):
         victims = members(*in_the_way_of(ctx.planner, allowed, is_due=True))
         lifecycle.end_with_notice(ctx, victims, "booked", request.id)
-    ready = _ready(ctx, request, line)
+    ready = _ready(ctx, request, line if request.is_gang else _split_line(ctx, request))
     if request.is_gang and sum([each.count for each in ready]) != len(request.pending):
         return False
     _place(ctx, request, ready)
     return bool(ready)
+
+
+def _split_line(ctx: Context, request: Request) -> list[Reservation]:
+    """Splits each room in line of which only a part is free now. Returns the new line."""
+    timelines, line = ctx.cell.timelines, []
+    with ctx.tx.trial():
+        for each in timelines.in_line(request):
+            one, free = replace(each, count=1), 0
+            while free < each.count and _try(ctx, request, one):
+                free += 1
+            if 0 < free < each.count:
+                line += [replace(each, count=free), replace(each, count=each.count - free)]
+            else:
+                line.append(each)
+    edits.set_reservations(ctx.tx, request, [*timelines.windows_of(request), *line])
+    return line
 
 
 def _allowed(ctx: Context, request: Request, line: Sequence[Reservation]) -> list[Reservation]:

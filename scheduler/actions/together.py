@@ -15,12 +15,15 @@ from scheduler.search.gangs import GangSearch, plan_afresh, plan_in_place
 from scheduler.search.retry_conditions import Wait, doubts, wait_for
 
 
-def serve_gang(ctx: Context, gang: Request, *, may_evict: bool) -> None:
-    """Updates a gang in place if it can, and otherwise places all its members afresh, or none."""
+def serve_gang(ctx: Context, gang: Request, *, may_evict: bool) -> bool:
+    """Updates a gang in place if it can, and otherwise places all its members afresh, or none.
+
+    Returns whether it has begun to await room.
+    """
     if gang.is_broken:
         lifecycle.break_gang(ctx, gang, PENDING)
     if _is_held_up(gang) or not gang.needs_a_turn:
-        return
+        return False
     has_changed, running = gang.instances.count(PENDING, OUTDATED) > 0, gang.allocations.values()
     may_stay = has_changed and running and all(each.meta == gang.meta for each in running)
     is_new_search = gang not in ctx.gang_searches
@@ -28,32 +31,34 @@ def serve_gang(ctx: Context, gang: Request, *, may_evict: bool) -> None:
         has_changed = False  # It may still have to leave a draining node, which evicts nobody.
     if gang.needs_a_turn and may_place_gang(gang) and not (may_stay and is_only_longer(ctx, gang)):
         may_evict = may_evict and has_changed and not reserve.rooms_for(ctx, gang)
-        place_afresh(ctx, gang, may_evict=may_evict)
+        return place_afresh(ctx, gang, may_evict=may_evict)
+    return False
 
 
-def place_afresh(ctx: Context, request: Request, *, may_evict: bool) -> None:
-    """Plans all instances as if the running ones were gone, and starts them again if that fits."""
+def place_afresh(ctx: Context, request: Request, *, may_evict: bool) -> bool:
+    """Plans all instances as if the running ones were gone, and starts them again if that fits.
+
+    Returns whether they have begun to await their room instead.
+    """
     search = ctx.gang_searches.setdefault(request, GangSearch())
     plan = plan_afresh(ctx.planner, demands_of(request, may_evict=may_evict), search)
     del ctx.gang_searches[request]
     ctx.budget.left -= len(request.allocations)
     if plan is None:
-        return
+        return False
     running, is_move = (
         request.placed(),
         not (request.instances.count(OUTDATED) or request.startable),
     )
     wanted = [(placement, len(indexes)) for indexes, placement in plan.placements]
     if not preempt.make_room(ctx, request, plan.victims, wanted, running, is_move=is_move):
-        # What has ended awaits a cleanup or a handover, but other room may do by now.
-        if not request.allocations and (running or (plan.victims and ctx.cell.stopping)):
-            place_afresh(ctx, request, may_evict=False)
-        return
+        return True
     ctx.tx.edit(request).attempt += 1
     ids = {old.index: old.id for old in running}
     for indexes, placement in plan.placements:
         lifecycle.place(ctx, request, indexes, placement, ids.get(indexes[0]), announce=False)
     ctx.tx.announce(request.placed())
+    return False
 
 
 def wait(ctx: Context, request: Request) -> Wait:

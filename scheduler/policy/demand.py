@@ -10,7 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import EVICTING, MIGRATING, OUTDATED
 from scheduler.model.table import Mask
-from scheduler.model.timeline import EVICTION
+from scheduler.model.timeline import EVICTION, LATENESS
 from scheduler.policy.footprints import kinds_of_nodes
 from scheduler.policy.guarantees import (
     NO_ENTITLEMENT,
@@ -116,7 +116,7 @@ class Demand(Struct, gc=False):
         """The searches to try once the least harmful victims would leave too late to be of use."""
         if self.lateness or not self.longest_notice:
             return []
-        late = replace(self, longest_notice=lateness, lateness=lateness)
+        late = replace(self, longest_notice=lateness - LATENESS, lateness=lateness)
         return [replace(self, longest_notice=0.0), late]
 
     def without_shedding(self, cell: Cell) -> "Demand":

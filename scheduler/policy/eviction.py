@@ -10,7 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
 from scheduler.model.instances import EVICTING
-from scheduler.model.timeline import Owner
+from scheduler.model.timeline import LATENESS, Owner
 from scheduler.policy.demand import Demand
 from scheduler.policy.guarantees import NO_ENTITLEMENT, Planned, entitlement, standings
 from scheduler.policy.shares import Share, share
@@ -175,12 +175,14 @@ def reclaimed_among(
 
 
 def lateness(cell: Cell, victims: Sequence[Victim]) -> float:
-    """In how many seconds all of these will have left, at the latest."""
-    waits = [
-        each.leaves_at - cell.now if each.notice else cell.grace_of(each.request)
-        for each in members(*victims)
-    ]
-    return max([0.0, *waits])
+    """By how many seconds waiting for these victims may put off their evictor's start."""
+    waits = []
+    for each in members(*victims):
+        if each.notice:
+            waits.append(max(each.leaves_at - cell.now, 0.0))
+        elif (grace := cell.grace_of(each.request)) or each.confirmer:
+            waits.append(grace)
+    return max(waits) + LATENESS if waits else 0.0
 
 
 def is_leaving(victim: Victim) -> bool:

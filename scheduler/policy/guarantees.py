@@ -10,7 +10,7 @@ from scheduler.model import accounting, covers
 from scheduler.model.cell import Cell
 from scheduler.model.cover import Level, level_of
 from scheduler.model.entities import Request, Waiter
-from scheduler.model.instances import OUTDATED
+from scheduler.model.instances import MIGRATING, OUTDATED
 from scheduler.model.table import Mask
 from scheduler.model.tenants import NO_TENANT, Placed, held_of
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
@@ -162,9 +162,12 @@ def lacking_in_queue(cell: Cell, request: Request, waiter: Waiter) -> dict[Limit
 def _in_queue(
     cell: Cell, request: Request, waiter: Waiter, requirements: Requirements
 ) -> list[Standing]:
-    """As `standings`, in the queue, where an update still holds the instances that it replaces."""
+    """As `standings`, in the queue, where a request still holds the instances that it replaces."""
     found = standings(cell, request, waiter, requirements)
-    if not (found and waiter is request and request.instances.count(OUTDATED)):
+    if not (found and waiter is request and request.allocations):
+        return found
+    is_moving_whole = request.is_gang and request.instances.count(MIGRATING)
+    if not (is_moving_whole or request.instances.count(OUTDATED)):
         return found
     if request.is_gang:
         replaced = request.placed()

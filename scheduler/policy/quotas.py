@@ -30,7 +30,7 @@ def limits_for(cell: Cell, demand: Demand) -> Sequence[Limit]:
     wanted = demand.requirements
     if not (cell.guaranteed and cell.timelines.held) or wanted.preemptible:
         return limits(cell, wanted)
-    by_holds = stranding.by_holds(cell, demand)[0]
+    by_holds = stranding.by_holds(cell, demand)
     found = cell.tenants.get(wanted.tenant, NO_TENANT).limits
     return [*found, *non_preemptible_limits(cell, wanted, by_holds)]
 
@@ -167,6 +167,8 @@ def shortfall(cell: Cell, limit: Limit, beyond: int, at: float) -> Shortfall:
     """What the work under a limit would have to give up, if the limit is exceeded `at` a time."""
 
     def held_by(allocation: Allocation) -> int:
+        if limit.is_guarantee and allocation.notice:
+            return 0  # A guarantee counts it as gone already.
         return counted(cell, limit, allocation) if allocation.leaves_at > at else 0
 
     return CountShortfall(beyond, held_by)

@@ -25,7 +25,7 @@ from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import guarantees, non_preemptible, sizes
 from scheduler.policy.availability import Availability
 from scheduler.policy.demand import Demand
-from scheduler.policy.reservations import ReservationScope
+from scheduler.policy.reservations import ReservationScope, binds_booking
 from scheduler.specs.claims import Claim
 from scheduler.specs.quotas import Part
 from scheduler.specs.requests import Requirements
@@ -51,22 +51,20 @@ def later(cell: Cell, requirements: Requirements) -> Stranded:
     return stranded
 
 
-def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
+def by_holds(cell: Cell, demand: Demand) -> Stranded:
     """What the holds that bind a demand will take of the capacity that is guaranteed to nobody.
 
-    Returns that, and apart from it what those of the demand's own tenant will hold. The room that
-    is awaited from victims counts as a hold.
+    It leaves out what those of the demand's own tenant will hold, which counts in that tenant's
+    limit. The room that is awaited from victims counts as a hold.
     """
-    stranded, own = Stranded(), Counter[str]()
+    stranded = Stranded()
     if not cell.timelines.held:
-        return stranded, own
+        return stranded
     tenant, others = demand.requirements.tenant, defaultdict[str, Counter[str]](Counter)
     for each in _binding(cell, demand):
         request, wanted = cell.requests[each.waiter.owner], cell.requirements_of(each)
         for name, amount in sizes.least(cell, wanted).items():
-            if wanted.tenant == tenant:
-                own[name] += amount * each.count
-            elif name in cell.guaranteed:
+            if wanted.tenant != tenant and name in cell.guaranteed:
                 others[name][wanted.tenant] += amount * each.count
         if each.keeps_node and not is_covered(cell, request, each.waiter, wanted):
             add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
@@ -74,7 +72,20 @@ def by_holds(cell: Cell, demand: Demand) -> tuple[Stranded, Counter[str]]:
         rooms = partial(non_preemptible.room_for, cell, demand.requirements, Part(name))
         now, then = rooms(), rooms(more)
         add_to(stranded, {name: now.unguaranteed - then.unguaranteed}, 1)
-    return stranded, own
+    return stranded
+
+
+def _kept_for_its_tenant(cell: Cell, demand: Demand) -> list[Reservation]:
+    """The tenant's holds, and its bookings that are in line, as far as they bind a demand."""
+    wanted = demand.requirements
+    found = [each for each in _binding(cell, demand) if each.tenant == wanted.tenant]
+    is_later = (wanted.start_at or 0.0) > cell.now
+    for each in cell.timelines.of(("tenant", wanted.tenant)).reservations:
+        is_in_line = each.purpose is BOOKING and not each.was_booked
+        is_a_sibling = each.tenant == wanted.tenant and each.waiter is not demand.waiter
+        if is_in_line and is_a_sibling and (not is_later or binds_booking(each, wanted.priority)):
+            found.append(each)
+    return found
 
 
 def _binding(cell: Cell, demand: Demand) -> Iterator[Reservation]:
@@ -126,10 +137,13 @@ class StrandingBudget:
     It goes by the cell as it was at first, and by the instances that it is told to `take`.
     """
 
-    def __init__(self, cell: Cell, requirements: Requirements) -> None:
+    def __init__(
+        self, cell: Cell, requirements: Requirements, kept: Sequence[Reservation] = ()
+    ) -> None:
+        """`kept` is the tenant's room that counts besides its bookings."""
         self._cell, self._requirements = cell, requirements
         self._start, end = _window(cell, requirements)
-        self._held = _most_held(cell, requirements.tenant, self._start, end)
+        self._held = _most_held(cell, requirements.tenant, kept, self._start, end)
         self._taken, self._covered = Counter[str](), Counter[str]()
         self._stranded = dict(later(cell, requirements))
         self._rooms = {
@@ -137,15 +151,17 @@ class StrandingBudget:
             for name in cell.guaranteed
         }
 
+    @staticmethod
+    def of(cell: Cell, demand: Demand) -> "StrandingBudget":
+        """What is left for a demand, beside all the kept room that binds it."""
+        budget = StrandingBudget(cell, demand.requirements, _kept_for_its_tenant(cell, demand))
+        add_to(budget._stranded, by_holds(cell, demand))
+        return budget
+
     def left(self, name: str, more: int = 0) -> Fraction:
         """What would be left to strand of a resource, if the tenant held so much more of it."""
         above = self._held[name] + self._taken[name] + more - self._rooms[name].guaranteed
         return self._rooms[name].unguaranteed - self._stranded.get(name, 0) - max(above, 0)
-
-    def set_aside(self, stranded: Stranded, held: Mapping[str, int]) -> None:
-        """Leaves out what `by_holds` has returned."""
-        add_to(self._stranded, stranded)
-        self._taken.update(held)
 
     def covers(self, held: Mapping[str, int]) -> bool:
         """Whether the guarantee would cover these amounts, beside those that were taken."""
@@ -183,11 +199,10 @@ class BookingStrandingBudget:
         request, wanted = demand.request, replace(demand.requirements, start_at=start)
         self.lacking: dict[str, Node] = {}  # Each resource that has refused a node, with the first.
         self._cell, self._claims = cell, wanted.claims
-        self._budget = StrandingBudget(cell, wanted) if cell.guaranteed else None
+        then = replace(demand, requirements=wanted)
+        self._budget = StrandingBudget.of(cell, then) if cell.guaranteed else None
         self._held = sizes.most(cell, wanted) if cell.guaranteed else {}
         self._is_covered: bool | None = None
-        if self._budget:
-            self._budget.set_aside(*by_holds(cell, replace(demand, requirements=wanted)))
         if self._budget and request.is_gang:
             size = len(request.pending)
             self._is_covered = self._budget.covers({k: n * size for k, n in self._held.items()})
@@ -243,9 +258,11 @@ def _held_over_time(
     return Availability(cell, limit, [resource], bookings)
 
 
-def _most_held(cell: Cell, name: str, start: float, end: float) -> dict[str, int]:
-    """The most that a tenant's bookings and its work that is not preemptible hold in a window."""
-    bookings, found = _bookings(cell, name), {}
+def _most_held(
+    cell: Cell, name: str, kept: Sequence[Reservation], start: float, end: float
+) -> dict[str, int]:
+    """The most that a tenant holds in a window: booked, `kept`, or running and not preemptible."""
+    bookings, found = [*_bookings(cell, name), *kept], {}
     for each in cell.guaranteed:
         if bookings or start > cell.now:
             held = _held_over_time(cell, name, each, bookings).throughout(start, end)

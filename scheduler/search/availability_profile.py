@@ -232,11 +232,12 @@ class AvailabilityProfile:
         return [each for each in holders if each in gone]
 
     def _could_be_protected(self, allocation: Allocation) -> bool:
-        evictor = self.evictor
+        evictor, request = self.evictor, allocation.request
+        instance = request.allocations.values() if request.is_gang else [allocation]
         for cover in covers_of(self.cell, allocation.request.requirements.tenant):
             if cover.tenant == evictor.cover or cover.tenant in evictor.covers_above:
                 return False
-            if cover.uses(allocation):
+            if cover.uses(allocation) and any(any(cover.amounts_of(each)) for each in instance):
                 return True
         return False
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
-from itertools import islice, product
+from itertools import chain, islice, product
 from math import inf
 from operator import attrgetter
 
@@ -15,6 +15,7 @@ from scheduler.model.table import Ints, Mask
 from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
+from scheduler.policy.filters.stranding import charges_of
 from scheduler.policy.stranding import BookingStrandingBudget
 from scheduler.search import reserved_grants
 from scheduler.search.availability_profile import slots
@@ -134,19 +135,37 @@ class _Search:
             yield rows & (codes == code)
 
     def _assign(self, wanted: int, rows: Mask) -> list[Node]:
-        """A node for each instance, out of these rows."""
+        """A node for each instance, out of these rows.
+
+        If the best nodes would strand too much, it tries those that strand the least first.
+        """
         budget = BookingStrandingBudget(self._cell, self._demand, self._start)
+        found = self._assign_in_order(wanted, [rows.copy()], budget)
+        for name in budget.lacking:
+            if len(found) < wanted:
+                charges = charges_of(self._cell, self._demand.requirements.claims, name)
+                groups = [rows & (charges == each) for each in np.unique(charges[rows])]
+                afresh = BookingStrandingBudget(self._cell, self._demand, self._start)
+                found = max(found, self._assign_in_order(wanted, groups, afresh), key=len)
+        return found
+
+    def _assign_in_order(
+        self, wanted: int, groups: list[Mask], budget: BookingStrandingBudget
+    ) -> list[Node]:
+        """It takes from each group of rows only what the groups before it cannot give."""
         if not self._planner.pipeline.profile(self._demand.requirements).traits.allows_runs:
             with self._planner.tx.trial():
-                return self._one_by_one(wanted, rows.copy(), budget)
+                return self._one_by_one(wanted, groups, budget)
         found: list[Node] = []
-        for node in self._best_first(rows.copy()):
+        for node in chain(*map(self._best_first, groups)):
             found += [node] * budget.take(node, min(self._room[node], wanted - len(found)))
             if len(found) == wanted:
                 break
         return found
 
-    def _one_by_one(self, wanted: int, rows: Mask, budget: BookingStrandingBudget) -> list[Node]:
+    def _one_by_one(
+        self, wanted: int, groups: list[Mask], budget: BookingStrandingBudget
+    ) -> list[Node]:
         """For rules such as spread, the group is set up as it will be then, but with no grants."""
         tx, request, found = self._planner.tx, self._request, Counter[Node]()
         waiting, end = list(islice(request.pending, wanted)), self._start + self._future.length
@@ -157,12 +176,14 @@ class _Search:
                     tx.move(member, indexes := range(each.index, each.index + each.count), PENDING)
                     tx.allocate(member, indexes, Placement(each.node, (), (), ""), announce=False)
         for index in waiting:
-            allowed = (each for each in self._best_first(rows) if budget.take(each, 1))
+            nodes = chain(*map(self._best_first, groups))
+            allowed = (each for each in nodes if budget.take(each, 1))
             if (node := next(allowed, None)) is None:
                 break
             tx.allocate(request, [index], Placement(node, (), (), ""), announce=False)
             found[node] += 1
-            rows[node.row] = found[node] < self._room[node]
+            for rows in groups:
+                rows[node.row] &= found[node] < self._room[node]
         return list(found.elements())
 
     def _best_first(self, rows: Mask) -> Iterator[Node]:

@@ -88,7 +88,7 @@ class EarliestStart(AvailabilityProfile):
         cell, requirements = self.cell, self.requirements
         for claim in requirements.pools:
             yield ("pool", claim.resource), claim
-        for limit in quotas.limits(cell, requirements):
+        for limit in quotas.limits_for(cell, self.demand):
             if asked := quotas.asked(requirements, limit):
                 kept = guarantees.reserved(cell, limit, self.binding(limit))
                 if asked * size + kept > quotas.left(cell, limit):

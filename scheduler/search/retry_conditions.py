@@ -248,6 +248,9 @@ def _of_guarantee(
     is_its_cover = entitlement.cover == guarantee.tenant
     if not wanted.preempt or (is_its_cover and entitlement.may_reclaim):
         return
+    if (guarantee.tenant, guarantee.resource) in cell.timelines.awaited:
+        yield RetryCondition(source)  # Room that is awaited becomes work that it might evict.
+        return
     if not (lower := guarantees.held_by_lower_work(cell, wanted, guarantee)):
         return
     is_plain = not (guarantee.where or cell.tree.has_children(guarantee.tenant))

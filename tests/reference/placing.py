@@ -14,6 +14,13 @@ def allocate(cell, demand):
     return True
 
 
+def allocate_beside_awaited(cell, request):
+    """An instance for which no room is awaited is free of the choices made for the others."""
+    if request.gang or not 0 < len(cell.awaited(request)) < len(request.waiting):
+        return False
+    return allocate(cell, room.Demand.of(cell, request, beside_own=True))
+
+
 def place(cell, demand, has_evicted=False):
     placed = take_nodes(cell, demand, has_evicted)
     announce(cell, placed)

@@ -40,7 +40,7 @@ def choose_victims(cell, demand, fits=room.fits):
     waits = [w for w in waits if any(makes_room_after(w, leaving_within(w, v)) for v in widest)]
     for each in [k for k in cell.kept_for(request, HOLD) if k.is_promise]:
         # Its victims must leave by its promised start. Once it is late, any will do.
-        in_time = [wait for wait in waits if wait <= max(each.start - cell.now, 0)]
+        in_time = [wait for wait in waits if wait <= max(each.start - cell.now, 0) + 1]
         waits = in_time if in_time or each.start > cell.now else waits
     if not waits:
         return None
@@ -56,7 +56,12 @@ def choose_victims(cell, demand, fits=room.fits):
 
 
 def time_to_leave(cell, run):
-    return max(run.leaves_at - cell.now, 0) if run.notice else run.request.grace
+    """An evictor that has to wait for a run at all may start a second after that has left."""
+    if run.notice:
+        return max(run.leaves_at - cell.now, 0) + 1
+    if run.request.grace or cell.nodes[run.node].get("reports"):
+        return run.request.grace + 1
+    return 0
 
 
 def leaving_for(cell, request, is_reclaim):

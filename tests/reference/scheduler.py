@@ -93,7 +93,8 @@ def adopt(cell, kept):
     assert len(booked) == len(own), ("other windows", booked, own)
     assert all(each in own for each in booked), ("other windows", booked, own)
     promises.check_awaited(cell, kept)
-    for each in [k for k in kept if k not in cell.kept and k not in booked]:
+    new = [k for k in kept if kept.count(k) > cell.kept.count(k)]
+    for each in [k for k in new if k not in booked]:
         with alternatives.kept_by(cell, each) as request:
             rank = (
                 bookings.rank(cell, request) if each.kind == BOOKING else room.rank_of(cell, each)
@@ -132,11 +133,16 @@ def decide(cell, request):
     is_in_line = bool(bookings.line_of(cell, request))
     if is_in_line and request.waiting and bookings.start_late(cell, request):
         return True
-    if moving.resettle(cell, request):
-        return True
+    return moving.resettle(cell, request) or start(cell, request, is_in_line)
+
+
+def start(cell, request, is_in_line):
+    """Takes free room for the next instance or the gang, and failing that evicts."""
     if not request.waiting or (request.gang and cell.runs_of(request)):
         return False
     if alternatives.first(request, lambda: placing.allocate(cell, Demand.of(cell, request))):
+        return True
+    if alternatives.first(request, lambda: placing.allocate_beside_awaited(cell, request)):
         return True
     # A booking in line takes other room only if that is free, since it would lose its place.
     return not is_in_line and alternatives.first(request, lambda: preemption.preempt(cell, request))

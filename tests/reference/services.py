@@ -3,7 +3,7 @@
 from itertools import count
 from math import inf
 
-from tests.reference import ending, moving, placing, preemption, room
+from tests.reference import ending, handover, moving, placing, preemption, room
 from tests.reference.room import Demand
 
 
@@ -65,8 +65,9 @@ def keep_up(cell, service):
             ending.evict(cell, [old], "drained", None)
         else:
             ending.release(cell, old, "drained", None)
-            service.waiting = [old.index]
-            time_idle(cell, service, placing.place(cell, demand))
+            if not handover.is_awaited(cell, service, [old]):
+                service.waiting = [old.index]
+                time_idle(cell, service, placing.place(cell, demand))
         return True
     return missing(cell, service) > 0 and start_one(cell, service)
 

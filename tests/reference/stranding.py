@@ -36,15 +36,26 @@ def allows(cell, runs, kept, replaces=()):
         return each.kind == AWAITED or each.start < end or is_others_hold
 
     kept = [each for each in kept if is_crossed(each) and start < each.end]
+    is_borrowed = start == cell.now and is_borrowed_now(cell, runs, running, kept)
     for moment in {start, *[each.start for each in kept if start < each.start < end]}:
         then = [each for each in running if is_others(each.request) or moment < each.leaves_at]
         active = [k for k in kept if is_others(owner_of(cell, k)) or k.start <= moment < k.end]
-        if not allows_beside(cell, runs, then, active, replaces):
+        if not allows_beside(cell, runs, then, active, replaces, is_borrowed):
             return False
     return True
 
 
-def allows_beside(cell, runs, running, kept, replaces):
+def is_borrowed_now(cell, runs, running, kept):
+    """Whether no guarantee would cover these. Room that is awaited counts as placed."""
+    firm = [each for each in running if not (each.request.preemptible or each.notice)]
+    firm += runs_in(cell, [each for each in kept if each.kind == AWAITED])
+    new = as_instance(cell, runs)
+    tree = tenants.guarantees(cell), tenants.parents(cell)
+    borrowed = non_preemptible.borrowed(*tree, [*as_instances(cell, firm), new])
+    return any(each is new for each in borrowed)
+
+
+def allows_beside(cell, runs, running, kept, replaces, is_borrowed):
     """Work with notice, and a booking that is only in line, count by what they hold alone."""
     firm = [each for each in running if not each.request.preemptible]
     others = as_instances(cell, [each for each in firm if not each.notice])
@@ -61,6 +72,8 @@ def allows_beside(cell, runs, running, kept, replaces):
     new, old = as_instance(cell, runs), as_instance(cell, replaces) if replaces else None
     if runs[0].request.start_at > cell.now:
         new = as_booked(cell, others, new)
+    elif is_borrowed:
+        new |= {"is_borrowed": True}
     capacities = {None: {}}
     for name, node in cell.nodes.items():
         capacities[name] = tenants.with_scopes(node["resources"], node["labels"]["zone"])

@@ -32,6 +32,23 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
     assert histories.play(seed)["evicting"]
 
 
+@pytest.mark.parametrize(
+    ("rule", "seeds"),
+    [
+        ("an evictor that must wait leaves a promise its start", [5074, 6069, 6574]),
+        ("a drained service awaits its handover", [6289, 6509, 7639, 7959]),
+        ("work with notice frees nothing more of a guarantee", [4087, 6848]),
+        ("awaited room counts as placed, and can be evicted once it is", [5989, 6769, 7858]),
+        ("a gang makes one decision in a turn, at the rank of its next start", [5134, 5295, 7374]),
+        ("a booking gets all that strands little enough", [7402, 7406, 7900]),
+        ("no later work takes what is promised or in line", [515, 1512]),
+        ("a booking takes any part of its room that can be had", [4268, 5597]),
+    ],
+)
+def test_the_engine_follows_the_reference_in_rare_cases(rule, seeds):
+    assert all(histories.play(seed)["placed"] for seed in seeds), rule
+
+
 def test_a_booking_beside_a_promise_gets_its_window_when_work_with_no_limit_ends():
     assert histories.play(5903)["booked"]
 

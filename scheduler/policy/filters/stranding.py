@@ -48,7 +48,7 @@ class StrandsLittleEnough(MaskFilter):
             max(left, Fraction(0)),
         )
         self.members = _members(demand)
-        self.charges = _charges(cell, demand.requirements.claims, resource)
+        self.charges = charges_of(cell, demand.requirements.claims, resource)
         # A scoped guarantee may cover it on some nodes, and there it is not charged.
         for rows in kinds_of_nodes(cell, demand.requirements) if self.members == 1 else ():
             if _is_covered(cell, demand, rows):
@@ -65,18 +65,19 @@ class StrandsLittleEnough(MaskFilter):
         # The search for a window counts a booking's charge, which stands once it is booked.
         if not cell.guaranteed or (wanted.start_at or 0.0) > cell.now:
             return ()
-        most = {name: _charges(cell, wanted.claims, name).max() for name in sorted(cell.guaranteed)}
+        most = {
+            name: charges_of(cell, wanted.claims, name).max() for name in sorted(cell.guaranteed)
+        }
         if not any(most.values()):
             return ()
         if _is_covered(cell, demand, demand.within):
             return ()
-        budget = stranding.StrandingBudget(cell, wanted)
-        stranded, held = stranding.by_holds(cell, demand)
+        budget = stranding.StrandingBudget.of(cell, demand)
         members, usage, kept = _members(demand), sizes.most(cell, wanted), _kept(cell, demand)
         found = []
         for name in filter(most.__getitem__, most):
-            left = budget.left(name, usage.get(name, 0) * members + held[name])
-            left -= stranded.get(name, 0) + _by_earlier_members(cell, demand, name)
+            left = budget.left(name, usage.get(name, 0) * members)
+            left -= _by_earlier_members(cell, demand, name)
             if most[name] * members > float(left := max(left, kept.get(name, left))):
                 found.append(cls(cell, demand, name, left, filters))
         return found
@@ -164,7 +165,7 @@ def _by_earlier_members(cell: Cell, demand: Demand, resource: str) -> Fraction:
     """What is stranded by the demand's own instances that a trial has placed."""
     found, claims = Fraction(0), demand.requirements.claims
     if rows := [each.node.row for each in stranding.on_trial(demand.request)]:
-        charges = _charges(cell, claims, resource)[rows]
+        charges = charges_of(cell, claims, resource)[rows]
         _, firsts, counts = np.unique(charges, return_index=True, return_counts=True)
         for first, count in zip(firsts.tolist(), counts.tolist(), strict=True):
             node = cell.table.node(rows[first])
@@ -172,7 +173,7 @@ def _by_earlier_members(cell: Cell, demand: Demand, resource: str) -> Fraction:
     return found
 
 
-def _charges(cell: Cell, claims: tuple[Claim, ...], resource: str) -> Floats:
+def charges_of(cell: Cell, claims: tuple[Claim, ...], resource: str) -> Floats:
     """For each row, how much of a guaranteed resource one instance would strand."""
     compute = partial(_charge, cell, claims, resource)
     return cell.table.column(("strands", claims, resource), cell.table.layout, compute, 0.0)
