@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from allot.agent.agent import run_agent
     from allot.agent.driver import Driver, Work
-    from allot.answers import Answer
-    from allot.client import Client
-    from allot.errors import (
+    from allot.client.answers import Answer
+    from allot.client.client import Client
+    from allot.client.following import EventStream
+    from allot.client.lease import Lease
+    from allot.client.resolver import Resolver
+    from allot.client.sync_client import SyncClient, SyncLease, SyncResolver
+    from allot.common.errors import (
         EventsMissed,
         LeaseInterrupt,
         LeaseLost,
@@ -17,9 +21,7 @@ if TYPE_CHECKING:
         NotGranted,
         Unavailable,
     )
-    from allot.following import EventStream
-    from allot.lease import Lease
-    from allot.records import (
+    from allot.views.records import (
         AllocationRecord,
         History,
         RequestRecord,
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
         TenantUsage,
         Usage,
     )
-    from allot.resolver import Resolver
-    from allot.sync_client import SyncClient, SyncLease, SyncResolver
     from scheduler.events.errors import InvalidEvent
     from scheduler.events.inbound import (
         After,
@@ -114,29 +114,29 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AllocationRecord": "allot.records",
-    "Answer": "allot.answers",
-    "Client": "allot.client",
+    "AllocationRecord": "allot.views.records",
+    "Answer": "allot.client.answers",
+    "Client": "allot.client.client",
     "Driver": "allot.agent.driver",
-    "EventStream": "allot.following",
-    "EventsMissed": "allot.errors",
-    "History": "allot.records",
+    "EventStream": "allot.client.following",
+    "EventsMissed": "allot.common.errors",
+    "History": "allot.views.records",
     "InvalidEvent": "scheduler.events.errors",
-    "Lease": "allot.lease",
-    "LeaseInterrupt": "allot.errors",
-    "LeaseLost": "allot.errors",
-    "NoAnswer": "allot.errors",
-    "NotFound": "allot.errors",
-    "NotGranted": "allot.errors",
-    "RequestRecord": "allot.records",
-    "Resolver": "allot.resolver",
-    "Snapshot": "allot.records",
-    "SyncClient": "allot.sync_client",
-    "SyncLease": "allot.sync_client",
-    "SyncResolver": "allot.sync_client",
-    "TenantUsage": "allot.records",
-    "Unavailable": "allot.errors",
-    "Usage": "allot.records",
+    "Lease": "allot.client.lease",
+    "LeaseInterrupt": "allot.common.errors",
+    "LeaseLost": "allot.common.errors",
+    "NoAnswer": "allot.common.errors",
+    "NotFound": "allot.common.errors",
+    "NotGranted": "allot.common.errors",
+    "RequestRecord": "allot.views.records",
+    "Resolver": "allot.client.resolver",
+    "Snapshot": "allot.views.records",
+    "SyncClient": "allot.client.sync_client",
+    "SyncLease": "allot.client.sync_client",
+    "SyncResolver": "allot.client.sync_client",
+    "TenantUsage": "allot.views.records",
+    "Unavailable": "allot.common.errors",
+    "Usage": "allot.views.records",
     "Work": "allot.agent.driver",
     "run_agent": "allot.agent.agent",
 }

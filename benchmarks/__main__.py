@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 import uvloop
 
 from allot.cli.output import say, table
+from allot.common.quiet import quieten_libraries
 from allot.local import stack, tools
-from allot.quiet import quieten_libraries
 from benchmarks import chart, speed, traces, weights
 from benchmarks.bench import Bench
 from benchmarks.suites import SECTIONS, SHARING

@@ -6,10 +6,10 @@ from itertools import count
 
 import psutil
 
+from allot.common.tasks import race
 from allot.local import stack
 from allot.local.process import Process
 from allot.local.stack import Stack
-from allot.tasks import race
 from benchmarks.growth import Figures, small
 from benchmarks.harness import Driver, driving, node_event
 from benchmarks.workload import Node

@@ -12,10 +12,10 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from allot import Closed
+from allot.common.settings import Settings
 from allot.local import stack
 from allot.local.servers import KafkaServer
 from allot.local.stack import Stack
-from allot.settings import Settings
 from benchmarks.growth import Figures
 from benchmarks.harness import driving, node_event, request_event
 from benchmarks.workload import uniform

@@ -9,10 +9,10 @@ from typing import Any
 import aiohttp
 
 from allot import Resolved
+from allot.common.tasks import race
 from allot.files.events import read_events
 from allot.local.process import Process
 from allot.local.stack import Stack
-from allot.tasks import race
 from benchmarks.growth import REQUESTS, UNIFORM, Figures, small, uniform_rate
 from benchmarks.harness import Driver, Event, driving, node_event, request_event
 from benchmarks.workload import Request

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from allot import Closed, Pending, Placed
+from allot.common.tasks import race
 from allot.local.stack import Stack
-from allot.tasks import race
 from benchmarks import workload
 from benchmarks.harness import Driver, Event, driving, node_event, request_event
 from benchmarks.workload import Node, Request

@@ -12,11 +12,11 @@ import psutil
 import redis
 
 from allot import Client, Placed, Rejected
+from allot.common.settings import Settings
+from allot.common.tasks import race
 from allot.local import stack
 from allot.local.process import Process
 from allot.local.stack import Stack
-from allot.settings import Settings
-from allot.tasks import race
 from benchmarks.garbage import settle_garbage
 from benchmarks.workload import Node, Request
 from consumers.subscriber import Subscriber, subscribe

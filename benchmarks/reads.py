@@ -9,9 +9,9 @@ from typing import Any
 from redis.asyncio import Redis
 
 from allot import Pending
+from allot.common.tasks import race
 from allot.local import stack
 from allot.local.stack import Stack
-from allot.tasks import race
 from benchmarks.garbage import settle_garbage
 from benchmarks.growth import Figures, small
 from benchmarks.harness import Driver, driving, node_event

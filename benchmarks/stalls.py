@@ -8,8 +8,8 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from allot import Closed, Pending, Placed
+from allot.common.tasks import race
 from allot.local.stack import Stack
-from allot.tasks import race
 from benchmarks.garbage import settle_garbage
 from benchmarks.growth import Figures
 from benchmarks.harness import Driver, driving

@@ -7,9 +7,9 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
+from allot.common.quiet import quieten_libraries
 from allot.local import stack
 from allot.local.servers import RedisServer
-from allot.quiet import quieten_libraries
 from tests.support.cell import LiveCell
 from tests.support.rig import RedisRig
 

@@ -22,9 +22,9 @@ from allot.agent.link_prober import LinkProber
 from allot.agent.send_buffer import SendBuffer
 from allot.agent.start_log import StartLog
 from allot.agent.supervisor import Supervisor
-from allot.retrier import Retrier
-from allot.settings import Settings
-from allot.tasks import race
+from allot.common.retrier import Retrier
+from allot.common.settings import Settings
+from allot.common.tasks import race
 from consumers.broker import BrokerAway, Denied
 from consumers.by_node import subscribe_to_node
 from consumers.subscriber import Subscriber, subscribe

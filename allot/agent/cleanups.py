@@ -15,7 +15,7 @@ from allot.agent.config import DriverSection
 from allot.agent.fingerprint import Fingerprinter
 from allot.agent.launcher import Launcher
 from allot.agent.process_work import ProcessWork
-from allot.tasks import cancel
+from allot.common.tasks import cancel
 from scheduler.events.durations import parse_ttl, show_duration
 from scheduler.events.errors import printable
 from scheduler.events.limits import NAME_BYTES

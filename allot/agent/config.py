@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import field
 
+from allot.common.settings import split_address
 from allot.files.documents import format_of, line_of, parse
 from allot.files.text import BadFile, read_text
-from allot.settings import split_address
 from scheduler.events import inbound, outbound
 from scheduler.events.durations import parse_duration, parse_ttl
 from scheduler.events.errors import InvalidEvent, quote

@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 
 from allot.agent.config import Measure, Peer
-from allot.settings import split_address
+from allot.common.settings import split_address
 from scheduler.events.durations import parse_duration
 
 log = structlog.get_logger()

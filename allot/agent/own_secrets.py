@@ -6,8 +6,8 @@ import re
 import sys
 from pathlib import Path
 
-from allot import process_tree
 from allot.agent.cgroups import read_or_empty
+from allot.common import process_tree
 
 _PR_SET_DUMPABLE = 4
 _URL_PASSWORD = re.compile(rb"://[^/:@\0]*:([^\0]+)@")

@@ -13,7 +13,7 @@ import structlog
 from allot.agent import deadlines
 from allot.agent.driver import Driver, Work
 from allot.agent.start_log import StartLog
-from allot.tasks import race
+from allot.common.tasks import race
 from scheduler.events.outbound import Placed
 
 log = structlog.get_logger()

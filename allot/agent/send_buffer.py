@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from allot.retrier import Retrier
+from allot.common.retrier import Retrier
 from producers.encoding import EncodedEvent, encode
 from producers.publisher import Publisher
 

@@ -23,7 +23,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[2]))
 
-from allot import process_tree
+from allot.common import process_tree
 
 # The files that it writes in FOLDER.
 GROUP_FILE = "group"  # The command has started, with this process group.

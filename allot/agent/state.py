@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from allot.agent.cgroups import read_or_empty
 from allot.agent.config import Source
-from allot.errors import BadSetting
+from allot.common.errors import BadSetting
 
 # These tell apart machines that were cloned from one disk, with its state folder.
 _HOST_IDS = (Path("/etc/machine-id"), Path("/sys/class/dmi/id/product_uuid"))

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from allot import process_tree
 from allot.agent import cgroups
+from allot.common import process_tree
 
 _LOOK_EVERY = 0.02
 

@@ -10,7 +10,7 @@ from allot.agent import deadlines
 from allot.agent.driver import Driver, Work
 from allot.agent.run import RESIZED, Run
 from allot.agent.start_log import StartLog
-from allot.tasks import cancel, race
+from allot.common.tasks import cancel, race
 from scheduler.events.outbound import Evicting, Grant, Placed, Released
 
 Task = asyncio.Task[None]

@@ -22,7 +22,7 @@ from allot.cli.common import (
 from allot.cli.connections import read_snapshot, run, settings_of, with_store
 
 if TYPE_CHECKING:
-    from allot.settings import Settings
+    from allot.common.settings import Settings
 
 commands = typer.Typer()
 
@@ -195,7 +195,7 @@ def recover(
       allot recover
     """
     from allot.cli.output import say
-    from allot.service import recover as recovery
+    from allot.server import recover as recovery
 
     run(recovery.recover(settings_of(kafka, redis, cell), say, is_dry=dry_run))
 

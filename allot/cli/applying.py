@@ -9,7 +9,7 @@ from allot.cli.common import Exit, note
 from allot.cli.connections import with_client
 
 if TYPE_CHECKING:
-    from allot.settings import Settings
+    from allot.common.settings import Settings
 
 
 def apply_events(settings: "Settings", *events: dict[str, Any], as_json: bool = False) -> None:

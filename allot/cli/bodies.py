@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from allot.cli.connections import with_store
-from allot.errors import BadSetting
-from allot.settings import Settings
+from allot.common.errors import BadSetting
+from allot.common.settings import Settings
 from scheduler.events.errors import clip
 from scheduler.specs.request_updates import BY_NAME
 from scheduler.store.documents import RequestDocument

@@ -93,7 +93,7 @@ def reporting_errors() -> Iterator[None]:
 
 def _code_for(error: Exception) -> Exit | None:
     """Returns the exit code for an error, or None if it is a bug in Allot."""
-    from allot.errors import BadSetting, NotFound
+    from allot.common.errors import BadSetting, NotFound
     from allot.files.text import BadFile
     from allot.local.process import SetupFailed
     from consumers.broker import BrokerAway, DataLoss

@@ -9,7 +9,7 @@ from allot.cli.connections import read_snapshot, settings_of, with_client, with_
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
-    from allot.settings import Settings
+    from allot.common.settings import Settings
 
 commands = typer.Typer()
 

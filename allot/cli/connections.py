@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from allot.cli.common import note
 
 if TYPE_CHECKING:
-    from allot.client import Client
-    from allot.queries import Queries
-    from allot.settings import Settings
+    from allot.client.client import Client
+    from allot.client.queries import Queries
+    from allot.common.settings import Settings
     from scheduler.store.snapshot import Snapshot
     from scheduler.store.store import Store
 
@@ -19,7 +19,7 @@ _LARGE_CELL = 20_000  # Allocations.
 def run(main: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
-    from allot.quiet import quieten_libraries
+    from allot.common.quiet import quieten_libraries
 
     quieten_libraries()
     return uvloop.run(main)
@@ -28,13 +28,13 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 def settings_of(
     kafka: str | None, redis: str | None, cell: str | None, tenant_topic: str | None = None
 ) -> "Settings":
-    from allot.settings import Settings
+    from allot.common.settings import Settings
 
     return Settings.of(kafka, redis, cell, tenant_topic)
 
 
 def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -> T:
-    from allot.client import Client
+    from allot.client.client import Client
 
     async def main() -> T:
         where = settings.kafka, settings.redis, settings.cell
@@ -46,7 +46,7 @@ def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -
 
 def with_queries(settings: "Settings", use: Callable[["Queries"], Awaitable[T]]) -> T:
     """Reads the cell, and warns if no scheduler keeps it up to date."""
-    from allot.queries import Reader
+    from allot.client.queries import Reader
 
     async def main() -> T:
         async with Reader(settings) as reader:

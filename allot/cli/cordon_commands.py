@@ -21,8 +21,8 @@ from allot.cli.connections import settings_of, with_client
 
 if TYPE_CHECKING:
     from allot.cli.subjects import Target
-    from allot.client import Client
-    from allot.settings import Settings
+    from allot.client.client import Client
+    from allot.common.settings import Settings
 
 commands = typer.Typer()
 

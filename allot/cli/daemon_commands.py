@@ -60,9 +60,9 @@ def serve(
       allot serve --http 8080
       allot serve --cell gpus --strategy tight --wait-replicas 1
     """
-    from allot import logs
-    from allot.service.ports import Options
-    from allot.service.serve import serve as run_scheduler
+    from allot.common import logs
+    from allot.server.ports import Options
+    from allot.server.serve import serve as run_scheduler
 
     options = Options(scheduling.engine_options(), accept_data_loss, wait_replicas)
     logs.configure()
@@ -106,7 +106,7 @@ def demo(broker: BrokerFlag = Broker.auto) -> None:
     \b
       allot demo
     """
-    from allot.demo.runner import run_demo
+    from allot.cli.demo.runner import run_demo
 
     _exit_on_signals()
     for name in [name for name in os.environ if name.startswith("ALLOT_")]:
@@ -133,9 +133,9 @@ def agent(
       allot agent
       allot agent --config node.toml
     """
-    from allot import logs
     from allot.agent import agent as agents
     from allot.cli import output
+    from allot.common import logs
 
     logs.configure()
     if show:

@@ -9,8 +9,8 @@ import msgspec
 
 from allot.cli import output, stored_stopping, times
 from allot.cli.progress import LOOK_EVERY, Progress
-from allot.client import Client
-from allot.tasks import race
+from allot.client.client import Client
+from allot.common.tasks import race
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import Assigned, Evicting, OutboundEvent, Placed, Released
 from scheduler.specs.nodes import CordonState

@@ -8,7 +8,7 @@ from allot.cli.common import CellFlag, JsonFlag, KafkaFlag, RedisFlag, flag
 from allot.cli.connections import settings_of, with_client
 
 if TYPE_CHECKING:
-    from allot.client import Client
+    from allot.client.client import Client
 
 commands = typer.Typer()
 

@@ -9,7 +9,7 @@ import typer
 from allot.cli import flags
 from allot.cli.common import CellFlag, Exit, JsonFlag, KafkaFlag, RedisFlag, fail, flag, note
 from allot.cli.connections import settings_of, with_queries
-from allot.errors import NoAnswer
+from allot.common.errors import NoAnswer
 from scheduler.events.errors import InvalidEvent
 
 commands = typer.Typer()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from allot.cli import formatting
 from allot.cli.output import View, indented, table
 from allot.cli.times import show_or_dash
-from allot.records import History
+from allot.views.records import History
 from scheduler.events.durations import show_duration
 
 _MEANINGS = {

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import typer
 
-from allot.apply_result import last_committed
 from allot.cli import output, stored_stopping
 from allot.cli.common import Exit, note
 from allot.cli.progress import LOOK_EVERY, Progress
 from allot.cli.subjects import ledger_of
-from allot.client import Client
-from allot.tasks import race
+from allot.client.apply_result import last_committed
+from allot.client.client import Client
+from allot.common.tasks import race
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import Evicting, OutboundEvent, Placed, Released
 from scheduler.model.item_status import ItemStatus

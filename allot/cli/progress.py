@@ -10,7 +10,7 @@ import typer
 
 from allot.cli import formatting, output, stored_stopping, times
 from allot.cli.common import Exit, note
-from allot.client import Client
+from allot.client.client import Client
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import OutboundEvent
 from scheduler.store.errors import StoreAway

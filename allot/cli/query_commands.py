@@ -27,7 +27,7 @@ from allot.cli.connections import read_snapshot, settings_of, with_store
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
-    from allot.settings import Settings
+    from allot.common.settings import Settings
     from scheduler.model.cell import Cell
     from scheduler.specs.nodes import ItemKey
 
@@ -52,7 +52,8 @@ def why(
       allot why train --node gpu-7
     """
     from allot.cli import output, why_report
-    from allot.views.ending import ending, left_of, not_found
+    from allot.views.archive import not_found
+    from allot.views.ending import ending, left_of
     from allot.views.state import find_waiter
     from allot.views.why import why as explain
 
@@ -95,7 +96,7 @@ def plan(
     """
     from allot.cli import listings, output
     from allot.files.events import read_events
-    from allot.views.plan import plan as work_out
+    from allot.simulation.plan import plan as work_out
 
     fields = flags.given(run_for=run_for, grace=grace) | flags.window(start_at)
     events = [e | fields if e["type"] == "allocate" else e for e in read_events(files)]

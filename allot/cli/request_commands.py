@@ -36,12 +36,12 @@ from allot.cli.request_flags import (
     request_fields,
     token_flag,
 )
-from allot.errors import NoAnswer
+from allot.common.errors import NoAnswer
 from scheduler.events.errors import InvalidEvent, quote
 
 if TYPE_CHECKING:
-    from allot.answers import Answer
-    from allot.client import Client
+    from allot.client.answers import Answer
+    from allot.client.client import Client
 
 commands = typer.Typer()
 

@@ -26,11 +26,11 @@ from allot.cli.connections import run as run_async
 from allot.cli.connections import settings_of, with_client
 from allot.cli.flag_groups import with_flags
 from allot.cli.request_flags import request_fields
-from allot.errors import NotGranted
+from allot.common.errors import NotGranted
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
-    from allot.client import Client
+    from allot.client.client import Client
     from scheduler.events.outbound import OutboundEvent
 
 commands = typer.Typer()
@@ -104,9 +104,9 @@ def run(
       125  allot run failed, was used wrongly, or was granted nothing
       126  the command cannot be run; 127 if it is not found
     """
-    from allot import logs
-    from allot.running import locality
-    from allot.running.borrower import CANNOT_RUN, NOT_FOUND, Borrower
+    from allot.cli.running import locality
+    from allot.cli.running.borrower import CANNOT_RUN, NOT_FOUND, Borrower
+    from allot.common import logs
 
     if shutil.which(command[0]) is None:
         is_there = os.sep in command[0] and os.path.exists(command[0])
@@ -137,7 +137,7 @@ def run(
         if attach is None:
             code = with_client(settings, borrow)
         else:
-            from allot.running.attachment import Terms, attached
+            from allot.cli.running.attachment import Terms, attached
 
             _check_attach_flags(id, fields)
             terms = Terms(attach, fields.get("ttl"), any_node, timeout)

@@ -18,6 +18,6 @@ def schema(cell: Annotated[str, flag(help="For the topics' names.")] = "default"
     """
     from allot.cli import output
     from allot.cli.connections import settings_of
-    from allot.schema import asyncapi
+    from allot.cli.schema import asyncapi
 
     output.say_json(asyncapi(settings_of(None, None, cell).topics))

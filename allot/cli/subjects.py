@@ -11,7 +11,7 @@ from allot.cli import flags, formatting
 from allot.cli.common import Exit, did_you_mean, fail
 from allot.cli.connections import is_stored, with_store
 from allot.cli.output import listing
-from allot.settings import Settings
+from allot.common.settings import Settings
 from allot.views.cordons import subject
 from producers.encoding import encode
 from scheduler.events import inbound

@@ -4,7 +4,7 @@ import math
 import re
 from datetime import UTC, date, datetime, time, timedelta
 
-from allot.window import parse_past
+from allot.client.window import parse_past
 from scheduler.events.durations import parse_duration, parse_time, timestamp
 from scheduler.events.errors import InvalidEvent, quote
 

@@ -9,9 +9,9 @@ import msgspec
 
 from allot.cli.bodies import Body, Change, body_of, changes, stored_request
 from allot.cli.common import Exit, fail
-from allot.client import Client
-from allot.outcome import last_close
-from allot.settings import Settings
+from allot.client.client import Client
+from allot.common.settings import Settings
+from allot.views.archive import last_close
 from scheduler.events import inbound, outbound
 from scheduler.events.errors import InvalidEvent, nearest, quote
 from scheduler.specs.request_updates import changed, parse_update

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import uvloop
 
+from allot.common.quiet import quieten_libraries
+from allot.common.settings import Settings
 from allot.local import stack
 from allot.local.process import HOST, Process, SetupFailed, free_port
 from allot.local.tools import say
-from allot.quiet import quieten_libraries
-from allot.settings import Settings
 from consumers.topics import ensure_topics
 
 _USUAL_HTTP_PORT = 8080

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from allot.process_tree import die_with_parent
+from allot.common.process_tree import die_with_parent
 
 HOST = "127.0.0.1"
 

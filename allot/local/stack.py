@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from allot.common.settings import Settings
 from allot.local import jars, tools
 from allot.local.process import Process, SetupFailed
 from allot.local.servers import KafkaServer, MemoryBroker, RedisServer
-from allot.settings import Settings
 
 
 @dataclass(frozen=True)

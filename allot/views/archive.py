@@ -6,10 +6,13 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from scheduler.model.history import MOST_ALLOCATIONS, MOST_REQUESTS, History, Span
+from scheduler.events.durations import show_duration
+from scheduler.events.errors import quote
+from scheduler.model.history import MOST_ALLOCATIONS, MOST_REQUESTS, History, Outcome, Span
+from scheduler.specs.requests import parse_body
+from scheduler.store.documents import ClosedDocument
 from scheduler.store.history import PastAllocation, PastRequest
-from scheduler.store.keys import PAST_ALLOCATIONS, PAST_REQUESTS
-from scheduler.store.store import Store
+from scheduler.store.keys import PAST_ALLOCATIONS, PAST_REQUESTS, StoredFields
 
 R = TypeVar("R", PastRequest, PastAllocation)
 _FIRST_SLICE, _LARGEST_SLICE = 64, 512
@@ -19,7 +22,7 @@ _FIRST_SLICE, _LARGEST_SLICE = 64, 512
 class Archive(Generic[R]):
     """One kind of record, in the order of ending. One that is dropped or damaged is passed over."""
 
-    store: Store
+    store: StoredFields
     key: str
     kind: type[R]
     numbers: range
@@ -84,20 +87,20 @@ class Archive(Generic[R]):
             return None
 
 
-async def kept(store: Store) -> tuple[Span, float]:
+async def kept(store: StoredFields) -> tuple[Span, float]:
     """Which records are kept, and for how many seconds."""
     span, keep = await store.fields("meta", ["history", "keep_history"])
     return msgspec.json.decode(span or b"{}", type=Span), float(keep or History().keep)
 
 
-def past_requests(store: Store, span: Span) -> Archive[PastRequest]:
+def past_requests(store: StoredFields, span: Span) -> Archive[PastRequest]:
     numbers = range(span.dropped.requests + 1, span.last.requests + 1)
     return Archive(
         store, PAST_REQUESTS, PastRequest, numbers, MOST_REQUESTS, lambda each: each.closed_at
     )
 
 
-def past_allocations(store: Store, span: Span) -> Archive[PastAllocation]:
+def past_allocations(store: StoredFields, span: Span) -> Archive[PastAllocation]:
     numbers = range(span.dropped.allocations + 1, span.last.allocations + 1)
     return Archive(
         store,
@@ -107,3 +110,27 @@ def past_allocations(store: Store, span: Span) -> Archive[PastAllocation]:
         MOST_ALLOCATIONS,
         lambda each: each.ended_at,
     )
+
+
+async def last_close(store: StoredFields, id: str) -> PastRequest | None:
+    """How an id last closed. With history off, a recent result is known, with `closed_at` 0."""
+    if outcome := await store.field("outcomes", id):
+        number = msgspec.json.decode(outcome, type=Outcome).number
+        if record := await store.field(PAST_REQUESTS, str(number)):
+            return msgspec.json.decode(record, type=PastRequest)
+    if stored := await store.field("ended", id):
+        recent = msgspec.json.decode(stored, type=ClosedDocument)
+        spec = parse_body(bytes(recent.body)).spec
+        about = id, spec.requirements.tenant, recent.reason, 0.0, spec.count
+        return PastRequest(*about, *recent.results, None, recent.meta, recent.body)
+    return None
+
+
+async def not_found(store: StoredFields, name: str) -> str:
+    """Says that an id is unknown, and whether it could have been forgotten."""
+    text, (span, keep) = f"there is no open request {quote(name)}", await kept(store)
+    if not keep:
+        return f"{text}, and history is off (allot serve --keep-history)"
+    if span.dropped.requests:
+        return f"{text}, and none in history, which keeps {show_duration(keep)} at most"
+    return f"{text}, and none in history"

@@ -5,18 +5,15 @@ from math import inf
 
 import msgspec
 
-from allot.outcome import last_close
-from allot.records import AllocationRecord
 from allot.views import state, stopping
-from allot.views.archive import kept, past_allocations
+from allot.views.archive import kept, last_close, past_allocations
 from allot.views.history import closed_request, ended
+from allot.views.records import AllocationRecord
 from allot.views.values import View
-from scheduler.events.durations import show_duration
-from scheduler.events.errors import quote
 from scheduler.model.cell import Cell
 from scheduler.model.history import Span
 from scheduler.store.history import PastRequest
-from scheduler.store.store import Store
+from scheduler.store.keys import StoredFields
 
 _SHOWN = 20
 
@@ -26,7 +23,7 @@ def left_of(cell: Cell, name: str) -> View:
     return state.still_stopping(cell, stopping.named(cell, name))
 
 
-async def ending(store: Store, name: str, left: View) -> View | None:
+async def ending(store: StoredFields, name: str, left: View) -> View | None:
     """Its record, how its allocations ended, and the last of those, with failures first.
 
     `left` is from `left_of`. Of an allocation, or with history off, it is all that is known.
@@ -45,7 +42,7 @@ async def ending(store: Store, name: str, left: View) -> View | None:
     return view | left | {"kept_for": keep}
 
 
-async def _allocations(store: Store, span: Span, past: PastRequest) -> View:
+async def _allocations(store: StoredFields, span: Span, past: PastRequest) -> View:
     ends = Counter[tuple[str, int | None]]()
     failures: list[AllocationRecord] = []
     others: list[AllocationRecord] = []
@@ -64,16 +61,6 @@ async def _allocations(store: Store, span: Span, past: PastRequest) -> View:
     }
 
 
-async def _dependency(store: Store, after: View) -> View:
+async def _dependency(store: StoredFields, after: View) -> View:
     past = await last_close(store, after["request"])
     return {"on": "success"} | after | {"closed_as": past and past.reason}
-
-
-async def not_found(store: Store, name: str) -> str:
-    """Says that an id is unknown, and whether it could have been forgotten."""
-    text, (span, keep) = f"there is no open request {quote(name)}", await kept(store)
-    if not keep:
-        return f"{text}, and history is off (allot serve --keep-history)"
-    if span.dropped.requests:
-        return f"{text}, and none in history, which keeps {show_duration(keep)} at most"
-    return f"{text}, and none in history"

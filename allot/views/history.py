@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from allot.records import AllocationRecord, History, RequestRecord
 from allot.views import stopping
 from allot.views.archive import Archive, past_allocations, past_requests
+from allot.views.records import AllocationRecord, History, RequestRecord
 from scheduler.events import outbound
 from scheduler.events.durations import milliseconds
 from scheduler.events.errors import InvalidEvent
@@ -20,7 +20,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
 from scheduler.model.history import MOST_ALLOCATIONS
 from scheduler.store.history import PastAllocation, PastRequest
-from scheduler.store.store import Store
+from scheduler.store.keys import StoredFields
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Search:
         return self.node in (None, node) and (self.item is None or self.item in items)
 
 
-async def history(store: Store, cell: Cell, search: Search) -> History:
+async def history(store: StoredFields, cell: Cell, search: Search) -> History:
     """Returns the records that match, with the allocations that still run in `cell`.
 
     The cell must be a copy from this store. A search by node or item finds no requests.

@@ -8,13 +8,13 @@ from allot.views.archive import Archive, R, kept, past_allocations, past_request
 from allot.views.history import closed_request, ended
 from allot.views.values import View
 from scheduler.events import outbound
-from scheduler.store.store import Store
+from scheduler.store.keys import StoredFields
 
 MOST_READ = 10_000  # For one page.
 
 
 async def recent(
-    store: Store, of_requests: bool, wanted: Mapping[str, str], before: int, limit: int
+    store: StoredFields, of_requests: bool, wanted: Mapping[str, str], before: int, limit: int
 ) -> View:
     """The latest records that have the `wanted` fields, from before the one numbered `before`."""
     span, keep = await kept(store)

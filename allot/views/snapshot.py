@@ -1,8 +1,8 @@
 """The live state as events, for a consumer that starts late."""
 
-from allot.records import Snapshot
 from allot.views import stopping
 from allot.views.reading import Copy
+from allot.views.records import Snapshot
 from scheduler.events.durations import timestamp
 from scheduler.model.announcements import as_booked, as_placed
 from scheduler.policy import order

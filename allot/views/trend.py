@@ -10,7 +10,7 @@ from allot.views.values import View, moment, unit_field
 from scheduler.events import outbound
 from scheduler.events.quantities import ONE, to_number
 from scheduler.model.cell import Cell
-from scheduler.store.store import Store
+from scheduler.store.keys import StoredFields
 
 STEPS = 60
 MOST_READ = 20_000
@@ -40,7 +40,7 @@ class Trend:
         self._guaranteed = {name: own.get(name, 0) for name in cell.guaranteed}
         self._units = {name: cell.unit_of(name) for name in (*cell.offered, *cell.pools.specs)}
 
-    async def view(self, store: Store) -> View:
+    async def view(self, store: StoredFields) -> View:
         known_from = await self._add_history(store)
         names = {*self._changes, *[name for name, own in self._guaranteed.items() if own]}
         return {
@@ -51,7 +51,7 @@ class Trend:
             "resources": {name: self._resource(name) for name in sorted(names)},
         }
 
-    async def _add_history(self, store: Store) -> float:
+    async def _add_history(self, store: StoredFields) -> float:
         """Returns the time from which no ended allocation is missing."""
         span, keep = await kept(store)
         archive = past_allocations(store, span)

@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import msgspec
 
-from allot.records import TenantUsage, Usage
 from allot.views import stopping
 from allot.views.reading import Copy
+from allot.views.records import TenantUsage, Usage
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.quantities import BYTE_RESOURCES, ONE
 from scheduler.model.cell import Cell

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
-from allot.service.status import SchedulerStatus
-from allot.settings import Settings
+from allot.common.settings import Settings
+from allot.server.status import SchedulerStatus
 from allot.views.reading import restore_now
 from allot.web.throttle import SHARE, Throttle
 from scheduler.model.cache import LruCache

@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from allot.service.status import LATENCY_BOUNDS, SchedulerStatus
+from allot.server.status import LATENCY_BOUNDS, SchedulerStatus
 from allot.views import state, stopping
 from allot.views.cordons import closed_counts
 from allot.views.resources import resource

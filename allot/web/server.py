@@ -11,9 +11,9 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from allot.errors import BadSetting
-from allot.service.status import SchedulerStatus
-from allot.settings import Settings, split_address
+from allot.common.errors import BadSetting
+from allot.common.settings import Settings, split_address
+from allot.server.status import SchedulerStatus
 from allot.web import api, metrics
 from allot.web.cell_reader import CellReader
 from allot.web.query import BadQuery

@@ -9,10 +9,11 @@ import time
 from collections.abc import Hashable
 from typing import Any
 
-from allot.errors import Unavailable
-from allot.queries import Reader
-from allot.settings import Settings
-from allot.views.ending import ending, left_of, not_found
+from allot.client.queries import Reader
+from allot.common.errors import Unavailable
+from allot.common.settings import Settings
+from allot.views.archive import not_found
+from allot.views.ending import ending, left_of
 from allot.views.recent import recent
 from allot.views.trend import Trend
 from allot.views.values import View

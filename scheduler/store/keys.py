@@ -1,6 +1,8 @@
 """The names of a cell's keys and fields."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Protocol
 
 FORMAT = 3
 
@@ -32,6 +34,13 @@ PAST_REQUESTS, PAST_ALLOCATIONS = "past_requests", "past_allocations"  # No lead
 HISTORY = (PAST_REQUESTS, PAST_ALLOCATIONS)
 
 Ledger = tuple[str, str]  # Its kind and name.
+
+
+class StoredFields(Protocol):
+    """A cell's hashes, in Redis or in a replica."""
+
+    async def field(self, key: str, name: str) -> bytes | None: ...
+    async def fields(self, key: str, names: Sequence[str]) -> list[bytes | None]: ...
 
 
 def prefix(cell: str) -> str:

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from allot.cli import alternatives, app, listings
-from allot.views.plan import plan
+from allot.simulation.plan import plan
 from tests.allot.test_forecasts import explained, rig_with, stored
 from tests.support.cell import allocate, node
 

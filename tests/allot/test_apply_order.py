@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allot.apply_order import as_new_runs, by_dependency
+from allot.client.apply_order import as_new_runs, by_dependency
 from scheduler.events.inbound import After
 from tests.support.cell import allocate, node
 

@@ -7,8 +7,8 @@ import pytest
 from allot.cli import asks, formatting, listings, quota_report, subjects, times
 from allot.files.events import read_events
 from allot.simulation import runs
+from allot.simulation.plan import plan
 from allot.views import state
-from allot.views.plan import plan
 from allot.views.tenants import Tenants
 from allot.web import api, metrics
 from producers.encoding import encode

@@ -5,7 +5,7 @@ import pytest
 from jsonschema import Draft7Validator
 
 import allot
-from allot.schema import asyncapi
+from allot.cli.schema import asyncapi
 from producers.encoding import encode
 from scheduler.events import inbound, outbound
 from scheduler.events.reading import conform_event

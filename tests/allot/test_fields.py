@@ -8,8 +8,9 @@ import pytest
 from msgspec import structs
 from typer.testing import CliRunner
 
-from allot import Client, fields
+from allot import Client
 from allot.cli import app
+from allot.client import fields
 from scheduler.events import inbound
 from scheduler.model.options import EngineOptions
 
@@ -49,9 +50,9 @@ def passed_by(monkeypatch):
 
     for name in [name for name in os.environ if name.startswith("ALLOT_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr("allot.client.Client", Recorder)
-    monkeypatch.setattr("allot.service.serve.serve", serve)
-    monkeypatch.setattr("allot.logs.configure", lambda: None)
+    monkeypatch.setattr("allot.client.client.Client", Recorder)
+    monkeypatch.setattr("allot.server.serve.serve", serve)
+    monkeypatch.setattr("allot.common.logs.configure", lambda: None)
     return invoke
 
 

@@ -1,8 +1,8 @@
 """What `why`, `plan` and `bookings` say about time, on a cell that is read back from its store."""
 
 from allot.cli import listings, times, why_report
+from allot.simulation.plan import plan
 from allot.views import state
-from allot.views.plan import plan
 from allot.views.why import why
 from allot.web import api
 from scheduler.events.durations import timestamp

@@ -15,10 +15,10 @@ import pytest
 from allot import InvalidEvent, NoAnswer
 from allot.cli import app, times, updating
 from allot.cli.common import reporting_errors
-from allot.errors import NotFound
-from allot.outcome import await_close
-from allot.queries import Reader
-from allot.settings import Settings
+from allot.client.outcome import await_close
+from allot.client.queries import Reader
+from allot.common.errors import NotFound
+from allot.common.settings import Settings
 from scheduler.events import outbound
 from scheduler.events.durations import timestamp
 from scheduler.events.inbound import Update

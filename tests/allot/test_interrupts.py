@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from allot.errors import LeaseInterrupt, LeaseLost
-from allot.interrupts import Interruptible
+from allot.client.interrupts import Interruptible
+from allot.common.errors import LeaseInterrupt, LeaseLost
 from tests.support.cell import ROOT
 
 

@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from allot.cli import app, flags
-from allot.errors import BadSetting
-from allot.settings import Settings
+from allot.common.errors import BadSetting
+from allot.common.settings import Settings
 from tests.support.cell import ROOT
 
 

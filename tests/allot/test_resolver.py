@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import allot
-from allot.resolver import Resolver
+from allot.client.resolver import Resolver
 from allot.simulation.simulator import Simulator
 from producers.encoding import encode
 from scheduler.model.cell import Cell

@@ -4,8 +4,8 @@ import pytest
 
 from allot.cli import listings, network_report
 from allot.cli.request_flags import perf_of
+from allot.simulation.plan import plan
 from allot.views import listings as lists
-from allot.views.plan import plan
 from allot.web import api
 from tests.allot.test_devices import squeezed
 from tests.allot.test_forecasts import explained, rig_with, stored

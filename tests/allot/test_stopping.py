@@ -6,7 +6,7 @@ import time
 import pytest
 
 from allot.simulation import runs
-from allot.views.plan import plan
+from allot.simulation.plan import plan
 from allot.web import api, metrics
 from scheduler.events import outbound
 from scheduler.model.options import EngineOptions

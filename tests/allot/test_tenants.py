@@ -7,8 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from allot import InvalidEvent
 from allot.cli import flags, listings, quota_report, why_report
 from allot.files.events import read_events
+from allot.simulation.plan import plan
 from allot.views import state
-from allot.views.plan import plan
 from allot.views.tenants import Tenants
 from allot.views.why import why
 from allot.web import api, metrics

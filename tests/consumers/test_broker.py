@@ -8,8 +8,8 @@ from aiokafka import TopicPartition
 from aiokafka.protocol.admin import ApiVersionResponse_v0
 from aiokafka.protocol.metadata import MetadataResponse_v1
 
-from allot.errors import BadSetting
-from allot.settings import Settings
+from allot.common.errors import BadSetting
+from allot.common.settings import Settings
 from consumers.broker import Broker, BrokerAway
 from consumers.oauth import NoToken, TokenCommand
 from producers.sender import Sender

@@ -9,8 +9,8 @@ from aiokafka import TopicPartition
 
 import allot
 from allot.cli import formatting
-from allot.event_router import EventRouter, receive
-from allot.service.kafka_log import KafkaLog
+from allot.client.event_router import EventRouter, receive
+from allot.server.kafka_log import KafkaLog
 from consumers.by_node import subscribe_to_node
 from consumers.fetcher import open_fetcher
 from producers.relay import OutboxBatch

@@ -5,7 +5,7 @@ import json
 
 from allot.cli import updating
 from allot.cli.drain_progress import DrainProgress
-from allot.queries import Reader
+from allot.client.queries import Reader
 from scheduler.events.inbound import Update
 from tests.integration.test_http import get
 from tests.support.cell import allocate, node

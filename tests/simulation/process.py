@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 
-from allot.commit_log.snapshot_process import take
-from allot.service.ports import Dependencies, Options
-from allot.service.scheduler import Scheduler
+from allot.server.commit_log.snapshot_process import take
+from allot.server.ports import Dependencies, Options
+from allot.server.scheduler import Scheduler
 from consumers.broker import BrokerAway
 from consumers.inbox import Chunk
 from scheduler.store.errors import StoreAway

@@ -13,10 +13,10 @@ from random import Random
 
 import structlog
 
-from allot.commit_log.reader import BrokenLog, read_contents, read_end
-from allot.commit_log.records import frame_of
-from allot.commit_log.restore import rebuild
-from allot.tasks import cancel, race
+from allot.common.tasks import cancel, race
+from allot.server.commit_log.reader import BrokenLog, read_contents, read_end
+from allot.server.commit_log.records import frame_of
+from allot.server.commit_log.restore import rebuild
 from consumers.broker import DataLoss
 from scheduler.events.durations import timestamp
 from scheduler.model.options import EngineOptions

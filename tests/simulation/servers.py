@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from allot.commit_log.records import Record
+from allot.server.commit_log.records import Record
 from consumers.partitioning import partition_for
 from consumers.subscriber import Tail
 from scheduler.events.inbound import STREAM_OF, TYPES

@@ -7,7 +7,7 @@ import pytest
 from msgspec import json
 from msgspec.structs import replace
 
-from allot.commit_log.writer import LogWriter
+from allot.server.commit_log.writer import LogWriter
 from consumers.broker import DataLoss, ignore_failure
 from producers.relay import Relay
 from scheduler.policy.reservations import ReservationScope

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import contextmanager, nullcontext
 
-from allot.service.crash_log import HUNG, SUSPECT, UNKNOWN
-from allot.service.ports import StepHung
+from allot.server.crash_log import HUNG, SUSPECT, UNKNOWN
+from allot.server.ports import StepHung
 from scheduler.store.errors import Fenced
 from tests.simulation.clock import block, now
 from tests.support.rig import START

@@ -10,9 +10,9 @@ from random import Random
 
 from redis import Redis
 
+from allot.common.settings import Settings
 from allot.local.process import free_port
 from allot.local.servers import KafkaServer
-from allot.settings import Settings
 from tests.support.cell import LiveCell, eventually
 from tests.support.loads.mixed import MixedLoad
 from tests.support.losses import lose_tail

@@ -9,9 +9,9 @@ import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
 import allot
+from allot.common.settings import Settings
 from allot.local.process import HOST, free_port
 from allot.local.servers import KafkaServer
-from allot.settings import Settings
 from tests.support.cell import LiveCell, eventually
 from tests.support.storm import Storm
 

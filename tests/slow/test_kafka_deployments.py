@@ -14,9 +14,9 @@ from confluent_kafka.admin import AclBinding, NewPartitions, NewTopic
 from cryptography.hazmat.primitives import serialization
 
 from allot import Client
+from allot.common.settings import Settings
 from allot.local.process import free_port
 from allot.local.servers import KafkaServer
-from allot.settings import Settings
 from tests.support.cell import LiveCell, allocate, eventually, node
 from tests.support.storm import Storm
 

@@ -11,8 +11,8 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
+from allot.common.settings import Settings
 from allot.local.servers import KafkaServer, RedisServer
-from allot.settings import Settings
 from consumers.partitioning import partition_for
 from tests.support.cell import LiveCell, allocate, eventually, node
 from tests.support.losses import empty_redis, keys_of, lose_tail

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from allot.cli import main
-from allot.service import watchdog
+from allot.server import watchdog
 from scheduler.actions import allocate as allocate_action
 from scheduler.specs import commands
 

@@ -6,8 +6,8 @@ import sys
 
 import psutil
 
+from allot.common.settings import Settings
 from allot.local.process import Process
-from allot.settings import Settings
 from tests.support.cell import LiveCell, eventually
 
 ALLOT = [sys.executable, "-m", "allot"]

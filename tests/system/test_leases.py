@@ -11,7 +11,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 import allot
-from allot.errors import Unavailable
+from allot.common.errors import Unavailable
 from allot.local.servers import KafkaServer
 from tests.support.borrowing import is_alive
 from tests.support.cell import allocate, node

@@ -20,9 +20,9 @@ import pytest
 import typer.main
 
 from allot.cli import app
+from allot.common.settings import Settings
 from allot.local import stack
 from allot.local.process import Process
-from allot.settings import Settings
 from tests.support.cell import ROOT, LiveCell
 
 PAGES = ["tutorial", "gpu-cluster", "device-lab", "edge-services"]

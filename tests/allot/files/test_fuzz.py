@@ -7,8 +7,8 @@ import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allot import window
 from allot.cli import times
+from allot.client import window
 from allot.files.events import read_events
 from allot.files.philly import read_philly
 from allot.files.swf import read_swf

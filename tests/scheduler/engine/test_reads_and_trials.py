@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allot.views.plan import plan
+from allot.simulation.plan import plan
 from allot.web import api, metrics
 from scheduler.model import edits
 from scheduler.model.instances import OUTDATED

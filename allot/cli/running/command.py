@@ -1,0 +1,111 @@
+"""A command under its guard, kept in step with a lease."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from allot.agent.process_work import write_placed
+from allot.cli.running import guard
+from allot.client.keepalive import CLOCK, now
+from allot.client.lease import Lease
+from allot.common import process_tree
+from allot.common.tasks import cancel
+
+# What an outer `allot run` or an agent has set is about another allocation.
+_OF_A_PLACEMENT = tuple(
+    f"ALLOT_{name}" for name in ("RESOURCE_", "POOL_", "SHARE_", "AMOUNT_", "LABEL_", "ENDS_AT")
+)
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+
+
+class Ending(NamedTuple):
+    """`how` is `exit`, `late` if its time ran out, `unrun`, or `unguarded` if the guard died."""
+
+    how: str
+    code: int  # Negative for a signal, and the errno for `unrun`.
+
+
+class Command:
+    def __init__(self, arguments: Sequence[str], lease: Lease) -> None:
+        self._arguments, self._lease = arguments, lease
+        self._line, self._far_end = socket.socketpair()
+        self._line.setblocking(False)
+        self._has_terminal = _foreground_group() is not None
+
+    async def run(self) -> Ending:
+        """Returns once the command and all that it started are gone."""
+        with TemporaryDirectory(prefix="allot-run-", ignore_cleanup_errors=True) as folder:
+            write_placed(Path(folder), self._lease.placed)
+            child = self._start_guard(Path(folder))
+            keeping = asyncio.create_task(self._keep_in_step(Path(folder)))
+            answer = b""
+            try:
+                with suppress(ConnectionError):
+                    answer = await asyncio.get_running_loop().sock_recv(self._line, 64)
+            finally:
+                await cancel(keeping)
+                self._line.close()
+                while not answer and guard.signal_descendants(signal.SIGKILL):
+                    await asyncio.sleep(0.005)
+                await asyncio.to_thread(child.wait)
+        how, code = answer.decode().split() or ("unguarded", -signal.SIGKILL)
+        return Ending(str(how), int(code))
+
+    def forward(self, number: int) -> None:
+        """Passes on a signal, unless the terminal has given it to the command as well."""
+        if not (number in _FROM_THE_KEYBOARD and _foreground_group() == os.getpgrp()):
+            self._order("signal", number)
+
+    def _start_guard(self, folder: Path) -> "subprocess.Popen[bytes]":
+        """Starts the guard in a process group of its own, to outlive a signal to this one.
+
+        On a terminal the command stays in this group, where it can read the keyboard.
+        """
+        process_tree.adopt_orphans()
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OF_A_PLACEMENT)}
+        own = self._lease.env | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
+        group = os.getpgrp() if self._has_terminal else 0
+        with self._far_end as far_end:
+            far_end.set_inheritable(True)
+            terms = map(str, (far_end.fileno(), CLOCK, self._deadline(), group))
+            return subprocess.Popen(
+                [sys.executable, "-P", guard.__file__, *terms, *self._arguments],
+                env=inherited | own,
+                close_fds=False,  # Such as those of a shell's <(...), or of make's job server.
+                process_group=0,
+            )
+
+    async def _keep_in_step(self, folder: Path) -> None:
+        lease, has_notice = self._lease, False
+        written = lease.placed
+        while True:
+            self._order("until", self._deadline())
+            if lease.placed != written:
+                with suppress(OSError):
+                    write_placed(folder, written := lease.placed)
+            if (lease.notice or lease.lost) and lease.seconds_left and not has_notice:
+                has_notice = True
+                self._order("notice", signal.SIGTERM)
+            await lease.wait_for_change()
+
+    def _deadline(self) -> float:
+        return now() + self._lease.seconds_left
+
+    def _order(self, word: str, value: float) -> None:
+        with suppress(OSError):  # The guard has ended.
+            self._line.send(f"{word} {value}\n".encode())
+
+
+def _foreground_group() -> int | None:
+    """The foreground process group of the controlling terminal, if there is one."""
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno())
+    return None

@@ -1,0 +1,1 @@
+"""`Client`, `SyncClient`, leases and the pytest plugin."""

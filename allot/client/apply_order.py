@@ -1,0 +1,77 @@
+"""What `apply` and `plan` make of a file's requests: their order, and their tokens."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from allot.client.tokens import new_token
+from scheduler.events.inbound import TYPES_BY_STREAM
+
+Event = Mapping[str, Any]
+
+
+def as_new_runs(events: Iterable[Event]) -> list[Event]:
+    """Gives each `allocate` that has no token a new one, so that a closed job runs again.
+
+    A lock and a client holder are left as they are, since a token would have to be shown to
+    renew, change or confirm them, and nobody would know it.
+    """
+    return [{**each, "token": new_token()} if _is_job(each) else each for each in events]
+
+
+def _is_job(event: object) -> bool:
+    if not isinstance(event, Mapping):  # The encoder says what is wrong with it.
+        return False
+    is_owned = event.get("create_only") or event.get("holder") == "client"
+    return event.get("type") == "allocate" and event.get("token") is None and not is_owned
+
+
+def by_dependency(events: Sequence[Event]) -> list[list[int]]:
+    """The indexes of valid events, with each request moved ahead of the first that depends on it.
+
+    All else keeps its order, and so do the events of one id. The result is cut into waves, in which
+    no event depends on an earlier one. A cycle is left to the scheduler, which names it.
+    """
+    names = [str(e["id"]) if e["type"] in TYPES_BY_STREAM["requests"] else None for e in events]
+    opened = {names[i]: i for i, each in enumerate(events) if each["type"] == "allocate"}
+    needs = [_needs(each) for each in events]
+    earlier: list[list[int]] = []
+    of_id = defaultdict[str | None, deque[int]](deque)
+    for index, name in enumerate(names):
+        previous = [of_id[name][-1]] if name and of_id[name] else []
+        earlier.append(previous + sorted([opened[each] for each in needs[index] if each in opened]))
+        of_id[name].append(index)
+    waves: list[list[int]] = [[]]
+    in_wave: set[str | None] = set()
+    for slot in _depth_first(earlier):
+        index = of_id[names[slot]].popleft()  # In a cycle, the search can swap those of one id.
+        if not in_wave.isdisjoint(needs[index]):
+            waves.append([])
+            in_wave.clear()
+        waves[-1].append(index)
+        in_wave.add(names[index])
+    return waves
+
+
+def _needs(event: Event) -> list[str]:
+    """The ids in its `after`. That of an `update` has not been checked yet, so may be anything."""
+    after = (event.get("set") or {} if event["type"] == "update" else event).get("after")
+    return [
+        str(each.get("request") if isinstance(each, Mapping) else getattr(each, "request", ""))
+        for each in (after if isinstance(after, list | tuple) else ())
+    ]
+
+
+def _depth_first(earlier: Sequence[Sequence[int]]) -> list[int]:
+    """Every index, each after those in its entry of `earlier`. A chain may be of any length."""
+    order: list[int] = []
+    seen: set[int] = set()
+    stack = [(index, False) for index in reversed(range(len(earlier)))]
+    while stack:
+        index, is_ready = stack.pop()
+        if is_ready:
+            order.append(index)
+        elif index not in seen:
+            seen.add(index)
+            stack += [(index, True), *[(each, False) for each in reversed(earlier[index])]]
+    return order

@@ -1,0 +1,357 @@
+"""The client for applications and operators."""
+
+import secrets
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any, Self, Unpack
+
+import msgspec
+
+from allot.client.answers import Answer
+from allot.client.apply_order import as_new_runs, by_dependency
+from allot.client.apply_result import Applied, await_read, last_committed, rejections
+from allot.client.channel import Channel
+from allot.client.fields import (
+    Duration,
+    ItemFields,
+    LeaseFields,
+    QuotaFields,
+    RequestFields,
+    Time,
+    Timeout,
+    in_seconds,
+)
+from allot.client.following import EventStream
+from allot.client.keepalive import OnEvent
+from allot.client.lease import Lease, request_for
+from allot.client.queries import Queries
+from allot.client.reachable import reachable
+from allot.client.resolver import Resolver
+from allot.client.tokens import Tokens
+from allot.common.settings import Settings
+from consumers.subscriber import subscribe
+from producers.publisher import Receipt
+from scheduler.events import inbound
+from scheduler.events.outbound import Placed
+
+Event = Mapping[str, Any]
+
+
+class Client(Queries):
+    """Sends events to a cell and awaits their answers: `async with Client() as client`.
+
+    Settings default to the ALLOT_* variables. A bad event raises InvalidEvent. Only `apply`,
+    `lookup` and the calls of `Queries` need Redis. With a tenant's name as `tenant_topic`, requests
+    go on that tenant's topic.
+    """
+
+    def __init__(
+        self,
+        kafka: str | None = None,
+        redis: str | None = None,
+        cell: str | None = None,
+        *,
+        tenant_topic: str | None = None,
+    ) -> None:
+        settings = self._settings = Settings.of(kafka, redis, cell, tenant_topic)
+        self._channel = Channel(settings)
+        self._router = self._channel.router
+        self._tokens = Tokens()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._channel.close()
+        if "_store" in vars(self):
+            await self._store.close()
+
+    async def send(self, *events: Event) -> None:
+        """Sends events, and returns once Kafka has them. One bad event sends nothing."""
+        await self._channel.send(*events)
+
+    async def apply(self, events: Iterable[Event], *, timeout: float | timedelta = 30) -> Applied:
+        """Sends config and node events, waits until they are applied, and then sends requests.
+
+        With no scheduler running the order holds too: one that starts reads those first. A request
+        goes after those that it depends on, and a job with no `token` is a new run.
+        """
+        events = as_new_runs(events)
+        encoded = [self._channel.encode(each) for each in events]
+        timeout = float(in_seconds(timeout))
+        setup = [each for each in encoded if each.stream != "requests"]
+        waves = [
+            [encoded[index] for index in wave if encoded[index].stream == "requests"]
+            for wave in by_dependency(events)
+        ]
+        receipts: list[Receipt] = []
+        with reachable():
+            store = self._store
+            is_served, before = await store.has_leader(), await last_committed(store)
+            async with subscribe(self._settings.broker, self._settings.topics) as published:
+                # Kafka keeps the order only in a partition, so with several each wave waits.
+                if len(waves) > 1 and await self._channel.publisher.partitions_of("requests") == 1:
+                    waves = [[each for wave in waves for each in wave]]
+                for group in (setup, *waves):
+                    receipts += await self._channel.publisher.publish(group)
+                    is_served = is_served and await await_read(store, receipts, timeout)
+                if not is_served:
+                    return Applied(False, [])
+                return Applied(True, await rejections(store, published, before, receipts, timeout))
+
+    async def submit(
+        self,
+        id: str,
+        *,
+        until_placed: bool = False,
+        timeout: Timeout = 30,
+        **fields: Unpack[RequestFields],
+    ) -> Answer:
+        """Creates a request, or replaces its body.
+
+        `until_placed` waits through `pending` and `booked`. Each call is a new run with a new
+        `token`, unless it repeats a call that got no answer.
+        """
+        event: dict[str, Any] = {"type": "allocate", "id": id, **fields}
+        name, body = str(id), self._channel.encode(event).value
+        if event.get("token") is None:
+            event["token"] = self._tokens.for_submit(name, body)
+        self._tokens.sending(name, event)
+        return await self._channel.ask(
+            event, until_placed, in_seconds(timeout), lambda: self._tokens.accepted(name, event)
+        )
+
+    async def update(
+        self,
+        id: str,
+        *,
+        set: Mapping[str, Any] | None = None,
+        clear: Sequence[str] | None = None,
+        token: str | None = None,
+        force: bool = False,
+        timeout: Timeout = 30,
+    ) -> None:
+        """Changes some fields of an open request, and returns once the scheduler has done so.
+
+        Raises InvalidEvent if the request is not open, or the change is rejected.
+        """
+        event = _given(type="update", id=id, set=in_seconds(set), clear=clear)
+        event |= self._tokens.authority(id, token, force)
+        await self._channel.send_checked(event, in_seconds(timeout))
+
+    @asynccontextmanager
+    async def lease(
+        self,
+        id: str | None = None,
+        *,
+        timeout: Timeout = None,
+        answer_timeout: Timeout = 30,
+        on_event: OnEvent | None = None,
+        interrupt: bool = True,
+        **fields: Unpack[LeaseFields],
+    ) -> AsyncIterator[Lease]:
+        """Waits for one instance, renews it while the block runs, and gives it back.
+
+        A lost grant cancels the block, unless `interrupt` is false, and raises LeaseLost. The
+        grant goes to its next holder only once the block has ended.
+        """
+        lease = Lease(self._channel, request_for(id, fields), on_event)
+        async with lease.held(in_seconds(timeout), in_seconds(answer_timeout), interrupt=interrupt):
+            yield lease
+
+    async def resolve(
+        self,
+        service: str,
+        *,
+        node: str | None = None,
+        site: str | None = None,
+        id: str | None = None,
+        perf: Mapping[str, float] | None = None,
+        ttl: Duration | None = None,
+        avoid: Sequence[str] | None = None,
+        until_placed: bool = False,
+        timeout: Timeout = 30,
+    ) -> Answer:
+        """Finds or starts an instance near the caller. It stays open until released or expired."""
+        event = _resolve(service, node, site, id, perf=perf, ttl=ttl, avoid=avoid)
+        return await self._channel.ask(event, until_placed, in_seconds(timeout))
+
+    @asynccontextmanager
+    async def resolver(
+        self,
+        service: str,
+        *,
+        node: str | None = None,
+        site: str | None = None,
+        id: str | None = None,
+        perf: Mapping[str, float] | None = None,
+        ttl: Duration | None = None,
+        avoid: Sequence[str] | None = None,
+        answer_timeout: Timeout = 30,
+        on_event: OnEvent | None = None,
+    ) -> AsyncIterator[Resolver]:
+        """Keeps a resolve open and its answer up to date while the block runs, and releases it.
+
+        The block begins at the scheduler's first answer, which may be `pending`.
+        """
+        event = _resolve(service, node, site, id, perf=perf, ttl=ttl, avoid=avoid)
+        resolver = Resolver(self._channel, event, on_event)
+        try:
+            await resolver.open(in_seconds(answer_timeout))
+            yield resolver
+        finally:
+            await resolver.close()
+
+    async def release(
+        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+    ) -> Answer:
+        """Closes a request or a resolve.
+
+        With the request's `token`, the release is its owner's, and confirms that the work has
+        stopped. That is the default for what this client submitted with `create_only` or
+        `holder="client"`. Any other release is an operator's: it ends even a lock, and confirms
+        nothing. A lock that has another token raises InvalidEvent, unless `force` is set.
+        """
+        return (await self._release(id, token, force, timeout, checks=False))[0]
+
+    async def release_checked(
+        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+    ) -> tuple[Answer, bool]:
+        """As `release`, and also returns whether the id was open."""
+        return await self._release(id, token, force, timeout, checks=True)
+
+    async def _release(
+        self, id: str, token: str | None, force: bool, timeout: Timeout, *, checks: bool
+    ) -> tuple[Answer, bool]:
+        event = {"type": "release", "id": id} | self._tokens.authority(id, token, force)
+        self._tokens.released(str(id))
+        return await self._channel.release(event, in_seconds(timeout), checks=checks)
+
+    async def renew(self, id: str, *, token: str | None = None, force: bool = False) -> None:
+        """Restarts a ttl. It does not say if the id has closed, as `renew_checked` does."""
+        await self.send({"type": "renew", "id": id} | self._tokens.authority(id, token, force))
+
+    async def renew_checked(
+        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+    ) -> bool:
+        """Restarts a ttl, and returns whether the id was open. `token` is as for `release`."""
+        event = {"type": "renew", "id": id} | self._tokens.authority(id, token, force)
+        return await self._channel.send_checked(event, in_seconds(timeout))
+
+    async def cordon(
+        self,
+        node: str | None = None,
+        *,
+        start_at: Time | None = None,
+        until: Time | None = None,
+        reason: str | None = None,
+        **item: Unpack[ItemFields],
+    ) -> None:
+        """Cordons a node, or with `resource` and `item` one of its items, or a `pool`'s `item`."""
+        event = _given(type="cordon", id=node, **item)
+        await self.send(event | _given(start_at=start_at, until=until, reason=reason))
+
+    async def drain(
+        self,
+        node: str | None = None,
+        *,
+        deadline: Duration | None = None,
+        start_at: Time | None = None,
+        until: Time | None = None,
+        reason: str | None = None,
+        let_finish: bool = False,
+        **item: Unpack[ItemFields],
+    ) -> None:
+        event = _given(type="drain", id=node, **item)
+        event |= _given(deadline=deadline, let_finish=let_finish or None)
+        await self.send(event | _given(start_at=start_at, until=until, reason=reason))
+
+    async def uncordon(self, node: str | None = None, **item: Unpack[ItemFields]) -> None:
+        await self.send(_given(type="uncordon", id=node, **item))
+
+    async def set_quota(
+        self, tenant: str, limits: Mapping[str, Any] | None = None, **fields: Unpack[QuotaFields]
+    ) -> None:
+        """Replaces a tenant's quota, or with `update` changes only what is given or in `clear`."""
+        await self.send(_given(type="quota", tenant=tenant, limits=limits, **fields))
+
+    async def set_pool(self, name: str, resource: Any) -> None:
+        await self.send({"type": "pool", "name": name, "resource": resource})
+
+    async def started(self, allocation: str) -> None:
+        await self.send({"type": "started", "allocation": allocation})
+
+    async def exited(
+        self,
+        allocation: str,
+        *,
+        ok: bool | None = None,
+        code: int | None = None,
+        message: str | None = None,
+    ) -> None:
+        """Reports that work has ended. Without `ok`, any `code` but 0 is a failure."""
+        ok = not code if ok is None else ok
+        await self.send(
+            _given(type="exited", allocation=allocation, ok=ok, code=code, message=message)
+        )
+
+    async def confirm(self, allocation: str) -> None:
+        """Confirms that a released allocation's work has stopped, which frees its grants.
+
+        An allocation that is still placed ends as a failure, since nobody saw it finish.
+        """
+        await self.exited(allocation, ok=False, message="confirmed as stopped by an operator")
+
+    async def cleaned(self, allocation: str, *, ok: bool = True, reason: str | None = None) -> None:
+        """Reports the cleanup after a released allocation. One that failed cordons its items."""
+        await self.send(_given(type="cleaned", allocation=allocation, ok=ok, reason=reason))
+
+    async def sync(self, node: str, *, timeout: Timeout = 30) -> list[Placed]:
+        """Returns every allocation that the node should be running."""
+        pages = await self._channel.sync(node, in_seconds(timeout))
+        return [each for page in pages for each in page.allocations]
+
+    async def uncleaned(self, node: str, *, timeout: Timeout = 30) -> list[Placed]:
+        """Returns the node's released allocations that await a `cleaned`."""
+        pages = await self._channel.sync(node, in_seconds(timeout))
+        return [each for page in pages for each in page.uncleaned]
+
+    async def lookup(self, service: str) -> dict[str, Any] | None:
+        """Returns the fields of a `service` event, or None. It allocates nothing."""
+        with reachable():
+            stored = await self._store.field("services", service)
+        if stored is None:
+            return None
+        entry = msgspec.json.decode(stored, type=inbound.Service)
+        shown = {name: getattr(entry, name) for name in entry.__struct_fields__}
+        return dict(msgspec.json.decode(msgspec.json.encode(shown)))
+
+    @asynccontextmanager
+    async def follow(
+        self, *, from_start: bool = False, snapshot: bool = False
+    ) -> AsyncIterator[EventStream]:
+        """Yields the stream of events published from now on, once each and in order.
+
+        With `snapshot` the present state comes first, as `placed`, `booked` and `pending`.
+        """
+        if from_start and snapshot:
+            raise ValueError("snapshot: it stands for all earlier events; leave out from_start")
+        settings = self._settings
+        with reachable():
+            async with subscribe(settings.broker, settings.topics, from_start=from_start) as events:
+                yield EventStream(events, from_start, await self.snapshot() if snapshot else None)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _resolve(
+    service: str, node: str | None, site: str | None, id: str | None, **fields: Any
+) -> dict[str, Any]:
+    event = _given(type="resolve", id=id or f"resolve-{secrets.token_hex(6)}", service=service)
+    return event | _given(**fields, **{"from": _given(node=node, site=site) or None})

@@ -1,0 +1,1 @@
+"""What every part of Allot needs: settings, errors, logs, retries and tasks."""

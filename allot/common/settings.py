@@ -1,0 +1,82 @@
+"""Where Kafka and Redis are: from arguments, then from ALLOT_* variables."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from allot.common.errors import BadSetting
+from scheduler.events.errors import InvalidEvent, quote
+from scheduler.events.topics import Topics
+
+if TYPE_CHECKING:
+    from consumers.broker import Broker
+    from scheduler.store.store import Store
+
+_SERVER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:[0-9]{1,5})?")
+
+
+@dataclass(frozen=True)
+class Settings:
+    kafka: str
+    redis: str = field(repr=False)
+    cell: str
+    role: str = "client"  # Or "scheduler" or "agent". It names the Kafka client, for quotas.
+    tenant_topic: str | None = None  # The tenant on whose topic a client sends its requests.
+
+    @staticmethod
+    def of(
+        kafka: str | None, redis: str | None, cell: str | None, tenant_topic: str | None = None
+    ) -> "Settings":
+        return Settings(
+            kafka or os.environ.get("ALLOT_KAFKA") or "localhost:9092",
+            redis or os.environ.get("ALLOT_REDIS") or "redis://localhost:6379",
+            cell or os.environ.get("ALLOT_CELL") or "default",
+            tenant_topic=tenant_topic or os.environ.get("ALLOT_TENANT_TOPIC") or None,
+        )
+
+    @cached_property
+    def topics(self) -> Topics:
+        try:
+            return Topics(self.cell)
+        except ValueError as error:
+            raise BadSetting(str(error)) from None
+
+    @cached_property
+    def requests_topic(self) -> str:
+        """Where a client sends requests."""
+        topics, tenant = self.topics, self.tenant_topic
+        try:
+            return topics.of_tenant(tenant) if tenant else topics.inputs["requests"]
+        except ValueError as error:
+            raise BadSetting(f"--tenant-topic or ALLOT_TENANT_TOPIC: {error}") from None
+
+    # The clients are imported on use, so that a command loads only the one that it needs.
+    @cached_property
+    def broker(self) -> "Broker":
+        from allot.common.kafka_security import security_options
+        from consumers.broker import Broker
+
+        servers = [each.strip() for each in self.kafka.split(",")]
+        found = [_SERVER.fullmatch(each) for each in servers]
+        if not all(each and int((each[2] or ":0")[1:]) < 2**16 for each in found):
+            raise BadSetting("the Kafka address cannot be read; write HOST:PORT, joined by commas")
+        return Broker(",".join(servers), security_options(), f"allot-{self.role}")
+
+    def store(self) -> "Store":
+        from scheduler.store.store import Store
+
+        _ = self.topics  # Checks the cell's name.
+        try:
+            return Store(self.redis, self.cell)
+        except ValueError as error:
+            raise BadSetting(str(error)) from None
+
+
+def split_address(address: str | int, field: str) -> tuple[str, int]:
+    """Splits HOST:PORT into its host and port. A port alone is on loopback."""
+    host, _, port = str(address).rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise InvalidEvent(field, f'{quote(address)} has no port; write it like "HOST:8080"')
+    return host.strip("[]") or "127.0.0.1", int(port)

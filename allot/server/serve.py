@@ -1,0 +1,57 @@
+"""A scheduler on real servers, in a process of its own."""
+
+import asyncio
+import gc
+import os
+import secrets
+import signal
+import socket
+import time
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from allot.common.settings import Settings
+from allot.server.commit_log.kafka import KafkaTopic
+from allot.server.commit_log.snapshot_process import take_in_a_process
+from allot.server.kafka_log import KafkaLog
+from allot.server.ports import Dependencies, Options
+from allot.server.scheduler import Scheduler
+from allot.server.watchdog import ThreadWatchdog
+from scheduler.store.audit import mend
+
+log = structlog.get_logger()
+
+
+async def serve(settings: Settings, options: Options, http: str | None, token: str | None) -> None:
+    # A cell is millions of long-lived objects. At the default thresholds the collector walks
+    # them again and again while they are being made.
+    gc.set_threshold(100_000, 20, 100)
+    settings = replace(settings, role="scheduler")
+    store = settings.store()
+    deps = Dependencies(
+        name=f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(8)}",
+        event_log=KafkaLog(settings, options.accept_data_loss),
+        commit_log=KafkaTopic(settings.broker, settings.topics.commits),
+        store=store,
+        take_snapshot=partial(take_in_a_process, settings.redis, settings.cell),
+        repair=partial(mend, store),
+        now=time.time,
+        cpu_time=time.thread_time,
+        unique=lambda: secrets.token_hex(4),
+        watchdog=ThreadWatchdog(settings),
+    )
+    scheduler = Scheduler(deps, options)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, scheduler.stop)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(store.close)
+        if http is not None:
+            from allot.web.server import listening
+
+            await stack.enter_async_context(listening(http, token, settings, scheduler.status))
+        log.info("starting", cell=settings.cell, kafka=settings.broker.servers)
+        await scheduler.run()
+    log.info("stopped")

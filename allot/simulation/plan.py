@@ -1,0 +1,150 @@
+"""What events would do to a cell, worked out on a copy of it."""
+
+from collections.abc import Container, Mapping, Sequence
+from math import inf
+from typing import Any
+
+import msgspec
+
+from allot.client.apply_order import as_new_runs, by_dependency
+from allot.simulation.fingerprints import node_changes
+from allot.simulation.simulator import Simulator
+from allot.views import state
+from allot.views.cordons import cordons, item_status
+from allot.views.forecast import forecast
+from allot.views.values import View, declared_unit
+from scheduler.events import outbound
+from scheduler.events.inbound import TYPES_BY_STREAM
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Allocation, Service
+from scheduler.model.options import EngineOptions
+from scheduler.model.transaction import Transaction
+from scheduler.policy import order
+from scheduler.policy.pipeline import Pipeline
+from scheduler.specs.commands import parse
+from scheduler.specs.nodes import ItemCordon, ItemKey, Subject
+from scheduler.specs.requests import SERVICE_PREFIX
+
+_UNKNOWABLE = ("epoch", "seq", "time", "token")
+_ASKING = ("allocate", "update", "resolve")
+_FORECASTS = 20
+
+
+def plan(
+    cell: Cell, events: Sequence[Mapping[str, Any]], now: float, tenant_topic: str | None = None
+) -> View:
+    """What the events would publish. It changes the cell, so give it a copy. No timer fires.
+
+    The work that the events release confirms at once. What was stopping before stays so.
+    """
+    # The holds that there are stay. A new one is a matter of time, so the plan gives none.
+    options = EngineOptions(
+        cell.strategy,
+        hold_after=inf,
+        max_grace=cell.max_grace,
+        queue_order=cell.queue_order,
+        half_life=cell.half_life,
+        min_run=cell.min_run,
+    )
+    simulator = Simulator(cell, now, options, cell.history.keep)
+    simulator.send([])  # What the scheduler is about to do anyway is no part of the plan.
+    before = {each.id: each.last_pending for each in order.waiting(cell)}
+    fingerprints = {name: each.fingerprint for name, each in cell.nodes.items()}
+    in_order = sorted(events, key=lambda event: event["type"] in TYPES_BY_STREAM["requests"])
+    in_order = as_new_runs([in_order[index] for wave in by_dependency(in_order) for index in wave])
+    published = simulator.send(in_order, tenant_topic)
+    published += simulator.wait(1.5)  # Past the pause between two `pending` for one request.
+    services = {f"{SERVICE_PREFIX}{each['name']}" for each in events if each["type"] == "service"}
+    named = {event.get("id") for event in events} | services
+    shown = [each for each in _lasting(published) if _is_effect(each, named, before)]
+    closed = _subjects(events)
+    stuck = [
+        a
+        for request in cell.requests.values()
+        for a in request.placed()
+        if not a.notice and _is_drained(cell, a, named, closed)
+    ]
+    return {
+        "events": [_without_envelope(each) for each in shown],
+        "changed_nodes": node_changes(fingerprints, cell),
+        "cannot_move": [state.allocation(cell, each) for each in stuck],
+        "starts": _starts(cell, {e["id"] for e in events if e["type"] in _ASKING} | services, now),
+        "nodes": [{"id": of} | cordons(cell, of) for of in closed if isinstance(of, str)],
+        "items": [item_status(cell, of) for of in closed if isinstance(of, ItemKey)],
+        "services": [_outlook(s) for each in sorted(services) if (s := _service(cell, each))],
+        "units": _units(cell, shown),
+    }
+
+
+def _service(cell: Cell, id: str) -> Service | None:
+    return cell.services.get(id.removeprefix(SERVICE_PREFIX))
+
+
+def _outlook(service: Service) -> View:
+    """How many instances a service would have, and how many it has still to replace."""
+    instances, outdated = len(service.request.allocations), len(service.table.outdated)
+    return {"name": service.spec.name, "instances": instances, "outdated": outdated}
+
+
+def _subjects(events: Sequence[Mapping[str, Any]]) -> dict[Subject, None]:
+    """The nodes and items that the events cordon or drain."""
+    found: dict[Subject, None] = {}
+    for each in events:
+        if each["type"] in ("cordon", "drain"):
+            command = parse(outbound.encode(each), "nodes")
+            found[command.key if isinstance(command, ItemCordon) else each["id"]] = None
+    return found
+
+
+def _is_drained(cell: Cell, each: Allocation, named: set[Any], closed: Container[Subject]) -> bool:
+    """Whether a drain of a node or an item in the plan wants it to move."""
+    if each.node.is_moving and each.node.id in named:
+        return True
+    own = [cell.cordon_of(key) for key in each.items if key in closed] if each.is_drained else []
+    return any(cordon and cordon.moves_work for cordon in own)
+
+
+def _units(cell: Cell, events: Sequence[object]) -> dict[str, str]:
+    """The kind of unit of each resource that the events grant an amount of."""
+    found: dict[str, str] = {}
+    for event in events:
+        if isinstance(event, outbound.Placed | outbound.Booked | outbound.Resolved):
+            pools = getattr(event, "pools", {})
+            for at, granted in ((cell.nodes.get(event.node), event.grants), (cell.pools, pools)):
+                for name, grant in granted.items():
+                    if grant.amount and at and name in at.resources:
+                        found[name] = found.get(name) or declared_unit(cell, at.resources[name])
+    return found
+
+
+def _starts(cell: Cell, names: set[str], now: float) -> list[View]:
+    """Forecasts for the first of these that would wait."""
+    tx, pipeline, queue = Transaction(cell), Pipeline(cell), order.waiting(cell)
+    tx.begin(now)
+    waiting = [each for each in queue if each.id in names and each.unplaced]
+    is_quick = len(waiting) > 1
+    return [{"id": w.id} | forecast(tx, pipeline, w, queue, is_quick) for w in waiting[:_FORECASTS]]
+
+
+def _lasting(published: Sequence[outbound.OutboundEvent]) -> list[outbound.OutboundEvent]:
+    """Leaves out each `pending` that a later answer replaces, as one does after a handover."""
+    answers = outbound.Placed | outbound.Resolved | outbound.Pending | outbound.Closed
+    last = {each.request: each for each in published if isinstance(each, answers)}
+    return [e for e in published if not isinstance(e, outbound.Pending) or last[e.request] is e]
+
+
+def _is_effect(event: object, named: set[Any], before: Mapping[str, Any]) -> bool:
+    """Whether an event is due to the plan, and not just new figures in another's old reason."""
+    if not isinstance(event, outbound.Pending) or event.request in named:
+        return True
+    last = before.get(event.request)
+    return last is None or _gist(last) != _gist(event)
+
+
+def _gist(event: outbound.Pending) -> object:
+    return event.cause, event.possible, event.unplaced, event.expected_start
+
+
+def _without_envelope(event: object) -> View:
+    document = msgspec.json.decode(outbound.encode(event))
+    return {name: value for name, value in document.items() if name not in _UNKNOWABLE}
