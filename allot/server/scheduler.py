@@ -7,18 +7,20 @@ from itertools import count
 import structlog
 
 from allot.common.tasks import race
+from allot.server.commit_log.follower import Follower
 from allot.server.commit_log.watch import LeaderWatch
 from allot.server.ports import Dependencies, Options, Reload
 from allot.server.quarantine import EngineFault, Quarantine
 from allot.server.status import SchedulerStatus
 from allot.server.takeover import TakeoverState
 from allot.server.term import Term
-from consumers.broker import BrokerAway
+from consumers.broker import BrokerAway, DataLoss
 from scheduler.store.errors import Fenced, Refused, StoreError
 
 log = structlog.get_logger()
 
-_POLL_EVERY = 0.25
+_ASK_EVERY = 0.125  # For the lease.
+_FOLLOW_EVERY = 0.25
 _SHUTDOWN_SECONDS = 5.0
 _RESIGN_SECONDS = 1.0
 
@@ -30,7 +32,9 @@ class Scheduler:
         self._quarantine = Quarantine()
         self._stopping = asyncio.Event()
         self._token: str | None = None
-        self._takeover = TakeoverState(LeaderWatch(deps.commit_log, deps.name))
+        self._takeover = TakeoverState(
+            LeaderWatch(deps.commit_log, deps.name), Follower(deps.commit_log, keeps_history=False)
+        )
         self._warnings: list[str] = []
 
     def stop(self) -> None:
@@ -67,18 +71,32 @@ class Scheduler:
         self._warnings = warnings
 
     async def _stand_by(self, token: str) -> None:
-        deps, status = self._deps, self.status
+        if not await self._acquire(token):
+            self.status.role = "standby"
+            log.info("standing by")
+            await race(self._await_lease(token), self._follow_forever())
+        self._token = token
+
+    async def _acquire(self, token: str) -> bool:
+        deps = self._deps
 
         async def acquire() -> bool:
             return await deps.store.acquire(token, f"{deps.name}/", deps.unique())
 
-        while not await status.retrier.retry("reach Redis", acquire):
-            if status.role != "standby":
-                status.role = "standby"
-                log.info("standing by")
+        return await self.status.retrier.retry("reach Redis", acquire)
+
+    async def _await_lease(self, token: str) -> None:
+        await asyncio.sleep(_ASK_EVERY)
+        while not await self._acquire(token):
+            await asyncio.sleep(_ASK_EVERY)
+
+    async def _follow_forever(self) -> None:
+        """Keeps a copy of the cell. If that cannot be, the cell is loaded at the takeover."""
+        while True:
             await self._takeover.watch.look()
-            await asyncio.sleep(_POLL_EVERY)
-        self._token = token
+            with suppress(BrokerAway, DataLoss):
+                await self._takeover.follower.catch_up()
+            await asyncio.sleep(_FOLLOW_EVERY)
 
     async def _lead(self, token: str) -> None:
         term = Term(self._deps, self._options, self.status, self._quarantine, self._takeover, token)

@@ -12,6 +12,7 @@ import structlog
 
 from allot.server import unpublished
 from allot.server.commit_log import restore
+from allot.server.commit_log.follower import Follower
 from allot.server.commit_log.image import pack_image
 from allot.server.commit_log.reader import BrokenLog, LogEnd, read_contents, read_end
 from allot.server.commit_log.records import LoggedCommit
@@ -21,6 +22,7 @@ from allot.server.commit_log.writer import LogWriter
 from allot.server.crash_log import CrashLog
 from allot.server.ports import Dependencies, Options, Reload
 from allot.server.status import SchedulerStatus
+from allot.server.warm_cell import warm_cell
 from consumers.broker import DataLoss
 from consumers.marks import read_until
 from consumers.subscriber import Number, Tail
@@ -49,6 +51,7 @@ class LoadedCell(NamedTuple):
     crash_log: CrashLog
     writer: LogWriter
     placements_end: int
+    is_warm: bool  # Whether it is the standby's copy, and so was not loaded from Redis.
 
 
 @dataclass
@@ -56,6 +59,7 @@ class TakeoverState:
     """What one attempt to take over leaves for the next."""
 
     watch: LeaderWatch
+    follower: Follower
     must_check_history: bool = False  # A snapshot has found damage.
     has_rebuilt: bool = False  # So the log is no cure for any damage that is left.
 
@@ -72,6 +76,7 @@ class Takeover:
         self._store, self._topic = self.deps.store, self.deps.commit_log
         self._retry = self.status.retrier.retry
         self._incarnation = ""  # That of Redis.
+        self._is_warm = False
         self._end: LogEnd
 
     async def run(self) -> LoadedCell:
@@ -100,7 +105,15 @@ class Takeover:
         crash_log = CrashLog.open(snapshot.hashes["meta"], cell)
         term = term_of(batch + 1, self.token)
         found = LoadedCell(
-            cell, batch, term, snapshot.positions, unsent, crash_log, writer, tail.end
+            cell,
+            batch,
+            term,
+            snapshot.positions,
+            unsent,
+            crash_log,
+            writer,
+            tail.end,
+            self._is_warm,
         )
         if not sizes.is_counted(snapshot):
             found = await self._migrate(found, snapshot)
@@ -114,10 +127,14 @@ class Takeover:
         fields = partial(self._store.fields, "meta", ["incarnation", "restoring", sizes.SIZES])
         incarnation, restoring, counted = await self._retry("load the cell", fields)
         self._incarnation = (incarnation or b"").decode(errors="replace")
+        mirror = self.state.follower.take()
         if restoring:
             return None
-        history = self.state.must_check_history or not counted
-        stored = await self._read(history)
+        history, stored = self.state.must_check_history or not counted, None
+        if mirror and not history:
+            stored = await self._retry("load the cell", partial(warm_cell, self._store, mirror))
+        self._is_warm = stored is not None
+        stored = stored or await self._read(history)
         return stored if history or await self._has_history(stored.cell) else await self._read(True)
 
     async def _read(self, history: bool) -> StoredCell:

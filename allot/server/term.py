@@ -106,6 +106,7 @@ class Term:
             nodes=len(found.cell.nodes),
             allocations=len(found.cell.allocations),
             epoch=found.cell.epoch,
+            warm=found.is_warm,
             load_seconds=round(deps.now() - began, 2),
         )
         intake = Intake(

@@ -109,20 +109,21 @@ async def _take_in_slices(
     follower.replay(keys)
     if "outcomes" not in also:
         keys.pop(prefix + "outcomes", None)  # The journal has only some.
-    ledgers = _listed({index: keys[prefix + index] for index in LEDGER_INDEXES.values()})
+    # The commits that were replayed may have begun another day.
+    found = of_keys(keys, [*also, *history_keys()], prefix)
+    found.may_scan = not scanner.refused
+    return found
+
+
+def of_keys(keys: Mapping[str, Hash], others: Iterable[str] = (), prefix: str = "") -> Snapshot:
+    """Sorts keys into a snapshot, which shares them. A set is a hash of empty values."""
+    ledgers = [
+        (kind, name.decode())
+        for kind, index in LEDGER_INDEXES.items()
+        for name in sorted(keys.get(prefix + index, ()))
+    ]
     return Snapshot(
         {key: keys.get(prefix + key, {}) for key in HASHES},
         {ledger: keys.get(prefix + ledger_key(ledger), {}) for ledger in ledgers},
-        may_scan=not scanner.refused,
-        # The commits that were replayed may have begun another day.
-        others={key: keys.get(prefix + key, {}) for key in [*also, *history_keys()]},
+        others={key: keys.get(prefix + key, {}) for key in others},
     )
-
-
-def _listed(members: Mapping[str, Iterable[bytes]]) -> list[Ledger]:
-    """The ledgers that the sets name, in the order in which a cell is restored."""
-    return [
-        (kind, name.decode())
-        for kind, index in LEDGER_INDEXES.items()
-        for name in sorted(members[index])
-    ]

@@ -17,6 +17,7 @@ from scheduler.store.connection import Connection
 from scheduler.store.errors import Fenced, Refused, StoreAway, UnsafeRedis
 from scheduler.store.history import day_keys
 from scheduler.store.line import open_line
+from scheduler.store.scan import Hash, to_hash
 from scheduler.store.sizes import SIZES, count
 
 LEASE_SECONDS = 3.0
@@ -156,6 +157,22 @@ class Store:
         async with self._connection.use() as redis:
             values: Any = await redis.hmget(self.prefix + key, list(names))
         return list(values)
+
+    async def hashes(self, names: Sequence[str]) -> list[Hash]:
+        """Reads small hashes whole."""
+        async with self._connection.use() as redis, open_line(redis) as line:
+            found = await line.ask([("HGETALL", self.prefix + name) for name in names])
+        return [*map(to_hash, found)]
+
+    async def lengths(self, names: Sequence[str]) -> list[int] | None:
+        """How many entries each of these hashes and sets has, if Redis's user may ask that."""
+        sets = keys.LEDGER_INDEXES.values()
+        commands = [("SCARD" if name in sets else "HLEN", self.prefix + name) for name in names]
+        async with self._connection.use() as redis, open_line(redis) as line:
+            try:
+                return await line.ask(commands)
+            except exceptions.ResponseError:
+                return None
 
     async def check_settings(self) -> list[str]:
         """Returns warnings about Redis's settings. Raises UnsafeRedis if it may evict keys."""

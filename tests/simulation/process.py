@@ -25,9 +25,10 @@ class Process:
         self.redis = redis = redis or run.redis
         on_redis = partial(partial, self.call, redis, StoreAway)
         calls = ("acquire", "renew", "note", "commit", "await_replicas", "trim", "fields")
-        calls += ("records", "key_names", "restore", "snapshot")
+        calls += ("records", "key_names", "restore", "snapshot", "lengths")
         store = self.store = SimpleNamespace(
             **{call: on_redis(getattr(redis, call)) for call in calls},
+            hashes=on_redis(lambda names: [*map(redis.encoded, names)]),
             check_settings=on_redis(list),
             resign=on_redis(partial(redis.renew, seconds=0)),
         )

@@ -135,6 +135,9 @@ class Redis(MemoryStore):
     def fields(self, key, names):
         return [value and value.encode() for value in map(self.hashes[key].get, names)]
 
+    def lengths(self, names):
+        return [len(self.hashes.get(name, ())) for name in names]
+
     def await_replicas(self, token, batch, _):
         if self.renew(token) < batch:
             raise Fenced("lost")

@@ -50,12 +50,13 @@ class MemoryStore:
             for field in arguments:
                 fields.pop(field, None)
 
-    def snapshot(self, history=False):
-        def encoded(key):
-            """In no useful order, like Redis."""
-            fields = sorted(self.hashes[key].items(), key=lambda each: crc32(each[0].encode()))
-            return {name.encode(): value.encode() for name, value in fields}
+    def encoded(self, key):
+        """In no useful order, like Redis."""
+        fields = sorted(self.hashes[key].items(), key=lambda each: crc32(each[0].encode()))
+        return {name.encode(): value.encode() for name, value in fields}
 
+    def snapshot(self, history=False):
+        encoded = self.encoded
         ledgers = [(kind, n) for kind, key in LEDGER_INDEXES.items() for n in self.hashes[key]]
         days = day_keys(self.hashes["meta"].get("history"))
         return Snapshot(

@@ -52,7 +52,26 @@ class Contents:
 
     def commits_after(self, batch: int) -> Iterator[LoggedCommit]:
         for entry in self.entries:
-            yield from (each for each in _decode_commits(decompress(entry)) if each.batch > batch)
+            yield from (each for each in commits_in(entry) if each.batch > batch)
+
+
+class Assembler:
+    """Joins the records of each entry."""
+
+    def __init__(self) -> None:
+        self._parts: dict[Kind, list[bytes]] = {}  # Commits go on between a snapshot's parts.
+
+    def add(self, frame: Frame, value: bytes) -> bytes | None:
+        """Returns the entry if this record completes it."""
+        if frame.part == 1:
+            self._parts[frame.kind] = []
+        (parts := self._parts.setdefault(frame.kind, [])).append(value)
+        is_whole = len(parts) == frame.part == frame.parts
+        return b"".join(self._parts.pop(frame.kind)) if is_whole else None
+
+
+def commits_in(entry: bytes) -> list[LoggedCommit]:
+    return _decode_commits(decompress(entry))
 
 
 async def read_end(topic: Topic) -> LogEnd:
@@ -60,7 +79,7 @@ async def read_end(topic: Topic) -> LogEnd:
     stop, length = span.stop, 1
     while stop > span.start:
         start = max(stop - length, span.start)
-        if frames := [frame async for frame, _ in _read(topic, start, stop)]:
+        if frames := [frame async for frame, _ in read_frames(topic, start, stop)]:
             return LogEnd(span, frames[-1])
         stop, length = start, 4 * length
     return LogEnd(span, None)
@@ -73,24 +92,21 @@ async def read_contents(topic: Topic, end: LogEnd) -> Contents:
     if end.head.start < end.span.start:
         raise BrokenLog("retention has deleted the last snapshot in the commit log")
     contents, previous = Contents(end.head), None
-    parts: dict[str, list[bytes]] = {}  # By kind, since commits go on between a snapshot's parts.
-    async for frame, value in _read(topic, end.head.start, end.span.stop):
+    assembler = Assembler()
+    async for frame, value in read_frames(topic, end.head.start, end.span.stop):
         if frame.previous is not None and previous != frame.previous >= end.head.start:
             raise BrokenLog(
                 f"the record at offset {frame.previous:,} of the commit log is corrupt or missing"
             )
         previous = frame.offset
-        if frame.part == 1:
-            parts[frame.kind] = []
-        parts.setdefault(frame.kind, []).append(value)
-        if len(parts[frame.kind]) == frame.part == frame.parts:
-            contents.add(frame.kind, b"".join(parts.pop(frame.kind)))
+        if (entry := assembler.add(frame, value)) is not None:
+            contents.add(frame.kind, entry)
     if end.last is None or previous != end.last.offset:
         raise BrokenLog("the commit log was cut short while it was read")
     return contents
 
 
-async def _read(topic: Topic, start: int, stop: int) -> AsyncIterator[tuple[Frame, bytes]]:
+async def read_frames(topic: Topic, start: int, stop: int) -> AsyncIterator[tuple[Frame, bytes]]:
     while start < stop:
         records, start = await topic.read(start)
         for record in records:

@@ -55,6 +55,13 @@ async def rebuild(store: Target, token: str, contents: Contents) -> bool:
     return not wrong_sizes(await store.snapshot(history=True))
 
 
+def all_writes(contents: Contents) -> Iterator[Write]:
+    """The writes that make the cell's keys out of nothing, but for the outbox."""
+    image = unpack_image(contents.snapshot)
+    yield from chain(image.writes, _commits_onto(image, contents))
+    yield "HSET", "meta", [*chain.from_iterable(image.meta.items())]
+
+
 def _commits_onto(image: Image, contents: Contents) -> Iterator[Write]:
     """Yields the writes of the commits after the image, but puts `meta` and the events in it."""
     published = contents.head.published

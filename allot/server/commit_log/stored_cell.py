@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from producers.relay import OutboxBatch
 from scheduler.model.cell import Cell
-from scheduler.store.restore import restore
+from scheduler.store.restore import Damage, restore
 from scheduler.store.sizes import wrong_sizes
 from scheduler.store.snapshot import Snapshot
 
@@ -23,7 +23,11 @@ class StoredCell(NamedTuple):
 
 
 def load(snapshot: Snapshot) -> StoredCell:
-    cell, entries = restore(snapshot)
+    return with_cell(snapshot, *restore(snapshot))
+
+
+def with_cell(snapshot: Snapshot, cell: Cell, entries: list[Damage]) -> StoredCell:
+    """`entries` are those that were left out of the cell."""
     missing = unreadable = corrupt_outbox = ""
     if wrong := wrong_sizes(snapshot):
         part, found, expected = wrong[0]
