@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -63,10 +64,12 @@ def serve(
     from allot.common import logs
     from allot.server.ports import Options
     from allot.server.serve import serve as run_scheduler
+    from allot.web.process import serving_http
 
     options = Options(scheduling.engine_options(), accept_data_loss, wait_replicas)
     logs.configure()
-    run(run_scheduler(settings_of(kafka, redis, cell), options, http, http_token))
+    companion = None if http is None else partial(serving_http, http, http_token)
+    run(run_scheduler(settings_of(kafka, redis, cell), options, companion))
 
 
 @commands.command()

@@ -7,7 +7,8 @@ import secrets
 import signal
 import socket
 import time
-from contextlib import AsyncExitStack
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -19,13 +20,18 @@ from allot.server.commit_log.snapshot_process import take_in_a_process
 from allot.server.kafka_log import KafkaLog
 from allot.server.ports import Dependencies, Options
 from allot.server.scheduler import Scheduler
+from allot.server.status import SchedulerStatus
 from allot.server.watchdog import ThreadWatchdog
 from scheduler.store.audit import mend
 
 log = structlog.get_logger()
 
 
-async def serve(settings: Settings, options: Options, http: str | None, token: str | None) -> None:
+Companion = Callable[[Settings, SchedulerStatus], AbstractAsyncContextManager[None]]
+
+
+async def serve(settings: Settings, options: Options, companion: Companion | None) -> None:
+    """The `companion` runs for as long as the scheduler does."""
     # A cell is millions of long-lived objects. At the default thresholds the collector walks
     # them again and again while they are being made.
     gc.set_threshold(100_000, 20, 100)
@@ -48,10 +54,8 @@ async def serve(settings: Settings, options: Options, http: str | None, token: s
         asyncio.get_running_loop().add_signal_handler(number, scheduler.stop)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(store.close)
-        if http is not None:
-            from allot.web.server import listening
-
-            await stack.enter_async_context(listening(http, token, settings, scheduler.status))
+        if companion is not None:
+            await stack.enter_async_context(companion(settings, scheduler.status))
         log.info("starting", cell=settings.cell, kafka=settings.broker.servers)
         await scheduler.run()
     log.info("stopped")

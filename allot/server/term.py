@@ -92,7 +92,7 @@ class Term:
         found = await Takeover(deps, options, status, self._takeover, token).run()
         self._writer = writer = found.writer
         with deps.watchdog.loading(self._token):
-            engine = status.engine = Engine(found.cell, deps.now(), self._options.engine)
+            engine = Engine(found.cell, deps.now(), self._options.engine)
         await self._open_crash_log(found.crash_log, writer)
         self._outages = outages = Outages(deps.now, deps.watchdog.take_freeze)
         inbox = status.inbox = Inbox(found.positions)

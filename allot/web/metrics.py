@@ -4,20 +4,19 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, islice
-from typing import Any, get_args
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from allot.server.status import LATENCY_BOUNDS, SchedulerStatus
+from allot.server.status import LATENCY_BOUNDS, StatusReport
 from allot.views import state, stopping
 from allot.views.cordons import closed_counts
 from allot.views.resources import resource
 from allot.views.tenants import Tenants
 from allot.views.values import View
-from scheduler.events.outbound import OutboundEvent
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
 from scheduler.policy import order
@@ -58,29 +57,28 @@ class _Families(Collector):
         family.add_metric([self._cell], list(zip(bounds, accumulate(counts), strict=True)), total)
         self._families.append(family)
 
-    def text(self, *, with_process: bool = False) -> bytes:
+    def text(self, with_process: int | None = None) -> bytes:
         registry = CollectorRegistry()
         registry.register(self)
         if with_process:
-            ProcessCollector(registry=registry)
+            ProcessCollector(pid=lambda: with_process, registry=registry)
         return generate_latest(registry)
 
 
-def of_scheduler(name: str, status: SchedulerStatus) -> bytes:
+def of_scheduler(name: str, status: StatusReport, pid: int) -> bytes:
     found, counter = _Families(name), CounterMetricFamily
     found.add("leader", "1 on the scheduler that leads the cell.", status.role == "leader")
-    found.add("troubles", "Calls to Kafka or Redis that are failing.", len(status.retrier.failing))
-    decisions = {c.__struct_config__.tag: status.decisions[c] for c in get_args(OutboundEvent)}
-    found.add("decisions", "Events committed.", decisions, "type", kind=counter)
-    reloads = {label: status.reloads[cause] for cause, label in _RELOADS.items()}
+    found.add("troubles", "Calls to Kafka or Redis that are failing.", len(status.failing))
+    found.add("decisions", "Events committed.", status.decisions, "type", kind=counter)
+    reloads = {label: status.reloads.get(cause, 0) for cause, label in _RELOADS.items()}
     found.add("reloads", "Times the cell in memory was dropped.", reloads, "why", kind=counter)
     meaning = "From fetching a batch to Kafka's acknowledgement of each event that it caused."
     found.add_histogram("decision_latency_seconds", meaning, status.latencies, status.latency_sum)
-    if status.inbox and status.relay:
-        lag = {key.rpartition(":")[::2]: n for key, n in status.inbox.lag.items()}
+    if status.lag is not None and status.unpublished is not None:
+        lag = {key.rpartition(":")[::2]: n for key, n in status.lag.items()}
         found.add("lag_records", "Records not yet decided.", lag, "topic", "partition")
-        found.add("outbox_events", "Events committed and not yet published.", status.relay.events)
-    return found.text(with_process=True)
+        found.add("outbox_events", "Events committed and not yet published.", status.unpublished)
+    return found.text(with_process=pid)
 
 
 def of_cell(name: str, cell: Cell) -> bytes:

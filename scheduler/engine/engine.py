@@ -8,7 +8,7 @@
 - A step's changes refer to live objects: store them before the next step.
 """
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Iterable
 
 from scheduler.actions import bulk, syncs
 from scheduler.actions.context import Context
@@ -64,11 +64,6 @@ class Engine:
         """When a step is next needed for a timer. Reviews need one every second or so besides."""
         parts = self._ctx.timers, self._cycle.pending, self._cycle.holds, self.cell.history
         return min([each.next_due for each in parts])
-
-    @property
-    def version(self) -> Hashable:
-        """A value that changes when a view of the cell is out of date."""
-        return self.cell.version, self.cell.seq
 
     @property
     def wants_input(self) -> bool:

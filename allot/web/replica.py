@@ -1,0 +1,62 @@
+"""The copy of the cell from which questions are answered, and how fresh it is."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from allot.server.commit_log.follower import Follower
+from allot.server.commit_log.reader import BrokenLog
+from allot.server.commit_log.records import Topic
+from allot.web.query import BadQuery
+from consumers.broker import BrokerAway
+from scheduler.store.mirror import Mirror
+
+_FOLLOW_EVERY = 0.25  # With no questions.
+_LONGEST_WAIT = 1.0  # Of a question, for the commits that came before it.
+_LONGEST_FIRST_WAIT = 10.0  # The same, while there is no copy at all.
+
+
+class Replica:
+    def __init__(self, topic: Topic) -> None:
+        self.as_of = 0.0  # The copy has every commit that was logged before this time.
+        self._follower = Follower(topic, keeps_history=True)
+        self._problem = ""  # Why the last attempt to catch up failed.
+        self._is_asked = asyncio.Event()
+        self._next_round = asyncio.Event()  # Is set once the round that starts next has ended.
+
+    async def follow_forever(self) -> None:
+        while True:
+            this_round, self._next_round = self._next_round, asyncio.Event()
+            self._is_asked.clear()
+            began = time.time()
+            try:
+                await self._follower.catch_up()
+                self.as_of, self._problem = began, ""
+            except (BrokerAway, BrokenLog) as error:
+                self._problem = str(error)
+            this_round.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FOLLOW_EVERY):
+                    await (asyncio.Event() if self._problem else self._is_asked).wait()
+
+    async def fresh(self) -> Mirror:
+        """The copy with all that was published before the call, or else as it is after a second.
+
+        Raises BadQuery if there is no copy yet.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_FIRST_WAIT):
+                while self._follower.mirror is None:
+                    await self._await_a_round()
+        if not self._problem:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LONGEST_WAIT):
+                    await self._await_a_round()
+        if (mirror := self._follower.mirror) is None:
+            problem = self._problem or "it is still being loaded"
+            raise BadQuery(503, f"this server has no copy of the cell yet, as {problem}; try again")
+        return mirror
+
+    async def _await_a_round(self) -> None:
+        self._is_asked.set()
+        await self._next_round.wait()
