@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from allot.views.archive import last_close
 from scheduler.model.cell import Cell
 from scheduler.store.restore import Damage, restore_to_read
 from scheduler.store.snapshot import Snapshot
@@ -23,6 +24,20 @@ async def read_cell(store: Store, also: Sequence[str] = ()) -> Copy:
     stored = await store.snapshot(outbox=False, also=also)
     cell, _ = await asyncio.to_thread(restore_now, stored)
     return Copy(cell, stored)
+
+
+async def read_excerpt(store: Store, name: str) -> Cell | None:
+    """Enough of the cell to explain a request that runs or has closed, or else None."""
+    if (stored := await store.excerpt(name)) is None:
+        return None
+    cell, damage = restore_now(stored)
+    if (request := cell.requests.get(name)) is None:
+        return cell if not damage and await last_close(store, name) else None
+    # Whether its work is borrowed would depend on all the other work of its tenant.
+    is_guaranteed = request.requirements.tenant in cell.guaranteed_tenants
+    # The units of what an alternative asks for may be known only from other nodes.
+    needs_more = request.unplaced or request.lists_alternatives or is_guaranteed
+    return None if damage or needs_more else cell
 
 
 def restore_now(stored: Snapshot) -> tuple[Cell, list[Damage]]:

@@ -9,7 +9,7 @@ from scheduler.events.inbound import Exited
 from scheduler.model import edits
 from scheduler.model.announcements import as_placed
 from scheduler.model.change_set import Freed
-from scheduler.model.entities import Allocation, Node, Notice, Placement, Request, Resolve
+from scheduler.model.entities import Allocation, Eviction, Node, Notice, Placement, Request, Resolve
 from scheduler.model.instances import PENDING, InstanceState
 from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import BOOKING, Owner
@@ -74,6 +74,9 @@ def end(
     holder, then = None if report else allocation.confirmer, None if request.closing else then
     ctx.tx.release(allocation, reason, by, then, is_dirty, report, holder)
     ctx.budget.has_decided = True
+    if by is not None:
+        eviction = Eviction(allocation.index, allocation.node.id, reason, by, ctx.tx.now)
+        ctx.tx.edit(request).last_eviction = eviction
     if holder:
         handover.begin(ctx, allocation, holder, is_lost=reason == "node_lost")
     if allocation.notice:

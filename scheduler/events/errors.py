@@ -1,7 +1,10 @@
 """How a bad event is described to whoever sent it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+
+_MOST_COMPARED = 256
+_LONGEST_WORD = 64
 
 
 class InvalidEvent(ValueError):
@@ -28,6 +31,15 @@ def quote(value: object) -> str:
     """A user's value, short and safe to show in a message."""
     text = printable(clip(str(value)))
     return f'"{text}"' if isinstance(value, str) else text
+
+
+def near_spelling(word: str, known: Collection[str]) -> str | None:
+    """The known word that this is probably a typing error for. A long list is not searched."""
+    if len(known) > _MOST_COMPARED:
+        return None
+    by_lower_case = {each.lower(): each for each in sorted(known) if len(each) <= _LONGEST_WORD}
+    close = get_close_matches(word[:_LONGEST_WORD].lower(), by_lower_case, n=1, cutoff=0.74)
+    return by_lower_case[close[0]] if close else None
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:

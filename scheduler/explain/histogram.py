@@ -14,6 +14,7 @@ from scheduler.policy.filters.base import Filter, Remedy
 
 MOST_ROWS = 32
 MOST_FIXES = 8
+_TIE_BREAKER = 1e-6
 _NAME_BUDGET = 64 * 1024  # Of filter names in all rows, and again in all fixes, to bound the event.
 
 
@@ -82,6 +83,16 @@ class Histogram:
     def passing(self) -> int:
         return sum(each.nodes for each in self.combinations if not each.names)
 
+    def lasting(self) -> list[tuple[Filter, Mask]]:
+        """Each filter with the rows that would fail it even if empty. The most rows come first."""
+        found = [
+            (each, failing & ~each.mask_when_empty())
+            for entries in self.failures.values()
+            for each, failing in entries
+        ]
+        found = [(each, rows) for each, rows in found if rows.any()]
+        return sorted(found, key=lambda entry: -np.count_nonzero(entry[1]))
+
     def rows(self, combination: Combination) -> Ints:
         return np.flatnonzero(self._codes == combination.code)
 
@@ -111,6 +122,8 @@ class Histogram:
         for each, _ in involved:
             if (values := each.closeness()) is not None:
                 closeness += values[rows]
+            if (values := each.resemblance()) is not None:
+                closeness += values[rows] * _TIE_BREAKER
         node = self.table.node(rows[closeness.argmax()])
         remedies = {each: each.remedy(node, demand) for each, fails in involved if fails[node.row]}
         return NearestMiss(combination, node, remedies)

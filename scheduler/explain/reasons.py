@@ -33,7 +33,7 @@ from scheduler.search.demands import next_demand
 from scheduler.search.gang_room import room_for
 from scheduler.specs.requests import Requirements
 
-_LACKS = ("no_fit", "gang", "quota", "pool")  # The causes that others' leaving ends.
+LACKS = ("no_fit", "gang", "quota", "pool")  # The causes that others' leaving ends.
 _OF_THE_WHOLE_REQUEST = (
     "awaiting_eviction",
     "handover",
@@ -61,12 +61,16 @@ class Reason(Struct, frozen=True):
     hints: Sequence[str] = ()  # and none of these is.
     alternative: int | None = None  # The one that all this is about, if the request lists any.
     others: Sequence[str] = ()  # A sentence about each other alternative.
+    need: str = ""  # What an instance lacks on the nodes that could serve it, as in "4 free gpu".
+    has_no_remedy: bool = False  # Whether remedies were looked for, and there is none.
 
     def message(self, wanted: int, start: float | None = None) -> str:
         """For a waiter with so many instances to place, which is expected to start then."""
-        until = f", until {show_time(start)}" if start and self.cause in _LACKS else ""
+        until = f", until {show_time(start)}" if start and self.cause in LACKS else ""
         offer = "" if self.cause == "booking_conflict" else wording.offer(self.advice, wanted)
         hints = "" if offer else wording.hints(self.hints)
+        if self.has_no_remedy:
+            hints = "Only waiting or a higher priority will help"
         return wording.sentences(self.headline + until, self.details, offer, hints, *self.others)
 
 
@@ -195,6 +199,7 @@ def _about_room(
             if not (each or held_up or cycle)
         ]
         advice = {each.text: each for each in chain(*found, adviser.others() if is_due else ())}
+        is_for_room = is_possible and cause in ("no_fit", "gang") and not (held_up or cycle)
         return Reason(
             cause,
             is_possible,
@@ -205,6 +210,8 @@ def _about_room(
             wording.sentences(details, cycle, lent, ahead, change, own),
             list(advice.values()),
             [each for each in dict.fromkeys(hints) if each and each not in advice],
+            need=wording.need(could_serve) if cause == "no_fit" else "",
+            has_no_remedy=is_for_room and not (advice or any(hints)),
         )
 
 

@@ -8,6 +8,7 @@ from scheduler.events.errors import clip
 from scheduler.explain.advice import MOST_CHANGES, Advice
 from scheduler.explain.histogram import Combination, Histogram, NearestMiss
 from scheduler.model.entities import Node
+from scheduler.model.table import Mask
 from scheduler.policy.filters.base import Filter
 
 _ROWS_TOLD = 3
@@ -50,20 +51,43 @@ def headline(histogram: Histogram, could_serve: Histogram) -> str:
     """What it waits for among the nodes that could serve it."""
     nodes = could_serve.nodes
     if not nodes:
-        names = min(histogram.combinations, key=lambda each: len(each.names)).names
-        causes = _listed([name.removeprefix("resource:") for name in names])
-        return f"no node could serve it as the cell stands, because of {causes}"
+        return _why_no_node_could(histogram)
     nearest = min(could_serve.combinations, key=lambda each: len(each.names))
     where = "the only node" if nodes == 1 else f"the {nodes:,} nodes"
     return f"it waits for {awaited(nearest.names) or 'its turn'} on {where} that could serve it"
 
 
+def _why_no_node_could(histogram: Histogram) -> str:
+    lasting = histogram.lasting()
+    on_all = [each for each, rows in lasting if np.count_nonzero(rows) == histogram.nodes]
+    if clauses := [*filter(None, [each.why_no_node_passes() for each in on_all[:_FILTERS_TOLD]])]:
+        return ", and ".join(clauses[:_OPTIONS_TOLD])
+    told = [_lasting(each, rows) for each, rows in lasting[:_ROWS_TOLD]]
+    return f"no node could serve it, even when empty: {', and '.join(told)}"
+
+
+def _lasting(failed: Filter, rows: Mask, noun: str = "node") -> str:
+    """As in "4 nodes have no gpu"."""
+    count, phrase = int(np.count_nonzero(rows)), failed.lasting_refusal(np.flatnonzero(rows))
+    return f"{plural(count, noun)} {_singular(phrase) if count == 1 else phrase}"
+
+
+def need(could_serve: Histogram) -> str:
+    """What an instance needs that the nearest of these nodes lack, or "" if it is no amount."""
+    nearest = min(could_serve.combinations, key=lambda each: len(each.names), default=None)
+    names = nearest.names if nearest else ()
+    needs = [each.amount_needed() for name in names for each, _ in could_serve.failures[name]]
+    return _listed(needs) if all(needs) else ""
+
+
 def the_rest(histogram: Histogram, could_serve: Histogram) -> str:
+    """Why the other nodes could never serve it, as in "4 other nodes have no gpu"."""
     if not could_serve.nodes or not (rest := histogram.nodes - could_serve.nodes):
         return ""
-    return (
-        f"The other {'node' if rest == 1 else plural(rest, 'node')} could not, as the cell stands"
-    )
+    failed, rows = histogram.lasting()[0]
+    more = rest - int(np.count_nonzero(rows))
+    others = f", and {more:,} more cannot serve it for other reasons" if more else ""
+    return _lasting(failed, rows, "other node") + others
 
 
 def tally(histogram: Histogram) -> str:

@@ -228,6 +228,16 @@ class Failures(Struct):
     by_node: dict[str, int] = {}  # The latest last.
 
 
+class Eviction(Struct, frozen=True, gc=False):
+    """An instance had to leave its node for another request."""
+
+    index: int
+    node: str
+    reason: str  # As in `released`.
+    by: str
+    at: float
+
+
 class Waiter(Struct, eq=False, kw_only=True):
     """Whatever can stand in the queue: a request or a resolve."""
 
@@ -273,6 +283,7 @@ class Request(Waiter, kw_only=True):
     instances: Instances = field(default_factory=Instances)
     allocations: dict[int, Allocation] = {}  # By index, in no order. `placed` has one.
     failures: Failures | None = None
+    last_eviction: Eviction | None = None  # Only explanations read it.
     attempt: int = 0  # Of a gang.
     service: Service | None = None  # If it stands for a service's instances.
     stamp: int = 0  # Changes with `allocations`, for caches.

@@ -11,6 +11,7 @@ from scheduler.events.quantities import ONE
 from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
+    Eviction,
     Failures,
     Handover,
     Notice,
@@ -71,6 +72,7 @@ class RequestDocument(Document):
     tokens: tuple[str | None, ...] = ()  # Unless `token` is the only one.
     locked: bool = False
     stopped: bool = False
+    last_eviction: Eviction | None = None
 
 
 class StoppingDocument(Document):
@@ -199,6 +201,7 @@ def of_request(request: Request) -> RequestDocument:
         tokens=() if request.tokens == (request.token,) else request.tokens,
         locked=request.is_locked,
         stopped=request.has_stopped,
+        last_eviction=request.last_eviction,
     )
 
 

@@ -175,6 +175,7 @@ def load_progress(cell: Cell, request: Request, stored: documents.RequestDocumen
     request.is_locked, request.has_stopped = stored.locked, stored.stopped
     request.opened_at, request.since = stored.opened_at, stored.since
     request.attempt, request.is_broken = stored.attempt, stored.broken
+    request.last_eviction = stored.last_eviction
     request.closing, request.results = stored.closing, stored.results
     request.is_announcing, request.is_rebalancing = stored.announcing, stored.rebalancing
     request.waited, request.lacks_room_since = stored.waited, stored.lacks_room_since

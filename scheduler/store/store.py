@@ -11,7 +11,7 @@ import msgspec
 from redis import exceptions
 
 from scheduler.events.errors import printable
-from scheduler.store import journal, keys, snapshot
+from scheduler.store import excerpt, journal, keys, snapshot
 from scheduler.store.commits import Commit, Write
 from scheduler.store.connection import Connection
 from scheduler.store.errors import Fenced, Refused, StoreAway, UnsafeRedis
@@ -19,6 +19,7 @@ from scheduler.store.history import day_keys
 from scheduler.store.line import open_line
 from scheduler.store.scan import Hash, to_hash
 from scheduler.store.sizes import SIZES, count
+from scheduler.store.snapshot import Snapshot
 
 LEASE_SECONDS = 3.0
 _LEASE = int(LEASE_SECONDS * 1000)
@@ -135,9 +136,13 @@ class Store:
 
     async def snapshot(
         self, outbox: bool = True, also: Sequence[str] = (), history: bool = False
-    ) -> snapshot.Snapshot:
+    ) -> Snapshot:
         async with self._connection.use(_SNAPSHOT_SECONDS) as redis:
             return await snapshot.take(redis, self.prefix, outbox, also, history)
+
+    async def excerpt(self, request: str) -> Snapshot | None:
+        async with self._connection.use(_SNAPSHOT_SECONDS) as redis:
+            return await excerpt.take(redis, self.prefix, request)
 
     async def has_leader(self) -> bool:
         async with self._connection.use() as redis:

@@ -44,7 +44,7 @@ def test_why_says_which_alternatives_count_and_which_was_taken():
 
     view, text = explained(rig, "train")
     assert [each["counts"] for each in view["alternatives"]] == [True, False]
-    assert "alternative 0: no node could serve it" in text
+    assert "alternative 0: no node is large enough" in text
     assert "Alternative 1 counts after a wait of 10m" in text
 
     rig.wait(601)

@@ -156,12 +156,28 @@ class Filter(Rule, ABC):
     def refusal(self, rows: Ints) -> Refusal:
         """Why these rows fail."""
 
+    def lasting_refusal(self, rows: Ints) -> str:
+        """Why these rows would fail even if they were empty. It completes "3 nodes ..."."""
+        return self.refusal(rows).phrase
+
+    def why_no_node_passes(self) -> str:
+        """A clause for when no row would pass even if it were empty, or "" to leave it unsaid."""
+        return ""
+
+    def amount_needed(self) -> str:
+        """What one instance needs to pass, as in "4 free gpu", or "" if it is no amount."""
+        return ""
+
     def remedy(self, node: Node, demand: Demand) -> Remedy:
         """For a node that fails."""
         return Remedy(f"relax {self.name}")
 
     def closeness(self) -> Floats | None:
         """From 0 to 1 for each row: how nearly it passes."""
+        return None
+
+    def resemblance(self) -> Floats | None:
+        """From 0 to 1 for each row: how nearly it is the kind of node that was meant."""
         return None
 
     def parts(self) -> Sequence["Filter"]:

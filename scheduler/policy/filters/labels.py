@@ -2,17 +2,18 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from heapq import nsmallest
+from itertools import islice
 from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
 
 from scheduler.events import inbound
-from scheduler.events.errors import clip, quote
+from scheduler.events.errors import clip, near_spelling, quote
 from scheduler.events.quantities import read_number
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
-from scheduler.model.table import Ints, Mask
+from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import Filter, Refusal, Remedy, Retry
 from scheduler.policy.rules import Dependency
@@ -20,6 +21,7 @@ from scheduler.specs.conditions import Condition, parse_condition
 from scheduler.specs.requests import Requirements
 
 _LONGEST_SUGGESTION = 255
+_NODES_READ_FOR_LABELS = 256
 
 
 class Constraint(Filter):
@@ -53,6 +55,25 @@ class Constraint(Filter):
         figures = f"found {', '.join(shown[:3])}{', ...' if len(shown) > 3 else ''}"
         return Refusal(f"fail {self._condition}", figures)
 
+    def lasting_refusal(self, rows: Ints) -> str:
+        return f"fail the constraint {self._condition}"
+
+    def why_no_node_passes(self) -> str:
+        label = self._condition.label
+        if self._values():
+            problem, meant = f"no node meets the constraint {self._condition}", self._meant()
+        else:
+            nodes = islice(filter(None, self.table.nodes), _NODES_READ_FOR_LABELS)
+            labels = {name for node in nodes for name in node.fingerprint.labels}
+            problem, meant = f"no node has the label {label}", near_spelling(label, labels)
+        return problem + (f" (did you mean {quote(meant)}?)" if meant else "")
+
+    def resemblance(self) -> Floats | None:
+        if (meant := self._meant()) is None:
+            return None
+        column = self.table.label(self._condition.label)
+        return np.where(column.read() == column.codes[meant], 1.0, 0.0)
+
     def remedy(self, node: Node, demand: Demand) -> Remedy:
         """Allowing a value is tried as allowing only that, which opens the fewest nodes."""
         label = self._condition.label
@@ -73,6 +94,19 @@ class Constraint(Filter):
             return replace(wanted, constraints=(*others, *allowed))
 
         return Remedy(text, suggested, relaxed)
+
+    def _values(self) -> list[str]:
+        """Those that the label has on any node."""
+        column = self.table.label(self._condition.label)
+        codes = np.flatnonzero(np.bincount(column.read())).tolist()
+        return [value for code in codes if (value := column.values[code]) is not None]
+
+    def _meant(self) -> str | None:
+        """The value that was probably meant, if no node has one that is asked for."""
+        if self._condition.op not in ("==", "in") or self.mask().any():
+            return None
+        known = self._values()
+        return next(filter(None, [near_spelling(v, known) for v in self._condition.values]), None)
 
     def _evaluate(self) -> Mask:
         condition = self._condition

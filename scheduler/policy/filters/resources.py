@@ -1,7 +1,6 @@
 """The filter on a node's resources, of any kind."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from difflib import get_close_matches
 from functools import partial, reduce
 from itertools import islice
 from operator import and_
@@ -10,8 +9,8 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from scheduler.events.errors import clip
-from scheduler.events.quantities import BYTE_RESOURCES, Unit, to_number
+from scheduler.events.errors import clip, near_spelling
+from scheduler.events.quantities import BYTE_RESOURCES, Unit, show, to_number
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.item_status import ItemStatus
@@ -125,8 +124,39 @@ class Resource(Filter):
         fraction: Floats = room(self.cell, self.claim) / self.claim.amount
         return fraction.clip(0, 1)
 
+    def resemblance(self) -> Floats:
+        offered = self._offered(self._meant() or self.claim.resource)
+        size = (self._room_when_empty() / (self.claim.amount or 1)).clip(0, 1)
+        found: Floats = (offered + size) / 2
+        return found
+
+    def amount_needed(self) -> str:
+        name = self.claim.resource
+        asked = self.claim.shown(self.cell.unit_of(name))
+        return f"{asked} free {name}" if self._is_a_plain_amount() else f"free {name} ({asked})"
+
+    def lasting_refusal(self, rows: Ints) -> str:
+        name = self.claim.resource
+        if not self._offered(name)[rows].any():
+            return f"have no {name}"
+        return f"have too little {name}" if self._is_a_plain_amount() else f"have no such {name}"
+
+    def why_no_node_passes(self) -> str:
+        name, meant = self.claim.resource, self._meant()
+        if not self.cell.offered[name]:
+            return f"no node offers {name}" + (f' (did you mean "{meant}"?)' if meant else "")
+        sizes = self._room_when_empty()
+        if not self._is_a_plain_amount() or sizes.max() <= 0:
+            return ""
+        largest, unit = self.table.node(int(sizes.argmax())), self.cell.unit_of(name)
+        has = show(name, int(sizes.max()), unit)
+        return (
+            f"no node is large enough: it asks for {self.claim.shown(unit)} {name}, and the "
+            f"largest node, {largest.id}, has {has}"
+        )
+
     def refusal(self, rows: Ints) -> Refusal:
-        claim, offering = self.claim, rows[self._offered()[rows]]
+        claim, offering = self.claim, rows[self._offered(self.claim.resource)[rows]]
         unit, lack = self.cell.unit_of(claim.resource), "not offered"
         if len(offering):
             best = self.table.node(offering[self.closeness()[offering].argmax()])
@@ -138,7 +168,7 @@ class Resource(Filter):
     def remedy(self, node: Node, demand: Demand) -> Remedy:
         name = self.claim.resource
         if (resource := node.resources.get(name)) is None:
-            meant = self._misspelt_for(node)  # Dropping a resource altogether is no advice.
+            meant = self._meant()  # Dropping a resource altogether is no advice.
             return Remedy(f"ask for {meant}, as no node offers {name}" if meant else "", 0)
         if (nearest := self._nearest(resource)).total:
             smaller = asking_for(nearest, resource.offer.unit)
@@ -169,16 +199,19 @@ class Resource(Filter):
         compute = partial(_room_when_empty, claim)
         return table.column(("empty", claim.form), table.layout, compute, NO_ROOM)
 
-    def _offered(self) -> Mask:
-        name, table = self.claim.resource, self.table
+    def _is_a_plain_amount(self) -> bool:
+        return self.claim.is_simple and not (self.claim.named or self.claim.where)
+
+    def _offered(self, name: str) -> Mask:
+        table = self.table
         return table.column(
             ("offered", name), table.layout, lambda node: name in node.fingerprint.offers, False
         )
 
-    def _misspelt_for(self, node: Node) -> str | None:
-        name = self.claim.resource.lower()
-        close = get_close_matches(name, list(node.fingerprint.offers), n=1, cutoff=0.8)
-        return close[0] if close and not self._offered().any() else None
+    def _meant(self) -> str | None:
+        """The resource that was probably meant, if no node offers the one that is asked for."""
+        name, offered = self.claim.resource, self.cell.offered
+        return None if offered[name] else near_spelling(name, +offered)
 
     def _holds_a_named_item(self, allocation: Allocation) -> bool:
         name, named = self.claim.resource, set(self.claim.named)
