@@ -1,24 +1,16 @@
-"""The speed of network needs, matches, resolves, gangs, takeovers and the live page."""
+"""The speed of network needs, matches, resolves and gangs."""
 
-import asyncio
-import re
-import signal
 from pathlib import Path
 from typing import Any
 
-import aiohttp
-
 from allot import Resolved
-from allot.common.tasks import race
 from allot.files.events import read_events
-from allot.local.process import Process
 from allot.local.stack import Stack
 from benchmarks.growth import REQUESTS, UNIFORM, Figures, small, uniform_rate
-from benchmarks.harness import Driver, Event, driving, node_event, request_event
+from benchmarks.harness import Event, driving, node_event, request_event
 from benchmarks.workload import Request
 
 _SITES = 50
-_PAGE = ("summary", "heatmap", "waiting", "quotas", "pools", "services")
 
 
 def _sited_cell() -> list[Event]:
@@ -120,45 +112,3 @@ async def gang(servers: Stack) -> Figures:
         await driver.register(map(node_event, UNIFORM.nodes))
         event = request_event(Request("gang", 3000, 8192, count=1000), gang=True)
         return {"seconds": await driver.timed([event], 1000)}
-
-
-async def takeover(servers: Stack, allocations: int) -> Figures:
-    """From `kill -9` of the leader until a request sent at that moment is placed."""
-    async with driving(servers) as driver:
-        await driver.register(map(node_event, UNIFORM.nodes))
-        await driver.timed((small(f"pod-{i}") for i in range(allocations)), allocations)
-        leader = driver.scheduler
-        standby = Process("standby", leader.command, servers.folder / "standby.log", leader.env)
-        standby.start()
-        try:
-            standby.wait_for(lambda: "standing by" in standby.output)
-            leader.send(signal.SIGKILL)
-            return {"seconds": await driver.timed([small("after")], 1)}
-        finally:
-            standby.stop()
-
-
-async def watched(servers: Stack) -> Figures:
-    """100,000 placements alone, and then with five readers who poll all that the page polls."""
-    rates = []
-
-    async def read(session: aiohttp.ClientSession, url: str) -> None:
-        while True:
-            for route in ("metrics", *(f"api/{each}" for each in _PAGE)):
-                async with session.get(url + route) as response:
-                    await response.read()
-            await asyncio.sleep(2)
-
-    async def place(driver: Driver) -> None:
-        seconds = await driver.timed((small(f"pod-{i}") for i in range(100_000)), 100_000)
-        rates.append(100_000 / seconds)
-
-    for readers in (0, 5):
-        async with (
-            driving(servers, "--http", "0") as driver,
-            aiohttp.ClientSession(raise_for_status=True) as session,
-        ):
-            await driver.register(map(node_event, UNIFORM.nodes))
-            url = re.findall(r'http://[^"]+', driver.scheduler.output)[0]
-            await race(place(driver), *(read(session, url) for _ in range(readers)))
-    return {"alone": rates[0], "watched": rates[1]}

@@ -6,7 +6,7 @@ import time
 
 from allot import Pending, Placed
 from allot.local.stack import Stack
-from benchmarks.harness import Prepare, driving, node_event, request_event
+from benchmarks.harness import Driver, Prepare, driving, node_event, request_event
 from benchmarks.workload import Workload, uniform
 
 LATENCY_RATE = 20
@@ -33,6 +33,12 @@ async def warm_up(servers: Stack) -> None:
 async def throughput(
     servers: Stack, load: Workload, *flags: str, prepare: Prepare | None = None
 ) -> float:
+    async with driving(servers, *flags, prepare=prepare) as driver:
+        await driver.register(map(node_event, load.nodes))
+        return await placement_rate(driver, load)
+
+
+async def placement_rate(driver: Driver, load: Workload) -> float:
     """Placements a second. The clock stops when every request is placed or told why not."""
     unanswered = {request.name: request.count for request in load.requests}
     placed = 0
@@ -47,9 +53,7 @@ async def throughput(
             del unanswered[event.request]
         return is_complete
 
-    async with driving(servers, *flags, prepare=prepare) as driver:
-        await driver.register(map(node_event, load.nodes))
-        seconds = await driver.timed(map(request_event, load.requests), len(unanswered), completes)
+    seconds = await driver.timed(map(request_event, load.requests), len(unanswered), completes)
     return placed / seconds
 
 

@@ -21,6 +21,7 @@ from benchmarks import (
     mixes,
     packing,
     reads,
+    replica,
     sharing,
     speed,
     stall_cases,
@@ -189,14 +190,6 @@ def feature_rows(bench: Bench) -> Iterator[Row]:
         yield _rated(work, found["rate"], found["ratio"], least)
     seconds = bench.figures(features.gang)["seconds"]
     yield Row("a gang of 1,000", f"{seconds:.2f} s", "1 s", seconds < 1)
-    for allocations, most in ((10_000, 5), (100_000, 10)):
-        seconds = bench.figures(partial(features.takeover, allocations=allocations))["seconds"]
-        work = f"takeover with {allocations:,} allocations"
-        yield Row(work, f"{seconds:.1f} s", f"{most} s", seconds < most)
-    watched = bench.figures(features.watched)
-    yield _rated(
-        "with five pages open", watched["watched"], watched["watched"] / watched["alone"], 0.9
-    )
 
 
 def service_rows(bench: Bench) -> Iterator[Row]:
@@ -384,6 +377,7 @@ SECTIONS = {
     "mixes": mix_rows,
     "growth": growth_rows,
     "features": feature_rows,
+    "replica": replica.rows,
     "services": service_rows,
     "devices": device_rows,
     "stalls": stall_rows,

@@ -69,6 +69,7 @@ class Follower:
         mirror.cell()
         self.mirror, self._last, self._next_offset = mirror, end.last, end.span.stop
         self._assembler = Assembler()
+        log.info("following the commit log", batch=mirror.batch)
         self._is_lost = end.last is None or end.last.part < end.last.parts
         return mirror
 
