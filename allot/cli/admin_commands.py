@@ -162,19 +162,17 @@ def check(
       allot check
       allot check --repair
     """
-    from allot.cli import listings, output
-    from allot.views import stopping
+    from allot.cli import check_report, output
     from scheduler.store.audit import audit, mend
 
     settings = settings_of(kafka, redis, cell)
     live, differences = audit(read_snapshot(settings, ["outcomes"], history=True))
-    view: dict[str, Any] = {"nodes": len(live.nodes)} | stopping.counts(live)
+    repaired = None
     # A repair would make the loss of entries final, though the commit log still has them.
     if repair and differences and not any(each.is_loss for each in differences):
         found, differences = differences, with_store(settings, mend)
-        view["repaired"] = [each for each in found if each not in differences]
-    view |= {"ok": not differences, "differences": differences}
-    output.say_view(view, as_json, listings.check)
+        repaired = [each for each in found if each not in differences]
+    output.say_view(check_report.result(live, differences, repaired), as_json, check_report.lines)
     if differences:
         raise typer.Exit(Exit.FAILED)
 

@@ -191,10 +191,9 @@ def _send_cordon(
     from allot.cli import formatting, output
 
     apply_events(settings, event, as_json=as_json)
-    timing = flags.given(start_at=event.get("start_at"), until=event.get("until"))
+    timing = formatting.period(event.get("start_at"), event.get("until"))
     if (timing or target.key) and not as_json:
-        terms = f"{event['type']} {formatting.cordon(timing)}"
-        output.say(f"{formatting.subject(event)}: {terms}".rstrip())
+        output.say(f"{formatting.subject_of_event(event)}: {event['type']} {timing}".rstrip())
     if target.absence:
         end = "it ends" if "until" in event else "uncordon"
         note(f"{target.absence} yet; this holds when it comes, until {end}{target.guess}")

@@ -1,44 +1,104 @@
 """Published events, reservations and cordons, formatted as lines of text."""
 
-from collections.abc import Callable, Mapping
-
-import msgspec
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from allot.cli import times
-from allot.cli.output import View, grants, listing
-from scheduler.events import outbound
+from allot.cli.output import grants, listing
+from allot.views.types.allocations import (
+    AllocationView,
+    GrantView,
+    HandoverView,
+    NoticeView,
+    ReservationView,
+)
+from allot.views.types.calendar import CalendarEntry
+from allot.views.types.cordons import CordonView, ItemStatusView, SubjectView
+from allot.views.types.links import PathEnd, PathReservation
+from allot.views.types.records import BaseAllocationRecord, RequestRecord
+from allot.views.types.requests import RequestView
+from allot.views.types.why import ClosedRequest, Waiting
 from scheduler.events.durations import show_duration
+from scheduler.events.outbound import (
+    Assigned,
+    Booked,
+    Closed,
+    Evicting,
+    Grant,
+    ItemLost,
+    OutboundEvent,
+    Pending,
+    Placed,
+    Rejected,
+    Released,
+    ReservedPath,
+    Resolved,
+)
 from scheduler.events.quantities import MIB
 
-_GRANTED = ("grants", "pools")
+Grants = Mapping[str, Grant | GrantView]
+Units = Mapping[str, str]
+_ONE_INSTANCE = (("finished", 1, 0), ("failed", 0, 1))  # Its counts would only repeat its reason.
 
 
-def event(published: object, units: Mapping[str, str] | None = None) -> str:
+def event(published: OutboundEvent, units: Units | None = None) -> str:
     """An event has plain numbers, so give the kind of unit of each resource that is known."""
-    view = published if isinstance(published, dict) else as_view(published)
-    held = {key: with_units(view[key], units or {}) for key in _GRANTED if key in view}
-    view = {**view, **held}
-    return f"{view['type']:<8} {_DESCRIBERS[view['type']](view)}".rstrip()
+    return f"{event_type(published):<8} {_describe(published, units or {})}".rstrip()
 
 
-def as_view(published: object) -> View:
-    view: View = msgspec.json.decode(outbound.encode(published))
-    return view
+def event_type(published: OutboundEvent) -> str:
+    return str(published.__struct_config__.tag)
 
 
-def allocation(view: View) -> str:
-    until = f"  until {times.show(view['ends_at'])}" if view.get("ends_at") else ""
-    leaves = f"  has notice, leaves by {times.show(view['deadline'])}" if "deadline" in view else ""
-    borrowed = "  borrowed" if view.get("borrowed") else ""
-    paths = f"  reserves {reserved(view)}" if view.get("reserved") else ""
-    if view.get("interrupted_at"):
-        until += f"  but a drain or a booking ends it at {times.show(view['interrupted_at'])}"
-    return _instance(view) + paths + borrowed + until + leaves
+def _describe(published: OutboundEvent, units: Units) -> str:
+    match published:
+        case Placed() | Booked() | Resolved():
+            return _with_grants(published, units)
+        case Evicting():
+            return f"{_leaving(published)}: {notice(published)}"
+        case Released():
+            return _released(published)
+        case ItemLost():
+            return _item_lost(published)
+        case Closed():
+            return _closed(published)
+        case Pending():
+            return _pending(published)
+        case Assigned():
+            return _assigned(published)
+        case Rejected():
+            return _rejected(published)
 
 
-def place(view: View) -> str:
+def _with_grants(published: Placed | Booked | Resolved, units: Units) -> str:
+    on_node = with_units(published.grants, units)
+    if isinstance(published, Resolved):
+        return _resolved(published, grants(on_node))
+    held = granted(on_node, with_units(published.pools, units))
+    if isinstance(published, Placed):
+        return _placed(published, held)
+    return f"{_instance(published, held)}  {times.window(published.start_at, published.ends_at)}"
+
+
+def allocation(view: AllocationView) -> str:
+    return _instance(view, granted(view.grants, view.pools)) + _terms(view)
+
+
+def _terms(view: AllocationView | Placed) -> str:
+    """What an allocation reserves, whether it is borrowed, and when it ends."""
+    until = f"  until {times.show(view.ends_at)}" if view.ends_at else ""
+    borrowed = "  borrowed" if view.borrowed else ""
+    paths = f"  reserves {reserved(view.reserved)}" if view.reserved else ""
+    if view.interrupted_at:
+        until += f"  but a drain or a booking ends it at {times.show(view.interrupted_at)}"
+    return paths + borrowed + until
+
+
+def place(end: PathEnd | Mapping[str, str]) -> str:
     """One end of a path, as in "site:london"."""
-    ((kind, name),) = view.items()
+    if isinstance(end, PathEnd):
+        return f"site:{end.site}" if end.node is None else f"node:{end.node}"
+    ((kind, name),) = end.items()
     return f"{kind}:{name}"
 
 
@@ -47,188 +107,190 @@ def figure(number: float) -> str:
     return f"{number:,.3f}".rstrip("0").removesuffix(".")
 
 
-def reserved(view: View) -> str:
+def reserved(paths: Sequence[PathReservation | ReservedPath]) -> str:
     """The bandwidth of an allocation or a resolve, as in "200 Mbps to site:london"."""
-    return listing([f"{figure(e['mbps'])} Mbps to {place(e['to'])}" for e in view["reserved"]])
+    return listing([f"{figure(each.mbps)} Mbps to {place(each.to)}" for each in paths])
 
 
-def kept(reservation: View) -> str:
+def kept(view: ReservationView) -> str:
     """What a reservation keeps, as in "2 x gpu=1"."""
-    count = reservation["instances"]
-    what = (f"{count:,} x " if count > 1 else "") + (granted(reservation) or "a place")
-    return f"{what}  {_alternative(reservation)}".rstrip()
+    count = f"{view.instances:,} x " if view.instances > 1 else ""
+    what = granted(view.grants, view.pools) or "a place"
+    return f"{count}{what}  {_alternative(view.alternative)}".rstrip()
 
 
-def notice(view: View) -> str:
-    return f"{reason(view)}, leaves by {times.show(view['deadline'])}"
+def notice(view: NoticeView | Evicting) -> str:
+    return f"{reason(view)}, leaves by {times.show(view.deadline)}"
 
 
-def handover(view: View) -> str:
+def handover(view: HandoverView) -> str:
     """Who has to confirm, as in "stopping since 14:20, until its node confirms 3fa9-17"."""
-    since, late = times.show(view["since"]), ", overdue" * view["overdue"]
-    return f"stopping since {since}{late}, until its {view['holder']} confirms {view['allocation']}"
+    since, late = times.show(view.since), ", overdue" * view.overdue
+    return f"stopping since {since}{late}, until its {view.holder} confirms {view.allocation}"
 
 
-def cordon(view: View) -> str:
+def cordon(view: CordonView) -> str:
     """A cordon's or a drain's terms, as in "from 06:00 until 08:00 (firmware)"."""
-    terms = [
-        view.get("start_at") and f"from {times.show(view['start_at'])}",
-        view.get("until") and f"until {times.show(view['until'])}",
-        cordon_details(view),
-    ]
+    return " ".join(filter(None, (period(view.start_at, view.until), cordon_details(view))))
+
+
+def period(start_at: str | None, until: str | None) -> str:
+    terms = [start_at and f"from {times.show(start_at)}", until and f"until {times.show(until)}"]
     return " ".join(filter(None, terms))
 
 
-def cordon_details(view: View) -> str:
-    deadline = view.get("deadline")
+def cordon_details(view: CordonView | CalendarEntry) -> str:
+    deadline = view.deadline
     details = [
-        view.get("reason"),
-        view.get("let_finish") and "lets work finish",
-        None if deadline is None else f"deadline {show_duration(deadline)}",
+        view.reason or None,
+        "lets work finish" if view.let_finish else None,
+        f"deadline {show_duration(deadline)}" if isinstance(deadline, int | float) else None,
     ]
     return f"({'; '.join(filter(None, details))})" if any(details) else ""
 
 
-def item(view: View) -> str:
+def item(view: SubjectView | ItemLost) -> str:
     """The item in a cordon or an item's status, as in "phone px1"."""
-    return f"{view.get('pool') or view['resource']} {view['item']}"
+    return f"{view.pool or view.resource} {view.item}"
 
 
-def subject(view: View) -> str:
+def subject(view: SubjectView) -> str:
     """What a cordon is for, as in "n1", "phone px1 on n1" or "v1 of the pool vlan"."""
-    if view.get("item") is None:
-        return str(view["id"])
-    if view.get("pool"):
-        return f"{view['item']} of the pool {view['pool']}"
-    return f"{item(view)} on {view['id']}"
+    if view.item is None:
+        return str(view.id)
+    if view.pool:
+        return f"{view.item} of the pool {view.pool}"
+    return f"{item(view)} on {view.id}"
 
 
-def item_status(view: View) -> str:
+def subject_of_event(sent: Mapping[str, Any]) -> str:
+    """What a `cordon`, `drain` or `uncordon` event is for."""
+    return subject(SubjectView(**{name: sent.get(name) for name in SubjectView.__struct_fields__}))
+
+
+def item_status(view: ItemStatusView) -> str:
     """Why an item is out of use, and what is planned, as in "cordoned (battery)"."""
-    facts = [f"{view['status']} {cordon(view['cordon'])}"] if view["cordon"] else []
+    facts = [f"{view.status} {cordon(view.cordon)}"] if view.cordon else []
     facts += [
-        f"awaits cleanup after {each['request']}/{each['index']} ({each['allocation']})"
-        for each in view["cleanups"]
+        f"awaits cleanup after {each.request}/{each.index} ({each.allocation})"
+        for each in view.cleanups
     ]
-    facts += [f"{each['type']} {cordon(each)}" for each in view["planned"]]
-    facts += [] if view["offered"] else ["not offered"]
+    facts += [f"{each.type} {cordon(each)}" for each in view.planned]
+    facts += [] if view.offered else ["not offered"]
     return listing([each.rstrip() for each in facts], 4)
 
 
-def results(view: View) -> str:
+def results(view: RequestView | RequestRecord | ClosedRequest | Closed) -> str:
     """A request's counts, as in "8 finished, 2 failed"."""
-    return ", ".join(f"{view[key]:,} {key}" for key in ("finished", "failed") if view.get(key))
+    counts = {"finished": view.finished, "failed": view.failed}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
 
-def exit_report(view: View) -> str:
+def exit_report(code: int | None, message: str | None = None) -> str:
     """What an `exited` said, to follow a reason."""
-    code = "" if view.get("code") is None else f", code {view['code']}"
-    return code + (f" ({view['message']})" if view.get("message") else "")
+    return ("" if code is None else f", code {code}") + (f" ({message})" if message else "")
 
 
-def outlook(view: View) -> str:
-    if view["cause"] == "handover":
+def outlook(view: Waiting | Pending) -> str:
+    if view.cause == "handover":
         return "once the last holder has stopped"
-    return "not yet" if view["possible"] else "never, as the cell stands"
+    return "not yet" if view.possible else "never, as the cell stands"
 
 
-def with_units(held: View, units: Mapping[str, str]) -> View:
+def with_units(held: Grants, units: Units) -> dict[str, GrantView]:
     """Where the unit is not known, a whole number of MiB is taken for a size."""
-    return {
-        name: grant | {"unit": units.get(name, "" if grant.get("amount", 1) % MIB else "bytes")}
-        for name, grant in held.items()
-    }
+    views = {}
+    for name, grant in held.items():
+        is_size = grant.amount is not None and grant.amount % MIB == 0
+        views[name] = GrantView(
+            kind=grant.kind,
+            amount=grant.amount,
+            items=list(grant.items),
+            share=grant.share,
+            unit=units.get(name, "bytes" if is_size else ""),
+        )
+    return views
 
 
-def _instance(view: View) -> str:
-    where = f"{view['request']}/{view['index']} on {view['node']}"
-    return "  ".join(filter(None, (where, granted(view), _alternative(view))))
+def _instance(view: AllocationView | Placed | Booked, held: str) -> str:
+    where = f"{view.request}/{view.index} on {view.node}"
+    return "  ".join(filter(None, (where, held, _alternative(view.alternative))))
 
 
-def _alternative(view: View) -> str:
-    return "" if view.get("alternative") is None else f"(alternative {view['alternative']})"
+def _alternative(index: int | None) -> str:
+    return "" if index is None else f"(alternative {index})"
 
 
-def granted(view: View) -> str:
-    pools = f"  pools: {grants(view['pools'])}" if view.get("pools") else ""
-    return grants(view["grants"]) + pools
+def granted(on_node: Mapping[str, GrantView], pools: Mapping[str, GrantView]) -> str:
+    return grants(on_node) + (f"  pools: {grants(pools)}" if pools else "")
 
 
-def _leaving(view: View) -> str:
-    return f"{view['request']}/{view['index']} from {view['node']}"
+def _leaving(view: Evicting | Released) -> str:
+    return f"{view.request}/{view.index} from {view.node}"
 
 
-def reason(view: View) -> str:
-    return f"{view['reason']} by {view['by']}" if view.get("by") else view["reason"]
+def reason(view: NoticeView | Evicting | Released | BaseAllocationRecord) -> str:
+    return f"{view.reason} by {view.by}" if view.by else view.reason or ""
 
 
-def _placed(view: View) -> str:
-    if not view.get("service"):
-        return allocation(view)
-    replaces = view.get("replaces") and f"replaces {view['replaces']}"
-    return "  ".join(filter(None, (allocation(view), view.get("image"), replaces)))
+def _placed(view: Placed, held: str) -> str:
+    leaves = f"  has notice, leaves by {times.show(view.deadline)}" if view.deadline else ""
+    line = _instance(view, held) + _terms(view) + leaves
+    if not view.service:
+        return line
+    replaces = view.replaces and f"replaces {view.replaces}"
+    return "  ".join(filter(None, (line, view.image, replaces)))
 
 
-def _released(view: View) -> str:
-    cleanup = f"; its items await cleanup ({view['allocation']})" if view.get("cleanup") else ""
-    whom = f" by its callers ({view['allocation']})" if view["reason"] == "avoided" else ""
-    awaited = f"; free once its {view['handover']} confirms" if view.get("handover") else ""
-    return f"{_leaving(view)}: {reason(view)}{whom}{exit_report(view)}{awaited}{cleanup}"
+def _released(view: Released) -> str:
+    cleanup = f"; its items await cleanup ({view.allocation})" if view.cleanup else ""
+    whom = f" by its callers ({view.allocation})" if view.reason == "avoided" else ""
+    awaited = f"; free once its {view.handover} confirms" if view.handover else ""
+    report = exit_report(view.code, view.message)
+    return f"{_leaving(view)}: {reason(view)}{whom}{report}{awaited}{cleanup}"
 
 
-def _closed(view: View) -> str:
-    is_plain = view.get("finished", 0) + view.get("failed", 0) == 1 and view.get(view["reason"])
+def _closed(view: Closed) -> str:
+    is_plain = (view.reason, view.finished or 0, view.failed or 0) in _ONE_INSTANCE
     counts = "" if is_plain else results(view)
-    return f"{view['request']}: {view['reason']}" + (f" ({counts})" if counts else "")
+    return f"{view.request}: {view.reason}" + (f" ({counts})" if counts else "")
 
 
-def _item_lost(view: View) -> str:
-    where = f"{view['request']}/{view['index']} on {view['node']}"
+def _item_lost(view: ItemLost) -> str:
+    where = f"{view.request}/{view.index} on {view.node}"
     return f"{where}: {item(view)} is no longer offered"
 
 
-def _assigned(view: View) -> str:
-    uncleaned = f", {len(view['uncleaned']):,} to clean after" if view.get("uncleaned") else ""
-    stopping = f", {len(view['stopping']):,} stopping" if view.get("stopping") else ""
-    return f"{view['node']}: {len(view['allocations']):,} allocations{stopping}{uncleaned}"
+def _assigned(view: Assigned) -> str:
+    uncleaned = f", {len(view.uncleaned):,} to clean after" if view.uncleaned else ""
+    stopping = f", {len(view.stopping):,} stopping" if view.stopping else ""
+    return f"{view.node}: {len(view.allocations):,} allocations{stopping}{uncleaned}"
 
 
-def _pending(view: View) -> str:
-    if view["cause"] == "handover":  # Its message has a cure that is seldom needed.
-        return f"{view['request']}: the last holder of its room is stopping; allot why names it"
+def _pending(view: Pending) -> str:
+    if view.cause == "handover":  # Its message has a cure that is seldom needed.
+        return f"{view.request}: the last holder of its room is stopping; allot why names it"
     facts = [outlook(view)]
-    if view["unplaced"] > 1:
-        facts.append(f"{view['unplaced']:,} instances")
-    if view.get("expected_start"):
-        facts.append(f"expected {times.show(view['expected_start'])}")
-    return f"{view['request']} ({', '.join(facts)}): {times.localised(view['message'])}"
+    if view.unplaced > 1:
+        facts.append(f"{view.unplaced:,} instances")
+    if view.expected_start:
+        facts.append(f"expected {times.show(view.expected_start)}")
+    return f"{view.request} ({', '.join(facts)}): {times.localised(view.message)}"
 
 
-def _resolved(view: View) -> str:
-    mbps = view["requirements"]["perf"].get("reserve_mbps")
+def _resolved(view: Resolved, held: str) -> str:
+    mbps = view.requirements.perf.get("reserve_mbps")
     facts = [
-        view["address"],
-        None if view["rtt_ms"] is None else f"{view['rtt_ms']:g} ms",
-        mbps and f"{figure(mbps)} Mbps",
-        "reused" if view["reused"] else "new",
+        view.address,
+        None if view.rtt_ms is None else f"{view.rtt_ms:g} ms",
+        f"{figure(mbps)} Mbps" if mbps else None,
+        "reused" if view.reused else "new",
     ]
-    where = f"{view['service']} on {view['node']} ({', '.join(filter(None, facts))})"
-    parts = (where, grants(view["grants"]), f"allocation {view['allocation']}")
-    return f"{view['request']}: {'  '.join(filter(None, parts))}"
+    where = f"{view.service} on {view.node} ({', '.join(filter(None, facts))})"
+    parts = (where, held, f"allocation {view.allocation}")
+    return f"{view.request}: {'  '.join(filter(None, parts))}"
 
 
-_DESCRIBERS: dict[str, Callable[[View], str]] = {
-    "placed": _placed,
-    "booked": lambda view: f"{_instance(view)}  {times.window(view['start_at'], view['ends_at'])}",
-    "evicting": lambda view: f"{_leaving(view)}: {notice(view)}",
-    "released": _released,
-    "item_lost": _item_lost,
-    "closed": _closed,
-    "pending": _pending,
-    "resolved": _resolved,
-    "assigned": _assigned,
-    "rejected": lambda view: (
-        f"{view['request'] or view.get('node') or 'an event'}: {times.localised(view['error'])} "
-        f"({view['topic']}:{view['partition']} offset {view['offset']})"
-    ),
-}
+def _rejected(view: Rejected) -> str:
+    where = f"{view.topic}:{view.partition} offset {view.offset}"
+    return f"{view.request or view.node or 'an event'}: {times.localised(view.error)} ({where})"

@@ -3,32 +3,36 @@
 from collections.abc import Mapping, Sequence
 
 from allot.cli import formatting
-from allot.cli.output import View, amount, table
+from allot.cli.output import amount, table
+from allot.views.types.nodes import NodeView
+from allot.views.types.resources import PoolView, ResourceDetail, ResourceItem
 from scheduler.events.errors import clip
 
 _ROWS_EACH = 32  # Of one resource, apart from its items that are out of use.
 _COLUMNS = ("ITEM", "CAPACITY", "LABELS", "STATUS")
 
 
-def items(first: str, resources: Mapping[str, View], owners: Sequence[View]) -> list[str]:
+def items(
+    first: str, resources: Mapping[str, ResourceDetail], owners: Sequence[NodeView | PoolView]
+) -> list[str]:
     """A row for each item, of those resources whose items have labels, sizes or a status.
 
     `owners` are the views that have the `item_statuses`.
     """
     statuses = {
-        (each.get("pool") or each["resource"], each["item"]): formatting.item_status(each)
+        (each.pool or each.resource or "", each.item or ""): formatting.item_status(each)
         for owner in owners
-        for each in owner["item_statuses"]
+        for each in owner.item_statuses
     }
-    more = sum(owner["item_statuses_total"] for owner in owners) - len(statuses)
+    more = sum(owner.item_statuses_total for owner in owners) - len(statuses)
     troubled, rows = {name for name, _ in statuses}, []
     for name, resource in resources.items():
-        listed = resource["items"]
-        if name in troubled or any(each.get("labels") or "capacity" in each for each in listed):
+        listed = resource.items
+        if name in troubled or any(each.labels or each.capacity is not None for each in listed):
             for number, each in enumerate(listed):
-                if (status := statuses.pop((name, each["id"]), "")) or number < _ROWS_EACH:
+                if (status := statuses.pop((name, each.id), "")) or number < _ROWS_EACH:
                     rows.append(_row(name, each, status))
-                elif "status" not in each:
+                elif each.status is None:
                     more += 1
     rows += [(name, item, "", "", status) for (name, item), status in statuses.items()]
     if not rows:
@@ -38,16 +42,16 @@ def items(first: str, resources: Mapping[str, View], owners: Sequence[View]) -> 
     return ["", *table(header, body), *[f"and {more:,} more"] * (more > 0)]
 
 
-def _row(name: str, item: View, status: str) -> tuple[str, ...]:
-    capacity = amount(name, item["capacity"], item.get("unit", "")) if "capacity" in item else ""
-    labels = " ".join(f"{label}={value}" for label, value in item.get("labels", {}).items())
+def _row(name: str, item: ResourceItem, status: str) -> tuple[str, ...]:
+    capacity = "" if item.capacity is None else amount(name, item.capacity, item.unit)
+    labels = " ".join(f"{label}={value}" for label, value in (item.labels or {}).items())
     if not status:
-        status = "not offered" if item.get("vanished") else item.get("status", "")
-    return name, item["id"], capacity, clip(labels, 120), _with_use(item, status)
+        status = "not offered" if item.vanished else item.status or ""
+    return name, item.id, capacity, clip(labels, 120), _with_use(item, status)
 
 
-def _with_use(item: View, status: str) -> str:
-    held = round(sum(each["share"] for each in item.get("holders", ())), 3)
+def _with_use(item: ResourceItem, status: str) -> str:
+    held = round(sum(each.share for each in item.holders), 3)
     use = "held" if held >= 1 else f"{held:g} held" if held else "" if status else "free"
-    is_stopping = any("handover" in each for each in item.get("holders", ()))
+    is_stopping = any(each.handover for each in item.holders)
     return ", ".join(filter(None, (use, "stopping" * is_stopping, status)))

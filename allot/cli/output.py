@@ -5,17 +5,19 @@ import io
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 from rich.cells import cell_len
 
+from allot.views.types.allocations import GrantView
 from scheduler.events import outbound
 from scheduler.events.errors import clip, printable
 from scheduler.events.quantities import Unit, from_number, show
 
-View = Mapping[str, Any]
+T = TypeVar("T")
 _BAR = 24
+_UNITS: dict[str, Unit] = {"bytes": "bytes", "metric": "metric"}
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""")
 
 
@@ -32,7 +34,7 @@ def say_json(value: object, *, compact: bool = False) -> None:
     sys.stdout.buffer.flush()
 
 
-def say_view(view: Any, as_json: bool, lines: Callable[[Any], list[str]]) -> None:
+def say_view(view: T, as_json: bool, lines: Callable[[T], list[str]]) -> None:
     """Prints a view as JSON, or as the text that `lines` makes of it."""
     if as_json:
         say_json(view)
@@ -78,21 +80,21 @@ def bar(*parts: float) -> str:
     return ("█" * first + "▒" * second + "·" * _BAR)[:_BAR]
 
 
-def amount(resource: str, number: Any, unit: Unit = "") -> str:
-    return show(resource, from_number(number), unit)
+def amount(resource: str, number: float, unit: str = "") -> str:
+    return show(resource, from_number(number), _UNITS.get(unit, ""))
 
 
-def grants(granted: View) -> str:
+def grants(granted: Mapping[str, GrantView]) -> str:
     """Formats grants, as in "cpu=2 gpu=g0:0.25(10GiB) port=80,81"."""
     return " ".join(f"{name}={_grant(name, grant)}" for name, grant in granted.items())
 
 
-def _grant(name: str, grant: View) -> str:
-    size = amount(name, grant["amount"], grant.get("unit", "")) if "amount" in grant else ""
-    if not grant.get("items"):
+def _grant(name: str, grant: GrantView) -> str:
+    size = "" if grant.amount is None else amount(name, grant.amount, grant.unit)
+    if not grant.items:
         return size
-    share = f":{grant['share']:.3g}" if grant.get("share") else ""
-    return clip(",".join(grant["items"])) + share + (size and f"({size})")
+    share = f":{grant.share:.3g}" if grant.share else ""
+    return clip(",".join(grant.items)) + share + (size and f"({size})")
 
 
 def listing(names: Sequence[str], most: int = 3, total: int | None = None) -> str:

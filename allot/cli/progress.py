@@ -24,7 +24,7 @@ class Progress:
     """Prints the progress of one `drain` event, as lines of text or of JSON."""
 
     def __init__(self, drain: dict[str, Any], as_json: bool) -> None:
-        self.name = formatting.subject(drain)
+        self.name = formatting.subject_of_event(drain)
         self.start = parse_time(drain["start_at"], "start_at") if "start_at" in drain else 0.0
         self._drain, self._as_json = drain, as_json
 

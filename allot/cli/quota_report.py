@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from allot.cli.common import did_you_mean
-from allot.cli.output import View, amount, listing, table
+from allot.cli.output import amount, listing, table
+from allot.views.types.tenants import ScopedUse, TenantView
 from scheduler.events.errors import InvalidEvent, clip, quote
 from scheduler.events.quantities import to_number
 from scheduler.model import accounting
@@ -15,56 +16,65 @@ from scheduler.specs.quotas import QuotaSpec, parse_quota
 
 _FAIR = ("TENANT", "RESOURCE", "GUARANTEED", "USED", "BORROWED", "LENT", "LIMIT")
 _PLAIN = ("TENANT", "RESOURCE", "USED", "LIMIT")
-_SCOPED = (("scoped_guarantees", "amount", "GUARANTEED"), ("scoped_limits", "limit", "LIMIT"))
 _NAMED = 10
 
 
-def quotas(views: Sequence[View]) -> list[str]:
-    is_fair = any(view["share"] is not None for view in views)
+def quotas(views: Sequence[TenantView]) -> list[str]:
+    is_fair = any(view.share is not None for view in views)
     header: tuple[str, ...] = _FAIR if is_fair else _PLAIN
-    if any(view["parent"] for view in views):
+    if any(view.parent for view in views):
         header = ("TENANT", "PARENT", *header[1:])
     rows = [
-        {"TENANT": view["tenant"], "PARENT": view["parent"] or ""} | row
+        {"TENANT": view.tenant, "PARENT": view.parent or ""} | row
         for view in views
         for row in _rows(view)
     ]
     lines = table(header, [[row.get(column, "") for column in header] for row in rows])
     if is_fair:
-        shares = [
-            (v["tenant"], f"{v['weight']:g}", f"{v['share']:.4f}", v["waiting"]) for v in views
-        ]
+        shares = [(v.tenant, f"{v.weight:g}", f"{v.share:.4f}", v.waiting) for v in views]
         lines += ["", *table(("TENANT", "WEIGHT", "SHARE", "WAITING"), shares)]
-    over = {name: sums for view in views for name, sums in view["overcommitted"].items()}
-    return lines + [""] * bool(over) + [_overcommitted(name, over[name]) for name in sorted(over)]
+    over = {name: sums for view in views for name, sums in view.overcommitted.items()}
+    remarks = [
+        _overcommitted(name, over[name].guaranteed, over[name].capacity, over[name].unit)
+        for name in sorted(over)
+    ]
+    return [*lines, "", *remarks] if remarks else lines
 
 
-def _rows(view: View) -> Iterator[dict[str, object]]:
-    most = view["max_instances"]
+def _rows(view: TenantView) -> Iterator[dict[str, object]]:
+    most = view.max_instances
     yield {
         "RESOURCE": "(instances)",
-        "USED": view["instances"],
+        "USED": view.instances,
         "LIMIT": "" if most is None else most,
     }
-    if view["max_priority"] is not None:
-        yield {"RESOURCE": "(priority)", "LIMIT": view["max_priority"]}
-    columns = {key.upper(): view[key] for key in ("guaranteed", "used", "borrowed", "lent")}
-    columns["LIMIT"] = view["limits"]
+    if view.max_priority is not None:
+        yield {"RESOURCE": "(priority)", "LIMIT": view.max_priority}
+    columns = {
+        "GUARANTEED": view.guaranteed,
+        "USED": view.used,
+        "BORROWED": view.borrowed,
+        "LENT": view.lent,
+        "LIMIT": view.limits,
+    }
     for name in sorted({name for amounts in columns.values() for name in amounts}):
-        unit = view["units"].get(name, "")
+        unit = view.units.get(name, "")
         cells = {c: amount(name, each[name], unit) for c, each in columns.items() if name in each}
         yield {"RESOURCE": name, "USED": 0, **cells}
-    for field, key, column in _SCOPED:
-        for each in view[field]:
-            unit = view["units"].get(each["resource"], "")
-            used, bound = (amount(each["resource"], each[k], unit) for k in ("used", key))
-            yield {"RESOURCE": each["name"], "USED": used, column: bound}
+    for guarantee in view.scoped_guarantees:
+        yield _scoped_row(view, guarantee, "GUARANTEED", guarantee.amount)
+    for limit in view.scoped_limits:
+        yield _scoped_row(view, limit, "LIMIT", limit.limit)
 
 
-def _overcommitted(name: str, sums: View) -> str:
-    given, has = (
-        amount(name, sums[key], sums.get("unit", "")) for key in ("guaranteed", "capacity")
-    )
+def _scoped_row(view: TenantView, scope: ScopedUse, column: str, bound: float) -> dict[str, object]:
+    unit = view.units.get(scope.resource, "")
+    used, most = (amount(scope.resource, each, unit) for each in (scope.used, bound))
+    return {"RESOURCE": scope.name, "USED": used, column: most}
+
+
+def _overcommitted(name: str, guaranteed: float, capacity: float, unit: str) -> str:
+    given, has = amount(name, guaranteed, unit), amount(name, capacity, unit)
     return f"{name} is overcommitted: its guarantees add up to {given}, and the cell has {has}"
 
 
@@ -110,8 +120,8 @@ def _of_the_tree(cell: Cell, sent: QuotaSpec, offered: Sequence[str]) -> Iterato
     for part in [each for each in sent.promised if each.resource in offered]:
         total, capacity = after.root.promised_below[part], footprints.capacity(cell, part)
         if total > capacity and (capacity or not part.where):
-            sums = {"guaranteed": to_number(total), "capacity": to_number(capacity)}
-            yield _overcommitted(str(part), {**sums, "unit": cell.unit_of(part.resource)})
+            unit = cell.unit_of(part.resource)
+            yield _overcommitted(str(part), to_number(total), to_number(capacity), unit)
     for name in after.tree.lineage(sent.tenant):
         tenant = after.tenants[name]
         for part, below in tenant.promised_below.items():

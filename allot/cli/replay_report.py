@@ -4,26 +4,21 @@ import time
 from collections.abc import Callable
 from math import ceil
 from statistics import fmean
-from typing import Any
-
-import msgspec
 
 from allot.cli.common import note
-from allot.cli.output import View, table
-from allot.files.jobs import DEFAULT_TENANT, describe_dropped
-from allot.simulation.cluster import Cluster, NeverRun
-from allot.simulation.machine import Machine
-from allot.simulation.schedule import ScheduledJob, makespan, utilisation, waits, waits_by_size
-from allot.simulation.tenants import INTERVALS, by_tenant
-from scheduler.events.durations import show_duration, timestamp
+from allot.cli.output import table
+from allot.files.jobs import describe_dropped
+from allot.simulation.replay_summary import (
+    ClusterSummary,
+    MachineSummary,
+    NeverRunGroup,
+    ReplaySummary,
+)
+from scheduler.events.durations import show_duration
 from scheduler.events.errors import clip
-from scheduler.events.quantities import to_number
-from scheduler.model.options import EngineOptions
-from scheduler.specs.quotas import Part
 
 _SECONDS_BETWEEN_NOTES = 3.0
-_WAITS = ("mean_wait", "median_wait", "p95_wait", "longest_wait")
-_MOST_IN_JSON, _MOST_IN_A_TABLE = 1000, 20
+_MOST_IN_A_TABLE = 20
 _BLOCKS = "·▁▂▃▄▅▆▇█"
 _INTERVALS_A_BLOCK = 8
 
@@ -41,140 +36,64 @@ def progress(total: int) -> Callable[[int], None]:
     return report
 
 
-def machine_summary(
-    machine: Machine, options: EngineOptions, schedule: list[ScheduledJob], dropped: dict[str, int]
-) -> View:
-    view = {"nodes": machine.nodes, "node_size": machine.node_size}
-    view |= _summary("cpu", machine.cpu, options, schedule, dropped)
-    has_groups = any(each.job.tenant != DEFAULT_TENANT for each in schedule)
-    return view | (_tenants(schedule) if has_groups else {})
-
-
-def cluster_summary(
-    cluster: Cluster,
-    options: EngineOptions,
-    schedule: list[ScheduledJob],
-    dropped: dict[str, int],
-    never: NeverRun,
-) -> View:
-    view = {
-        "nodes": cluster.nodes,
-        "half_life": options.half_life,
-        "min_run": options.min_run,
-        "grace": cluster.grace,
-        "start": timestamp(schedule[0].job.submitted),
-        **_summary("gpu", cluster.gpus, options, schedule, dropped),
-        "evictions": sum(len(each.pauses) for each in schedule),
-        **never_run(never),
-        **_tenants(schedule),
-    }
-    for name, each in view["by_tenant"].items():
-        if quota := cluster.quotas.get(name):
-            limit = next((own.amount for own in quota.limits if own.resource == "gpu"), None)
-            bounds = {"guaranteed": quota.promised.get(Part("gpu")), "limit": limit}
-            each |= {key: to_number(amount) for key, amount in bounds.items() if amount}
-    return view
-
-
-def never_run(never: NeverRun) -> View:
-    groups = sorted(never.items(), key=lambda group: (-len(group[1]), group[0]))
-    return {
-        "never_run_total": sum(map(len, never.values())),
-        "never_run": [
-            {
-                "tenant": tenant,
-                "reason": reason,
-                "jobs": len(jobs),
-                "smallest": min(job.size for job in jobs),
-                "first_line": min(job.number for job in jobs),
-            }
-            for (tenant, reason), jobs in groups[:_MOST_IN_JSON]
-        ],
-    }
-
-
-def _summary(
-    resource: str,
-    capacity: int,
-    options: EngineOptions,
-    schedule: list[ScheduledJob],
-    dropped: dict[str, int],
-) -> dict[str, Any]:
-    return {
-        "resource": resource,
-        "capacity": capacity,
-        "strategy": options.strategy,
-        "queue_order": options.queue_order,
-        "hold_after": options.hold_after,
-        **msgspec.to_builtins(waits(schedule)),
-        "dropped": dropped,
-        "utilisation": utilisation(schedule, capacity),
-        "makespan": makespan(schedule),
-        "by_size": msgspec.to_builtins(waits_by_size(schedule)),
-    }
-
-
-def _tenants(schedule: list[ScheduledJob]) -> dict[str, Any]:
-    return {
-        "tenants": len({each.job.tenant for each in schedule}),
-        "interval": makespan(schedule) / INTERVALS,
-        "by_tenant": msgspec.to_builtins(by_tenant(schedule, _MOST_IN_JSON)),
-    }
-
-
-def heading(view: View) -> str:
-    if "node_size" in view:
-        nodes, policy = f"of {view['node_size']:,} cpu", f"{view['queue_order']} order"
+def heading(view: MachineSummary | ClusterSummary) -> str:
+    if isinstance(view, MachineSummary):
+        nodes, policy = f"of {view.node_size:,} cpu", f"{view.queue_order} order"
     else:
-        nodes = f"with {_count(view['capacity'], 'GPU')}"
-        names = ("half_life", "min_run", "grace")
-        policy = ", ".join(f"{n.replace('_', '-')} {show_duration(view[n])}" for n in names)
-    policy += f", holds after {show_duration(view['hold_after'])}"
-    return f"{_count(view['jobs'], 'job')} on {_count(view['nodes'], 'node')} {nodes}, {policy}"
+        nodes = f"with {_count(view.capacity, 'GPU')}"
+        settings = {"half-life": view.half_life, "min-run": view.min_run, "grace": view.grace}
+        policy = ", ".join(f"{name} {show_duration(each)}" for name, each in settings.items())
+    policy += f", holds after {show_duration(view.hold_after)}"
+    return f"{_count(view.jobs, 'job')} on {_count(view.nodes, 'node')} {nodes}, {policy}"
 
 
-def lines(view: View) -> list[str]:
+def lines(view: MachineSummary | ClusterSummary) -> list[str]:
     header = ("SIZE", "JOBS", "MEAN WAIT", "MEDIAN", "P95", "LONGEST", "BOUNDED SLOWDOWN")
     rows = [
         (
             size,
-            f"{each['jobs']:,}",
-            *(show_duration(each[name]) for name in _WAITS),
-            f"{each['mean_bounded_slowdown']:,.2f}",
+            f"{each.jobs:,}",
+            *map(
+                show_duration, (each.mean_wait, each.median_wait, each.p95_wait, each.longest_wait)
+            ),
+            f"{each.mean_bounded_slowdown:,.2f}",
         )
-        for size, each in (view["by_size"] | {"all": view}).items()
+        for size, each in (view.by_size | {"all": view}).items()
     ]
+    never_run = []
+    if isinstance(view, ClusterSummary) and view.never_run:
+        never_run = never_run_lines(view.never_run, view.never_run_total)
     return [
         heading(view),
-        describe_dropped(view["dropped"]),
+        describe_dropped(view.dropped),
         "",
         *table(header, rows),
         "",
-        f"utilisation {view['utilisation']:.1f}% over {show_duration(view['makespan'])}",
-        *(["", *_tenant_lines(view)] if "by_tenant" in view else []),
-        *(["", *never_run_lines(view)] if view.get("never_run") else []),
+        f"utilisation {view.utilisation:.1f}% over {show_duration(view.makespan)}",
+        *(["", *_tenant_lines(view)] if view.by_tenant else []),
+        *(["", *never_run] if never_run else []),
     ]
 
 
-def _tenant_lines(view: View) -> list[str]:
+def _tenant_lines(view: ReplaySummary) -> list[str]:
     header = ("TENANT", "JOBS", "MEAN WAIT", "P95", "LONGEST", "EVICTIONS")
     rows = [
         (
             clip(name, 40),
-            f"{each['jobs']:,}",
-            *(show_duration(each[wait]) for wait in ("mean_wait", "p95_wait", "longest_wait")),
-            f"{each['evictions']:,}",
-            f"{each['hours']:,.1f}",
-            _sparkline(each["use"]),
+            f"{each.jobs:,}",
+            *map(show_duration, (each.mean_wait, each.p95_wait, each.longest_wait)),
+            f"{each.evictions:,}",
+            f"{each.hours:,.1f}",
+            _sparkline(each.use),
         )
-        for name, each in list(view["by_tenant"].items())[:_MOST_IN_A_TABLE]
+        for name, each in list(view.by_tenant.items())[:_MOST_IN_A_TABLE]
     ]
-    block = show_duration(view["interval"] * _INTERVALS_A_BLOCK)
-    more = view["tenants"] - len(rows)
+    block = show_duration((view.interval or 0) * _INTERVALS_A_BLOCK)
+    more = (view.tenants or 0) - len(rows)
     return [
-        *table((*header, f"{view['resource'].upper()}-HOURS", "USE OVER TIME"), rows),
+        *table((*header, f"{view.resource.upper()}-HOURS", "USE OVER TIME"), rows),
         *([f"and {more:,} more that used less; see --json"] if more else []),
-        f"each block is the mean {view['resource']} in use over {block}",
+        f"each block is the mean {view.resource} in use over {block}",
     ]
 
 
@@ -186,15 +105,12 @@ def _sparkline(use: list[float]) -> str:
     return "".join(_BLOCKS[height] for height in heights) + f"  █ = {top:,.1f}"
 
 
-def never_run_lines(view: View) -> list[str]:
-    shown = view["never_run"][:_MOST_IN_A_TABLE]
-    rows = [
-        (clip(e["tenant"], 40), f"{e['jobs']:,}", e["smallest"], e["first_line"], e["reason"])
-        for e in shown
-    ]
-    more = view["never_run_total"] - sum(each["jobs"] for each in shown)
+def never_run_lines(groups: list[NeverRunGroup], total: int) -> list[str]:
+    shown = groups[:_MOST_IN_A_TABLE]
+    rows = [(clip(e.tenant, 40), f"{e.jobs:,}", e.smallest, e.first_line, e.reason) for e in shown]
+    more = total - sum(each.jobs for each in shown)
     return [
-        f"{_count(view['never_run_total'], 'job')} could never run, even on the idle cluster:",
+        f"{_count(total, 'job')} could never run, even on the idle cluster:",
         *table(("TENANT", "JOBS", "FEWEST GPUS", "FIRST LINE", "REASON"), rows),
         *([f"and {more:,} more; see --json"] if more else []),
     ]

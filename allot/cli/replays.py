@@ -13,6 +13,14 @@ from allot.files.traces import read_nodes
 from allot.simulation.cluster import EVENT_TYPES, Cluster, gpu_nodes
 from allot.simulation.machine import MOST_NODES, Machine
 from allot.simulation.replay import replay
+from allot.simulation.replay_summary import (
+    ClusterSummary,
+    MachineSummary,
+    cluster_summary,
+    machine_summary,
+    never_run_groups,
+    never_run_total,
+)
 from allot.simulation.schedule import ScheduledJob, write_csv
 from scheduler.events.durations import show_duration
 from scheduler.model.options import EngineOptions
@@ -35,9 +43,9 @@ class Outputs(NamedTuple):
             if lost := inputs.get(path.resolve()):
                 fail(f"--{name} {path} would overwrite {lost}; name another file", Exit.USAGE)
 
-    def write(self, schedule: list[ScheduledJob], view: output.View) -> None:
+    def write(self, schedule: list[ScheduledJob], view: MachineSummary | ClusterSummary) -> None:
         if self.csv:
-            write_csv(schedule, self.csv, with_evictions="evictions" in view)
+            write_csv(schedule, self.csv, with_evictions=isinstance(view, ClusterSummary))
         output.say_view(view, self.as_json, replay_report.lines)
         if self.plot:
             from allot.simulation.replay_plot import plot_replay
@@ -65,7 +73,7 @@ def replay_swf(
             f"{workload.processors:,} processors are rounded up to {machine.cpu:,}, in whole nodes"
         )
     schedule = replay(workload.jobs, machine, options, replay_report.progress(len(workload.jobs)))
-    view = replay_report.machine_summary(machine, options, schedule, workload.dropped)
+    view = machine_summary(machine, options, schedule, workload.dropped)
     outputs.write(schedule, view)
 
 
@@ -97,9 +105,9 @@ def replay_jobs(log: Path, cluster: Cluster, options: EngineOptions, outputs: Ou
         fail(f"--grace: give at most {show_duration(options.max_grace)}", Exit.USAGE)
     jobs, never = cluster.admit(jobs)
     if not jobs:
-        for line in replay_report.never_run_lines(replay_report.never_run(never)):
+        for line in replay_report.never_run_lines(never_run_groups(never), never_run_total(never)):
             note(line)
         fail("no job is left to replay; add GPUs, or raise the limits", Exit.REJECTED)
     schedule = replay(jobs, cluster, options, replay_report.progress(len(jobs)))
-    view = replay_report.cluster_summary(cluster, options, schedule, dropped, never)
+    view = cluster_summary(cluster, options, schedule, dropped, never)
     outputs.write(schedule, view)

@@ -42,6 +42,7 @@ from scheduler.events.errors import InvalidEvent, quote
 if TYPE_CHECKING:
     from allot.client.answers import Answer
     from allot.client.client import Client
+    from scheduler.events.outbound import OutboundEvent
 
 commands = typer.Typer()
 
@@ -355,8 +356,8 @@ def _report(
 ) -> None:
     from allot.cli import formatting, output, times
 
-    others = filter(None, (answer.pending, answer.resolved, answer.closed))
-    events = [*answer.placed, *answer.booked, *others]
+    events: list[OutboundEvent] = [*answer.placed, *answer.booked]
+    events += [each for each in (answer.pending, answer.resolved, answer.closed) if each]
     if as_json:
         output.say_json(answer, compact=may_close)
     else:

@@ -169,9 +169,8 @@ class _Progress:
             with suppress(OSError), redirect_stdout(sys.stderr):
                 output.say_json(event, compact=True)
             return
-        view = formatting.as_view(event)
-        self._is_over |= view["type"] in ("released", "closed", "rejected")
-        if not self._is_over and (line := formatting.event(view, self._units)) != self._last:
+        self._is_over |= formatting.event_type(event) in ("released", "closed", "rejected")
+        if not self._is_over and (line := formatting.event(event, self._units)) != self._last:
             self._last = line
             _tell(line)
 

@@ -3,33 +3,37 @@
 from collections.abc import Sequence
 
 from allot.cli import formatting, times
-from allot.cli.output import View, table
+from allot.cli.output import table
+from allot.views.types.allocations import StoppingAllocation
+from allot.views.types.nodes import NodeView
+from allot.views.types.resources import PoolView
+from allot.views.types.why import Why
 
 _HEADER = ("STOPPING", "INSTANCE", "NODE", "SINCE", "TO CONFIRM", "HOLDS")
 
 
-def listing(views: Sequence[View]) -> list[str]:
+def listing(views: Sequence[StoppingAllocation]) -> list[str]:
     if not views:
         return ["nothing is stopping"]
     cure = "If one never confirms, make sure that it has stopped, and run: allot confirm ALLOCATION"
     return [*table(_HEADER, map(_row, views)), cure]
 
 
-def section(owners: Sequence[View]) -> list[str]:
+def section(owners: Sequence[NodeView | PoolView | Why]) -> list[str]:
     """Those of a node, a request or some pools, after a blank line. With none it is empty."""
-    views = {each["allocation"]: each for owner in owners for each in owner["stopping"]}
-    is_cut = any(owner["stopping_total"] > len(owner["stopping"]) for owner in owners)
+    views = {each.allocation: each for owner in owners for each in owner.stopping}
+    is_cut = any(owner.stopping_total > len(owner.stopping) for owner in owners)
     rest = ["There are more, which allot stopping lists"] * is_cut
     return ["", *listing([*views.values()]), *rest] if views else []
 
 
-def _row(view: View) -> tuple[str, ...]:
-    terms = view["handover"]
+def _row(view: StoppingAllocation) -> tuple[str, ...]:
+    terms = view.handover
     return (
-        view["allocation"],
-        f"{view['request']}/{view['index']}",
-        view["node"],
-        times.show(terms["since"]),
-        f"its {terms['holder']}" + " (overdue)" * terms["overdue"],
-        formatting.granted(view).strip(),
+        view.allocation,
+        f"{view.request}/{view.index}",
+        view.node,
+        times.show(terms.since),
+        f"its {terms.holder}" + " (overdue)" * terms.overdue,
+        formatting.granted(view.grants, view.pools).strip(),
     )

@@ -80,7 +80,7 @@ def after_uncordon(settings: Settings, target: Target) -> Iterator[str]:
     """What is still out of use, or that there was nothing to end."""
     if (key := target.key) is None:
         return
-    name = formatting.subject(target.event)
+    name = formatting.subject_of_event(target.event)
     if not target.is_cordoned:
         yield f"{target.absence or name + ' had no cordon'}, so nothing was ended{target.guess}"
     closed = _field(settings, ledger_of(key), f"closed:{key.resource}") or b"{}"

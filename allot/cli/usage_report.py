@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from allot.cli.output import table
-from allot.views.records import TenantUsage, Usage
+from allot.views.types.records import TenantUsage, Usage
 from scheduler.model.history import USAGE_DAYS
 
 _GIB = 2**30

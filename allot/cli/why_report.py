@@ -1,41 +1,61 @@
 """Explanations and forecasts, formatted as lines of text."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
+from msgspec import UNSET
+
 from allot.cli import formatting, history_report, network_report, stopping_report, times
-from allot.cli.output import View, amount, bar, indented, listing, table
+from allot.cli.output import amount, bar, indented, listing, table
+from allot.views.types.allocations import AllocationView
+from allot.views.types.requests import RequestView
+from allot.views.types.why import (
+    Advice,
+    AwaitedWork,
+    ClosedRequest,
+    Explanation,
+    Forecast,
+    MatchView,
+    StoppingOnly,
+    Verdict,
+    Waiting,
+    Why,
+)
 from scheduler.events.durations import show_duration
 
 _ROWS = 12
 
 
-def why(view: View) -> list[str]:
-    if view["status"] == "stopping":
-        return [f"{view['id']} was released, and is stopping", *stopping_report.section([view])]
-    lines = history_report.ending(view) if view["status"] == "closed" else _open(view)
+def why(view: Why) -> list[str]:
+    if isinstance(view, StoppingOnly):
+        lines = [f"{view.id} was released, and is stopping"]
+    elif isinstance(view, ClosedRequest):
+        lines = history_report.ending(view)
+    else:
+        lines = _open(view)
     return lines + stopping_report.section([view])
 
 
-def _open(view: View) -> list[str]:
-    lines = _booked(view) if view.get("booked") else []
-    lines += _waiting(view, view["waiting"]) if "waiting" in view else []
-    lines += [""] * bool("waiting" in view and view["allocations"])
-    for each in view["allocations"]:
-        lines += [formatting.allocation(each), f"  ranked first by: {each['ranked_by']}"]
-        runner = ", run by its client" * (each["holder"] == "client")
-        lines.append(f"  allocation {each['allocation']}, fence {each['fence']}{runner}")
-        lines += [f"  {network_report.instance(each)}"] if "of_service" in view else []
-        if notice := each["notice"]:
+def _open(view: Explanation) -> list[str]:
+    lines = _booked(view)
+    lines += _waiting(view, view.waiting) if view.waiting else []
+    lines += [""] * bool(view.waiting and view.allocations)
+    for each in view.allocations:
+        lines += [formatting.allocation(each), f"  ranked first by: {each.ranked_by}"]
+        runner = ", run by its client" * (each.holder == "client")
+        lines.append(f"  allocation {each.allocation}, fence {each.fence}{runner}")
+        lines += [f"  {network_report.instance(each)}"] if view.of_service else []
+        if notice := each.notice:
             lines.append(f"  has notice: {formatting.notice(notice)}")
-        lines += indented(_matched(match, each) for match in view.get("match", ()))
+        lines += indented(_matched(match, each) for match in view.match or ())
         lines += [
             f"  {formatting.item(status)}: {formatting.item_status(status)}"
-            for status in each["item_statuses"]
+            for status in each.item_statuses
         ]
-    if (more := view["placed"] - len(view["allocations"])) > 0:
+    if (more := view.placed - len(view.allocations)) > 0:
         lines.append(f"and {more:,} more")
-    lines = lines or [f"{view['id']} has no instances"]
+    lines = lines or [f"{view.id} has no instances"]
     lines += network_report.in_why(view)
     if alternatives := _alternatives(view):
         lines += ["", "Alternatives", *indented(alternatives)]
@@ -43,56 +63,55 @@ def _open(view: View) -> list[str]:
         lines += ["", "As a job", *indented(terms)]
     if asked := _asked_of_items(view):
         lines += ["", "Its items", *indented(asked)]
-    if node := view.get("node"):
-        rows = [(each["filter"], _verdict(each)) for each in node["filters"]]
-        which = f", as alternative {node['alternative']}" if "alternative" in node else ""
-        lines += ["", f"On {node['id']}{which}", *indented(table((), rows))]
+    if node := view.node:
+        rows = [(each.filter, _verdict(each)) for each in node.filters]
+        which = "" if node.alternative is None else f", as alternative {node.alternative}"
+        lines += ["", f"On {node.id}{which}", *indented(table((), rows))]
     return lines
 
 
-def forecast(name: str, view: View) -> list[str]:
+def forecast(name: str, view: Forecast) -> list[str]:
     """When a request starts and what it waits for, or nothing if more room would not start it."""
-    work = [_work(each) for each in view["waits_for"]]
-    if view["promised"]:
-        lines = [f"{name} starts by {times.show(view['expected_start'])}"]
-    elif view["expected_start"]:
-        unsure = f", leaving out {view['left_out']:,} ahead of it" if view["left_out"] else ""
-        lines = [f"{name} may start at {times.show(view['expected_start'])} (an estimate{unsure})"]
-    elif work or view["behind"]:
+    work = [_work(each) for each in view.waits_for]
+    if view.promised and view.expected_start:
+        lines = [f"{name} starts by {times.show(view.expected_start)}"]
+    elif view.expected_start:
+        unsure = f", leaving out {view.left_out:,} ahead of it" if view.left_out else ""
+        lines = [f"{name} may start at {times.show(view.expected_start)} (an estimate{unsure})"]
+    elif work or view.behind:
         cause = "work with no limit" if work else "requests ahead of it"
-        if work and all("handover" in each for each in view["waits_for"]):
+        if work and all(each.handover for each in view.waits_for):
             cause = "work that is stopping"
         lines = [f"{name} has no expected start: it depends on {cause}"]
     else:
         return []
     if work:
-        lines.append(f"  It waits for {listing(work, 5, view['waits_for_total'])}")
-    if view["behind"]:
-        lines.append(f"  It comes after {listing(view['behind'], 5, view['behind_total'])}")
+        lines.append(f"  It waits for {listing(work, 5, view.waits_for_total)}")
+    if view.behind:
+        lines.append(f"  It comes after {listing(view.behind, 5, view.behind_total)}")
     return lines
 
 
-def _work(view: View) -> str:
-    where = f"{view['instances']:,} instances" if view["instances"] > 1 else f"on {view['node']}"
-    until = f"until {times.show(view['leaves_at'])}" if view["leaves_at"] else "no limit"
-    until = formatting.handover(view["handover"]) if "handover" in view else until
-    return f"{view['request']} ({where}, {until})"
+def _work(view: AwaitedWork) -> str:
+    where = f"{view.instances:,} instances" if view.instances > 1 else f"on {view.node}"
+    until = f"until {times.show(view.leaves_at)}" if view.leaves_at else "no limit"
+    until = formatting.handover(view.handover) if view.handover else until
+    return f"{view.request} ({where}, {until})"
 
 
-def _alternatives(view: View) -> list[str]:
-    rows = []
-    for index, each in enumerate(view.get("alternatives", ())):
-        facts: list[Any] = [
-            each["placed"] and f"{each['placed']:,} placed",
-            each["run_for"] and f"runs for {show_duration(each['run_for'])}",
-            not each["counts"] and f"counts after a wait of {show_duration(each['after_waiting'])}",
+def _alternatives(view: RequestView) -> list[str]:
+    rows, written = [], (view.body or {}).get("alternatives", ())
+    for index, each in enumerate(view.alternatives or ()):
+        facts = [
+            f"{each.placed:,} placed" if each.placed else "",
+            f"runs for {show_duration(each.run_for)}" if each.run_for else "",
+            "" if each.counts else f"counts after a wait of {show_duration(each.after_waiting)}",
         ]
-        asks = _adds(view["body"]["alternatives"][index])
-        rows.append((str(index), asks, ", ".join(filter(None, facts))))
+        rows.append((str(index), _adds(written[index]), ", ".join(filter(None, facts))))
     return table((), rows)
 
 
-def _adds(alternative: View) -> str:
+def _adds(alternative: Mapping[str, Any]) -> str:
     """What an alternative asks for, as in "gpu=4, model == H100"."""
     asks = alternative.get("resources", {}) | alternative.get("pools", {})
     words = [f"{name}={_plain(asked)}" for name, asked in asks.items()]
@@ -105,81 +124,81 @@ def _plain(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _as_a_job(view: View) -> list[str]:
+def _as_a_job(view: RequestView) -> list[str]:
     lines = [
-        (counts := formatting.results(view)) and f"{counts}, of {view['count']:,}",
-        view.get("max_running") and f"at most {view['max_running']:,} run at once",
-        view.get("on_failure") == "continue" and "an instance that fails for good stops no other",
-        view.get("retries") is not None and f"retries: {view['retries']}",
-        view.get("locked") and "it is a lock: another token needs force",
+        (counts := formatting.results(view)) and f"{counts}, of {view.count:,}",
+        view.max_running and f"at most {view.max_running:,} run at once",
+        view.on_failure == "continue" and "an instance that fails for good stops no other",
+        view.retries not in (None, UNSET) and f"retries: {view.retries}",
+        view.locked and "it is a lock: another token needs force",
     ]
     return [str(each) for each in lines if each] + [
-        f"after {each['on']} of {each['request']}: {'met' if each['met'] else 'not met yet'}"
-        for each in view.get("after", ())
+        f"after {each.on} of {each.request}: {'met' if each.met else 'not met yet'}"
+        for each in view.after or ()
     ]
 
 
-def _asked_of_items(view: View) -> list[str]:
+def _asked_of_items(view: Explanation) -> list[str]:
     lines = [
-        f"{', '.join(each['resources'])} {'must' if each['required'] else 'should'} "
-        f"have one {each['label']}"
-        for each in view.get("match", ())
+        f"{', '.join(each.resources)} {'must' if each.required else 'should'} have one {each.label}"
+        for each in view.match or ()
     ]
-    is_replaced = bool(view.get("replace_on_item_loss"))
+    is_replaced = bool(view.replace_on_item_loss)
     return lines + ["an instance that loses one is placed again"] * is_replaced
 
 
-def _matched(match: View, allocation: View) -> str:
+def _matched(match: MatchView, allocation: AllocationView) -> str:
     """The values that an instance's items have of a matched label."""
     values = {
-        grant.get("labels", {}).get(item, {}).get(match["label"], "(none)")
-        for name, grant in [*allocation["grants"].items(), *allocation["pools"].items()]
-        if name in match["resources"]
-        for item in grant.get("items", ())
+        (grant.labels or {}).get(item, {}).get(match.label, "(none)")
+        for name, grant in [*allocation.grants.items(), *allocation.pools.items()]
+        if name in match.resources
+        for item in grant.items
     }
-    return f"{match['label']} of {', '.join(match['resources'])}: {listing(sorted(values))}"
+    return f"{match.label} of {', '.join(match.resources)}: {listing(sorted(values))}"
 
 
-def _booked(view: View) -> list[str]:
-    window = times.window(view["start_at"], view["ends_at"])
-    return [f"{view['id']} is booked {window}", *indented(_kept(view))]
+def _booked(view: Explanation) -> list[str]:
+    if not (view.booked and view.start_at and view.ends_at):
+        return []
+    window = times.window(view.start_at, view.ends_at)
+    return [f"{view.id} is booked {window}", *indented(_kept(view))]
 
 
-def _kept(view: View) -> list[str]:
+def _kept(view: Explanation) -> list[str]:
     rows = [
-        (each["node"] if each["keeps_node"] else "(no node)", formatting.kept(each))
-        for each in view["reservations"][:_ROWS]
+        (each.node if each.keeps_node else "(no node)", formatting.kept(each))
+        for each in view.reservations[:_ROWS]
     ]
-    more = view["reservations_total"] - len(rows)
+    more = view.reservations_total - len(rows)
     return table((), rows) + [f"and {more:,} more"] * (more > 0)
 
 
-def _waiting(request: View, view: View) -> list[str]:
-    name, unplaced, outlook = request["id"], request["unplaced"], formatting.outlook(view)
+def _waiting(request: Explanation, view: Waiting) -> list[str]:
+    name, unplaced, outlook = request.id, request.unplaced, formatting.outlook(view)
     instances = f" for {unplaced:,} instances" if unplaced > 1 else ""
-    place = f"number {view['position']:,} of {view['queue']:,} in the queue"
+    place = f"number {view.position:,} of {view.queue:,} in the queue"
     lines = [
-        f"{name} has waited {show_duration(view['seconds'])}{instances}, {place}: {outlook}",
-        times.localised(view["message"]),
+        f"{name} has waited {show_duration(view.seconds)}{instances}, {place}: {outlook}",
+        times.localised(view.message),
         *forecast(name, view),
     ]
     rows = [
-        (f"{row['nodes']:,}", bar(row["nodes"] / view["nodes"]), " + ".join(row["filters"]))
-        for row in view["blocked"][:_ROWS]
-        if row["filters"]
+        (f"{row.nodes:,}", bar(row.nodes / view.nodes), " + ".join(row.filters))
+        for row in view.blocked[:_ROWS]
+        if row.filters
     ]
     sections = {
-        "Kept for it": [] if request.get("booked") else _kept(request),
+        "Kept for it": [] if request.booked else _kept(request),
         "Blocked nodes": table((), rows),
-        "Fixes": table((), [(each["text"], _effect(each, unplaced)) for each in view["advice"]]),
-        "May help": view["hints"],
+        "Fixes": table((), [(each.text, _effect(each, unplaced)) for each in view.advice]),
+        "May help": view.hints,
         "Moves that would admit it (Allot does not make them)": [
-            f"{each['request']}/{each['index']} from {each['node']} to {each['to']}"
-            for each in view["moves"]
+            f"{each.request}/{each.index} from {each.node} to {each.to}" for each in view.moves
         ],
         "Nearest misses": table(
             (),
-            [(miss["node"], "; ".join(map(_problem, miss["fails"]))) for miss in view["nearest"]],
+            [(miss.node, "; ".join(map(_problem, miss.fails))) for miss in view.nearest],
         ),
     }
     for title, body in sections.items():
@@ -187,22 +206,23 @@ def _waiting(request: View, view: View) -> list[str]:
     return lines
 
 
-def _effect(advice: View, unplaced: int) -> str:
-    nodes = f"opens {advice['nodes']:,} node{'s' * (advice['nodes'] != 1)}"
-    is_part = bool(advice["instances"] < unplaced)
-    return nodes + f", and places {advice['instances']:,} of its {unplaced:,} instances" * is_part
+def _effect(advice: Advice, unplaced: int) -> str:
+    nodes = f"opens {advice.nodes:,} node{'s' * (advice.nodes != 1)}"
+    is_part = advice.instances < unplaced
+    return nodes + f", and places {advice.instances:,} of its {unplaced:,} instances" * is_part
 
 
-def _verdict(view: View) -> str:
-    if view["passes"]:
+def _verdict(view: Verdict) -> str:
+    if view.passes:
         return "passes"
-    return f"FAILS: {_problem(view)}. Fix: {times.localised(view['fix'])}"
+    return f"FAILS: {_problem(view)}. Fix: {times.localised(view.fix or '')}"
 
 
-def _problem(view: View) -> str:
+def _problem(view: Verdict) -> str:
     holders = [
-        f"{each['request']} ({amount(each['resource'], each['amount'], each.get('unit', ''))}"
-        + (f", {formatting.handover(each['handover'])})" if "handover" in each else ")")
-        for each in view["holders"]
+        f"{each.request} ({amount(each.resource, each.amount, each.unit)}"
+        + (f", {formatting.handover(each.handover)})" if each.handover else ")")
+        for each in view.holders or ()
     ]
-    return times.localised(view["problem"]) + (f", held by {listing(holders)}" if holders else "")
+    held_by = f", held by {listing(holders)}" if holders else ""
+    return times.localised(view.problem or "") + held_by

@@ -6,7 +6,7 @@ from typing import Self
 
 from allot.client.reachable import reachable
 from allot.common.errors import EventsMissed
-from allot.views.records import Snapshot
+from allot.views.types.records import Snapshot
 from consumers.subscriber import Subscriber
 from scheduler.events.outbound import OutboundEvent
 

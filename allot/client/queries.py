@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import msgspec
 
@@ -15,7 +15,17 @@ from allot.client.reachable import reachable
 from allot.client.window import Past, read_past, window
 from allot.common.errors import NotFound
 from allot.common.settings import Settings
-from allot.views.records import History, Snapshot, Usage
+from allot.views.types.allocations import AllocationView, StoppingAllocation
+from allot.views.types.base import View
+from allot.views.types.calendar import CalendarEntry
+from allot.views.types.links import LinkView
+from allot.views.types.nodes import NodeDetail, NodeView
+from allot.views.types.records import History, Snapshot, Usage
+from allot.views.types.requests import RequestView
+from allot.views.types.resources import PoolView
+from allot.views.types.services import ServiceView
+from allot.views.types.tenants import TenantView
+from allot.views.types.why import Why
 from scheduler.events import outbound
 from scheduler.events.errors import quote
 
@@ -23,11 +33,11 @@ if TYPE_CHECKING:
     from allot.views.reading import Copy
     from scheduler.store.store import Store
 
-View = dict[str, Any]
+V = TypeVar("V", bound=View)
 
 
 class Queries:
-    """The base of `Client`. A dictionary is what the command of that name prints with --json."""
+    """The base of `Client`. Each view is what the command of that name prints with --json."""
 
     _settings: Settings
     _router: EventRouter
@@ -44,7 +54,7 @@ class Queries:
                 self._store, self._router, str(id), in_seconds(timeout), unseen
             )
 
-    async def why(self, id: str, *, node: str | None = None) -> View:
+    async def why(self, id: str, *, node: str | None = None) -> Why:
         """Why a request waits, why it went where it did, or how it ended. Raises NotFound.
 
         The id may also be that of an allocation that runs or is stopping.
@@ -59,10 +69,10 @@ class Queries:
             raise NotFound(f"there is no node {quote(node)}")
         if waiter := find_waiter(cell, str(id)):
             on = cell.nodes.get(node or "")
-            return _plain(await asyncio.to_thread(why, cell, waiter, cell.now, on))
+            return _as_in_json(await asyncio.to_thread(why, cell, waiter, cell.now, on))
         with reachable():
             if view := await ending(self._store, str(id), left_of(cell, str(id))):
-                return _plain(view)
+                return _as_in_json(view)
             raise NotFound(await not_found(self._store, str(id)))
 
     async def history(
@@ -106,50 +116,70 @@ class Queries:
 
         return snapshot(await self._read())
 
-    async def nodes(self) -> list[View]:
-        return await self._list("nodes")
+    async def nodes(self) -> list[NodeView]:
+        from allot.views import listings
 
-    async def node(self, id: str) -> View:
+        return [*map(_as_in_json, listings.nodes((await self._read()).cell))]
+
+    async def node(self, id: str) -> NodeDetail:
         """One node, with its items and who holds what. Raises NotFound."""
         from allot.views.state import node_in_full
 
         cell = (await self._read()).cell
         if id not in cell.nodes:
             raise NotFound(f"there is no node {quote(id)}")
-        return _plain(node_in_full(cell, cell.nodes[id]))
+        return _as_in_json(node_in_full(cell, cell.nodes[id]))
 
-    async def requests(self, *, tenant: str | None = None) -> list[View]:
+    async def requests(self, *, tenant: str | None = None) -> list[RequestView]:
         """The open requests and resolves, by arrival."""
-        return await self._list("requests", tenant)
+        from allot.views import listings
 
-    async def queue(self, *, tenant: str | None = None) -> list[View]:
+        return [*map(_as_in_json, listings.requests((await self._read()).cell, tenant))]
+
+    async def queue(self, *, tenant: str | None = None) -> list[RequestView]:
         """Those that wait, in the queue's order."""
-        return await self._list("queue", tenant)
+        from allot.views import listings
 
-    async def allocations(self) -> list[View]:
-        return await self._list("allocations")
+        return [*map(_as_in_json, listings.queue((await self._read()).cell, tenant))]
 
-    async def stopping(self) -> list[View]:
+    async def allocations(self) -> list[AllocationView]:
+        from allot.views import listings
+
+        return [*map(_as_in_json, listings.allocations((await self._read()).cell))]
+
+    async def stopping(self) -> list[StoppingAllocation]:
         """The released allocations whose holder has yet to confirm, the oldest first."""
-        return await self._list("stopping_allocations")
+        from allot.views import listings
 
-    async def bookings(self) -> list[View]:
-        return await self._list("bookings")
+        return [*map(_as_in_json, listings.stopping_allocations((await self._read()).cell))]
 
-    async def quotas(self) -> list[View]:
-        return await self._list("quotas")
+    async def bookings(self) -> list[CalendarEntry]:
+        from allot.views import listings
 
-    async def pools(self) -> list[View]:
-        return await self._list("pools")
+        return [*map(_as_in_json, listings.bookings((await self._read()).cell))]
 
-    async def services(self) -> list[View]:
-        return await self._list("services")
+    async def quotas(self) -> list[TenantView]:
+        from allot.views import listings
+
+        return [*map(_as_in_json, listings.quotas((await self._read()).cell))]
+
+    async def pools(self) -> list[PoolView]:
+        from allot.views import listings
+
+        return [*map(_as_in_json, listings.pools((await self._read()).cell))]
+
+    async def services(self) -> list[ServiceView]:
+        from allot.views import listings
+
+        return [*map(_as_in_json, listings.services((await self._read()).cell))]
 
     async def links(
         self, *, node: str | None = None, site: str | None = None, reserved: bool = False
-    ) -> list[View]:
+    ) -> list[LinkView]:
         """The measurements, the bounds within sites, and what is reserved on unmeasured paths."""
-        return await self._list("links", node, site, reserved)
+        from allot.views import listings
+
+        return [*map(_as_in_json, listings.links((await self._read()).cell, node, site, reserved))]
 
     @cached_property
     def _store(self) -> "Store":
@@ -160,12 +190,6 @@ class Queries:
 
         with reachable():
             return await read_cell(self._store, also)
-
-    async def _list(self, name: str, *arguments: object) -> list[View]:
-        from allot.views import listings
-
-        views = getattr(listings, name)((await self._read()).cell, *arguments)
-        return [*map(_plain, views)]
 
 
 class Reader(Queries):
@@ -186,5 +210,6 @@ class Reader(Queries):
         await self.store.close()
 
 
-def _plain(view: View) -> View:
-    return dict(msgspec.json.decode(outbound.encode(view)))
+def _as_in_json(view: V) -> V:
+    """Returns a view with the values that its JSON has: floats for decimals, lists for tuples."""
+    return msgspec.json.decode(outbound.encode(view), type=type(view))

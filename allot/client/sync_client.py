@@ -107,7 +107,6 @@ class SyncClient:
     queue = _blocking(Client.queue)
     allocations = _blocking(Client.allocations)
     stopping = _blocking(Client.stopping)
-    stopping = _blocking(Client.stopping)
     bookings = _blocking(Client.bookings)
     quotas = _blocking(Client.quotas)
     pools = _blocking(Client.pools)

@@ -1,18 +1,20 @@
 """What events would do to a cell, worked out on a copy of it."""
 
 from collections.abc import Container, Mapping, Sequence
+from copy import copy
 from math import inf
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from allot.client.apply_order import as_new_runs, by_dependency
 from allot.simulation.fingerprints import node_changes
 from allot.simulation.simulator import Simulator
 from allot.views import state
-from allot.views.cordons import cordons, item_status
+from allot.views.cordons import cordon_in_effect, item_status, planned_cordons
 from allot.views.forecast import forecast
-from allot.views.values import View, declared_unit
+from allot.views.types.plan import NodeCordons, Plan, PlannedStart, ServiceOutlook
+from allot.views.values import declared_unit
 from scheduler.events import outbound
 from scheduler.events.inbound import TYPES_BY_STREAM
 from scheduler.model.cell import Cell
@@ -25,14 +27,13 @@ from scheduler.specs.commands import parse
 from scheduler.specs.nodes import ItemCordon, ItemKey, Subject
 from scheduler.specs.requests import SERVICE_PREFIX
 
-_UNKNOWABLE = ("epoch", "seq", "time", "token")
 _ASKING = ("allocate", "update", "resolve")
 _FORECASTS = 20
 
 
 def plan(
     cell: Cell, events: Sequence[Mapping[str, Any]], now: float, tenant_topic: str | None = None
-) -> View:
+) -> Plan:
     """What the events would publish. It changes the cell, so give it a copy. No timer fires.
 
     The work that the events release confirms at once. What was stopping before stays so.
@@ -64,26 +65,31 @@ def plan(
         for a in request.placed()
         if not a.notice and _is_drained(cell, a, named, closed)
     ]
-    return {
-        "events": [_without_envelope(each) for each in shown],
-        "changed_nodes": node_changes(fingerprints, cell),
-        "cannot_move": [state.allocation(cell, each) for each in stuck],
-        "starts": _starts(cell, {e["id"] for e in events if e["type"] in _ASKING} | services, now),
-        "nodes": [{"id": of} | cordons(cell, of) for of in closed if isinstance(of, str)],
-        "items": [item_status(cell, of) for of in closed if isinstance(of, ItemKey)],
-        "services": [_outlook(s) for each in sorted(services) if (s := _service(cell, each))],
-        "units": _units(cell, shown),
-    }
+    return Plan(
+        events=[_without_envelope(each) for each in shown],
+        changed_nodes=node_changes(fingerprints, cell),
+        cannot_move=[state.allocation(cell, each) for each in stuck],
+        starts=_starts(cell, {e["id"] for e in events if e["type"] in _ASKING} | services, now),
+        nodes=[_node_cordons(cell, of) for of in closed if isinstance(of, str)],
+        items=[item_status(cell, of) for of in closed if isinstance(of, ItemKey)],
+        services=[_outlook(s) for each in sorted(services) if (s := _service(cell, each))],
+        units=_units(cell, shown),
+    )
 
 
 def _service(cell: Cell, id: str) -> Service | None:
     return cell.services.get(id.removeprefix(SERVICE_PREFIX))
 
 
-def _outlook(service: Service) -> View:
-    """How many instances a service would have, and how many it has still to replace."""
+def _outlook(service: Service) -> ServiceOutlook:
     instances, outdated = len(service.request.allocations), len(service.table.outdated)
-    return {"name": service.spec.name, "instances": instances, "outdated": outdated}
+    return ServiceOutlook(name=service.spec.name, instances=instances, outdated=outdated)
+
+
+def _node_cordons(cell: Cell, node: str) -> NodeCordons:
+    return NodeCordons(
+        id=node, cordon=cordon_in_effect(cell, node), planned=planned_cordons(cell, node)
+    )
 
 
 def _subjects(events: Sequence[Mapping[str, Any]]) -> dict[Subject, None]:
@@ -117,13 +123,16 @@ def _units(cell: Cell, events: Sequence[object]) -> dict[str, str]:
     return found
 
 
-def _starts(cell: Cell, names: set[str], now: float) -> list[View]:
+def _starts(cell: Cell, names: set[str], now: float) -> list[PlannedStart]:
     """Forecasts for the first of these that would wait."""
     tx, pipeline, queue = Transaction(cell), Pipeline(cell), order.waiting(cell)
     tx.begin(now)
     waiting = [each for each in queue if each.id in names and each.unplaced]
     is_quick = len(waiting) > 1
-    return [{"id": w.id} | forecast(tx, pipeline, w, queue, is_quick) for w in waiting[:_FORECASTS]]
+    return [
+        PlannedStart(**asdict(forecast(tx, pipeline, each, queue, is_quick)), id=each.id)
+        for each in waiting[:_FORECASTS]
+    ]
 
 
 def _lasting(published: Sequence[outbound.OutboundEvent]) -> list[outbound.OutboundEvent]:
@@ -145,6 +154,10 @@ def _gist(event: outbound.Pending) -> object:
     return event.cause, event.possible, event.unplaced, event.expected_start
 
 
-def _without_envelope(event: object) -> View:
-    document = msgspec.json.decode(outbound.encode(event))
-    return {name: value for name, value in document.items() if name not in _UNKNOWABLE}
+def _without_envelope(event: outbound.OutboundEvent) -> outbound.OutboundEvent:
+    """Clears the fields that a plan cannot know, so that the JSON leaves them out."""
+    event = copy(event)
+    event.epoch, event.seq, event.time = 0, 0, ""
+    if not isinstance(event, outbound.Evicting | outbound.ItemLost | outbound.Assigned):
+        event.token = None
+    return event

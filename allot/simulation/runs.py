@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from allot.simulation.simulator import Simulator
-from allot.views import state
+from allot.views.overview import resource_use
 from producers.encoding import encode
 from scheduler.events.outbound import (
     Booked,
@@ -130,10 +130,8 @@ def mean(runs: Sequence[Run]) -> Run:
 
 
 def _used(cell: Cell) -> dict[str, float]:
-    usage = state.usage(cell).items()
-    return {
-        name: 100 * float(u["used"]) / float(u["capacity"]) for name, u in usage if u["capacity"]
-    }
+    usage = resource_use(cell).items()
+    return {name: 100 * float(u.used) / float(u.capacity) for name, u in usage if u.capacity}
 
 
 def _stranded(cell: Cell) -> dict[str, float]:
@@ -159,11 +157,11 @@ def _stranded(cell: Cell) -> dict[str, float]:
                 _reachable(resource, claim) for resource in resources
             )
             asked[claim.resource] += count
-    usage = state.usage(cell)
+    usage = resource_use(cell)
     return {
         name: max(100 - used - 100 * reach[name] / asked[name] / ONE / capacity, 0)
         for name, used in _used(cell).items()
-        if asked[name] and (capacity := float(usage[name]["capacity"]))
+        if asked[name] and (capacity := float(usage[name].capacity))
     }
 
 
@@ -199,7 +197,8 @@ def at_load(events: Sequence[Event], resource: str, load: float, seed: int) -> l
     cell = Cell()
     Simulator(cell, 1.0).send(setting)
     requests = [(e, _asked(cell, e, resource)) for e in events if e["type"] == "allocate"]
-    target = load * ONE * float(state.usage(cell).get(resource, {}).get("capacity", 0))
+    offered = resource_use(cell).get(resource)
+    target = load * ONE * float(offered.capacity if offered else 0)
     total = sum(amount for _, amount in requests)
     if not (target and total):
         raise ValueError(f"no node offers {resource}, or no request asks for it")

@@ -19,11 +19,15 @@ class Levels(Struct):
     waiting: list[float]
 
 
-class TenantFigures(Waits):
+class TenantFigures(Waits, omit_defaults=True):
+    """One tenant's waits and use, and the GPUs of its quota if it has one."""
+
     evictions: int
     hours: float  # Of one processor or GPU.
     use: list[float]
     waiting: list[float]
+    guaranteed: float | None = None
+    limit: float | None = None
 
 
 def by_tenant(schedule: Sequence[ScheduledJob], most: int) -> dict[str, TenantFigures]:

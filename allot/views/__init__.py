@@ -1,1 +1,1 @@
-"""A cell as plain JSON values in the user's units, for the command line and the HTTP API."""
+"""Builds the views that the command line, the client and the HTTP API show, from a cell."""

@@ -1,8 +1,10 @@
 """The cell's calendar: bookings, and cordons and drains that have times."""
 
+from msgspec.structs import asdict
+
 from allot.views import state
 from allot.views.cordons import cordon
-from allot.views.values import View
+from allot.views.types.calendar import CalendarEntry
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.specs.nodes import CordonState, Subject
@@ -39,10 +41,23 @@ def _order(each: Entry) -> tuple[float, tuple[str, ...]]:
     return closure.start_at or 0.0, (of,) if isinstance(of, str) else of
 
 
-def entry(cell: Cell, each: Entry, now: float) -> View:
+def entry(cell: Cell, each: Entry, now: float) -> CalendarEntry:
     if not isinstance(each, Request):
         of, closure = each
-        return cordon(closure, of) | {"status": "planned" if closure.begins > now else "begun"}
-    view = state.waiter(cell, each)
-    shown = ("id", "status", "tenant", "count", "placed", "booked", "nodes", "start_at", "ends_at")
-    return {"type": "booking"} | {name: view[name] for name in shown} | state.booked(cell, each)
+        status = "planned" if closure.begins > now else "begun"
+        return CalendarEntry(**asdict(cordon(closure, of)), status=status)
+    request, kept = state.waiter(cell, each), state.by_start(cell.timelines.windows_of(each))
+    return CalendarEntry(
+        type="booking",
+        id=request.id,
+        status=request.status,
+        tenant=request.tenant,
+        count=request.count,
+        placed=request.placed,
+        booked=request.booked,
+        nodes=request.nodes,
+        start_at=request.start_at or None,
+        ends_at=request.ends_at,
+        reservations=state.first_reservations(cell, kept),
+        reservations_total=len(kept),
+    )

@@ -1,8 +1,13 @@
 """Cordons and drains of nodes and of items, and the items that wait to be cleaned."""
 
 from collections import Counter
+from collections.abc import Sequence
 
-from allot.views.values import View, moment
+from msgspec import UNSET
+from msgspec.structs import asdict
+
+from allot.views.types.cordons import AwaitedCleanup, CordonView, ItemStatusView, SubjectView
+from allot.views.values import moment
 from scheduler.events.outbound import Placed
 from scheduler.model.cell import Cell
 from scheduler.specs.nodes import CordonState, ItemKey, Subject
@@ -10,54 +15,60 @@ from scheduler.specs.nodes import CordonState, ItemKey, Subject
 _ITEMS_SHOWN = 256
 
 
-def subject(of: Subject) -> View:
+def subject(of: Subject) -> SubjectView:
     """The fields by which a `cordon` event names a node or an item."""
     if not isinstance(of, ItemKey):
-        return {"id": of}
+        return SubjectView(id=of)
     if of.node:
-        return {"id": of.node, "resource": of.resource, "item": of.item}
-    return {"id": None, "pool": of.resource, "item": of.item}
+        return SubjectView(id=of.node, resource=of.resource, item=of.item)
+    return SubjectView(id=None, pool=of.resource, item=of.item)
 
 
-def cordon(each: CordonState, of: Subject | None = None) -> View:
-    view = {
-        "type": "drain" if each.mode == "draining" else "cordon",
-        **subject(of or each.id),
-        "start_at": moment(each.start_at),
-        "until": moment(each.until),
-        "reason": each.reason,
-    }
-    of_a_drain = {"deadline": each.deadline, "let_finish": each.let_finish}
-    return view | of_a_drain if each.mode == "draining" else view
+def cordon(each: CordonState, of: Subject | None = None) -> CordonView:
+    is_drain = each.mode == "draining"
+    return CordonView(
+        **asdict(subject(of or each.id)),
+        type="drain" if is_drain else "cordon",
+        start_at=moment(each.start_at),
+        until=moment(each.until),
+        reason=each.reason,
+        deadline=each.deadline if is_drain else UNSET,
+        let_finish=each.let_finish if is_drain else None,
+    )
 
 
-def cordons(cell: Cell, of: Subject) -> View:
-    """The cordon or drain that is in effect on a node or an item, and its others."""
+def cordon_in_effect(cell: Cell, of: Subject) -> CordonView | None:
     present = cell.cordon_of(of)
-    return {
-        "cordon": cordon(present, of) if present else None,
-        "planned": [cordon(each, of) for each in cell.closures(of)[bool(present) :]],
-    }
+    return cordon(present, of) if present else None
 
 
-def item_status(cell: Cell, key: ItemKey) -> View:
-    """Whether an item is out of use, why, and what is planned for it."""
+def planned_cordons(cell: Cell, of: Subject) -> list[CordonView]:
+    """The cordons and drains of a node or an item, apart from the one in effect."""
+    first = 1 if cell.cordon_of(of) else 0
+    return [cordon(each, of) for each in cell.closures(of)[first:]]
+
+
+def item_status(cell: Cell, key: ItemKey) -> ItemStatusView:
     status, cleanups = cell.items.of(key), cell.items.cleanups
-    return subject(key) | {
-        "status": status.state or "ready",
-        "offered": is_offered(cell, key),
-        **cordons(cell, key),
-        "cleanups": [_cleanup(cleanups[name].placed) for name in status.dirty],
-    }
+    return ItemStatusView(
+        **asdict(subject(key)),
+        status=status.state or "ready",
+        offered=is_offered(cell, key),
+        cordon=cordon_in_effect(cell, key),
+        planned=planned_cordons(cell, key),
+        cleanups=[_cleanup(cleanups[name].placed) for name in status.dirty],
+    )
 
 
-def item_statuses(cell: Cell, node: str, resource: str | None = None) -> View:
+def items_with_status(cell: Cell, node: str, resource: str | None = None) -> list[ItemKey]:
     """Those of a node's items that are out of use or due to be. A pool's node is ""."""
     offers = cell.items.by_node.get(node, {})
     names = offers if resource is None else offers.keys() & {resource}
-    keys = sorted([ItemKey(node, name, item) for name in names for item in offers[name]])
-    shown = [item_status(cell, key) for key in keys[:_ITEMS_SHOWN]]
-    return {"item_statuses": shown, "item_statuses_total": len(keys)}
+    return sorted([ItemKey(node, name, item) for name in names for item in offers[name]])
+
+
+def first_item_statuses(cell: Cell, keys: Sequence[ItemKey]) -> list[ItemStatusView]:
+    return [item_status(cell, key) for key in keys[:_ITEMS_SHOWN]]
 
 
 def closed_counts(cell: Cell, node: str) -> Counter[str]:
@@ -71,5 +82,7 @@ def is_offered(cell: Cell, key: ItemKey) -> bool:
     return items is not None and items.position(key.item) is not None
 
 
-def _cleanup(placed: Placed) -> View:
-    return {name: getattr(placed, name) for name in ("allocation", "request", "index", "node")}
+def _cleanup(placed: Placed) -> AwaitedCleanup:
+    return AwaitedCleanup(
+        allocation=placed.allocation, request=placed.request, index=placed.index, node=placed.node
+    )

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import inf
 
 from allot.views import stopping
-from allot.views.values import View, moment
+from allot.views.types.why import AwaitedWork, Forecast
+from allot.views.values import moment
 from scheduler.explain.future import MOST_AHEAD, estimate, waits_for
 from scheduler.model.entities import Allocation, Request, Waiter
 from scheduler.model.transaction import Transaction
@@ -16,7 +17,7 @@ _QUICK_WORK = 50_000  # Nodes, times the waiters ahead that a quick estimate all
 
 def forecast(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, queue: Sequence[Waiter], is_quick: bool
-) -> View:
+) -> Forecast:
     """The start of a waiter's next instance. Each list has at most ten entries.
 
     In a large cell, a quick one allows for fewer of those ahead.
@@ -28,15 +29,15 @@ def forecast(
         if each.request is not waiter or each.leaves_at < inf:
             in_the_way.setdefault(each.request, []).append(each)
     behind = [each.id for each in found.behind]
-    return {
-        "expected_start": moment(found.start) or _asked_start(waiter),
-        "promised": found.is_promised,
-        "waits_for": [_work(each) for each in list(in_the_way.values())[:_LISTED]],
-        "waits_for_total": len(in_the_way),
-        "behind": behind[:_LISTED],
-        "behind_total": len(behind),
-        "left_out": found.left_out,
-    }
+    return Forecast(
+        expected_start=moment(found.start) or _asked_start(waiter),
+        promised=found.is_promised,
+        waits_for=[_work(each) for each in list(in_the_way.values())[:_LISTED]],
+        waits_for_total=len(in_the_way),
+        behind=behind[:_LISTED],
+        behind_total=len(behind),
+        left_out=found.left_out,
+    )
 
 
 def _asked_start(waiter: Waiter) -> str | None:
@@ -45,13 +46,13 @@ def _asked_start(waiter: Waiter) -> str | None:
     return moment(start) if start and pending and pending.cause == "start_at" else None
 
 
-def _work(allocations: Sequence[Allocation]) -> View:
+def _work(allocations: Sequence[Allocation]) -> AwaitedWork:
     """One request's allocations, by the last of them to leave."""
     last = max(allocations, key=lambda each: each.leaves_at)
-    return {
-        "request": last.request.id,
-        "instances": len(allocations),
-        "node": last.node.id,
-        "leaves_at": None if last.handover else moment(last.leaves_at),
-        **stopping.handover(last),
-    }
+    return AwaitedWork(
+        request=last.request.id,
+        instances=len(allocations),
+        node=last.node.id,
+        leaves_at=None if last.handover else moment(last.leaves_at),
+        handover=stopping.handover(last),
+    )

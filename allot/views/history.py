@@ -11,7 +11,7 @@ import msgspec
 
 from allot.views import stopping
 from allot.views.archive import Archive, past_allocations, past_requests
-from allot.views.records import AllocationRecord, History, RequestRecord
+from allot.views.types.records import AllocationRecord, History, RequestRecord
 from scheduler.events import outbound
 from scheduler.events.durations import milliseconds
 from scheduler.events.errors import InvalidEvent
@@ -138,6 +138,11 @@ def running(each: Allocation) -> AllocationRecord:
         pools={g.resource: msgspec.structs.replace(g.published, labels=None) for g in each.pools},
         placed_at=as_datetime(each.resized_at or each.placed_at),
         started_at=as_datetime(each.started_at),
+        ended_at=None,
+        reason=None,
+        by=None,
+        code=None,
+        message=None,
     )
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
+
 from allot.views.cordons import item_status
 from allot.views.resources import item, item_holder
-from allot.views.values import View
+from allot.views.types.resources import ItemView
 from scheduler.model.cell import Cell
 from scheduler.resources.state import ResourceState
 from scheduler.specs.nodes import ItemKey
@@ -31,7 +33,7 @@ class ItemList:
             found += [ItemKey(self._node, name, i) for i in ranked if wanted in i.casefold()]
         return found
 
-    def view(self, key: ItemKey) -> View:
+    def view(self, key: ItemKey) -> ItemView:
         of, holders = self._resources[key.resource], self._cell.holders(key)
         shown = [
             item_holder(self._cell, each, grant)
@@ -39,8 +41,16 @@ class ItemList:
             for grant in (each.grants if key.node else each.pools)
             if grant.resource == key.resource and key.item in grant.items
         ]
-        view = item(of, key.item) | item_status(self._cell, key)
-        return view | {"holders": shown, "holders_total": len(holders)}
+        offered = item(of, key.item)
+        return ItemView(
+            **asdict(item_status(self._cell, key)),
+            labels=offered.labels,
+            capacity=offered.capacity,
+            unit=offered.unit,
+            vanished=offered.vanished,
+            holders=shown,
+            holders_total=len(holders),
+        )
 
 
 def unlisted(cell: Cell, node: str, of: ResourceState) -> list[str]:

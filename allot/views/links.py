@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from allot.views.values import View, moment
+from allot.views.types.links import LinkView, PathEnd, PathReservation
+from allot.views.values import moment
 from scheduler.events.quantities import ONE, to_number
 from scheduler.model.cell import Cell
 from scheduler.model.links import LinkKey
@@ -37,7 +38,7 @@ class LinkList:
             keys = [key for key in keys if at in (links.location(end).site for end in key[1:])]
         self.names = {_name(key): key for key in keys}
 
-    def view(self, name: str) -> View:
+    def view(self, name: str) -> LinkView:
         key, links = self.names[name], self._cell.links
         metric, source, target = key
         measured, slot = links.measurements.get(key), links.slots.get(key)
@@ -45,32 +46,32 @@ class LinkList:
         value = links.values.item(slot) if slot else None
         reserved = self._reserved(key) if metric == BANDWIDTH else None
         left = None if value is None or reserved is None else round(value - reserved / ONE, 3)
-        return {
-            "from": place(source),
-            "to": place(target),
-            "metric": metric,
-            "basis": "measured" if measured else "derived" if slot else "unmeasured",
-            "value": value,
-            "measured_at": moment(at),
-            "age": None if at is None else round(max(self._now - at, 0), 1),
-            "ttl": measured.ttl if measured else None,
-            "reserved_mbps": None if reserved is None else to_number(reserved),
-            "left_mbps": left,
-        }
+        return LinkView(
+            from_=place(source),
+            to=place(target),
+            metric=metric,
+            basis="measured" if measured else "derived" if slot else "unmeasured",
+            value=value,
+            measured_at=moment(at),
+            age=None if at is None else round(max(self._now - at, 0), 1),
+            ttl=measured.ttl if measured else None,
+            reserved_mbps=None if reserved is None else to_number(reserved),
+            left_mbps=left,
+        )
 
     def _reserved(self, key: LinkKey) -> int:
         held = self._cell.bandwidth.resources.get(key)
         return held.offer.capacity - held.free if held else self._unmeasured.get(key, 0)
 
 
-def place(end: Endpoint) -> dict[str, str]:
-    return {end.kind: end.name}
+def place(end: Endpoint) -> PathEnd:
+    return PathEnd(node=end.name) if end.kind == "node" else PathEnd(site=end.name)
 
 
-def reserved(grants: Iterable[PathGrant]) -> list[View]:
+def reserved(grants: Iterable[PathGrant]) -> list[PathReservation]:
     """What an allocation or a resolve has reserved."""
     return [
-        {"from": place(source), "to": place(target), "mbps": to_number(amount)}
+        PathReservation(from_=place(source), to=place(target), mbps=to_number(amount))
         for (source, target), amount in grants
     ]
 

@@ -2,10 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 
-import msgspec
+from msgspec.structs import asdict
 
 from allot.views import stopping
-from allot.views.values import View, declared_unit, unit_field
+from allot.views.types.allocations import GrantView
+from allot.views.types.resources import (
+    Holder,
+    ItemHolder,
+    ResourceDetail,
+    ResourceHolder,
+    ResourceItem,
+    ResourceView,
+)
+from allot.views.values import declared_unit, shown_unit
 from scheduler.events.quantities import ONE, to_number
 from scheduler.model.cell import Cell
 from scheduler.model.covers import is_borrowed
@@ -19,23 +28,21 @@ from scheduler.specs.offers import ItemSet
 _ITEMS_SHOWN = 256
 
 
-def resource(cell: Cell, each: ResourceState) -> View:
-    """A resource's totals. Its `capacity` is the sum of `used`, `free` and any `out_of_use`."""
-    offer, unit = each.offer, unit_field(each.name, declared_unit(cell, each))
+def resource(cell: Cell, each: ResourceState) -> ResourceView:
+    offer, unit = each.offer, shown_unit(each.name, declared_unit(cell, each))
     if offer.kind == "ratio":
-        return {"kind": offer.kind, "used": to_number(each.used)} | unit
+        return ResourceView(kind=offer.kind, used=to_number(each.used), unit=unit)
     closed = out_of_use(each)
-    view = {
-        "kind": offer.kind,
-        "capacity": to_number(offer.capacity),
-        "used": to_number(offer.capacity - each.free),
-        "free": to_number(each.free - closed),
-    }
-    rare = {"out_of_use": closed, "deficit": each.deficit}
-    view |= {name: to_number(amount) for name, amount in rare.items() if amount}
-    if offer.cleanup_timeout:
-        view["cleanup_timeout"] = offer.cleanup_timeout
-    return view if offer.items else view | unit
+    return ResourceView(
+        kind=offer.kind,
+        capacity=to_number(offer.capacity),
+        used=to_number(offer.capacity - each.free),
+        free=to_number(each.free - closed),
+        out_of_use=to_number(closed) if closed else None,
+        deficit=to_number(each.deficit) if each.deficit else None,
+        cleanup_timeout=offer.cleanup_timeout or None,
+        unit="" if offer.items else unit,
+    )
 
 
 def out_of_use(each: ResourceState) -> int:
@@ -46,42 +53,58 @@ def out_of_use(each: ResourceState) -> int:
     return each.closed.bit_count() * ONE - held
 
 
-def holders(
+def resource_detail(
     cell: Cell,
     of: ResourceState,
     held: Iterable[tuple[Allocation, Grant]],
     statuses: Mapping[str, ItemStatus],
-) -> View:
-    """Who holds how much, and each listed, held or closed item. A ratio's holder has a `share`."""
-    found, offered = [], of.offer.items
+) -> ResourceDetail:
+    """A resource with who holds how much, and each listed, held or closed item."""
+    holders, offered = [], of.offer.items
     listed = offered.listed[:_ITEMS_SHOWN] if offered else ()
     items = {name: item(of, name) for name in listed}
     for holder, grant in held:
         if grant.resource == of.name:
-            is_ratio = of.offer.kind == "ratio" and of.used
-            ratio = {"share": round(grant.amount / of.used, 4)} if is_ratio else {}
-            found.append(_who(cell, holder) | {"amount": to_number(grant.amount)} | ratio)
+            holders.append(_resource_holder(cell, of, holder, grant))
             for name in grant.items:
                 shown = items[name] = items.get(name) or item(of, name)
-                shown.setdefault("holders", []).append(item_holder(cell, holder, grant))
+                shown.holders.append(item_holder(cell, holder, grant))
     closed = sorted([name for name in statuses if of.is_closed(name)])
     for name in dict.fromkeys([*filter(items.__contains__, statuses), *closed[:_ITEMS_SHOWN]]):
         if status := statuses[name].state:
-            items[name] = (items.get(name) or item(of, name)) | {"status": status}
-    ranges = {"ranges": offered.ranges} if offered and offered.ranges else {}
-    return {"holders": found, "items": list(items.values())} | ranges
+            shown = items[name] = items.get(name) or item(of, name)
+            shown.status = status
+    return ResourceDetail(
+        **asdict(resource(cell, of)),
+        holders=holders,
+        items=list(items.values()),
+        ranges=[list(each) for each in offered.ranges] if offered else [],
+    )
 
 
-def _who(cell: Cell, holder: Allocation) -> View:
-    who: View = {"request": holder.request.id, "index": holder.index}
-    if holder.handover:
-        return who | stopping.handover(holder)
-    return who | {"borrowed": True} if is_borrowed(cell, holder) else who
+def _resource_holder(
+    cell: Cell, of: ResourceState, holder: Allocation, grant: Grant
+) -> ResourceHolder:
+    is_ratio = of.offer.kind == "ratio" and of.used
+    return ResourceHolder(
+        **asdict(_who(cell, holder)),
+        amount=to_number(grant.amount),
+        share=round(grant.amount / of.used, 4) if is_ratio else None,
+    )
 
 
-def item_holder(cell: Cell, holder: Allocation, grant: Grant) -> View:
-    size = {"amount": grant.published.amount} if grant.published.amount else {}
-    return _who(cell, holder) | {"share": _share(grant)} | size
+def _who(cell: Cell, holder: Allocation) -> Holder:
+    return Holder(
+        request=holder.request.id,
+        index=holder.index,
+        borrowed=not holder.handover and is_borrowed(cell, holder),
+        handover=stopping.handover(holder),
+    )
+
+
+def item_holder(cell: Cell, holder: Allocation, grant: Grant) -> ItemHolder:
+    size = grant.published.amount or None
+    return ItemHolder(**asdict(_who(cell, holder)), share=_share(grant), amount=size)
 
 
 def _share(grant: Grant) -> float:
@@ -89,24 +112,33 @@ def _share(grant: Grant) -> float:
     return to_number(grant.share) or grant.published.share or 0
 
 
-def item(of: ResourceState, name: str) -> View:
+def item(of: ResourceState, name: str) -> ResourceItem:
     offered: ItemSet | None = of.offer.items
     if offered is None or (position := offered.position(name)) is None:
-        return {"id": name, "vanished": True}
-    view: View = {"id": name}
+        return ResourceItem(id=name, vanished=True)
+    view = ResourceItem(id=name)
     if position < len(offered.listed):
-        view["labels"] = offered.labels(position)
+        view.labels = offered.labels(position)
     if capacity := offered.capacities.get(position):
-        view |= {"capacity": to_number(capacity)} | unit_field(of.name, of.offer.unit)
+        view.capacity, view.unit = to_number(capacity), shown_unit(of.name, of.offer.unit)
     return view
 
 
-def grants(cell: Cell, held: Iterable[Grant], resources: Mapping[str, ResourceState]) -> View:
+def grants(
+    cell: Cell, held: Iterable[Grant], resources: Mapping[str, ResourceState]
+) -> dict[str, GrantView]:
     """Grants as they are published, with the `unit` of each amount."""
     found = {}
     for each in held:
-        view = {k: v for k, v in msgspec.structs.asdict(each.published).items() if v}
-        if "amount" in view and (of := resources.get(each.resource)):
-            view |= unit_field(of.name, declared_unit(cell, of))
-        found[each.resource] = view
+        published = each.published
+        view = found[each.resource] = GrantView(
+            kind=published.kind,
+            amount=published.amount or None,
+            items=list(published.items),
+            share=published.share or None,
+            labels=published.labels or None,
+            capacity=published.capacity or None,
+        )
+        if view.amount and (of := resources.get(each.resource)):
+            view.unit = shown_unit(of.name, declared_unit(cell, of))
     return found

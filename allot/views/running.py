@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from allot.views.values import View, moment, unit_field
+from allot.views.types.requests import HeldAmount, RunningRequest
+from allot.views.values import moment, shown_unit
 from scheduler.events.quantities import to_number
 from scheduler.model.cell import Cell
 from scheduler.model.covers import is_borrowed
@@ -25,23 +26,23 @@ def _holds(request: Request, resource: str) -> bool:
     return any(grant.resource == resource for each in held for grant in each.grants + each.pools)
 
 
-def holding(cell: Cell, request: Request) -> View:
+def holding(cell: Cell, request: Request) -> RunningRequest:
     """What all its instances hold together, which is what counts against its tenant's quota."""
     held, totals = request.allocations.values(), Counter[str]()
     for each in held:
         for grant in each.grants + each.pools:
             totals[grant.resource] += grant.amount
-    return {
-        "id": request.id,
-        "tenant": request.requirements.tenant,
-        "priority": request.priority,
-        "placed": len(held),
-        "unplaced": request.unplaced,
-        "borrowed": sum([is_borrowed(cell, each) for each in held]),
-        "placed_at": moment(min([a.placed_at for a in held if a.placed_at], default=None)),
-        "ends_at": moment(max([each.leaves_at for each in held])),
-        "held": {
-            name: {"amount": to_number(total)} | unit_field(name, cell.unit_of(name))
+    return RunningRequest(
+        id=request.id,
+        tenant=request.requirements.tenant,
+        priority=request.priority,
+        placed=len(held),
+        unplaced=request.unplaced,
+        borrowed=sum([is_borrowed(cell, each) for each in held]),
+        placed_at=moment(min([a.placed_at for a in held if a.placed_at], default=None)),
+        ends_at=moment(max([each.leaves_at for each in held])),
+        held={
+            name: HeldAmount(amount=to_number(total), unit=shown_unit(name, cell.unit_of(name)))
             for name, total in sorted(totals.items())
         },
-    }
+    )

@@ -5,15 +5,16 @@ from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from allot.views.cordons import subject
 from allot.views.items import unlisted
-from allot.views.values import View
+from allot.views.types.overview import SEARCH_KINDS, SearchResult
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Pools
 from scheduler.model.stopping import NOBODY
 from scheduler.specs.nodes import ItemKey
 
-KINDS = ("request", "node", "tenant", "pool", "service", "item")
 MOST = 1000  # Of each kind.
 
 
@@ -22,14 +23,16 @@ class Match(NamedTuple):
     name: str
     item: ItemKey | None = None
 
-    def view(self) -> View:
-        return {"kind": self.kind, "name": self.name} | (subject(self.item) if self.item else {})
+    def view(self) -> SearchResult:
+        if self.item is None:
+            return SearchResult(kind=self.kind, name=self.name)
+        return SearchResult(**asdict(subject(self.item)), kind=self.kind, name=self.name)
 
 
 def search(cell: Cell, part: str, kind: str | None) -> tuple[list[Match], bool]:
     """The matches, with whole names first, and whether any kind had more than are given."""
     wanted, found, is_cut = part.casefold(), list[Match](), False
-    for each in [kind] if kind else KINDS:
+    for each in [kind] if kind else SEARCH_KINDS:
         if each == "item":
             matches = [Match(each, k.item, k) for k in islice(_items(cell, wanted), MOST + 1)]
         else:

@@ -2,9 +2,19 @@
 
 from collections import Counter
 
+from msgspec.structs import asdict
+
 from allot.views import state
 from allot.views.links import reserved
-from allot.views.values import View
+from allot.views.types.base import Page
+from allot.views.types.services import (
+    BriefReason,
+    ServiceDetail,
+    ServiceInstance,
+    ServiceInstanceDetail,
+    ServiceSummary,
+    ServiceView,
+)
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Resolve, Service, Waiter
 from scheduler.specs.network import Endpoint, PathGrant
@@ -18,6 +28,7 @@ class Services:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._avoided: Counter[tuple[str, str]] = Counter()
+        self._successors: dict[str, Allocation | None] = {}
         self._waiting: dict[str, list[Resolve]] = {}
         for each in cell.resolves.values():
             if each.query.avoid:
@@ -25,66 +36,78 @@ class Services:
             if not each.answered:
                 self._waiting.setdefault(each.query.service, []).append(each)
 
-    def view(self, name: str) -> View:
+    def view(self, name: str) -> ServiceView:
         service = self._cell.services[name]
-        return self.summary(service) | {
-            "instances": self.instances(service, service.request.placed())
-        }
+        instances = [self.instance(service, each) for each in service.request.placed()]
+        return ServiceView(**asdict(self.summary(service)), instances=instances)
 
-    def summary(self, service: Service) -> View:
+    def summary(self, service: Service) -> ServiceSummary:
         """A service's view, without its instances."""
-        spec, awaited = service.spec, service.awaited()
+        spec, awaited = service.spec, self._successor(service)
         callers = self._waiting.get(spec.name, [])
         first = min(callers, key=lambda each: each.arrival, default=None)
-        return {
-            "name": spec.name,
-            "image": spec.image,
-            "tenant": spec.requirements.tenant,
-            "allocation": spec.allocation,
-            "perf": spec.perf.given,
-            "min_instances": spec.min_instances,
-            "max_instances": spec.written.max_instances,
-            "callers_per_instance": spec.callers_per_instance,
-            "replace_on_change": spec.replace_on_change,
-            "await_start": spec.await_start,
-            "idle_ttl": spec.idle_ttl,
-            "pending": _pending(service.request) if service.wanted else None,
-            "awaited_successor": awaited.id if awaited else None,
-            "waiting_resolves": len(callers),
-            "first_waiting": _pending(first) if first else None,
-        }
+        return ServiceSummary(
+            name=spec.name,
+            image=spec.image,
+            tenant=spec.requirements.tenant,
+            allocation=spec.allocation,
+            perf=spec.perf.given,
+            min_instances=spec.min_instances,
+            max_instances=spec.written.max_instances,
+            callers_per_instance=spec.callers_per_instance,
+            replace_on_change=spec.replace_on_change,
+            await_start=spec.await_start,
+            idle_ttl=spec.idle_ttl,
+            pending=_pending(service.request) if service.wanted else None,
+            awaited_successor=awaited.id if awaited else None,
+            waiting_resolves=len(callers),
+            first_waiting=_pending(first) if first else None,
+        )
 
-    def instances(self, service: Service, shown: list[Allocation]) -> list[View]:
-        spec, awaited = service.spec, service.awaited()
-        return [
-            state.allocation(self._cell, each)
-            | {
-                "image": each.image,
-                "resolves": sum(map(len, (each.callers or {}).values())),
-                "outdated": each.id in service.table.outdated,
-                "starting": each is awaited or (spec.await_start and not each.started),
-                "replaces": each.replaces,
-                "avoided_by": self._avoided[spec.name, each.id],
-                "node_down": each.node.down,
-            }
-            for each in shown
-        ]
+    def detail(self, service: Service, page: Page[ServiceInstanceDetail]) -> ServiceDetail:
+        """A service with one page of its instances."""
+        return ServiceDetail(**asdict(self.summary(service)), **asdict(page))
+
+    def instance(self, service: Service, each: Allocation) -> ServiceInstance:
+        spec = service.spec
+        return ServiceInstance(
+            **asdict(state.allocation(self._cell, each)),
+            image=each.image,
+            resolves=sum(map(len, (each.callers or {}).values())),
+            outdated=each.id in service.table.outdated,
+            starting=each is self._successor(service) or (spec.await_start and not each.started),
+            replaces=each.replaces,
+            avoided_by=self._avoided[spec.name, each.id],
+            node_down=each.node.down,
+        )
+
+    def instance_detail(self, service: Service, instance: Allocation) -> ServiceInstanceDetail:
+        """An instance with the bandwidth that its callers reserve on each path, the most first."""
+        totals = Counter[tuple[Endpoint, Endpoint]]()
+        for each in instance.resolves:
+            for path, amount in each.paths:
+                totals[path] += amount
+        shown = [PathGrant(*each) for each in totals.most_common(_PATHS_SHOWN)]
+        return ServiceInstanceDetail(
+            **asdict(self.instance(service, instance)),
+            callers_reserved=reserved(shown),
+            callers_reserved_total=len(totals),
+        )
+
+    def _successor(self, service: Service) -> Allocation | None:
+        """The successor that has yet to start. It is looked for once, and not for each instance."""
+        if (name := service.spec.name) not in self._successors:
+            self._successors[name] = service.awaited()
+        return self._successors[name]
 
 
-def callers_paths(instance: Allocation) -> View:
-    """The bandwidth that an instance's callers have reserved, summed by path, the most first."""
-    totals = Counter[tuple[Endpoint, Endpoint]]()
-    for each in instance.resolves:
-        for path, amount in each.paths:
-            totals[path] += amount
-    shown = [PathGrant(*each) for each in totals.most_common(_PATHS_SHOWN)]
-    return {"callers_reserved": reserved(shown), "callers_reserved_total": len(totals)}
-
-
-def _pending(waiter: Waiter) -> View | None:
-    """The gist of its last `pending`."""
+def _pending(waiter: Waiter) -> BriefReason | None:
     if (last := waiter.last_pending) is None:
         return None
-    return {"id": waiter.id} | {
-        name: getattr(last, name) for name in ("since", "cause", "possible", "message")
-    }
+    return BriefReason(
+        id=waiter.id,
+        since=last.since,
+        cause=last.cause,
+        possible=last.possible,
+        message=last.message,
+    )

@@ -2,7 +2,7 @@
 
 from allot.views import stopping
 from allot.views.reading import Copy
-from allot.views.records import Snapshot
+from allot.views.types.records import Snapshot
 from scheduler.events.durations import timestamp
 from scheduler.model.announcements import as_booked, as_placed
 from scheduler.policy import order

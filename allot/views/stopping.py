@@ -6,7 +6,8 @@ The model keeps them among the allocations, since they still take room. Views ke
 from collections.abc import Iterable
 from itertools import chain
 
-from allot.views.values import View, moment
+from allot.views.types.allocations import HandoverView
+from scheduler.events.durations import timestamp
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
 
@@ -30,15 +31,21 @@ def named(cell: Cell, name: str) -> list[Allocation]:
     return among(cell.stopping.get(name) or filter(None, [cell.allocations.get(name)]))
 
 
-def counts(cell: Cell) -> dict[str, int]:
-    """How many allocations run, and how many are stopping."""
-    stopping = sum(map(len, cell.stopping.values()))
-    return {"allocations": len(cell.allocations) - stopping, "stopping": stopping}
+def count(cell: Cell) -> int:
+    return sum(map(len, cell.stopping.values()))
 
 
-def handover(each: Allocation) -> View:
-    """The field that says who has to confirm, and since when. One that runs has none."""
+def running_count(cell: Cell) -> int:
+    return len(cell.allocations) - count(cell)
+
+
+def handover(each: Allocation) -> HandoverView | None:
+    """Who has to confirm, and since when. An allocation that runs has none."""
     if (terms := each.handover) is None:
-        return {}
-    shown = {"holder": terms.holder, "since": moment(terms.since), "overdue": each.is_pinned}
-    return {"handover": {"allocation": each.id} | shown}
+        return None
+    return HandoverView(
+        allocation=each.id,
+        holder=terms.holder,
+        since=timestamp(terms.since),
+        overdue=each.is_pinned,
+    )

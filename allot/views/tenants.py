@@ -4,10 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import msgspec
+from msgspec.structs import asdict
 
-from allot.views.values import View, unit_field
+from allot.views.types.base import Number, Page
+from allot.views.types.tenants import (
+    GuaranteeTotals,
+    ScopedGuaranteeView,
+    ScopedLimitView,
+    ScopedUse,
+    TenantPage,
+    TenantView,
+)
+from allot.views.values import shown_unit
 from scheduler.events.inbound import Quantity
-from scheduler.events.quantities import Unit, to_number, unit_of
+from scheduler.events.quantities import to_number, unit_of
 from scheduler.model import accounting
 from scheduler.model.cell import Cell
 from scheduler.model.stopping import NOBODY
@@ -40,49 +50,52 @@ class Tenants:
             lent = self._lent[None, resource] = min(max(borrowed - spare, 0), idle)
             self._divide(tops, resource, idle - lent)
 
-    def view(self, name: str) -> View:
+    def view(self, name: str) -> TenantView:
         cell = self._cell
         each = cell.tenants.get(name, NO_TENANT) if name in self.names else NO_TENANT
         quota = each.quota
         guarantees = quota.guarantees if quota else ()
-        return {
-            "tenant": name,
-            "parent": cell.tree.parent(name),
-            "instances": each.instances,
-            "max_instances": quota.written.max_instances if quota else None,
-            "used": _numbers({k: v for k, v in each.used.items() if v}),
-            "limits": _whole(quota.limits if quota else ()),
-            "guaranteed": _whole(guarantees),
-            "borrowed": self._of_tenant(self._borrowed, name),
-            "lent": self._of_tenant(self._lent, name),
-            "overcommitted": {
+        return TenantView(
+            tenant=name,
+            parent=cell.tree.parent(name),
+            instances=each.instances,
+            max_instances=quota.written.max_instances if quota else None,
+            used=_numbers({k: v for k, v in each.used.items() if v}),
+            limits=_whole(quota.limits if quota else ()),
+            guaranteed=_whole(guarantees),
+            borrowed=self._of_tenant(self._borrowed, name),
+            lent=self._of_tenant(self._lent, name),
+            overcommitted={
                 k: self._guarantee(k)
                 for k in sorted({own.resource for own in guarantees})
                 if cell.guaranteed[k] > cell.total(k)
             },
-            "weight": quota.weight if quota else 1.0,
-            "share": self._share(name) if cell.fair_quotas else None,
-            "waiting": self._waiting[name],
-            "max_priority": quota.max_priority if quota else None,
-            "scoped_limits": _scoped_limits(cell, quota) if quota else [],
-            "scoped_guarantees": _scoped_guarantees(cell, quota) if quota else [],
-            "units": self._units(each),
-        }
+            weight=quota.weight if quota else 1.0,
+            share=self._share(name) if cell.fair_quotas else None,
+            waiting=self._waiting[name],
+            max_priority=quota.max_priority if quota else None,
+            scoped_limits=_scoped_limits(cell, quota) if quota else [],
+            scoped_guarantees=_scoped_guarantees(cell, quota) if quota else [],
+            units=self._units(each),
+        )
 
-    def guarantees(self) -> dict[str, View]:
+    def with_guarantees(self, page: Page[TenantView]) -> TenantPage:
+        return TenantPage(**asdict(page), guarantees=self.guarantees())
+
+    def guarantees(self) -> dict[str, GuaranteeTotals]:
         """The sums over all tenants, for each resource that any is guaranteed."""
         return {name: self._guarantee(name) for name in sorted(self._cell.guaranteed)}
 
-    def _guarantee(self, resource: str) -> View:
-        return {
-            "capacity": to_number(self._cell.total(resource)),
-            "guaranteed": to_number(self._cell.guaranteed[resource]),
-            "borrowed": to_number(self._borrowed[None, resource]),
-            "lent": to_number(self._lent[None, resource]),
-            **unit_field(resource, self._cell.unit_of(resource)),
-        }
+    def _guarantee(self, resource: str) -> GuaranteeTotals:
+        return GuaranteeTotals(
+            capacity=to_number(self._cell.total(resource)),
+            guaranteed=to_number(self._cell.guaranteed[resource]),
+            borrowed=to_number(self._borrowed[None, resource]),
+            lent=to_number(self._lent[None, resource]),
+            unit=shown_unit(resource, self._cell.unit_of(resource)),
+        )
 
-    def _units(self, each: Tenant) -> dict[str, Unit]:
+    def _units(self, each: Tenant) -> dict[str, str]:
         """The kind of unit of each resource: as it is offered, or else as the quota has it."""
         cell, given = self._cell, dict[str, Quantity]()
         if written := each.quota and each.quota.written:
@@ -91,9 +104,9 @@ class Tenants:
             given |= written.guaranteed | written.limits
         units = {name: unit_of(value) for name, value in given.items() if not cell.total(name)}
         units = {name: cell.unit_of(name) for name in (*each.used, *given)} | units
-        return {name: unit for name, unit in sorted(units.items()) if unit_field(name, unit)}
+        return {name: unit for name, unit in sorted(units.items()) if shown_unit(name, unit)}
 
-    def _of_tenant(self, sums: Counter[tuple[str | None, str]], name: str) -> View:
+    def _of_tenant(self, sums: Counter[tuple[str | None, str]], name: str) -> dict[str, Number]:
         return _numbers({k: sums[name, k] for k in self._cell.guaranteed if sums[name, k]})
 
     def _add_up(self, name: str, resource: str) -> int:
@@ -150,33 +163,38 @@ def _waiting(cell: Cell) -> Counter[str]:
     )
 
 
-def _scoped_limits(cell: Cell, quota: QuotaSpec) -> list[View]:
+def _scoped_limits(cell: Cell, quota: QuotaSpec) -> list[ScopedLimitView]:
     return [
-        _scoped(cell, limit, written.where, "limit")
-        for limit, written in zip(quota.scoped_limits, quota.written.scoped_limits, strict=True)
+        ScopedLimitView(**asdict(_scoped(cell, each, written.where)), limit=to_number(each.amount))
+        for each, written in zip(quota.scoped_limits, quota.written.scoped_limits, strict=True)
     ]
 
 
-def _scoped_guarantees(cell: Cell, quota: QuotaSpec) -> list[View]:
+def _scoped_guarantees(cell: Cell, quota: QuotaSpec) -> list[ScopedGuaranteeView]:
     written = {parse_conditions(e.where, "where"): e.where for e in quota.written.scoped_guarantees}
-    return [_scoped(cell, e, written[e.where], "amount") for e in quota.guarantees if e.where]
+    return [
+        ScopedGuaranteeView(
+            **asdict(_scoped(cell, each, written[each.where])), amount=to_number(each.amount)
+        )
+        for each in quota.guarantees
+        if each.where
+    ]
 
 
-def _scoped(cell: Cell, limit: Limit, where: object, key: str) -> View:
-    return {
-        "resource": limit.resource,
-        "where": msgspec.to_builtins(where),
-        "name": str(limit.part),
-        key: to_number(limit.amount),
-        "used": to_number(accounting.used(cell, limit)),
-    }
+def _scoped(cell: Cell, limit: Limit, where: object) -> ScopedUse:
+    return ScopedUse(
+        resource=limit.resource,
+        where=msgspec.to_builtins(where),
+        name=str(limit.part),
+        used=to_number(accounting.used(cell, limit)),
+    )
 
 
-def _whole(limits: Iterable[Limit]) -> View:
+def _whole(limits: Iterable[Limit]) -> dict[str, Number]:
     """The amounts of those that are on whole resources."""
     whole = [each for each in limits if not each.where and each.resource != INSTANCES]
     return _numbers({each.resource: each.amount for each in whole})
 
 
-def _numbers(amounts: Mapping[str, int]) -> View:
+def _numbers(amounts: Mapping[str, int]) -> dict[str, Number]:
     return {name: to_number(amount) for name, amount in sorted(amounts.items())}

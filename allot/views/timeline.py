@@ -7,13 +7,12 @@ from typing import NamedTuple
 from allot.views import stopping
 from allot.views.bookings import timed_closures
 from allot.views.cordons import cordon
-from allot.views.values import View, moment
+from allot.views.types.calendar import SpanView
+from allot.views.values import moment
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.timeline import Reservation
 from scheduler.specs.nodes import CordonState, ItemKey, Subject
-
-KINDS = ("running", "hold", "eviction", "booking", "drain", "cordon")
 
 
 class Span(NamedTuple):
@@ -22,11 +21,13 @@ class Span(NamedTuple):
     end: float
     of: tuple[str, str, int] | tuple[Subject, CordonState]  # A request, its tenant and instances.
 
-    def view(self) -> View:
-        times = {"kind": self.kind, "start_at": moment(self.start), "ends_at": moment(self.end)}
+    def view(self) -> SpanView:
+        view = SpanView(kind=self.kind, start_at=moment(self.start), ends_at=moment(self.end))
         if len(self.of) == 2:
-            return times | {"cordon": cordon(self.of[1], self.of[0])}
-        return times | dict(zip(("request", "tenant", "instances"), self.of, strict=True))
+            view.cordon = cordon(self.of[1], self.of[0])
+        else:
+            view.request, view.tenant, view.instances = self.of
+        return view
 
 
 def timeline(cell: Cell, tenant: str | None, node: Node | None, kind: str | None) -> list[Span]:

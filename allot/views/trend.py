@@ -6,8 +6,10 @@ from math import inf
 from typing import Any
 
 from allot.views.archive import kept, past_allocations
-from allot.views.values import View, moment, unit_field
+from allot.views.types.tenants import Series, TrendView
+from allot.views.values import moment, shown_unit
 from scheduler.events import outbound
+from scheduler.events.durations import timestamp
 from scheduler.events.quantities import ONE, to_number
 from scheduler.model.cell import Cell
 from scheduler.store.keys import StoredFields
@@ -40,16 +42,16 @@ class Trend:
         self._guaranteed = {name: own.get(name, 0) for name in cell.guaranteed}
         self._units = {name: cell.unit_of(name) for name in (*cell.offered, *cell.pools.specs)}
 
-    async def view(self, store: StoredFields) -> View:
+    async def view(self, store: StoredFields) -> TrendView:
         known_from = await self._add_history(store)
         names = {*self._changes, *[name for name, own in self._guaranteed.items() if own]}
-        return {
-            "tenant": self._tenant,
-            "since": moment(self._since),
-            "until": moment(self._now),
-            "known_from": moment(known_from) if known_from > self._since else None,
-            "resources": {name: self._resource(name) for name in sorted(names)},
-        }
+        return TrendView(
+            tenant=self._tenant,
+            since=timestamp(self._since),
+            until=timestamp(self._now),
+            known_from=moment(known_from) if known_from > self._since else None,
+            resources={name: self._resource(name) for name in sorted(names)},
+        )
 
     async def _add_history(self, store: StoredFields) -> float:
         """Returns the time from which no ended allocation is missing."""
@@ -71,13 +73,14 @@ class Trend:
         is_full = len(archive.numbers) >= min(MOST_READ, archive.most)
         return oldest if is_full else min(oldest, self._now - keep)
 
-    def _resource(self, name: str) -> View:
+    def _resource(self, name: str) -> Series:
         peaks, own = self._peaks(self._changes[name]), self._guaranteed.get(name)
-        return {
-            "used": [*map(to_number, peaks)],
-            "borrowed": [to_number(0 if own is None else max(peak - own, 0)) for peak in peaks],
-            "guaranteed": None if own is None else to_number(own),
-        } | unit_field(name, self._units.get(name, ""))
+        return Series(
+            used=[*map(to_number, peaks)],
+            borrowed=[to_number(0 if own is None else max(peak - own, 0)) for peak in peaks],
+            guaranteed=None if own is None else to_number(own),
+            unit=shown_unit(name, self._units.get(name, "")),
+        )
 
     def _peaks(self, changes: Counter[float]) -> list[int]:
         """The most that was held at once, in each step."""

@@ -9,7 +9,7 @@ import msgspec
 
 from allot.views import stopping
 from allot.views.reading import Copy
-from allot.views.records import TenantUsage, Usage
+from allot.views.types.records import TenantUsage, Usage
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.quantities import BYTE_RESOURCES, ONE
 from scheduler.model.cell import Cell
@@ -66,4 +66,4 @@ def _unit(cell: Cell, resource: str) -> str:
 
 
 def _hours(total: int) -> float:
-    return round(total / _PER_HOUR, 6)
+    return round(float(total / _PER_HOUR), 6)  # The total of a share by size is a Fraction.

@@ -1,14 +1,11 @@
 """Times and units, as every view gives them."""
 
 from math import inf
-from typing import Any
 
 from scheduler.events.durations import timestamp
 from scheduler.events.quantities import BYTE_RESOURCES, Unit
 from scheduler.model.cell import Cell
 from scheduler.resources.state import ResourceState
-
-View = dict[str, Any]
 
 
 def moment(seconds: float | None) -> str | None:
@@ -22,6 +19,6 @@ def declared_unit(cell: Cell, resource: ResourceState) -> Unit:
     return offer.unit if offer.items else offer.unit or cell.unit_of(resource.name)
 
 
-def unit_field(name: str, unit: Unit) -> View:
-    """A view's `unit`. It is left out for plain numbers, and where the name implies it."""
-    return {"unit": unit} if unit and name not in BYTE_RESOURCES else {}
+def shown_unit(name: str, unit: Unit) -> Unit:
+    """A view's `unit`. It is empty for plain numbers, and where the name implies it."""
+    return "" if name in BYTE_RESOURCES else unit

@@ -6,13 +6,27 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from allot.views import state, stopping
 from allot.views.cordons import is_offered, item_status
 from allot.views.forecast import forecast
 from allot.views.services import Services
-from allot.views.values import View, unit_field
+from allot.views.types.allocations import AllocationView
+from allot.views.types.why import (
+    Advice,
+    ExplainedAllocation,
+    Explanation,
+    FixView,
+    MatchView,
+    Move,
+    NearMiss,
+    NodeVerdicts,
+    Obstacle,
+    Verdict,
+    Waiting,
+)
+from allot.views.values import shown_unit
 from scheduler.events.durations import parse_time
 from scheduler.events.quantities import Unit, to_number
 from scheduler.explain import wording
@@ -47,44 +61,56 @@ _MEANINGS = {
 
 def why(
     cell: Cell, waiter: Waiter, now: float, node: Node | None = None, *, is_quick: bool = False
-) -> View:
+) -> Explanation:
     """Explains a request or a resolve, with every filter's verdict on `node`. It only reads."""
     tx, pipeline = Transaction(cell), Pipeline(cell)
     tx.begin(now)
-    view = state.waiter(cell, waiter) | state.reservations(cell, cell.timelines.kept_for(waiter))
-    view.pop("pending", None)
-    view |= state.still_stopping(cell, stopping.among(cell.stopping.get(waiter.id, ())))
-    if waiter.unplaced:
-        view["waiting"] = _waiting(tx, pipeline, waiter, now, is_quick)
-    running = waiter.placed() if isinstance(waiter, Request) else []
-    running.sort(key=lambda each: each.notice is None)  # So that no notice is cut off.
-    instance = getattr(waiter, "instance", None)
-    shown = [instance] if instance else running[:_INSTANCES]
-    view["allocations"] = [_placed(cell, each) for each in shown]
-    if owner := cell.requests.get(waiter.owner):
-        wanted = owner.body.spec.alternative(_in_question(view, shown))
-        view |= _devices(cell, owner, wanted)
+    ended = stopping.among(cell.stopping.get(waiter.id, ()))
+    request = replace(state.waiter(cell, waiter), pending=None, stopping_total=len(ended))
+    kept = state.by_start(cell.timelines.kept_for(waiter))
+    view = Explanation(
+        **asdict(request),
+        reservations=state.first_reservations(cell, kept),
+        reservations_total=len(kept),
+        stopping=state.first_stopping(cell, ended),
+        waiting=_waiting(tx, pipeline, waiter, now, is_quick) if waiter.unplaced else None,
+        allocations=[],
+    )
+    shown, owner = _shown_allocations(waiter), cell.requests.get(waiter.owner)
     if owner and owner.service:
         services = Services(cell)
-        view["of_service"] = services.summary(owner.service)
-        instances = services.instances(owner.service, shown)
-        view["allocations"] = [a | b for a, b in zip(view["allocations"], instances, strict=True)]
-    if owner and node is not None:
-        view["node"] = {"id": node.id, "filters": _verdicts(tx, pipeline, waiter, wanted, node)}
-        if wanted.alternative is not None:
-            view["node"]["alternative"] = wanted.alternative
+        view.of_service = services.summary(owner.service)
+        view.allocations = [_placed(cell, a, services.instance(owner.service, a)) for a in shown]
+    else:
+        view.allocations = [_placed(cell, a, state.allocation(cell, a)) for a in shown]
+    if owner:
+        wanted = owner.body.spec.alternative(_in_question(view.waiting, shown))
+        view.match, view.units = _matches(wanted), _units(cell, owner)
+        view.replace_on_item_loss = wanted.replace_on_item_loss
+        if node is not None:
+            filters = _verdicts(tx, pipeline, waiter, wanted, node)
+            view.node = NodeVerdicts(id=node.id, filters=filters, alternative=wanted.alternative)
     return view
 
 
-def _in_question(view: View, running: list[Allocation]) -> int | None:
+def _shown_allocations(waiter: Waiter) -> list[Allocation]:
+    """A resolve's instance, or the first of a request's allocations."""
+    if instance := getattr(waiter, "instance", None):
+        return [instance]
+    running = waiter.placed() if isinstance(waiter, Request) else []
+    running.sort(key=lambda each: each.notice is None)  # So that no notice is cut off.
+    return running[:_INSTANCES]
+
+
+def _in_question(waiting: Waiting | None, running: list[Allocation]) -> int | None:
     """The alternative that it waits for, or else that of its first instance."""
-    if "waiting" in view:
-        index: int | None = view["waiting"]["alternative"]
-        return index
+    if waiting:
+        return waiting.alternative
     return running[0].alternative if running else None
 
 
-def _placed(cell: Cell, allocation: Allocation) -> View:
+def _placed(cell: Cell, allocation: Allocation, view: AllocationView) -> ExplainedAllocation:
+    """Adds to an allocation's view why its node was chosen, and which items are out of use."""
     *ranks, last = allocation.ranked_by.split(", then ")
     ranked_by = ", then ".join([*ranks, _MEANINGS.get(last, last)])
     troubled = [
@@ -92,27 +118,25 @@ def _placed(cell: Cell, allocation: Allocation) -> View:
         for key in allocation.items
         if cell.items.of(key).closures or not is_offered(cell, key)
     ]
-    view = state.allocation(cell, allocation)
-    return view | {"ranked_by": ranked_by, "item_statuses": troubled[:_ITEMS]}
+    return ExplainedAllocation(**asdict(view), ranked_by=ranked_by, item_statuses=troubled[:_ITEMS])
 
 
-def _devices(cell: Cell, request: Request, wanted: Requirements) -> View:
-    """What a request asks of its items, and the `units` of the amounts that it could ask for."""
+def _matches(wanted: Requirements) -> list[MatchView]:
     claims = wanted.all_claims
-    matches = [
-        {
-            "resources": list(dict.fromkeys([claims[i].resource for i in each.members])),
-            "label": each.label,
-            "required": each.is_required,
-        }
+    return [
+        MatchView(
+            resources=list(dict.fromkeys([claims[i].resource for i in each.members])),
+            label=each.label,
+            required=each.is_required,
+        )
         for each in wanted.matches
     ]
+
+
+def _units(cell: Cell, request: Request) -> dict[str, str]:
+    """The units of the amounts that a request could ask for."""
     asked = [claim for each in request.body.spec.alternatives for claim in each.all_claims]
-    return {
-        "match": matches,
-        "replace_on_item_loss": wanted.replace_on_item_loss,
-        "units": {each.resource: unit for each in asked if (unit := _unit(cell, each))},
-    }
+    return {each.resource: unit for each in asked if (unit := _unit(cell, each))}
 
 
 def _unit(cell: Cell, claim: Claim) -> Unit:
@@ -125,7 +149,7 @@ def _unit(cell: Cell, claim: Claim) -> Unit:
 
 def _waiting(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, now: float, is_quick: bool
-) -> View:
+) -> Waiting:
     queue, place = order.waiting(tx.cell), partial(order.fair_position, tx.cell)
     position = bisect_left(queue, place(waiter), key=place)
     ahead = (each for each in queue if may_come_first(tx.cell, each, waiter))
@@ -133,40 +157,41 @@ def _waiting(
     others = ((each, each.placeable) for each in chain(ahead, moving) if each is not waiter)
     reason = explain(tx, pipeline, waiter, queue, rivals_of(tx.cell, waiter, others))
     expected = forecast(tx, pipeline, waiter, queue, is_quick)
-    start = parse_time(expected["expected_start"], "") if expected["expected_start"] else None
+    start = parse_time(expected.expected_start, "") if expected.expected_start else None
     is_for_room = reason.possible and reason.cause in ("no_fit", "gang")
     is_about_now = reason.fixes and reason.cause != "booking_conflict"
     held = tx.cell.timelines.kept_for(waiter, HOLD)
-    return {
-        **{name: getattr(reason, name) for name in ("cause", "possible", "nodes", "alternative")},
-        "message": reason.message(waiter.placeable, start),
-        "blocked": [asdict(row) for row in reason.blocked],
-        "fixes": [asdict(fix) for fix in reason.fixes],
-        "advice": [each._asdict() for each in reason.advice],
-        "hints": list(reason.hints),
-        "moves": _moves(tx, pipeline, waiter, is_quick) if is_for_room else [],
-        "seconds": round(max(now - (waiter.since or now), 0), 1),
-        "position": 1 + position,
-        "queue": len(queue) + (waiter.since is None),
-        "holds": sorted({each.node.id for each in held if each.keeps_node}),
-        **expected,
-        "nearest": _nearest_misses(tx, pipeline, waiter, reason.alternative)
-        if is_about_now
-        else [],
-    }
+    return Waiting(
+        **asdict(expected),
+        cause=reason.cause,
+        possible=reason.possible,
+        nodes=reason.nodes,
+        alternative=reason.alternative,
+        message=reason.message(waiter.placeable, start),
+        blocked=reason.blocked,
+        fixes=[FixView(**asdict(fix)) for fix in reason.fixes],
+        advice=[Advice(**each._asdict()) for each in reason.advice],
+        hints=list(reason.hints),
+        moves=_moves(tx, pipeline, waiter, is_quick) if is_for_room else [],
+        seconds=round(max(now - (waiter.since or now), 0), 1),
+        position=1 + position,
+        queue=len(queue) + (waiter.since is None),
+        holds=sorted({each.node.id for each in held if each.keeps_node}),
+        nearest=_nearest_misses(tx, pipeline, waiter, reason.alternative) if is_about_now else [],
+    )
 
 
-def _moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, is_quick: bool) -> list[View]:
+def _moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, is_quick: bool) -> list[Move]:
     moves = fewest_moves(tx, pipeline, waiter, MOST_TRIES // (8 if is_quick else 1))
     return [
-        {"request": old.request.id, "index": old.index, "node": old.node.id, "to": to.id}
+        Move(request=old.request.id, index=old.index, node=old.node.id, to=to.id)
         for old, to in moves
     ]
 
 
 def _nearest_misses(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, alternative: int | None
-) -> list[View]:
+) -> list[NearMiss]:
     """The nodes that fail the fewest filters, and by the least. Being full counts less."""
     table, wanted = tx.cell.table, tx.cell.requests[waiter.owner].body.spec.alternative(alternative)
     with next_demand(tx, waiter, wanted) as (demand, _):
@@ -179,17 +204,17 @@ def _nearest_misses(
             distance += 1.5 * ~each.mask_when_empty()
         rows = np.argsort(distance, kind="stable")[: min(_MISSES, len(tx.cell.nodes))]
         return [
-            {
-                "node": node.id,
-                "fails": [_verdict(f, node, demand) for f, _ in failing if not f.passes(node)],
-            }
+            NearMiss(
+                node=node.id,
+                fails=[_verdict(f, node, demand) for f, _ in failing if not f.passes(node)],
+            )
             for node in map(table.node, rows)
         ]
 
 
 def _verdicts(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, wanted: Requirements, node: Node
-) -> list[View]:
+) -> list[Verdict]:
     """Each filter's verdict on a node. One that waits for nothing is judged without its own."""
     own = [a for a in stopping.running(node.allocations) if a.request.id == waiter.owner]
     with (
@@ -200,43 +225,43 @@ def _verdicts(
         return [_verdict(each, node, demand) for each in sorted(parts, key=lambda f: f.name)]
 
 
-def _verdict(test: Filter, node: Node, demand: Demand) -> View:
+def _verdict(test: Filter, node: Node, demand: Demand) -> Verdict:
     if test.passes(node):
-        return {"filter": test.name, "passes": True}
+        return Verdict(filter=test.name, passes=True)
     claims = {f"resource:{each.resource}": each for each in demand.requirements.claims}
-    return {
-        "filter": test.name,
-        "passes": False,
-        "problem": wording.about_one(test, node),
-        "fix": test.remedy(node, demand).text
+    return Verdict(
+        filter=test.name,
+        passes=False,
+        problem=wording.about_one(test, node),
+        fix=test.remedy(node, demand).text
         or ("wait for room" if test.mask_when_empty()[node.row] else "use another node"),
-        "holders": _holders(test.cell, claims[test.name], node) if test.name in claims else [],
-    }
+        holders=_holders(test.cell, claims[test.name], node) if test.name in claims else [],
+    )
 
 
-def _holders(cell: Cell, claim: Claim, node: Node) -> list[View]:
+def _holders(cell: Cell, claim: Claim, node: Node) -> list[Obstacle]:
     amounts: Counter[Request] = Counter()
     for allocation in node.allocations:
         for grant in allocation.grants:
             if grant.resource == claim.resource and _is_in_the_way(grant, claim, node):
                 amounts[allocation.request] += grant.amount
     return [
-        {
-            "request": request.id,
-            **_standing(request),
-            "resource": claim.resource,
-            "amount": to_number(amount),
-            **unit_field(claim.resource, cell.unit_of(claim.resource)),
-        }
+        _obstacle(cell, request, claim.resource, amount)
         for request, amount in amounts.most_common(_HOLDERS)
     ]
 
 
-def _standing(holder: Request) -> View:
-    """A holder's tenant and priority. One that is stopping has neither any more."""
-    if ended := stopping.handover(next(iter(holder.allocations.values()))):
-        return ended
-    return {"tenant": holder.requirements.tenant, "priority": holder.priority}
+def _obstacle(cell: Cell, holder: Request, resource: str, amount: int) -> Obstacle:
+    handover = stopping.handover(next(iter(holder.allocations.values())))
+    return Obstacle(
+        request=holder.id,
+        resource=resource,
+        amount=to_number(amount),
+        unit=shown_unit(resource, cell.unit_of(resource)),
+        tenant=None if handover else holder.requirements.tenant,
+        priority=None if handover else holder.priority,
+        handover=handover,
+    )
 
 
 def _is_in_the_way(grant: Grant, claim: Claim, node: Node) -> bool:

@@ -1,19 +1,29 @@
 """The JSON API's answers, each from a cell and a query."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from allot.views import bookings, state, stopping
+from msgspec.structs import asdict
+
+from allot.views import bookings, overview, state, stopping
 from allot.views import search as finder
 from allot.views import timeline as spans
-from allot.views.cordons import closed_counts, cordon
 from allot.views.links import LinkList
 from allot.views.running import holding, running
 from allot.views.services import Services
 from allot.views.tenants import Tenants
-from allot.views.values import View
+from allot.views.types.allocations import AllocationView
+from allot.views.types.base import Page, View
+from allot.views.types.calendar import SPAN_KINDS, CalendarEntry, SpanView
+from allot.views.types.links import LinkView
+from allot.views.types.nodes import NODE_STATUSES, NodeDetail, NodeView
+from allot.views.types.overview import SEARCH_KINDS, Heatmap, SearchPage, Summary
+from allot.views.types.requests import QueuedRequest, RequestView, RunningRequest
+from allot.views.types.resources import PoolView
+from allot.views.types.services import ServiceView
+from allot.views.types.tenants import TenantPage
+from allot.views.types.why import Explanation
 from allot.views.why import why
 from allot.web import details
 from allot.web.query import (
@@ -25,70 +35,36 @@ from allot.web.query import (
     page_by_name,
     page_by_position,
 )
+from allot.web.routes import ROUTES
 from scheduler.events.errors import nearest, quote
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Node, Resolve, Waiter
+from scheduler.model.entities import Resolve, Waiter
 from scheduler.policy import order
-
-_STATUSES = ("ready", "cordoned", "draining", "down")
 
 
 class NotOpen(BadQuery):
     """The request is not open, so the answer has to come from history."""
 
 
-def summary(cell: Cell, _: Query) -> View:
-    queue = order.waiting(cell)
-    return {
-        "epoch": cell.epoch,
-        "seq": cell.seq,
-        "strategy": cell.strategy,
-        "nodes": Counter(node.status for node in cell.nodes.values()),
-        "requests": len(cell.requests) + len(cell.resolves),
-        **stopping.counts(cell),
-        "waiting": Counter(each.last_pending.cause for each in queue if each.last_pending),
-        "resources": state.usage(cell),
-    }
+def summary(cell: Cell, _: Query) -> Summary:
+    return overview.summary(cell)
 
 
-def heatmap(cell: Cell, query: Query) -> View:
-    """Returns every node's status and use, as columns to stay small.
-
-    `use` is a percentage, or null where the node has no such resource.
-    """
-    nodes = [node for _, node in sorted(cell.nodes.items())]
-    resource = query.get("resource")
-    return {
-        "ids": [node.id for node in nodes],
-        "status": [node.status for node in nodes],
-        "use": [_use(node, resource) for node in nodes],
-        "cordons": [cordon(c) for c in cell.cordons.values() if c.reason or c.until],
-        "closed_items": [
-            {"id": name, "counts": counts}
-            for name in sorted(cell.items.by_node)
-            if name and (counts := closed_counts(cell, name))
-        ],
-    }
+def heatmap(cell: Cell, query: Query) -> Heatmap:
+    return overview.heatmap(cell, query.get("resource"))
 
 
-def _use(node: Node, resource: str | None) -> int | None:
-    """Returns the percentage in use of one resource, or else of the node's fullest."""
-    resources = (s for name, s in node.resources.items() if not resource or name == resource)
-    uses = (100 - 100 * s.free // s.offer.capacity for s in resources if s.offer.capacity)
-    return max(uses, default=None)
-
-
-def nodes(cell: Cell, query: Query) -> View:
-    status = choice(query, "status", _STATUSES)
+def nodes(cell: Cell, query: Query) -> Page[NodeView]:
+    status = choice(query, "status", NODE_STATUSES)
     names = [name for name, each in cell.nodes.items() if status in (None, each.status)]
     return page_by_name(names, query, lambda name: state.node(cell, cell.nodes[name]))
 
 
-def node(cell: Cell, query: Query) -> View:
+def node(cell: Cell, query: Query) -> NodeDetail:
     return state.node_in_full(cell, find(cell.nodes.get, query, "id", "node"))
 
 
-def requests(cell: Cell, query: Query) -> View:
+def requests(cell: Cell, query: Query) -> Page[RequestView]:
     if "service" in query:
         names = [n for n, each in cell.resolves.items() if each.query.service == query["service"]]
     else:
@@ -98,21 +74,15 @@ def requests(cell: Cell, query: Query) -> View:
     )
 
 
-def allocations(cell: Cell, query: Query) -> View:
+def allocations(cell: Cell, query: Query) -> Page[AllocationView]:
     found = {each.id: each for each in stopping.running(cell.allocations.values())}
     return page_by_name(found, query, lambda name: state.allocation(cell, found[name]))
 
 
-def waiting(cell: Cell, query: Query) -> View:
+def waiting(cell: Cell, query: Query) -> Page[QueuedRequest]:
     """Returns a page of the queue. A filter leaves each its `position` in the whole queue."""
-
-    def view(entry: tuple[int, Waiter]) -> View:
-        position, each = entry
-        explained_at = each.last_pending.time if each.last_pending else None
-        return state.waiter(cell, each) | {"position": position, "explained_at": explained_at}
-
     queue = [entry for entry in enumerate(order.waiting(cell), 1) if _passes(cell, entry[1], query)]
-    return page_by_position(queue, query, view)
+    return page_by_position(queue, query, lambda entry: state.queued(cell, entry[1], entry[0]))
 
 
 def _passes(cell: Cell, each: Waiter, query: Query) -> bool:
@@ -125,30 +95,30 @@ def _passes(cell: Cell, each: Waiter, query: Query) -> bool:
     return "q" not in query or query["q"].casefold() in each.id.casefold()
 
 
-def holdings(cell: Cell, query: Query) -> View:
+def holdings(cell: Cell, query: Query) -> Page[RunningRequest]:
     names = running(cell, query.get("tenant"), query.get("resource"))
     return page_by_name(names, query, lambda name: holding(cell, cell.requests[name]))
 
 
-def timeline(cell: Cell, query: Query) -> View:
+def timeline(cell: Cell, query: Query) -> Page[SpanView]:
     on = find(cell.nodes.get, query, "node", "node") if "node" in query else None
-    found = spans.timeline(cell, query.get("tenant"), on, choice(query, "kind", spans.KINDS))
+    found = spans.timeline(cell, query.get("tenant"), on, choice(query, "kind", SPAN_KINDS))
     return page_by_position(found, query, spans.Span.view)
 
 
-def search(cell: Cell, query: Query) -> View:
-    found, is_cut = finder.search(cell, query.get("q", ""), choice(query, "kind", finder.KINDS))
-    return page_by_position(found, query, finder.Match.view) | {"more": is_cut}
+def search(cell: Cell, query: Query) -> SearchPage:
+    found, is_cut = finder.search(cell, query.get("q", ""), choice(query, "kind", SEARCH_KINDS))
+    return SearchPage(**asdict(page_by_position(found, query, finder.Match.view)), more=is_cut)
 
 
-def calendar(cell: Cell, query: Query) -> View:
+def calendar(cell: Cell, query: Query) -> Page[CalendarEntry]:
     now = time.time()
     return page_by_position(
         bookings.calendar(cell), query, lambda each: bookings.entry(cell, each, now)
     )
 
 
-def explanation(cell: Cell, query: Query) -> View:
+def explanation(cell: Cell, query: Query) -> Explanation:
     on = find(cell.nodes.get, query, "node", "node") if "node" in query else None
     if "id" in query and state.find_waiter(cell, query["id"]) is None:
         raise NotOpen(404, f"there is no open request {quote(query['id'])}")
@@ -156,20 +126,20 @@ def explanation(cell: Cell, query: Query) -> View:
     return why(cell, waiter, time.time(), on, is_quick=True)  # Placement waits meanwhile.
 
 
-def quotas(cell: Cell, query: Query) -> View:
+def quotas(cell: Cell, query: Query) -> TenantPage:
     tenants = Tenants(cell, time.time())
-    return page_by_name(tenants.names, query, tenants.view) | {"guarantees": tenants.guarantees()}
+    return tenants.with_guarantees(page_by_name(tenants.names, query, tenants.view))
 
 
-def pools(cell: Cell, query: Query) -> View:
+def pools(cell: Cell, query: Query) -> Page[PoolView]:
     return page_by_name(cell.pools.resources, query, lambda name: state.pool(cell, name))
 
 
-def services(cell: Cell, query: Query) -> View:
+def services(cell: Cell, query: Query) -> Page[ServiceView]:
     return page_by_name(cell.services, query, Services(cell).view)
 
 
-def links(cell: Cell, query: Query) -> View:
+def links(cell: Cell, query: Query) -> Page[LinkView]:
     node, site, only_reserved = (
         query.get("node"),
         query.get("site"),
@@ -179,43 +149,36 @@ def links(cell: Cell, query: Query) -> View:
     return page_by_name(found.names, query, found.view)
 
 
-_PAGED = ("after", "limit")
-Route = tuple[Callable[[Cell, Query], View], tuple[str, ...]]  # Its answer, and its parameters.
-CELL_ROUTES: dict[str, Route] = {
-    "summary": (summary, ()),
-    "heatmap": (heatmap, ("resource",)),
-    "nodes": (nodes, (*_PAGED, "q", "status")),
-    "node": (node, ("id",)),
-    "requests": (requests, (*_PAGED, "q", "service")),
-    "running": (holdings, (*_PAGED, "q", "tenant", "resource")),
-    "allocations": (allocations, _PAGED),
-    "waiting": (waiting, (*_PAGED, "q", "tenant", "cause")),
-    "bookings": (calendar, _PAGED),
-    "why": (explanation, ("id", "node")),
-    "quotas": (quotas, (*_PAGED, "q")),
-    "pools": (pools, (*_PAGED, "q")),
-    "services": (services, (*_PAGED, "q")),
-    "links": (links, (*_PAGED, "node", "site", "reserved")),
-    "timeline": (timeline, (*_PAGED, "tenant", "node", "kind")),
-    "search": (search, (*_PAGED, "q", "kind")),
-    "item-statuses": (details.item_statuses, _PAGED),
-    "tenant": (details.tenant, ("name",)),
-    "pool": (details.pool, ("name",)),
-    "service": (details.service, (*_PAGED, "name")),
-    "instances": (details.instances, (*_PAGED, "request", "node", "pool")),
-    "stopping": (details.stopping_allocations, (*_PAGED, "id", "node", "pool")),
-    "reservations": (details.reservations, (*_PAGED, "request", "node")),
-    "items": (details.items, (*_PAGED, "node", "pool", "q")),
+Answer = Callable[[Cell, Query], View]
+_FROM_THE_CELL: dict[str, Answer] = {
+    "summary": summary,
+    "heatmap": heatmap,
+    "nodes": nodes,
+    "node": node,
+    "requests": requests,
+    "running": holdings,
+    "allocations": allocations,
+    "waiting": waiting,
+    "bookings": calendar,
+    "why": explanation,
+    "quotas": quotas,
+    "pools": pools,
+    "services": services,
+    "links": links,
+    "timeline": timeline,
+    "search": search,
+    "item-statuses": details.item_statuses,
+    "tenant": details.tenant,
+    "pool": details.pool,
+    "service": details.service,
+    "instances": details.instances,
+    "stopping": details.stopping_allocations,
+    "reservations": details.reservations,
+    "items": details.items,
 }
-STORED_ROUTES = {
-    "history": ("id", "tenant", "node", "item", "since", "until", "at", "limit"),
-    "usage": ("since", "until", "tenant"),
-    "snapshot": (),
-    "closed": (*_PAGED, "request", "tenant"),
-    "ended": (*_PAGED, "request", "tenant", "node"),
-    "trend": ("tenant", "span"),
-}
-PARAMETERS = {route: names for route, (_, names) in CELL_ROUTES.items()} | STORED_ROUTES
+PARAMETERS = {name: tuple(each.name for each in route.parameters) for name, route in ROUTES.items()}
+# Each answer, and the names of its parameters. The other routes read Redis.
+CELL_ROUTES = {name: (answer, PARAMETERS[name]) for name, answer in _FROM_THE_CELL.items()}
 
 
 def check(route: str, query: Query) -> None:

@@ -1,39 +1,39 @@
 """The API's answers about one tenant, pool or service, and the lists within a node or a request."""
 
 import time
+from functools import partial
 
 from allot.views import state, stopping
 from allot.views.cordons import item_status
 from allot.views.items import ItemList
-from allot.views.resources import resource
-from allot.views.services import Services, callers_paths
+from allot.views.services import Services
 from allot.views.tenants import Tenants
-from allot.views.values import View
+from allot.views.types.allocations import Instance, ReservationView, StoppingAllocation
+from allot.views.types.base import Page
+from allot.views.types.cordons import ItemStatusView
+from allot.views.types.resources import ItemView, PoolSummary
+from allot.views.types.services import ServiceDetail
+from allot.views.types.tenants import TenantView
 from allot.web.query import Query, find, one_of, page_by_position, required
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation
 
 
-def tenant(cell: Cell, query: Query) -> View:
+def tenant(cell: Cell, query: Query) -> TenantView:
     """One tenant's use and quota. An unknown name is a tenant that holds nothing."""
     return Tenants(cell, time.time()).view(required(query, "name"))
 
 
-def pool(cell: Cell, query: Query) -> View:
-    found = find(cell.pools.resources.get, query, "name", "pool")
-    return {"name": found.name} | resource(cell, found)
+def pool(cell: Cell, query: Query) -> PoolSummary:
+    return state.pool_summary(cell, find(cell.pools.resources.get, query, "name", "pool"))
 
 
-def service(cell: Cell, query: Query) -> View:
+def service(cell: Cell, query: Query) -> ServiceDetail:
     found, services = find(cell.services.get, query, "name", "service"), Services(cell)
-
-    def instance(each: Allocation) -> View:
-        return services.instances(found, [each])[0] | callers_paths(each)
-
-    return services.summary(found) | page_by_position(found.request.placed(), query, instance)
+    page = page_by_position(found.request.placed(), query, partial(services.instance_detail, found))
+    return services.detail(found, page)
 
 
-def instances(cell: Cell, query: Query) -> View:
+def instances(cell: Cell, query: Query) -> Page[Instance]:
     """A request's by index, or a node's or a pool's by age. Those with notice come first."""
     of = one_of(query, "request", "node", "pool")
     if of == "request":
@@ -43,14 +43,10 @@ def instances(cell: Cell, query: Query) -> View:
     else:
         found = list(find(cell.pools.holders.get, query, of, of))
     found = sorted(stopping.running(found), key=lambda each: each.notice is None)
-    return page_by_position(
-        found,
-        query,
-        lambda each: state.allocation(cell, each) | {"tenant": each.request.requirements.tenant},
-    )
+    return page_by_position(found, query, lambda each: state.instance(cell, each))
 
 
-def stopping_allocations(cell: Cell, query: Query) -> View:
+def stopping_allocations(cell: Cell, query: Query) -> Page[StoppingAllocation]:
     """Those that await a confirmation and pass every filter, the oldest first."""
     found = stopping.named(cell, query["id"]) if "id" in query else stopping.in_cell(cell)
     if "node" in query:
@@ -60,7 +56,7 @@ def stopping_allocations(cell: Cell, query: Query) -> View:
     return page_by_position(found, query, lambda each: state.stopping_allocation(cell, each))
 
 
-def reservations(cell: Cell, query: Query) -> View:
+def reservations(cell: Cell, query: Query) -> Page[ReservationView]:
     if one_of(query, "request", "node") == "node":
         kept = list(cell.timelines.of(find(cell.nodes.get, query, "node", "node")).reservations)
     else:
@@ -68,7 +64,7 @@ def reservations(cell: Cell, query: Query) -> View:
     return page_by_position(state.by_start(kept), query, lambda r: state.reservation(cell, r))
 
 
-def items(cell: Cell, query: Query) -> View:
+def items(cell: Cell, query: Query) -> Page[ItemView]:
     if one_of(query, "node", "pool") == "node":
         node = find(cell.nodes.get, query, "node", "node")
         found = ItemList(cell, node.id, node.resources.values())
@@ -77,6 +73,6 @@ def items(cell: Cell, query: Query) -> View:
     return page_by_position(found.matching(query.get("q", "")), query, found.view)
 
 
-def item_statuses(cell: Cell, query: Query) -> View:
+def item_statuses(cell: Cell, query: Query) -> Page[ItemStatusView]:
     keys = [key for node in cell.items.by_node for key, _ in cell.items.on(node)]
     return page_by_position(sorted(keys), query, lambda key: item_status(cell, key))

@@ -12,18 +12,19 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from allot.server.status import LATENCY_BOUNDS, SchedulerStatus
-from allot.views import state, stopping
+from allot.views import stopping
 from allot.views.cordons import closed_counts
+from allot.views.overview import resource_use
 from allot.views.resources import resource
 from allot.views.tenants import Tenants
-from allot.views.values import View
+from allot.views.types.nodes import NODE_STATUSES
+from allot.views.types.tenants import TenantView
 from scheduler.events.outbound import OutboundEvent
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
 from scheduler.policy import order
 
 _AGES = (10, 60, 600, 3600, 86400)
-_STATUSES = ("ready", "cordoned", "draining", "down")
 _ITEM_STATUSES = ("cordoned", "draining", "cleaning")
 _MOST_SERIES = 2000  # In each metric of fair share, since any request can name a new tenant.
 _RELOADS = {"Refused": "refused", "Fenced": "fenced", "Reload": "restored", "EngineFault": "fault"}
@@ -84,17 +85,17 @@ def of_scheduler(name: str, status: SchedulerStatus) -> bytes:
 
 
 def of_cell(name: str, cell: Cell) -> bytes:
-    found, usage = _Families(name), state.usage(cell)
-    statuses = dict.fromkeys(_STATUSES, 0) | Counter(n.status for n in cell.nodes.values())
+    found, usage = _Families(name), resource_use(cell)
+    statuses = dict.fromkeys(NODE_STATUSES, 0) | Counter(n.status for n in cell.nodes.values())
     found.add("epoch", "Grows when commits were lost.", cell.epoch)
     found.add("nodes", "Nodes.", statuses, "status")
-    found.add("allocations", "Instances that have a node.", stopping.counts(cell)["allocations"])
+    found.add("allocations", "Instances that have a node.", stopping.running_count(cell))
     _add_stopping(found, cell)
     pools = {name: resource(cell, each) for name, each in cell.pools.resources.items()}
     for figure in ("capacity", "used", "out_of_use"):
-        values = {name: each.get(figure, 0) for name, each in usage.items()}
+        values = {name: getattr(each, figure) or 0 for name, each in usage.items()}
         found.add(f"resource_{figure}", "Over nodes that are not down.", values, "resource")
-        values = {name: each.get(figure, 0) for name, each in pools.items()}
+        values = {name: getattr(each, figure) or 0 for name, each in pools.items()}
         found.add(f"pool_{figure}", "Of a pool.", values, "pool")
     closed = Counter(dict.fromkeys(_ITEM_STATUSES, 0))
     for node in cell.items.by_node:
@@ -107,9 +108,8 @@ def of_cell(name: str, cell: Cell) -> bytes:
 
 def _add_stopping(found: _Families, cell: Cell) -> None:
     counts = {(holder, late): 0 for holder in ("node", "client") for late in ("false", "true")}
-    for each in stopping.in_cell(cell):
-        terms = stopping.handover(each)["handover"]
-        counts[terms["holder"], str(terms["overdue"]).lower()] += 1
+    for terms in filter(None, map(stopping.handover, stopping.in_cell(cell))):
+        counts[terms.holder, str(terms.overdue).lower()] += 1
     meaning = "Released allocations whose holder has yet to confirm that it has stopped."
     found.add("stopping_allocations", meaning, counts, "holder", "overdue")
 
@@ -119,15 +119,15 @@ def _add_tenants(found: _Families, cell: Cell) -> None:
     with_quota = sorted(name for name, each in cell.tenants.items() if each.quota)
     views = [tenants.view(name) for name in with_quota]
     for figure, key in (("used", "used"), ("limit", "limits")):
-        sums = {(t["tenant"], r): t[key].get(r, 0) for t in views for r in t["limits"]}
+        sums = {(t.tenant, r): getattr(t, key).get(r, 0) for t in views for r in t.limits}
         found.add(f"quota_{figure}", "Of a tenant with a quota.", sums, "tenant", "resource")
-    highest = {t["tenant"]: t["max_priority"] for t in views if t["max_priority"] is not None}
+    highest = {t.tenant: t.max_priority for t in views if t.max_priority is not None}
     found.add("quota_max_priority", "The highest allowed.", _bounded(highest), "tenant")
     for figure in ("used", "limit"):
         scoped = {
-            (t["tenant"], each["resource"], str(number), each["name"]): each[figure]
+            (t.tenant, each.resource, str(number), each.name): getattr(each, figure)
             for t in views
-            for number, each in enumerate(t["scoped_limits"])
+            for number, each in enumerate(t.scoped_limits)
         }
         labels = ("tenant", "resource", "number", "scope")
         found.add(f"quota_scoped_{figure}", "Of a scoped limit.", _bounded(scoped), *labels)
@@ -136,20 +136,20 @@ def _add_tenants(found: _Families, cell: Cell) -> None:
         _add_shares(found, tenants, views + [tenants.view(name) for name in others])
 
 
-def _add_shares(found: _Families, tenants: Tenants, views: list[View]) -> None:
+def _add_shares(found: _Families, tenants: Tenants, views: list[TenantView]) -> None:
     found.add("tenants", "Those with a quota, or with work.", len(tenants.names))
     guarantees = tenants.guarantees()
     for figure in ("guaranteed", "capacity"):
-        totals = {name: each[figure] for name, each in guarantees.items()}
+        totals = {name: getattr(each, figure) for name, each in guarantees.items()}
         found.add(f"cell_{figure}", "Of a resource with guarantees.", totals, "resource")
     for figure in ("weight", "share"):
-        values = {t["tenant"]: t[figure] for t in views}
+        values = {t.tenant: getattr(t, figure) for t in views}
         found.add(f"tenant_{figure}", f"A tenant's {figure}.", _bounded(values), "tenant")
     for figure in ("guaranteed", "used", "borrowed", "lent"):
         sums = {
-            (t["tenant"], name): t[figure].get(name, 0)
+            (t.tenant, name): getattr(t, figure).get(name, 0)
             for t in views
-            for name in t["guaranteed"] | t["used"]
+            for name in t.guaranteed | t.used
             if figure == "used" or name in guarantees
         }
         found.add(f"tenant_{figure}", "Over nodes and pools.", _bounded(sums), "tenant", "resource")

@@ -2,14 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from heapq import nsmallest
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
-from allot.views.values import View
+from allot.views.types.base import Page
 from scheduler.events.errors import nearest, quote
 
+
+class Positioned(Protocol):
+    """A view that can say where it is in a list."""
+
+    position: int | None
+
+
 T = TypeVar("T")
+P = TypeVar("P", bound=Positioned)
 Query = Mapping[str, str]
-_LARGEST_PAGE = 1000
+LARGEST_PAGE = 1000
 
 
 class BadQuery(Exception):
@@ -18,20 +26,25 @@ class BadQuery(Exception):
         self.status = status
 
 
-def page_by_name(names: Iterable[str], query: Query, view: Callable[[str], Any]) -> View:
+def page_by_name(names: Iterable[str], query: Query, view: Callable[[str], T]) -> Page[T]:
     """Returns a page in order of name, so that what came or went since does not shift it."""
     everything, after, most = named(names, query), query.get("after", ""), limit(query)
     page = nsmallest(most + 1, [name for name in everything if name > after])
     following = page[most - 1] if len(page) > most else None
-    return {"total": len(everything), "items": [*map(view, page[:most])], "next": following}
+    return Page(total=len(everything), items=[*map(view, page[:most])], next=following)
 
 
-def page_by_position(ordered: Sequence[T], query: Query, view: Callable[[T], View]) -> View:
-    """Returns a page of a list that has its own order. Here `after` is a position, not a name."""
+def page_by_position(ordered: Sequence[T], query: Query, view: Callable[[T], P]) -> Page[P]:
+    """Returns a page of a list that has its own order. Here `after` is a position, not a name.
+
+    Each view gets its `position` in the list, unless it has one already.
+    """
     start, total = number(query, "after", 0, 0, 10**9), len(ordered)
     end = start + limit(query)
-    items = [{"position": i} | view(each) for i, each in enumerate(ordered[start:end], start + 1)]
-    return {"total": total, "items": items, "next": str(end) if end < total else None}
+    items = [view(each) for each in ordered[start:end]]
+    for position, item in enumerate(items, start + 1):
+        item.position = item.position or position
+    return Page(total=total, items=items, next=str(end) if end < total else None)
 
 
 def named(names: Iterable[str], query: Query) -> list[str]:
@@ -41,7 +54,7 @@ def named(names: Iterable[str], query: Query) -> list[str]:
 
 
 def limit(query: Query) -> int:
-    return number(query, "limit", 100, 1, _LARGEST_PAGE)
+    return number(query, "limit", 100, 1, LARGEST_PAGE)
 
 
 def number(query: Query, name: str, default: int, low: int, high: int) -> int:

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 from allot.common.errors import BadSetting
 from allot.common.settings import Settings, split_address
 from allot.server.status import SchedulerStatus
-from allot.web import api, metrics
+from allot.web import api, metrics, openapi
 from allot.web.cell_reader import CellReader
 from allot.web.query import BadQuery
 from allot.web.stored_answers import StoredAnswers
@@ -75,6 +75,7 @@ class _Site:
         self._cell, self._status, self._reader, self._stored = cell, status, reader, stored
         self._token, self._is_local = token, is_local
         self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
+        self._files["openapi.yaml"] = openapi.document()
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._finish])

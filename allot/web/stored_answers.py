@@ -16,7 +16,7 @@ from allot.views.archive import not_found
 from allot.views.ending import ending, left_of
 from allot.views.recent import recent
 from allot.views.trend import Trend
-from allot.views.values import View
+from allot.views.types.allocations import StillStopping
 from allot.web.cell_reader import FRESH_FOR, CellReader
 from allot.web.query import BadQuery, Query, limit, number, required
 from allot.web.throttle import Throttle
@@ -28,6 +28,7 @@ _ZONE = re.compile(r"(?<=[0-9]) (?=[0-9]{2}:[0-9]{2}$)")  # A URL's "+" arrives 
 _MOST_RECORDS = 10_000
 _LONGEST_SPAN = 30 * 86_400
 _ANSWERS_KEPT = 16
+_NONE_LEFT = StillStopping(stopping=[], stopping_total=0)
 
 
 class StoredAnswers(Reader):
@@ -47,7 +48,7 @@ class StoredAnswers(Reader):
             await self._throttle.wait()
             # The cell's reader has a budget of its own, so its time is not counted here.
             trend = await self._start_trend(query) if route == "trend" else None
-            left = await self._left_of(query["id"]) if route == "why" else {}
+            left = await self._left_of(query["id"]) if route == "why" else _NONE_LEFT
             began = time.monotonic()
             try:
                 work = trend.view(self._store) if trend else self._compute(route, query, left)
@@ -64,10 +65,10 @@ class StoredAnswers(Reader):
         tenant, span = required(query, "tenant"), number(query, "span", 3600, 60, _LONGEST_SPAN)
         return await self._reader.read(lambda cell: Trend(cell, tenant, span, time.time()))
 
-    async def _left_of(self, name: str) -> View:
+    async def _left_of(self, name: str) -> StillStopping:
         return await self._reader.read(lambda cell: left_of(cell, name))
 
-    async def _compute(self, route: str, query: Query, left: View) -> object:
+    async def _compute(self, route: str, query: Query, left: StillStopping) -> object:
         if route in ("closed", "ended"):
             wanted = {name: query[name] for name in ("request", "tenant", "node") if name in query}
             before = number(query, "after", 10**10, 0, 10**10)

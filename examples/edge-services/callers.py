@@ -26,9 +26,9 @@ async def main() -> None:
             show(site, await callers[-1].wait(timeout=30))
 
         for link in await client.links(reserved=True):
-            if link["basis"] == "measured":
-                ends = f"{link['to']['site']} to {link['from']['site']}"
-                taken, left = link["reserved_mbps"], link["left_mbps"]
+            if link.basis == "measured":
+                ends = f"{link.to.site} to {link.from_.site}"
+                taken, left = link.reserved_mbps, link.left_mbps
                 print(f"From {ends}, {taken:g} Mbps are reserved and {left:g} left")
 
         print("The caller in virginia finds its instance broken, and gets another")

@@ -43,13 +43,13 @@ def test_why_says_which_alternatives_count_and_which_was_taken():
     rig = rig_with(node(cpu=4, gpu=2), FALLING_BACK)
 
     view, text = explained(rig, "train")
-    assert [each["counts"] for each in view["alternatives"]] == [True, False]
+    assert [each.counts for each in view.alternatives] == [True, False]
     assert "alternative 0: no node could serve it" in text
     assert "Alternative 1 counts after a wait of 10m" in text
 
     rig.wait(601)
     view, text = explained(rig, "train")
-    assert [each["placed"] for each in view["alternatives"]] == [0, 1]
+    assert [each.placed for each in view.alternatives] == [0, 1]
     assert "gpu=1  (alternative 1)" in text
 
 

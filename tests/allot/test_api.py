@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from jsonschema import Draft202012Validator
+from ruamel.yaml import YAML
 
 from allot.web import api
+from allot.web.openapi import document
 from allot.web.query import BadQuery
 from scheduler.events import outbound
 from scheduler.events.durations import timestamp
@@ -99,10 +102,28 @@ def test_the_document_is_right_about_what_is_required_and_allowed(cell, route):
                 ask(cell, route)
 
 
-def test_an_undescribed_field_is_noticed():
-    answer = {"items": [{"id": "n1", "colour": "red"}], "total": "1"}
+def test_an_undescribed_field_is_noticed(cell):
+    answer = ask(cell, "nodes") | {"total": "1"}
+    answer["items"][0]["colour"] = "red"
 
     assert len(openapi.mismatches("/api/nodes", answer)) == 2
+
+
+def test_a_field_that_is_left_out_may_not_be_null_and_others_are_required(cell):
+    answer = ask(cell, "pool", name="seat") | {"deficit": None}
+    del answer["used"]
+
+    assert len(openapi.mismatches("/api/pool", answer)) == 2
+
+
+def test_a_yaml_parser_reads_the_document():
+    assert YAML(typ="safe").load(document()) == openapi.document()
+
+
+def test_every_schema_is_valid_and_described():
+    for name, schema in openapi.document()["components"]["schemas"].items():
+        Draft202012Validator.check_schema(schema)
+        assert "description" in schema or hasattr(outbound, name), name
 
 
 def test_a_filtered_queue_keeps_its_positions(cell):

@@ -2,14 +2,17 @@
 
 import shlex
 
+import msgspec
 import pytest
 
+from allot import ItemLost
 from allot.cli import asks, formatting, listings, quota_report, subjects, times
 from allot.files.events import read_events
 from allot.simulation import runs
 from allot.simulation.plan import plan
 from allot.views import state
 from allot.views.tenants import Tenants
+from allot.views.types.overview import ClosedItems
 from allot.web import api, metrics
 from producers.encoding import encode
 from scheduler.model.options import EngineOptions
@@ -104,11 +107,11 @@ def test_items_that_are_out_of_use_are_not_free_and_say_why():
         f"phone px3 slot=3 held, draining from {times.show(at(0))} (lets work finish)",
         "phone px9 cordoned, not offered",
     ]
-    assert "px1 cordoned (battery)" in listings.nodes(api.nodes(cell, {})["items"])[1]
+    assert "px1 cordoned (battery)" in listings.nodes(api.nodes(cell, {}).items)[1]
     assert "phone px3: draining" in explained(rig, "stays")[1]
-    assert api.summary(cell, {})["resources"]["phone"]["out_of_use"] == 2
+    assert api.summary(cell, {}).resources["phone"].out_of_use == 2
     counts = {"cordoned": 1, "cleaning": 1, "draining": 1}
-    assert api.heatmap(cell, {})["closed_items"] == [{"id": "lab", "counts": counts}]
+    assert api.heatmap(cell, {}).closed_items == [ClosedItems(id="lab", counts=counts)]
     scraped = metrics.of_cell("c", cell).decode()
     assert 'allot_resource_out_of_use{cell="c",resource="phone"} 2' in scraped
     assert 'allot_closed_items{cell="c",status="cordoned"} 1' in scraped
@@ -118,8 +121,8 @@ def test_a_pools_item_shows_in_pools_and_bookings():
     item = {"type": "cordon", "pool": "vlan", "item": 100, "reason": "audit", "until": at(60)}
     cell = stored(rig_with(VLAN, item, LAB, of_phone("drain", "px1", start_at=at(30))))
 
-    pools = squeezed(listings.pools(api.pools(cell, {})["items"]))
-    calendar = squeezed(listings.bookings(api.calendar(cell, {})["items"]))
+    pools = squeezed(listings.pools(api.pools(cell, {}).items))
+    calendar = squeezed(listings.bookings(api.calendar(cell, {}).items))
 
     assert pools[1] == "vlan dynamic 1/2 (1 out of use)"
     assert pools[-1].startswith("vlan 100 cordoned from")
@@ -150,7 +153,7 @@ def test_amounts_keep_their_kind_of_unit():
     assert "ask for gpu 30GiB of one and ask for scratch 12TiB" in why_not
     assert {"default scratch 2TiB 32TiB", "default tape 0 3PB"} <= set(quotas)
     assert planned[0].endswith("inodes=1048576 iops=1.5k")
-    assert api.node(cell, {"id": "n1"})["resources"]["scratch"]["capacity"] == 14 * 2**40
+    assert api.node(cell, {"id": "n1"}).resources["scratch"].capacity == 14 * 2**40
 
 
 def test_why_shows_a_match_and_a_lost_item():
@@ -160,7 +163,8 @@ def test_why_shows_a_match_and_a_lost_item():
     (lost,) = rig.send(node("lab", phone=PHONES[1:]))
 
     shown = explained(rig, "a")[1]
-    assert formatting.event(lost) == "item_lost a/0 on lab: phone px1 is no longer offered"
+    line = formatting.event(msgspec.convert(lost, ItemLost))
+    assert line == "item_lost a/0 on lab: phone px1 is no longer offered"
     assert "  slot of phone: 1\n  phone px1: not offered" in shown
     assert "phone must have one slot" in shown
 
@@ -183,7 +187,7 @@ def test_a_plan_shows_who_cannot_leave_a_draining_item():
     ):
         view = plan(stored(rig), [drain], rig.now)
 
-        assert [each["request"] for each in view["cannot_move"]] == ["a"]
+        assert [each.request for each in view.cannot_move] == ["a"]
         assert f"{name}: draining" in listings.plan(view)
 
 

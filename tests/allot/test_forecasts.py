@@ -6,6 +6,7 @@ from allot.views import state
 from allot.views.why import why
 from allot.web import api
 from scheduler.events.durations import timestamp
+from scheduler.events.outbound import Evicting, Pending, Placed
 from scheduler.model.options import EngineOptions
 from scheduler.store.restore import restore_to_read
 from tests.support.cell import allocate, node
@@ -47,9 +48,9 @@ def test_a_holder_has_a_promise_and_the_next_an_estimate():
 
     assert f"holder starts by {times.show(at(60))}\n  It waits for a (on n1, until" in promise
     assert "Kept for it\n  n1  cpu=4" in promise
-    assert (holder["waiting"]["expected_start"], holder["waiting"]["promised"]) == (at(60), True)
+    assert (holder.waiting.expected_start, holder.waiting.promised) == (at(60), True)
     assert f"next may start at {times.show(at(90))} (an estimate)" in estimate
-    assert following["waiting"]["behind"] == ["holder"]
+    assert following.waiting.behind == ["holder"]
 
 
 def test_work_with_no_limit_is_named_whether_it_runs_or_waits_ahead():
@@ -69,8 +70,8 @@ def test_an_estimate_over_http_says_what_it_leaves_out(monkeypatch):
     rig = rig_with(node(cpu=1), *jobs)
     monkeypatch.setattr("allot.views.forecast._QUICK_WORK", 1)
 
-    assert api.explanation(stored(rig), {"id": "d"})["waiting"]["left_out"] == 1
-    assert explained(rig, "d")[0]["waiting"]["expected_start"] == at(180)
+    assert api.explanation(stored(rig), {"id": "d"}).waiting.left_out == 1
+    assert explained(rig, "d")[0].waiting.expected_start == at(180)
 
 
 def test_a_victim_shows_its_limit_and_its_notice():
@@ -97,21 +98,21 @@ def test_bookings_and_cordons_show_in_every_view():
     )
     cell = stored(rig)
 
-    calendar = api.calendar(cell, {})["items"]
-    nodes = listings.nodes(api.nodes(cell, {})["items"])
+    calendar = api.calendar(cell, {}).items
+    nodes = listings.nodes(api.nodes(cell, {}).items)
 
-    assert [(each["type"], each["id"]) for each in calendar] == [
+    assert [(each.type, each.id) for each in calendar] == [
         ("cordon", "n2"),
         ("booking", "part"),
         ("booking", "whole"),
         ("drain", "n1"),
     ]
     names = ("whole", "part", "refused")
-    statuses = [state.waiter(cell, each)["status"] for each in map(cell.waiter, names)]
+    statuses = [state.waiter(cell, each).status for each in map(cell.waiter, names)]
     assert statuses == ["booked", "partly booked", "pending"]
     assert nodes[2].endswith(f"until {times.show(at(30))} (fan)")
     assert "(firmware)" in "".join(listings.node(api.node(cell, {"id": "n1"})))
-    assert api.heatmap(cell, {})["cordons"][0]["reason"] == "fan"
+    assert api.heatmap(cell, {}).cordons[0].reason == "fan"
     assert explained(rig, "whole")[1].startswith(f"whole is booked {times.window(at(60), at(120))}")
     assert f"set start_at to {at(120)}" in explained(rig, "refused")[1]
 
@@ -128,9 +129,9 @@ def test_a_plan_keeps_to_the_cells_queue_order_and_max_grace():
     short = plan(stored(rig), [allocate("short", cpu=1) | {"run_for": "10m"}], rig.now)
     urgent = plan(stored(rig), [allocate("urgent", cpu=1) | {"priority": 1}], rig.now)
 
-    assert "expected_start" not in short["events"][0]
+    assert short.events[0].expected_start is None
     assert f"short may start at {times.show(at(60))} (an estimate)" in listings.plan(short)
-    assert (urgent["events"][0]["type"], urgent["events"][0]["deadline"]) == ("evicting", at(1))
+    assert (type(urgent.events[0]), urgent.events[0].deadline) == (Evicting, at(1))
 
 
 def test_a_plan_fires_no_timer_and_gives_no_hold():
@@ -144,9 +145,9 @@ def test_a_plan_fires_no_timer_and_gives_no_hold():
     small = plan(stored(rig), [allocate("small", cpu=1) | {"run_for": "1h"}], START + 599.5)
     gentle = plan(stored(rig), [{"type": "drain", "id": "n1", "let_finish": True}], rig.now)
 
-    others = [each for each in small["events"] if each["type"] != "pending"]
-    assert [(each["type"], each["ends_at"]) for each in others] == [
-        ("placed", timestamp(START + 599.5 + 3600))
+    others = [each for each in small.events if not isinstance(each, Pending)]
+    assert [(type(each), each.ends_at) for each in others] == [
+        (Placed, timestamp(START + 599.5 + 3600))
     ]
-    assert gentle["cannot_move"] == []
-    assert gentle["nodes"][0]["cordon"]["let_finish"]
+    assert gentle.cannot_move == []
+    assert gentle.nodes[0].cordon.let_finish

@@ -104,7 +104,7 @@ def test_a_search_reads_slices_and_stops_at_its_limit(past):
     assert (len({e.allocation for e in found.allocations}), found.more) == (701, False)
     assert [each.request for each in found.requests] == ["many", "old"]
     assert past.ask("history", limit=700).more
-    assert [e["code"] for e in past.ask("why", "old")["allocations"]] == [0]
+    assert [e.code for e in past.ask("why", "old").allocations] == [0]
     assert "only the latest 50" in past.allot("history").err
 
 
@@ -125,7 +125,7 @@ def test_why_says_how_a_sweep_and_its_dependent_ended(past):
     assert "as failed (2 finished, 1 failed, of 3)" in said
     assert "failed, code 3 (" in said
     assert "\x1b" not in said
-    assert [each["index"] for each in past.ask("why", "sweep")["allocations"]] == [0, 2, 1]
+    assert [each.index for each in past.ask("why", "sweep").allocations] == [0, 2, 1]
     assert "success of sweep, which last closed as failed" in past.allot("why", "report").out
     assert "(2 finished, 1 failed)" in past.allot("wait", "sweep", code=6).out
     past.allot("wait", "report", code=5)
@@ -196,6 +196,15 @@ def test_usage_is_the_sum_over_the_published_events(past):
     split = timestamp((past.start // DAY + 1) * DAY)
     parts = past.ask("usage", until=split).items + past.ask("usage", since=split).items
     assert sum(each.hours for each in parts) == pytest.approx(sum(hours.values()))
+
+
+def test_usage_of_a_share_by_size_is_a_plain_number(past):
+    card = {"kind": "dynamic", "shareable": True, "items": [{"id": "g0", "capacity": "24GiB"}]}
+    past.send(node("box", gpu=card), allocate("a", gpu={"amount": "8GiB"}))
+
+    (used,) = json.loads(past.allot("usage", "--json").out)["items"]
+
+    assert used["running_hours"] == pytest.approx(3 * 24 / 3, abs=0.1)
 
 
 def test_usage_in_csv_has_no_formula(past):

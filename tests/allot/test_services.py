@@ -67,7 +67,7 @@ def test_a_resolve_shows_its_tenant_and_what_it_reserves_and_avoids():
 
     assert rows[2:] == ["q resolved 1/1 ml 0 e1 (s; reserves 200 Mbps to node:e1; avoids gone-1)"]
     assert {"tenant ml", "reserves 200 Mbps to node:e1", "avoids gone-1"} <= set(told)
-    assert explained(rig, "other")[0]["tenant"] is None
+    assert explained(rig, "other")[0].tenant is None
 
 
 def test_a_link_is_shown_as_it_is_reserved_shrinks_and_expires():
@@ -99,15 +99,13 @@ def test_links_are_paged_and_filtered():
     cell = stored(rig_with(EAST, link(rtt_ms=9, bandwidth_mbps=500), SERVICE, RESERVING))
 
     first = api.links(cell, {"limit": "4"})
-    rest = api.links(cell, {"after": first["next"]})
+    rest = api.links(cell, {"after": first.next})
 
-    assert (first["total"], len(first["items"]), len(rest["items"]), rest["next"]) == (
+    assert (first.total, len(first.items), len(rest.items), rest.next) == (
         6,
         4,
         2,
         None,
     )
-    assert (
-        api.links(cell, {"node": "e1"})["total"] == api.links(cell, {"site": "west"})["total"] == 4
-    )
-    assert [each["left_mbps"] for each in api.links(cell, {"reserved": "1"})["items"]] == [300]
+    assert api.links(cell, {"node": "e1"}).total == api.links(cell, {"site": "west"}).total == 4
+    assert [each.left_mbps for each in api.links(cell, {"reserved": "1"}).items] == [300]

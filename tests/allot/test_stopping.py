@@ -3,6 +3,7 @@
 import json
 import time
 
+import msgspec
 import pytest
 
 from allot.simulation import runs
@@ -41,7 +42,7 @@ def ask(past, route, **query):
 
 def test_it_is_not_running_work_and_has_no_tenant(past):
     assert past.ask("allocations") == past.ask("snapshot").placed == []
-    assert [each["tenant"] for each in past.ask("quotas")] == ["ml"]
+    assert [each.tenant for each in past.ask("quotas")] == ["ml"]
     assert {(e.tenant, e.hours) for e in past.ask("usage").items} == {("ml", 2), ("ml", 1)}
     assert [(e.tenant, e.reason) for e in past.ask("history").allocations] == [("ml", "released")]
     for route, query in (
@@ -79,10 +80,10 @@ def test_what_takes_the_room_is_marked_as_stopping(past):
         assert holder["handover"]["holder"] == "node"
     assert ask(past, "why", id="next", node="gpu-1")["waiting"]["cause"] == "handover"
     for name in ("train", past.allocation):
-        assert openapi.mismatches("/api/why", past.ask("why", name)) == []
+        assert openapi.mismatches("/api/why", msgspec.to_builtins(past.ask("why", name))) == []
         assert ask(past, "stopping", id=name, node="gpu-1", pool="seat")["total"] == 1
     assert ask(past, "stopping", node="lab")["total"] == 0
-    assert ask(past, "node", id="gpu-1")["stopping"] == past.ask("stopping")
+    assert ask(past, "node", id="gpu-1")["stopping"] == msgspec.to_builtins(past.ask("stopping"))
 
 
 def test_an_overdue_one_is_counted_apart(past):
@@ -113,7 +114,7 @@ def test_confirm_sends_nothing_unless_all_are_stopping(past):
 
 def test_a_plan_confirms_only_what_it_releases(past):
     def planned(*events):
-        found = plan(past.rig.stored_cell(), events, past.rig.now)["events"]
+        found = msgspec.to_builtins(plan(past.rig.stored_cell(), events, past.rig.now).events)
         return [(each["type"], each["request"], each.get("cause")) for each in found]
 
     urgent = allocate("urgent", gpu=2) | {"tenant": "ml", "priority": 9}

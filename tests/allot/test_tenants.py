@@ -4,12 +4,13 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from allot import InvalidEvent
+from allot import InvalidEvent, Rejected
 from allot.cli import flags, listings, quota_report, why_report
 from allot.files.events import read_events
 from allot.simulation.plan import plan
 from allot.views import state
 from allot.views.tenants import Tenants
+from allot.views.types.tenants import GuaranteeTotals
 from allot.views.why import why
 from allot.web import api, metrics
 from producers.encoding import encode
@@ -66,8 +67,8 @@ def test_what_nobody_is_guaranteed_is_borrowed_first_and_the_rest_pro_rata(kind,
 
     found = views(rig)
 
-    assert [found[name]["lent"] for name in "ab"] == lent
-    assert [each["borrowed"] for each in found.values()] == [{}, {}, {"x": borrowed}]
+    assert [found[name].lent for name in "ab"] == lent
+    assert [each.borrowed for each in found.values()] == [{}, {}, {"x": borrowed}]
 
 
 def test_the_table_the_api_and_the_metrics_agree():
@@ -99,9 +100,9 @@ def test_the_table_the_api_and_the_metrics_agree():
         "gpu is overcommitted: its guarantees add up to 12, and the cell has 8",
     ]
     page = api.quotas(rig.cell, {})
-    assert page["items"] == list(views(rig).values())
-    assert page["guarantees"] == {
-        "gpu": {"capacity": 8, "guaranteed": 12, "borrowed": 2, "lent": 2}
+    assert page.items == list(views(rig).values())
+    assert page.guarantees == {
+        "gpu": GuaranteeTotals(capacity=8, guaranteed=12, borrowed=2, lent=2)
     }
     expected = {
         ("cell_guaranteed", "gpu"): 12,
@@ -127,11 +128,11 @@ def test_a_cell_with_only_limits_is_shown_as_before():
 def test_a_share_is_as_of_the_question_and_asking_leaves_the_clock_alone():
     rig = rig_with(node(cpu=4), quota(weight=2), work("ml", 4, cpu=1), half_life=60)
 
-    shares = [views(rig, later)["ml"]["share"] for later in (0, 60, 6000)]
+    shares = [views(rig, later)["ml"].share for later in (0, 60, 6000)]
 
     assert shares[0] < shares[2] == 0.5
     assert shares[1] == pytest.approx((shares[0] + shares[2]) / 2, abs=1e-3)
-    assert Tenants(rig.cell, rig.now + 60).view("ml")["share"] == shares[1]
+    assert Tenants(rig.cell, rig.now + 60).view("ml").share == shares[1]
     assert rig.cell.now == rig.now
 
 
@@ -166,7 +167,7 @@ def test_borrowed_work_and_its_notice_show_wherever_it_is_listed():
     assert "has notice: reclaimed by ml-job" in explained
     assert "n1 (1 borrowed, 1 with notice)" in listings.requests([state.waiter(cell, request)])[1]
     assert "x-job/0 (1, borrowed)" in "".join(listings.node(api.node(cell, {"id": "n1"})))
-    assert api.allocations(cell, {})["items"][0]["borrowed"] is True
+    assert api.allocations(cell, {}).items[0].borrowed is True
 
 
 def test_the_preemption_example():
@@ -195,7 +196,7 @@ WHOLE = quota(limits={"gpu": 8, "cpu": 9}, weight=2, max_priority=0, scoped_limi
 )
 def test_updates_in_one_step_change_only_what_they_name(changes, expected):
     def shown():
-        view = views(rig)["ml"]
+        view = msgspec.to_builtins(views(rig)["ml"])
         return view | {"scoped_limits": [each["limit"] for each in view["scoped_limits"]]}
 
     rig = rig_with(WHOLE)
@@ -213,7 +214,7 @@ def test_an_update_that_makes_the_whole_invalid_changes_nothing():
     (rejected,) = rig.send(quota(update=True, guaranteed={"gpu": 9}, weight=5))
 
     assert rejected["error"].startswith("guaranteed.gpu: 9 is over the limit of 8")
-    assert views(rig)["ml"]["weight"] == 2
+    assert views(rig)["ml"].weight == 2
 
 
 @pytest.mark.parametrize(
@@ -266,8 +267,8 @@ def test_a_plan_for_a_tenant_topic_has_that_tenant_and_its_rights():
         rig.cell, [allocate("a", cpu=1), {"type": "release", "id": "theirs"}], rig.now, "ml"
     )
 
-    answers = {each["request"]: each for each in found["events"]}
-    assert (answers["a"]["tenant"], answers["theirs"]["type"]) == ("ml", "rejected")
+    answers = {each.request: each for each in found.events}
+    assert (answers["a"].tenant, type(answers["theirs"])) == ("ml", Rejected)
 
 
 def department():
@@ -288,7 +289,7 @@ def test_a_parents_figures_include_its_children_who_borrow_from_each_other():
 
     found = views(rig)
 
-    assert {k: (v["parent"], v["used"], v["borrowed"], v["lent"]) for k, v in found.items()} == {
+    assert {k: (v.parent, v.used, v.borrowed, v.lent) for k, v in found.items()} == {
         "science": (None, {"gpu": 6}, {}, {"gpu": 1}),
         "nlp": ("science", {"gpu": 1}, {}, {"gpu": 2}),
         "vision": ("science", {"gpu": 5}, {"gpu": 5}, {}),

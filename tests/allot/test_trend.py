@@ -2,6 +2,7 @@
 
 from allot.views.recent import recent
 from allot.views.trend import Trend
+from allot.views.types.tenants import Series
 from tests.support.cell import allocate, node
 from tests.support.rig import Rig
 
@@ -46,12 +47,12 @@ async def test_use_rises_and_falls_with_the_work():
 
     view = await Trend(rig.cell, "ml", 600, rig.now).view(Stored(rig))
 
-    assert view["known_from"] is None
-    assert view["resources"]["gpu"] == {
-        "used": [1] * 9 + [3.5] * 11 + [1] * 40,
-        "borrowed": [0] * 9 + [1.5] * 11 + [0] * 40,
-        "guaranteed": 2,
-    }
+    assert view.known_from is None
+    assert view.resources["gpu"] == Series(
+        used=[1] * 9 + [3.5] * 11 + [1] * 40,
+        borrowed=[0] * 9 + [1.5] * 11 + [0] * 40,
+        guaranteed=2,
+    )
 
 
 async def test_work_that_ends_after_the_cell_was_read_counts_once():
@@ -60,7 +61,7 @@ async def test_work_that_ends_after_the_cell_was_read_counts_once():
 
     rig.send(release("long"))
 
-    assert (await trend.view(Stored(rig)))["resources"]["gpu"]["used"] == [1] * 60
+    assert (await trend.view(Stored(rig))).resources["gpu"].used == [1] * 60
 
 
 async def test_a_trend_says_where_its_bound_cut_it(monkeypatch):
@@ -69,7 +70,7 @@ async def test_a_trend_says_where_its_bound_cut_it(monkeypatch):
 
     view = await Trend(rig.cell, "ml", 600, rig.now).view(Stored(rig))
 
-    assert view["since"] < view["known_from"] < view["until"]
+    assert view.since < view.known_from < view.until
 
 
 async def test_a_page_that_reaches_its_bound_leads_on(monkeypatch):
@@ -78,7 +79,7 @@ async def test_a_page_that_reaches_its_bound_leads_on(monkeypatch):
 
     while after:
         page = await recent(store, True, {"tenant": "ml"}, int(after), 100)
-        pages.append([each["request"] for each in page["items"]])
-        after = page["next"]
+        pages.append([each.request for each in page.items])
+        after = page.next
 
     assert pages == [[], ["half"], ["pair"]]

@@ -110,7 +110,7 @@ async def test_updates_keep_each_others_changes(served):
         with pytest.raises(allot.InvalidEvent, match="not an open request"):
             await client.update("gone", set={"count": 2})
         (shown,) = await client.requests()
-    assert (shown["priority"], shown["count"], shown.get("run_for")) == (3, 2, None)
+    assert (shown.priority, shown.count, shown.run_for) == (3, 2, None)
 
 
 async def test_an_answer_finds_a_caller_who_wrote_numbers_loosely(served):

@@ -86,7 +86,8 @@ def test_what_ended_and_use_over_time(cell):
         status, answer = get(scheduler, path)
         assert status == (400 if path == "api/trend" else 200)
         assert openapi.mismatches(f"/{path.partition('?')[0]}", answer, status) == []
-    assert get(scheduler, "openapi.yaml")[1].startswith("openapi: 3.1")
+    assert get(scheduler, "openapi.yaml") == (200, openapi.document())
+    assert openapi.document()["openapi"].startswith("3.1")
 
 
 def test_mistakes_and_strangers(cell):

@@ -86,7 +86,7 @@ async def test_instances_follow_their_callers_through_a_hang_and_a_new_image(ser
             instances = [await each.wait(30) for each in callers]
             assert [await call(each) for each in instances] == ["s:1"] * 6
             assert len({each.allocation for each in instances}) == len(running(served)) == 3
-            assert sum(e["reserved_mbps"] for e in await client.links(reserved=True)) == 600
+            assert sum(e.reserved_mbps for e in await client.links(reserved=True)) == 600
 
             hung = instances[0]
             (served.folder / f"{hung.allocation}.hang").touch()
@@ -104,7 +104,7 @@ async def test_instances_follow_their_callers_through_a_hang_and_a_new_image(ser
 
         await until(lambda: len(running(served)) == 1)
         (shown,) = await client.services()
-        assert [(each["image"], each["resolves"]) for each in shown["instances"]] == [("s:2", 0)]
+        assert [(each.image, each.resolves) for each in shown.instances] == [("s:2", 0)]
         assert await client.links(reserved=True) == []
     assert served.json("check")["ok"]
 

@@ -1,16 +1,16 @@
 """The OpenAPI document, and a check of an answer against it."""
 
+import json
 from functools import cache
 
 from jsonschema import Draft202012Validator
-from ruamel.yaml import YAML
 
-from tests.support.cell import ROOT
+from allot.web import openapi
 
 
 @cache
 def document():
-    return YAML(typ="safe").load(ROOT / "allot/web/static/openapi.yaml")
+    return json.loads(openapi.document())
 
 
 def resolved(part):

@@ -6,14 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from allot.cli import listings, output
+from allot.cli import check_report, listings, output
 from allot.cli.demo.sections import SECTIONS
 from allot.cli.demo.session import DemoSession
 from allot.client.client import Client
 from allot.common.settings import Settings
 from allot.local import stack
 from allot.local.process import SetupFailed
-from allot.views import state, stopping
+from allot.views import state
 from scheduler.store.audit import audit
 
 _SECTION_SECONDS = 90
@@ -48,8 +48,7 @@ async def _check(session: DemoSession) -> None:
     store = session.settings.store()
     cell, differences = audit(await store.snapshot())
     await store.close()
-    view = {"nodes": len(cell.nodes), "ok": not differences} | stopping.counts(cell)
     output.say(*listings.nodes([state.node(cell, node) for node in cell.nodes.values()]))
-    output.say(*listings.check(view | {"differences": differences}))
+    output.say(*check_report.lines(check_report.result(cell, differences)))
     if differences:
         raise SetupFailed("the totals in Redis differ from the allocations")

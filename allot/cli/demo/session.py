@@ -44,8 +44,8 @@ class DemoSession:
     async def show_forecast(self, name: str) -> None:
         """Prints what `allot why` says of a waiting request's start."""
         cell = await self._stored()
-        view = why(cell, cell.requests[name], time.time())["waiting"]
-        output.say(*[f"    {line}" for line in why_report.forecast(name, view)])
+        if waiting := why(cell, cell.requests[name], time.time()).waiting:
+            output.say(*[f"    {line}" for line in why_report.forecast(name, waiting)])
 
     async def show_quotas(self, *names: str) -> None:
         """Prints what `allot quotas` says of these tenants."""

@@ -59,7 +59,7 @@ class Story:
         for waiter in [*cell.requests.values(), *cell.resolves.values()]:
             if waiter.unplaced:
                 view = why(cell, waiter, self.rig.now)
-                messages = [view["waiting"]["message"]]
+                messages = [view.waiting.message]
                 messages += [
                     e["message"]
                     for e in self.told
@@ -97,7 +97,7 @@ def explained(*events):
     for event in events:
         rig.send(event)
     view = why(rig.cell, rig.cell.waiter(events[-1]["id"]), rig.now)
-    return view["waiting"], why_report.why(view)
+    return view.waiting, why_report.why(view)
 
 
 FPGAS = [node(f"n{i}", fpga=3 if i == 0 else 1) for i in range(19)]
@@ -106,14 +106,14 @@ FPGAS = [node(f"n{i}", fpga=3 if i == 0 else 1) for i in range(19)]
 def test_a_fix_counts_the_nodes_that_it_really_opens():
     waiting, lines = explained(*FPGAS, allocate("a", fpga=4))
 
-    assert [(each["nodes"], each["fit"]) for each in waiting["fixes"]] == [(19, 1)]
+    assert [(each.nodes, each.fit) for each in waiting.fixes] == [(19, 1)]
     assert "  ask for fpga 3  opens 1 node" in lines
 
 
 def test_a_gang_is_told_only_what_places_all_of_it():
     waiting, lines = explained(*FPGAS, allocate("a", fpga=4) | {"count": 2, "gang": True})
 
-    assert (waiting["fixes"][0]["fit"], fixes_in(lines)) == (0, [("ask for fpga 1", None)])
+    assert (waiting.fixes[0].fit, fixes_in(lines)) == (0, [("ask for fpga 1", None)])
 
 
 def test_a_limit_is_never_rounded_below_what_is_needed():
@@ -121,7 +121,7 @@ def test_a_limit_is_never_rounded_below_what_is_needed():
 
     waiting, _ = explained(node(memory="64GiB"), quota, allocate("a", memory=2**33 + 1))
 
-    assert waiting["advice"][0]["text"].endswith(f"to {2**33 + 1}")
+    assert waiting.advice[0].text.endswith(f"to {2**33 + 1}")
 
 
 def pinned(name, cpu, at):
@@ -158,7 +158,7 @@ def test_the_moves_are_the_fewest_that_leave_nobody_waiting(seed):
     events = [*(node(name, cpu=8) for name in names), *(pinned(*each) for each in work)]
     waiting, _ = explained(*events, allocate("big", cpu=wanted))
 
-    moves = {each["request"]: each["to"] for each in waiting["moves"]}
+    moves = {each.request: each.to for each in waiting.moves}
     assert len(moves) == fewest()
     assert not moves or admits(moves)
 
@@ -170,7 +170,7 @@ def test_no_move_is_named_of_work_that_is_not_preemptible():
     _, lines = explained(*nodes, *work, allocate("big", cpu=4))
     waiting, _ = explained(*nodes, work[0], work[1] | firm, allocate("big", cpu=4))
 
-    assert ("  b/0 from n1 to n0" in lines, waiting["moves"]) == (True, [])
+    assert ("  b/0 from n1 to n0" in lines, waiting.moves) == (True, [])
 
 
 def test_several_claims_on_one_resource_are_promised_no_more_than_fits():

@@ -1,0 +1,94 @@
+"""Tenants, their quotas, and their use over time."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from allot.views.types.base import Number, Page, Time, UnitName, View
+
+
+class GuaranteeTotals(View, kw_only=True):
+    """The sums over all tenants, for a resource that any is guaranteed."""
+
+    capacity: Number
+    guaranteed: Number
+    borrowed: Number
+    lent: Number
+    unit: UnitName = ""
+
+
+class ScopedUse(View, kw_only=True):
+    """What a tenant uses of the items or nodes that meet some conditions."""
+
+    resource: str
+    where: list[dict[str, Any]]
+    name: Annotated[str, Meta(description="The resource and the conditions, in words.")]
+    used: Number
+
+
+class ScopedLimitView(ScopedUse, kw_only=True):
+    """A scoped limit, and what is used of it."""
+
+    limit: Number
+
+
+class ScopedGuaranteeView(ScopedUse, kw_only=True):
+    """A scoped guarantee, and what is used of it."""
+
+    amount: Number
+
+
+class TenantView(View, kw_only=True):
+    """A tenant's use and quota. Its figures include those of the tenants below it."""
+
+    tenant: str
+    parent: str | None
+    instances: int
+    max_instances: int | None
+    used: dict[str, Number]
+    limits: dict[str, Number]
+    guaranteed: dict[str, Number]
+    borrowed: dict[str, Number]
+    lent: dict[str, Number]
+    overcommitted: Annotated[
+        dict[str, GuaranteeTotals],
+        Meta(description="Those of its resources whose guarantees add up to over the capacity."),
+    ]
+    weight: Number
+    share: Annotated[Number | None, Meta(description="It is null if the cell has no fair sharing.")]
+    waiting: Annotated[
+        int, Meta(description="How many of its requests and resolves are in the queue.")
+    ]
+    max_priority: int | None
+    scoped_limits: list[ScopedLimitView]
+    scoped_guarantees: list[ScopedGuaranteeView]
+    units: dict[str, UnitName]
+
+
+class TenantPage(Page[TenantView], kw_only=True):
+    """A page of tenants, with the cell's totals for each resource that has a guarantee."""
+
+    guarantees: dict[str, GuaranteeTotals]
+
+
+class Series(View, kw_only=True):
+    """A tenant's use of one resource, in each of 60 steps."""
+
+    used: Annotated[list[Number], Meta(description="The most that was held at once.")]
+    borrowed: Annotated[
+        list[Number], Meta(description="How much of that is above the present guarantee.")
+    ]
+    guaranteed: Number | None
+    unit: UnitName = ""
+
+
+class TrendView(View, kw_only=True):
+    """A tenant's use over time."""
+
+    tenant: str
+    since: Time
+    until: Time
+    known_from: Annotated[
+        Time | None, Meta(description="If set, work that ended before then is left out.")
+    ]
+    resources: dict[str, Series]

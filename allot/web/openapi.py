@@ -1,0 +1,115 @@
+"""The OpenAPI document, generated from the table of routes and the types of their views."""
+
+from functools import cache
+from types import UnionType
+from typing import Any
+
+import msgspec
+
+from allot.views.types.health import Error, Health
+from allot.web.routes import ROUTES, Parameter, Route
+
+Json = dict[str, Any]
+
+_INFO = {
+    "title": "Allot",
+    "version": "0.1.0",
+    "description": (
+        "The read-only HTTP API of a scheduler. Times are RFC 3339 in UTC, and durations are "
+        "seconds. Amounts are plain numbers, and a `unit` says that one was declared in `bytes` or "
+        "`metric`. Answers may gain fields. The header `Allot-Time` has the scheduler's clock."
+    ),
+}
+_ERRORS = (
+    "400 for a bad parameter, 401 for a missing or wrong token, 403 for a host name that is not "
+    "loopback, 404 for what does not exist, and 503 if Redis cannot be read."
+)
+_ERROR = {"$ref": "#/components/responses/Error"}
+
+
+@cache
+def document() -> bytes:
+    """Returns the OpenAPI 3.1 document as JSON, which is also YAML."""
+    answers = [each for route in ROUTES.values() for each in _answer_types(route)]
+    types = [Error, Health, *answers]
+    references, schemas = msgspec.json.schema_components(
+        types, ref_template="#/components/schemas/{name}"
+    )
+    schema_of = dict(zip(types, references, strict=True))
+    for schema in schemas.values():
+        for field in schema["properties"].values():
+            _forbid_null_if_omitted(field)
+    operations = _process_operations(schema_of[Health])
+    for name, route in ROUTES.items():
+        options = [schema_of[each] for each in _answer_types(route)]
+        answer = options[0] if len(options) == 1 else {"anyOf": options}
+        operations[f"/api/{name}"] = _api_operation(name, route, answer)
+    whole = {
+        "openapi": "3.1.0",
+        "info": _INFO,
+        "security": [{}, {"token": []}],  # The first is for a server with no --http-token.
+        "paths": {path: {"get": operation} for path, operation in operations.items()},
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "responses": {"Error": _response(_ERRORS, schema_of[Error])},
+            "schemas": schemas,
+        },
+    }
+    return msgspec.json.format(msgspec.json.encode(whole), indent=2)
+
+
+def _answer_types(route: Route) -> tuple[object, ...]:
+    """The members of a union are given one by one, since msgspec takes only tagged unions."""
+    return route.answer.__args__ if isinstance(route.answer, UnionType) else (route.answer,)
+
+
+def _forbid_null_if_omitted(field: Json) -> None:
+    """Corrects the schema of a field that defaults to None, which is left out and never null."""
+    if "default" in field and field["default"] is None:
+        del field["default"]
+        options = [each for each in field.pop("anyOf") if each != {"type": "null"}]
+        field.update(options[0] if len(options) == 1 else {"anyOf": options})
+
+
+def _process_operations(health: Json) -> dict[str, Json]:
+    """The routes about the process itself, by path."""
+    metrics = _response("The text format, version 0.0.4.", {"type": "string"}, "text/plain")
+    return {
+        "/healthz": {
+            "operationId": "healthz",
+            "summary": "Whether the process runs",
+            "security": [],
+            "responses": {"200": _response("It runs.", health)},
+        },
+        "/readyz": {
+            "operationId": "readyz",
+            "summary": "Whether it is a leader that serves, or a standby that reaches Redis",
+            "security": [],
+            "responses": {
+                "200": _response("It is ready.", health),
+                "503": _response("It is not.", health),
+            },
+        },
+        "/metrics": {
+            "operationId": "metrics",
+            "summary": "Prometheus metrics",
+            "responses": {"200": metrics, "default": _ERROR},
+        },
+    }
+
+
+def _api_operation(name: str, route: Route, answer: Json) -> Json:
+    return {
+        "operationId": name,
+        "summary": route.summary,
+        "parameters": [_parameter(each) for each in route.parameters],
+        "responses": {"200": _response("OK", answer), "default": _ERROR},
+    }
+
+
+def _parameter(parameter: Parameter) -> Json:
+    return {"in": "query", **parameter._asdict()}
+
+
+def _response(description: str, schema: Json, media_type: str = "application/json") -> Json:
+    return {"description": description, "content": {media_type: {"schema": schema}}}

@@ -1,0 +1,210 @@
+"""The table of the API's routes, from which queries are checked and OpenAPI is generated."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from allot.views.types.allocations import (
+    AllocationView,
+    Instance,
+    ReservationView,
+    StoppingAllocation,
+)
+from allot.views.types.base import Page
+from allot.views.types.calendar import SPAN_KINDS, CalendarEntry, SpanView
+from allot.views.types.cordons import ItemStatusView
+from allot.views.types.links import LinkView
+from allot.views.types.nodes import NODE_STATUSES, NodeDetail, NodeView
+from allot.views.types.overview import SEARCH_KINDS, Heatmap, SearchPage, Summary
+from allot.views.types.records import (
+    AllocationRecord,
+    History,
+    HistoryPage,
+    RequestRecord,
+    Snapshot,
+    Usage,
+)
+from allot.views.types.requests import QueuedRequest, RequestView, RunningRequest
+from allot.views.types.resources import ItemView, PoolSummary, PoolView
+from allot.views.types.services import ServiceDetail, ServiceView
+from allot.views.types.tenants import TenantPage, TenantView, TrendView
+from allot.views.types.why import Why
+from allot.web.query import LARGEST_PAGE
+
+
+class Parameter(NamedTuple):
+    """A query parameter, with the JSON Schema of its value."""
+
+    name: str
+    description: str
+    schema: Mapping[str, object] = {"type": "string"}
+    required: bool = False
+
+
+class Route(NamedTuple):
+    """What a route under /api/ takes and gives."""
+
+    summary: str
+    answer: object  # The type of its view, or a union of such types.
+    parameters: tuple[Parameter, ...] = ()
+
+
+def _whole_number(low: int, high: int, default: int) -> dict[str, object]:
+    return {"type": "integer", "minimum": low, "maximum": high, "default": default}
+
+
+_PAGED = (
+    Parameter("after", "The `next` of the page before."),
+    Parameter("limit", "The most items in the page.", _whole_number(1, LARGEST_PAGE, 100)),
+)
+_Q = Parameter("q", "Part of a name, in any case.")
+_TENANT = Parameter("tenant", "A tenant's name.")
+_NODE = Parameter("node", "A node's id.")
+_REQUEST = Parameter("request", "A request's id.")
+_POOL = Parameter("pool", "A pool's name.")
+_RESOURCE = Parameter("resource", "A resource's name.")
+_SINCE = Parameter("since", "RFC 3339, or how long ago, as in `30d`.")
+_UNTIL = Parameter("until", "RFC 3339, or how long ago, as in `30d`.")
+
+ROUTES = {
+    "summary": Route("Counts, and use by resource", Summary),
+    "heatmap": Route("Each node's status and use", Heatmap, (_RESOURCE,)),
+    "nodes": Route(
+        "Nodes, by id",
+        Page[NodeView],
+        (
+            *_PAGED,
+            _Q,
+            Parameter("status", "Keeps only nodes with this status.", {"enum": NODE_STATUSES}),
+        ),
+    ),
+    "node": Route(
+        "A node with its items, holders and reservations",
+        NodeDetail,
+        (Parameter("id", "A node's id.", required=True),),
+    ),
+    "requests": Route(
+        "Open requests and resolves, by id",
+        Page[RequestView],
+        (*_PAGED, _Q, Parameter("service", "Keeps only the resolves of this service.")),
+    ),
+    "running": Route(
+        "Requests that run, by id, with what they hold",
+        Page[RunningRequest],
+        (*_PAGED, _Q, _TENANT, _RESOURCE),
+    ),
+    "allocations": Route("Allocations that run, by id", Page[AllocationView], _PAGED),
+    "waiting": Route(
+        "The queue, in its order",
+        Page[QueuedRequest],
+        (*_PAGED, _Q, _TENANT, Parameter("cause", "That of its last `pending`.")),
+    ),
+    "bookings": Route(
+        "Bookings, and cordons and drains that have times, by start", Page[CalendarEntry], _PAGED
+    ),
+    "why": Route(
+        "Why a request waits, why it went where it did, or how it ended",
+        Why,
+        (
+            Parameter("id", "A request's or an allocation's id.", required=True),
+            Parameter("node", "A node's id, to add every filter's verdict on that node."),
+        ),
+    ),
+    "quotas": Route("Tenants, by name", TenantPage, (*_PAGED, _Q)),
+    "pools": Route("Pools, by name", Page[PoolView], (*_PAGED, _Q)),
+    "services": Route("Services, by name", Page[ServiceView], (*_PAGED, _Q)),
+    "links": Route(
+        "Links, by their ends",
+        Page[LinkView],
+        (
+            *_PAGED,
+            _NODE,
+            Parameter("site", "Keeps those with an end in this site."),
+            Parameter(
+                "reserved", "1 keeps those with bandwidth reserved.", {"enum": [0, 1], "default": 0}
+            ),
+        ),
+    ),
+    "timeline": Route(
+        "What is kept or planned by its start, and then what runs by its end",
+        Page[SpanView],
+        (
+            *_PAGED,
+            _TENANT,
+            _NODE,
+            Parameter("kind", "Keeps only spans of this kind.", {"enum": SPAN_KINDS}),
+        ),
+    ),
+    "search": Route(
+        "Up to 1,000 of each kind whose name contains `q`",
+        SearchPage,
+        (*_PAGED, _Q, Parameter("kind", "Searches only this kind.", {"enum": SEARCH_KINDS})),
+    ),
+    "item-statuses": Route(
+        "The items that are out of use, or due to be", Page[ItemStatusView], _PAGED
+    ),
+    "tenant": Route(
+        "One tenant", TenantView, (Parameter("name", "A tenant's name.", required=True),)
+    ),
+    "pool": Route(
+        "One pool, without its items and holders",
+        PoolSummary,
+        (Parameter("name", "A pool's name.", required=True),),
+    ),
+    "service": Route(
+        "One service, with a page of its instances",
+        ServiceDetail,
+        (*_PAGED, Parameter("name", "A service's name.", required=True)),
+    ),
+    "instances": Route(
+        "The instances of exactly one of a request, a node or a pool",
+        Page[Instance],
+        (*_PAGED, _REQUEST, _NODE, _POOL),
+    ),
+    "stopping": Route(
+        "Released allocations that await their holder's confirmation, the oldest first",
+        Page[StoppingAllocation],
+        (*_PAGED, Parameter("id", "A request's or an allocation's id."), _NODE, _POOL),
+    ),
+    "reservations": Route(
+        "What is kept for a request or else on a node, by start",
+        Page[ReservationView],
+        (*_PAGED, _REQUEST, _NODE),
+    ),
+    "items": Route(
+        "The items of a node or else a pool", Page[ItemView], (*_PAGED, _NODE, _POOL, _Q)
+    ),
+    "history": Route(
+        "Closed requests and allocations that overlap a window",
+        History,
+        (
+            Parameter("id", "A request's id."),
+            _TENANT,
+            _NODE,
+            Parameter("item", "An item's id."),
+            _SINCE,
+            _UNTIL,
+            Parameter("at", "Both `since` and `until`."),
+            Parameter("limit", "The most records of each kind.", _whole_number(1, 10_000, 100)),
+        ),
+    ),
+    "usage": Route("Resource-hours by tenant", Usage, (_SINCE, _UNTIL, _TENANT)),
+    "snapshot": Route("The live state as events", Snapshot),
+    "closed": Route(
+        "Closed requests, the latest first. A page reads at most 10,000 records",
+        HistoryPage[RequestRecord],
+        (*_PAGED, _REQUEST, _TENANT),
+    ),
+    "ended": Route(
+        "Ended allocations, the latest first. A page reads at most 10,000 records",
+        HistoryPage[AllocationRecord],
+        (*_PAGED, _REQUEST, _TENANT, _NODE),
+    ),
+    "trend": Route(
+        "A tenant's use over time",
+        TrendView,
+        (
+            Parameter("tenant", "A tenant's name.", required=True),
+            Parameter("span", "How many seconds back.", _whole_number(60, 30 * 86_400, 3600)),
+        ),
+    ),
+}
