@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from allot.client.client import Client
     from allot.client.queries import Queries
     from allot.common.settings import Settings
+    from scheduler.model.cell import Cell
     from scheduler.store.snapshot import Snapshot
     from scheduler.store.store import Store
 
@@ -83,6 +84,18 @@ def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
         return any([await store.field(key, name) for key, name in fields])
 
     return with_store(settings, look)
+
+
+def read_cell_of_request(settings: "Settings", name: str) -> "Cell | None":
+    """Enough of the cell to explain a request that runs or has closed, or else None."""
+    from allot.views.reading import read_excerpt
+
+    async def read(store: "Store") -> "Cell | None":
+        if cell := await read_excerpt(store, name):
+            await _warn_if_stale(settings, store)
+        return cell
+
+    return with_store(settings, read)
 
 
 def read_snapshot(

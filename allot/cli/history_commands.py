@@ -56,7 +56,15 @@ def wait(
 
 @commands.command()
 def history(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this request's.")] = None,
+    id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only this request, or task: sweep/7.")
+    ] = None,
+    name: Annotated[
+        str | None, flag(metavar="PART", help="Only ids that contain this, in any case.")
+    ] = None,
+    reason: Annotated[
+        str | None, flag(metavar="HOW", help="Only what ended so: failed, preempted, ...")
+    ] = None,
     tenant: Tenant = None,
     node: Annotated[str | None, flag(metavar="ID", help="Only what ran on this node.")] = None,
     item: Annotated[
@@ -76,7 +84,8 @@ def history(
     A TIME is how long ago (2h), 15:00, "yesterday 15:00", 2027-01-05, or RFC 3339.
 
     \b
-      allot history sweep
+      allot history sweep --reason failed
+      allot history --name bert
       allot history --item px1 --at 15:00
       allot history --tenant ml --since 2d --json
     """
@@ -88,10 +97,20 @@ def history(
     found = with_queries(
         settings_of(kafka, redis, cell),
         lambda q: q.history(
-            id, tenant=tenant, node=node, item=item, since=first, until=last, limit=limit
+            id,
+            name=name,
+            reason=reason,
+            tenant=tenant,
+            node=node,
+            item=item,
+            since=first,
+            until=last,
+            limit=limit,
         ),
     )
     output.say_view(found, as_json, history_report.history)
+    if id and not (found.requests or found.allocations):
+        note("an ID has to be exact; --name searches for a part of one, in any case")
     for remark in history_report.remarks(found, limit):
         note(remark)
 

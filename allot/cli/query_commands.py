@@ -23,7 +23,7 @@ from allot.cli.common import (
     flag,
     note,
 )
-from allot.cli.connections import read_snapshot, settings_of, with_store
+from allot.cli.connections import read_cell_of_request, read_snapshot, settings_of, with_store
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def why(
     from allot.views.state import find_waiter
     from allot.views.why import why as explain
 
-    live = _load(settings := settings_of(kafka, redis, cell))
+    settings = settings_of(kafka, redis, cell)
+    live = (read_cell_of_request(settings, id) if node is None else None) or _load(settings)
     if (waiter := find_waiter(live, id)) is None:
         left = left_of(live, id)
         if (ended := with_store(settings, lambda store: ending(store, id, left))) is None:

@@ -1,11 +1,15 @@
-"""The numbered records of what has ended, read from Redis in slices."""
+"""The numbered records of what has ended."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from itertools import islice
+from math import inf, isinf, nextafter
 from typing import Generic, TypeVar
 
 import msgspec
 
+from allot.views.history_index import IndexedMirror
+from allot.views.history_search import Search
 from scheduler.events.durations import show_duration
 from scheduler.events.errors import quote
 from scheduler.model.history import MOST_ALLOCATIONS, MOST_REQUESTS, History, Outcome, Span
@@ -15,7 +19,7 @@ from scheduler.store.history import PastAllocation, PastRequest
 from scheduler.store.keys import PAST_ALLOCATIONS, PAST_REQUESTS, StoredFields
 
 R = TypeVar("R", PastRequest, PastAllocation)
-_FIRST_SLICE, _LARGEST_SLICE = 64, 512
+_FIRST_SLICE, _LARGEST_SLICE = 64, 1024
 
 
 @dataclass
@@ -29,36 +33,32 @@ class Archive(Generic[R]):
     most: int  # That are ever kept.
     end_of: Callable[[R], float]
 
-    async def newest_first(
-        self, since: float, ended_by: float | None = None, having: Sequence[bytes] = ()
-    ) -> AsyncIterator[R]:
-        """Those that ended from `since` on. Only JSON that has all of `having` is decoded."""
-        left: range = self.numbers
-        size: int = _FIRST_SLICE
-        if ended_by is not None:
-            left = left[: await self._count_until(ended_by)]
-        while left:
-            values = await self.store.fields(self.key, [*map(str, left[-size:])])
-            for value in reversed(values):
-                found = (
-                    self._read(value) if value and all(map(value.__contains__, having)) else None
-                )
-                if found and self.end_of(found) >= since:
-                    yield found
-            oldest = self._read(values[0])
-            if not any(values) or (oldest and self.end_of(oldest) < since):
-                return
-            left, size = left[:-size], min(2 * size, _LARGEST_SLICE)
+    async def find(
+        self, search: Search, *, ended_by: float = inf, before: int | None = None
+    ) -> AsyncIterator[tuple[int, R]]:
+        """The matching records and their numbers, the newest first.
 
-    async def numbered(self, left: range, having: Sequence[bytes]) -> AsyncIterator[tuple[int, R]]:
-        """Those with these numbers, newest first. Only JSON that has all of `having` is decoded."""
+        A replica's index says which to read. From Redis, all that ended in the window are read.
+        """
+        first = await self._count_until(nextafter(search.since, -inf))
+        numbers = self.numbers[first : await self._count_until(ended_by)]
+        numbers = range(
+            numbers.start, numbers.stop if before is None else min(numbers.stop, before)
+        )
+        if isinstance(self.store, IndexedMirror):
+            candidates = self.store.candidates(self.key, numbers, search)
+        else:
+            candidates = reversed(numbers)
         size: int = _FIRST_SLICE
-        while left:
-            values = await self.store.fields(self.key, [*map(str, left[-size:])])
-            for number, value in zip(reversed(left), reversed(values), strict=False):
-                if value and all(map(value.__contains__, having)) and (found := self._read(value)):
-                    yield number, found
-            left, size = left[:-size], min(2 * size, _LARGEST_SLICE)
+        part: list[int]
+        while part := list(islice(candidates, size)):
+            values = await self.store.fields(self.key, [*map(str, part)])
+            for number, value in zip(part, values, strict=True):
+                if value and all(map(value.__contains__, search.texts)):
+                    found = self._read(value)
+                    if found and search.matches(found):
+                        yield number, found
+            size = min(2 * size, _LARGEST_SLICE)
 
     async def get(self, number: int) -> R | None:
         return self._read(await self.store.field(self.key, str(number)))
@@ -71,7 +71,10 @@ class Archive(Generic[R]):
         return None
 
     async def _count_until(self, moment: float) -> int:
+        """How many records ended by then."""
         low, high = 0, len(self.numbers)
+        if isinf(moment):
+            return high if moment > 0 else low
         while low < high:
             found = await self.get(self.numbers[middle := (low + high) // 2])
             if found and self.end_of(found) > moment:

@@ -1,60 +1,25 @@
 """What ran, where and when: the records of history, with the work that still runs."""
 
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from heapq import nlargest
 from math import inf
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
 
-from allot.views import stopping
 from allot.views.archive import Archive, past_allocations, past_requests
-from allot.views.records import AllocationRecord, History, RequestRecord
-from scheduler.events import outbound
+from allot.views.history_search import Search, searchable
+from allot.views.types.records import AllocationRecord, History, RequestRecord
 from scheduler.events.durations import milliseconds
-from scheduler.events.errors import InvalidEvent
 from scheduler.events.outbound import Grant
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
-from scheduler.model.history import MOST_ALLOCATIONS
 from scheduler.store.history import PastAllocation, PastRequest
 from scheduler.store.keys import StoredFields
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Search:
-    """Which records are wanted. One matches if any of its time is from `since` to `until`."""
-
-    id: str | None = None
-    tenant: str | None = None
-    node: str | None = None
-    item: str | None = None
-    since: float = -inf
-    until: float = inf
-    limit: int = 100
-
-    def __post_init__(self) -> None:
-        if self.since > self.until:
-            raise InvalidEvent("until", "is before since; give a later time")
-        if not 1 <= self.limit <= MOST_ALLOCATIONS:
-            raise InvalidEvent("limit", f"is out of range; give from 1 to {MOST_ALLOCATIONS:,}")
-
-    @property
-    def texts(self) -> list[bytes]:
-        """What the JSON of any matching record contains."""
-        names = self.id, self.tenant, self.node, self.item
-        return [outbound.encode(_storable(each)) for each in names if each is not None]
-
-    def matches(self, request: str, tenant: str, began: float | None) -> bool:
-        is_named = self.id in (None, request) and self.tenant in (None, tenant)
-        return is_named and (began or 0.0) <= self.until
-
-    def is_on(self, node: str, items: Iterable[str]) -> bool:
-        return self.node in (None, node) and (self.item is None or self.item in items)
 
 
 async def history(store: StoredFields, cell: Cell, search: Search) -> History:
@@ -64,12 +29,12 @@ async def history(store: StoredFields, cell: Cell, search: Search) -> History:
     """
     span, most = cell.history.span, search.limit + 1
     requests, allocations = past_requests(store, span), past_allocations(store, span)
-    held = [*map(running, nlargest(most, _live(cell, search), key=lambda each: each.serial))]
-    held += await _first(most - len(held), _ended(allocations, search))
-    is_of_places = search.node is not None or search.item is not None
-    closed = await _first(0 if is_of_places else most, _closed(requests, search))
+    held = [*map(running, nlargest(most, _live(cell, search), key=attrgetter("serial")))]
+    held += [ended(each) for _, each in await first(most - len(held), allocations.find(search))]
+    found = await first(0 if search.is_of_places else most, requests.find(search))
+    closed = [closed_request(each) for _, each in found]
     dropped = await _dropped_before(cell, allocations)
-    if not is_of_places:
+    if not search.is_of_places:
         dropped = max(dropped, await _dropped_before(cell, requests))
     return History(
         requests=closed[: search.limit],
@@ -81,36 +46,31 @@ async def history(store: StoredFields, cell: Cell, search: Search) -> History:
 
 
 def _live(cell: Cell, search: Search) -> list[Allocation]:
-    return [
-        each
-        for each in stopping.running(cell.allocations.values())
-        if search.matches(
-            each.request.id, each.request.requirements.tenant, each.resized_at or each.placed_at
-        )
+    if search.reason is not None or search.since > cell.now:
+        return []
+    found: Iterable[Allocation] = cell.allocations.values()
+    start = search.name_part.partition("/")[0]
+    if search.requests:
+        requests = filter(None, map(cell.requests.get, search.requests))
+        found = [each for request in requests for each in request.allocations.values()]
+    elif search.node is not None:
+        found = node.allocations if (node := cell.nodes.get(search.node)) else ()
+    elif start and not start.isdecimal():  # Then it can only be in the id of a request.
+        named = [each for name, each in cell.requests.items() if start in searchable(name)]
+        found = [each for request in named for each in request.allocations.values()]
+    return [each for each in found if not each.handover and _matches(each, search)]
+
+
+def _matches(each: Allocation, search: Search) -> bool:
+    return (
+        search.tenant in (None, each.request.requirements.tenant)
+        and (each.resized_at or each.placed_at or 0.0) <= search.until
+        and search.is_named(each.request.id, each.index)
         and search.is_on(each.node.id, (i for g in each.grants + each.pools for i in g.items))
-        and search.since <= cell.now
-    ]
+    )
 
 
-async def _ended(
-    archive: Archive[PastAllocation], search: Search
-) -> AsyncIterator[AllocationRecord]:
-    async for each in archive.newest_first(search.since, having=search.texts):
-        grants = *each.grants.values(), *each.pools.values()
-        items = (item for grant in grants for item in grant.get("items", ()))
-        if search.matches(each.request, each.tenant, each.placed_at) and search.is_on(
-            each.node, items
-        ):
-            yield ended(each)
-
-
-async def _closed(archive: Archive[PastRequest], search: Search) -> AsyncIterator[RequestRecord]:
-    async for each in archive.newest_first(search.since, having=search.texts):
-        if search.matches(each.request, each.tenant, each.opened_at):
-            yield closed_request(each)
-
-
-async def _first(count: int, records: AsyncIterator[T]) -> list[T]:
+async def first(count: int, records: AsyncIterator[T]) -> list[T]:
     found: list[T] = []
     while len(found) < count and (each := await anext(records, None)):
         found.append(each)
@@ -138,6 +98,11 @@ def running(each: Allocation) -> AllocationRecord:
         pools={g.resource: msgspec.structs.replace(g.published, labels=None) for g in each.pools},
         placed_at=as_datetime(each.resized_at or each.placed_at),
         started_at=as_datetime(each.started_at),
+        ended_at=None,
+        reason=None,
+        by=None,
+        code=None,
+        message=None,
     )
 
 
@@ -169,8 +134,3 @@ def as_datetime(seconds: float | None) -> datetime | None:
     if seconds is None:
         return None
     return datetime.fromtimestamp(milliseconds(seconds) / 1000, UTC)
-
-
-def _storable(text: str) -> str:
-    """Replaces bytes that are not UTF-8, which an argument may have and no record does."""
-    return text.encode(errors="replace").decode()

@@ -2,36 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from math import inf
 from typing import Any
 
 from allot.views.archive import kept, past_allocations
-from allot.views.values import View, moment, unit_field
-from scheduler.events import outbound
+from allot.views.history_search import Search
+from allot.views.types.tenants import Series, TrendView
+from allot.views.values import moment, shown_unit
+from scheduler.events.durations import timestamp
 from scheduler.events.quantities import ONE, to_number
 from scheduler.model.cell import Cell
 from scheduler.store.keys import StoredFields
 
 STEPS = 60
 MOST_READ = 20_000
-_ROUNDING = 0.001  # Of a stored time.
 
 
 class Trend:
-    """One tenant's use over a span of time that ends now.
-
-    It copies what it needs of the cell at once, since a leader's changes while history is read.
-    """
+    """One tenant's use over a span of time that ends now. History must be as of the same commit."""
 
     def __init__(self, cell: Cell, tenant: str, span: float, now: float) -> None:
         self._tenant, self._since, self._now = tenant, now - span, now
         self._changes = defaultdict[str, Counter[float]](Counter)  # By resource and time.
-        self._running: dict[str, float] = {}  # Since when each has had its present grants.
         for request in cell.requests.values():
             if request.requirements.tenant == tenant:
                 for each in request.allocations.values():
                     began = min(each.resized_at or each.placed_at or 0.0, now)
-                    self._running[each.id] = began
                     for grant in each.grants + each.pools:
                         self._changes[grant.resource][began] += grant.amount
         found = cell.tenants.get(tenant)
@@ -40,29 +35,26 @@ class Trend:
         self._guaranteed = {name: own.get(name, 0) for name in cell.guaranteed}
         self._units = {name: cell.unit_of(name) for name in (*cell.offered, *cell.pools.specs)}
 
-    async def view(self, store: StoredFields) -> View:
+    async def view(self, store: StoredFields) -> TrendView:
         known_from = await self._add_history(store)
         names = {*self._changes, *[name for name, own in self._guaranteed.items() if own]}
-        return {
-            "tenant": self._tenant,
-            "since": moment(self._since),
-            "until": moment(self._now),
-            "known_from": moment(known_from) if known_from > self._since else None,
-            "resources": {name: self._resource(name) for name in sorted(names)},
-        }
+        return TrendView(
+            tenant=self._tenant,
+            since=timestamp(self._since),
+            until=timestamp(self._now),
+            known_from=moment(known_from) if known_from > self._since else None,
+            resources={name: self._resource(name) for name in sorted(names)},
+        )
 
     async def _add_history(self, store: StoredFields) -> float:
         """Returns the time from which no ended allocation is missing."""
         span, keep = await kept(store)
         archive = past_allocations(store, span)
         archive.numbers = archive.numbers[-MOST_READ:]
-        async for each in archive.newest_first(self._since, having=[outbound.encode(self._tenant)]):
-            # One that ended since the cell was read has been counted as running.
-            is_counted = each.ended_at > self._running.get(each.allocation, inf) + _ROUNDING
-            if each.tenant == self._tenant and not is_counted:
-                for name, grant in (*each.grants.items(), *each.pools.items()):
-                    self._changes[name][each.placed_at or 0.0] += _amount(grant)
-                    self._changes[name][each.ended_at] -= _amount(grant)
+        async for _, each in archive.find(Search(tenant=self._tenant, since=self._since)):
+            for name, grant in (*each.grants.items(), *each.pools.items()):
+                self._changes[name][each.placed_at or 0.0] += _amount(grant)
+                self._changes[name][each.ended_at] -= _amount(grant)
         if not keep:
             return self._now
         if archive.numbers.start == 1:
@@ -71,13 +63,14 @@ class Trend:
         is_full = len(archive.numbers) >= min(MOST_READ, archive.most)
         return oldest if is_full else min(oldest, self._now - keep)
 
-    def _resource(self, name: str) -> View:
+    def _resource(self, name: str) -> Series:
         peaks, own = self._peaks(self._changes[name]), self._guaranteed.get(name)
-        return {
-            "used": [*map(to_number, peaks)],
-            "borrowed": [to_number(0 if own is None else max(peak - own, 0)) for peak in peaks],
-            "guaranteed": None if own is None else to_number(own),
-        } | unit_field(name, self._units.get(name, ""))
+        return Series(
+            used=[*map(to_number, peaks)],
+            borrowed=[to_number(0 if own is None else max(peak - own, 0)) for peak in peaks],
+            guaranteed=None if own is None else to_number(own),
+            unit=shown_unit(name, self._units.get(name, "")),
+        )
 
     def _peaks(self, changes: Counter[float]) -> list[int]:
         """The most that was held at once, in each step."""

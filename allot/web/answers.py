@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from allot.views import state
+from allot.views.history_index import IndexedMirror
 from allot.web import api, history_api
 from allot.web.forks import Forks
 from allot.web.query import BadQuery, Query
@@ -41,11 +42,12 @@ class Answers:
 
     async def of_route(self, route: str, query: Query) -> Answer:
         """Raises BadQuery."""
-        mirror = await self._replica.fresh()
+        store = await self._replica.fresh()
+        mirror = store.mirror
         key = route, tuple(query.items()), id(mirror), mirror.batch, int(time.time())
         if kept := self._kept.get(key):
             return kept._replace(as_of=self._replica.as_of)
-        compute = partial(self._compute, mirror, route, query)
+        compute = partial(self._compute, store, route, query)
         if route in _COSTLY_ROUTES or _needs_trials(mirror.cell(), route, query):
             answer = await self._in_a_fork(mirror, compute)
         else:
@@ -56,7 +58,7 @@ class Answers:
 
     async def of_cell(self, compute: Callable[[Cell], bytes]) -> Answer:
         """A costly answer that is no route's. Raises BadQuery."""
-        mirror = await self._replica.fresh()
+        mirror = (await self._replica.fresh()).mirror
 
         async def of_mirror() -> bytes:
             return compute(_cell_now(mirror))
@@ -71,13 +73,13 @@ class Answers:
         answer = self._stamped(mirror, b"")
         return answer._replace(body=await self._forks.run(lambda: asyncio.run(work())))
 
-    async def _compute(self, mirror: Mirror, route: str, query: Query) -> bytes:
+    async def _compute(self, store: IndexedMirror, route: str, query: Query) -> bytes:
         """It never suspends, since a mirror is in memory, so it sees one commit throughout."""
-        cell = _cell_now(mirror)
+        cell = _cell_now(store.mirror)
         try:
             if route in api.CELL_ROUTES and not _is_of_history(cell, route, query):
                 return outbound.encode(api.CELL_ROUTES[route][0](cell, query))
-            return outbound.encode(await history_api.answer(mirror, route, query))
+            return outbound.encode(await history_api.answer(store, route, query))
         except InvalidEvent as error:
             raise BadQuery(400, str(error)) from None
 

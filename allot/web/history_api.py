@@ -5,45 +5,58 @@ import re
 from allot.client.window import read_past, window
 from allot.views.archive import not_found
 from allot.views.ending import ending, left_of
-from allot.views.history import Search, history
+from allot.views.history import history
+from allot.views.history_index import IndexedMirror
+from allot.views.history_search import Search
 from allot.views.reading import Copy
 from allot.views.recent import recent
 from allot.views.snapshot import snapshot
 from allot.views.trend import Trend
 from allot.views.usage import days_of, keys_of, usage
 from allot.web.query import BadQuery, Query, limit, number, required
-from scheduler.store.mirror import Mirror
 
 _ZONE = re.compile(r"(?<=[0-9]) (?=[0-9]{2}:[0-9]{2}$)")  # A URL's "+" arrives as a space.
 _MOST_RECORDS = 10_000
 _LONGEST_SPAN = 30 * 86_400
 
 
-async def answer(mirror: Mirror, route: str, query: Query) -> object:
-    cell = mirror.cell()
-    since, until, at = (_time(query, name) for name in ("since", "until", "at"))
+async def answer(store: IndexedMirror, route: str, query: Query) -> object:
+    mirror, cell = store.mirror, store.mirror.cell()
     if route in ("closed", "ended"):
-        wanted = {name: query[name] for name in ("request", "tenant", "node") if name in query}
-        before = number(query, "after", 10**10, 0, 10**10)
-        return await recent(mirror, route == "closed", wanted, before, limit(query))
-    if route == "history":
-        first, last = window(since, until, at, cell.now)
-        id, tenant, node, item = map(query.get, ("id", "tenant", "node", "item"))
-        most = number(query, "limit", 100, 1, _MOST_RECORDS)
-        return await history(mirror, cell, Search(id, tenant, node, item, first, last, most))
-    if route == "usage":
-        days = days_of(
-            read_past(since, "since", cell.now), read_past(until, "until", cell.now), cell.now
+        search = _search(query, query.get("request"), limit(query), cell.now)
+        return await recent(
+            store, route == "closed", search, number(query, "after", 10**10, 0, 10**10)
         )
+    if route == "history":
+        most = number(query, "limit", 100, 1, _MOST_RECORDS)
+        return await history(store, cell, _search(query, query.get("id"), most, cell.now))
+    if route == "usage":
+        since, until = (read_past(_time(query, end), end, cell.now) for end in ("since", "until"))
+        days = days_of(since, until, cell.now)
         return usage(Copy(cell, mirror.snapshot(keys_of(days))), days, query.get("tenant"))
     if route == "trend":
         span = number(query, "span", 3600, 60, _LONGEST_SPAN)
-        return await Trend(cell, required(query, "tenant"), span, cell.now).view(mirror)
+        return await Trend(cell, required(query, "tenant"), span, cell.now).view(store)
     if route == "snapshot":
         return snapshot(Copy(cell, mirror.snapshot()))
-    if view := await ending(mirror, query["id"], left_of(cell, query["id"])):
+    if view := await ending(store, query["id"], left_of(cell, query["id"])):
         return view
-    raise BadQuery(404, await not_found(mirror, query["id"]))
+    raise BadQuery(404, await not_found(store, query["id"]))
+
+
+def _search(query: Query, id: str | None, most: int, now: float) -> Search:
+    since, until = window(_time(query, "since"), _time(query, "until"), _time(query, "at"), now)
+    return Search(
+        id=id,
+        name=query.get("q"),
+        tenant=query.get("tenant"),
+        node=query.get("node"),
+        item=query.get("item"),
+        reason=query.get("reason"),
+        since=since,
+        until=until,
+        limit=most,
+    )
 
 
 def _time(query: Query, name: str) -> str | None:

@@ -8,7 +8,8 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from allot.web import api, metrics
+from allot.views.types.health import Error, Health
+from allot.web import api, metrics, openapi
 from allot.web.answers import Answers
 from allot.web.hosts import is_loopback
 from allot.web.process import Briefing
@@ -31,6 +32,7 @@ class Site:
         self._briefing, self._scheduler, self._answers = briefing, scheduler, Answers(replica)
         self._cell = briefing.settings.cell
         self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
+        self._files["openapi.yaml"] = openapi.document()
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._finish])
@@ -46,7 +48,7 @@ class Site:
         try:
             response = await handler(request)
         except BadQuery as error:
-            response = _json({"error": str(error)}, error.status)
+            response = _json(Error(error=str(error)), error.status)
         response.headers.update(_HEADERS)
         response.headers["Allot-Time"] = timestamp(time.time())  # A proxy may replace `Date`.
         return response
@@ -54,9 +56,11 @@ class Site:
     async def _health(self, request: web.Request) -> web.Response:
         """Answers /healthz and /readyz, for the scheduler: one that hangs gives no answer."""
         status = await self._scheduler.status()
-        body = {"cell": self._cell, "role": status.role, "ready": status.is_ready}
+        body = Health(
+            cell=self._cell, role=status.role, ready=status.is_ready, cannot=status.failing
+        )
         code = 200 if status.is_ready or request.path == "/healthz" else 503
-        return _json(body | {"cannot": status.failing}, code)
+        return _json(body, code)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         self._authorize(request)
