@@ -7,6 +7,7 @@ from allot.views import stopping
 from allot.views.types.why import AwaitedWork, Forecast
 from allot.views.values import moment
 from scheduler.explain.future import MOST_AHEAD, Estimate, estimate, waits_for
+from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Request, Waiter
 from scheduler.model.transaction import Transaction
 from scheduler.policy.pipeline import Pipeline
@@ -27,8 +28,12 @@ def estimate_start(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, queue: Sequence[Waiter], is_quick: bool
 ) -> Estimate:
     """In a large cell, a quick estimate allows for fewer of those ahead."""
-    most = min(_QUICK_WORK // max(len(tx.cell.nodes), 1), MOST_AHEAD) if is_quick else MOST_AHEAD
+    most = most_ahead_if_quick(tx.cell) if is_quick else MOST_AHEAD
     return estimate(tx, pipeline, waiter, queue, most)
+
+
+def most_ahead_if_quick(cell: Cell) -> int:
+    return min(_QUICK_WORK // max(len(cell.nodes), 1), MOST_AHEAD)
 
 
 def forecast_of(waiter: Waiter, found: Estimate, holders: Sequence[Allocation]) -> Forecast:

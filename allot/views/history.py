@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
-from heapq import nlargest
+from itertools import islice
 from math import inf
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -29,7 +29,7 @@ async def history(store: StoredFields, cell: Cell, search: Search) -> History:
     """
     span, most = cell.history.span, search.limit + 1
     requests, allocations = past_requests(store, span), past_allocations(store, span)
-    held = [*map(running, nlargest(most, _live(cell, search), key=attrgetter("serial")))]
+    held = [*map(running, islice(_live(cell, search), most))]
     held += [ended(each) for _, each in await first(most - len(held), allocations.find(search))]
     found = await first(0 if search.is_of_places else most, requests.find(search))
     closed = [closed_request(each) for _, each in found]
@@ -45,9 +45,11 @@ async def history(store: StoredFields, cell: Cell, search: Search) -> History:
     )
 
 
-def _live(cell: Cell, search: Search) -> list[Allocation]:
-    if search.reason is not None or search.since > cell.now:
-        return []
+def _live(cell: Cell, search: Search) -> Iterable[Allocation]:
+    """The allocations that match and still run, the latest first."""
+    has_no_work = search.tenant is not None and search.tenant not in cell.tenants
+    if search.reason is not None or search.since > cell.now or has_no_work:
+        return ()
     found: Iterable[Allocation] = cell.allocations.values()
     start = search.name_part.partition("/")[0]
     if search.requests:
@@ -58,7 +60,8 @@ def _live(cell: Cell, search: Search) -> list[Allocation]:
     elif start and not start.isdecimal():  # Then it can only be in the id of a request.
         named = [each for name, each in cell.requests.items() if start in searchable(name)]
         found = [each for request in named for each in request.allocations.values()]
-    return [each for each in found if not each.handover and _matches(each, search)]
+    latest = sorted(found, key=attrgetter("serial"), reverse=True)
+    return (each for each in latest if not each.handover and _matches(each, search))
 
 
 def _matches(each: Allocation, search: Search) -> bool:

@@ -16,7 +16,7 @@ def running(cell: Cell, tenant: str | None, resource: str | None) -> list[str]:
         name
         for name, each in cell.requests.items()
         if each.allocations
-        and tenant in (None, each.requirements.tenant)
+        and (tenant is None or tenant == each.requirements.tenant)
         and (resource is None or _holds(each, resource))
     ]
 

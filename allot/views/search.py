@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from heapq import nsmallest
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -47,9 +47,12 @@ def search(cell: Cell, part: str, kind: str | None) -> tuple[list[Match], bool]:
 
 def _names(cell: Cell, kind: str) -> Iterable[str]:
     if kind == "request":
-        return {*cell.requests, *cell.resolves, *cell.stopping}
+        closed = [name for name in cell.stopping if not cell.waiter(name)]
+        return chain(cell.requests, cell.resolves, closed)
     if kind == "tenant":
-        asking = [each.requirements.tenant for each in cell.requests.values()]
+        asking = [
+            each.requirements.tenant for each in cell.requests.values() if not each.allocations
+        ]
         return {*cell.tenants, *asking} - {NOBODY}
     if kind == "node":
         return cell.nodes

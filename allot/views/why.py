@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -63,8 +64,27 @@ _MEANINGS = {
 }
 
 
+class Backlog(NamedTuple):
+    """All that compete for room. Finding them takes a look at every request."""
+
+    queue: list[Waiter]
+    moving: list[Request]  # They have instances to replace, but are not in the queue.
+
+
+def backlog_of(cell: Cell) -> Backlog:
+    unsettled = [each for each in cell.requests.values() if each.instances.by_state]
+    moving = [each for each in unsettled if each.since is None and each.unsettled]
+    return Backlog(order.waiting(cell), moving)
+
+
 def why(
-    cell: Cell, waiter: Waiter, now: float, node: Node | None = None, *, is_quick: bool = False
+    cell: Cell,
+    waiter: Waiter,
+    now: float,
+    node: Node | None = None,
+    *,
+    is_quick: bool = False,
+    backlog: Backlog | None = None,
 ) -> Explanation:
     """Explains a request or a resolve, with every filter's verdict on `node`. It only reads."""
     tx, pipeline = Transaction(cell), Pipeline(cell)
@@ -77,9 +97,10 @@ def why(
         reservations=state.first_reservations(cell, kept),
         reservations_total=len(kept),
         stopping=state.first_stopping(cell, ended),
-        waiting=_waiting(tx, pipeline, waiter, now, is_quick) if waiter.unplaced else None,
         allocations=[],
     )
+    if waiter.unplaced:
+        view.waiting = _waiting(tx, pipeline, waiter, backlog or backlog_of(cell), is_quick)
     if isinstance(waiter, Request):
         view.last_eviction, view.tasks = _last_eviction(waiter), tasks_of(waiter)
     shown, owner = _shown_allocations(waiter), cell.requests.get(waiter.owner)
@@ -168,12 +189,11 @@ def _unit(cell: Cell, claim: Claim) -> Unit:
 
 
 def _waiting(
-    tx: Transaction, pipeline: Pipeline, waiter: Waiter, now: float, is_quick: bool
+    tx: Transaction, pipeline: Pipeline, waiter: Waiter, backlog: Backlog, is_quick: bool
 ) -> Waiting:
-    queue, place = order.waiting(tx.cell), partial(order.fair_position, tx.cell)
+    (queue, moving), now, place = backlog, tx.now, partial(order.fair_position, tx.cell)
     position = bisect_left(queue, place(waiter), key=place)
     ahead = (each for each in queue if may_come_first(tx.cell, each, waiter))
-    moving = [each for each in tx.cell.requests.values() if each.since is None and each.unsettled]
     others = ((each, each.placeable) for each in chain(ahead, moving) if each is not waiter)
     reason = explain(tx, pipeline, waiter, queue, rivals_of(tx.cell, waiter, others))
     estimate = estimate_start(tx, pipeline, waiter, queue, is_quick)

@@ -18,6 +18,7 @@ from allot.web.process import Briefing
 from allot.web.replica import Replica
 from allot.web.scheduler_link import SchedulerLink
 from allot.web.server import Site
+from allot.web.warming import keep_warm_forever
 
 _NICENESS = 10  # Where cores are short, placing work comes before answering questions about it.
 _LONGEST_LINE = 2**24
@@ -40,7 +41,7 @@ async def _serve(listener: socket.socket, to_scheduler: socket.socket) -> None:
         await link.until_started()
         await replica.follow_forever()
 
-    await race(link.read_until_closed(), follow())
+    await race(link.read_until_closed(), follow(), keep_warm_forever(replica))
 
 
 def main() -> None:

@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 from allot.views import state
 from allot.views.history_index import IndexedMirror
+from allot.views.why import backlog_of
 from allot.web import api, history_api
 from allot.web.forks import Forks
-from allot.web.query import BadQuery, Query
+from allot.web.query import LARGEST_PAGE, BadQuery, Query, number
 from allot.web.replica import Replica
 from scheduler.events import outbound
 from scheduler.events.errors import InvalidEvent
@@ -18,8 +18,7 @@ from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
 from scheduler.store.mirror import Mirror
 
-# Their cost grows with all the work in the cell, so each is worked out in a fork.
-_COSTLY_ROUTES = {"snapshot", "usage", "trend", "timeline", "history"}
+_COSTLY_ROUTES = {"snapshot", "usage", "trend"}
 _ANSWERS_KEPT = 64
 _LARGEST_KEPT = 2**20  # Bytes.
 
@@ -47,11 +46,12 @@ class Answers:
         key = route, tuple(query.items()), id(mirror), mirror.batch, int(time.time())
         if kept := self._kept.get(key):
             return kept._replace(as_of=self._replica.as_of)
-        compute = partial(self._compute, store, route, query)
-        if route in _COSTLY_ROUTES or _needs_trials(mirror.cell(), route, query):
-            answer = await self._in_a_fork(mirror, compute)
+        if _needs_trials(mirror.cell(), route, query):
+            answer = await self._explain_in_a_fork(mirror, query)
+        elif _is_costly(route, query):
+            answer = await self._in_a_fork(mirror, lambda: asyncio.run(_body(store, route, query)))
         else:
-            answer = self._stamped(mirror, await compute())
+            answer = self._stamp(mirror)._replace(body=await _body(store, route, query))
         if len(answer.body) <= _LARGEST_KEPT:
             self._kept.put(key, answer, _ANSWERS_KEPT)
         return answer
@@ -59,33 +59,36 @@ class Answers:
     async def of_cell(self, compute: Callable[[Cell], bytes]) -> Answer:
         """A costly answer that is no route's. Raises BadQuery."""
         mirror = (await self._replica.fresh()).mirror
+        return await self._in_a_fork(mirror, lambda: compute(_cell_now(mirror)))
 
-        async def of_mirror() -> bytes:
-            return compute(_cell_now(mirror))
+    async def _explain_in_a_fork(self, mirror: Mirror, query: Query) -> Answer:
+        async with self._forks.turn:
+            # A fork has to copy every object that it looks at, so the backlog is found here.
+            cell = _cell_now(mirror)
+            stamp, backlog = self._stamp(mirror), backlog_of(cell)
+            body = await self._forks.run(
+                lambda: outbound.encode(api.explanation(cell, query, backlog))
+            )
+        return stamp._replace(body=body)
 
-        return await self._in_a_fork(mirror, of_mirror)
+    async def _in_a_fork(self, mirror: Mirror, compute: Callable[[], bytes]) -> Answer:
+        async with self._forks.turn:
+            return self._stamp(mirror)._replace(body=await self._forks.run(compute))
 
-    async def _in_a_fork(self, mirror: Mirror, compute: Callable[[], Awaitable[bytes]]) -> Answer:
-        async def work() -> bytes:
-            return await compute()
-
-        # If it has to wait for its turn, the answer is fresher than this says.
-        answer = self._stamped(mirror, b"")
-        return answer._replace(body=await self._forks.run(lambda: asyncio.run(work())))
-
-    async def _compute(self, store: IndexedMirror, route: str, query: Query) -> bytes:
-        """It never suspends, since a mirror is in memory, so it sees one commit throughout."""
-        cell = _cell_now(store.mirror)
-        try:
-            if route in api.CELL_ROUTES and not _is_of_history(cell, route, query):
-                return outbound.encode(api.CELL_ROUTES[route][0](cell, query))
-            return outbound.encode(await history_api.answer(store, route, query))
-        except InvalidEvent as error:
-            raise BadQuery(400, str(error)) from None
-
-    def _stamped(self, mirror: Mirror, body: bytes) -> Answer:
+    def _stamp(self, mirror: Mirror) -> Answer:
         cell = mirror.cell()
-        return Answer(body, self._replica.as_of, cell.epoch, cell.seq)
+        return Answer(b"", self._replica.as_of, cell.epoch, cell.seq)
+
+
+async def _body(store: IndexedMirror, route: str, query: Query) -> bytes:
+    """It never suspends, since a mirror is in memory, so it sees one commit throughout."""
+    cell = _cell_now(store.mirror)
+    try:
+        if route in api.CELL_ROUTES and not _is_of_history(cell, route, query):
+            return outbound.encode(api.CELL_ROUTES[route][0](cell, query))
+        return outbound.encode(await history_api.answer(store, route, query))
+    except InvalidEvent as error:
+        raise BadQuery(400, str(error)) from None
 
 
 def _cell_now(mirror: Mirror) -> Cell:
@@ -103,3 +106,11 @@ def _needs_trials(cell: Cell, route: str, query: Query) -> bool:
     """Whether the answer tries out placements, which takes long and changes the cell meanwhile."""
     waiter = state.find_waiter(cell, query.get("id", "")) if route == "why" else None
     return waiter is not None and bool(waiter.unplaced or "node" in query)
+
+
+def _is_costly(route: str, query: Query) -> bool:
+    """Whether the answer may take more than a page's worth of records. Items have no index."""
+    if route == "history":
+        most = number(query, "limit", 100, 1, history_api.MOST_RECORDS)
+        return "item" in query or most > LARGEST_PAGE
+    return route in _COSTLY_ROUTES

@@ -24,7 +24,7 @@ from allot.views.types.resources import PoolView
 from allot.views.types.services import ServiceView
 from allot.views.types.tenants import TenantPage
 from allot.views.types.why import Explanation
-from allot.views.why import why
+from allot.views.why import Backlog, why
 from allot.web import details
 from allot.web.query import (
     BadQuery,
@@ -114,10 +114,10 @@ def calendar(cell: Cell, query: Query) -> Page[CalendarEntry]:
     )
 
 
-def explanation(cell: Cell, query: Query) -> Explanation:
+def explanation(cell: Cell, query: Query, backlog: Backlog | None = None) -> Explanation:
     on = find(cell.nodes.get, query, "node", "node") if "node" in query else None
     waiter = find(partial(state.find_waiter, cell), query, "id", "open request")
-    return why(cell, waiter, time.time(), on, is_quick=True)
+    return why(cell, waiter, time.time(), on, is_quick=True, backlog=backlog)
 
 
 def quotas(cell: Cell, query: Query) -> TenantPage:

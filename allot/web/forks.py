@@ -24,21 +24,20 @@ _ANSWERED = 200
 
 class Forks:
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(MOST_AT_ONCE)
+        self.turn = asyncio.Semaphore(MOST_AT_ONCE)  # Hold it while calling `run`.
 
     async def run(self, compute: Callable[[], bytes]) -> bytes:
         """Returns what `compute` returns, or raises the BadQuery that it raises."""
-        async with self._turns:
-            own, others = socket.socketpair()
-            with own, others:
-                try:
-                    if os.fork() == 0:
-                        _answer(compute, others)
-                except OSError as error:
-                    raise BadQuery(503, f"no process can be started: {error.strerror}") from None
-                others.close()
-                own.setblocking(False)
-                reply = await _read_all(own)
+        own, others = socket.socketpair()
+        with own, others:
+            try:
+                if os.fork() == 0:
+                    _answer(compute, others)
+            except OSError as error:
+                raise BadQuery(503, f"no process can be started: {error.strerror}") from None
+            others.close()
+            own.setblocking(False)
+            reply = await _read_all(own)
         # The status comes last, so a reply that was cut short has none.
         body, _, status = reply.rpartition(b"\0")
         if not status.isdigit():

@@ -16,7 +16,7 @@ from allot.views.usage import days_of, keys_of, usage
 from allot.web.query import BadQuery, Query, limit, number, required
 
 _ZONE = re.compile(r"(?<=[0-9]) (?=[0-9]{2}:[0-9]{2}$)")  # A URL's "+" arrives as a space.
-_MOST_RECORDS = 10_000
+MOST_RECORDS = 10_000
 _LONGEST_SPAN = 30 * 86_400
 
 
@@ -28,7 +28,7 @@ async def answer(store: IndexedMirror, route: str, query: Query) -> object:
             store, route == "closed", search, number(query, "after", 10**10, 0, 10**10)
         )
     if route == "history":
-        most = number(query, "limit", 100, 1, _MOST_RECORDS)
+        most = number(query, "limit", 100, 1, MOST_RECORDS)
         return await history(store, cell, _search(query, query.get("id"), most, cell.now))
     if route == "usage":
         since, until = (read_past(_time(query, end), end, cell.now) for end in ("since", "until"))

@@ -10,6 +10,7 @@ from allot.server.commit_log.records import Topic
 from allot.views.history_index import IndexedMirror
 from allot.web.query import BadQuery
 from consumers.broker import BrokerAway
+from scheduler.model.cell import Cell
 
 _FOLLOW_EVERY = 0.25  # With no questions.
 _LONGEST_WAIT = 1.0  # Of a question, for the commits that came before it.
@@ -24,6 +25,11 @@ class Replica:
         self._problem = ""  # Why the last attempt to catch up failed.
         self._is_asked = asyncio.Event()
         self._next_round = asyncio.Event()  # Is set once the round that starts next has ended.
+
+    @property
+    def cell(self) -> Cell | None:
+        """The cell as it is now, however far behind that is."""
+        return self._copy.mirror.cell() if self._copy else None
 
     async def follow_forever(self) -> None:
         while True:
