@@ -16,16 +16,9 @@ def summary(
     waiter: Waiter, reason: Reason, estimate: Estimate, holders: Sequence[Allocation]
 ) -> str:
     """`holders` have the room that the waiter would get."""
-    if not reason.possible:
-        return _sentence(f"{waiter.id} cannot start, because {reason.headline}", _help(reason))
-    if reason.cause not in LACKS:
-        return _sentence(f"{waiter.id} waits, because {reason.headline}", _help(reason))
-    if reason.need:
-        problem = f"{waiter.id} waits for a node with {reason.need}"
-    elif reason.headline.startswith("it waits "):
-        problem = waiter.id + reason.headline.removeprefix("it")
-    else:
-        problem = f"{waiter.id} waits, because {reason.headline}"
+    problem = _problem(waiter.id, reason)
+    if not reason.possible or reason.cause not in LACKS:
+        return _sentence(problem, _help(reason))
     if rivals := _rivals(waiter, estimate, holders):
         problem += f", and {rivals}"
     remedy = _help(reason) or "only waiting or a higher priority will help"
@@ -41,6 +34,19 @@ def about_eviction(eviction: Eviction, count: int) -> str:
     if eviction.reason == "reclaimed":
         return f"{who} was preempted {when} by {eviction.by}, which took back guaranteed room."
     return f"{who} had to stop {when} for {eviction.by} ({eviction.reason})."
+
+
+def _problem(name: str, reason: Reason) -> str:
+    headline = reason.headline.removeprefix(f"alternative {reason.alternative}: ")
+    if headline != reason.headline:
+        name += f" (as alternative {reason.alternative})"
+    if not reason.possible:
+        return f"{name} cannot start, because {headline}"
+    if reason.need:
+        return f"{name} waits for a node with {reason.need}"
+    if headline.startswith("it waits "):
+        return name + headline.removeprefix("it")
+    return f"{name} waits, because {headline}"
 
 
 def _sentence(*clauses: str) -> str:

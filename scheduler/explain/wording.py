@@ -63,7 +63,8 @@ def _why_no_node_could(histogram: Histogram) -> str:
     if clauses := [*filter(None, [each.why_no_node_passes() for each in on_all[:_FILTERS_TOLD]])]:
         return ", and ".join(clauses[:_OPTIONS_TOLD])
     told = [_lasting(each, rows) for each, rows in lasting[:_ROWS_TOLD]]
-    return f"no node could serve it, even when empty: {', and '.join(told)}"
+    problem = "no node could serve it, even in an empty cell"
+    return f"{problem}: {', and '.join(told)}" if told else problem
 
 
 def _lasting(failed: Filter, rows: Mask, noun: str = "node") -> str:
@@ -84,7 +85,9 @@ def the_rest(histogram: Histogram, could_serve: Histogram) -> str:
     """Why the other nodes could never serve it, as in "4 other nodes have no gpu"."""
     if not could_serve.nodes or not (rest := histogram.nodes - could_serve.nodes):
         return ""
-    failed, rows = histogram.lasting()[0]
+    if not (lasting := histogram.lasting()):
+        return f"{plural(rest, 'other node')} could not serve it in an empty cell"
+    failed, rows = lasting[0]
     more = rest - int(np.count_nonzero(rows))
     others = f", and {more:,} more cannot serve it for other reasons" if more else ""
     return _lasting(failed, rows, "other node") + others

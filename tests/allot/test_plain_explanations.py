@@ -95,3 +95,9 @@ def test_a_preempted_request_is_told_by_whom_while_it_waits_and_after():
 
     rig.send({"type": "release", "id": "urgent"})
     assert " by urgent." in explained(rig, "train")[1]
+
+
+def test_a_wait_for_another_request_is_said_once():
+    rig = rig_with(*CELL, BUSY[0], allocate("train") | {"after": [{"request": "busy-0"}]})
+
+    assert explained(rig, "train")[0].waiting.summary.startswith("train waits for busy-0 to ")

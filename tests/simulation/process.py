@@ -13,7 +13,13 @@ from consumers.inbox import Chunk
 from scheduler.store.errors import StoreAway
 from tests.simulation.clock import now
 from tests.simulation.watchdog import Watchdog
+from tests.support.checker import Violation
 from tests.support.rig import START
+
+
+async def refuse_to_repair():
+    """No fault here damages an entry, so only a wrong commit log can call for a repair."""
+    raise Violation("the commit log gives a cell that is not whole")
 
 
 class Process:
@@ -57,7 +63,7 @@ class Process:
             commit_log=self.commit_log,
             store=store,
             take_snapshot=on_redis(lambda: take(redis.snapshot(history=True))),
-            repair=None,  # This Redis keeps no totals that could be wrong.
+            repair=refuse_to_repair,
             now=lambda: START + now(),
             cpu_time=lambda: 0.0,
             unique=lambda: f"{name}.{next(run.names)}",

@@ -211,7 +211,7 @@ class Resource(Filter):
     def _meant(self) -> str | None:
         """The resource that was probably meant, if no node offers the one that is asked for."""
         name, offered = self.claim.resource, self.cell.offered
-        return None if offered[name] else near_spelling(name, +offered)
+        return None if offered[name] else near_spelling(name, offered)
 
     def _holds_a_named_item(self, allocation: Allocation) -> bool:
         name, named = self.claim.resource, set(self.claim.named)
