@@ -25,9 +25,7 @@ class HoldNews:
         self.entitled: dict[str, None] = {}  # The tenants that have more room in their guarantee.
         self.has_new_terms = False  # Of sharing.
         self.has_new_links = False
-        self.has_freed_room = (
-            False  # Before its time, by a booking, an evictor or work with a limit.
-        )
+        self.has_freed_room = False  # By a booking, an evictor or work with a limit.
         self.services: set[str] = set()  # The requests of those that have fewer instances.
 
     def listeners(self) -> change_set.Listeners:
@@ -73,7 +71,7 @@ class HoldNews:
                 self._waiter_changed(each.request)
             if each.request.service:  # It may start another now.
                 self.services.add(each.request.id)
-            self.has_freed_room |= self.is_room_awaited and self._cell.now < each.leaves_at < inf
+            self.has_freed_room |= self.is_room_awaited and each.leaves_at < inf
             self.is_any |= bool(self.services) or self.has_freed_room
             if self._cell.timelines.holds:
                 self.leaving.append(each)

@@ -11,7 +11,7 @@ from scheduler.model.entities import Allocation, Request
 from scheduler.model.instances import EVICTING, OUTDATED
 from scheduler.policy import balance
 from scheduler.policy.demand import Demand
-from scheduler.search.demands import demand_of, demands_of
+from scheduler.search.demands import demand_of, demands_in_place_of_own, demands_of
 from scheduler.search.planner import Plan
 from scheduler.search.retry_conditions import (
     NODES,
@@ -63,10 +63,9 @@ def wait(ctx: Context, request: Request) -> Wait:
         firsts = [(each, True) for each in _surplus(ctx, request)[:1]]
     for old, is_in_doubt in firsts:
         if old is not None:
+            demands = _replacing(ctx, old)
             with ctx.tx.trial(without=[old]):
-                wait.extend(
-                    Wait.for_any(wait_for(ctx.planner, d, [old], 1) for d in _replacing(old))
-                )
+                wait.extend(Wait.for_any(wait_for(ctx.planner, d, [old], 1) for d in demands))
         if is_in_doubt:
             wait.extend(Wait.for_any(doubts(ctx.planner, each) for each in demands_of(request)))
             if old and old.alternative is not None:  # Others hold more of a limit than this one.
@@ -96,7 +95,7 @@ def _try_the_untried(ctx: Context, cohort: Cohort) -> None:
 def _try(ctx: Context, cohort: Cohort, old: Allocation) -> Diagnosis | None:
     """Updates or moves one instance, or else says why not."""
     ctx.budget.check()
-    demands, failure = _replacing(old), None
+    demands, failure = _replacing(ctx, old), None
     if rooms := reserve.rooms_for(ctx, old.request):
         for demand in demands:
             demand.may_evict, demand.beside_own = False, old.state is not OUTDATED
@@ -148,9 +147,9 @@ def _balance(ctx: Context, old: Allocation) -> bool:
     """Moves an instance if that lowers the skew. Returns whether it did."""
     ctx.budget.left -= _FAILED_TRY
     pipeline, demand = ctx.pipeline, demand_of(old.request)
-    before = balance.excess(pipeline, demand)
+    before, demands = balance.excess(pipeline, demand), _replacing(ctx, old)
     with ctx.tx.trial(without=[old]):
-        if (plan := ctx.planner.plan_first(_replacing(old))) is None:
+        if (plan := ctx.planner.plan_first(demands)) is None:
             return False
         ctx.tx.allocate(old.request, [old.index], plan.placement, announce=False)
         if balance.excess(pipeline, demand) >= before:
@@ -182,11 +181,11 @@ def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str | None = N
         lifecycle.place(ctx, request, [old.index], placement, old.id)
 
 
-def _replacing(old: Allocation) -> list[Demand]:
+def _replacing(ctx: Context, old: Allocation) -> list[Demand]:
     is_outdated = old.state is OUTDATED
     may_stay = is_outdated and old.meta == old.request.meta
     # A move waits for room, and evicts nobody.
-    demands = demands_of(old.request, may_evict=is_outdated)
+    demands = demands_in_place_of_own(ctx.cell, old.request, may_evict=is_outdated)
     return [replace(each, replaces=old, may_stay=may_stay) for each in demands]
 
 

@@ -18,6 +18,7 @@ from scheduler.actions.resolver import SEARCH
 from scheduler.model.entities import Allocation, Service
 from scheduler.model.instances import MIGRATING
 from scheduler.policy.demand import Demand
+from scheduler.policy.reservations import with_present_shares
 from scheduler.policy.rules import Dependency
 from scheduler.search.demands import beside_callers, demand_of, in_turn
 from scheduler.search.retry_conditions import (
@@ -73,8 +74,8 @@ def wait(ctx: Context, service: Service) -> Wait:
 def _wait_to_move(ctx: Context, service: Service) -> Wait:
     request = service.request
     old = request.allocations[request.instances.in_state(MIGRATING).first]
+    demand = _moving(ctx, demand_of(request), old)
     with ctx.tx.trial(without=[old]):
-        demand = _moving(demand_of(request), old)
         wait = wait_for(ctx.planner, demand, [old], 1)
         has_room = diagnose(ctx.planner, demand, [old], 1).has_room
     if has_room:  # But not near its callers.
@@ -91,17 +92,17 @@ def _migrate(ctx: Context, service: Service) -> None:
     for index in list(request.instances.in_state(MIGRATING)):
         if (old := request.allocations.get(index)) is None or old.state is not MIGRATING:
             continue
+        if old.callers and not has_room:
+            continue
+        ctx.budget.check()
         if not old.callers:
             preempt.move_out(ctx, [old], "drained")
             continue
-        if not has_room:
-            continue
-        ctx.budget.check()
-        with ctx.tx.trial(without=[old]), beside_callers(cell, service, old) as demand:
-            plan = ctx.planner.plan(_moving(demand, old))
-            if plan is None:
-                anywhere = _moving(demand_of(request), old)
-                has_room = diagnose(ctx.planner, anywhere, [old], 1).has_room
+        with beside_callers(cell, service, old) as demand:
+            near, anywhere = _moving(ctx, demand, old), _moving(ctx, demand_of(request), old)
+            with ctx.tx.trial(without=[old]):
+                if (plan := ctx.planner.plan(near)) is None:
+                    has_room = diagnose(ctx.planner, anywhere, [old], 1).has_room
         # If it gets notice, its callers start another instance later.
         if plan and preempt.move_out(ctx, [old], "drained", gives_notice=True):
             ctx.budget.left -= SEARCH
@@ -160,5 +161,6 @@ def _hand_over(ctx: Context, service: Service, old: Allocation) -> None:
         callers.vacate(ctx, old)
 
 
-def _moving(demand: Demand, old: Allocation) -> Demand:
-    return structs.replace(demand, replaces=old, may_evict=False)
+def _moving(ctx: Context, demand: Demand, old: Allocation) -> Demand:
+    """Call it before the trial without `old`."""
+    return structs.replace(with_present_shares(ctx.cell, demand), replaces=old, may_evict=False)

@@ -10,7 +10,7 @@ from scheduler.actions.context import Context
 from scheduler.events import limits
 from scheduler.model.entities import Allocation, Request
 from scheduler.model.instances import BACKOFF, BOOKED, EVICTING, OUTDATED, PENDING
-from scheduler.search.demands import demands_of
+from scheduler.search.demands import demands_in_place_of_own, demands_of
 from scheduler.search.gangs import GangSearch, plan_afresh, plan_in_place
 from scheduler.search.retry_conditions import Wait, doubts, wait_for
 
@@ -41,7 +41,8 @@ def place_afresh(ctx: Context, request: Request, *, may_evict: bool) -> bool:
     Returns whether they have begun to await their room instead.
     """
     search = ctx.gang_searches.setdefault(request, GangSearch())
-    plan = plan_afresh(ctx.planner, demands_of(request, may_evict=may_evict), search)
+    demands = demands_in_place_of_own(ctx.cell, request, may_evict=may_evict)
+    plan = plan_afresh(ctx.planner, demands, search)
     del ctx.gang_searches[request]
     ctx.budget.left -= len(request.allocations)
     if plan is None:
@@ -66,7 +67,8 @@ def wait(ctx: Context, request: Request) -> Wait:
     running = request.placed()
     size, has_changed = len(running) + request.startable, bool(request.unplaced)
     may_evict = has_changed and request.is_gang and not reserve.rooms_for(ctx, request)
-    demands = [replace(each, instances=size) for each in demands_of(request, may_evict=may_evict)]
+    demands = demands_in_place_of_own(ctx.cell, request, may_evict=may_evict)
+    demands = [replace(each, instances=size) for each in demands]
     with ctx.tx.trial(without=running):
         wait = Wait.for_any(wait_for(ctx.planner, each, running, size) for each in demands)
     if running:
@@ -103,8 +105,9 @@ def is_only_longer(ctx: Context, request: Request) -> bool:
 
 def _update_in_place(ctx: Context, gang: Request, *, may_evict: bool) -> bool:
     """Returns whether every running member could stay, with any new ones beside them."""
+    demands = demands_in_place_of_own(ctx.cell, gang, may_evict=may_evict)
     with ctx.tx.trial(without=[first := gang.placed()[0]]):
-        own = ctx.planner.alternative_of(demands_of(gang, may_evict=may_evict), first)
+        own = ctx.planner.alternative_of(demands, first)
     if own is None or (plan := plan_in_place(ctx.planner, own)) is None:
         return False
     placed: list[Allocation] = []

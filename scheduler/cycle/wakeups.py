@@ -206,10 +206,14 @@ class Wakeups:
         for tenant in tenants:
             if self._cell.tree.parent(tenant):
                 self.gains.fired["cover", tenant] = _FIRED
-            if (cover := cover_of(self._cell, tenant)) and cover.has_pushed_out:
-                cover.has_pushed_out = False
+            if (cover := cover_of(self._cell, tenant)) is None:
+                continue
+            if cover.has_pushed_out:
                 self.gains.fired[LENT] = _FIRED
                 self._offer_quotas(tenant)
+            if cover.has_taken_in:  # That work is no longer charged for what it strands.
+                self.gains.room[UNGUARANTEED] = {}
+            cover.has_pushed_out = cover.has_taken_in = False
 
     def _offers_changed(self) -> None:
         """There may be more that is guaranteed to nobody, and less held within scoped limits."""

@@ -51,7 +51,9 @@ class Cover:
         if above:
             above.below.append(self)
         self.version = 0  # Grows whenever `covered` may have changed.
-        self.has_pushed_out = False  # Whether it has ceased to cover some work. Readers reset it.
+        # Whether it has ceased to cover some work, and whether it has come to cover some that is
+        # not preemptible. Their reader resets them.
+        self.has_pushed_out = self.has_taken_in = False
         self.awaited_version = -1  # That of the timelines, when `set_awaited` was last called.
         self._pools, self._is_scoped = pools, any(each.where for each in guarantees)
         self._names = [each.resource for each in guarantees]
@@ -217,6 +219,8 @@ class Cover:
                     self._take((level, inf), (), each.amounts)
                     self._covered_awaited.add(each.key)
         self.has_pushed_out |= any(map(self.uses, before - self._covered))
+        taken_in = self._covered - before
+        self.has_taken_in |= not all(each.requirements.preemptible for each in taken_in)
         if self.above:
             self._tell(self.above, before ^ self._covered, awaited_before ^ self._covered_awaited)
 

@@ -17,12 +17,21 @@ from msgspec import structs
 from scheduler.events.durations import timestamp
 from scheduler.events.inbound import Exited
 from scheduler.events.outbound import Evicting, OutboundEvent, Pending, Released
-from scheduler.model import accounting, covers
+from scheduler.model import accounting, covers, stopping
 from scheduler.model.announcements import as_placed
 from scheduler.model.cell import Cell
 from scheduler.model.change_set import Allocated, BodyChanged, Change, Freed
 from scheduler.model.changes import Changes
-from scheduler.model.entities import Allocation, Node, Notice, Placement, Pools, Request, Waiter
+from scheduler.model.entities import (
+    Allocation,
+    Handover,
+    Node,
+    Notice,
+    Placement,
+    Pools,
+    Request,
+    Waiter,
+)
 from scheduler.model.history import EndedAllocation
 from scheduler.model.instances import PENDING, Instance, InstanceState
 from scheduler.resources.items import ItemState
@@ -232,6 +241,13 @@ class Transaction:
             self._checkpoints[-1].undo.append(self.cell.timelines.memo.clear)
             resource.take(grant, times)
             self.cell.timelines.memo.clear()
+
+    def assume_stopping(self, evicted: Iterable[Allocation]) -> None:
+        """Keeps what these held out of use until the rollback, as their handover would."""
+        for each in evicted:
+            left = stopping.of(each, Handover(each.confirmer or "", self.now))
+            self.cell.add_allocations([left])
+            self._checkpoints[-1].undo.append(partial(self.cell.remove_allocation, left))
 
     def assume_clean(self, keys: Iterable[ItemKey]) -> None:
         """Opens items that are being cleaned, until the rollback."""

@@ -36,7 +36,7 @@ class Demand(Struct, gc=False):
     until: float | None = None  # When `replaces` would end, while it is tried in place.
     beside_own: bool = False  # Whether it must leave the room that its waiter awaits from victims.
     entitlement: Entitlement | None = None  # As it was before a search that evicts in trials.
-    passed: frozenset[Waiter] | None = None  # The holders that it may pass, as of then too.
+    behind: list[Waiter] | None = None  # The holders whose turn came after its own, as of then too.
     keeps_to_guarantee: bool = False  # Whether the guarantee of its cover binds it as a limit does.
     is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
     longest_notice: float = inf  # It takes no victim that would need longer to leave.
@@ -89,7 +89,7 @@ class Demand(Struct, gc=False):
             found = each.entitled(cell)
             if found.may_reclaim and found.must_shed and not each.keeps_to_guarantee:
                 searches.append(each.without_shedding(cell))
-                searches.append(replace(each, keeps_to_guarantee=True))
+                searches.append(each.with_shedding(cell))
             else:
                 searches.append(each)
         if not ((held := cell.timelines.holds.get(self.waiter)) and held[0].is_sure):
@@ -127,6 +127,11 @@ class Demand(Struct, gc=False):
             if found.must_shed
             else self
         )
+
+    def with_shedding(self, cell: Cell) -> "Demand":
+        """The same demand as a reclaim, which has to leave its cover within its guarantee."""
+        found = self.entitled(cell)._replace(may_reclaim=True)
+        return replace(self, entitlement=found, keeps_to_guarantee=True)
 
     @property
     def anchor(self) -> Node | None:

@@ -38,11 +38,7 @@ class ReservationScope(NamedTuple):
         waiter, timelines = demand.waiter, cell.timelines
         own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
         kept = timelines.held.get(waiter)
-        # Kept room gives its standing only to the alternative that it is for.
-        alternative = demand.requirements.alternative
-        first = (
-            next((each for each in kept if each.alternative == alternative), None) if kept else None
-        )
+        first = _first_kept_for(cell, demand) if kept else None
         if first and first.purpose is EVICTION and not demand.beside_own:
             own = max(own, precedence(first))
         scope = ReservationScope(own, waiter, demand.beside_own) if kept else ReservationScope(own)
@@ -50,17 +46,8 @@ class ReservationScope(NamedTuple):
             scope = ReservationScope(own, waiter)
         if not timelines.holds:
             return scope
-        if demand.passed is not None:
-            return scope._replace(passed=demand.passed, lenders=_lenders(cell, demand))
-        # Holds that are no promises may count on the same room, so they have an order.
-        turn = _turn(cell, demand.requirements.tenant, waiter.arrival if first else inf)
-        passed = [
-            other
-            for other, its in timelines.holds.items()
-            if not (each := its[-1]).is_sure
-            and precedence(each) == own
-            and ((first and first.is_sure) or turn < _turn(cell, each.tenant, other.arrival))
-        ]
+        behind = _holders_behind(cell, demand) if demand.behind is None else demand.behind
+        passed = [each for each in behind if precedence(timelines.holds[each][-1]) == own]
         return scope._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
@@ -79,8 +66,37 @@ def for_trials(cell: Cell, demand: Demand) -> Demand:
     """The same demand, with a rank that placing and evicting in a trial cannot change."""
     if not cell.fair_quotas:
         return demand
-    passed = ReservationScope.of(cell, demand).passed
-    return replace(demand, entitlement=demand.entitled(cell), passed=passed)
+    return replace(with_present_shares(cell, demand), entitlement=demand.entitled(cell))
+
+
+def with_present_shares(cell: Cell, demand: Demand) -> Demand:
+    """The same demand, which passes holds by the shares of now, whatever a trial takes out."""
+    if demand.behind is not None or not cell.fair_quotas:
+        return demand
+    return replace(demand, behind=_holders_behind(cell, demand))
+
+
+def _holders_behind(cell: Cell, demand: Demand) -> list[Waiter]:
+    """The holders with no promise whose turn comes after a demand's, precedence aside.
+
+    Such holds may count on the same room, so they have an order.
+    """
+    holds = cell.timelines.holds
+    if not (unsure := [each for each, kept in holds.items() if not kept[-1].is_sure]):
+        return []
+    first = _first_kept_for(cell, demand)
+    if first and first.is_sure:
+        return unsure
+    turn = _turn(cell, demand.requirements.tenant, demand.waiter.arrival if first else inf)
+    return [each for each in unsure if turn < _turn(cell, holds[each][-1].tenant, each.arrival)]
+
+
+def _first_kept_for(cell: Cell, demand: Demand) -> Reservation | None:
+    """Kept room gives its standing only to the alternative that it is for."""
+    for each in cell.timelines.held.get(demand.waiter, ()):
+        if each.alternative == demand.requirements.alternative:
+            return each
+    return None
 
 
 def _lenders(cell: Cell, demand: Demand) -> frozenset[Waiter]:

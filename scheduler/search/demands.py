@@ -12,6 +12,7 @@ from scheduler.model.instances import BACKOFF, BOOKED, EVICTING, MIGRATING, OUTD
 from scheduler.model.timeline import EVICTION
 from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
+from scheduler.policy.reservations import with_present_shares
 from scheduler.specs.network import Need
 from scheduler.specs.requests import Requirements
 
@@ -28,6 +29,13 @@ def demands_of(request: Request, *, may_evict: bool = True) -> list[Demand]:
     for each in request.alternatives:
         found.append(Demand(request, each, request, instances, may_evict=may_evict))
     return found
+
+
+def demands_in_place_of_own(
+    cell: Cell, request: Request, *, may_evict: bool = True
+) -> list[Demand]:
+    """`demands_of`, for a trial without some of its running instances. Call it before that."""
+    return [with_present_shares(cell, each) for each in demands_of(request, may_evict=may_evict)]
 
 
 def awaited_alternative(cell: Cell, waiter: Waiter) -> Requirements:
@@ -106,5 +114,7 @@ def next_demand(
             replaced = [waiter.allocations[first]]
     else:
         raise TypeError(waiter)
+    if replaced:
+        demand = with_present_shares(tx.cell, demand)
     with tx.trial(without=replaced):
         yield demand, replaced

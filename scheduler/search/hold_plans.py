@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from math import inf
+from operator import itemgetter
 
 import numpy as np
 from msgspec.structs import replace
@@ -171,8 +172,10 @@ class HoldPlanner:
         nodes, start, left = {}, ANY_TIME, most
         rows = rows[: enough + _SPARE_NODES]
         for row, fitting in zip(rows.tolist(), future.most[rows].tolist(), strict=True):
-            node, count = table.node(row), min(fitting, left)
-            if count and (first := self._first_time(node, min(count, together))) < self._too_late:
+            if not left:
+                break
+            first, count = self._first_room(node := table.node(row), min(fitting, left))
+            if count:
                 nodes[node], start, left = count, max(start, first), left - count
         return self._reserve(nodes, most, start, False) if most - left >= together else []
 
@@ -194,19 +197,21 @@ class HoldPlanner:
             closeness[[node.row for node in booked + planned]] -= 1000
         return closeness
 
-    def _first_time(self, node: Node, count: int) -> float:
-        """When so many could start there at the earliest, if all with no limit had left."""
+    def _first_room(self, node: Node, count: int) -> tuple[float, int]:
+        """From when a node could take how many of `count`, if all with no limit had left."""
         future, cell = self.future, self.future.cell
         is_closed = bool(cell.closures(node.id) or future.item_closures(node))
         if future.requirements.matched_pools:  # Their holders with no limit may leave as well.
-            return ANY_TIME
+            return ANY_TIME, count
         timeline = cell.timelines.of(node)
         is_alone = all(each.waiter is future.demand.waiter for each in timeline.reservations)
         if is_alone and not (is_closed or timeline.ending or future.is_estimate):
-            return ANY_TIME
-        steps = future.slots_on(node, cell.now, count, future.unlimited(node))
-        first = next((at for at, fitting in steps if fitting >= count), inf)
-        return first if first > cell.now else ANY_TIME
+            return ANY_TIME, count
+        needed = min(count, self._together)
+        steps = future.slots_on(node, cell.now, needed, future.unlimited(node))
+        in_time = [(at, fitting) for at, fitting in steps if at < self._too_late]
+        first, fitting = max(in_time, key=itemgetter(1), default=(inf, 0))
+        return first if first > cell.now else ANY_TIME, count if fitting == needed else fitting
 
     def _reserve(
         self, nodes: dict[Node, int], most: int, start: float, is_sure: bool

@@ -18,7 +18,7 @@ from scheduler.resources import matching
 from scheduler.resources.allocator import Allocator
 from scheduler.resources.resize import grant_of, grows
 from scheduler.search.budget import Budget
-from scheduler.search.preemption import Preemptor
+from scheduler.search.preemption import Preemptor, last_to_leave
 from scheduler.search.selector import NodeSelector
 from scheduler.specs.claims import Grant
 from scheduler.specs.network import PathGrant
@@ -190,7 +190,7 @@ class Planner:
         for search in reservations.for_trials(self._cell, demand).searches_for_victims(self._cell):
             before = self.budget.left
             if plan := self._search_for_victims(search):
-                return plan
+                return self._as_a_reclaim(search, plan) or plan
             self.budget.defer_since(before)
         return None
 
@@ -208,13 +208,39 @@ class Planner:
         for victims in self.preemptor.options(
             demand, lambda: bool(self._without_preemption(demand))
         ):
-            lateness = eviction.lateness(self._cell, victims)
-            with self.tx.trial(without=eviction.members(*victims)):
-                if plan := self._without_preemption(replace(demand, lateness=lateness)):
-                    return Plan(plan.placement, 1, victims, plan.is_in_place)
-            too_late = max(too_late, lateness)
+            if plan := self._after_evicting(demand, victims):
+                return plan
+            too_late = max(too_late, eviction.lateness(self._cell, victims))
         searches = demand.if_too_late(too_late) if too_late else []
         return next(filter(None, map(self._search_for_victims, searches)), None)
+
+    def _after_evicting(self, demand: Demand, victims: list[Victim]) -> Plan | None:
+        """The best plan once these have left. Room that needs no handover comes first."""
+        demand = replace(demand, lateness=eviction.lateness(self._cell, victims))
+        with self.tx.trial(without=(evicted := eviction.members(*victims))):
+            plan = self._without_preemption(demand)
+            if plan and (unconfirmed := [each for each in evicted if each.confirmer]):
+                self.tx.assume_stopping(unconfirmed)
+                plan = self._without_preemption(demand) or plan
+        return plan and Plan(plan.placement, 1, victims, plan.is_in_place)
+
+    def _as_a_reclaim(self, demand: Demand, plan: Plan) -> Plan | None:
+        """A plan with fewer of these victims, if they happen to make a reclaim of a preemption.
+
+        A reclaim may wait for more of the work that has notice already.
+        """
+        cell = self._cell
+        if demand.keeps_to_guarantee or not (
+            cell.timelines.noticed and demand.entitled(cell).must_shed
+        ):
+            return None
+        reclaim = demand.with_shedding(cell)
+        evictor = Evictor(cell, reclaim)
+        victims = list(dict.fromkeys([*last_to_leave(evictor), *plan.victims]))
+        late = replace(reclaim, lateness=eviction.lateness(cell, victims))
+        self.preemptor.cut_down(victims, evictor, lambda: bool(self._without_preemption(late)))
+        has_spared = not all(each in victims or eviction.is_leaving(each) for each in plan.victims)
+        return self._after_evicting(reclaim, victims) if has_spared else None
 
     def _within_limits(self, demand: Demand) -> tuple[Grant, ...] | None:
         """One instance's pool grants, or None if the quota or a pool does not allow it."""

@@ -61,13 +61,13 @@ class Preemptor:
         for victims in search.options():
             # An eviction can reach beyond its node, and shift a skew or take a network target away.
             is_sure = is_exact and not any(isinstance(each, Request) for each in victims)
-            if is_sure or self._cut_down(victims, search.evictor, fits):
+            if is_sure or self.cut_down(victims, search.evictor, fits):
                 yield victims
         for victims in search.beside_kept_items():
-            if self._cut_down(victims, search.evictor, fits):
+            if self.cut_down(victims, search.evictor, fits):
                 yield victims
 
-    def _cut_down(self, victims: list[Victim], evictor: Evictor, fits: Callable[[], bool]) -> bool:
+    def cut_down(self, victims: list[Victim], evictor: Evictor, fits: Callable[[], bool]) -> bool:
         """Takes out those that can be spared. Returns whether some are left, and are enough."""
         with self.budget.overdrawn():
             unsure = in_sparing_order(victims, evictor.rank)
@@ -79,6 +79,13 @@ class Preemptor:
 
     def estimator(self) -> CostEstimator:
         return CostEstimator(self.pipeline, self.budget, self.room.index.scale)
+
+
+def last_to_leave(evictor: Evictor) -> list[Victim]:
+    """The work with notice, on any node, that an evictor may wait for, up to a bound."""
+    noticed = evictor.cell.timelines.noticed
+    last = nlargest(_LEAVING_WEIGHED, noticed, key=attrgetter("leaves_at", "serial"))
+    return evictor.candidates(last)
 
 
 class _Search:
@@ -102,7 +109,7 @@ class _Search:
             for each in islice(self._on_one_node(), _NODES_TRIED):
                 self._tried.append(self._cell.table.node(each.merit.row))
                 yield each.victims
-        if leaving := self._leaving():
+        if (self.short or self.others) and (leaving := last_to_leave(self.evictor)):
             yield from self._with_work_elsewhere(leaving)
         # A pool or a limit may have promised to others what those who are leaving hold.
         yield from self._with_work_elsewhere(())
@@ -182,11 +189,6 @@ class _Search:
         return option
 
     # Victims on other nodes too
-
-    def _leaving(self) -> list[Victim]:
-        noticed = self._cell.timelines.noticed if self.short or self.others else ()
-        last = nlargest(_LEAVING_WEIGHED, noticed, key=attrgetter("leaves_at", "serial"))
-        return self.evictor.candidates(last)
 
     def _with_work_elsewhere(self, leaving: Sequence[Victim]) -> Iterator[list[Victim]]:
         """Options for what several nodes share. One victim may free both that and a node."""

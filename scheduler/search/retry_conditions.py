@@ -232,8 +232,7 @@ def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bo
         refused = each.charges[~each.mask()] if is_plain else ()
         needs = [(Claim(each.resource, 1), int(np.min(refused)))] if len(refused) else []
         wait.conditions.append(RetryCondition(UNGUARANTEED, needs))
-    wait.watch({LENT: 0})  # Work that is charged may come to be covered,
-    if wanted.tenant in cell.guaranteed_tenants:  # and so may this.
+    if wanted.tenant in cell.guaranteed_tenants:  # It may come to be covered.
         wait.conditions += _of_its_lineage(cell, wanted.tenant)
 
 
@@ -246,14 +245,15 @@ def _of_guarantee(
     yield RetryCondition(source, needs, is_entitled=True)
     entitlement = demand.entitled(cell)
     is_its_cover = entitlement.cover == guarantee.tenant
-    if not wanted.preempt or (is_its_cover and entitlement.may_reclaim):
+    # Elsewhere `may_reclaim` rests on a bound, so it may still have too much to shed.
+    is_plain = not (guarantee.where or cell.tree.has_children(guarantee.tenant))
+    if not wanted.preempt or (is_plain and is_its_cover and entitlement.may_reclaim):
         return
     if (guarantee.tenant, guarantee.resource) in cell.timelines.awaited:
         yield RetryCondition(source)  # Room that is awaited becomes work that it might evict.
         return
     if not (lower := guarantees.held_by_lower_work(cell, wanted, guarantee)):
         return
-    is_plain = not (guarantee.where or cell.tree.has_children(guarantee.tenant))
     borrows = guarantees.most_borrowed(cell, guarantee.tenant, guarantee.resource)
     if not is_plain or (borrows and not is_its_cover):
         # What is borrowed takes no room from it, so no amount is a threshold.

@@ -75,15 +75,16 @@ def could_ever_fit(cell, request):
             return False
         staying = [r for r in cell.running if r.leaves_at < inf and r.request is not request.owner]
         staying += [replace(each, leaves_at=inf) for each in cell.runs_of(request.owner)]
-        closed = cell.closures + too_costly(cell, demand)
+        closed = cell.closures + not_held(cell, demand)
         kept = [each for each in cell.kept if each.kind != HOLD]
         with cell.supposing(running=staying, kept=kept, closures=closed):
             return earliest_start(cell, demand, cell.now) < inf
 
 
-def too_costly(cell, demand):
-    """Cordons for the nodes on which it would strand too much."""
+def not_held(cell, demand):
+    """Cordons for the nodes that are set aside for it, or on which it would strand too much."""
     nodes = [each for each in cell.nodes if room.is_too_costly(cell, demand, each)]
+    nodes += room.set_aside(cell, demand)
     return [Closure(each, None, False, -inf, inf, inf, moves_work=False) for each in nodes]
 
 

@@ -68,7 +68,7 @@ def check_it_is_the_earliest(cell, demand, start):
     notice = max([each.request.grace for each in cell.running], default=0)
     own = [replace(each, leaves_at=inf) for each in cell.runs_of(holder.owner)]
     running = [each for each in cell.running if each.request is not holder.owner] + own
-    with cell.supposing(running=running, closures=cell.closures + holds.too_costly(cell, demand)):
+    with cell.supposing(running=running, closures=cell.closures + holds.not_held(cell, demand)):
         earliest = holds.earliest_start(cell, demand, cell.now + notice)
     assert start <= earliest, ("it could start sooner", holder.id, earliest)
 

@@ -43,6 +43,13 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("a booking gets all that strands little enough", [7402, 7406, 7900]),
         ("no later work takes what is promised or in line", [515, 1512]),
         ("a booking takes any part of its room that can be had", [4268, 5597]),
+        ("a service ends one drained instance in a turn", [8019]),
+        ("a gang holds what it can have of a node", [8204, 8349]),
+        ("an update or a move passes holds by the shares before it", [8363, 8531, 9178]),
+        ("victims that make a reclaim let it wait for work with notice", [8237]),
+        ("an evictor takes the best node beside its stopping victims", [8589]),
+        ("a reclaim is tried again once there is less to shed", [6270]),
+        ("a request holds no node that is set aside for it", [9016]),
     ],
 )
 def test_the_engine_follows_the_reference_in_rare_cases(rule, seeds):
@@ -64,7 +71,7 @@ def test_each_share_of_an_array_awaits_an_item_that_is_not_kept_for_the_others()
     assert len(rig.cell.timelines.held[rig.cell.requests["new"]]) == 3
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 993])
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
 

@@ -20,6 +20,10 @@ def test_a_reclaim_under_a_scoped_guarantee_places_work_within_that_scope(seed):
     assert RandomCell(seed).play().evictions > 0
 
 
+def test_a_waiter_is_tried_again_once_work_that_stranded_too_much_is_covered():
+    assert RandomCell(34580).play().evictions > 0
+
+
 def evict_covered_work_of_its_own_tenant(self, allocation, may_evict=eviction.Evictor.may_evict):
     self.cover, self.covers_above = self.tenant, (None,)
     return may_evict(self, allocation)
