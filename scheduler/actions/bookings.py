@@ -94,7 +94,7 @@ def keep_for_retry(ctx: Context, failed: Allocation) -> None:
 def start_late(ctx: Context, request: Request) -> bool:
     """Places pending instances in the room that they are in line for, once the window is open.
 
-    Returns whether it has placed any.
+    Returns whether it has placed any, or has evicted for them.
     """
     line = ctx.cell.timelines.in_line(request)
     allowed = _allowed(ctx, request, line)
@@ -102,10 +102,9 @@ def start_late(ctx: Context, request: Request) -> bool:
         victims = members(*in_the_way_of(ctx.planner, allowed, is_due=True))
         lifecycle.end_with_notice(ctx, victims, "booked", request.id)
     ready = _ready(ctx, request, line if request.is_gang else _split_line(ctx, request))
-    if request.is_gang and sum([each.count for each in ready]) != len(request.pending):
-        return False
-    _place(ctx, request, ready)
-    return bool(ready)
+    if not request.is_gang or sum([each.count for each in ready]) == len(request.pending):
+        _place(ctx, request, ready)
+    return ctx.budget.has_decided
 
 
 def _split_line(ctx: Context, request: Request) -> list[Reservation]:

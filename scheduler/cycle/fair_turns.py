@@ -64,10 +64,12 @@ class FairTurns(Generic[T]):
         """Adds an entry of no tenant, which comes after a turn that has the same place."""
         heappush(self._loose, (place, next(self._tick), entry))
 
-    def has_rivals_of(self, tenant: str) -> bool:
-        """Whether placing an instance of this tenant could put some turn ahead of its next."""
-        own = self._lanes.get(tenant)
-        return bool(self._loose or len(self._lanes) > (own is not None) or (own and own.within))
+    def has_rivals_of(self, waiter: Waiter) -> bool:
+        """Whether placing one of its instances could put some turn ahead of its next."""
+        own = self._lanes.get(tenant_of(self._cell, waiter))
+        if self._loose or len(self._lanes) > (own is not None):
+            return True
+        return own is not None and (bool(own.within) or guarantees.is_entitled(self._cell, waiter))
 
     def pop(self) -> Turn[T] | None:
         lane, loose = self._first_lane(), self._loose

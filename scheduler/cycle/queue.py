@@ -180,7 +180,7 @@ class Queue:
         turns, tenant = self._turns, tenant_of(self._cell, waiter)
         if self.asleep and tenant in self._cell.guaranteed_tenants:
             return True  # It may push work out of the guarantee, which another could reclaim.
-        return isinstance(turns, FairTurns) and turns.has_rivals_of(tenant)
+        return isinstance(turns, FairTurns) and turns.has_rivals_of(waiter)
 
     def reorder(self) -> None:
         """Follows new terms of sharing, and the shares, which change with time and capacity."""

@@ -83,17 +83,19 @@ class Transaction:
         placement: Placement,
         replaces: str | None = None,
         announce: bool = True,
+        until: float | None = None,
     ) -> list[Allocation]:
         """Gives instances a placement, and publishes `placed`.
 
         All of them get the same grants, so a placement with items takes only one index.
+        They end at `until` if that is given, and otherwise after their whole `run_for`.
         """
         cell, serial, made = self.cell, self.cell.serial, []
         node, grants, pools = placement.node, placement.grants, placement.pools
         meta, revision, now = request.meta, request.revision, self.now
         image = request.service.spec.image if request.service else None
         requirements = request.body.spec.alternative(placement.alternative)
-        end = inf if requirements.run_for is None else requirements.ends_at(now)
+        end = until or (inf if requirements.run_for is None else requirements.ends_at(now))
         for index in indexes:
             serial += 1
             made.append(

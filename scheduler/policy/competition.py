@@ -87,6 +87,8 @@ def may_be_helped(
 ) -> bool:
     """Whether new definitions, with nodes in these rows, could make room for a waiter."""
     request = pipeline.cell.requests.get(waiter.owner)
+    if request and request.failures and rows:
+        return True  # A node that was set aside is used again once it is the last.
     alternatives = request.alternatives if request else ()
     return any(_may_be_helped(pipeline, redefined, rows, each) for each in alternatives)
 

@@ -59,9 +59,9 @@ def choose(
     found = None
     if wanted.matches and any(olds):  # A mere preference is no reason to change any item.
         required = [each for each in wanted.matches if each.is_required]
-        found = _meet(demand, required, present, present, left, olds)
+        found = _meet(cell, demand, required, present, present, left, olds)
         found = None if found is None or any(map(grows, found, olds)) else found
-    if (found := found or _meet(demand, wanted.matches, left, present, left, olds)) is None:
+    if (found := found or _meet(cell, demand, wanted.matches, left, present, left, olds)) is None:
         return None
     on_node = len(claims) - len(wanted.pools)
     placement = Placement(node, tuple(found[:on_node]), tuple(found[on_node:]), ranked_by)
@@ -79,6 +79,7 @@ def _wishing(resource: ResourceState, plain: Sequence[Grant]) -> ResourceState:
 
 
 def _meet(
+    cell: Cell,
     demand: Demand,
     matches: Sequence[Match],
     searched: Sequence[ResourceState],
@@ -88,7 +89,7 @@ def _meet(
 ) -> list[Grant] | None:
     """The grants out of what is `left`, under the labels' values that suit the `searched` best."""
     claims, found = demand.requirements.all_claims, []
-    is_longer = reservations.is_longer(demand, demand.replaces)
+    is_longer = reservations.is_longer(cell, demand, demand.replaces)
     narrowed: matching.Resources | None = searched
     if matches and any(olds):
         narrowed = [r.keeping(c, old) for r, c, old in zip(searched, claims, olds, strict=True)]

@@ -16,7 +16,7 @@ from scheduler.specs.claims import Claim, Grant
 
 def grants(cell: Cell, demand: Demand) -> tuple[Grant, ...] | None:
     """One instance's pool grants, or None if a pool is short. Nothing is taken."""
-    found, is_longer = [], reservations.is_longer(demand, demand.replaces)
+    found, is_longer = [], reservations.is_longer(cell, demand, demand.replaces)
     for claim in demand.requirements.pools:
         if (live := cell.pools.resources.get(claim.resource)) is None:
             return None
@@ -135,7 +135,7 @@ def _judged(
     """The pool as `usable` has it, unless the instances only keep what they have."""
     held = [grant.amount for old in replaced if (grant := grant_of(old.pools, claim.resource))]
     keeps = len(held) == instances and min(held) >= claim.total and claim.is_simple
-    if keeps and not reservations.is_longer(demand, replaced[0]):
+    if keeps and not reservations.is_longer(cell, demand, replaced[0]):
         return cell.pools.resources[claim.resource]
     return usable(cell, demand, claim, instances)
 

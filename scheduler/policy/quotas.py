@@ -96,7 +96,7 @@ def excess(
             continue
         grows = not replaced or wanted > sum([counted(cell, limit, each) for each in replaced])
         beyond = used(cell, limit) + wanted - limit.amount if grows else 0
-        is_new = grows or reservations.is_longer(demand, replaced[0])
+        is_new = grows or reservations.is_longer(cell, demand, replaced[0])
         if is_new and (step := in_the_way(cell, demand, limit, wanted)):
             beyond = max(beyond, step.left.used + wanted - limit.amount)
         if beyond > 0:

@@ -186,11 +186,9 @@ def uninterrupted_until(cell: Cell, demand: Demand) -> float:
     return min(ends_at(cell, demand), start + uninterrupted_for(cell, demand.requirements))
 
 
-def is_longer(demand: Demand, old: Allocation | None) -> bool:
-    """Whether the demand would hold what `old` holds for longer, which a move does too."""
-    if old is None or old.ends_at == inf:
-        return False
-    return demand.until is None or demand.until > old.ends_at
+def is_longer(cell: Cell, demand: Demand, old: Allocation | None) -> bool:
+    """Whether the demand would hold what `old` holds for longer. A move has a new `run_for`."""
+    return old is not None and ends_at(cell, demand) > old.ends_at
 
 
 class Step(NamedTuple):

@@ -56,7 +56,7 @@ def headroom(cell: Cell, demand: Demand, scope: Limit, wanted: int) -> int:
     # Of those that are replaced together, an earlier one may have taken this one's part.
     is_alone = demand.is_in_place or not (demand.request.is_gang or requirements.same)
     kept = counted(cell, scope, old) if old and is_alone else 0
-    if step and reservations.is_longer(demand, old):
+    if step and reservations.is_longer(cell, demand, old):
         return max(min(max(left, kept), step.ahead.free), 0)
     return max(min(left, step.left.free) if step else left, kept)
 

@@ -34,7 +34,8 @@ def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
             plan = planner.in_place(replace(demand, replaces=old), old)
             if plan is None:
                 return None
-            tx.allocate(request, [old.index], plan.placement, announce=False)
+            until = old.ends_after_update(demand.requirements, tx.now)
+            tx.allocate(request, [old.index], plan.placement, announce=False, until=until)
             found.placements.append(([old.index], plan.placement))
         if not request.pending:
             return found

@@ -94,7 +94,7 @@ class Planner:
             return None
         if old.confirmer and _gives_up_a_share(old, found):
             return None
-        is_longer = reservations.is_longer(demand, old)
+        is_longer = reservations.is_longer(cell, demand, old)
         is_growing = any(grows(each, grant_of(old.grants, each.resource)) for each in found.grants)
         for each in self.pipeline.filters(demand):
             is_asked = is_growing or not each.admits_only or (is_longer and each.is_timed)

@@ -102,6 +102,7 @@ class _Search:
         self.others, self._scorers = self._profile.rules(demand)
         self._filters = self._profile.local + self.others
         self._tried: list[Node] = []
+        self._lacking_nothing: set[int] = set()  # The rows on which the solver saw no shortfall.
 
     def options(self) -> Iterator[list[Victim]]:
         """Sets of victims that should make room, the best first."""
@@ -110,17 +111,21 @@ class _Search:
                 self._tried.append(self._cell.table.node(each.merit.row))
                 yield each.victims
         if (self.short or self.others) and (leaving := last_to_leave(self.evictor)):
-            yield from self._with_work_elsewhere(leaving)
+            for victims in self._with_work_elsewhere(leaving):
+                yield victims
+                # The solver may have counted on work that leaves before a reservation's start.
+                yield list(dict.fromkeys([*leaving, *victims]))
         # A pool or a limit may have promised to others what those who are leaving hold.
         yield from self._with_work_elsewhere(())
 
     def beside_kept_items(self) -> Iterator[list[Victim]]:
-        """All the candidates of each node that `options` tried, and on which items are reserved.
+        """All the candidates of each node that misled `options`, and on which items are reserved.
 
         The solver may free one item now and count on another later, when one must last throughout.
         """
         names = self._demand.requirements.usage
-        for node in self._tried:
+        others = map(self._cell.table.node, sorted(self._lacking_nothing)[:_NODES_TRIED])
+        for node in (*self._tried, *others):
             kept = self._cell.timelines.of(node).reservations
             if any(g.items and g.resource in names for each in kept for g in each.grants):
                 yield self.evictor.candidates(node.allocations)
@@ -238,6 +243,8 @@ class _Search:
         shortfalls = self._of_limits() if elsewhere else []
         for each in self._filters:
             shortfalls += each.shortfalls(node)
+        if not shortfalls:
+            self._lacking_nothing.add(node.row)
         candidates = self.evictor.candidates(node.allocations)
         if elsewhere:
             candidates = list(dict.fromkeys([*elsewhere, *candidates]))

@@ -50,6 +50,12 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("an evictor takes the best node beside its stopping victims", [8589]),
         ("a reclaim is tried again once there is less to shed", [6270]),
         ("a request holds no node that is set aside for it", [9016]),
+        ("a request holds the last node that is left, though it has failed there", [9627]),
+        ("an evictor waits for any work with notice before it evicts", [9881, 10969, 11281]),
+        ("an array's next instance may rank lower than its last", [9946]),
+        ("a promise stands although more comes to be stranded", [10118, 10183]),
+        ("an update or a move is judged by when it would end", [10748, 10773]),
+        ("an eviction for a booking in line is a decision of its own", [10975]),
     ],
 )
 def test_the_engine_follows_the_reference_in_rare_cases(rule, seeds):

@@ -141,12 +141,16 @@ def mask_for_holds(cell: Cell, demand: Demand) -> Mask:
     """The rows that are worth holding. Waiting for a node's room does not lower a charge.
 
     A hold's start is not known yet, so it has to leave enough for all bookings and other holds.
+    A promise keeps its nodes, whatever has come to be charged since.
     """
     if demand.requirements.preemptible or (demand.requirements.start_at or 0.0) > cell.now:
         return cell.table.present()
     endless = replace(demand, requirements=replace(demand.requirements, run_for=None))
     filters = StrandsLittleEnough.for_demand(cell, endless, ())
-    return cell.table.all_of([each.mask_for_any_members() for each in filters])
+    found = cell.table.all_of([each.mask_for_any_members() for each in filters])
+    for each in cell.timelines.holds.get(demand.waiter, ()):
+        found[each.node.row] |= each.is_sure and each.alternative == demand.requirements.alternative
+    return found
 
 
 def _is_covered(cell: Cell, demand: Demand, rows: Mask | None) -> bool:
@@ -189,7 +193,7 @@ def _kept(cell: Cell, demand: Demand) -> Stranded:
     # Of those that are replaced together, an earlier one may have taken this one's part.
     if old is None or (not demand.is_in_place and (demand.request.is_gang or wanted.same)):
         return {}
-    if reservations.is_longer(demand, old) and stranding.later(cell, wanted):
+    if reservations.is_longer(cell, demand, old) and stranding.later(cell, wanted):
         return {}
     held = amounts_of(old.grants + old.pools)
     if demand.request.is_gang:
