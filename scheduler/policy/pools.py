@@ -1,7 +1,6 @@
 """Grants from the pools of the whole cell, which must leave enough for reservations."""
 
 from collections.abc import Sequence
-from math import inf
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
@@ -109,20 +108,22 @@ def shortfall(
     )
 
 
-def short_later(cell: Cell, demand: Demand, claim: Claim, instances: int) -> float | None:
-    """The start of a reservation beside which the pool is short, whatever has left by then."""
+def short_later(
+    cell: Cell, demand: Demand, claim: Claim, instances: int
+) -> dict[float, ResourceState]:
+    """The pool at the starts of the reservations beside which it is short."""
     if demand.replaces or claim.resource not in cell.pools.resources:
-        return None
-    step = reservations.in_the_way(cell, demand, ("pool", claim.resource), claim, instances)
-    return step.cause.start if step and step.then.slots(claim) < instances else None
+        return {}
+    steps = reservations.bottlenecks(cell, demand, ("pool", claim.resource), claim, instances)
+    return {each.cause.start: each.then for each in steps}
 
 
-def shortfall_later(cell: Cell, demand: Demand, claim: Claim, instances: int) -> Shortfall:
-    """What the holders that are still there at `short_later` would have to give up."""
-    step = reservations.in_the_way(cell, demand, ("pool", claim.resource), claim, instances)
-    at = step.cause.start if step else -inf
+def shortfall_later(
+    cell: Cell, demand: Demand, claim: Claim, instances: int, at: float
+) -> Shortfall:
+    """What the holders that are still there at a time of `short_later` would have to give up."""
     return GrantShortfall(
-        step.then if step else cell.pools.resources[claim.resource],
+        short_later(cell, demand, claim, instances)[at],
         claim.total * instances,
         lambda each: grant_of(each.pools, claim.resource) if each.leaves_at > at else None,
         lambda freed: freed.slots(claim) >= instances,

@@ -111,15 +111,14 @@ def excess(
 
 def excess_later(
     cell: Cell, demand: Demand, limit: Limit, instances: int
-) -> tuple[int, float] | None:
-    """By how much a limit would be exceeded at the last reservation that is crossed, and when."""
-    wanted = asked(demand.requirements, limit) * instances
+) -> list[tuple[int, float]]:
+    """By how much a limit would be exceeded at the starts of reservations, and when."""
     if limit.is_guarantee or demand.replaces:
-        return None
-    if not (step := in_the_way(cell, demand, limit, wanted)):
-        return None
-    beyond = step.then.used + wanted - limit.amount
-    return (beyond, step.cause.start) if beyond > 0 and step.cause.start > cell.now else None
+        return []
+    wanted = asked(demand.requirements, limit) * instances
+    steps = reservations.bottlenecks(cell, demand, limit, Claim(limit.resource, wanted))
+    later = [each for each in steps if each.cause.start > cell.now]
+    return [(each.then.used + wanted - limit.amount, each.cause.start) for each in later]
 
 
 def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:

@@ -21,6 +21,7 @@ from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 _KEPT_PER_NODE = 128
+_MOST_BOTTLENECKS = 8  # That a search for victims weighs, in one pool or limit.
 _TO_START = 1.0  # The least that is worth running, before the notice for a booking or a drain.
 
 
@@ -246,24 +247,38 @@ def _steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list
 def in_the_way(
     cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int = 1
 ) -> Step | None:
-    """The last step that a demand must get past, for a claim that it makes so many times.
+    """The last step that a demand must get past, for a claim that it makes so many times."""
+    crossed = _crossed(cell, demand, owner, claim, times)
+    return crossed[-1] if crossed else None
 
-    Preemptible work that finds too little may run into bookings, but never into a hold.
+
+def bottlenecks(
+    cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int = 1
+) -> list[Step]:
+    """The steps at whose start too little is left, and less than at any later one.
+
+    An eviction that frees enough for a later step has freed as much for the earlier ones.
     """
+    found: list[Step] = []
+    for step in reversed(_crossed(cell, demand, owner, claim, times)):
+        is_tighter = not found or step.then.free < found[-1].then.free
+        if is_tighter and step.then.slots(claim) < times:
+            found.append(step)
+    return found[:_MOST_BOTTLENECKS]
+
+
+def _crossed(cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int) -> list[Step]:
+    """Preemptible work that finds too little may run into bookings, but never into a hold."""
     if not cell.timelines.of(owner).reservations:
-        return None
-    until = ends_at(cell, demand)
-    crossed = [
-        s
-        for s in steps(cell, ReservationScope.of(cell, demand), owner, claim.resource)
-        if s.after < until
-    ]
+        return []
+    until, scope = ends_at(cell, demand), ReservationScope.of(cell, demand)
+    crossed = [each for each in steps(cell, scope, owner, claim.resource) if each.after < until]
     if not crossed or crossed[-1].left.slots(claim) >= times:
-        return crossed[-1] if crossed else None
+        return crossed
     if all(each.cause.purpose is BOOKING for each in crossed):
         until = uninterrupted_until(cell, demand)
         crossed = [each for each in crossed if each.after < until]
-    return crossed[-1] if crossed else None
+    return crossed
 
 
 def usable(

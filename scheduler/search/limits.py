@@ -114,13 +114,13 @@ def short_limits(
     for limit, beyond in excess.items():
         holders = cell.tenants.get(limit.tenant, NO_TENANT).preemptible or Holders()
         found.append(short := ShortLimit(limit, beyond, holders, evictor))
-        if later := quotas.excess_later(cell, demand, limit, instances):
-            found.append(short._replace(lacking=later[0], at=later[1]))
+        for lacking, at in quotas.excess_later(cell, demand, limit, instances):
+            found.append(short._replace(lacking=lacking, at=at))
     for claim in claims:
         holders = cell.pools.preemptible.get(claim.resource) or Holders()
         lacking = pools.least_lacking(cell, demand, claim, instances)
         found.append(short := ShortLimit(claim, lacking, holders, evictor))
-        if cell.timelines.noticed and (at := pools.short_later(cell, demand, claim, instances)):
+        for at in pools.short_later(cell, demand, claim, instances):
             found.append(short._replace(at=at))
     return found
 
@@ -131,5 +131,5 @@ def shortfall(
     if isinstance(limit.of, Limit):
         return quotas.shortfall(cell, limit.of, limit.lacking, limit.at)
     if limit.at > -inf:
-        return pools.shortfall_later(cell, demand, limit.of, instances)
+        return pools.shortfall_later(cell, demand, limit.of, instances, limit.at)
     return pools.shortfall(cell, demand, limit.of, instances, replaced)

@@ -111,10 +111,7 @@ class _Search:
                 self._tried.append(self._cell.table.node(each.merit.row))
                 yield each.victims
         if (self.short or self.others) and (leaving := last_to_leave(self.evictor)):
-            for victims in self._with_work_elsewhere(leaving):
-                yield victims
-                # The solver may have counted on work that leaves before a reservation's start.
-                yield list(dict.fromkeys([*leaving, *victims]))
+            yield from self._with_work_elsewhere(leaving)
         # A pool or a limit may have promised to others what those who are leaving hold.
         yield from self._with_work_elsewhere(())
 
