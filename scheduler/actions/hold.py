@@ -152,20 +152,24 @@ class Hold:
 
     def _note_leaving(self, allocation: Allocation) -> None:
         """Follows work that has ended, has notice, or may be evicted by more than before."""
-        wanted, node = self.requirements, allocation.node
         self._follow_entitlement(allocation)
-        frees_room = any(each.resource in wanted.usage for each in allocation.grants)
-        frees_room |= bool(wanted.max_per_node or wanted.spread)
-        frees_room &= self.kept[0].keeps_node  # Otherwise it waits for a limit first.
-        is_of_use = frees_room and (self.interest.nodes[node.row] or self._keeps(node))
-        if not (is_of_use or self._shares_a_limit(allocation)):
+        if not (self._frees_a_node(allocation) or self._shares_a_limit(allocation)):
             return
         if len(self.kept) <= _LARGE:
             self.is_stale = True
             return
         self._replan_within(len(self.kept) * _PAUSE_PER_RESERVATION)
-        if self._keeps(node):
-            self.left_from[node] = None
+        if self._keeps(allocation.node):
+            self.left_from[allocation.node] = None
+
+    def _frees_a_node(self, allocation: Allocation) -> bool:
+        """Whether the holder could use the room that this leaves on its node."""
+        wanted, node = self.requirements, allocation.node
+        if not self.kept[0].keeps_node:
+            return False  # It waits for a limit first.
+        frees_room = any(each.resource in wanted.usage for each in allocation.grants)
+        frees_room |= bool(wanted.max_per_node or wanted.spread)
+        return frees_room and (self.interest.nodes[node.row] or self._keeps(node))
 
     def note_altered(self, altered: Collection[Owner], *, is_redefined: bool) -> None:
         """Follows nodes, pools and quotas whose definition or reservations have changed."""
@@ -214,18 +218,19 @@ class Hold:
 
     def _is_related(self, allocation: Allocation) -> bool:
         """Whether it is of its own tenant, or of one with which that has an ancestor in common."""
-        lineage, other = self._cell.tree.lineage, allocation.request.requirements.tenant
-        return lineage(other)[-1] == lineage(self.requirements.tenant)[-1]
+        other = allocation.request.requirements.tenant
+        return self._cell.tree.are_related(other, self.requirements.tenant)
 
     def _shares_a_limit(self, allocation: Allocation) -> bool:
         if not ((limits := self.interest.limits) or self._cell.scoped):
             return False
-        if any(("", grant.resource) in limits for grant in allocation.pools):
-            return True
-        tenant = self.requirements.tenant
-        bound = quotas.limits(self._cell, self.requirements)
-        has_quota = tenant in self._cell.scoped or any(each.form in limits for each in bound)
-        return has_quota and self._is_related(allocation)
+        for grant in allocation.pools:
+            if ("", grant.resource) in limits:
+                return True
+        if not self._is_related(allocation):
+            return False
+        tenant, bound = self.requirements.tenant, quotas.limits(self._cell, self.requirements)
+        return tenant in self._cell.scoped or any(each.form in limits for each in bound)
 
     def _keeps(self, node: Node) -> bool:
         return node in self._its_nodes().nodes

@@ -10,7 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy.order import FairPosition, Position, as_fair
-from scheduler.policy.shares import NO_SHARE, share
+from scheduler.policy.shares import share, share_in_queue
 from scheduler.search.retry_conditions import LENT, Source, Wait
 
 T = TypeVar("T", bound=Hashable)
@@ -49,7 +49,7 @@ class Offer(Generic[T]):
         if not (len(met) and (entry := listed.entries[met[0]])):
             return None
         waiter, condition, position = entry
-        its_share = share(self._cell, condition.tenant) if self._cell.fair_quotas else NO_SHARE
+        its_share = share_in_queue(self._cell, condition.tenant)
         return waiter, as_fair(position, condition.is_entitled, its_share)
 
     def takers(self) -> list[T]:

@@ -60,12 +60,18 @@ def held_of(part: Part, instance: Placed, pools: Pools) -> int:
     """How much of a part one instance holds, by the labels of today."""
     if part.resource == INSTANCES:
         return 1
+    if not part.where:
+        held = 0
+        for grant in instance.grants + instance.pools:
+            if grant.resource == part.resource:
+                held += grant.amount
+        return held
     node = instance.node
-    on_node = _held_of(part, instance.grants, node.resources, node.fingerprint.labels)
-    return on_node + _held_of(part, instance.pools, pools.resources, {})
+    on_node = _held_in_scope(part, instance.grants, node.resources, node.fingerprint.labels)
+    return on_node + _held_in_scope(part, instance.pools, pools.resources, {})
 
 
-def _held_of(
+def _held_in_scope(
     part: Part,
     grants: Sequence[Grant],
     resources: Mapping[str, ResourceState],
@@ -74,8 +80,6 @@ def _held_of(
     for grant in grants:
         if grant.resource != part.resource:
             continue
-        if not part.where:
-            return grant.amount
         if not grant.items:
             return grant.amount if part.has_amounts(labels) else 0
         offered = resource.offer.items if (resource := resources.get(grant.resource)) else None

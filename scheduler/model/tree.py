@@ -41,6 +41,12 @@ class TenantTree:
             found += sorted(self.children(each))
         return found
 
+    def are_related(self, one: str, other: str) -> bool:
+        """Whether they are the same tenant, or have an ancestor in common."""
+        if not self._lineages:
+            return one == other
+        return self.lineage(one)[-1] == self.lineage(other)[-1]
+
     def relatives(self, name: str) -> list[str]:
         """All that have an ancestor in common with it, and the tenant itself."""
         return self.subtree(self.lineage(name)[-1])

@@ -119,14 +119,6 @@ class Availability:
         starts = [each.start for each in self.reserved if start < each.start < end]
         return self._open_at(start, least(list(self.at([start, *starts]).values())))
 
-    def emptied(self) -> "Availability":
-        """Leaves out every allocation, and returns itself."""
-        self.present = Stock(
-            {name: each.emptied() for name, each in self.present.resources.items()}
-        )
-        self._ending = ()
-        return self
-
     def windows(
         self, start: float, length: Callable[[float], float], also: Sequence[float] = ()
     ) -> Iterator[tuple[float, Stock]]:

@@ -10,7 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import EVICTING, MIGRATING, OUTDATED
 from scheduler.model.table import Mask
-from scheduler.model.timeline import EVICTION, LATENESS
+from scheduler.model.timeline import EVICTION, LATENESS, Reservation
 from scheduler.policy.footprints import kinds_of_nodes
 from scheduler.policy.guarantees import (
     NO_ENTITLEMENT,
@@ -36,7 +36,7 @@ class Demand(Struct, gc=False):
     until: float | None = None  # When `replaces` would end, while it is tried in place.
     beside_own: bool = False  # Whether it must leave the room that its waiter awaits from victims.
     entitlement: Entitlement | None = None  # As it was before a search that evicts in trials.
-    behind: list[Waiter] | None = None  # The holders whose turn came after its own, as of then too.
+    behind: list[Reservation] | None = None  # Of the holds that came after it, as of then too.
     keeps_to_guarantee: bool = False  # Whether the guarantee of its cover binds it as a limit does.
     is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
     longest_notice: float = inf  # It takes no victim that would need longer to leave.
@@ -56,6 +56,13 @@ class Demand(Struct, gc=False):
         return entitlement(
             cell, self.request, self.waiter, self.requirements, beside_own=self.beside_own
         )
+
+    def is_within_guarantee(self, cell: Cell) -> bool:
+        """The `is_within` of `entitled`, which is all that its rank turns on."""
+        if self.entitlement is not None or not cell.guaranteed:
+            return self.entitled(cell).is_within
+        asked = cell, self.request, self.waiter, self.requirements
+        return any(each.is_within for each in standings(*asked, beside_own=self.beside_own))
 
     def standings(self, cell: Cell) -> list[Standing]:
         """How the tenants whose guarantees it may use would stand, on the rows that it may take."""

@@ -12,7 +12,7 @@ from scheduler.model.timeline import BOOKING, EVICTION, HOLD, Owner, Reservation
 from scheduler.policy import guarantees, order
 from scheduler.policy.availability import Availability, against, least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.shares import NO_SHARE, Share, share
+from scheduler.policy.shares import share_in_queue
 from scheduler.resources import allocator
 from scheduler.resources.resize import grows
 from scheduler.resources.state import ResourceState
@@ -37,19 +37,18 @@ class ReservationScope(NamedTuple):
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "ReservationScope":
         waiter, timelines = demand.waiter, cell.timelines
-        own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
+        own = order.precedence(waiter.priority, demand.is_within_guarantee(cell))
         kept = timelines.held.get(waiter)
         first = _first_kept_for(cell, demand) if kept else None
         if first and first.purpose is EVICTION and not demand.beside_own:
             own = max(own, precedence(first))
-        scope = ReservationScope(own, waiter, demand.beside_own) if kept else ReservationScope(own)
-        if waiter in timelines.booked:
-            scope = ReservationScope(own, waiter)
+        itself = waiter if kept or waiter in timelines.booked else None
+        beside_own = bool(kept) and demand.beside_own
         if not timelines.holds:
-            return scope
-        behind = _holders_behind(cell, demand) if demand.behind is None else demand.behind
-        passed = [each for each in behind if precedence(timelines.holds[each][-1]) == own]
-        return scope._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
+            return ReservationScope(own, itself, beside_own)
+        behind = _holds_behind(cell, demand) if demand.behind is None else demand.behind
+        passed = frozenset([each.waiter for each in behind if precedence(each) == own])
+        return ReservationScope(own, itself, beside_own, passed, _lenders(cell, demand))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
         """A booking binds all. A hold or an eviction binds all but those of a higher precedence."""
@@ -74,22 +73,23 @@ def with_present_shares(cell: Cell, demand: Demand) -> Demand:
     """The same demand, which passes holds by the shares of now, whatever a trial takes out."""
     if demand.behind is not None or not cell.fair_quotas:
         return demand
-    return replace(demand, behind=_holders_behind(cell, demand))
+    return replace(demand, behind=_holds_behind(cell, demand))
 
 
-def _holders_behind(cell: Cell, demand: Demand) -> list[Waiter]:
-    """The holders with no promise whose turn comes after a demand's, precedence aside.
+def _holds_behind(cell: Cell, demand: Demand) -> list[Reservation]:
+    """A reservation of each hold with no promise whose turn comes after a demand's.
 
-    Such holds may count on the same room, so they have an order.
+    Such holds may count on the same room, so those of one precedence have an order.
     """
-    holds = cell.timelines.holds
-    if not (unsure := [each for each, kept in holds.items() if not kept[-1].is_sure]):
+    if not (unsure := [kept[-1] for kept in cell.timelines.holds.values() if not kept[-1].is_sure]):
         return []
     first = _first_kept_for(cell, demand)
     if first and first.is_sure:
         return unsure
-    turn = _turn(cell, demand.requirements.tenant, demand.waiter.arrival if first else inf)
-    return [each for each in unsure if turn < _turn(cell, holds[each][-1].tenant, each.arrival)]
+    turn = share_in_queue(cell, demand.requirements.tenant), demand.waiter.arrival if first else inf
+    return [
+        each for each in unsure if turn < (share_in_queue(cell, each.tenant), each.waiter.arrival)
+    ]
 
 
 def _first_kept_for(cell: Cell, demand: Demand) -> Reservation | None:
@@ -136,17 +136,12 @@ def binds_booking(kept: Reservation, priority: int) -> bool:
     return kept.is_overdue or kept.waiter.priority >= priority
 
 
-def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[Share, float]:
-    return share(cell, tenant) if cell.fair_quotas else NO_SHARE, arrival
-
-
 def binding(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Reservation]:
     """The reservations of one resource that bind the viewer."""
     kept = list(filter(scope.is_bound_by, cell.timelines.of(owner).reservations))
     # A holder evicts only for its own sake, so a node is lent by all of its holders or by none.
-    if isinstance(owner, Node) and all(
-        k.waiter in scope.lenders for k in kept if k.purpose is HOLD
-    ):
+    may_be_lent = scope.lenders and isinstance(owner, Node)
+    if may_be_lent and all(each.waiter in scope.lenders for each in kept if each.purpose is HOLD):
         kept = [each for each in kept if each.purpose is not HOLD]
     return [
         each for each in kept for grant in _grants_of(cell, each, owner) if grant.resource == name
@@ -211,13 +206,33 @@ class Step(NamedTuple):
 def steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
     """A step for each start of a reservation that binds the viewer, in order. They are shared."""
     if isinstance(owner, Node):
-        key: Hashable = tuple(binding(cell, scope, owner, name)), name
-        if (found := (known := kept_for_node(cell, owner)).get(key)) is None:
-            found = known[key] = _steps(cell, scope, owner, name)
-        return list(found)
+        return steps_on(cell, owner, name, binding(cell, scope, owner, name))
     if (found := cell.timelines.memo.get(key := (scope, owner, name))) is None:
-        found = cell.timelines.memo[key] = _steps(cell, scope, owner, name)
+        found = _steps(cell, owner, name, binding(cell, scope, owner, name))
+        cell.timelines.memo[key] = found
     return found
+
+
+def steps_on(cell: Cell, node: Node, name: str, reserved: Sequence[Reservation]) -> list[Step]:
+    """`steps` for a node, given the reservations that bind."""
+    known = kept_for_node(cell, node)
+    found: list[Step] | None = known.get(key := (tuple(reserved), name))
+    if found is None:
+        found = known[key] = _steps(cell, node, name, reserved)
+    return found
+
+
+def is_plentiful(cell: Cell, node: Node, claim: Claim) -> bool:
+    """True if an amount has room for a claim beside all of a node's reservations at once."""
+    resource = node.resources.get(claim.resource)
+    if resource is None or resource.offer.items:
+        return False
+    left = resource.room(claim)
+    for each in cell.timelines.of(node).reservations:
+        for grant in each.grants:
+            if grant.resource == claim.resource:
+                left -= grant.amount * each.count
+    return left >= claim.amount
 
 
 def kept_for_node(cell: Cell, node: Node) -> dict[Hashable, Any]:
@@ -229,8 +244,8 @@ def kept_for_node(cell: Cell, node: Node) -> dict[Hashable, Any]:
     return known
 
 
-def _steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
-    if not (reserved := binding(cell, scope, owner, name)):
+def _steps(cell: Cell, owner: Owner, name: str, reserved: Sequence[Reservation]) -> list[Step]:
+    if not reserved:
         return []
     availability = Availability(cell, owner, [name], reserved)
     if (live := availability.present.resources.get(name)) is None:
@@ -285,6 +300,8 @@ def usable(
     cell: Cell, demand: Demand, owner: Owner, live: ResourceState, claim: Claim, times: int = 1
 ) -> ResourceState:
     """The resource without what is kept from the demand. With nothing kept, it is `live` itself."""
+    if times == 1 and isinstance(owner, Node) and is_plentiful(cell, owner, claim):
+        return live
     step = in_the_way(cell, demand, owner, claim, times)
     return step.left if step else live
 

@@ -28,6 +28,11 @@ def share(cell: Cell, name: str) -> Share:
     return (*found, *[0.0] * (MOST_LEVELS - len(found)))
 
 
+def share_in_queue(cell: Cell, name: str) -> Share:
+    """Its share, in a cell that shares fairly. In any other, it is the same for all."""
+    return share(cell, name) if cell.fair_quotas else NO_SHARE
+
+
 def _cached(cell: Cell, name: str) -> float:
     if (found := cell.shares.get(name)) is None:
         found = cell.shares[name] = among_siblings(cell, name)

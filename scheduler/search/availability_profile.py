@@ -18,7 +18,12 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.filters.scopes import passing
 from scheduler.policy.filters.stranding import mask_for_holds
 from scheduler.policy.pipeline import Pipeline
-from scheduler.policy.reservations import ReservationScope, binds_booking, uninterrupted_for
+from scheduler.policy.reservations import (
+    ReservationScope,
+    binds_booking,
+    for_trials,
+    uninterrupted_for,
+)
 from scheduler.resources import matching
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim
@@ -52,7 +57,9 @@ class AvailabilityProfile:
         if demand.requirements.is_booking and (demand.requirements.start_at or 0.0) <= cell.now:
             self._end = demand.requirements.ends_at(inf)  # However late it starts.
             self.length = self._whole = self._end - cell.now
+        demand = for_trials(cell, demand)  # So that its rank is worked out only once.
         self.demand, self.requirements = demand, demand.requirements
+        self._scope = ReservationScope.of(cell, demand)
         self.evictor = eviction.Evictor(cell, demand.without_shedding(cell))
         self.filters = [f for f in self.pipeline.filters(demand) if not f.is_timed]
         # How many instances each node could take at some time.
@@ -92,10 +99,7 @@ class AvailabilityProfile:
 
     def binding(self, owner: Owner) -> list[Reservation]:
         """The reservations to plan around."""
-        scope, is_booking = (
-            ReservationScope.of(self.cell, self.demand),
-            self.requirements.is_booking,
-        )
+        scope, is_booking = self._scope, self.requirements.is_booking
         kept = self.cell.timelines.of(owner).reservations
         start, end = self.only_during
         real = [r for r in kept if r.start < end and start < r.end and scope.is_bound_by(r)]
@@ -112,7 +116,7 @@ class AvailabilityProfile:
         gone = {*self.evictable(owner), *without}
         reserved = self.binding(owner)
         found = Availability(self.cell, owner, names, reserved, gone, self._promises(reserved))
-        if (self.avoided or self.requirements.varies) and not isinstance(owner, Limit):
+        if not isinstance(owner, Limit):
             self._narrow(owner, found.present.resources)
         for key, closure in self.item_closures(owner):
             if (resource := found.present.resources.get(key.resource)) and resource.offer.items:
@@ -153,6 +157,8 @@ class AvailabilityProfile:
     def _narrow(self, owner: Owner, resources: dict[str, ResourceState]) -> None:
         """Leaves out the scopes that it avoids."""
         wanted = self.requirements
+        if not (self.avoided or wanted.varies):
+            return
         for claim in wanted.claims if isinstance(owner, Node) else wanted.pools:
             if each := resources.get(claim.resource):
                 most = {
@@ -185,6 +191,12 @@ class AvailabilityProfile:
 
     def on_node(self, node: Node, without: Sequence[Allocation] = ()) -> Availability:
         return self.availability(node, [c.resource for c in self.requirements.claims], without)
+
+    def when_empty(self, node: Node) -> dict[str, ResourceState]:
+        """What a node that could serve offers the demand, by resource."""
+        found = {each.resource: node.resources[each.resource] for each in self.requirements.claims}
+        self._narrow(node, found)
+        return {name: each.emptied() for name, each in found.items()}
 
     def unlimited(self, owner: Owner) -> list[Allocation]:
         """The work with no limit on a node, in a pool or under a quota."""

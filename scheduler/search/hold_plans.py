@@ -96,9 +96,10 @@ class HoldPlanner:
         """
         future, on_nodes, left = self.future, list[tuple[Node, Run]](), most
         for row in np.flatnonzero(future.most)[: most + _SPARE_NODES].tolist():
+            if not left:
+                break
             node, count = future.cell.table.node(row), min(int(future.most[row]), left)
-            windows = reserved_grants.of_empty_node(future, node) if count else []
-            for run in runs(windows, count):
+            for run in runs(reserved_grants.of_empty_node(future, node), count):
                 on_nodes.append((node, run))
                 left -= run.times
         start = self._limits_free_at if self._limits_free_at < self._too_late else ANY_TIME

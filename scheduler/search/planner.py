@@ -187,6 +187,8 @@ class Planner:
         return self._cell.paths.grants(own, node)
 
     def _with_victims(self, demand: Demand) -> Plan | None:
+        if not demand.may_evict:
+            return None
         for search in reservations.for_trials(self._cell, demand).searches_for_victims(self._cell):
             before = self.budget.left
             if plan := self._search_for_victims(search):

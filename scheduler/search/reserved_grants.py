@@ -109,7 +109,7 @@ def of_node(
 
 
 def of_empty_node(future: EarliestStart, node: Node) -> list[ClaimWindow]:
-    empty = future.on_node(node).emptied().present.resources
+    empty = future.when_empty(node)
     return [
         ClaimWindow(claim, empty[name], empty[name], empty[name])
         for claim in future.requirements.claims

@@ -5,7 +5,9 @@ it judges one example of each kind, and NumPy applies its verdicts to the whole 
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
 from math import inf
+from operator import truediv
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,27 +167,27 @@ class VictimIndex:
         victims: dict[Victim, list[Allocation]] = {}
         for each in eviction.below(inf, node.allocations.unordered()):
             victims.setdefault(each if each.notice else eviction.victim_of(each), []).append(each)
-        entries: dict[int, tuple[Allocation, list[float]]] = {}
+        kinds: dict[int, dict[Victim, list[Allocation]]] = {}
         for victim, here in victims.items():
-            first = here[0]
-            if (kind := self._kind_of(first)) not in entries:
-                common = [node.row, kind, bool(first.notice), inf, inf, -inf]
-                entries[kind] = first, common + [0, 0, inf] * len(self._resources)
-            self._add(entries[kind][1], victim, here, scale)
-        return list(entries.values())
+            kinds.setdefault(self._kind_of(here[0]), {})[victim] = here
+        return [self._entry(kind, alike, scale) for kind, alike in kinds.items()]
 
-    def _add(
-        self, entry: list[float], victim: Victim, here: list[Allocation], scale: Mapping[str, int]
-    ) -> None:
-        size = eviction.size_of(victim)
-        entry[FEWEST] = min(entry[FEWEST], size)
-        entry[LIGHTEST] = min(entry[LIGHTEST], eviction.weight(here[0], scale))
-        entry[NEWEST] = max(entry[NEWEST], *map(eviction.born_at, here))
-        for name, line in self._resources.items():
-            held = [g.amount for each in here for g in each.grants if g.resource == name]
-            entry[line + AMOUNT] += (total := sum(held))
-            entry[line + YIELD] = max(entry[line + YIELD], total / size)
-            entry[line + SMALLEST] = min(entry[line + SMALLEST], min(held, default=0))
+    def _entry(
+        self, kind: int, victims: dict[Victim, list[Allocation]], scale: Mapping[str, int]
+    ) -> tuple[Allocation, list[float]]:
+        """An example and the figures, for victims of one kind with what each has on one node."""
+        sizes, firsts = list(map(eviction.size_of, victims)), [each[0] for each in victims.values()]
+        lightest = min([eviction.weight(each, scale) for each in firsts])
+        newest = max(map(eviction.born_at, chain(*victims.values())))
+        figures = [firsts[0].node.row, kind, bool(firsts[0].notice), min(sizes), lightest, newest]
+        for name in self._resources:
+            held = [
+                [g.amount for each in here for g in each.grants if g.resource == name] or [0]
+                for here in victims.values()
+            ]
+            totals = list(map(sum, held))
+            figures += sum(totals), max(map(truediv, totals, sizes)), min(map(min, held))
+        return firsts[0], figures
 
     def _store(self, entries: list[tuple[Allocation, list[float]]]) -> None:
         if (more := len(entries) - len(self._spare)) > 0:

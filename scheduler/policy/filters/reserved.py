@@ -122,7 +122,8 @@ class NotReserved(Timed):
     def passes(self, node: Node) -> bool:
         if not self.cell.timelines.of(node).reservations:
             return True
-        return all(self._on(node, each).until(self.until) >= each.amount for each in self._claims)
+        scarce = self._scarce_on(node)
+        return all(self._on(node, each).until(self.until) >= each.amount for each in scarce)
 
     def mask(self) -> Mask:
         return reduce(and_, [self.room(each) >= each.amount for each in self._claims])
@@ -155,8 +156,12 @@ class NotReserved(Timed):
         first, *others = dict.fromkeys([cause(self.table.node(row)).waiter.id for row in ends])
         return f"{first} and {others[0] if len(rows) == 2 else 'others'}" if others else first
 
+    def _scarce_on(self, node: Node) -> list[Claim]:
+        """The claims for which the times of the node's reservations may matter."""
+        return [c for c in self._claims if not reservations.is_plentiful(self.cell, node, c)]
+
     def _failures(self, node: Node) -> Iterator[tuple[Claim, Step]]:
-        for claim in self._claims:
+        for claim in self._scarce_on(node):
             first, _, rooms, _, steps = self._on(node, claim)
             for step, room in zip(steps, rooms[1:], strict=True) if first < self.until else ():
                 if step.after < self.until and room < claim.amount:
@@ -316,7 +321,7 @@ def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Nod
         return _UNRESERVED
     known = reservations.kept_for_node(cell, node)
     if (found := known.get(key := (binding, is_for_bookings, claim.form))) is None:
-        steps = reservations.steps(cell, scope, node, claim.resource)
+        steps = reservations.steps_on(cell, node, claim.resource, binding)
         own = [each.after for each in steps if is_for_bookings or each.cause.purpose is not BOOKING]
         rooms = [PLENTY, *[step.room(claim) for step in steps]]
         times = [step.after for step in steps]
