@@ -7,6 +7,7 @@ import numpy as np
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Request
+from scheduler.model.instances import OUTDATED
 from scheduler.model.table import Ints
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.base import MANY, Filter
@@ -22,8 +23,7 @@ def slots(cell: Cell, demand: Demand, filters: Sequence[Filter], *, empty: bool 
     found: Ints = passing.astype(np.int64) * MANY
     request = demand.request
     own = cell.groups.own_counts(request) if empty else 0
-    # Its own instances take a slot each, unless they may be of another alternative's size.
-    is_mixed = empty and request.lists_alternatives and bool(request.allocations)
+    is_mixed = empty and bool(request.allocations) and not _take_a_slot_each(cell, request)
     for each in filters:
         if (allowed := each.slots(empty=empty)) is not None:
             taken = 0 if is_mixed and each.judges_grants else own
@@ -32,6 +32,14 @@ def slots(cell: Cell, demand: Demand, filters: Sequence[Filter], *, empty: bool 
         key, compute = ("beside own", request.arrival, claim), partial(_beside_own, request, claim)
         np.minimum(found, cell.table.column(key, cell.table.changes, compute, 0), out=found)
     return np.maximum(found, 0)
+
+
+def _take_a_slot_each(cell: Cell, request: Request) -> bool:
+    """False if some of its running instances may be of another size, or hold a cordoned item."""
+    if request.lists_alternatives or request.instances.count(OUTDATED):
+        return False
+    running = request.allocations.values() if cell.items.cordoned else ()
+    return not any(each.node.id in cell.items.by_node for each in running)
 
 
 def _beside_own(request: Request, claim: Claim, node: Node) -> int:

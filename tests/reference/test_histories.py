@@ -56,6 +56,8 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("a promise stands although more comes to be stranded", [10118, 10183]),
         ("an update or a move is judged by when it would end", [10748, 10773]),
         ("an eviction for a booking in line is a decision of its own", [10975]),
+        ("a service and its callers start instances in the order of the queue", [12212]),
+        ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )
 def test_the_engine_follows_the_reference_in_rare_cases(rule, seeds):
