@@ -148,6 +148,10 @@ class Holds:
             return
         if found[0].is_sure != before[0].is_sure:
             self._tx.edit(waiter).hold_from = self._tx.now
+        elif not found[0].is_sure and found[0].start < before[0].start:
+            # It has kept no room idle before its start, so that time does not count.
+            began = min(before[0].start, self._tx.now)
+            self._tx.edit(waiter).hold_from = max(waiter.hold_from, began)
         self._set(hold, found)
         if hold.notice_at <= self._tx.now:
             self._give_notice(hold)

@@ -41,6 +41,7 @@ class Demand(Struct, gc=False):
     is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
     longest_notice: float = inf  # It takes no victim that would need longer to leave.
     lateness: float = 0.0  # By how many seconds its victims' notice puts its start off.
+    avoids_bookings: bool = True  # Whether it leaves what is booked, while enough else is free.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
 
     @property

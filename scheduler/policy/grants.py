@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Placement
 from scheduler.policy import items, pools, reservations, scopes
@@ -40,6 +42,15 @@ def choose(
 
     Of `plain` grants, it keeps the choice of an item to share, unless that is better left alone.
     """
+    found = _choose(cell, demand, node, ranked_by, plain)
+    if found is None and cell.timelines.booked:  # Perhaps only booked items go together.
+        return _choose(cell, replace(demand, avoids_bookings=False), node, ranked_by, plain)
+    return found
+
+
+def _choose(
+    cell: Cell, demand: Demand, node: Node, ranked_by: str, plain: Sequence[Grant]
+) -> Placement | None:
     wanted, present = demand.requirements, list(filter(None, live(cell, demand.requirements, node)))
     if len(present) < len(claims := wanted.all_claims):
         return None

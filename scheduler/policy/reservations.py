@@ -288,7 +288,7 @@ def _crossed(cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int)
         return []
     until, scope = ends_at(cell, demand), ReservationScope.of(cell, demand)
     crossed = [each for each in steps(cell, scope, owner, claim.resource) if each.after < until]
-    if not crossed or crossed[-1].left.slots(claim) >= times:
+    if not crossed or (demand.avoids_bookings and crossed[-1].left.slots(claim) >= times):
         return crossed
     if all(each.cause.purpose is BOOKING for each in crossed):
         until = uninterrupted_until(cell, demand)

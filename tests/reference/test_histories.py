@@ -79,7 +79,7 @@ def test_each_share_of_an_array_awaits_an_item_that_is_not_kept_for_the_others()
     assert len(rig.cell.timelines.held[rig.cell.requests["new"]]) == 3
 
 
-@pytest.mark.parametrize("seed", [*range(60), 993])
+@pytest.mark.parametrize("seed", [*range(60), 993, 1021, 1136, 1233])
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
 

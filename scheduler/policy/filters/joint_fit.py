@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from scheduler.events.durations import show_time
 from scheduler.model.cell import Cell
@@ -46,6 +47,7 @@ class JointFit(Filter):
 
     def __init__(self, cell: Cell, demand: Demand) -> None:
         super().__init__(cell)
+        demand = replace(demand, avoids_bookings=False)  # The other items may not go together.
         self._demand, self._wanted = demand, (wanted := demand.requirements)
         self.is_shared = bool(wanted.matched_pools)
         self._claims, on_node = wanted.all_claims, len(wanted.claims)
