@@ -180,7 +180,7 @@ class Queue:
         turns, tenant = self._turns, tenant_of(self._cell, waiter)
         if self.asleep and tenant in self._cell.guaranteed_tenants:
             return True  # It may push work out of the guarantee, which another could reclaim.
-        return isinstance(turns, FairTurns) and turns.has_rivals_of(tenant)
+        return isinstance(turns, FairTurns) and turns.has_rivals_of(waiter)
 
     def reorder(self) -> None:
         """Follows new terms of sharing, and the shares, which change with time and capacity."""
@@ -280,10 +280,11 @@ class Queue:
     def _with_its_place(self, wait: Wait, waiter: Waiter) -> Wait:
         if self._cell.fair_quotas:
             tenant, is_within = tenant_of(self._cell, waiter), is_entitled(self._cell, waiter)
-            # A new node may bring it within a scoped guarantee.
-            is_within |= (
-                bool(self._cell.guaranteed_scopes) and tenant in self._cell.guaranteed_tenants
-            )
+            # It may come within a guarantee and not be woken: by a new node in a scope, or while
+            # it waits only for its service.
+            is_for_a_service = any(each.source.kind == "start" for each in wait.conditions)
+            if self._cell.guaranteed_scopes or is_for_a_service:
+                is_within |= tenant in self._cell.guaranteed_tenants
             for condition in wait.conditions:
                 condition.tenant, condition.is_entitled = tenant, condition.is_entitled or is_within
         return wait

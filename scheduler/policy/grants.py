@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Placement
 from scheduler.policy import items, pools, reservations, scopes
@@ -40,6 +42,15 @@ def choose(
 
     Of `plain` grants, it keeps the choice of an item to share, unless that is better left alone.
     """
+    found = _choose(cell, demand, node, ranked_by, plain)
+    if found is None and cell.timelines.booked:  # Perhaps only booked items go together.
+        return _choose(cell, replace(demand, avoids_bookings=False), node, ranked_by, plain)
+    return found
+
+
+def _choose(
+    cell: Cell, demand: Demand, node: Node, ranked_by: str, plain: Sequence[Grant]
+) -> Placement | None:
     wanted, present = demand.requirements, list(filter(None, live(cell, demand.requirements, node)))
     if len(present) < len(claims := wanted.all_claims):
         return None
@@ -59,9 +70,9 @@ def choose(
     found = None
     if wanted.matches and any(olds):  # A mere preference is no reason to change any item.
         required = [each for each in wanted.matches if each.is_required]
-        found = _meet(demand, required, present, present, left, olds)
+        found = _meet(cell, demand, required, present, present, left, olds)
         found = None if found is None or any(map(grows, found, olds)) else found
-    if (found := found or _meet(demand, wanted.matches, left, present, left, olds)) is None:
+    if (found := found or _meet(cell, demand, wanted.matches, left, present, left, olds)) is None:
         return None
     on_node = len(claims) - len(wanted.pools)
     placement = Placement(node, tuple(found[:on_node]), tuple(found[on_node:]), ranked_by)
@@ -79,6 +90,7 @@ def _wishing(resource: ResourceState, plain: Sequence[Grant]) -> ResourceState:
 
 
 def _meet(
+    cell: Cell,
     demand: Demand,
     matches: Sequence[Match],
     searched: Sequence[ResourceState],
@@ -88,7 +100,7 @@ def _meet(
 ) -> list[Grant] | None:
     """The grants out of what is `left`, under the labels' values that suit the `searched` best."""
     claims, found = demand.requirements.all_claims, []
-    is_longer = reservations.is_longer(demand, demand.replaces)
+    is_longer = reservations.is_longer(cell, demand, demand.replaces)
     narrowed: matching.Resources | None = searched
     if matches and any(olds):
         narrowed = [r.keeping(c, old) for r, c, old in zip(searched, claims, olds, strict=True)]

@@ -12,7 +12,7 @@ from scheduler.model.timeline import BOOKING, EVICTION, HOLD, Owner, Reservation
 from scheduler.policy import guarantees, order
 from scheduler.policy.availability import Availability, against, least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.shares import NO_SHARE, Share, share
+from scheduler.policy.shares import share_in_queue
 from scheduler.resources import allocator
 from scheduler.resources.resize import grows
 from scheduler.resources.state import ResourceState
@@ -21,6 +21,7 @@ from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 _KEPT_PER_NODE = 128
+_MOST_BOTTLENECKS = 8  # That a search for victims weighs, in one pool or limit.
 _TO_START = 1.0  # The least that is worth running, before the notice for a booking or a drain.
 
 
@@ -36,32 +37,18 @@ class ReservationScope(NamedTuple):
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "ReservationScope":
         waiter, timelines = demand.waiter, cell.timelines
-        own = order.precedence(waiter.priority, demand.entitled(cell).is_within)
+        own = order.precedence(waiter.priority, demand.is_within_guarantee(cell))
         kept = timelines.held.get(waiter)
-        # Kept room gives its standing only to the alternative that it is for.
-        alternative = demand.requirements.alternative
-        first = (
-            next((each for each in kept if each.alternative == alternative), None) if kept else None
-        )
+        first = _first_kept_for(cell, demand) if kept else None
         if first and first.purpose is EVICTION and not demand.beside_own:
             own = max(own, precedence(first))
-        scope = ReservationScope(own, waiter, demand.beside_own) if kept else ReservationScope(own)
-        if waiter in timelines.booked:
-            scope = ReservationScope(own, waiter)
+        itself = waiter if kept or waiter in timelines.booked else None
+        beside_own = bool(kept) and demand.beside_own
         if not timelines.holds:
-            return scope
-        if demand.passed is not None:
-            return scope._replace(passed=demand.passed, lenders=_lenders(cell, demand))
-        # Holds that are no promises may count on the same room, so they have an order.
-        turn = _turn(cell, demand.requirements.tenant, waiter.arrival if first else inf)
-        passed = [
-            other
-            for other, its in timelines.holds.items()
-            if not (each := its[-1]).is_sure
-            and precedence(each) == own
-            and ((first and first.is_sure) or turn < _turn(cell, each.tenant, other.arrival))
-        ]
-        return scope._replace(passed=frozenset(passed), lenders=_lenders(cell, demand))
+            return ReservationScope(own, itself, beside_own)
+        behind = _holds_behind(cell, demand) if demand.behind is None else demand.behind
+        passed = frozenset([each.waiter for each in behind if precedence(each) == own])
+        return ReservationScope(own, itself, beside_own, passed, _lenders(cell, demand))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
         """A booking binds all. A hold or an eviction binds all but those of a higher precedence."""
@@ -79,8 +66,38 @@ def for_trials(cell: Cell, demand: Demand) -> Demand:
     """The same demand, with a rank that placing and evicting in a trial cannot change."""
     if not cell.fair_quotas:
         return demand
-    passed = ReservationScope.of(cell, demand).passed
-    return replace(demand, entitlement=demand.entitled(cell), passed=passed)
+    return replace(with_present_shares(cell, demand), entitlement=demand.entitled(cell))
+
+
+def with_present_shares(cell: Cell, demand: Demand) -> Demand:
+    """The same demand, which passes holds by the shares of now, whatever a trial takes out."""
+    if demand.behind is not None or not cell.fair_quotas:
+        return demand
+    return replace(demand, behind=_holds_behind(cell, demand))
+
+
+def _holds_behind(cell: Cell, demand: Demand) -> list[Reservation]:
+    """A reservation of each hold with no promise whose turn comes after a demand's.
+
+    Such holds may count on the same room, so those of one precedence have an order.
+    """
+    if not (unsure := [kept[-1] for kept in cell.timelines.holds.values() if not kept[-1].is_sure]):
+        return []
+    first = _first_kept_for(cell, demand)
+    if first and first.is_sure:
+        return unsure
+    turn = share_in_queue(cell, demand.requirements.tenant), demand.waiter.arrival if first else inf
+    return [
+        each for each in unsure if turn < (share_in_queue(cell, each.tenant), each.waiter.arrival)
+    ]
+
+
+def _first_kept_for(cell: Cell, demand: Demand) -> Reservation | None:
+    """Kept room gives its standing only to the alternative that it is for."""
+    for each in cell.timelines.held.get(demand.waiter, ()):
+        if each.alternative == demand.requirements.alternative:
+            return each
+    return None
 
 
 def _lenders(cell: Cell, demand: Demand) -> frozenset[Waiter]:
@@ -119,17 +136,12 @@ def binds_booking(kept: Reservation, priority: int) -> bool:
     return kept.is_overdue or kept.waiter.priority >= priority
 
 
-def _turn(cell: Cell, tenant: str, arrival: float) -> tuple[Share, float]:
-    return share(cell, tenant) if cell.fair_quotas else NO_SHARE, arrival
-
-
 def binding(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Reservation]:
     """The reservations of one resource that bind the viewer."""
     kept = list(filter(scope.is_bound_by, cell.timelines.of(owner).reservations))
     # A holder evicts only for its own sake, so a node is lent by all of its holders or by none.
-    if isinstance(owner, Node) and all(
-        k.waiter in scope.lenders for k in kept if k.purpose is HOLD
-    ):
+    may_be_lent = scope.lenders and isinstance(owner, Node)
+    if may_be_lent and all(each.waiter in scope.lenders for each in kept if each.purpose is HOLD):
         kept = [each for each in kept if each.purpose is not HOLD]
     return [
         each for each in kept for grant in _grants_of(cell, each, owner) if grant.resource == name
@@ -170,11 +182,9 @@ def uninterrupted_until(cell: Cell, demand: Demand) -> float:
     return min(ends_at(cell, demand), start + uninterrupted_for(cell, demand.requirements))
 
 
-def is_longer(demand: Demand, old: Allocation | None) -> bool:
-    """Whether the demand would hold what `old` holds for longer, which a move does too."""
-    if old is None or old.ends_at == inf:
-        return False
-    return demand.until is None or demand.until > old.ends_at
+def is_longer(cell: Cell, demand: Demand, old: Allocation | None) -> bool:
+    """Whether the demand would hold what `old` holds for longer. A move has a new `run_for`."""
+    return old is not None and ends_at(cell, demand) > old.ends_at
 
 
 class Step(NamedTuple):
@@ -196,13 +206,33 @@ class Step(NamedTuple):
 def steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
     """A step for each start of a reservation that binds the viewer, in order. They are shared."""
     if isinstance(owner, Node):
-        key: Hashable = tuple(binding(cell, scope, owner, name)), name
-        if (found := (known := kept_for_node(cell, owner)).get(key)) is None:
-            found = known[key] = _steps(cell, scope, owner, name)
-        return list(found)
+        return steps_on(cell, owner, name, binding(cell, scope, owner, name))
     if (found := cell.timelines.memo.get(key := (scope, owner, name))) is None:
-        found = cell.timelines.memo[key] = _steps(cell, scope, owner, name)
+        found = _steps(cell, owner, name, binding(cell, scope, owner, name))
+        cell.timelines.memo[key] = found
     return found
+
+
+def steps_on(cell: Cell, node: Node, name: str, reserved: Sequence[Reservation]) -> list[Step]:
+    """`steps` for a node, given the reservations that bind."""
+    known = kept_for_node(cell, node)
+    found: list[Step] | None = known.get(key := (tuple(reserved), name))
+    if found is None:
+        found = known[key] = _steps(cell, node, name, reserved)
+    return found
+
+
+def is_plentiful(cell: Cell, node: Node, claim: Claim) -> bool:
+    """True if an amount has room for a claim beside all of a node's reservations at once."""
+    resource = node.resources.get(claim.resource)
+    if resource is None or resource.offer.items:
+        return False
+    left = resource.room(claim)
+    for each in cell.timelines.of(node).reservations:
+        for grant in each.grants:
+            if grant.resource == claim.resource:
+                left -= grant.amount * each.count
+    return left >= claim.amount
 
 
 def kept_for_node(cell: Cell, node: Node) -> dict[Hashable, Any]:
@@ -214,8 +244,8 @@ def kept_for_node(cell: Cell, node: Node) -> dict[Hashable, Any]:
     return known
 
 
-def _steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
-    if not (reserved := binding(cell, scope, owner, name)):
+def _steps(cell: Cell, owner: Owner, name: str, reserved: Sequence[Reservation]) -> list[Step]:
+    if not reserved:
         return []
     availability = Availability(cell, owner, [name], reserved)
     if (live := availability.present.resources.get(name)) is None:
@@ -232,30 +262,46 @@ def _steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list
 def in_the_way(
     cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int = 1
 ) -> Step | None:
-    """The last step that a demand must get past, for a claim that it makes so many times.
+    """The last step that a demand must get past, for a claim that it makes so many times."""
+    crossed = _crossed(cell, demand, owner, claim, times)
+    return crossed[-1] if crossed else None
 
-    Preemptible work that finds too little may run into bookings, but never into a hold.
+
+def bottlenecks(
+    cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int = 1
+) -> list[Step]:
+    """The steps at whose start too little is left, and less than at any later one.
+
+    An eviction that frees enough for a later step has freed as much for the earlier ones.
     """
+    found: list[Step] = []
+    for step in reversed(_crossed(cell, demand, owner, claim, times)):
+        is_tighter = not found or step.then.free < found[-1].then.free
+        if is_tighter and step.then.slots(claim) < times:
+            found.append(step)
+    return found[:_MOST_BOTTLENECKS]
+
+
+def _crossed(cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int) -> list[Step]:
+    """Preemptible work that finds too little may run into bookings, but never into a hold."""
     if not cell.timelines.of(owner).reservations:
-        return None
-    until = ends_at(cell, demand)
-    crossed = [
-        s
-        for s in steps(cell, ReservationScope.of(cell, demand), owner, claim.resource)
-        if s.after < until
-    ]
-    if not crossed or crossed[-1].left.slots(claim) >= times:
-        return crossed[-1] if crossed else None
+        return []
+    until, scope = ends_at(cell, demand), ReservationScope.of(cell, demand)
+    crossed = [each for each in steps(cell, scope, owner, claim.resource) if each.after < until]
+    if not crossed or (demand.avoids_bookings and crossed[-1].left.slots(claim) >= times):
+        return crossed
     if all(each.cause.purpose is BOOKING for each in crossed):
         until = uninterrupted_until(cell, demand)
         crossed = [each for each in crossed if each.after < until]
-    return crossed[-1] if crossed else None
+    return crossed
 
 
 def usable(
     cell: Cell, demand: Demand, owner: Owner, live: ResourceState, claim: Claim, times: int = 1
 ) -> ResourceState:
     """The resource without what is kept from the demand. With nothing kept, it is `live` itself."""
+    if times == 1 and isinstance(owner, Node) and is_plentiful(cell, owner, claim):
+        return live
     step = in_the_way(cell, demand, owner, claim, times)
     return step.left if step else live
 

@@ -61,13 +61,13 @@ class Preemptor:
         for victims in search.options():
             # An eviction can reach beyond its node, and shift a skew or take a network target away.
             is_sure = is_exact and not any(isinstance(each, Request) for each in victims)
-            if is_sure or self._cut_down(victims, search.evictor, fits):
+            if is_sure or self.cut_down(victims, search.evictor, fits):
                 yield victims
         for victims in search.beside_kept_items():
-            if self._cut_down(victims, search.evictor, fits):
+            if self.cut_down(victims, search.evictor, fits):
                 yield victims
 
-    def _cut_down(self, victims: list[Victim], evictor: Evictor, fits: Callable[[], bool]) -> bool:
+    def cut_down(self, victims: list[Victim], evictor: Evictor, fits: Callable[[], bool]) -> bool:
         """Takes out those that can be spared. Returns whether some are left, and are enough."""
         with self.budget.overdrawn():
             unsure = in_sparing_order(victims, evictor.rank)
@@ -79,6 +79,13 @@ class Preemptor:
 
     def estimator(self) -> CostEstimator:
         return CostEstimator(self.pipeline, self.budget, self.room.index.scale)
+
+
+def last_to_leave(evictor: Evictor) -> list[Victim]:
+    """The work with notice, on any node, that an evictor may wait for, up to a bound."""
+    noticed = evictor.cell.timelines.noticed
+    last = nlargest(_LEAVING_WEIGHED, noticed, key=attrgetter("leaves_at", "serial"))
+    return evictor.candidates(last)
 
 
 class _Search:
@@ -95,6 +102,7 @@ class _Search:
         self.others, self._scorers = self._profile.rules(demand)
         self._filters = self._profile.local + self.others
         self._tried: list[Node] = []
+        self._lacking_nothing: set[int] = set()  # The rows on which the solver saw no shortfall.
 
     def options(self) -> Iterator[list[Victim]]:
         """Sets of victims that should make room, the best first."""
@@ -102,18 +110,19 @@ class _Search:
             for each in islice(self._on_one_node(), _NODES_TRIED):
                 self._tried.append(self._cell.table.node(each.merit.row))
                 yield each.victims
-        if leaving := self._leaving():
+        if (self.short or self.others) and (leaving := last_to_leave(self.evictor)):
             yield from self._with_work_elsewhere(leaving)
         # A pool or a limit may have promised to others what those who are leaving hold.
         yield from self._with_work_elsewhere(())
 
     def beside_kept_items(self) -> Iterator[list[Victim]]:
-        """All the candidates of each node that `options` tried, and on which items are reserved.
+        """All the candidates of each node that misled `options`, and on which items are reserved.
 
         The solver may free one item now and count on another later, when one must last throughout.
         """
         names = self._demand.requirements.usage
-        for node in self._tried:
+        others = map(self._cell.table.node, sorted(self._lacking_nothing)[:_NODES_TRIED])
+        for node in (*self._tried, *others):
             kept = self._cell.timelines.of(node).reservations
             if any(g.items and g.resource in names for each in kept for g in each.grants):
                 yield self.evictor.candidates(node.allocations)
@@ -183,11 +192,6 @@ class _Search:
 
     # Victims on other nodes too
 
-    def _leaving(self) -> list[Victim]:
-        noticed = self._cell.timelines.noticed if self.short or self.others else ()
-        last = nlargest(_LEAVING_WEIGHED, noticed, key=attrgetter("leaves_at", "serial"))
-        return self.evictor.candidates(last)
-
     def _with_work_elsewhere(self, leaving: Sequence[Victim]) -> Iterator[list[Victim]]:
         """Options for what several nodes share. One victim may free both that and a node."""
         table, demand = self._cell.table, self._demand
@@ -236,6 +240,8 @@ class _Search:
         shortfalls = self._of_limits() if elsewhere else []
         for each in self._filters:
             shortfalls += each.shortfalls(node)
+        if not shortfalls:
+            self._lacking_nothing.add(node.row)
         candidates = self.evictor.candidates(node.allocations)
         if elsewhere:
             candidates = list(dict.fromkeys([*elsewhere, *candidates]))
