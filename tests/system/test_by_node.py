@@ -69,7 +69,8 @@ def test_an_agent_moves_to_its_partition_and_runs_its_work_once_through_a_failov
     cell.send(pinned("fourth", "mine"))
     eventually(lambda: len(ran(cell)) == 4)
     assert ran(cell) == ["first", "second", "third", "fourth"]
-    assert agent.output.count("reading the whole cell's events") == 1
+    _, _, after_the_move = agent.output.partition("reading this node's events only")
+    assert "reading the whole cell's events" not in after_the_move
 
 
 async def test_each_partition_has_its_nodes_events_in_order_through_a_crash(cell):

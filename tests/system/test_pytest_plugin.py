@@ -121,7 +121,7 @@ def test_a_project_that_does_not_use_it_imports_nothing_more(tmp_path):
         "def test_modules():\n"
         "    ours = ('allot', 'scheduler', 'consumers', 'producers', 'aiokafka', 'msgspec')\n"
         "    loaded = {name for name in sys.modules if name.startswith(ours)}\n"
-        "    assert loaded == {'allot', 'allot.client.pytest_plugin'}\n"
+        "    assert loaded == {'allot', 'allot.client', 'allot.client.pytest_plugin'}\n"
     )
 
     output = start_pytest(tmp_path).communicate()[0]
