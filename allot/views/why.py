@@ -45,7 +45,7 @@ from scheduler.model.timeline import HOLD
 from scheduler.model.transaction import Transaction
 from scheduler.policy import order
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.demands import next_demand
 from scheduler.search.selector import ONLY_FIT

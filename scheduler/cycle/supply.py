@@ -14,7 +14,7 @@ from scheduler.model.entities import Allocation, Node, Service
 from scheduler.model.holders import Holders
 from scheduler.model.timeline import BOOKING, HOLD, Owner
 from scheduler.policy import quotas, reservations
-from scheduler.policy.filters.base import GroupRoom
+from scheduler.policy.filter import GroupRoom
 from scheduler.policy.filters.reserved import PLENTY, next_drain_at
 from scheduler.policy.filters.resources import room, room_on
 from scheduler.policy.guarantees import most_borrowed

@@ -17,7 +17,7 @@ from scheduler.model.entities import Allocation, Node, Resolve
 from scheduler.model.transaction import Transaction
 from scheduler.policy import capacity, pools, quotas, scopes
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
+from scheduler.policy.filter import Filter, Remedy
 from scheduler.policy.pipeline import Pipeline
 from scheduler.specs.requests import Requirements
 

@@ -8,7 +8,7 @@ from scheduler.explain import wording
 from scheduler.model.table import Ints
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.gang_room import room_for
 

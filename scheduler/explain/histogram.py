@@ -10,7 +10,7 @@ from scheduler.events.outbound import Blocked, Fix
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask, NodeTable
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Remedy
+from scheduler.policy.filter import Filter, Remedy
 
 MOST_ROWS = 32
 MOST_FIXES = 8

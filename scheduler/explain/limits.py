@@ -17,7 +17,7 @@ from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy import capacity, items, pools, quotas, reservations, scopes, sizes
 from scheduler.policy.availability import against
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Remedy
+from scheduler.policy.filter import Remedy
 from scheduler.policy.filters.reserved import next_drain_at, shorter
 from scheduler.policy.filters.resources import asking_for, closed_items, reopening
 from scheduler.policy.filters.scopes import but_scoped_limits, most_within, passing

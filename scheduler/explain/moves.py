@@ -10,7 +10,7 @@ from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import RUNNING
 from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.budget import Budget
 from scheduler.search.demands import demand_of, demands_of, is_ready_to_start

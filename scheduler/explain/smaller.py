@@ -11,7 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.table import Ints
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Remedy
+from scheduler.policy.filter import Remedy
 from scheduler.policy.filters.resources import asking_for, room
 from scheduler.policy.pipeline import Pipeline
 from scheduler.specs.claims import Claim

@@ -9,7 +9,7 @@ from scheduler.explain.advice import MOST_CHANGES, Advice
 from scheduler.explain.histogram import Combination, Histogram, NearestMiss
 from scheduler.model.entities import Node
 from scheduler.model.table import Mask
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 
 _ROWS_TOLD = 3
 _FILTERS_TOLD = 4

@@ -10,7 +10,7 @@ from scheduler.model.entities import Node, Request
 from scheduler.model.instances import OUTDATED
 from scheduler.model.table import Ints
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import MANY, Filter
+from scheduler.policy.filter import MANY, Filter
 from scheduler.resources.resize import grant_of
 from scheduler.specs.claims import Claim
 

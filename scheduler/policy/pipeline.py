@@ -8,9 +8,9 @@ from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
 from scheduler.model.table import Mask
 from scheduler.policy.demand import Demand
+from scheduler.policy.filter import Filter
 from scheduler.policy.filters.availability import Ready, Untainted
 from scheduler.policy.filters.bandwidth import Bandwidth
-from scheduler.policy.filters.base import Filter
 from scheduler.policy.filters.failures import NotFailing
 from scheduler.policy.filters.groups import MaxPerNode, MaxSkew
 from scheduler.policy.filters.joint_fit import MatchedBesideOthers, NoItemDrainPlanned

@@ -9,7 +9,7 @@ from scheduler.policy.demand import Demand
 from scheduler.specs.requests import Requirements
 
 if TYPE_CHECKING:
-    from scheduler.policy.filters.base import Filter
+    from scheduler.policy.filter import Filter
 
 
 class Dependency(Flag):

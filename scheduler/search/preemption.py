@@ -18,7 +18,7 @@ from scheduler.model.table import Mask
 from scheduler.model.transaction import Transaction
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, members
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.filters.reserved import spare_beside
 from scheduler.policy.pipeline import Pipeline
 from scheduler.policy.shortfall import Shortfall

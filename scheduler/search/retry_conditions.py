@@ -17,9 +17,9 @@ from scheduler.model.table import Mask
 from scheduler.policy import capacity, footprints, guarantees, quotas, scopes
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
+from scheduler.policy.filter import Filter, GroupRoom, Retry
 from scheduler.policy.filters import stranding
 from scheduler.policy.filters.bandwidth import lacking_links
-from scheduler.policy.filters.base import Filter, GroupRoom, Retry
 from scheduler.policy.filters.scopes import could_free
 from scheduler.policy.pipeline import Profile
 from scheduler.policy.reservations import uninterrupted_for

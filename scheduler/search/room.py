@@ -14,7 +14,7 @@ from scheduler.model.table import Ints, Mask
 from scheduler.policy import eviction
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.base import MANY, Filter
+from scheduler.policy.filter import MANY, Filter
 from scheduler.resources.state import NO_ROOM, ResourceState
 from scheduler.search.budget import Budget
 from scheduler.search.victim_index import AMOUNT, VictimIndex

@@ -9,7 +9,7 @@ import numpy as np
 from scheduler.model.change_log import Cursor
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, NodeTable
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.pipeline import Profile
 from scheduler.policy.scorers.strategies import Strategy
 

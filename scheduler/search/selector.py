@@ -7,8 +7,8 @@ from scheduler.model.cache import LruCache
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy.demand import Demand
+from scheduler.policy.forecaster import Forecaster
 from scheduler.policy.pipeline import Pipeline, Profile
-from scheduler.policy.scorers.forecaster import Forecaster
 from scheduler.policy.scorers.preferences import Scorer
 from scheduler.policy.scorers.strategies import Fullness, Strategy
 from scheduler.policy.scorers.tight import Tight

@@ -11,7 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
     Remedy,

@@ -15,7 +15,7 @@ from scheduler.model.links import name_of
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     MANY,
     Filter,
     Refusal,

@@ -10,7 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     GroupRoom,
     MaskFilter,

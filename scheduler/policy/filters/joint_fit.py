@@ -20,7 +20,7 @@ from scheduler.model.timeline import Owner
 from scheduler.policy import grants, items, pools, reservations, scopes
 from scheduler.policy.availability import least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
     Remedy,

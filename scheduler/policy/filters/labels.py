@@ -15,7 +15,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter, Refusal, Remedy, Retry
+from scheduler.policy.filter import Filter, Refusal, Remedy, Retry
 from scheduler.policy.rules import Dependency
 from scheduler.specs.conditions import Condition, parse_condition
 from scheduler.specs.requests import Requirements

@@ -9,7 +9,7 @@ import numpy as np
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
 )

@@ -12,7 +12,7 @@ from scheduler.model.entities import Node, items_of
 from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
     Remedy,

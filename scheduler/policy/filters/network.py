@@ -14,7 +14,7 @@ from scheduler.model.entities import Node
 from scheduler.model.paths import owner_id
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     MaskFilter,
     Refusal,
     Remedy,

@@ -19,7 +19,7 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import order, quotas, reservations
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
     Remedy,

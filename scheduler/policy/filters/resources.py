@@ -17,7 +17,7 @@ from scheduler.model.item_status import ItemStatus
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import shortfall
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
     Remedy,

@@ -16,7 +16,7 @@ from scheduler.model.table import Ints, Mask
 from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import eviction, reservations, scopes, sizes
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     Refusal,
     Remedy,

@@ -17,7 +17,7 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import capacity, guarantees, non_preemptible, reservations, sizes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filters.base import (
+from scheduler.policy.filter import (
     Filter,
     MaskFilter,
     Refusal,

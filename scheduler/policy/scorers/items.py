@@ -11,7 +11,7 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy import grants, items
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.filters.matches import Matched
 from scheduler.policy.rules import Dependency
 from scheduler.policy.scorers.preferences import Scorer, Scores

@@ -11,7 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.table import Ints
 from scheduler.policy import capacity, reservations
 from scheduler.policy.demand import Demand
-from scheduler.policy.filters.base import Filter
+from scheduler.policy.filter import Filter
 from scheduler.policy.filters.labels import Constraint
 from scheduler.policy.filters.network import path_dependencies
 from scheduler.policy.filters.reserved import NoDrainPlanned, NotBooked

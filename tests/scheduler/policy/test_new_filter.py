@@ -4,7 +4,7 @@ import pytest
 
 from scheduler.handlers.exits import FORGIVEN_AFTER
 from scheduler.policy import pipeline
-from scheduler.policy.filters.base import Filter, Refusal
+from scheduler.policy.filter import Filter, Refusal
 from scheduler.policy.rules import Dependency
 from tests.support.cell import allocate, node
 from tests.support.rig import Rig
