@@ -19,7 +19,7 @@ def serve(ctx: Context, request: Request, most: int) -> bool:
     Returns whether it has placed or evicted, and may get more in its next turn.
     """
     spec = request.body.spec
-    if request.unmet:
+    if request.is_held_back:
         return False
     if (start_at := spec.requirements.start_at) is None and not (spec.gang or request.allocations):
         return _place_the_next(ctx, request, most, may_evict=True)  # The usual case.
@@ -111,7 +111,7 @@ def _awaits_enough(ctx: Context, request: Request) -> bool:
 
 def wait(ctx: Context, request: Request) -> Wait:
     """What a request lacks. Call it right after a turn that left the request waiting."""
-    if request.unmet:
+    if request.is_held_back:
         return Wait()
     if (request.requirements.start_at or 0.0) > ctx.tx.now:
         return bookings.wait(ctx, request)

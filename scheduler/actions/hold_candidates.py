@@ -237,7 +237,7 @@ class HoldCandidates:
             for each in alternatives
             for own in guarantees.of(cell, each)
         ]
-        return Group(rivalries, wanted.tenant, tuple(asked))
+        return Group(rivalries, wanted.tenant, tuple(asked), wanted.user)
 
     def _turn(self, waiter: Waiter) -> tuple[float, Share, tuple[int, float, int]]:
         """The order in which holds are given: by precedence, then by share, then by seniority."""

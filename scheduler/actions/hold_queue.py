@@ -19,6 +19,7 @@ class Group(NamedTuple):
     rivalries: tuple[Rivalry, ...]  # One for each alternative that counts.
     tenant: str  # Only in a cell that shares fairly.
     guaranteed: Hashable  # What they ask of the tenant's guarantee.
+    user: str = ""  # Only in a cell that shares fairly.
 
 
 class HoldQueue:

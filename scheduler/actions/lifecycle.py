@@ -169,7 +169,7 @@ def set_end_timers(ctx: Context, allocations: Sequence[Allocation]) -> None:
         # A booking that they have run into may now owe someone notice.
         owners = [owner for each in allocations for owner in cell.timelines.owners_of(each)]
         for owner in dict.fromkeys(owners):
-            if isinstance(owner, Node) or owner[0] == "pool" or cell.tenants[owner[1]].quota:
+            if isinstance(owner, Node) or owner[0] == "pool" or cell.quota_of(owner[1]):
                 schedule_booking_evictions(ctx, owner, until=max(a.leaves_at for a in allocations))
     for node in dict.fromkeys([a.node.id for a in allocations if a.request.requirements.grace]):
         if node in cell.planned or node in cell.cordons:

@@ -7,10 +7,11 @@ from math import inf
 from typing import Generic, TypeVar
 
 from scheduler.cycle.turns import Turn, Turns
+from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
 from scheduler.policy import guarantees
-from scheduler.policy.order import FairPosition, Position, as_fair, tenant_of
+from scheduler.policy.order import FairPosition, Position, account_of, as_fair
 from scheduler.policy.shares import share
 from scheduler.specs.quotas import Limit
 
@@ -19,10 +20,10 @@ FIRST: FairPosition = (-inf, (), (0.0, 0.0, 0))
 
 
 class _Lane(Generic[T]):
-    """One tenant's turns."""
+    """One account's turns."""
 
-    def __init__(self, tenant: str) -> None:
-        self.tenant = tenant
+    def __init__(self, account: Account) -> None:
+        self.account = account
         self.within: Turns[T] = Turns()  # Those not known to be beyond its guarantee.
         self.beyond: Turns[T] = Turns()
         # Of each guarantee, the least unused with which one of the latter could be within it.
@@ -31,7 +32,7 @@ class _Lane(Generic[T]):
 
 
 class FairTurns(Generic[T]):
-    """A heap of tenants, each at the place of its first turn.
+    """A heap of accounts, each at the place of its first turn.
 
     Placements only make places later, so those are corrected as they come up. For anything that
     makes one earlier, `reorder` must be called.
@@ -39,7 +40,7 @@ class FairTurns(Generic[T]):
 
     def __init__(self, cell: Cell, waiter_of: Callable[[T], Waiter | None]) -> None:
         self._cell, self._waiter_of = cell, waiter_of
-        self._lanes: dict[str, _Lane[T]] = {}
+        self._lanes: dict[Account, _Lane[T]] = {}
         self._heap: list[tuple[FairPosition, int, _Lane[T]]] = []  # May hold outdated entries.
         self._loose: list[tuple[FairPosition, int, T]] = []  # Those of no tenant.
         self._tick = count()
@@ -50,13 +51,13 @@ class FairTurns(Generic[T]):
 
     def push(self, position: Position, entry: T) -> None:
         cell, waiter = self._cell, self._waiter_of(entry)
-        name = tenant_of(cell, waiter) if waiter else ""
+        account = account_of(cell, waiter) if waiter else Account("")
         if not (self._lanes or self._loose):
             self._heap, self._ordered_for = [], self._moment()
-        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
-        may_be_within = name in cell.guaranteed_tenants
+        lane = self._lanes.get(account) or self._lanes.setdefault(account, _Lane(account))
+        may_be_within = account.tenant in cell.guaranteed_tenants
         (lane.within if may_be_within else lane.beyond).push(position, entry)
-        place = as_fair(position, may_be_within, share(cell, name))
+        place = as_fair(position, may_be_within, share(cell, account))
         if lane.place is None or place < lane.place:
             self._enter(lane, place)
 
@@ -66,7 +67,7 @@ class FairTurns(Generic[T]):
 
     def has_rivals_of(self, waiter: Waiter) -> bool:
         """Whether placing one of its instances could put some turn ahead of its next."""
-        own = self._lanes.get(tenant_of(self._cell, waiter))
+        own = self._lanes.get(account_of(self._cell, waiter))
         if self._loose or len(self._lanes) > (own is not None):
             return True
         return own is not None and (bool(own.within) or guarantees.is_entitled(self._cell, waiter))
@@ -80,7 +81,7 @@ class FairTurns(Generic[T]):
             return None
         turn = (lane.within or lane.beyond).pop()
         if not (lane.within or lane.beyond):
-            del self._lanes[lane.tenant]
+            del self._lanes[lane.account]
             lane.place = None
         return turn
 
@@ -92,17 +93,17 @@ class FairTurns(Generic[T]):
 
     def reorder(self, tenants: Iterable[str] | None = None) -> None:
         """Has these tenants, or all, placed anew. Entries of no tenant then come first."""
+        lanes, lineage = list(self._lanes.values()), self._cell.tree.lineage
         if tenants is None:
             self._heap = []
-        elif tree := self._cell.tree:  # Relatives have shares and guarantees in common.
-            tops = {tree.lineage(name)[-1] for name in tenants}
-            tenants = [each for top in tops for each in tree.subtree(top)]
-        for name in list(self._lanes) if tenants is None else sorted(tenants):
-            if lane := self._lanes.get(name):
-                if any(guarantees.unused(self._cell, g) >= n for g, n in lane.least.items()):
-                    lane.within.extend(lane.beyond)
-                    lane.least = {}
-                self._enter(lane, self._place_of(lane))
+        else:  # Relatives have shares and guarantees in common.
+            tops = {lineage(name)[-1] for name in tenants}
+            lanes = [each for each in lanes if lineage(each.account.tenant)[-1] in tops]
+        for lane in lanes:
+            if any(guarantees.unused(self._cell, g) >= n for g, n in lane.least.items()):
+                lane.within.extend(lane.beyond)
+                lane.least = {}
+            self._enter(lane, self._place_of(lane))
         self._loose = [(FIRST, tick, entry) for _, tick, entry in self._loose]
         heapify(self._loose)
 
@@ -143,7 +144,7 @@ class FairTurns(Generic[T]):
             lane.within.pop()
             lane.beyond.push(position, entry)
         position = (lane.within or lane.beyond).first()[0]
-        return as_fair(position, bool(lane.within), share(cell, lane.tenant))
+        return as_fair(position, bool(lane.within), share(cell, lane.account))
 
     def _enter(self, lane: _Lane[T], place: FairPosition) -> None:
         lane.place = place

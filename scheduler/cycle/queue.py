@@ -12,9 +12,10 @@ from scheduler.cycle.unschedulable import Offer, UnschedulableQueue
 from scheduler.cycle.wakeups import Gains, Wakeups
 from scheduler.explain.reasons import Reason
 from scheduler.model import change_set
+from scheduler.model.accounts import Account
 from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.policy.guarantees import is_entitled
-from scheduler.policy.order import Position, position, tenant_of
+from scheduler.policy.order import Position, account_of, position, tenant_of
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.retry_conditions import NODES, Wait
 
@@ -25,8 +26,8 @@ _MOST_MISSED = 10_000  # Subjects that are remembered for a turn that is unfinis
 class EquivalenceClass:
     """Waiters that all fit or all do not, and for the same reason."""
 
-    def __init__(self, key: Hashable, tenant: str) -> None:
-        self.key, self.tenant = key, tenant
+    def __init__(self, key: Hashable, account: Account) -> None:
+        self.key, self.account = key, account
         self.members: dict[Waiter, Position] = {}  # In the order in which they joined.
         self.reason: Reason | None = None
         self.reason_version: object = None
@@ -145,8 +146,8 @@ class Queue:
         if alike is None or alike.key != key:
             self.remove(waiter)
             if (alike := self.classes.get(key)) is None:
-                alike = self.classes[key] = EquivalenceClass(key, tenant_of(self._cell, waiter))
-                self.share_watch.add(alike.tenant)
+                alike = self.classes[key] = EquivalenceClass(key, account_of(self._cell, waiter))
+                self.share_watch.add(alike.account)
                 alike.reason = before[1] if before and before[0] == key else None
             self.class_of[waiter] = alike
             alike.add(waiter)
@@ -279,14 +280,15 @@ class Queue:
 
     def _with_its_place(self, wait: Wait, waiter: Waiter) -> Wait:
         if self._cell.fair_quotas:
-            tenant, is_within = tenant_of(self._cell, waiter), is_entitled(self._cell, waiter)
+            account, is_within = account_of(self._cell, waiter), is_entitled(self._cell, waiter)
             # It may come within a guarantee and not be woken: by a new node in a scope, or while
             # it waits only for its service.
             is_for_a_service = any(each.source.kind == "start" for each in wait.conditions)
             if self._cell.guaranteed_scopes or is_for_a_service:
-                is_within |= tenant in self._cell.guaranteed_tenants
+                is_within |= account.tenant in self._cell.guaranteed_tenants
             for condition in wait.conditions:
-                condition.tenant, condition.is_entitled = tenant, condition.is_entitled or is_within
+                condition.account = account
+                condition.is_entitled |= is_within
         return wait
 
     def _wake(self, alike: EquivalenceClass) -> None:
@@ -301,7 +303,7 @@ class Queue:
         alike.instances -= alike.sizes.pop(waiter)
         if not alike.members:
             del self.classes[alike.key]
-            self.share_watch.remove(alike.tenant)
+            self.share_watch.remove(alike.account)
             self._unschedulable.remove(alike)
 
     def _class_key(self, waiter: Waiter) -> Hashable:
@@ -310,7 +312,9 @@ class Queue:
             return waiter
         if isinstance(waiter, Resolve) and not waiter.parked:
             return waiter.query, waiter.instance
-        if not isinstance(waiter, Request) or waiter.parked or waiter.failures or waiter.unmet:
+        if not isinstance(waiter, Request) or waiter.parked or waiter.failures:
+            return waiter
+        if waiter.is_held_back:
             return waiter
         spec = waiter.body.spec
         traits = self._pipeline.profile(spec.requirements).traits

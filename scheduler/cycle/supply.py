@@ -20,7 +20,7 @@ from scheduler.policy.filters.resources import room, room_on
 from scheduler.policy.guarantees import most_borrowed
 from scheduler.policy.non_preemptible import unguaranteed_left
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope
-from scheduler.policy.shares import Share, share
+from scheduler.policy.shares import Share
 from scheduler.resources.state import NO_ROOM
 from scheduler.search.retry_conditions import UNGUARANTEED, Need, Source
 from scheduler.search.room import give_back
@@ -107,7 +107,9 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
     if held := [each for each in reserved if each.purpose is not BOOKING]:
         lowest = min(map(reservations.precedence, held))
         unsure = [
-            share(cell, each.tenant) for each in held if cell.fair_quotas and not each.is_sure
+            reservations.share_of_holder(cell, each)
+            for each in held
+            if cell.fair_quotas and not each.is_sure
         ]
         steps = cache(partial(_steps, cell, ReservationScope(lowest), owner))
         evictors = [

@@ -49,7 +49,7 @@ class Offer(Generic[T]):
         if not (len(met) and (entry := listed.entries[met[0]])):
             return None
         waiter, condition, position = entry
-        its_share = share_in_queue(self._cell, condition.tenant)
+        its_share = share_in_queue(self._cell, condition.account)
         return waiter, as_fair(position, condition.is_entitled, its_share)
 
     def takers(self) -> list[T]:

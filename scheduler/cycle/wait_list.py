@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scheduler.cycle.supply import Supply
+from scheduler.model.accounts import Account
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.filters.reserved import PLENTY
@@ -31,7 +32,7 @@ _VACANT = 2**62
 class WaitList(Generic[T]):
     """Each lack has a slot, which is its index in every column."""
 
-    def __init__(self, share: Callable[[str], Share]) -> None:
+    def __init__(self, share: Callable[[Account], Share]) -> None:
         self._share = share
         self.added = 0
         self.entries: list[tuple[T, RetryCondition, Position] | None] = []
@@ -44,8 +45,8 @@ class WaitList(Generic[T]):
         self._terms = np.empty((3, 0))  # Its precedence, and the two figures of its `lasts`.
         self._reclaims: Mask = np.empty(0, np.bool_)
         self._is_kept: Mask = np.empty(0, np.bool_)  # From some room, by a guarantee.
-        self._tenants: Ints = np.empty(0, np.int64)
-        self._tenant_numbers: dict[str, int] = {}
+        self._accounts: Ints = np.empty(0, np.int64)
+        self._account_numbers: dict[Account, int] = {}
         self._forms: Ints = np.empty((_NEEDS, 0), np.int64)
         self._amounts: Ints = np.empty((_NEEDS, 0), np.int64)
         self._bits = np.empty((0, 0), np.uint8)
@@ -63,7 +64,7 @@ class WaitList(Generic[T]):
         """Returns its slot."""
         if not self._spare:
             self._grow()
-        if len(self._claims) + len(self._tenant_numbers) > 3 * _NEEDS * len(self.entries):
+        if len(self._claims) + len(self._account_numbers) > 3 * _NEEDS * len(self.entries):
             self._renumber()
         slot = self._spare.pop()
         self.added += 1
@@ -165,8 +166,8 @@ class WaitList(Generic[T]):
             return -1
         precedences = self._terms[0][slots]
         slots = slots[precedences == precedences.max()]
-        names = list(self._tenant_numbers)
-        lowest = min([self._share(names[each]) for each in set(self._tenants[slots].tolist())])
+        names = list(self._account_numbers)
+        lowest = min([self._share(names[each]) for each in set(self._accounts[slots].tolist())])
         return int(slots[self._share_is_at_most(slots, lowest).argmax()])
 
     def kept_by_guarantees(self) -> list[T]:
@@ -201,7 +202,7 @@ class WaitList(Generic[T]):
         rooms: Ints = self._table(numbers, supply, supply.rooms)[forms, levels]
         if supply.unprotected:
             lent = self._table(numbers, supply, supply.unprotected)[forms, levels]
-            lowest = self._by_tenant(slots, lambda name: supply.protected.get(name, inf))
+            lowest = self._by_account(slots, lambda each: supply.protected.get(each.tenant, inf))
             is_kept = (lent < rooms) & (
                 self._preempts_below[slots] <= lowest
             )  # Its own are not protected.
@@ -229,20 +230,20 @@ class WaitList(Generic[T]):
         return table
 
     def _share_is_at_most(self, slots: Ints, share: Share) -> Mask:
-        return self._by_tenant(slots, lambda name: self._share(name) <= share) > 0
+        return self._by_account(slots, lambda each: self._share(each) <= share) > 0
 
     def _share_is_at_least(self, slots: Ints, share: Share) -> Mask:
-        return self._by_tenant(slots, lambda name: self._share(name) >= share) > 0
+        return self._by_account(slots, lambda each: self._share(each) >= share) > 0
 
-    def _by_tenant(self, slots: Ints, figure: Callable[[str], float]) -> Floats:
-        names, tenants = list(self._tenant_numbers), self._tenants[slots]
-        numbers, figures = np.bincount(tenants).nonzero()[0], np.zeros(len(names))
+    def _by_account(self, slots: Ints, figure: Callable[[Account], float]) -> Floats:
+        names, accounts = list(self._account_numbers), self._accounts[slots]
+        numbers, figures = np.bincount(accounts).nonzero()[0], np.zeros(len(names))
         figures[numbers] = [figure(names[each]) for each in numbers.tolist()]
-        return figures[tenants]
+        return figures[accounts]
 
     def _set_needs(self, slot: int, condition: RetryCondition) -> None:
-        numbers = self._tenant_numbers
-        self._tenants[slot] = numbers.setdefault(condition.tenant, len(numbers))
+        numbers = self._account_numbers
+        self._accounts[slot] = numbers.setdefault(condition.account, len(numbers))
         forms, amounts = [0] * _NEEDS, [ANY_AMOUNT] * _NEEDS
         # Items are what most often runs out, and they come in the smallest numbers.
         for need, (claim, amount) in enumerate(
@@ -277,8 +278,8 @@ class WaitList(Generic[T]):
             self._bits = np.pad(self._bits, ((0, 0), (0, more)))
 
     def _renumber(self) -> None:
-        """Forgets the forms and tenants that no lack has any more."""
-        self._numbers, self._claims, self._tenant_numbers = {}, self._claims[:1], {}
+        """Forgets the forms and accounts that no lack has any more."""
+        self._numbers, self._claims, self._account_numbers = {}, self._claims[:1], {}
         self._forms[:], self._least = 0, {}
         for slot, entry in enumerate(self.entries):
             if entry:
@@ -295,7 +296,7 @@ class WaitList(Generic[T]):
         self._preempts_below = np.append(self._preempts_below, np.zeros(more))
         self._reclaims = np.append(self._reclaims, np.zeros(more, np.bool_))
         self._is_kept = np.append(self._is_kept, np.zeros(more, np.bool_))
-        self._tenants = np.append(self._tenants, np.zeros(more, np.int64))
+        self._accounts = np.append(self._accounts, np.zeros(more, np.int64))
         self._terms = np.hstack([self._terms, np.zeros((3, more))])
         self._forms = np.hstack([self._forms, np.zeros((_NEEDS, more), np.int64)])
         self._amounts = np.hstack([self._amounts, np.zeros((_NEEDS, more), np.int64)])

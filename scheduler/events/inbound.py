@@ -24,8 +24,8 @@ class Part(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The base of every object in an event, so that none accepts an unknown field."""
 
 
-class Event(Part, tag_field="type"):
-    pass
+class Event(Part, tag_field="type", kw_only=True):
+    user: str | None = None  # Who sent it.
 
 
 class Item(Part):
@@ -165,7 +165,7 @@ class Placement(Part, kw_only=True):
     preempt: bool = True
     preemptible: bool = True
     lost_after: Duration | None = None
-    grace: Duration = 0
+    grace: Duration | None = None
     replace_on_item_loss: bool = False
     meta: dict[str, str] = {}
 
@@ -306,6 +306,8 @@ class Allocate(Placement, tag_field="type", tag="allocate"):
     after: list[After] = []
     alternatives: list[Alternative] = []
     holder: Literal["node", "client"] = "node"
+    suspended: bool | None = None
+    user: str | None = None
     token: str | None = None
     create_only: bool = False
     update_only: bool = False
@@ -365,6 +367,15 @@ class Service(Event, tag="service"):
     replace_on_change: bool = False
 
 
+class Defaults(Part):
+    """What a tenant's requests get for the fields that they leave out."""
+
+    run_for: Duration | None = None
+    grace: Duration | None = None
+    retries: int | Literal["unlimited"] | None = None
+    wait: Duration | None = None
+
+
 class Quota(Event, tag="quota"):
     """Caps a tenant's sums over nodes and pools, and gives it its part of the cell."""
 
@@ -377,6 +388,10 @@ class Quota(Event, tag="quota"):
     scoped_limits: list[ScopedLimit] = []
     scoped_guarantees: list[ScopedGuarantee] = []
     parent: str | None = None
+    user_limits: dict[str, Quantity] = {}
+    defaults: Defaults | None = None
+    max_run_for: Duration | None = None
+    admit: bool | None = None
     update: bool = False
     clear: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Why a request waits whatever room there is: for other requests, or for its own instances."""
+"""Why a request waits whatever room there is: it is suspended, or waits for other work."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,8 @@ _VERBS = {"success": "finish", "failure": "fail", "any": "close"}
 
 def about_its_own_terms(cell: Cell, request: Request) -> tuple[str, bool, str] | None:
     """The cause, whether it is possible, and the message."""
+    if request.body.spec.suspended:
+        return "suspended", True, "it is suspended, and keeps its place until it is resumed"
     if request.unmet:
         return _about_dependencies(cell, request)
     if request.pending and request.may_place <= 0 and not request.instances.count(OUTDATED):

@@ -34,7 +34,8 @@ def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
     excess = quotas.excess(cell, demand, demand.instances, replaced)
     if not (short := [each for each in excess if not each.non_preemptible]):
         return next((_not_preemptible(cell, demand, limit) for limit in excess), "")
-    for limit in [each for each in short if each.tenant == short[0].tenant]:
+    whose = short[0].tenant, short[0].user
+    for limit in [each for each in short if (each.tenant, each.user) == whose]:
         name, each = limit.resource, quotas.asked(requirements, limit)
         more = (sizes.most(cell, requirements).get(name, each) - each) * demand.instances
         in_use = accounting.used(cell, limit)
@@ -47,6 +48,9 @@ def over_quota(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
 
 
 def _whose(wanted: Requirements, limit: Limit) -> str:
+    if limit.user is not None:
+        who = f"user {limit.user}" if limit.user else "work with no user"
+        return f"{who} in tenant {limit.tenant}"
     if limit.tenant == wanted.tenant:
         return f"tenant {limit.tenant}"
     return f"tenant {limit.tenant}, which includes {wanted.tenant},"
@@ -135,6 +139,7 @@ def raises(cell: Cell, demand: Demand, count: int, replaced: Sequence[Allocation
             return []
         name, enough = short.resource, short.amount + beyond
         limit = f"the limit on {name}" if name else "max_instances"
+        limit = limit if short.user is None else f"the user limit on {name}"
         shown = cell.show_at_least(name, enough) if name else enough
         found.append(f"raise {limit} of tenant {short.tenant} to {shown}")
     for claim in pools.lacking(cell, demand, count, replaced):

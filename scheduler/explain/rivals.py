@@ -47,7 +47,9 @@ def may_come_first(cell: Cell, other: Waiter, waiter: Waiter) -> bool:
 
 
 def _needs(cell: Cell, waiter: Waiter) -> object:
-    if isinstance(waiter, Request) and not (waiter.allocations or waiter.failures or waiter.unmet):
+    if isinstance(waiter, Request) and not (
+        waiter.allocations or waiter.failures or waiter.is_held_back
+    ):
         size = waiter.body.spec.count if waiter.is_gang else 0
         is_relative = waiter.requirements.same or waiter.requirements.max_per_node
         return waiter if is_relative else (waiter.body.spec.key, waiter.waited, size)

@@ -80,12 +80,15 @@ def _why_no_reclaim(cell: Cell, wanted: Requirements) -> str:
 
 
 def _ahead(cell: Cell, waiter: Waiter, own: FairPosition, queue: Iterable[Waiter]) -> Iterator[str]:
-    """The first waiter of each other tenant that wants any of the same resources, and why."""
+    """The first waiter of each other tenant or user that wants the same resources, and why."""
     wanted = cell.requests[waiter.owner].body.spec
-    seen = {wanted.requirements.tenant}
+    own_account = order.account_of(cell, waiter)
+    seen: set[object] = {own_account}  # Other tenants, and the accounts in its own.
     for other in islice(queue, _LOOKED_AT):
         request = cell.requests.get(other.owner)
-        if request is None or other.since is None or request.requirements.tenant in seen:
+        if request is None or other.since is None:
+            continue
+        if request.account in seen or request.requirements.tenant in seen:
             continue
         is_hopeless = other.last_pending is not None and not other.last_pending.possible
         is_apart = wanted.resource_names.isdisjoint(request.body.spec.resource_names)
@@ -93,9 +96,14 @@ def _ahead(cell: Cell, waiter: Waiter, own: FairPosition, queue: Iterable[Waiter
             continue
         if (place := order.fair_position(cell, other)) >= own:
             return
-        seen.add(tenant := request.requirements.tenant)
+        tenant, user = request.account
         why = _why_ahead(place, own, len(cell.tree.lineage(tenant)))
-        yield f"{other.id} of tenant {tenant}, {why}"
+        if tenant == own_account.tenant:
+            seen.add(request.account)
+            yield f"{other.id} of {f'user {user}' if user else 'the same tenant'}, {why}"
+        else:
+            seen.add(tenant)
+            yield f"{other.id} of tenant {tenant}, {why}"
 
 
 def _why_ahead(place: FairPosition, own: FairPosition, levels: int) -> str:

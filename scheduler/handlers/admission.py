@@ -1,15 +1,30 @@
 """The checks of a request's body that depend on the cell."""
 
-from scheduler.events.errors import InvalidEvent, quote
+from scheduler.events.errors import InvalidEvent, clip, nearest, quote
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.model.tenants import held_of
 from scheduler.policy import non_preemptible, quotas, stranding
 from scheduler.specs.claims import check_item_total
-from scheduler.specs.quotas import Part
+from scheduler.specs.quotas import ANY_TENANT, Part
 from scheduler.specs.requests import Requirements
 
 _USUALLY_ITEMS = ("port", "ports")
+
+
+def check_tenant(cell: Cell, name: str, prefix: str) -> None:
+    """Applies `admit` to the tenant of new work."""
+    if name == ANY_TENANT:
+        raise InvalidEvent(f"{prefix}tenant", '"*" stands for the tenants with no quota; name one')
+    if cell.default_quota and cell.default_quota.written.admit is False and not cell.is_known(name):
+        cure = _nearest_tenant(cell, name) or "ask an operator for a quota"
+        raise InvalidEvent(f"{prefix}tenant", f"{quote(name)} has no quota, and needs one; {cure}")
+
+
+def _nearest_tenant(cell: Cell, name: str) -> str:
+    """The cure for a mistyped tenant. It is empty if no tenant is known."""
+    known = sorted([each for each in cell.tenants if each != ANY_TENANT and cell.is_known(each)])
+    return clip(nearest(name, known), 300) if known else ""
 
 
 def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefix: str) -> None:
@@ -22,6 +37,9 @@ def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefi
     if wanted.priority > highest and not is_kept:
         problem = f"is {wanted.priority}, and tenant {quote(whose)} may not go above"
         cure = "lower it, or raise max_priority in the quota"
+        if not cell.is_known(whose):
+            problem = f"is {wanted.priority}, and {quote(whose)} has no quota, so its limit is"
+            cure = "lower it, check the tenant's name, or give the tenant a quota"
         raise InvalidEvent(f"{prefix}priority", f"{problem} {highest}; {cure}")
     if request is None or wanted.preemptible or not request.requirements.preemptible:
         return

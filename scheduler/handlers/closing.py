@@ -167,8 +167,10 @@ def wait_passed(ctx: Context, name: str) -> None:
 
 
 def _is_spared(ctx: Context, request: Request) -> bool:
-    """Whether its time has not come, or its room is being freed. `wait` then drops nothing."""
+    """Whether it is suspended or early, or its room is being freed. `wait` then drops nothing."""
     wanted = request.requirements
+    if request.body.spec.suspended:
+        return True
     is_early = not wanted.is_booking and (wanted.start_at or 0.0) > ctx.tx.now
     is_overdue = any(each.is_overdue for each in ctx.cell.timelines.in_line(request))
     return is_early or is_overdue or bool(reserve.rooms_for(ctx, request))

@@ -13,6 +13,7 @@ from scheduler.handlers.nodes import check_resource_names
 from scheduler.model import edits
 from scheduler.model.cell import Cell
 from scheduler.model.change_set import (
+    LimitChanged,
     LinkChanged,
     TermsChanged,
 )
@@ -77,16 +78,28 @@ def _set_pool(ctx: Context, name: str, pool: PoolSpec | None) -> None:
 
 
 def _set_quota(ctx: Context, name: str, quota: QuotaSpec | None) -> None:
-    before = _terms(ctx.cell, name)
+    cell = ctx.cell
+    before, default, former = _terms(cell, name), cell.default_quota, cell.tree.parent(name)
     edits.set_quota(ctx.tx, name, quota)
     # A subtree that has moved brings its work under the limits of its new ancestors.
     bookings.recheck_limits(ctx, name)
-    if before != _terms(ctx.cell, name):
+    for each in _under_new_default(cell, default, former):
+        ctx.tx.record(LimitChanged("tenant", each))
+        bookings.recheck_limits(ctx, each)
+    if before != _terms(cell, name):
         ctx.tx.record(TermsChanged())
+
+
+def _under_new_default(cell: Cell, before: QuotaSpec | None, former: str | None) -> list[str]:
+    """The tenants for which the default quota has changed, or is new since a child has left."""
+    if before == cell.default_quota:
+        return [former] if before and former and not cell.is_known(former) else []
+    names = {each.requirements.tenant for each in cell.requests.values()}
+    return sorted([each for each in names if not cell.is_known(each)])
 
 
 def _terms(cell: Cell, name: str) -> object:
     """What of a tenant's quota bears on every waiter, or on which nodes its own may use."""
-    quota = tenant.quota if (tenant := cell.tenants.get(name)) else None
+    quota = cell.quota_of(name)
     own = (quota.guarantees, quota.scoped_limits, quota.weight) if quota else ((), (), 1)
     return bool(cell.fair_quotas), cell.tree.parent(name), own

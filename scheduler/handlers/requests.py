@@ -1,6 +1,9 @@
 """`allocate` and `update`: new requests, repeats and updates."""
 
+from collections.abc import Container
 from itertools import count, filterfalse, islice
+
+from msgspec.structs import replace
 
 from scheduler.actions import (
     after_waiting,
@@ -9,6 +12,7 @@ from scheduler.actions import (
     bulk,
     lifecycle,
     reserve,
+    suspend,
 )
 from scheduler.actions.context import Context
 from scheduler.events import inbound
@@ -18,11 +22,13 @@ from scheduler.events.outbound import Closed
 from scheduler.handlers import (
     closing,
     dependencies,
+    terms,
     tokens,
 )
-from scheduler.handlers.admission import check_items, check_quota
+from scheduler.handlers.admission import check_items, check_quota, check_tenant
 from scheduler.handlers.nodes import await_loss
 from scheduler.model import edits
+from scheduler.model.accounts import NO_USER
 from scheduler.model.change_set import (
     Dequeued,
     LimitChanged,
@@ -37,7 +43,8 @@ from scheduler.specs import request_updates
 from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 
 
-def upsert(ctx: Context, command: Upsert) -> None:
+def upsert(ctx: Context, command: Upsert, cleared: Container[str] = ()) -> None:
+    """`cleared` are the fields that an update takes out."""
     spec = command.body.spec
     for each in spec.alternatives:
         if each.is_bulky:
@@ -48,9 +55,13 @@ def upsert(ctx: Context, command: Upsert) -> None:
         if command.update_only:
             problem = f"{quote(command.id)} is not an open request"
             raise InvalidEvent("update_only", f"{problem}; leave this out to open it")
+        if ctx.cell.quotas_with_terms:
+            command = replace(command, body=terms.completed(ctx.cell, command.body, None, ()))
         _create(ctx, command)
         return
     _check_it_may_change(request, command)
+    command = replace(command, body=terms.completed(ctx.cell, command.body, request, cleared))
+    spec = command.body.spec
     if spec != request.body.spec:
         _check_times(ctx, spec.requirements, request)
         check_quota(ctx.cell, spec.requirements, request, "")
@@ -79,7 +90,7 @@ def update(ctx: Context, event: inbound.Update) -> None:
         _check_ttl(request, command)
     command.token = request.token if event.token is None else event.token
     command.force = event.force or event.token is None
-    upsert(ctx, command)
+    upsert(ctx, command, [*event.clear, *[k for k, value in event.set.items() if value is None]])
 
 
 def _check_it_may_change(request: Request, command: Upsert) -> None:
@@ -89,6 +100,7 @@ def _check_it_may_change(request: Request, command: Upsert) -> None:
         raise InvalidEvent("create_only", f"{problem}; wait until it closes, or use another id")
     tokens.check_owner(request, command.token, force=command.force)
     if not command.force:
+        _check_user(request, spec.requirements.user)
         _check_ttl(request, command)
     if request.closing:
         problem = f"{quote(command.id)} has expired, and its instances have their grace"
@@ -98,6 +110,12 @@ def _check_it_may_change(request: Request, command: Upsert) -> None:
         raise InvalidEvent("tenant", f"the open request belongs to {owner}; release it first")
     if spec.holder != request.body.spec.holder and request.allocations:
         raise InvalidEvent("holder", "cannot change while the request runs; release it first")
+
+
+def _check_user(request: Request, user: str) -> None:
+    if user and (owner := request.requirements.user) not in (user, NO_USER):
+        problem = f"{quote(request.id)} is open, and belongs to {quote(owner)}"
+        raise InvalidEvent("user", f'{problem}; use another id, or add "force": true')
 
 
 def _check_ttl(request: Request, command: Upsert) -> None:
@@ -130,7 +148,8 @@ def body_changed(ctx: Context, request: Request, before: Requirements) -> None:
 
 
 def _create(ctx: Context, command: Upsert) -> None:
-    tx, cell, spec = ctx.tx, ctx.cell, command.body.spec
+    tx, cell = ctx.tx, ctx.cell
+    spec = command.body.spec
     if command.id in cell.resolves:
         raise InvalidEvent("id", "is an open resolve; release it first, or use another id")
     closed = cell.closed.get(command.id)
@@ -139,7 +158,8 @@ def _create(ctx: Context, command: Upsert) -> None:
         return
     if spec.requirements.start_at is not None:
         _check_times(ctx, spec.requirements, None)
-    if spec.requirements.tenant in cell.tenants:
+    check_tenant(cell, spec.requirements.tenant, "")
+    if cell.quotas_with_max_priority:
         check_quota(cell, spec.requirements, None, "")
     if closed:
         tokens.forget(ctx, command.id)
@@ -171,7 +191,9 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
         dependencies.judge(ctx, request, before.after)
     _start_afresh(ctx, request, is_revised or spec.retries != before.retries)
     ctx.timers.cancel(Timer.WAIT, request.id)
-    if before.wait is None and spec.wait is not None:  # Each instance's own time was not stored.
+    if before.suspended:  # Time under suspension does not count against `wait`.
+        request.instances.set_waits(((0, ctx.tx.now),))
+    elif before.wait is None and spec.wait is not None:  # Each instance's own time was not stored.
         request.instances.set_waits(((0, request.since or ctx.tx.now),))
     after_waiting.set_timer(ctx, request)
     if (more := spec.count - len(request.instances.by_index)) > 0:
@@ -187,6 +209,8 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     if is_revised:
         request.revision += 1
         ctx.tx.reassess(request.allocations.values())
+    if spec.suspended:
+        suspend.suspend(ctx, request)
     # Outdated instances are announced as they are updated, and a gang only when it is whole.
     is_changing = request.instances.count(OUTDATED) or (spec.gang and request.pending)
     if since is not None and spec.requirements.is_booking and not request.surplus:
@@ -200,7 +224,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
 
 def _book_again(ctx: Context, request: Request, since: int) -> None:
     """Books a changed request at once, before another can take what it had."""
-    if (request.requirements.start_at or 0.0) > ctx.tx.now:
+    if (request.requirements.start_at or 0.0) > ctx.tx.now and not request.is_held_back:
         bookings.book(ctx, request, since)
 
 
@@ -256,7 +280,7 @@ def _check_dependencies(spec: RequestSpec, request: Request) -> None:
 def _keeps_its_bookings(before: RequestSpec, after: RequestSpec) -> bool:
     is_alike = after.revision_key == before.revision_key
     has_all = after.count == before.count if after.gang else after.count >= before.count
-    return is_alike and has_all and after.gang == before.gang
+    return is_alike and has_all and after.gang == before.gang and not after.suspended
 
 
 def _as_a_victim(requirements: Requirements) -> object:

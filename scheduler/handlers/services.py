@@ -13,7 +13,7 @@ from scheduler.handlers import (
     requests,
     resolves,
 )
-from scheduler.handlers.admission import check_items, check_quota
+from scheduler.handlers.admission import check_items, check_quota, check_tenant
 from scheduler.model import edits
 from scheduler.model.change_set import (
     BodyChanged,
@@ -30,6 +30,8 @@ def upsert(ctx: Context, spec: ServiceSpec) -> None:
     service = cell.services.get(spec.name)
     is_moved = service and service.spec.requirements.tenant != spec.requirements.tenant
     kept = service.request if service and not is_moved else None
+    if kept is None:
+        check_tenant(cell, spec.requirements.tenant, "allocation.")
     check_quota(cell, spec.requirements, kept, "allocation.")
     if service and is_moved:
         if service.request.allocations:
@@ -43,7 +45,7 @@ def upsert(ctx: Context, spec: ServiceSpec) -> None:
             closing.close(ctx, resolve, "failed")
         if (request := edits.set_service(ctx.tx, spec).request).needs_a_turn:
             ctx.enqueue(request)
-    elif service.spec == spec:
+    elif service.spec.written == spec.written:
         return
     else:
         _update(ctx, service, spec)

@@ -8,13 +8,14 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from scheduler.model import covers
+from scheduler.model.accounts import Account, Accounts
 from scheduler.model.entities import Allocation
 from scheduler.model.holders import Holders
 from scheduler.model.stopping import NOBODY
 from scheduler.model.stranded import StrandedIndex
 from scheduler.model.tenants import NO_TENANT, Placed, Tenant, held_of
 from scheduler.model.timeline import Reservation
-from scheduler.specs.quotas import INSTANCES, Limit, Part, QuotaSpec
+from scheduler.specs.quotas import ANY_TENANT, INSTANCES, Limit, Part, QuotaSpec
 from scheduler.specs.requests import Requirements
 
 if TYPE_CHECKING:
@@ -28,11 +29,21 @@ _committed: _Sums = attrgetter("committed")
 def used(cell: Cell, limit: Limit) -> int:
     """How much of a limit is taken by work that runs."""
     tenant, part = cell.tenants.get(limit.tenant, NO_TENANT), limit.part
+    if limit.user is not None:
+        return _used_by_user(cell, limit, limit.user)
     if limit.non_preemptible:
         return tenant.non_preemptible.get(part, 0)
     if part.where:
         return tenant.scoped.get(part, 0)
     return tenant.instances if part.resource == INSTANCES else tenant.used.get(part.resource, 0)
+
+
+def _used_by_user(cell: Cell, limit: Limit, user: str) -> int:
+    found = 0
+    for tenant, sums in cell.accounts.of_user(user).items() if cell.accounts else ():
+        if limit.tenant in cell.tree.lineage(tenant):
+            found += sums.used.get(limit.resource, 0)
+    return found
 
 
 def counted(cell: Cell, limit: Limit, instance: Placed) -> int:
@@ -48,6 +59,7 @@ def counted(cell: Cell, limit: Limit, instance: Placed) -> int:
         is_bound = wanted.tenant == limit.tenant and not wanted.preemptible
     else:
         is_bound = limit.tenant in cell.tree.lineage(wanted.tenant)
+        is_bound &= limit.user in (None, wanted.user)
     return held_of(limit.part, instance, cell.pools) if is_bound else 0
 
 
@@ -60,6 +72,13 @@ def own_use(cell: Cell, name: str) -> tuple[dict[str, int], int]:
         for resource, amount in child.used.items():
             amounts[resource] = amounts.get(resource, 0) - amount
     return {resource: amount for resource, amount in amounts.items() if amount}, instances
+
+
+def held_by(cell: Cell, owner: str | Account) -> dict[str, int]:
+    """What an account holds, or a tenant together with all below it."""
+    if isinstance(owner, Account):
+        return cell.accounts.of(owner).used if cell.accounts else {}
+    return cell.tenants.get(owner, NO_TENANT).used
 
 
 def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign: int) -> None:
@@ -75,8 +94,8 @@ def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign:
     if allocation.notice or cell.scoped or cell.guaranteed:
         _count_parts(cell, tenant, alike, sign)
         _count_covers(tenant, alike, sign)
-    if cell.shares:
-        _forget_shares(cell, name)
+    if cell.accounts:
+        _count_account(cell, cell.accounts, allocation, sign * len(alike))
     if not tenant.instances:
         _drop_if_unused(cell, name)
 
@@ -87,7 +106,12 @@ def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
     cell.tree.check_parent(name, parent)
     tenant = cell.tenants.get(name) or _add_tenant(cell, name)
     parts_before = set(cell.root.promised_below)
-    cell.fair_quotas += bool(quota and quota.is_fair) - bool(tenant.quota and tenant.quota.is_fair)
+    had_index = _indexes_all_holders(cell)
+    _count_quota(cell, tenant.quota, -1)
+    _count_quota(cell, quota, 1)
+    if name == ANY_TENANT:
+        cell.default_quota = quota
+    _keep_accounts(cell)
     if parent == former and _counted_parts(tenant.quota) == _counted_parts(quota):
         _put_quota(cell, name, quota)
     else:
@@ -96,8 +120,7 @@ def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
         _recount_non_preemptible(cell)
     cell.timelines.memo.clear()
     cell.shares.clear()
-    has_same_index = bool(parts_before) == bool(cell.guaranteed)
-    for other in [name] if has_same_index else cell.tenants:
+    for other in [name] if had_index == _indexes_all_holders(cell) else cell.tenants:
         _index_holders(cell, other)
     for each in filter(None, (name, former)):
         _drop_if_unused(cell, each)
@@ -114,27 +137,67 @@ def relabelling(cell: Cell, allocations: Iterable[Allocation]) -> Iterator[None]
         cell.timelines.awaited_version += 1  # Awaited room may have entered a scope or left it.
 
 
-def record_usage(cell: Cell, moved: list[Allocation]) -> list[str]:
-    """Brings up to date the past use of these allocations' tenants. Returns whose has changed."""
+def record_usage(
+    cell: Cell, moved: list[Allocation], regrouped: Iterable[str | Account]
+) -> list[str | Account]:
+    """Brings the past use up to date, of these allocations' accounts and of their tenants.
+
+    The `regrouped` tenants have gained or lost a subtree. Returns whose use has changed.
+    """
     history, now = cell.usage, cell.now
-    names: list[str] = []
-    if not (cell.fair_quotas and cell.half_life):
-        gone = list(history.by_tenant)
+    owners: list[str | Account] = []
+    if not (cell.accounts and cell.fair_quotas and cell.half_life):
+        gone = list(history.by_owner)
     else:
-        touched = {each.request.body.spec.requirements.tenant for each in moved}
-        if not history.by_tenant:
-            touched = {name for name in cell.tenants if own_use(cell, name)[1]}
-        for name in (names := sorted(touched - {NOBODY})):
-            history.record(name, own_use(cell, name)[0], now, cell.half_life)
+        accounts = {each.request.account for each in moved}
+        accounts = set(cell.accounts.all()) if not history.by_owner else accounts
+        accounts.discard(Account(NOBODY))
+        tenants = {name for each in accounts for name in cell.tree.lineage(each.tenant)}
+        tenants.update([each for each in regrouped if isinstance(each, str)])
+        owners = [*sorted(tenants), *sorted(accounts)]
+        for owner in owners:
+            history.record(owner, held_by(cell, owner), now, cell.half_life)
         gone = history.expired(now, cell.half_life)
     history.forget(gone)
-    for name in (changed := [*names, *gone]):
-        _forget_shares(cell, name)
+    for owner in (changed := [*owners, *gone]):
+        cell.shares.pop(owner, None)
     return changed
 
 
+def _count_quota(cell: Cell, quota: QuotaSpec | None, sign: int) -> None:
+    if quota:
+        cell.fair_quotas += sign * quota.is_fair
+        cell.quotas_with_terms += sign * bool(quota.defaults or quota.max_run_for)
+        cell.quotas_with_user_limits += sign * bool(quota.user_limits)
+        cell.quotas_with_max_priority += sign * (quota.max_priority is not None)
+
+
+def _keep_accounts(cell: Cell) -> None:
+    if not (cell.fair_quotas or cell.quotas_with_user_limits):
+        cell.accounts = None
+    elif cell.accounts is None:
+        cell.accounts = Accounts()
+        for each in cell.allocations.values():
+            _count_account(cell, cell.accounts, each, 1)
+
+
+def _count_account(cell: Cell, accounts: Accounts, allocation: Allocation, times: int) -> None:
+    account = allocation.request.account
+    accounts.add(account, allocation.grants + allocation.pools, times)
+    if cell.shares:
+        cell.shares.pop(account, None)
+        for each in cell.tree.lineage(account.tenant):
+            cell.shares.pop(each, None)
+
+
+def _indexes_all_holders(cell: Cell) -> bool:
+    """Whether a limit or a reclaim may need the holders even of a tenant with no quota."""
+    return bool(cell.guaranteed or cell.default_quota)
+
+
 def _add_tenant(cell: Cell, name: str) -> Tenant:
-    tenant = cell.tenants[name] = Tenant(preemptible=Holders() if cell.guaranteed else None)
+    holders = Holders() if _indexes_all_holders(cell) else None
+    tenant = cell.tenants[name] = Tenant(preemptible=holders)
     return tenant
 
 
@@ -142,11 +205,6 @@ def _drop_if_unused(cell: Cell, name: str) -> None:
     tenant = cell.tenants[name]
     if not (tenant.instances or tenant.quota or cell.tree.has_children(name)):
         del cell.tenants[name]
-
-
-def _forget_shares(cell: Cell, name: str) -> None:
-    for each in cell.tree.lineage(name):
-        cell.shares.pop(each, None)
 
 
 def _count_totals(
@@ -297,7 +355,7 @@ def _recount_non_preemptible(cell: Cell) -> None:
 def _index_holders(cell: Cell, name: str) -> None:
     """Keeps a subtree's preemptible work by size for as long as a limit or reclaim needs it."""
     tenant = cell.tenants[name]
-    if not (tenant.quota or cell.guaranteed):
+    if not (tenant.quota or _indexes_all_holders(cell)):
         tenant.preemptible = None
     elif tenant.preemptible is None:
         tenant.preemptible = Holders()

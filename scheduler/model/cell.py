@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from scheduler.events.quantities import Unit, show, to_decimal
 from scheduler.model import accounting
+from scheduler.model.accounts import Account, Accounts
 from scheduler.model.bandwidth import ReservedBandwidth
 from scheduler.model.contention import Contention
 from scheduler.model.entities import (
@@ -44,7 +45,7 @@ from scheduler.specs.catalog import PoolSpec
 from scheduler.specs.network import Endpoint, Location
 from scheduler.specs.nodes import CordonState, Fingerprint, ItemKey, NodeSpec, Subject
 from scheduler.specs.offers import WITHDRAWN
-from scheduler.specs.quotas import Part
+from scheduler.specs.quotas import Part, QuotaSpec
 from scheduler.specs.requests import After, Requirements
 
 K = TypeVar("K")
@@ -82,6 +83,11 @@ class Cell:
         self.tree = TenantTree()
         self.root = Tenant()  # It has only `promised_below` and `committed`.
         self.fair_quotas = 0  # While there is any, the cell shares fairly.
+        self.quotas_with_terms = 0  # Those with `defaults` or `max_run_for`.
+        self.quotas_with_user_limits = 0
+        self.quotas_with_max_priority = 0
+        self.default_quota: QuotaSpec | None = None  # That of the tenant "*".
+        self.accounts: Accounts | None = None  # Kept while shares or user limits need them.
         self.guaranteed: dict[str, int] = {}  # To all tenants together. It has no entry of 0.
         self.guaranteed_scopes: list[Part] = []  # The parts that scoped guarantees name.
         self.guaranteed_tenants: set[str] = set()  # Those with a guarantee, or below one.
@@ -89,7 +95,7 @@ class Cell:
         self.stranded = StrandedIndex()  # It is empty while there are no guarantees.
         self.scoped: set[str] = set()  # The tenants that scoped limits bind.
         self.usage = UsageHistory()
-        self.shares: dict[str, float] = {}  # A cache of `among_siblings`, for `shares_at`.
+        self.shares: dict[str | Account, float] = {}  # A cache, for the second `shares_at`.
         self.shares_at = 0
         self.pools = Pools()
         self.services: dict[str, Service] = {}
@@ -115,6 +121,19 @@ class Cell:
     def waiter(self, name: str) -> Waiter | None:
         """The open request or resolve with this id."""
         return self.requests.get(name) or self.resolves.get(name)
+
+    def is_known(self, name: str) -> bool:
+        """Whether a tenant has a quota, or is named as a parent in one."""
+        tenant = self.tenants.get(name)
+        return tenant is not None and (tenant.quota is not None or self.tree.has_children(name))
+
+    def quota_of(self, name: str) -> QuotaSpec | None:
+        """A tenant's own quota. One that is not known has that of the tenant "*"."""
+        return self.tenants[name].quota if self.is_known(name) else self.default_quota
+
+    def quotas_over(self, name: str) -> list[QuotaSpec]:
+        """The quotas that bind a tenant: its own, and then those of its ancestors."""
+        return [quota for each in self.tree.lineage(name) if (quota := self.quota_of(each))]
 
     @property
     def has_future(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from msgspec import Struct, structs
 
 from scheduler.events.outbound import OutboundEvent
+from scheduler.model.accounts import Account
 from scheduler.model.bandwidth import LinkChange
 from scheduler.model.entities import Allocation, Node, Pools
 from scheduler.model.history import EndedAllocation, EndedRequest, Expired
@@ -31,7 +32,7 @@ class Changes(Struct):
     cleanups: set[str] = set()  # By allocation.
     pools: set[str] = set()
     quotas: set[str] = set()
-    usage: set[str] = set()  # By tenant.
+    usage: set[str | Account] = set()
     services: set[str] = set()
     links: set[LinkKey] = set()
     bandwidth: dict[LinkKey, LinkChange] = {}

@@ -26,6 +26,7 @@ from scheduler.model.history import EndedRequest
 from scheduler.model.instances import Instances
 from scheduler.model.item_status import Cleanup, ItemStatus
 from scheduler.model.links import LinkKey
+from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import Reservation
 from scheduler.model.transaction import Transaction
 from scheduler.specs.catalog import PoolSpec, Query, ServiceSpec
@@ -114,6 +115,8 @@ def set_quota(tx: Transaction, name: str, quota: QuotaSpec | None) -> None:
     # A subtree that moves leaves the sums of its old ancestors, and enters those of the new.
     changed = [name, *sorted(above ^ set(cell.tree.lineage(name)[1:]))]
     tx.changes.quotas.update(cell.scoped.intersection(changed))
+    if cell.usage.by_owner and cell.tenants.get(name, NO_TENANT).instances:
+        tx.changes.usage.update(changed[1:])
     for each in changed:
         tx.record(LimitChanged("tenant", each))
 

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from scheduler.events import inbound
 from scheduler.events.outbound import Pending
+from scheduler.model.accounts import Account
 from scheduler.model.holders import Holders
 from scheduler.model.index_set import IndexSet
 from scheduler.model.instances import (
@@ -327,6 +328,11 @@ class Request(Waiter, kw_only=True):
         return self.body.spec.requirements.alternative is not None
 
     @property
+    def account(self) -> Account:
+        requirements = self.body.spec.requirements
+        return Account(requirements.tenant, requirements.user)
+
+    @property
     def is_gang(self) -> bool:
         return self.body.spec.gang
 
@@ -374,9 +380,14 @@ class Request(Waiter, kw_only=True):
         return self.instances.count(FINISHED, TIMED_OUT, FAILED)
 
     @property
+    def is_held_back(self) -> bool:
+        """Whether it is suspended, or waits for other requests. No room is of use to it then."""
+        return self.body.spec.suspended or bool(self.unmet)
+
+    @property
     def may_place(self) -> int:
-        """How many more instances its dependencies and `max_running` allow at once."""
-        if self.unmet:
+        """How many more instances its own terms allow at once."""
+        if self.is_held_back:
             return 0
         spec = self.body.spec
         return spec.count if spec.max_running is None else spec.max_running - len(self.allocations)

@@ -30,7 +30,7 @@ class Tenant(Struct, eq=False):
     instances: int = 0
     scoped: dict[Part, int] = {}  # What it holds of each scoped part that its quota names.
     leaving: dict[Part, int] = {}  # What has had notice, of whole resources and of those parts.
-    # Kept only while it has a quota, or the cell has guarantees.
+    # Kept only while it has a quota, or the cell has guarantees or a default quota.
     preemptible: Holders | None = None
     cover: Cover | None = None  # If it has a guarantee. Read it through `covers.cover_of`.
     # These three are kept for the parts that anyone is guaranteed.

@@ -386,8 +386,9 @@ class Transaction:
             else:
                 changes.freed.append(allocation)
             _forget_withdrawn(cell, changes, allocation)
-        if cell.fair_quotas or cell.usage.by_tenant:
-            changes.usage.update(accounting.record_usage(cell, self._added + self._removed))
+        if cell.fair_quotas or cell.usage.by_owner:
+            moved = self._added + self._removed
+            changes.usage.update(accounting.record_usage(cell, moved, changes.usage))
         self._keep_history()
         changes.bandwidth = cell.bandwidth.drain()
         changes.requests.update(self._moved)

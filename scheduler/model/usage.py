@@ -1,15 +1,18 @@
-"""What tenants have used: an average over time, in which the past counts for less and less."""
+"""What tenants and users have used: an average in which the past counts for less and less."""
 
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-_HALF_LIVES_KEPT = 20  # After which an idle tenant's use is a millionth, and is forgotten.
-_MOST_IDLE = 10_000
+from scheduler.model.accounts import Account
+
+_HALF_LIVES_KEPT = 20  # After which an idle owner's use is a millionth, and is forgotten.
+_MOST_IDLE = 50_000
+Owner = str | Account  # A tenant stands for its whole subtree.
 
 
 class Usage(Struct, gc=False):
-    """One tenant's average up to its last change. It is exact, as what it holds is steady since."""
+    """One owner's average up to its last change. It is exact, as what it holds is steady since."""
 
     at: float
     average: dict[str, float]
@@ -27,31 +30,31 @@ class Usage(Struct, gc=False):
 
 class UsageHistory:
     def __init__(self) -> None:
-        self.by_tenant: dict[str, Usage] = {}
-        self._idle: dict[str, None] = {}  # Those that hold nothing, the longest idle first.
+        self.by_owner: dict[Owner, Usage] = {}
+        self._idle: dict[Owner, None] = {}  # Those that hold nothing, the longest idle first.
 
-    def record(self, tenant: str, used: Mapping[str, int], now: float, half_life: float) -> None:
-        """Notes what a tenant holds from now on."""
-        before = self.by_tenant.get(tenant)
+    def record(self, owner: Owner, used: Mapping[str, int], now: float, half_life: float) -> None:
+        """Notes what an owner holds from now on."""
+        before = self.by_owner.get(owner)
         average = before.average_at(now, half_life) if before else {}
-        self.put(tenant, Usage(now, average, {name: n for name, n in used.items() if n}))
+        self.put(owner, Usage(now, average, {name: n for name, n in used.items() if n}))
 
-    def put(self, tenant: str, usage: Usage) -> None:
-        self.by_tenant[tenant] = usage
-        self._idle.pop(tenant, None)
+    def put(self, owner: Owner, usage: Usage) -> None:
+        self.by_owner[owner] = usage
+        self._idle.pop(owner, None)
         if not usage.held:
-            self._idle[tenant] = None
+            self._idle[owner] = None
 
-    def expired(self, now: float, half_life: float) -> list[str]:
-        """The idle tenants that are no longer worth keeping."""
-        found, since = list[str](), now - _HALF_LIVES_KEPT * half_life
-        for tenant in self._idle:
-            if self.by_tenant[tenant].at > since and len(self._idle) - len(found) <= _MOST_IDLE:
+    def expired(self, now: float, half_life: float) -> list[Owner]:
+        """The idle owners that are no longer worth keeping."""
+        found, since = list[Owner](), now - _HALF_LIVES_KEPT * half_life
+        for owner in self._idle:
+            if self.by_owner[owner].at > since and len(self._idle) - len(found) <= _MOST_IDLE:
                 break
-            found.append(tenant)
+            found.append(owner)
         return found
 
-    def forget(self, tenants: Iterable[str]) -> None:
-        for tenant in tenants:
-            del self.by_tenant[tenant]
-            self._idle.pop(tenant, None)
+    def forget(self, owners: Iterable[Owner]) -> None:
+        for owner in owners:
+            del self.by_owner[owner]
+            self._idle.pop(owner, None)

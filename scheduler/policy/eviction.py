@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from scheduler.events.limits import PRIORITY
 from scheduler.model.accounting import counted, preemptible_under
+from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
@@ -126,7 +127,7 @@ class Evictor:
     def reclaim_order(self, cover: str | None, tenant: str) -> tuple[int, Share]:
         """Lower goes first: the work whose cover is highest in the tree, by the highest share."""
         depth = 0 if cover is None else len(self.cell.tree.lineage(cover))
-        return depth, tuple([-each for each in share(self.cell, tenant)])
+        return depth, tuple([-each for each in share(self.cell, Account(tenant))])
 
     def preempts_below_under(self, tenant: str) -> float:
         """No victim under its own tenant or an ancestor has a priority as high as this."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from math import inf
 
+from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request, Waiter
 from scheduler.policy.guarantees import is_entitled
@@ -36,7 +37,7 @@ def fair_position(cell: Cell, waiter: Waiter) -> FairPosition:
     if not cell.fair_quotas:
         return as_fair(position(waiter), False, NO_SHARE)
     return as_fair(
-        position(waiter), is_entitled(cell, waiter), share(cell, tenant_of(cell, waiter))
+        position(waiter), is_entitled(cell, waiter), share(cell, account_of(cell, waiter))
     )
 
 
@@ -48,6 +49,12 @@ def tenant_of(cell: Cell, waiter: Waiter) -> str:
     """Whose use it would add to. A resolve of an unknown service has none."""
     request = cell.requests.get(waiter.owner)
     return request.body.spec.requirements.tenant if request else ""
+
+
+def account_of(cell: Cell, waiter: Waiter) -> Account:
+    """The same, with the user."""
+    request = cell.requests.get(waiter.owner)
+    return request.account if request else Account("")
 
 
 def rank(cell: Cell, waiter: Waiter) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from scheduler.events.limits import PRIORITY
 from scheduler.model.accounting import counted, used
+from scheduler.model.accounts import NO_USER
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
 from scheduler.model.stranded import Stranded
@@ -17,9 +18,20 @@ from scheduler.specs.quotas import INSTANCES, Limit, Part
 from scheduler.specs.requests import Requirements
 
 
+def set_by_quotas(cell: Cell, tenant: str, user: str) -> Sequence[Limit]:
+    """The limits on whole resources, and on INSTANCES, that bind one user's work in a tenant."""
+    if not (cell.quotas_with_user_limits or cell.default_quota):
+        return cell.tenants.get(tenant, NO_TENANT).limits
+    found: list[Limit] = []
+    for name in cell.tree.lineage(tenant):
+        if quota := cell.quota_of(name):
+            found += quota.limits_for(name, user)
+    return found
+
+
 def limits(cell: Cell, requirements: Requirements) -> Sequence[Limit]:
-    """The limits on whole resources, and on INSTANCES, that bind these requirements."""
-    found = cell.tenants.get(requirements.tenant, NO_TENANT).limits
+    """Those that bind these requirements, with any on work that is not preemptible."""
+    found = set_by_quotas(cell, requirements.tenant, requirements.user)
     if cell.guaranteed and not requirements.preemptible:
         return [*found, *non_preemptible_limits(cell, requirements)]
     return found
@@ -31,7 +43,7 @@ def limits_for(cell: Cell, demand: Demand) -> Sequence[Limit]:
     if not (cell.guaranteed and cell.timelines.held) or wanted.preemptible:
         return limits(cell, wanted)
     by_holds = stranding.by_holds(cell, demand)
-    found = cell.tenants.get(wanted.tenant, NO_TENANT).limits
+    found = set_by_quotas(cell, wanted.tenant, wanted.user)
     return [*found, *non_preemptible_limits(cell, wanted, by_holds)]
 
 
@@ -48,7 +60,13 @@ def non_preemptible_limits(
 
 
 def max_priority(cell: Cell, name: str) -> tuple[int, str]:
-    """The highest priority that a tenant may use, and the tenant whose quota says so."""
+    """The highest priority that a tenant may use, and the tenant whose quota says so.
+
+    Once any quota has one, a tenant with no quota has 0, so that a mistyped name gains nothing.
+    """
+    if cell.quotas_with_max_priority and cell.tenants.get(name, NO_TENANT).quota is None:
+        default = cell.quota_of(name)
+        return (default.max_priority or 0 if default else 0), name
     found = PRIORITY, name
     for each in cell.tree.lineage(name):
         quota = cell.tenants.get(each, NO_TENANT).quota
@@ -78,7 +96,8 @@ def current(cell: Cell, limit: Limit) -> Limit | None:
         amount = non_preemptible.room(cell, limit.tenant, limit.part).amount()
         return non_preemptible.limit_on(limit.tenant, limit.part, amount)
     tenant = cell.tenants.get(limit.tenant, NO_TENANT)
-    listed = (*tenant.limits, *tenant.scoped_limits, *tenant.guarantees)
+    whole = set_by_quotas(cell, limit.tenant, limit.user or NO_USER)
+    listed = (*whole, *tenant.scoped_limits, *tenant.guarantees)
     same = [each for each in listed if each.form == limit.form]
     return min(same, key=lambda each: each.amount, default=None)
 
@@ -126,7 +145,7 @@ def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:
 
     A booking keeps its window when guarantees change, as running work keeps its place.
     """
-    bound = cell.tenants.get(requirements.tenant, NO_TENANT).limits
+    bound = set_by_quotas(cell, requirements.tenant, requirements.user)
     return any(0 < asked(requirements, each) * instances > left(cell, each) for each in bound)
 
 

@@ -12,7 +12,7 @@ from scheduler.model.timeline import BOOKING, EVICTION, HOLD, Owner, Reservation
 from scheduler.policy import guarantees, order
 from scheduler.policy.availability import Availability, against, least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.shares import share_in_queue
+from scheduler.policy.shares import Share, share_in_queue
 from scheduler.resources import allocator
 from scheduler.resources.resize import grows
 from scheduler.resources.state import ResourceState
@@ -86,10 +86,12 @@ def _holds_behind(cell: Cell, demand: Demand) -> list[Reservation]:
     first = _first_kept_for(cell, demand)
     if first and first.is_sure:
         return unsure
-    turn = share_in_queue(cell, demand.requirements.tenant), demand.waiter.arrival if first else inf
-    return [
-        each for each in unsure if turn < (share_in_queue(cell, each.tenant), each.waiter.arrival)
-    ]
+    turn = share_in_queue(cell, demand.request.account), demand.waiter.arrival if first else inf
+    return [each for each in unsure if turn < (share_of_holder(cell, each), each.waiter.arrival)]
+
+
+def share_of_holder(cell: Cell, kept: Reservation) -> Share:
+    return share_in_queue(cell, order.account_of(cell, kept.waiter))
 
 
 def _first_kept_for(cell: Cell, demand: Demand) -> Reservation | None:

@@ -119,7 +119,8 @@ def raising(scope: Limit, requirements: Requirements, enough: str) -> str:
     if scope.non_preemptible and scope.where:
         return f"raise the guarantee of {scope.part}, or make it preemptible"
     whose = "" if scope.tenant == requirements.tenant else f" of tenant {scope.tenant}"
-    return f"raise the limit{whose} on {scope.part} to {enough}"
+    kind = "limit" if scope.user is None else "user limit"
+    return f"raise the {kind}{whose} on {scope.part} to {enough}"
 
 
 def labels_of(owner: Owner) -> Mapping[str, str]:

@@ -68,9 +68,10 @@ class ShortLimit(NamedTuple):
 
     @property
     def _is_lent(self) -> bool:
-        return bool(self.evictor.cell.guaranteed) and (
-            isinstance(self.of, Claim) or self.evictor.cell.tree.has_children(self.of.tenant)
-        )
+        cell, limit = self.evictor.cell, self.of
+        if isinstance(limit, Claim):
+            return bool(cell.guaranteed)
+        return bool(cell.guaranteed) and limit.user is None and cell.tree.has_children(limit.tenant)
 
     def _lenders(self) -> Iterator[tuple[object, Holders, float, float]]:
         """For each tenant that could lose some: its order, its work, the reach, and how much."""
@@ -112,7 +113,7 @@ def short_limits(
     claims = pools.lacking(cell, demand, instances, replaced)
     evictor = Evictor(cell, demand)
     for limit, beyond in excess.items():
-        holders = cell.tenants.get(limit.tenant, NO_TENANT).preemptible or Holders()
+        holders = _holders_under(cell, limit, evictor)
         found.append(short := ShortLimit(limit, beyond, holders, evictor))
         for lacking, at in quotas.excess_later(cell, demand, limit, instances):
             found.append(short._replace(lacking=lacking, at=at))
@@ -122,6 +123,19 @@ def short_limits(
         found.append(short := ShortLimit(claim, lacking, holders, evictor))
         for at in pools.short_later(cell, demand, claim, instances):
             found.append(short._replace(at=at))
+    return found
+
+
+def _holders_under(cell: Cell, limit: Limit, evictor: Evictor) -> Holders:
+    """The preemptible work that a limit counts. Of a user's, only what is low enough to evict."""
+    of_all = cell.tenants.get(limit.tenant, NO_TENANT).preemptible or Holders()
+    if limit.user is None:
+        return of_all
+    found, below = Holders(), evictor.preempts_below_under(limit.tenant)
+    for level in [classes for priority, classes in of_all.classes.items() if priority < below]:
+        for each in [each for alike in level.values() for each in alike.allocations]:
+            if each.request.requirements.user == limit.user:
+                found.add(each)
     return found
 
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
 from scheduler.model.entities import Allocation, Node, Victim
-from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import BOOKING, LATENESS, Owner, Reservation
 from scheduler.policy import eviction, guarantees
 from scheduler.policy.availability import Availability
@@ -173,8 +172,11 @@ def availabilities(
 ) -> Iterator[Availability]:
     """That of the resources which bookings take from a node or a pool, or of a tenant's limits."""
     if isinstance(owner, tuple) and owner[0] == "tenant":
-        quota = cell.tenants.get(owner[1], NO_TENANT).quota
-        for limit in quota.limits + quota.scoped_limits if quota else ():
+        if (quota := cell.quota_of(owner[1])) is None:
+            return
+        users = sorted({cell.requirements_of(each).user for each in bookings})
+        whole = [each for user in users for each in quota.limits_for(owner[1], user)]
+        for limit in dict.fromkeys([*whole, *quota.scoped_limits]):
             yield Availability(cell, limit, [limit.resource], reserved, gone)
     else:
         names = {grant.resource for each in bookings for grant in each.grants + each.pools}

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from scheduler.model.accounting import counted
+from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
 from scheduler.model.table import Mask
@@ -66,7 +67,7 @@ class RetryCondition(Struct):
     lasts: tuple[float, float] = (0.0, 0.0)
     reclaims: bool = False  # Whether what other tenants have borrowed counts as room too.
     # For the order in a cell that shares fairly. It may have stopped being entitled since.
-    tenant: str = ""
+    account: Account = Account("")
     is_entitled: bool = False
 
 

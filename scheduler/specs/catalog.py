@@ -4,7 +4,7 @@ from math import inf
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from scheduler.events import inbound, limits
 from scheduler.events.durations import parse_duration, parse_ttl
@@ -42,6 +42,7 @@ class ServiceSpec(Struct, frozen=True):
     min_instances: int = 0
     callers_per_instance: int | None = None
     replace_on_change: bool = False
+    user: str | None = None  # Who sent it. It is no part of `written`.
 
     @property
     def body(self) -> Body:
@@ -71,6 +72,7 @@ class PoolSpec(Struct, frozen=True):
     name: str
     offer: Offer
     written: inbound.Pool
+    user: str | None = None
 
 
 def parse_service(event: inbound.Service) -> ServiceSpec:
@@ -101,7 +103,8 @@ def parse_service(event: inbound.Service) -> ServiceSpec:
         idle_ttl=parse_duration(event.idle_ttl, "idle_ttl"),
         await_start=event.await_start,
         allocation=msgspec.json.decode(allocation),
-        written=event,
+        written=structs.replace(event, user=None),
+        user=event.user,
         min_instances=event.min_instances,
         callers_per_instance=event.callers_per_instance,
         replace_on_change=event.replace_on_change,
@@ -129,4 +132,5 @@ def _parse_avoid(given: list[str]) -> tuple[str, ...]:
 
 def parse_pool(event: inbound.Pool) -> PoolSpec:
     name = check_name(event.name, "name")
-    return PoolSpec(name, parse_offer(name, event.resource, "resource"), event)
+    offer = parse_offer(name, event.resource, "resource")
+    return PoolSpec(name, offer, structs.replace(event, user=None), event.user)

@@ -146,7 +146,12 @@ _PARSERS: dict[type, Callable[[Any], Command]] = {
 
 def parse(value: bytes | None, stream: str) -> Command:
     """The command in a record. Raises InvalidEvent."""
-    event = read_event(value, stream)
+    return _checked(read_event(value, stream))
+
+
+def _checked(event: inbound.InboundEvent) -> Command:
+    if event.user is not None:
+        check_name(event.user, "user")
     return _PARSERS[type(event)](event)
 
 
@@ -166,7 +171,7 @@ def parse_from(value: bytes | None, tenant: str) -> Command:
             problem = f"is {quote(event.tenant)}, but this is the topic of {quote(tenant)}"
             raise InvalidEvent("tenant", f"{problem}; leave it out, or use that tenant's topic")
         event.tenant = tenant  # Before its body is looked up, and so stored.
-    command = _PARSERS[type(event)](event)
+    command = _checked(event)
     if isinstance(command, catalog.ResolveSpec):
         command.tenant = tenant
     return command

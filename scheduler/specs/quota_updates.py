@@ -5,17 +5,19 @@ The scheduler merges it, and not its sender, so that two at once cannot lose eac
 
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, nearest, quote
 from scheduler.events.limits import check_length
 from scheduler.specs.conditions import parse_conditions
+from scheduler.specs.terms import DEFAULT_FIELDS
 
-_AMOUNTS = ("limits", "guaranteed")
+_BY_NAME = ("limits", "guaranteed", "user_limits", "defaults")
 _SCOPED = ("scoped_limits", "scoped_guarantees")
-_BY_RESOURCE = _AMOUNTS + _SCOPED
-_SINGLE = ("max_instances", "weight", "max_priority", "parent")
+_BY_RESOURCE = _BY_NAME + _SCOPED
+_SINGLE = ("max_instances", "weight", "max_priority", "parent", "max_run_for", "admit")
 
 
 def check_clear(event: inbound.Quota) -> None:
@@ -28,6 +30,9 @@ def check_clear(event: inbound.Quota) -> None:
             raise InvalidEvent("clear", f"{quote(field)} is not a field; {nearest(field, known)}")
         if dot and not (resource and field in _BY_RESOURCE):
             raise InvalidEvent("clear", f'{quote(name)} names no resource; write "{field}"')
+        if dot and field == "defaults" and resource not in DEFAULT_FIELDS:
+            cure = nearest(resource, DEFAULT_FIELDS)
+            raise InvalidEvent("clear", f"{quote(resource)} has no default; {cure}")
 
 
 def merged(before: inbound.Quota | None, update: inbound.Quota) -> inbound.Quota:
@@ -39,12 +44,14 @@ def merged(before: inbound.Quota | None, update: inbound.Quota) -> inbound.Quota
     }
     fields: dict[str, Any] = {}
     for (field, *within), value in (kept | settings(update)).items():
-        if field in _AMOUNTS:
+        if field in _BY_NAME:
             fields.setdefault(field, {})[within[0]] = value
         elif within:
             fields.setdefault(field, []).append(value)
         else:
             fields[field] = value
+    if "defaults" in fields:
+        fields["defaults"] = inbound.Defaults(**fields["defaults"])
     return inbound.Quota(update.tenant, **fields)
 
 
@@ -52,9 +59,9 @@ def settings(quota: inbound.Quota | None) -> dict[tuple[Any, ...], Any]:
     """All that a quota sets, by its field, and then its resource and conditions if it has them."""
     if quota is None:
         return {}
-    given = asdict(quota)
+    given = asdict(quota) | {"defaults": to_builtins(quota.defaults) or {}}
     found: dict[tuple[Any, ...], Any] = {
-        (field, resource): amount for field in _AMOUNTS for resource, amount in given[field].items()
+        (field, resource): amount for field in _BY_NAME for resource, amount in given[field].items()
     }
     for field in _SCOPED:
         for each in given[field]:

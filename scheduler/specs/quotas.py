@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from scheduler.events import inbound, limits
 from scheduler.events.errors import InvalidEvent, clip
@@ -12,8 +12,11 @@ from scheduler.specs.conditions import Condition, parse_conditions
 from scheduler.specs.derived import derived
 from scheduler.specs.offers import ItemSet
 from scheduler.specs.quota_updates import check_clear
+from scheduler.specs.terms import Defaults, parse_defaults, parse_run_for
 
 INSTANCES = ""  # Stands for a resource of which every instance holds 1. No resource has this name.
+ANY_TENANT = "*"  # Its quota is that of each tenant that has none.
+_NOT_FOR_ANY_TENANT = ("parent", "guaranteed", "scoped_guarantees", "scoped_limits")
 _LIGHTEST, _HEAVIEST = 0.01, 1000
 
 
@@ -50,6 +53,7 @@ class Limit(Struct, frozen=True, cache_hash=True):
     # Whether it counts only the tenant's own work that is not preemptible.
     non_preemptible: bool = False
     is_guarantee: bool = False  # A guarantee bounds the work that is covered.
+    user: str | None = None  # If it counts only one user's work.
 
     @property
     def resource(self) -> str:
@@ -62,7 +66,7 @@ class Limit(Struct, frozen=True, cache_hash=True):
     @property
     def form(self) -> Hashable:
         """It is equal for limits that differ only in their amounts."""
-        return self.tenant, self.part, self.non_preemptible, self.is_guarantee
+        return self.tenant, self.part, self.non_preemptible, self.is_guarantee, self.user
 
 
 class QuotaSpec(Struct, frozen=True, dict=True):
@@ -74,6 +78,15 @@ class QuotaSpec(Struct, frozen=True, dict=True):
     guarantees: tuple[Limit, ...]  # Scoped or not. None has an amount of 0.
     weight: float
     max_priority: int | None
+    user_limits: tuple[tuple[Part, int], ...]
+    defaults: Defaults
+    max_run_for: float | None
+    user: str | None  # Who sent it. It is no part of `written`.
+
+    def limits_for(self, tenant: str, user: str) -> list[Limit]:
+        """Its limits on whole resources, as they bind one user of a tenant that has this quota."""
+        found = [Limit(tenant, each.part, each.amount) for each in self.limits]
+        return found + [Limit(tenant, part, n, user=user) for part, n in self.user_limits]
 
     @derived
     def promised(self) -> dict[Part, int]:
@@ -121,16 +134,35 @@ def parse_quota(event: inbound.Quota) -> QuotaSpec:
     check_name(tenant, "tenant")
     if event.parent is not None and check_name(event.parent, "parent") == tenant:
         raise InvalidEvent("parent", "is the tenant itself; name another tenant, or leave it out")
+    _check_any_tenant(event)
+    most = None if event.max_run_for is None else parse_run_for(event.max_run_for, "max_run_for")
     return QuotaSpec(
         tenant,
-        event,
+        structs.replace(event, user=None),
         event.parent,
         tuple([Limit(tenant, part, amount) for part, amount in caps]),
         tuple([Limit(tenant, part, amount) for part, amount in scoped_caps]),
         tuple([Limit(tenant, part, n, is_guarantee=True) for part, n in guaranteed.items() if n]),
         event.weight or 1.0,
         event.max_priority,
+        tuple(_parse_amounts(event.user_limits, "user_limits")),
+        parse_defaults(event.defaults, most),
+        most,
+        event.user,
     )
+
+
+def _check_any_tenant(event: inbound.Quota) -> None:
+    if event.parent == ANY_TENANT:
+        raise InvalidEvent("parent", '"*" stands for the tenants with no quota; name one tenant')
+    if event.tenant != ANY_TENANT:
+        if event.admit is not None:
+            cure = 'set it there, or give this tenant "max_instances": 0 to keep its work waiting'
+            raise InvalidEvent("admit", f'is only for the tenant "*"; {cure}')
+        return
+    for field in _NOT_FOR_ANY_TENANT:
+        if getattr(event, field):
+            raise InvalidEvent(field, 'is not for the tenant "*"; set it for a tenant by its name')
 
 
 def _parse_guarantees(event: inbound.Quota, caps: Sequence[tuple[Part, int]]) -> dict[Part, int]:

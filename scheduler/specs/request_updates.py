@@ -15,7 +15,7 @@ from scheduler.events.reading import read_event
 from scheduler.specs.requests import Body, Upsert, check_request_id, check_token, parse_allocate
 
 BY_NAME = ("resources", "pools", "meta")  # Their entries change one by one.
-_FIXED = ("id", "token", "create_only", "update_only", "force", "tenant")
+_FIXED = ("id", "token", "create_only", "update_only", "force", "tenant", "user")
 _FIELDS = [each for each in inbound.Allocate.__struct_encode_fields__ if each not in _FIXED]
 
 

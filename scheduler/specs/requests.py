@@ -19,6 +19,7 @@ from scheduler.specs.conditions import Condition, parse_condition, parse_conditi
 from scheduler.specs.derived import derived
 from scheduler.specs.matches import Match, members_of, parse_matches, tied
 from scheduler.specs.network import Need, parse_need
+from scheduler.specs.terms import parse_run_for
 
 T = TypeVar("T")
 SERVICE_PREFIX = "service:"
@@ -28,7 +29,7 @@ _CACHED_BODIES = 4096
 _LARGEST_CACHED_BODY = 4096
 # The requirements that an update may change and leave running instances as they are.
 _SOFT = {"prefer", "strategy", "tenant", "priority", "preempt", "preemptible"}
-_SOFT |= {"lost_after", "grace", "replace_on_item_loss", "after_waiting"}
+_SOFT |= {"lost_after", "grace", "replace_on_item_loss", "after_waiting", "user"}
 
 _encode = msgspec.json.Encoder().encode
 _decode_allocate = msgspec.json.Decoder(inbound.Allocate).decode
@@ -67,6 +68,7 @@ class Requirements(Struct, frozen=True, dict=True):
     replace_on_item_loss: bool = False
     alternative: int | None = None  # Its index, if the request lists `alternatives`.
     after_waiting: float = 0.0
+    user: str = ""
 
     @derived
     def all_claims(self) -> tuple[Claim, ...]:
@@ -116,8 +118,8 @@ class Requirements(Struct, frozen=True, dict=True):
 
     @derived
     def key(self) -> bytes:
-        """Equal for equal requirements, and quick to hash."""
-        return _encode(self)
+        """Equal for requirements that differ only in their user, and quick to hash."""
+        return _encode(structs.replace(self, user=""))
 
     @derived
     def shape(self) -> bytes:
@@ -173,6 +175,7 @@ class RequestSpec(Struct, frozen=True, dict=True):
     after: tuple[After, ...] = ()
     fallbacks: tuple[Requirements, ...] = ()  # The alternatives after the first.
     holder: str = "node"
+    suspended: bool = False
 
     @derived
     def alternatives(self) -> tuple[Requirements, ...]:
@@ -180,9 +183,9 @@ class RequestSpec(Struct, frozen=True, dict=True):
         return self.requirements, *self.fallbacks
 
     @derived
-    def key(self) -> tuple[bytes, ...]:
-        """Equal for requests whose instances have the same alternatives."""
-        return tuple([each.key for each in self.alternatives])
+    def key(self) -> tuple[str | bytes, ...]:
+        """Equal for one user's requests whose instances have the same alternatives."""
+        return self.requirements.user, *[each.key for each in self.alternatives]
 
     @derived
     def resource_names(self) -> frozenset[str]:
@@ -236,7 +239,21 @@ def parse_allocate(event: inbound.Allocate) -> Upsert:
 
 
 def parse_body(written: bytes) -> Body:
-    return _body_in(_BLANK_HEAD + (b"}" if written == b"{}" else b"," + written[1:]))
+    return _body_in(_as_allocate(written))
+
+
+def event_of(body: Body) -> inbound.Allocate:
+    """A body as it was written, in an event with no id."""
+    return _decode_allocate(_as_allocate(bytes(body.written)))
+
+
+def with_fields(event: inbound.Allocate, fields: dict[str, Any]) -> Body:
+    """The body of an event from `event_of`, with these fields changed. Raises InvalidEvent."""
+    return _body_in(_encode(structs.replace(event, **fields)))
+
+
+def _as_allocate(written: bytes) -> bytes:
+    return _BLANK_HEAD + (b"}" if written == b"{}" else b"," + written[1:])
 
 
 def _body_in(blanked: bytes) -> Body:
@@ -260,6 +277,7 @@ def _parse_body(blanked: bytes) -> Body:
         _dependencies(event.after) if event.after else (),
         tuple(fallbacks),
         event.holder,
+        bool(event.suspended),
     )
     if spec.gang and spec.continues:
         raise InvalidEvent("on_failure", "a gang cannot go on without a member; leave it out")
@@ -304,12 +322,10 @@ def _alternatives(event: inbound.Allocate) -> list[Requirements]:
 
 
 def _timed(event: inbound.Allocate) -> Requirements:
-    requirements = parse_requirements(event)
+    requirements = parse_requirements(event, event.user or "")
     if event.run_for is None and event.start_at is None:
         return requirements
-    run_for = None if event.run_for is None else parse_duration(event.run_for, "run_for")
-    if run_for is not None and run_for < 0.001:
-        raise InvalidEvent("run_for", "0 would end at once; leave it out to have no limit")
+    run_for = None if event.run_for is None else parse_run_for(event.run_for, "run_for")
     start_at = None if event.start_at is None else parse_time(event.start_at, "start_at")
     timed = structs.replace(requirements, run_for=run_for, start_at=start_at)
     if timed.is_booking and timed.reserving:
@@ -338,7 +354,7 @@ def check_meta(meta: dict[str, str], field: str) -> dict[str, str]:
     return meta
 
 
-def parse_requirements(given: inbound.Placement) -> Requirements:
+def parse_requirements(given: inbound.Placement, user: str = "") -> Requirements:
     claims = parse_claims(given.resources, "resources")
     pools = parse_claims(given.pools, "pools") if given.pools else ()
     written = given.resources | given.pools
@@ -366,6 +382,7 @@ def parse_requirements(given: inbound.Placement) -> Requirements:
         grace=parse_duration(given.grace, "grace") if given.grace else 0.0,
         matches=parse_matches(given.match, claims + pools) if given.match else (),
         replace_on_item_loss=given.replace_on_item_loss,
+        user=user,
     )
 
 

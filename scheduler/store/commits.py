@@ -160,7 +160,8 @@ def commit_of(
     _sync(commit, "services", changes.services, cell.services.get, lambda s: s.spec.written)
     _sync(commit, "admissions", changes.cordons, cell.cordons.get, lambda each: each)
     _sync(commit, "waiting", changes.pending, partial(_last_pending, cell), lambda event: event)
-    _sync(commit, "usage", changes.usage, cell.usage.by_tenant.get, documents.of_usage)
+    used = {documents.usage_field(k): cell.usage.by_owner.get(k) for k in changes.usage}
+    _sync(commit, "usage", used, used.get, documents.of_usage)
     if changes.items:
         items = {documents.text(key): cell.items.of(key) for key in changes.items}
         cordoned = {field: each for field, each in items.items() if each.closures}

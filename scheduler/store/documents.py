@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from scheduler.events.outbound import encode, encode_lines
 from scheduler.events.quantities import ONE
+from scheduler.model.accounts import Account
 from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
@@ -320,6 +321,11 @@ def instance_field(allocation: Allocation) -> str:
     if allocation.handover:
         return f"/{allocation.id}"
     return f"{allocation.request.id}/{allocation.index}"
+
+
+def usage_field(owner: str | Account) -> str:
+    """A tenant's name, or an account's tenant and user on two lines. No name has a line break."""
+    return "\n".join(owner) if isinstance(owner, Account) else owner
 
 
 def link_field(key: LinkKey) -> str:

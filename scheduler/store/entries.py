@@ -12,6 +12,7 @@ from msgspec.json import Decoder
 from scheduler.events import inbound, outbound
 from scheduler.events.quantities import ONE
 from scheduler.model import accounting, stopping
+from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.entities import (
     Allocation,
@@ -341,8 +342,14 @@ def load_outcome(cell: Cell, name: str, value: bytes) -> None:
 
 def load_usage(cell: Cell, name: str, value: bytes) -> None:
     stored = msgspec.json.decode(value, type=documents.UsageDocument)
-    held = accounting.own_use(cell, name)[0]
-    cell.usage.put(name, Usage(stored.at, stored.average, held))
+    owner = usage_owner(name)
+    held = {resource: n for resource, n in accounting.held_by(cell, owner).items() if n}
+    cell.usage.put(owner, Usage(stored.at, stored.average, held))
+
+
+def usage_owner(field: str) -> str | Account:
+    tenant, is_account, user = field.partition("\n")
+    return Account(tenant, user) if is_account else tenant
 
 
 def load_reservations(cell: Cell, name: str, value: bytes) -> None:

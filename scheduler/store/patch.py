@@ -249,10 +249,11 @@ class _Patch:
         names = self._load_each("outcomes", self._written("outcomes"), entries.load_outcome)
         for name in sorted(names, key=lambda each: outcomes[each].number):
             outcomes.move_to_end(name)
-        cell.usage.forget(self._deleted("usage"))
+        cell.usage.forget(map(entries.usage_owner, self._deleted("usage")))
         names = self._load_each("usage", self._written("usage"), entries.load_usage)
-        for name in sorted(names, key=lambda each: cell.usage.by_tenant[each].at):
-            cell.usage.put(name, cell.usage.by_tenant[name])
+        used = cell.usage.by_owner
+        for owner in sorted(map(entries.usage_owner, names), key=lambda each: used[each].at):
+            cell.usage.put(owner, used[owner])
         self._load_meta()
         self._refresh()
 

@@ -98,8 +98,8 @@ def _put_in_order(cell: Cell) -> None:
         outcomes.move_to_end(name)
     for name in sorted(cell.closed, key=lambda each: cell.closed[each].at or 0.0):
         cell.closed.move_to_end(name)
-    for name, usage in sorted(cell.usage.by_tenant.items(), key=lambda each: each[1].at):
-        cell.usage.put(name, usage)
+    for owner, usage in sorted(cell.usage.by_owner.items(), key=lambda each: each[1].at):
+        cell.usage.put(owner, usage)
 
 
 def _account_for_instances(request: Request) -> None:

@@ -3,7 +3,7 @@
     python -m tests.reference.histories FIRST COUNT
 
 Each has its own mix of features, its own work budget, and its own odds that a new leader takes over
-after a step.
+after a step. Those from the seed `WITH_TEAMS` on also have users, policy and suspended requests.
 """
 
 import sys
@@ -17,6 +17,8 @@ from tests.reference.model import Cell
 
 TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
 ZONES = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
+WITH_TEAMS = 100_000
+USERS = "ann", "bob"
 FEATURES = (
     *("guarantees", "non-preemptible", "devices", "drains"),
     *("bookings", "services", "retries", "updates"),
@@ -49,6 +51,8 @@ class History:
             self.features.add("devices")
         if seed % 5 == 4:  # The reference does not know how a booking or an update awaits one.
             self.features = self.features - {"bookings", "updates"} | {"handover"}
+        if seed >= WITH_TEAMS:
+            self.features |= {"users", *[e for e in ("policy", "suspend") if self.chance(0.5)]}
         self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
 
     def chance(self, odds, feature=None):
@@ -80,7 +84,18 @@ class History:
                 event["scoped_guarantees"] = [scope]
         if self.chance(0.6, "tree"):  # Some of these would make a cycle.
             event["parent"] = self.pick([each for each in (*TENANTS, "c", "d") if each != tenant])
-        return event
+        return event | self.policy()
+
+    def policy(self):
+        found = self.some(0.4, "users", user_limits=[{"cpu": 4}, {"cpu": 6}, {"gpu": 2}])
+        found |= self.some(0.3, "users", weight=[1, 2])
+        defaults = self.some(0.25, "policy", run_for=[8, 20], grace=[3], retries=[1])
+        found |= self.some(0.15, "policy", max_run_for=[20, 30], max_priority=[1, 2])
+        return found | ({"defaults": defaults} if defaults else {})
+
+    def default_quota(self):
+        event = {"type": "quota", "tenant": "*", "limits": self.some(0.5, cpu=[4, 8])}
+        return event | self.some(0.15, admit=[False]) | self.policy()
 
     def resources(self):
         gpus = [0.25, 0.5, 0.5, 1, 1, 2] if "devices" in self.features else [1, 1, 2]
@@ -98,6 +113,7 @@ class History:
 
     def allocate(self):
         event = {"type": "allocate", "id": f"r{len(self.log)}"} | self.terms()
+        event |= self.some(0.85, "users", user=USERS) | self.some(0.25, "policy", tenant="de")
         event |= self.some(0.4, count=[2, 3]) | self.some(self.rare, gang=[True])
         event |= self.some(self.timed, run_for=[8, 20, 45])
         event |= self.some(0.3, "retries", retries=[0, 1, 2])
@@ -129,6 +145,11 @@ class History:
         self.bodies[name] = self.bodies[name] | self.pick(changes)
         return self.bodies[name]
 
+    def suspension(self, name):
+        """It may come from another user, which is rejected."""
+        self.bodies[name] |= {"suspended": not self.reference.requests[name].suspended}
+        return self.bodies[name] | self.some(0.1, user=USERS)
+
     def closure(self, name):
         event = {"type": self.pick(["cordon", "uncordon", "uncordon"]), "id": name}
         if self.chance(0.6, "drains"):
@@ -144,6 +165,8 @@ class History:
     def service(self):
         event = {"type": "service", "name": "s", "image": "s:1", "allocation": self.terms()}
         event |= self.some(1, min_instances=[0, 0, 1, 2], max_instances=[2, 4], idle_ttl=[3, 10])
+        if "policy" in self.features:  # No max_priority then rejects it.
+            event["allocation"]["priority"] = min(event["allocation"].get("priority", 0), 1)
         return event | self.some(0.7, callers_per_instance=[1, 2])
 
     def event(self):
@@ -164,6 +187,10 @@ class History:
             return {"type": "remove_node", "id": name} if self.chance(0.2) else self.closure(name)
         if changeable and self.chance(0.25, "updates"):
             return self.update(self.pick(changeable))
+        if changeable and self.chance(0.2, "suspend"):
+            return self.suspension(self.pick(changeable))
+        if self.chance(0.06, "policy"):
+            return self.default_quota()
         if self.chance(0.2, "services"):
             return {"type": "resolve", "id": f"q{len(self.log)}", "service": "s"}
         return self.quota(self.pick(TENANTS)) if self.chance(0.05) else self.allocate()

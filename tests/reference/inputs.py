@@ -3,10 +3,20 @@
 from dataclasses import fields, replace
 from itertools import count
 
-from tests.reference import alternatives, closures, ending, handover, placing, services, tenants
+from tests.reference import (
+    alternatives,
+    closures,
+    ending,
+    handover,
+    placing,
+    policy,
+    services,
+    tenants,
+)
 from tests.reference.model import Request
 
-CHANGEABLE = "alternatives", "alternative", "priority", "count"  # What histories update.
+# What histories update.
+CHANGEABLE = "alternatives", "alternative", "priority", "count", "suspended", "grace", "retries"
 
 
 def set_node(cell, event):
@@ -41,6 +51,7 @@ def as_request(name, body):
     listed = alternatives.listed_in(body)
     request = Request(name, 0, listed, listed[0], **{k: v for k, v in body.items() if k in known})
     request.after = body["after"][0]["request"] if "after" in body else None
+    request.sent = body
     request.preemptible &= not request.is_booking
     return request
 
@@ -51,9 +62,12 @@ def enqueue(cell, request):
 
 
 def allocate(cell, event):
-    new = as_request(event["id"], event)
-    if new.id in cell.requests:
-        update(cell, cell.requests[new.id], new)
+    request = cell.requests.get(event["id"])
+    new = as_request(event["id"], policy.completed(cell, event, request))
+    if field := policy.refusal(cell, event, new, request):
+        assert field in cell.expect("rejected")["error"].partition(":")[0]
+    elif request:
+        update(cell, request, new)
     else:
         new.waiting = list(range(new.count))
         enqueue(cell, new)
@@ -66,13 +80,15 @@ def update(cell, request, new):
         return
     asked = [[replace(a, after_waiting=0) for a in each.alternatives] for each in (request, new)]
     request.revision += asked[0] != asked[1]
-    for name in CHANGEABLE:
+    for name in (*CHANGEABLE, "sent"):
         setattr(request, name, getattr(new, name))
     request.waiting, request.backoff = sorted([*request.waiting, *request.backoff]), {}
     request.failures.clear()
     request.failed_on = dict.fromkeys(request.failed_on, 1)
     cell.kept = [each for each in cell.kept if each not in cell.awaited(request)]
     scale(cell, request)
+    if request.suspended:
+        ending.evict(cell, cell.runs_of(request), "suspended", None)
     runs = cell.runs_of(request)
     if not (any(each.is_outdated for each in runs) or (request.gang and request.waiting)):
         placing.announce(cell, runs)

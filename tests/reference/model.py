@@ -32,6 +32,8 @@ class Request:
     alternatives: list
     alternative: Alternative  # The one that is being tried.
     tenant: str = "default"
+    user: str = ""
+    suspended: bool = False
     priority: int = 0
     strategy: str = "pack"
     count: int = 1
@@ -42,6 +44,7 @@ class Request:
     start_at: float = -inf
     retries: float = 5  # Histories are too short for a failure that is not quick.
     after: str | None = None  # The request that has to finish first.
+    sent: dict = field(default_factory=dict)  # Its event, with the defaults.
 
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
     finished: list = field(default_factory=list)
@@ -86,6 +89,10 @@ class Request:
     def owner(self):
         """The request whose instance it would start."""
         return self.calls or self
+
+    @property
+    def account(self):
+        return self.tenant, self.user
 
     @property
     def is_booking(self):
@@ -173,7 +180,7 @@ class Cell:
         self.nodes, self.quotas, self.pools, self.requests, self.outcomes = {}, {}, {}, {}, {}
         self.running, self.kept, self.closures = [], [], []
         self.arrivals = self.placements = 0
-        self.shares = {}  # By tenant, as they were when the turn began.
+        self.shares = {}  # By account, as they were when the turn began.
         # As of the cell's last rest: the start and the rank of each hold that was a promise.
         self.promises = {}
         self.takers = []  # The requests that have taken room since, each with its rank.
@@ -227,7 +234,8 @@ class Cell:
         return self.kept_for(request, AWAITED)
 
     def is_due(self, request):
-        return request.after is None or request.after in self.outcomes
+        is_free = request.after is None or request.after in self.outcomes
+        return is_free and not request.suspended
 
     def callers_of(self, run):
         return [each for each in self.requests.values() if each.instance is run]

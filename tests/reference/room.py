@@ -218,9 +218,9 @@ def undisturbed_until(cell, demand):
 def limits(cell, request, running, kept):
     """Each pool and limit that binds it: its resource, its amount, and all that counts in it."""
     found = [(name, cell.pools[name], running, kept) for name in request.pools]
-    for name, most, members in tenants.limits(cell, request):
-        own = [each for each in running if each.request.tenant in members]
-        own_kept = [each for each in kept if cell.requests[each.request].tenant in members]
+    for name, most, whose in tenants.limits(cell, request):
+        own = [each for each in running if tenants.counts(whose, each.request)]
+        own_kept = [each for each in kept if tenants.counts(whose, cell.requests[each.request])]
         found.append((name, most, own, own_kept))
     return found
 
@@ -261,9 +261,9 @@ def binds(cell, kept, demand):
         rank = max(rank, rank_of(cell, own[0]))
     if rank_of(cell, kept) == rank and not kept.is_promise:
         holder = cell.requests[kept.request]
-        turn = cell.shares[request.tenant], request.arrival if own else inf
+        turn = cell.shares[request.account], request.arrival if own else inf
         is_promised = bool(own) and own[0].is_promise
-        return not is_promised and turn >= (cell.shares[holder.tenant], holder.arrival)
+        return not is_promised and turn >= (cell.shares[holder.account], holder.arrival)
     return rank_of(cell, kept) >= rank
 
 

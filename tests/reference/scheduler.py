@@ -70,8 +70,8 @@ def take_turn(cell):
         while cell.engine and isinstance(cell.engine[0], list):
             adopt(cell, cell.engine.popleft())
         return True
-    names = {each.tenant for each in cell.requests.values()}
-    cell.shares = {each: tenants.share(cell, each) for each in names}
+    accounts = {each.account for each in cell.requests.values()}
+    cell.shares = {each: tenants.share(cell, *each) for each in accounts}
     if cell.is_review and cell.engine:
         promises.give_notice(cell)
         return True
@@ -114,7 +114,7 @@ def place_in_queue(cell, request, ranks):
     """Those that await their victims go before holders, and holders before the rest."""
     rank = min([each for _, each in ranks], default=request.priority)
     standing = 0 if cell.awaited(request) else 1 if cell.kept_for(request, HOLD) else 2
-    return -rank, cell.shares[request.tenant], standing, request.arrival
+    return -rank, cell.shares[request.account], standing, request.arrival
 
 
 def decide(cell, request):

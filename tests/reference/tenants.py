@@ -45,36 +45,50 @@ def rank(cell, request, beside_own=False):
     return request.priority
 
 
-def share(cell, tenant):
-    """The shares of its lineage from the top down, so that tenants compare as siblings do.
+def quota_of(cell, tenant):
+    """A tenant that has no quota, and is nobody's parent, has that of the tenant "*"."""
+    if tenant in cell.quotas or tenant in parents(cell).values():
+        return cell.quotas.get(tenant, {})
+    return cell.quotas.get("*", {})
 
-    A parent's own work counts as one more child, with a weight of 1.
+
+def share(cell, tenant, user):
+    """The shares of its lineage from the top down, and then the user's. So siblings compare.
+
+    Beside child tenants a user has a weight of 1. Elsewhere all users have their tenant's.
     """
     if not (guarantees(cell) or any("weight" in each for each in cell.quotas.values())):
         return []
     found = [
-        largest_fraction(cell, subtree(cell, each)) / cell.quotas.get(each, {}).get("weight", 1)
+        largest_fraction(cell, (subtree(cell, each), None)) / quota_of(cell, each).get("weight", 1)
         for each in reversed(lineage(cell, tenant))
     ]
-    if tenant in parents(cell).values():
-        found.append(largest_fraction(cell, [tenant]))
-    return found + [0] * (MOST_LEVELS - len(found))
+    weight = 1 if tenant in parents(cell).values() else quota_of(cell, tenant).get("weight", 1)
+    found.append(largest_fraction(cell, ([tenant], user)) / weight)
+    return found + [0] * (MOST_LEVELS + 1 - len(found))
 
 
-def largest_fraction(cell, tenants):
+def largest_fraction(cell, whose):
     totals = Counter(cell.pools)
     for each in cell.nodes.values():
         totals.update(each["resources"])
-    held = held_by([each for each in cell.running if each.request.tenant in tenants])
+    held = held_by([each for each in cell.running if counts(whose, each.request)])
     return max([held[name] / total for name, total in totals.items()], default=0)
 
 
+def counts(whose, request):
+    """Whether a request is of these tenants, and of this user unless that is None."""
+    members, user = whose
+    return request.tenant in members and user in (None, request.user)
+
+
 def limits(cell, request):
-    """The limits that bind a request. Each has its resource, its amount and the tenants in it."""
+    """The limits that bind a request. Each has its resource, its amount and whose work counts."""
     return [
-        (name, most, subtree(cell, tenant))
+        (name, most, (subtree(cell, tenant), user))
         for tenant in lineage(cell, request.tenant)
-        for name, most in cell.quotas.get(tenant, {}).get("limits", {}).items()
+        for field, user in (("limits", None), ("user_limits", request.user))
+        for name, most in quota_of(cell, tenant).get(field, {}).items()
         if name in request.asks
     ]
 

@@ -34,7 +34,7 @@ def picture(cell):
         },
         "sharing": (cell.fair_quotas, cell.guaranteed, cell.guaranteed_scopes, _sums(cell.root)),
         "stranded": dict(covers.stranded(cell)),
-        "usage": cell.usage.by_tenant,
+        "usage": cell.usage.by_owner,
         "links": (cell.links.measurements, cell.links.measured_at),
         "bandwidth": {key: cell.links.left_of(key) for key in cell.links.slots},
         "services": {name: _service(each) for name, each in cell.services.items()},

@@ -90,7 +90,7 @@ def test_format_2_keeps_what_is_borrowed_and_what_was_used(rig):
     load_dump(rig, 2)
 
     assert [each.is_borrowed for each in rig.cell.requests["borrower"].placed()] == [False, True]
-    assert rig.cell.usage.by_tenant["web"].average_at(rig.now + 3605, 3600)["seat"] == 1000
+    assert rig.cell.usage.by_owner["web"].average_at(rig.now + 3605, 3600)["seat"] == 1000
     assert rig.field("tenant:web", "scoped_used:0") == "2"
 
 
