@@ -18,7 +18,7 @@ from tests.reference.model import Cell
 TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
 ZONES = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
 WITH_TEAMS = 100_000
-USERS = "ann", "bob"
+USERS = "u1", "u2"
 FEATURES = (
     *("guarantees", "non-preemptible", "devices", "drains"),
     *("bookings", "services", "retries", "updates"),
