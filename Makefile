@@ -1,7 +1,7 @@
 # Each target does its own set-up, in .venv and the user's cache folder, with no root.
 PYTHON ?= python3
 SEEDS ?= 1000
-HISTORIES ?= 20000
+HISTORIES ?= 10000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
@@ -37,7 +37,9 @@ evictions: .venv/with-dev
 
 histories: .venv/with-dev
 	$(BIN)/python -m tests.reference.histories 0 $(HISTORIES)
+	$(BIN)/python -m tests.reference.histories 100000 $(HISTORIES)
 	$(BIN)/python -m tests.reference.determinism 0 $(SEEDS)
+	$(BIN)/python -m tests.reference.determinism 100000 $(SEEDS)
 
 planted: .venv/with-dev
 	$(BIN)/python -m tests.reference.planted

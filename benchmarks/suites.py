@@ -26,6 +26,7 @@ from benchmarks import (
     speed,
     stall_cases,
     stalls,
+    teams,
     weights,
     workload,
 )
@@ -388,4 +389,5 @@ SECTIONS = {
     "packing": packing_rows,
     "backfill": backfill_rows,
     "sharing": sharing_rows,
+    "teams": teams.rows,
 }

@@ -13,6 +13,7 @@ from scheduler.model.timers import Timer
 from tests.support import chance
 from tests.support.rig import Rig
 
+WITH_TEAMS = 100_000  # The first seed that has users, policy and suspended requests.
 LIVENESS = (
     Timer.NODE_TTL,
     Timer.LINK_TTL,
@@ -86,6 +87,8 @@ def play(seed, length=50):
         kind = chance.with_alternatives(kind)
     if seed % 4 == 3:
         kind = chance.with_handovers(kind)
+    if seed >= WITH_TEAMS:
+        kind = chance.with_teams(kind)
     maker = kind(Random(seed), rare, first.now)
     inputs = [*map(maker.node, chance.NODES[:3]), maker.rule(), maker.rule(), maker.rule()]
     for number in range(length):

@@ -12,12 +12,11 @@ from random import Random
 
 from scheduler.model.options import EngineOptions
 from tests.reference import handover, probe, scheduler, timers
-from tests.reference.determinism import ReloadingRig
+from tests.reference.determinism import WITH_TEAMS, ReloadingRig
 from tests.reference.model import Cell
 
 TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
 ZONES = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
-WITH_TEAMS = 100_000
 USERS = "u1", "u2"
 FEATURES = (
     *("guarantees", "non-preemptible", "devices", "drains"),

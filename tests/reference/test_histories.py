@@ -27,6 +27,13 @@ def test_the_engine_follows_the_reference_on_trees_and_with_scoped_guarantees():
     assert sum(histories.play(seed)["reclaimed"] for seed in range(395, 430)) > 10
 
 
+def test_the_engine_follows_the_reference_with_users_policy_and_suspended_requests():
+    first = determinism.WITH_TEAMS + 440
+    seen = sum(map(histories.play, range(first, first + 50)), Counter())
+
+    assert all(seen[each] for each in ("placed", "rejected", "suspended", "reclaimed", "held"))
+
+
 @pytest.mark.parametrize("seed", [4428, 34053])
 def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(seed):
     assert histories.play(seed)["evicting"]
@@ -79,7 +86,7 @@ def test_each_share_of_an_array_awaits_an_item_that_is_not_kept_for_the_others()
     assert len(rig.cell.timelines.held[rig.cell.requests["new"]]) == 3
 
 
-@pytest.mark.parametrize("seed", [*range(60), 993, 1021, 1136, 1233])
+@pytest.mark.parametrize("seed", [*range(60), *range(100_000, 100_015), 993, 1021, 1136, 1233])
 def test_no_budget_and_no_reload_changes_a_decision(seed):
     determinism.play(seed)
 

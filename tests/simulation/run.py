@@ -32,6 +32,7 @@ from tests.support.loads.handovers import with_handovers
 from tests.support.loads.mixed import MixedLoad
 from tests.support.loads.plain import Load
 from tests.support.loads.services import ServiceLoad
+from tests.support.loads.teams import TeamLoad
 from tests.support.loads.timed import BatchLoad, TimedLoad
 from tests.support.usage import published_usage, stored_usage
 
@@ -43,6 +44,7 @@ class Run:
     def __init__(self, seed):
         self.random, self.faults = Random(seed), Counter()
         kind = LOADS[seed % len(LOADS)]
+        kind = TeamLoad if seed % (2 * len(LOADS)) == len(LOADS) else kind
         reports = seed % 4 == 2 and kind is not BatchLoad  # A late handover moves a promise.
         self.load = (with_handovers(kind) if reports else kind)(self.random, lambda: START + now())
         self.options = EngineOptions(hold_after=30 if kind is Load else self.random.choice([0, 5]))

@@ -19,7 +19,7 @@ from tests.simulation.servers import Redis
 from tests.support.checker import Violation
 
 
-@pytest.mark.parametrize("seed", range(len(LOADS)))
+@pytest.mark.parametrize("seed", range(len(LOADS) + 1))
 def test_nothing_is_lost_or_doubled(seed):
     run = Run(seed).play()
     assert run.faults.total() > 0

@@ -371,3 +371,26 @@ def with_handovers(kind):
             return event | ({"holder": "client", "token": "own"} if event["id"] in "bfj" else {})
 
     return WithHandovers
+
+
+def with_teams(kind):
+    """The same kind of chance, with users, a department, policy and suspended requests."""
+
+    class WithTeams(kind):
+        def allocate(self, *arguments):
+            event = super().allocate(*arguments) | self.some(0.8, user=["u1", "u2"], force=[True])
+            return event | self.some(0.1, suspended=[True, False])
+
+        def rule(self):
+            if self.random.random() < 0.5:
+                return super().rule()
+            quota = {"type": "quota", "tenant": self.pick([*TENANTS, "lab", "*"]), "update": True}
+            quota |= self.some(0.5, user_limits=[{"cpu": 3}, {"gpu": 1}], weight=[1, 2])
+            quota |= self.some(0.3, defaults=[{"grace": 3}, {"run_for": 20}], max_run_for=[45])
+            return quota | (self.some(0.5, parent=["lab"]) if quota["tenant"] in TENANTS else {})
+
+        def closing(self):
+            change = {"type": "update", "set": {"suspended": self.pick([True, False])}}
+            return self.pick([super().closing(), change | {"id": self.pick(REQUESTS)}])
+
+    return WithTeams

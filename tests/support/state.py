@@ -34,6 +34,7 @@ def picture(cell):
         },
         "sharing": (cell.fair_quotas, cell.guaranteed, cell.guaranteed_scopes, _sums(cell.root)),
         "stranded": dict(covers.stranded(cell)),
+        "accounts": cell.accounts and {a: _sums_of(cell, a) for a in cell.accounts.all()},
         "usage": cell.usage.by_owner,
         "links": (cell.links.measurements, cell.links.measured_at),
         "bandwidth": {key: cell.links.left_of(key) for key in cell.links.slots},
@@ -82,6 +83,11 @@ def validate(cell):
 def _sums(t):
     sums = t.used, t.scoped, t.leaving, t.non_preemptible, t.promised_below, t.committed
     return [*map(_but_for_zeros, sums)]
+
+
+def _sums_of(cell, account):
+    sums = cell.accounts.of(account)
+    return sums.instances, _but_for_zeros(sums.used)
 
 
 def _but_for_zeros(amounts):

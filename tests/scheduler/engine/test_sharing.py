@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import rule, run_state_machine_as_test
 
+from scheduler.model.accounts import Account
 from scheduler.model.options import EngineOptions
 from scheduler.policy.shares import PRESENT, share
 from tests.scheduler.engine.test_against_the_oracle import NEVER, CellMachine, seeds
@@ -51,7 +52,7 @@ class FairMachine(CellMachine):
         self.oracle.pass_time(0)
         for tenant in FairChance.tenants if self.oracle.is_fair else ():
             expected = self.oracle.share(tenant, self.live, PRESENT)
-            assert share(self.rig.cell, tenant) == pytest.approx((float(expected),))
+            assert share(self.rig.cell, Account(tenant)) == pytest.approx((float(expected),) * 2)
 
     def follow(self, event):
         """Work younger than `min_run` is not reclaimed."""
