@@ -10,38 +10,51 @@ from scheduler.cycle.turns import Turn, Turns
 from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
-from scheduler.policy import guarantees
+from scheduler.policy import guarantees, shares
 from scheduler.policy.order import FairPosition, Position, account_of, as_fair
-from scheduler.policy.shares import share
 from scheduler.specs.quotas import Limit
 
 T = TypeVar("T")
 FIRST: FairPosition = (-inf, (), (0.0, 0.0, 0))
 
 
+class _Branch(Generic[T]):
+    """A tenant that has turns in its subtree, or the cell."""
+
+    def __init__(self, tenant: str, parent: "_Branch[T] | None") -> None:
+        self.tenant, self.parent = tenant, parent
+        # Its child tenants and its own lanes. It may hold outdated entries.
+        self.heap: list[tuple[FairPosition, int, _Branch[T] | _Lane[T]]] = []
+        self.lanes: dict[Account, _Lane[T]] = {}
+        self.place: FairPosition | None = None  # That of its latest entry in its parent's heap.
+
+
 class _Lane(Generic[T]):
     """One account's turns."""
 
-    def __init__(self, account: Account) -> None:
-        self.account = account
+    def __init__(self, account: Account, parent: _Branch[T]) -> None:
+        self.account, self.parent = account, parent
         self.within: Turns[T] = Turns()  # Those not known to be beyond its guarantee.
         self.beyond: Turns[T] = Turns()
         # Of each guarantee, the least unused with which one of the latter could be within it.
         self.least: dict[Limit, float] = {}
-        self.place: FairPosition | None = None  # That of its latest entry in the heap.
+        self.place: FairPosition | None = None
 
 
 class FairTurns(Generic[T]):
-    """A heap of accounts, each at the place of its first turn.
+    """A tree of heaps in the shape of the tenants' tree, whose leaves are accounts.
 
-    Placements only make places later, so those are corrected as they come up. For anything that
-    makes one earlier, `reorder` must be called.
+    A place in a tenant's heap has only the shares below that tenant, so a placement changes one
+    entry at each level. Placements only make places later, so those are corrected as they come up.
+    For anything that makes one earlier, `reorder` must be called.
     """
 
     def __init__(self, cell: Cell, waiter_of: Callable[[T], Waiter | None]) -> None:
         self._cell, self._waiter_of = cell, waiter_of
+        self._root: _Branch[T] = _Branch("", None)
+        self._branches: dict[str, _Branch[T]] = {}
         self._lanes: dict[Account, _Lane[T]] = {}
-        self._heap: list[tuple[FairPosition, int, _Lane[T]]] = []  # May hold outdated entries.
+        self._kept_out: dict[str, dict[_Lane[T], None]] = {}  # By the tenant whose guarantee does.
         self._loose: list[tuple[FairPosition, int, T]] = []  # Those of no tenant.
         self._tick = count()
         self._ordered_for = self._moment()
@@ -53,13 +66,13 @@ class FairTurns(Generic[T]):
         cell, waiter = self._cell, self._waiter_of(entry)
         account = account_of(cell, waiter) if waiter else Account("")
         if not (self._lanes or self._loose):
-            self._heap, self._ordered_for = [], self._moment()
-        lane = self._lanes.get(account) or self._lanes.setdefault(account, _Lane(account))
+            self._ordered_for = self._moment()
+        if (lane := self._lanes.get(account)) is None:
+            branch = self._branch(account.tenant)
+            lane = self._lanes[account] = branch.lanes[account] = _Lane(account, branch)
         may_be_within = account.tenant in cell.guaranteed_tenants
         (lane.within if may_be_within else lane.beyond).push(position, entry)
-        place = as_fair(position, may_be_within, share(cell, account))
-        if lane.place is None or place < lane.place:
-            self._enter(lane, place)
+        self._advance(lane, as_fair(position, may_be_within, shares.in_tenant(cell, account)))
 
     def push_at(self, place: FairPosition, entry: T) -> None:
         """Adds an entry of no tenant, which comes after a turn that has the same place."""
@@ -73,61 +86,106 @@ class FairTurns(Generic[T]):
         return own is not None and (bool(own.within) or guarantees.is_entitled(self._cell, waiter))
 
     def pop(self) -> Turn[T] | None:
-        lane, loose = self._first_lane(), self._loose
-        if loose and not (lane and lane.place and lane.place <= loose[0][0]):
+        first, loose = self._first(self._root), self._loose
+        if loose and not (first and first[0] <= loose[0][0]):
             place, tick, entry = heappop(loose)
             return place[2], tick, entry
-        if lane is None:
+        if first is None:
             return None
+        lane = first[1]
         turn = (lane.within or lane.beyond).pop()
         if not (lane.within or lane.beyond):
-            del self._lanes[lane.account]
-            lane.place = None
+            del self._lanes[lane.account], lane.parent.lanes[lane.account]
+            lane.place, lane.least = None, {}
+            if not self._lanes:
+                self._clear()
         return turn
 
     def catch_up(self) -> None:
-        """Places all tenants anew, if their turns are from before a change of time or capacity."""
+        """Places all lanes anew, if their turns are from before a change of time or capacity."""
         if self._ordered_for != (moment := self._moment()):
             self._ordered_for = moment
-            self.reorder()
+            self._let_in(list(self._kept_out))
+            for branch in (self._root, *self._branches.values()):
+                branch.heap, branch.place = [], None
+            for lane in self._lanes.values():
+                self._place_anew(lane)
+            self._branches = {name: each for name, each in self._branches.items() if each.place}
+            self._put_loose_first()
 
-    def reorder(self, tenants: Iterable[str] | None = None) -> None:
-        """Has these tenants, or all, placed anew. Entries of no tenant then come first."""
-        lanes, lineage = list(self._lanes.values()), self._cell.tree.lineage
-        if tenants is None:
-            self._heap = []
-        else:  # Relatives have shares and guarantees in common.
-            tops = {lineage(name)[-1] for name in tenants}
-            lanes = [each for each in lanes if lineage(each.account.tenant)[-1] in tops]
-        for lane in lanes:
-            if any(guarantees.unused(self._cell, g) >= n for g, n in lane.least.items()):
-                lane.within.extend(lane.beyond)
-                lane.least = {}
-            self._enter(lane, self._place_of(lane))
-        self._loose = [(FIRST, tick, entry) for _, tick, entry in self._loose]
-        heapify(self._loose)
+    def reorder(self, tenants: Iterable[str]) -> None:
+        """Places anew these tenants, which hold less. Entries of no tenant then come first."""
+        for name in sorted(tenants):
+            lineage = self._cell.tree.lineage(name)
+            lanes = self._let_in(lineage)
+            if own := self._branches.get(name):
+                lanes += own.lanes.values()
+            for lane in lanes:
+                self._place_anew(lane)
+            for branch in filter(None, map(self._branches.get, lineage)):
+                if branch.heap:
+                    self._advance(branch, self._lifted(branch, branch.heap[0][0]))
+        self._put_loose_first()
 
     def drain(self) -> Iterator[Turn[T]]:
         """Removes all, in no order."""
         for lane in self._lanes.values():
             yield from (*lane.within.drain(), *lane.beyond.drain())
         yield from [(FIRST[2], tick, entry) for _, tick, entry in self._loose]
-        self._lanes, self._heap, self._loose = {}, [], []
+        self._lanes, self._loose = {}, []
+        self._clear()
+
+    def _clear(self) -> None:
+        self._root.heap, self._branches, self._kept_out = [], {}, {}
 
     def _moment(self) -> object:
         return self._cell.now, self._cell.seq, self._cell.table.layout.end
 
-    def _first_lane(self) -> _Lane[T] | None:
-        heap = self._heap
+    def _branch(self, tenant: str) -> _Branch[T]:
+        if (found := self._branches.get(tenant)) is None:
+            parent = self._cell.tree.parent(tenant)
+            above = self._root if parent is None else self._branch(parent)
+            found = self._branches[tenant] = _Branch(tenant, above)
+        return found
+
+    def _put_loose_first(self) -> None:
+        self._loose = [(FIRST, tick, entry) for _, tick, entry in self._loose]
+        heapify(self._loose)
+
+    def _let_in(self, guarantors: Iterable[str]) -> list[_Lane[T]]:
+        """Has turns judged again for which these tenants' guarantees may have room by now."""
+        found = []
+        for name in filter(self._kept_out.__contains__, guarantors):
+            for lane in list(kept_out := self._kept_out[name]):
+                if any(guarantees.unused(self._cell, g) >= n for g, n in lane.least.items()):
+                    lane.within.extend(lane.beyond)
+                    lane.least = {}
+                    found.append(lane)
+                if not lane.least:
+                    del kept_out[lane]
+        return found
+
+    def _first(self, branch: _Branch[T]) -> tuple[FairPosition, _Lane[T]] | None:
+        """The first lane below a branch, with its place in that branch's heap."""
+        heap = branch.heap
         while heap:
-            place, _, lane = heap[0]
-            if lane.place is not place:
+            place, _, child = heap[0]
+            if child.place is not place:
                 heappop(heap)
-            elif (present := self._place_of(lane)) <= place:
-                return lane
+                continue
+            if isinstance(child, _Lane):
+                present, lane = self._place_of(child), child
+            elif below := self._first(child):
+                present, lane = self._lifted(child, below[0]), below[1]
             else:
-                heappop(heap)
-                self._enter(lane, present)
+                del self._branches[child.tenant]
+                child.place = None
+                continue
+            if present <= place:
+                return present, lane
+            heappop(heap)
+            child.place = present
+            heappush(heap, (present, next(self._tick), child))
         return None
 
     def _place_of(self, lane: _Lane[T]) -> FairPosition:
@@ -141,11 +199,25 @@ class FairTurns(Generic[T]):
                 break
             for guarantee, enough in lacking.items():
                 lane.least[guarantee] = min(lane.least.get(guarantee, enough), enough)
+                self._kept_out.setdefault(guarantee.tenant, {})[lane] = None
             lane.within.pop()
             lane.beyond.push(position, entry)
         position = (lane.within or lane.beyond).first()[0]
-        return as_fair(position, bool(lane.within), share(cell, lane.account))
+        return as_fair(position, bool(lane.within), shares.in_tenant(cell, lane.account))
 
-    def _enter(self, lane: _Lane[T], place: FairPosition) -> None:
-        lane.place = place
-        heappush(self._heap, (place, next(self._tick), lane))
+    def _lifted(self, branch: _Branch[T], place: FairPosition) -> FairPosition:
+        """A place in a branch's heap, as a place in its parent's."""
+        return place[0], (shares.among_siblings(self._cell, branch.tenant), *place[1]), place[2]
+
+    def _place_anew(self, lane: _Lane[T]) -> None:
+        lane.place = None
+        self._advance(lane, self._place_of(lane))
+
+    def _advance(self, child: _Branch[T] | _Lane[T], place: FairPosition) -> None:
+        """Gives it this place if that is earlier, and so too the branches above it."""
+        while (parent := child.parent) and (child.place is None or place < child.place):
+            child.place = place
+            heappush(parent.heap, (place, next(self._tick), child))
+            if parent is not self._root:
+                place = self._lifted(parent, place)
+            child = parent

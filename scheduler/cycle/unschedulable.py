@@ -1,7 +1,7 @@
 """The waiters that sleep, found by what they lack and what they watch."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Generic, TypeVar
 
 from scheduler.cycle.supply import Supply, kept_of, supply
@@ -10,7 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints
 from scheduler.policy.order import FairPosition, Position, as_fair
-from scheduler.policy.shares import share, share_in_queue
+from scheduler.policy.shares import share_in_queue
 from scheduler.search.retry_conditions import LENT, Source, Wait
 
 T = TypeVar("T", bound=Hashable)
@@ -77,7 +77,7 @@ class UnschedulableQueue(Generic[T]):
         slots = []
         for condition in wait.conditions:
             if condition.source not in self.lists:
-                self.lists[condition.source] = WaitList(partial(share, self._cell))
+                self.lists[condition.source] = WaitList(self._cell)
             slots.append(self.lists[condition.source].add(waiter, condition, position))
         for subject, limit in wait.watches.items():
             self.watchers.setdefault(subject, {})[waiter] = limit

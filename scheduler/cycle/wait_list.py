@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from scheduler.cycle.supply import Supply
 from scheduler.model.accounts import Account
+from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
+from scheduler.policy import shares
 from scheduler.policy.filters.reserved import PLENTY
 from scheduler.policy.order import Position, precedence
 from scheduler.policy.shares import Share
@@ -32,8 +34,8 @@ _VACANT = 2**62
 class WaitList(Generic[T]):
     """Each lack has a slot, which is its index in every column."""
 
-    def __init__(self, share: Callable[[Account], Share]) -> None:
-        self._share = share
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
         self.added = 0
         self.entries: list[tuple[T, RetryCondition, Position] | None] = []
         self._positions: list[tuple[Position, int]] = []  # With their slots, in order.
@@ -167,8 +169,9 @@ class WaitList(Generic[T]):
         precedences = self._terms[0][slots]
         slots = slots[precedences == precedences.max()]
         names = list(self._account_numbers)
-        lowest = min([self._share(names[each]) for each in set(self._accounts[slots].tolist())])
-        return int(slots[self._share_is_at_most(slots, lowest).argmax()])
+        numbers = self._accounts[slots].tolist()
+        lowest = shares.lowest(self._cell, [names[each] for each in set(numbers)])
+        return int(slots[min([numbers.index(self._account_numbers[each]) for each in lowest])])
 
     def kept_by_guarantees(self) -> list[T]:
         """Those that were not offered some room, because its holders were protected."""
@@ -229,11 +232,8 @@ class WaitList(Generic[T]):
             table[number] = rooms(self._claims[number])
         return table
 
-    def _share_is_at_most(self, slots: Ints, share: Share) -> Mask:
-        return self._by_account(slots, lambda each: self._share(each) <= share) > 0
-
     def _share_is_at_least(self, slots: Ints, share: Share) -> Mask:
-        return self._by_account(slots, lambda each: self._share(each) >= share) > 0
+        return self._by_account(slots, lambda each: shares.share(self._cell, each) >= share) > 0
 
     def _by_account(self, slots: Ints, figure: Callable[[Account], float]) -> Floats:
         names, accounts = list(self._account_numbers), self._accounts[slots]

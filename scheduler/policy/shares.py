@@ -4,6 +4,7 @@ from scheduler.model import accounting
 from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.tree import MOST_LEVELS
+from scheduler.model.usage import Owner
 
 # How much of a share is what the tenant holds now. It orders the placements of one moment. A tenant
 # of large jobs is judged just as one has ended, and so gets about this much more than its part.
@@ -17,15 +18,15 @@ _PADDING = (0.0,) * MOST_LEVELS
 
 
 def share(cell: Cell, account: Account) -> Share:
-    """Lower is served first. The past is read once a second."""
-    if cell.shares_at != (second := int(cell.now)):
-        cell.shares.clear()
-        cell.shares_at = second
-    if not cell.tree:
-        return _cached(cell, account.tenant), _cached(cell, account)
-    lineage = cell.tree.lineage(account.tenant)
-    found = [_cached(cell, each) for each in reversed(lineage)]
-    return *found, _cached(cell, account), *_PADDING[len(lineage) :]
+    """Lower is served first."""
+    found = [among_siblings(cell, each) for each in reversed(cell.tree.lineage(account.tenant))]
+    return *found, *in_tenant(cell, account)
+
+
+def in_tenant(cell: Cell, account: Account) -> Share:
+    """The end of its share, which orders it within its own tenant."""
+    own = among_siblings(cell, account)
+    return (own, *_PADDING[len(cell.tree.lineage(account.tenant)) :]) if cell.tree else (own,)
 
 
 def share_in_queue(cell: Cell, account: Account) -> Share:
@@ -33,24 +34,39 @@ def share_in_queue(cell: Cell, account: Account) -> Share:
     return share(cell, account) if cell.fair_quotas else NO_SHARE
 
 
-def _cached(cell: Cell, owner: str | Account) -> float:
+def lowest(cell: Cell, accounts: list[Account]) -> list[Account]:
+    """Those with the lowest share. It reads no shares below a tenant that is behind a sibling."""
+    lineage = cell.tree.lineage
+    paths: list[tuple[Owner, ...]] = [(*reversed(lineage(a.tenant)), a) for a in accounts]
+    for level in range(max(map(len, paths))):
+        owners = [path[level] if level < len(path) else None for path in paths]
+        shares = {each: among_siblings(cell, each) if each else 0.0 for each in set(owners)}
+        least = min(shares.values())
+        paths = [path for path, owner in zip(paths, owners, strict=True) if shares[owner] == least]
+    return [path[-1] for path in paths if isinstance(path[-1], Account)]
+
+
+def among_siblings(cell: Cell, owner: Owner) -> float:
+    """The share of an account or a subtree at its own level. The past is read once a second."""
+    if cell.shares_at != (second := int(cell.now)):
+        cell.shares.clear()
+        cell.shares_at = second
     if (found := cell.shares.get(owner)) is None:
-        found = cell.shares[owner] = among_siblings(cell, owner)
+        found = cell.shares[owner] = _largest_fraction(cell, owner) / _weight(cell, owner)
     return found
 
 
-def among_siblings(cell: Cell, owner: str | Account) -> float:
-    """The largest fraction of any resource that an account or a subtree has, over its weight."""
+def _largest_fraction(cell: Cell, owner: Owner) -> float:
+    """Of any resource of the cell, by its past use and by what it holds now."""
     present = PRESENT if cell.half_life else 1.0
     found = {name: held * present for name, held in accounting.held_by(cell, owner).items()}
     if cell.half_life and (usage := cell.usage.by_owner.get(owner)):
         for name, amount in usage.average_at(int(cell.now), cell.half_life).items():
             found[name] = found.get(name, 0.0) + amount * (1 - present)
-    largest = max([n / total for k, n in found.items() if (total := cell.total(k))], default=0.0)
-    return largest / _weight(cell, owner)
+    return max([n / total for k, n in found.items() if (total := cell.total(k))], default=0.0)
 
 
-def _weight(cell: Cell, owner: str | Account) -> float:
+def _weight(cell: Cell, owner: Owner) -> float:
     """Beside child tenants, a user has a weight of 1.
 
     Elsewhere only users compare, so all can have their tenant's weight. Two tenants with one user
