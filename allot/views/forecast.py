@@ -68,5 +68,6 @@ def _work(allocations: Sequence[Allocation]) -> AwaitedWork:
         instances=len(allocations),
         node=last.node.id,
         leaves_at=None if last.handover else moment(last.leaves_at),
+        tenant=None if last.handover else last.request.requirements.tenant,
         handover=stopping.handover(last),
     )

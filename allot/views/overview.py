@@ -60,7 +60,7 @@ def heatmap(cell: Cell, resource: str | None) -> Heatmap:
         ids=[node.id for node in nodes],
         status=[node.status for node in nodes],
         use=[_use(node, resource) for node in nodes],
-        cordons=[cordon(each) for each in cell.cordons.values() if each.reason or each.until],
+        cordons=[cordon(c) for c in cell.cordons.values() if c.reason or c.until or c.start_at],
         closed_items=[
             ClosedItems(id=name, counts=counts)
             for name in sorted(cell.items.by_node)

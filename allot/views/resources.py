@@ -97,6 +97,7 @@ def _who(cell: Cell, holder: Allocation) -> Holder:
     return Holder(
         request=holder.request.id,
         index=holder.index,
+        tenant=None if holder.handover else holder.request.requirements.tenant,
         borrowed=not holder.handover and is_borrowed(cell, holder),
         handover=stopping.handover(holder),
     )

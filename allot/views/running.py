@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from allot.views.drains import drained_at
 from allot.views.types.requests import HeldAmount, RunningRequest
 from allot.views.values import moment, shown_unit
 from scheduler.events.quantities import to_number
@@ -10,7 +11,9 @@ from scheduler.model.covers import is_borrowed
 from scheduler.model.entities import Request
 
 
-def running(cell: Cell, tenant: str | None, resource: str | None) -> list[str]:
+def running(
+    cell: Cell, tenant: str | None, resource: str | None, *, only_borrowed: bool = False
+) -> list[str]:
     """The ids of those with an allocation, of this tenant and of this resource if given."""
     return [
         name
@@ -18,6 +21,7 @@ def running(cell: Cell, tenant: str | None, resource: str | None) -> list[str]:
         if each.allocations
         and (tenant is None or tenant == each.requirements.tenant)
         and (resource is None or _holds(each, resource))
+        and (not only_borrowed or any(is_borrowed(cell, a) for a in each.allocations.values()))
     ]
 
 
@@ -41,6 +45,7 @@ def holding(cell: Cell, request: Request) -> RunningRequest:
         borrowed=sum([is_borrowed(cell, each) for each in held]),
         placed_at=moment(min([a.placed_at for a in held if a.placed_at], default=None)),
         ends_at=moment(max([each.leaves_at for each in held])),
+        drained_at=drained_at(cell, held),
         held={
             name: HeldAmount(amount=to_number(total), unit=shown_unit(name, cell.unit_of(name)))
             for name, total in sorted(totals.items())

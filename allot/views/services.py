@@ -90,6 +90,7 @@ class Services:
         shown = [PathGrant(*each) for each in totals.most_common(_PATHS_SHOWN)]
         return ServiceInstanceDetail(
             **asdict(self.instance(service, instance)),
+            awaited_by=sum([not each.answered for each in instance.resolves]),
             callers_reserved=reserved(shown),
             callers_reserved_total=len(totals),
         )

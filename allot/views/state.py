@@ -10,11 +10,13 @@ from msgspec.structs import asdict, replace
 
 from allot.views import stopping
 from allot.views.cordons import (
+    cordon,
     cordon_in_effect,
     first_item_statuses,
     items_with_status,
     planned_cordons,
 )
+from allot.views.drains import drain_of, drained_at
 from allot.views.links import place, reserved
 from allot.views.resources import grants, resource, resource_detail
 from allot.views.types.allocations import (
@@ -111,6 +113,7 @@ def reservation(cell: Cell, each: Reservation) -> ReservationView:
     return ReservationView(
         purpose=each.purpose.value,
         request=each.waiter.id,
+        tenant=each.tenant,
         node=each.node.id,
         keeps_node=each.keeps_node,
         instances=each.count,
@@ -123,6 +126,7 @@ def reservation(cell: Cell, each: Reservation) -> ReservationView:
 
 
 def allocation(cell: Cell, each: Allocation) -> AllocationView:
+    drain = drain_of(cell, each)
     return AllocationView(
         **asdict(_base_allocation(cell, each)),
         holder=each.request.body.spec.holder,
@@ -135,6 +139,8 @@ def allocation(cell: Cell, each: Allocation) -> AllocationView:
         alternative=each.alternative,
         notice=_notice(each.notice) if each.notice else None,
         reserved=reserved(each.paths),
+        drain=cordon(drain.terms, drain.subject) if drain else None,
+        drained_at=moment(drain.ends_work_at) if drain else None,
     )
 
 
@@ -220,6 +226,7 @@ def _request(cell: Cell, each: Request) -> RequestView:
         grace=cell.grace_of(each),
         start_at=moment(wanted.start_at),
         ends_at=moment(wanted.ends_at(inf) if wanted.is_booking else last_end),
+        drained_at=drained_at(cell, running),
         body=msgspec.json.decode(each.body.written),
         meta=each.meta,
     )
@@ -271,6 +278,7 @@ def _resolve(cell: Cell, each: Resolve) -> RequestView:
         unplaced=each.unplaced,
         nodes=[each.instance.node.id] if each.instance else [],
         allocation=each.instance.id if each.instance else None,
+        index=each.instance.index if each.instance else None,
         from_=None if query.caller == NOWHERE else place(query.caller),
         perf=(service.need_of(query).perf if service else query.perf).given,
         avoid=list(query.avoid),

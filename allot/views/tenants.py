@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from heapq import nsmallest
 
 import msgspec
 from msgspec.structs import asdict
 
 from allot.views.types.base import Number, Page
 from allot.views.types.tenants import (
+    Borrower,
+    Borrowers,
     GuaranteeTotals,
     ScopedGuaranteeView,
     ScopedLimitView,
     ScopedUse,
+    TenantDetail,
     TenantPage,
     TenantView,
 )
@@ -26,6 +31,9 @@ from scheduler.policy.order import tenant_of
 from scheduler.policy.shares import among_siblings
 from scheduler.specs.conditions import parse_conditions
 from scheduler.specs.quotas import INSTANCES, Limit, Part, QuotaSpec
+
+_CHILDREN_SHOWN = 20
+_BORROWERS_SHOWN = 10
 
 
 class Tenants:
@@ -77,6 +85,33 @@ class Tenants:
             scoped_limits=_scoped_limits(cell, quota) if quota else [],
             scoped_guarantees=_scoped_guarantees(cell, quota) if quota else [],
             units=self._units(each),
+        )
+
+    def detail(self, name: str) -> TenantDetail:
+        cell, view = self._cell, self.view(name)
+        asking = {each.requirements.tenant for each in cell.requests.values()}
+        known = {*self.names, *self._waiting, *asking}
+        children = list(cell.tree.children(name))
+        return TenantDetail(
+            **asdict(view),
+            known=name in known,
+            similar=[] if name in known else _similar(name, known),
+            children=nsmallest(_CHILDREN_SHOWN, children),
+            children_total=len(children),
+            borrowers={resource: self._borrowers(name, resource) for resource in view.lent},
+        )
+
+    def _borrowers(self, lender: str, resource: str) -> Borrowers:
+        """The tenants outside the lender's subtree whose own work borrows the resource."""
+        tree, found = self._cell.tree, []
+        for name in self.names.difference(tree.subtree(lender)):
+            below = _total(self._borrowed, tree.children(name), resource)
+            if (own := self._borrowed[name, resource] - below) > 0:
+                found.append((name, own))
+        largest = nsmallest(_BORROWERS_SHOWN, found, key=lambda each: (-each[1], each[0]))
+        return Borrowers(
+            largest=[Borrower(tenant=name, amount=to_number(own)) for name, own in largest],
+            total=len(found),
         )
 
     def with_guarantees(self, page: Page[TenantView]) -> TenantPage:
@@ -136,6 +171,13 @@ class Tenants:
             return float(f"{among_siblings(cell, name):.4g}")
         finally:
             cell.now = last_step
+
+
+def _similar(name: str, known: Iterable[str]) -> list[str]:
+    """The names that are nearly this one, in any letter case."""
+    by_folded = {each.casefold(): each for each in sorted(known)}
+    close = get_close_matches(name.strip().casefold()[:100], by_folded, cutoff=0.5)
+    return [by_folded[each] for each in close]
 
 
 def _total(sums: Counter[tuple[str | None, str]], names: Iterable[str], resource: str) -> int:

@@ -61,8 +61,8 @@ def node(cell: Cell, query: Query) -> NodeDetail:
 
 
 def requests(cell: Cell, query: Query) -> Page[RequestView]:
-    if "service" in query:
-        names = [n for n, each in cell.resolves.items() if each.query.service == query["service"]]
+    if "service" in query or "allocation" in query:
+        names = details.callers(cell, query)
     else:
         names = [*cell.requests, *cell.resolves]
     return page_by_name(
@@ -92,14 +92,15 @@ def _passes(cell: Cell, each: Waiter, query: Query) -> bool:
 
 
 def holdings(cell: Cell, query: Query) -> Page[RunningRequest]:
-    names = running(cell, query.get("tenant"), query.get("resource"))
+    borrowed = bool(number(query, "borrowed", 0, 0, 1))
+    names = running(cell, query.get("tenant"), query.get("resource"), only_borrowed=borrowed)
     return page_by_name(names, query, lambda name: holding(cell, cell.requests[name]))
 
 
 def timeline(cell: Cell, query: Query) -> Page[SpanView]:
     on = find(cell.nodes.get, query, "node", "node") if "node" in query else None
     found = spans.timeline(cell, query.get("tenant"), on, choice(query, "kind", SPAN_KINDS))
-    return page_by_position(found, query, spans.Span.view)
+    return page_by_position(found, query, lambda each: each.view(cell))
 
 
 def search(cell: Cell, query: Query) -> SearchPage:

@@ -13,14 +13,14 @@ from allot.views.types.base import Page
 from allot.views.types.cordons import ItemStatusView
 from allot.views.types.resources import ItemView, PoolSummary
 from allot.views.types.services import ServiceDetail
-from allot.views.types.tenants import TenantView
+from allot.views.types.tenants import TenantDetail
 from allot.web.query import Query, find, one_of, page_by_position, required
 from scheduler.model.cell import Cell
 
 
-def tenant(cell: Cell, query: Query) -> TenantView:
-    """One tenant's use and quota. An unknown name is a tenant that holds nothing."""
-    return Tenants(cell, time.time()).view(required(query, "name"))
+def tenant(cell: Cell, query: Query) -> TenantDetail:
+    """One tenant's use and quota. A name that is not `known` holds nothing."""
+    return Tenants(cell, time.time()).detail(required(query, "name"))
 
 
 def pool(cell: Cell, query: Query) -> PoolSummary:
@@ -31,6 +31,16 @@ def service(cell: Cell, query: Query) -> ServiceDetail:
     found, services = find(cell.services.get, query, "name", "service"), Services(cell)
     page = page_by_position(found.request.placed(), query, partial(services.instance_detail, found))
     return services.detail(found, page)
+
+
+def callers(cell: Cell, query: Query) -> list[str]:
+    """The ids of the resolves of a `service`, or of those that use or await an `allocation`."""
+    found = list(cell.resolves.values())
+    if "service" in query:
+        found = [each for each in found if each.query.service == query["service"]]
+    if "allocation" in query:
+        found = [r for r in found if r.instance and r.instance.id == query["allocation"]]
+    return [each.id for each in found]
 
 
 def instances(cell: Cell, query: Query) -> Page[Instance]:

@@ -27,7 +27,7 @@ from allot.views.types.records import (
 from allot.views.types.requests import QueuedRequest, RequestView, RunningRequest
 from allot.views.types.resources import ItemView, PoolSummary, PoolView
 from allot.views.types.services import ServiceDetail, ServiceView
-from allot.views.types.tenants import TenantPage, TenantView, TrendView
+from allot.views.types.tenants import TenantDetail, TenantPage, TrendView
 from allot.views.types.why import Why
 from allot.web.query import LARGEST_PAGE
 
@@ -89,12 +89,27 @@ ROUTES = {
     "requests": Route(
         "Open requests and resolves, by id",
         Page[RequestView],
-        (*_PAGED, _Q, Parameter("service", "Keeps only the resolves of this service.")),
+        (
+            *_PAGED,
+            _Q,
+            Parameter("service", "Keeps only the resolves of this service."),
+            Parameter("allocation", "Keeps only the resolves that use or await this instance."),
+        ),
     ),
     "running": Route(
         "Requests that run, by id, with what they hold",
         Page[RunningRequest],
-        (*_PAGED, _Q, _TENANT, _RESOURCE),
+        (
+            *_PAGED,
+            _Q,
+            _TENANT,
+            _RESOURCE,
+            Parameter(
+                "borrowed",
+                "1 keeps those with a borrowed instance.",
+                {"enum": [0, 1], "default": 0},
+            ),
+        ),
     ),
     "allocations": Route("Allocations that run, by id", Page[AllocationView], _PAGED),
     "waiting": Route(
@@ -147,7 +162,7 @@ ROUTES = {
         "The items that are out of use, or due to be", Page[ItemStatusView], _PAGED
     ),
     "tenant": Route(
-        "One tenant", TenantView, (Parameter("name", "A tenant's name.", required=True),)
+        "One tenant", TenantDetail, (Parameter("name", "A tenant's name.", required=True),)
     ),
     "pool": Route(
         "One pool, without its items and holders",

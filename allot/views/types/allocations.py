@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from allot.views.types.base import AlternativeIndex, Number, Position, Time, UnitName, View, one_of
+from allot.views.types.cordons import CordonView, DrainedAt
 from allot.views.types.links import PathReservation
 
 HolderKind = Annotated[
@@ -74,6 +75,10 @@ class AllocationView(BaseAllocation, kw_only=True):
     alternative: AlternativeIndex
     notice: NoticeView | None
     reserved: list[PathReservation]
+    drain: Annotated[
+        CordonView | None, Meta(description="A drain, now or planned, of its node or of an item.")
+    ] = None
+    drained_at: DrainedAt = None
 
 
 class Instance(AllocationView, kw_only=True):
@@ -108,6 +113,7 @@ class ReservationView(View, kw_only=True):
 
     purpose: Annotated[str, one_of("hold", "eviction", "booking")]
     request: str
+    tenant: str
     node: str
     keeps_node: Annotated[
         bool, Meta(description="False if it keeps only part of a pool or a quota.")

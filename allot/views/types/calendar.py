@@ -6,7 +6,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from allot.views.types.allocations import FirstReservations
 from allot.views.types.base import Position, Time, View, one_of
-from allot.views.types.cordons import CordonView, DrainDeadline, LetFinish, SubjectView
+from allot.views.types.cordons import CordonView, DrainDeadline, DrainedAt, LetFinish, SubjectView
 
 SPAN_KINDS = ("running", "hold", "eviction", "booking", "drain", "cordon")
 
@@ -52,5 +52,14 @@ class SpanView(View, kw_only=True):
     request: str | None = None
     tenant: str | None = None
     instances: int | None = None
+    nodes: Annotated[list[str] | None, Meta(description="The first 5 that it uses or keeps.")] = (
+        None
+    )
+    nodes_total: int | None = None
+    items: Annotated[
+        list[SubjectView] | None, Meta(description="The first 5 that it uses or keeps.")
+    ] = None
+    items_total: int | None = None
+    drained_at: DrainedAt = None
     cordon: CordonView | None = None
     position: Position = None

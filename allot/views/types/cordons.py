@@ -37,6 +37,10 @@ class CordonView(SubjectView, kw_only=True):
 CordonInEffect = Annotated[
     CordonView | None, Meta(description="The cordon or drain that is in effect.")
 ]
+DrainedAt = Annotated[
+    Time | None,
+    Meta(description="When a drain will first end any of this work, unless it moves before then."),
+]
 PlannedCordons = Annotated[list[CordonView], Meta(description="Its other cordons and drains.")]
 
 

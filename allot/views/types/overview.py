@@ -52,7 +52,7 @@ class Heatmap(View, kw_only=True):
         Meta(description="A percentage, or null where the node has no such resource."),
     ]
     cordons: Annotated[
-        list[CordonView], Meta(description="Those in effect that have a reason or an end.")
+        list[CordonView], Meta(description="Those in effect that have a reason or times.")
     ]
     closed_items: list[ClosedItems]
 

@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 
 from allot.views.types.allocations import HolderKind
 from allot.views.types.base import AlternativeIndex, Number, Position, Time, UnitName, View, one_of
+from allot.views.types.cordons import DrainedAt
 from allot.views.types.links import PathEnd, PathReservation
 from scheduler.events.outbound import Blocked, Fix
 
@@ -82,6 +83,7 @@ class RequestView(View, kw_only=True):
     grace: Number | None = None
     start_at: Time | UnsetType | None = UNSET
     ends_at: Time | UnsetType | None = UNSET
+    drained_at: DrainedAt = None
     body: Annotated[
         dict[str, Any] | None, Meta(description="The fields that it was sent with.")
     ] = None
@@ -89,6 +91,9 @@ class RequestView(View, kw_only=True):
 
     service: str | None = None
     allocation: str | UnsetType | None = UNSET
+    index: Annotated[
+        int | None, Meta(description="The index of that `allocation` among its service's.")
+    ] = None
     from_: PathEnd | UnsetType | None = field(name="from", default=UNSET)
     perf: dict[str, Number] | None = None
     avoid: list[str] | None = None
@@ -121,3 +126,4 @@ class RunningRequest(View, kw_only=True):
     placed_at: Time | None
     ends_at: Time | None
     held: Annotated[dict[str, HeldAmount], Meta(description="The sum over its instances.")]
+    drained_at: DrainedAt = None

@@ -67,6 +67,9 @@ class ServiceView(ServiceSummary, kw_only=True):
 class ServiceInstanceDetail(ServiceInstance, kw_only=True):
     """An instance, and the 20 paths on which its callers have reserved most."""
 
+    awaited_by: Annotated[
+        int, Meta(description="How many of its `resolves` have no answer until it has started.")
+    ]
     callers_reserved: list[PathReservation]
     callers_reserved_total: int
     position: Position = None

@@ -65,6 +65,34 @@ class TenantView(View, kw_only=True):
     units: dict[str, UnitName]
 
 
+class Borrower(View, kw_only=True):
+    """A tenant whose own work holds a resource beyond its guarantee."""
+
+    tenant: str
+    amount: Number
+
+
+class Borrowers(View, kw_only=True):
+    """The tenants that borrow one resource. Lenders lend to all of them together."""
+
+    largest: Annotated[list[Borrower], Meta(description="The 10 that borrow most.")]
+    total: int
+
+
+class TenantDetail(TenantView, kw_only=True):
+    """One tenant, and the tenants that it has to do with."""
+
+    known: Annotated[
+        bool, Meta(description="Whether it has a quota, a child, a service or an open request.")
+    ]
+    similar: Annotated[
+        list[str], Meta(description="If it is not known, up to 3 known tenants with a like name.")
+    ]
+    children: Annotated[list[str], Meta(description="The first 20 tenants directly below it.")]
+    children_total: int
+    borrowers: Annotated[dict[str, Borrowers], Meta(description="Of each resource that it lends.")]
+
+
 class TenantPage(Page[TenantView], kw_only=True):
     """A page of tenants, with the cell's totals for each resource that has a guarantee."""
 

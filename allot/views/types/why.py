@@ -29,6 +29,7 @@ class AwaitedWork(View, kw_only=True):
     leaves_at: Annotated[
         Time | None, Meta(description="It is null if it has no limit, or is stopping.")
     ]
+    tenant: Annotated[str | None, Meta(description="One that is stopping has none.")] = None
     handover: HandoverView | None = None
 
 

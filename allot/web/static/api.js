@@ -1,9 +1,9 @@
-// Asks the scheduler, with the token if there is one.
+// Asks the server, with the token if there is one.
 
 import { queryOf } from "./address.js";
 import { setClock } from "./times.js";
 
-const PATIENCE_MILLISECONDS = 30_000; // The scheduler makes heavy readers wait.
+const PATIENCE_MILLISECONDS = 75_000; // The server gives up on an answer after 60 s, and says so.
 
 export const token = {
   get: () => sessionStorage.getItem("token"),
@@ -11,24 +11,47 @@ export const token = {
   forget: () => sessionStorage.removeItem("token"),
 };
 
+// Of the last answer about the cell: when it came, and how old the server's copy of the cell was.
+export const lastAnswer = { at: -Infinity, asOf: null, secondsBehind: 0 };
+let round = new AbortController();
+
+// Gives up the questions that are still open. A browser has only six connections to a server.
+export function beginRound() {
+  round.abort();
+  round = new AbortController();
+  return round.signal;
+}
+
 // A header holds bytes, and `fetch` throws at any other character, such as a curly quote.
 function asBytes(text) {
   return String.fromCharCode(...new TextEncoder().encode(text.replace(/\p{Cc}/gu, "")));
 }
 
-export async function request(path, patience = PATIENCE_MILLISECONDS) {
-  const sent = token.get();
+// An error has the `status` of the answer, which is 0 if none came.
+export async function request(path, signal) {
+  const [sent, askedAt] = [token.get(), performance.now()];
   const headers = sent ? { Authorization: `Bearer ${asBytes(sent)}` } : {};
   let response, body;
   try {
-    response = await fetch(path, { headers, signal: AbortSignal.timeout(patience) });
+    response = await fetch(path, { headers, signal });
     body = await response.json();
   } catch (cause) {
-    throw Object.assign(new Error("no answer", { cause }), { status: 0 });
+    throw Object.assign(new Error("no answer came", { cause }), { status: 0 });
   }
   setClock(response.headers.get("Allot-Time"));
+  noteFreshness(response.headers, askedAt);
   if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status, sent });
   return body;
 }
 
-export const get = (route, params = {}) => request(`api/${route}${queryOf(params)}`);
+function noteFreshness(headers, askedAt) {
+  const [asOf, at] = [headers.get("Allot-As-Of"), performance.now()];
+  if (!asOf) return;
+  // A slow answer is as old as it took to work out, which does not mean that the copy is behind.
+  const behind = Date.parse(headers.get("Allot-Time")) - Date.parse(asOf) - (at - askedAt);
+  Object.assign(lastAnswer, { at, asOf, secondsBehind: behind / 1000 });
+}
+
+export function get(route, params = {}) {
+  return request(`api/${route}${queryOf(params)}`, AbortSignal.any([round.signal, AbortSignal.timeout(PATIENCE_MILLISECONDS)]));
+}

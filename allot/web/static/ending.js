@@ -1,9 +1,11 @@
 // How a closed request ended.
 
 import { address } from "./address.js";
+import { asked } from "./asked.js";
 import { endedTable } from "./history.js";
-import { anchor, facts, line, link, number, section, sum, tag } from "./parts.js";
+import { anchor, facts, joined, labelled, line, link, number, section, soft, sum, tag } from "./parts.js";
 import { progress } from "./reason.js";
+import { taskSection } from "./tasks.js";
 import { time } from "./times.js";
 import { endWords } from "./words.js";
 
@@ -18,11 +20,14 @@ export function ending(view) {
         ["Instances", [number(view.count), progress(view) && `: ${progress(view)}`]],
         ["Opened", view.opened_at && time(view.opened_at)],
         ["Closed", view.closed_at ? time(view.closed_at) : "a moment ago"],
+        ["Meta", joined(labelled(view.meta), ", ")],
       ]),
       (view.after ?? []).map(dependency),
+      view.body ? asked(view.body) : line(soft("What it asked for was not kept.")),
     ),
+    taskSection(view),
     allocations.length && section(
-      "instances", "Instances", endedTable(allocations),
+      "instances", "Instances", endedTable(allocations, { passed: view.tasks?.passed_on_retry }),
       isCut && line(anchor("All its instances", address("history", { request: id }))),
     ),
   ];

@@ -1,11 +1,12 @@
 // One square for each node, on a canvas, so that thousands stay quick to draw and to point at.
 
 import { address } from "./address.js";
+import { cordonTerms } from "./drains.js";
 import { element, plural } from "./parts.js";
-import { cordonTerms } from "./times.js";
 
 const STATUS_COLOURS = { cordoned: "#e8a33d", draining: "#e8a33d", down: "#d1495b" };
 const AREA_HEIGHT = 420;
+let lastOpened = null; // The cursor returns to this node when the reader comes back from it.
 
 export function heatmap(nodes) {
   const key = (className, text) => element("span", "", element("i", className), ` ${text}`);
@@ -17,7 +18,7 @@ export function heatmap(nodes) {
 
 class Heatmap extends HTMLElement {
   #nodes = null;
-  #pointed = -1;
+  #pointedId = null; // Not an index, which would shift as nodes come and go.
   #canvas = Object.assign(element("canvas"), {
     id: "heatmap", tabIndex: 0, role: "application", ariaLabel: "Use of each node. Arrow keys move, and Enter opens one.",
   });
@@ -30,9 +31,9 @@ class Heatmap extends HTMLElement {
     super();
     const on = (type, handle) => this.#canvas.addEventListener(type, handle);
     on("mousemove", (event) => this.#point(this.#indexAt(event)));
-    on("mouseleave", () => this.#point(-1));
+    on("mouseleave", () => this.#canvas.matches(":focus") || this.#point(-1));
     on("click", (event) => this.#open(this.#indexAt(event)));
-    on("focus", () => this.#point(Math.max(this.#pointed, 0)));
+    on("focus", () => this.#point(Math.max(this.#nodes.ids.indexOf(this.#pointedId ?? lastOpened), 0)));
     on("keydown", (event) => this.#press(event));
   }
 
@@ -43,6 +44,10 @@ class Heatmap extends HTMLElement {
   set model(nodes) {
     this.#nodes = nodes;
     this.#draw();
+  }
+
+  get #pointed() {
+    return this.#nodes.ids.indexOf(this.#pointedId);
   }
 
   connectedCallback() {
@@ -66,13 +71,15 @@ class Heatmap extends HTMLElement {
 
   #open(i) {
     const id = this.#nodes.ids[i];
-    if (id !== undefined) location.hash = address("node", { id });
+    if (id === undefined) return;
+    lastOpened = id;
+    location.hash = address("node", { id });
   }
 
   #point(i) {
-    if (i === this.#pointed) return;
-    this.#pointed = i;
-    this.#caption.textContent = describe(this.#nodes, i);
+    const id = this.#nodes.ids[i] ?? null;
+    if (id === this.#pointedId) return;
+    this.#pointedId = id;
     this.#draw();
   }
 
@@ -84,6 +91,9 @@ class Heatmap extends HTMLElement {
   #draw() {
     if (!this.isConnected) return;
     const [canvas, nodes, width] = [this.#canvas, this.#nodes, this.clientWidth];
+    const caption = describe(nodes, this.#pointedId);
+    // A screen reader reads the caption out whenever it is set.
+    if (this.#caption.textContent !== caption) this.#caption.textContent = caption;
     const fitting = Math.floor(Math.sqrt((width * AREA_HEIGHT) / (nodes.ids.length || 1)));
     const size = (this.#size = Math.max(Math.min(fitting, 28), 3));
     const columns = (this.#columns = Math.max(Math.floor(width / size), 1));
@@ -103,7 +113,7 @@ class Heatmap extends HTMLElement {
         pen.fillStyle = STATUS_COLOURS.cordoned;
         pen.fillRect(x + side / 2, y, side / 2, side / 2);
       }
-      if (i === this.#pointed) {
+      if (id === this.#pointedId) {
         pen.strokeStyle = getComputedStyle(canvas).color;
         pen.lineWidth = 2;
         pen.strokeRect(x + 1, y + 1, side - 2, side - 2);
@@ -114,12 +124,14 @@ class Heatmap extends HTMLElement {
 
 customElements.define("node-heatmap", Heatmap);
 
-function describe({ ids, status, use, cordons, closed_items: closed }, i) {
-  if (ids[i] === undefined) return "";
-  const cordon = cordons.find((each) => each.id === ids[i]);
-  const counts = Object.entries(closed.find((each) => each.id === ids[i])?.counts ?? {});
+function describe({ ids, status, use, cordons, closed_items: closed }, id) {
+  if (id === null) return "";
+  const i = ids.indexOf(id);
+  if (i < 0) return `${id}: removed`;
+  const cordon = cordons.find((each) => each.id === id);
+  const counts = Object.entries(closed.find((each) => each.id === id)?.counts ?? {});
   const items = counts.map(([state, count]) => `, ${plural(count, "item")} ${state}`).join("");
-  return `${ids[i]}: ${status[i]}${cordon ? ` ${cordonTerms(cordon)}` : ""}, ${use[i] === null ? "has none" : `${use[i]}% used`}${items}`;
+  return `${id}: ${status[i]}${cordon ? ` ${cordonTerms(cordon)}` : ""}, ${use[i] === null ? "has none" : `${use[i]}% used`}${items}`;
 }
 
 function colourOf(use) {

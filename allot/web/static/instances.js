@@ -1,11 +1,12 @@
 // What runs, and what is kept for later, of a request, a node or a pool.
 
 import { granted } from "./amounts.js";
-import { paged } from "./controls.js";
+import { drainLine } from "./drains.js";
 import { itemName, itemStatus } from "./items.js";
 import { paths } from "./links.js";
-import { element, line, link, number, soft, table } from "./parts.js";
-import { cordonTerms, time } from "./times.js";
+import { paged } from "./pages.js";
+import { element, line, link, number, soft, table, tag } from "./parts.js";
+import { period, time } from "./times.js";
 import { endWords, keptWords } from "./words.js";
 
 export const instanceLink = ({ request, index }) => link("request", request, `${request}/${index}`);
@@ -18,9 +19,10 @@ export function instanceList(of, explained = [], empty = null) {
 }
 
 export function instanceTable(instances) {
-  return table(["Instance", "Node", "Holds", "Time", "Notes"], instances.map((each) => [
-    each.allocation, instanceLink(each), link("node", each.node), [granted(each), each.borrowed && soft(" (borrowed)")],
-    cordonTerms({ start_at: each.placed_at, until: each.ends_at }), notes(each),
+  return table(["Instance", "Tenant", "Node", "Holds", "Time", "Notes"], instances.map((each) => [
+    each.allocation, [instanceLink(each), each.starting && [" ", tag("starting", "warn")]], each.tenant && link("tenant", each.tenant),
+    link("node", each.node), [granted(each), each.borrowed && soft(" (borrowed)")],
+    period(each.placed_at, each.drained_at ?? each.ends_at), notes(each),
   ]));
 }
 
@@ -28,11 +30,15 @@ export function noticeLine({ reason, by, deadline }) {
   return element("p", "warn", `Has notice: ${endWords(reason)}`, by && [" by ", link("request", by)], `, leaves by ${time(deadline)}`);
 }
 
-function notes({ allocation, fence, holder, alternative, notice, interrupted_at: interrupted, reserved, ranked_by: rankedBy, item_statuses: statuses = [] }) {
+function notes(instance) {
+  const { allocation, fence, holder, alternative, notice, reserved, ranked_by: rankedBy, item_statuses: statuses = [] } = instance;
+  const { interrupted_at: interrupted, drained_at: drained } = instance;
+  const isInterruptedFirst = interrupted && !notice && !(drained && drained <= interrupted);
   return [
     Number.isInteger(alternative) && line(`Alternative ${alternative}`),
     notice && noticeLine(notice),
-    interrupted && !notice && element("p", "warn", `A drain or a booking is due to end it at ${time(interrupted)}`),
+    drainLine(instance),
+    isInterruptedFirst && element("p", "warn", `A drain or a booking is due to end it at ${time(interrupted)}`),
     statuses.map((each) => element("p", "warn", `${itemName(each)}: ${itemStatus(each)}`)),
     reserved.length && line("Reserves ", paths(reserved)),
     rankedBy && line(soft(`Ranked first by: ${rankedBy}`)),
@@ -42,10 +48,11 @@ function notes({ allocation, fence, holder, alternative, notice, interrupted_at:
 
 export function reservationList(of) {
   const row = (each) => [
-    each.position, keptWords(each.purpose), link("request", each.request), each.keeps_node ? link("node", each.node) : soft("none"),
+    each.position, keptWords(each.purpose), link("request", each.request), link("tenant", each.tenant),
+    each.keeps_node ? link("node", each.node) : soft("none"),
     `${each.instances > 1 ? `${number(each.instances)} × ` : ""}${granted(each)}${Number.isInteger(each.alternative) ? ` (alternative ${each.alternative})` : ""}`,
-    cordonTerms({ start_at: each.start_at, until: each.ends_at }) || "once work with no limit ends",
+    period(each.start_at, each.ends_at) || "once work with no limit ends",
   ];
-  const render = (items) => table(["Kind", "For", "Node", "Keeps", "Time"], items.map(row));
+  const render = (items) => table(["Kind", "For", "Tenant", "Node", "Keeps", "Time"], items.map(row));
   return paged("reservations", of, { render, cursor: "after_kept" });
 }

@@ -1,10 +1,11 @@
 // Items: who holds them, and which are out of use, worded as on the command line.
 
 import { amount } from "./amounts.js";
-import { field, filters, paged } from "./controls.js";
-import { element, joined, labelled, link, more, section, soft, table } from "./parts.js";
+import { field, filters } from "./controls.js";
+import { cordonTerms } from "./drains.js";
+import { paged } from "./pages.js";
+import { element, joined, labelled, link, more, ofTenant, section, soft, table } from "./parts.js";
 import { handoverWords } from "./stopping.js";
-import { cordonTerms } from "./times.js";
 
 export const itemName = ({ pool, resource, item }) => `${pool ?? resource} ${item}`;
 export const itemPlace = ({ pool, id }) => (pool ? link("pool", pool) : link("node", id));
@@ -29,7 +30,7 @@ export async function cordonedItems() {
 // The items of a node or a pool, if it has any.
 export async function itemSection(of, q) {
   const render = (items) => table(["Item", "Held by", "Status", "Labels"], items.map(itemRow));
-  const list = await paged("items", { ...of, q }, { render, empty: q && "No item matches.", cursor: "after_items" });
+  const list = await paged("items", { ...of, q: q?.trim() }, { render, noun: "item", filters: ["q"], cursor: "after_items" });
   return list && section("items", ["Items", filters(field("q", "Part of an id"))], list);
 }
 
@@ -38,7 +39,7 @@ function itemRow(each) {
   const size = (value) => amount(each.pool ?? each.resource, value, unit);
   const holder = (one) => [
     link("request", one.request, `${one.request}/${one.index}`), one.share < 1 && ` ${one.share}`,
-    "amount" in one && ` (${size(one.amount)})`, one.borrowed && soft(" borrowed"), one.handover && soft(` (${handoverWords(one.handover)})`),
+    "amount" in one && ` (${size(one.amount)})`, ofTenant(one), one.borrowed && soft(" borrowed"), one.handover && soft(` (${handoverWords(one.handover)})`),
   ];
   const status = itemStatus(each);
   return [

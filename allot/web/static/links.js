@@ -1,7 +1,8 @@
 // Measured paths between nodes and sites, and the bandwidth that is reserved on them.
 
 import { address } from "./address.js";
-import { field, filters, menu, paged } from "./controls.js";
+import { field, filters, menu } from "./controls.js";
+import { paged } from "./pages.js";
 import { anchor, element, joined, link, number, section, soft, table } from "./parts.js";
 import { duration } from "./times.js";
 
@@ -16,7 +17,9 @@ export function paths(reserved = []) {
 export async function links({ node, site, reserved }) {
   const controls = filters(field("node", "Node"), field("site", "Site"), menu("reserved", "Which", [["", "all links"], ["1", "with reservations"]]));
   const render = (items) => table(["From", "To", "Measure", "Basis", "Reserved", "Left"], items.map(row));
-  return section("links", ["Links", controls], await paged("links", { node, site, reserved }, { render, empty: "There are no such links." }));
+  return section("links", ["Links", controls], await paged("links", { node, site, reserved }, {
+    render, noun: "link", filters: ["node", "site", "reserved"], empty: "There are no links.",
+  }));
 }
 
 function row({ from, to, metric, value, basis, age, reserved_mbps: reserved, left_mbps: left }) {

@@ -3,28 +3,41 @@
 import { address } from "./address.js";
 import { amount, resourceGauge } from "./amounts.js";
 import { get } from "./api.js";
-import { field, filters, menu, paged } from "./controls.js";
+import { field, filters, menu } from "./controls.js";
+import { cordonTerms } from "./drains.js";
 import { instanceList, reservationList } from "./instances.js";
-import { itemSection } from "./items.js";
-import { anchor, chips, element, joined, labelled, line, link, number, section, soft, table, tag } from "./parts.js";
+import { itemName, itemSection, itemStatus } from "./items.js";
+import { paged } from "./pages.js";
+import { anchor, chips, element, joined, labelled, line, link, more, number, section, soft, table, tag } from "./parts.js";
 import { stoppingSection } from "./stopping.js";
-import { cordonTerms } from "./times.js";
 
 const STATUSES = [["", "any status"], ...["ready", "cordoned", "draining", "down"].map((each) => [each, each])];
+const NOTES_SHOWN = 3; // Of a node's planned cordons, and of its items. Its own view has them all.
 const statusTag = (status) => tag(status, { ready: "", down: "bad" }[status] ?? "warn");
 
 export async function nodes({ q, status }) {
   const render = (items) => table(["Node", "Status", "Instances", "In use"], items.map(row));
-  const list = await paged("nodes", { q, status }, { render, empty: "No node matches." });
+  const list = await paged("nodes", { q, status }, { render, noun: "node", filters: ["q", "status"], empty: "There are no nodes." });
   return section("nodes", ["Nodes", filters(field("q", "Part of an id"), menu("status", "Status", STATUSES))], list);
 }
 
-function row({ id, status, cordon, instances, stopping_total: stopping, resources }) {
-  const use = Object.entries(resources).map(([name, { used, capacity, unit }]) => (
-    `${name} ${amount(name, used, unit)}${capacity === undefined ? "" : ` of ${amount(name, capacity, unit)}`}`
-  ));
+function row(view) {
+  const { id, instances, stopping_total: stopping, resources } = view;
+  const use = Object.entries(resources).map(([name, { used, capacity, unit, out_of_use: closed }]) => [
+    `${name} ${amount(name, used, unit)}${capacity === undefined ? "" : ` of ${amount(name, capacity, unit)}`}`,
+    closed && element("span", "warn", `, ${number(closed)} out of use`),
+  ]);
   const count = [number(instances), stopping && soft(` (${number(stopping)} stopping)`)];
-  return [id, link("node", id), [statusTag(status), cordon && ` ${cordonTerms(cordon)}`], count, joined(use)];
+  return [id, link("node", id), statusCell(view), count, joined(use)];
+}
+
+function statusCell({ status, cordon, planned, item_statuses: items, item_statuses_total: itemsTotal }) {
+  const notes = (texts, total) => texts.length && element("p", "warn", texts.slice(0, NOTES_SHOWN).join("; "), more(total, NOTES_SHOWN));
+  return [
+    statusTag(status), cordon && ` ${cordonTerms(cordon)}`,
+    notes(planned.map((each) => `${each.type} ${cordonTerms(each)}`), planned.length),
+    notes(items.map((each) => `${itemName(each)}: ${itemStatus(each)}`), itemsTotal),
+  ];
 }
 
 export async function node({ id, q }) {

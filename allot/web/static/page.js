@@ -1,24 +1,27 @@
 // Shows the view at the address, and keeps it current. A hidden tab asks for nothing.
 
-import { address, changed, here } from "./address.js";
-import { get, token } from "./api.js";
+import { address, here } from "./address.js";
+import { beginRound, get, token } from "./api.js";
+import { filteredBy } from "./controls.js";
 import { history } from "./history.js";
 import { cordonedItems } from "./items.js";
 import { links } from "./links.js";
 import { node, nodes } from "./nodes.js";
 import { overview } from "./overview.js";
-import { element, number, plural, section, sentence, sum } from "./parts.js";
+import { anchor, line, number, plural, section, sentence, sum } from "./parts.js";
 import { patch } from "./patch.js";
+import { leavePlace, takePlace } from "./place.js";
 import { pool, pools } from "./pools.js";
 import { request } from "./request.js";
 import { running } from "./running.js";
 import { search } from "./search.js";
 import { service, services } from "./services.js";
-import { checkHealth, report, setText } from "./status.js";
+import { checkHealth, reportRefreshed, reportRefreshing, setText, showStatus } from "./status.js";
 import { tenant, tenants } from "./tenants.js";
 import { timeline } from "./timeline.js";
 
 const POLL_MILLISECONDS = 2000;
+const LONGEST_PAUSE_MILLISECONDS = 6000;
 // Each takes the address's parameters and a promise of the summary, and gives its sections.
 const VIEWS = new Map(Object.entries({
   "": overview, running, timeline, nodes, node, request, items: cordonedItems, tenants, tenant,
@@ -26,34 +29,37 @@ const VIEWS = new Map(Object.entries({
 }));
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
-let [lastAsked, lastShown, shownPlace] = [0, 0, null];
+let shownPlace = null; // The view on the page, as an address with no filters.
+let nextRefresh;
 
 async function render({ view, params }, summary) {
-  const notFound = (text) => section("not-found", "Not found", element("p", "", text));
-  if (!VIEWS.has(view)) return notFound(`There is no view "${view}".`);
+  const notFound = (...lines) => section("not-found", "Not found", lines);
+  if (!VIEWS.has(view)) return notFound(line(`There is no view "${view}".`));
   try {
     return await VIEWS.get(view)(params, summary);
   } catch (error) {
     if (![400, 404].includes(error.status)) throw error;
-    return notFound(sentence(error.message));
+    return notFound(line(sentence(error.message)), params.id && line(anchor("Search for this name", address("search", { q: params.id }))));
   }
 }
 
+// Only one refresh is ever under way: a new one gives up the last, and the next is timed from its end.
 async function refresh() {
-  const [turn, hash, at, asked] = [(lastAsked += 1), location.hash, here(), get("summary")];
-  const isWanted = () => turn > lastShown && hash === location.hash;
-  try {
-    const [summary, sections] = await Promise.all([asked, render(at, asked)]);
-    if (!isWanted()) return;
-    showCounts(summary);
-    show(at, [sections].flat().filter(Boolean));
-    report(null);
-  } catch (error) {
-    if (error.status === undefined) reportError(error); // A fault of the page's own.
-    if (!isWanted()) return;
-    report(error);
+  clearTimeout(nextRefresh);
+  const [round, at, hash, began] = [beginRound(), here(), location.hash, performance.now()];
+  reportRefreshing();
+  const asked = get("summary");
+  const [summary, sections] = await Promise.allSettled([asked.then(showCounts), render(at, asked)]);
+  if (round.aborted || hash !== location.hash) return;
+  // A view that is slow to work out is asked for less often.
+  const pause = Math.min(Math.max(POLL_MILLISECONDS, performance.now() - began), LONGEST_PAUSE_MILLISECONDS);
+  nextRefresh = setTimeout(() => document.hidden || refresh(), pause);
+  for (const { reason } of [summary, sections]) {
+    if (reason && reason.status === undefined) reportError(reason); // A fault of the page's own.
   }
-  lastShown = turn;
+  if (!sections.reason) show(at, [sections.value].flat().filter(Boolean));
+  else if (shownPlace !== placeOf(at)) showNothing();
+  reportRefreshed(summary.reason, summary.reason ? null : sections.reason);
   main.ariaBusy = null;
 }
 
@@ -65,35 +71,43 @@ function showCounts({ nodes: counts, allocations, stopping, waiting }) {
   ].join(" · "));
 }
 
-function show({ view, params }, sections) {
-  const place = address(view, { id: params.id });
-  if (place === shownPlace) return patch(main, sections);
-  main.replaceChildren(...sections);
-  for (const each of document.querySelectorAll("header nav a")) {
-    each.ariaCurrent = each.hash === address(view) ? "page" : null;
+const placeOf = ({ view, params }) => address(view, { id: params.id });
+
+function show(at, sections) {
+  const [{ view, params }, isAnotherView] = [at, placeOf(at) !== shownPlace];
+  if (isAnotherView) {
+    main.replaceChildren(...sections);
+    for (const each of document.querySelectorAll("header nav a")) {
+      each.ariaCurrent = each.hash === address(view) ? "page" : null;
+    }
+    document.title = `${params.id ?? (view || "overview")} · Allot`;
+  } else {
+    patch(main, sections);
   }
-  document.title = `${params.id ?? (view || "overview")} · Allot`;
-  if (shownPlace !== null) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
-  shownPlace = place;
+  takePlace(isAnotherView && shownPlace !== null);
+  shownPlace = placeOf(at);
 }
 
-// A new filter starts every list from its first page.
+// The view of the last address must not pass for that of this one.
+function showNothing() {
+  main.replaceChildren();
+  if (shownPlace !== null) shownPlace = "";
+}
+
 function applyFilters(form) {
-  const cursors = Object.keys(here().params).filter((name) => name.startsWith("after"));
-  location.hash = changed(Object.fromEntries([...cursors.map((name) => [name, null]), ...new FormData(form)]));
+  const values = [...new FormData(form)].map(([name, value]) => [name, value.trim()]);
+  location.hash = filteredBy(Object.fromEntries(values));
 }
 
-async function poll(task) {
+async function watchHealth() {
   for (;;) {
-    if (!document.hidden) await task();
+    if (!document.hidden) await checkHealth();
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
   }
 }
 
 addEventListener("hashchange", () => {
+  leavePlace();
   main.ariaBusy = "true";
   refresh();
 });
@@ -110,5 +124,6 @@ byId("login").addEventListener("submit", ({ target }) => {
   target.reset();
   refresh();
 });
-poll(checkHealth);
-poll(refresh);
+setInterval(showStatus, 1000); // An answer becomes late while nothing happens.
+watchHealth();
+refresh();

@@ -18,11 +18,12 @@ export function keyed(key, made) {
 
 export const anchor = (text, href, key = href) => keyed(key, Object.assign(element("a", "", text), { href }));
 export const link = (view, id, text = id) => anchor(text, address(view, { id }));
+export const ofTenant = ({ tenant }) => tenant && [" of tenant ", link("tenant", tenant)];
 
 // Of what is in the title, a form goes beside the heading.
 export function section(id, title, ...children) {
   const { form, words } = Object.groupBy([title].flat(), (each) => (each instanceof HTMLFormElement ? "form" : "words"));
-  return Object.assign(element("section", "", element("div", "heading", element("h2", "", words), form), children), { id });
+  return Object.assign(element("section", "", element("div", "heading", element("h2", "", words), form), children), { id, tabIndex: -1 });
 }
 
 export const column = (...sections) => element("div", "column", sections);

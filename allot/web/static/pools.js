@@ -2,15 +2,16 @@
 
 import { resourceGauge } from "./amounts.js";
 import { get } from "./api.js";
-import { field, filters, paged } from "./controls.js";
+import { field, filters } from "./controls.js";
 import { instanceList } from "./instances.js";
 import { itemSection } from "./items.js";
+import { paged } from "./pages.js";
 import { element, link, section } from "./parts.js";
 import { stoppingSection } from "./stopping.js";
 
 export async function pools({ q }) {
   const render = (items) => element("div", "resources", items.map((each) => resourceGauge(each.name, each, link("pool", each.name))));
-  const list = await paged("pools", { q }, { render, empty: q ? "No pool matches." : "There are no pools." });
+  const list = await paged("pools", { q }, { render, noun: "pool", filters: ["q"], empty: "There are no pools." });
   return section("pools", ["Pools", filters(field("q", "Part of a name"))], list);
 }
 

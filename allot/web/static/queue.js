@@ -1,14 +1,15 @@
 // The queue, with the gist of each reason.
 
-import { field, filters, menu, paged } from "./controls.js";
+import { field, filters, menu } from "./controls.js";
+import { paged } from "./pages.js";
 import { element, joined, keyed, line, link, number, section, soft } from "./parts.js";
 import { outlook, progress } from "./reason.js";
 import { age, localised, time } from "./times.js";
 import { causeWords } from "./words.js";
 
 export async function queue({ q, tenant, cause }, summary) {
-  const empty = q || tenant || cause ? "Nothing that waits matches." : "Nothing waits.";
-  const [{ waiting }, list] = await Promise.all([summary, queuePage({ q, tenant, cause }, { empty })]);
+  const options = { noun: "waiting request", filters: ["q", "tenant", "cause"], empty: "Nothing waits." };
+  const [{ waiting }, list] = await Promise.all([summary, queuePage({ q, tenant, cause }, options)]);
   const causes = Object.entries(waiting).sort().map(([name, count]) => [name, `${causeWords(name)} (${number(count)})`]);
   const controls = filters(field("q", "Part of an id"), field("tenant", "Tenant"), menu("cause", "Cause", [["", "any cause"], ...causes]));
   return section("waiting", ["Waiting", controls], list);

@@ -1,7 +1,7 @@
 // Why a request waits, when it may start, and what would place it.
 
 import { amount } from "./amounts.js";
-import { bar, chips, element, joined, keyed, line, link, more, number, part, plural, soft, sum, tag } from "./parts.js";
+import { bar, chips, element, joined, keyed, line, link, more, number, ofTenant, part, plural, soft, sum, tag } from "./parts.js";
 import { handoverWords } from "./stopping.js";
 import { duration, localised, time } from "./times.js";
 import { causeWords, filterWords } from "./words.js";
@@ -61,7 +61,7 @@ function forecast(wait) {
   let verdict = `No expected start: it depends on ${work.length ? awaited : "requests ahead of it"}.`;
   if (start) verdict = wait.promised ? `Starts by ${time(start)}.` : `May start at ${time(start)} (an estimate${leftOut}).`;
   const until = (each) => (each.leaves_at ? `until ${time(each.leaves_at)}` : "no limit");
-  const leaving = (each) => [link("request", each.request), ` (${each.handover ? handoverWords(each.handover) : until(each)})`];
+  const leaving = (each) => [link("request", each.request), ofTenant(each), ` (${each.handover ? handoverWords(each.handover) : until(each)})`];
   const listing = (opening, items, total) => items.length && line(opening, joined(items, ", "), more(total, items.length));
   return [
     line(element("strong", "", verdict)),
@@ -71,7 +71,7 @@ function forecast(wait) {
 }
 
 function miss({ node, fails }) {
-  const holder = (each) => [link("request", each.request), ` (${amount(each.resource, each.amount, each.unit)}${each.handover ? ", stopping" : ""})`];
+  const holder = (each) => [link("request", each.request), ofTenant(each), ` (${amount(each.resource, each.amount, each.unit)}${each.handover ? ", stopping" : ""})`];
   const problem = ({ problem: text, holders }) => [localised(text), holders.length && [", held by ", joined(holders.map(holder), ", ")]];
   return keyed(node, line(link("node", node), " ", joined(fails.map(problem), "; ")));
 }

@@ -1,13 +1,16 @@
 // One request or resolve: what it asks, what it has, and why it waits.
 
 import { get } from "./api.js";
+import { asked } from "./asked.js";
+import { drainedWords } from "./drains.js";
 import { ending } from "./ending.js";
 import { instanceList, instanceTable, reservationList } from "./instances.js";
 import { paths, place } from "./links.js";
-import { element, facts, joined, labelled, link, more, number, part, section, tag } from "./parts.js";
+import { element, facts, joined, keyed, labelled, link, more, number, section, tag } from "./parts.js";
 import { outlook, progress, reason } from "./reason.js";
 import { stoppingSection } from "./stopping.js";
-import { duration, time } from "./times.js";
+import { taskSection } from "./tasks.js";
+import { duration, localised, time } from "./times.js";
 
 const NODES_SHOWN = 10; // The section of what is kept has them all.
 
@@ -19,20 +22,35 @@ export async function request({ id }) {
   let instances, kept;
   try {
     [instances, kept] = await Promise.all([
-      view.type === "resolve" ? view.allocations.length && instanceTable(view.allocations) : instanceList({ request: view.id }, view.allocations),
+      view.type === "resolve" ? view.allocations.length && servingInstance(view) : instanceList({ request: view.id }, view.allocations),
       view.reservations_total && reservationList({ request: view.id }),
     ]);
   } catch (error) {
     if (error.status !== 404) throw error; // It has closed meanwhile, as the next refresh will show.
   }
-  const { waiting } = view;
+  const { waiting, last_eviction: eviction } = view;
   return [
-    section("request", [view.id, tag(view.status), view.locked && tag("lock"), waiting && outlook(waiting)], about(view), asked(view.body)),
+    section(
+      "request", [view.id, tag(view.status), view.locked && tag("lock"), waiting && outlook(waiting)],
+      waiting && keyed("summary", element("p", "lead", localised(waiting.summary))),
+      eviction && keyed("eviction", element("p", waiting ? "warn" : "soft", localised(eviction.message), " ", link("request", eviction.by, `Open ${eviction.by}`))),
+      about(view), asked(view.body),
+    ),
     waiting && section("why", "Why it waits", reason(waiting, view.unplaced)),
     kept && section("kept", "Kept for it", kept),
-    instances && section("instances", "Instances", instances),
+    taskSection(view),
+    instances && section("instances", instancesTitle(view), instances),
     stopping,
   ];
+}
+
+function servingInstance({ allocations, of_service: service }) {
+  return instanceTable(allocations.map((each) => ({ ...each, tenant: service?.tenant })));
+}
+
+function instancesTitle({ type, status }) {
+  if (type !== "resolve") return "Instances";
+  return status === "resolved" ? "The instance that serves it" : "The instance that it waits for";
 }
 
 function about(view) {
@@ -46,7 +64,7 @@ function about(view) {
   return facts([
     ["Tenant", view.tenant && link("tenant", view.tenant)],
     ["Priority", String(view.priority)],
-    ["Instances", joined(counts, ", ")],
+    ["Instances", view.type !== "resolve" && joined(counts, ", ")],
     ["Room held on", holds.length && [joined(heldNodes, ", "), more(holds.length, NODES_SHOWN)]],
     ["Service", service && link("service", service)],
     ["Caller", view.from && place(view.from)],
@@ -56,6 +74,7 @@ function about(view) {
     ["Time limit", view.run_for && exactly(view.run_for)],
     [view.booked ? "Booked from" : "Starts at", view.start_at && time(view.start_at)],
     ["Ends at", view.ends_at && time(view.ends_at)],
+    ["Drain", view.drained_at && drainedWords(view.drained_at, view.placed)],
     ["Runs after", joined((view.after ?? []).map(dependency), ", ")],
     ["Alternatives", joined((view.alternatives ?? []).map(alternative), "; ")],
     ["Its items", joined(askedOfItems(view), "; ")],
@@ -80,8 +99,4 @@ function alternative({ counts, placed, after_waiting: wait }, index) {
 function askedOfItems({ match = [], replace_on_item_loss: isReplaced }) {
   const rules = match.map((each) => `${each.resources.join(", ")} ${each.required ? "must" : "should"} have one ${each.label}`);
   return [...rules, isReplaced && "an instance that loses one is placed again"];
-}
-
-function asked(body) {
-  return body && part("As it was sent", element("code", "", JSON.stringify(body, null, 1).replace(/\n */g, " ")));
 }

@@ -3,30 +3,44 @@
 import { address } from "./address.js";
 import { granted } from "./amounts.js";
 import { get } from "./api.js";
-import { field, filters, paged } from "./controls.js";
-import { noticeLine } from "./instances.js";
+import { field, filteredBy, filters } from "./controls.js";
+import { drainLine } from "./drains.js";
+import { instanceLink, noticeLine } from "./instances.js";
 import { paths, place } from "./links.js";
+import { paged } from "./pages.js";
 import { anchor, facts, joined, line, link, more, number, plural, section, soft, table, tag } from "./parts.js";
+import { revealing } from "./place.js";
 import { outlook } from "./reason.js";
 import { localised } from "./times.js";
 
 export async function services({ q }) {
   const row = (each) => [
-    each.name, link("service", each.name), link("tenant", each.tenant), each.image, number(each.instances.length),
+    each.name, link("service", each.name), link("tenant", each.tenant), each.image, instanceCount(each.instances),
     joined([each.pending && tag("lacks instances", "warn"), each.waiting_resolves && tag(plural(each.waiting_resolves, "caller"), "warn")], " "),
   ];
   const render = (items) => table(["Service", "Tenant", "Image", "Instances", "Waiting"], items.map(row));
-  const list = await paged("services", { q }, { render, empty: q ? "No service matches." : "There are no services." });
+  const list = await paged("services", { q }, { render, noun: "service", filters: ["q"], empty: "There are no services." });
   return section("services", ["Services", filters(field("q", "Part of a name"))], list);
 }
 
-export async function service({ id }) {
+function instanceCount(instances) {
+  const starting = instances.filter((each) => each.starting).length;
+  return [number(instances.length), starting && soft(` (${number(starting)} starting)`)];
+}
+
+export async function service({ id, q, allocation }) {
   const [view, instances, callers] = await Promise.all([
     get("service", { name: id, limit: 1 }),
     paged("service", { name: id }, { render: instanceTable, empty: "None runs." }),
-    paged("requests", { service: id }, { render: callerTable, empty: "It has none.", cursor: "after_callers" }),
+    paged("requests", { service: id, q, allocation }, {
+      render: callerTable, noun: "caller", filters: ["q", "allocation"], empty: "It has none.", cursor: "after_callers",
+    }),
   ]);
-  return [section("service", `Service ${id}`, about(view)), section("instances", "Instances", instances), section("callers", "Callers", callers)];
+  return [
+    section("service", `Service ${id}`, about(view)),
+    section("instances", "Instances", instances),
+    section("callers", ["Callers", filters(field("q", "Part of an id"), field("allocation", "Allocation"))], callers),
+  ];
 }
 
 function about(view) {
@@ -51,14 +65,29 @@ function instanceTable(instances) {
     each.avoided_by && `avoided by ${plural(each.avoided_by, "caller")}`,
   ].filter(Boolean).map((text) => tag(text, "warn"));
   return table(["Instance", "Node", "Image", "Holds", "Callers", "Reserved paths"], instances.map((each) => [
-    each.allocation, [each.allocation, " ", joined(states(each), " "), each.notice && noticeLine(each.notice)],
-    link("node", each.node), each.image, granted(each), number(each.resolves),
+    each.allocation, [instanceName(each), " ", joined(states(each), " "), each.notice && noticeLine(each.notice), drainLine(each)],
+    link("node", each.node), each.image, granted(each), callerCount(each),
     [paths([...each.reserved, ...each.callers_reserved]), more(each.callers_reserved_total, each.callers_reserved.length)],
   ]));
 }
 
+// Events name an instance by its allocation, and the other views by its index, so both are given.
+const instanceName = (each) => [instanceLink(each), soft(` (allocation ${each.allocation})`)];
+
+function callerCount({ allocation, resolves, awaited_by: waiting }) {
+  if (!resolves) return "0";
+  const counts = [resolves > waiting && `${number(resolves - waiting)} served`, waiting && `${number(waiting)} waiting`];
+  return revealing(anchor(counts.filter(Boolean).join(", "), filteredBy({ allocation, q: null })), "callers");
+}
+
 function callerTable(resolves) {
-  return table(["Caller", "From", "Served on", "Reserves"], resolves.map(({ id, from, nodes: [node], reserved }) => [
-    id, link("request", id), from && place(from), node ? link("node", node) : soft("waits"), paths(reserved),
+  const status = (each) => {
+    if (each.status === "resolved") return "served";
+    return tag(each.allocation ? "waits for its instance to start" : "waits for an instance", "warn");
+  };
+  return table(["Caller", "From", "Status", "Instance", "Node", "Reserves"], resolves.map((each) => [
+    each.id, link("request", each.id), each.from && place(each.from), status(each),
+    each.allocation && instanceName({ ...each, request: `service:${each.service}` }),
+    each.nodes.map((id) => link("node", id)), paths(each.reserved),
   ]));
 }

@@ -1,7 +1,7 @@
 // Released allocations that keep their grants until their holder confirms that they have stopped.
 
 import { granted } from "./amounts.js";
-import { paged } from "./controls.js";
+import { paged } from "./pages.js";
 import { element, line, link, section, soft, table } from "./parts.js";
 import { time } from "./times.js";
 

@@ -3,8 +3,9 @@
 import { address } from "./address.js";
 import { amount, gauge, gauges, unitIn } from "./amounts.js";
 import { get } from "./api.js";
-import { field, filters, paged } from "./controls.js";
-import { anchor, element, joined, keyed, line, link, number, section, soft, stacked } from "./parts.js";
+import { field, filters } from "./controls.js";
+import { paged, unknownTenant } from "./pages.js";
+import { anchor, element, joined, keyed, line, link, more, number, section, soft, stacked } from "./parts.js";
 import { queuePage } from "./queue.js";
 import { runningPage } from "./running.js";
 import { trend } from "./trend.js";
@@ -14,20 +15,45 @@ export async function tenants({ q }) {
     "article", "", element("div", "title", link("tenant", view.tenant), standing(view)), quota(view),
   ));
   const render = (items, { guarantees }) => [Object.entries(guarantees).map(guarantee), items.map(article)];
-  const list = await paged("quotas", { q }, { render, size: 20, empty: q ? "No tenant matches." : "No tenant holds anything." });
+  const list = await paged("quotas", { q }, { render, size: 20, noun: "tenant", filters: ["q"], empty: "No tenant has a quota or holds anything." });
   return section("tenants", ["Tenants and quotas", filters(field("q", "Part of a name"))], list);
 }
 
 export async function tenant({ id, span }) {
-  const [view, overTime, runs, waits] = await Promise.all([
-    get("tenant", { name: id }), trend(id, span), runningPage({ tenant: id }), queuePage({ tenant: id }, { cursor: "after_waiting" }),
+  const view = await get("tenant", { name: id });
+  if (!view.known && !(await hasHistory(id))) {
+    return section("not-found", "Not found", unknownTenant(view, (name) => link("tenant", name)), line(anchor("All tenants", address("tenants"))));
+  }
+  const empty = view.children.length ? "It has no running work of its own. Its figures include the tenants below it." : "It has no running work.";
+  const [overTime, runs, waits] = await Promise.all([
+    trend(id, span), runningPage({ tenant: id }, { empty }), queuePage({ tenant: id }, { cursor: "after_waiting" }),
   ]);
   const elsewhere = ["timeline", "history"].map((name) => anchor(`Its ${name}`, address(name, { tenant: id })));
   return [
-    section("tenant", [`Tenant ${id}`, standing(view)], Object.entries(view.overcommitted).map(guarantee), quota(view), line(joined(elsewhere))),
+    section(
+      "tenant", [`Tenant ${id}`, standing(view)], Object.entries(view.overcommitted).map(guarantee),
+      view.known ? quota(view) : line(soft("It has no quota and no open request, but it has work in history.")),
+      relatives(view), line(joined(elsewhere)),
+    ),
     overTime,
     section("running", "Running", runs),
     waits && section("waiting", "Waiting", waits),
+  ];
+}
+
+async function hasHistory(name) {
+  const pages = await Promise.all(["closed", "ended"].map((route) => get(route, { tenant: name, limit: 1 })));
+  return pages.some((each) => each.items.length);
+}
+
+function relatives({ children, children_total: childrenTotal, borrowers, units }) {
+  const borrowing = ([resource, { largest, total }]) => {
+    const borrower = (each) => [link("tenant", each.tenant), ` (${amount(resource, each.amount, unitIn(units, resource))})`];
+    return largest.length && line(`It lends ${resource}, which is borrowed by `, joined(largest.map(borrower), ", "), more(total, largest.length), ".");
+  };
+  return [
+    children.length && line("Tenants below it: ", joined(children.map((name) => link("tenant", name)), ", "), more(childrenTotal, children.length), "."),
+    Object.entries(borrowers).map(borrowing),
   ];
 }
 
@@ -39,7 +65,7 @@ function guarantee([name, { guaranteed, capacity, unit }]) {
 
 function standing({ parent, share, weight, waiting, max_priority: most }) {
   return soft(joined([
-    parent && `under ${parent}`, share !== null && `weight ${number(weight)} · share ${share.toFixed(4)}`,
+    parent && ["under ", link("tenant", parent)], share !== null && `weight ${number(weight)} · share ${share.toFixed(4)}`,
     waiting && `${number(waiting)} waiting`, most !== null && `priority up to ${most}`,
   ]));
 }
@@ -54,7 +80,11 @@ function quota(view) {
     if (!own.has(name) && !borrowed.has(name)) return [label, plain, figures];
     const parts = [["guaranteed", own], ["borrowed", borrowed], ["lent", lent]].filter(([, of]) => of.has(name));
     const [mine, taken, given] = [own, borrowed, lent].map((of) => of.get(name) ?? 0);
-    const words = parts.map(([word, of]) => `${amount(name, of.get(name), unit)} ${word}`).join(" · ");
+    const targets = { borrowed: { tenant: view.tenant, resource: name, borrowed: 1 }, lent: { resource: name, borrowed: 1 } };
+    const words = joined(parts.map(([word, of]) => {
+      const text = `${amount(name, of.get(name), unit)} ${word}`;
+      return targets[word] ? anchor(text, address("running", targets[word])) : text;
+    }));
     const split = stacked({ own: held - taken, borrowed: taken, lent: given }, Math.max(limit ?? 0, held, mine));
     return [label, element("div", "", split, element("small", "", words)), figures];
   };

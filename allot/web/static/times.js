@@ -31,9 +31,15 @@ export function time(moment) {
 
 export const localised = (message) => message.replace(IN_A_MESSAGE, (_, word, moment) => `${word} ${time(moment)}`);
 
-export function cordonTerms({ start_at: start, until, reason, let_finish: letFinish }) {
-  const details = [reason, letFinish && "lets work finish"].filter(Boolean).join("; ");
-  return [start && `from ${time(start)}`, until && `until ${time(until)}`, details && `(${details})`].filter(Boolean).join(" ");
+export const period = (start, until) => [start && `from ${time(start)}`, until && `until ${time(until)}`].filter(Boolean).join(" ");
+
+// A date or a time of day that the reader typed, as RFC 3339. Any other text, such as "2h", is for the server to read.
+// `timeOfDay` completes a date that has no time.
+export function fromTyped(text, timeOfDay) {
+  const [, day, clock] = text?.match(/^(\d{4}-\d\d-\d\d)?[ T]?(\d\d?:\d\d(?::\d\d)?)?$/) ?? [];
+  if (!day && !clock) return text;
+  const date = new Date(`${day ?? dayOf(new Date(now()))}T${clock?.replace(/^\d:/, "0$&") ?? timeOfDay}`);
+  return Number.isNaN(date.getTime()) ? text : date.toISOString();
 }
 
 export const SPANS = [[900, "15 minutes"], [3600, "1 hour"], [21600, "6 hours"], [86400, "1 day"], [604800, "7 days"], [2592000, "30 days"]];

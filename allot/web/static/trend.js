@@ -13,8 +13,8 @@ export async function trend(tenant, span) {
   try {
     body = charts(await get("trend", { tenant, span }));
   } catch (error) {
-    if (error.status !== 503) throw error;
-    body = element("p", "warn", sentence(error.message)); // Only this part needs Redis.
+    if (![400, 503].includes(error.status)) throw error;
+    body = element("p", "warn", sentence(error.message)); // The rest of the view does not depend on it.
   }
   return section("trend", ["Use over time", filters(menu("span", "Over the last", SPAN_OPTIONS))], body);
 }

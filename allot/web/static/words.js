@@ -23,6 +23,11 @@ export const causeWords = wording({
   parked: "set aside",
 });
 
+export const END_REASONS = [
+  "finished", "failed", "released", "expired", "time_limit", "preempted", "reclaimed", "timed_out", "dependency_failed", "node_lost",
+  "drained", "replaced", "scaled_down", "rebalanced", "idle", "gang_broken", "booked", "item_lost", "avoided", "resized",
+];
+
 export const endWords = wording({
   time_limit: "reached its time limit",
   expired: "its ttl passed",
