@@ -67,7 +67,7 @@ def test_holds_bookings_and_drains(cell, page):
     assert abs(drained["x"] - running["x"] - 4 * running["width"]) < 12
     keep(page, "timeline")
     follow(page, "#timeline", "next")
-    shows(page, "#why", "Starts by", "It waits for first (until")
+    shows(page, "#why", "Starts by", "It waits for first of tenant default (until")
     shows(page, "#request", "Room held onn1")
     shows(page, "#kept", "hold", "cpu=1")
     keep(page, "held")
