@@ -22,15 +22,20 @@ def calendar(cell: Cell) -> list[Entry]:
     return sorted([*entries, *timed_closures(cell)], key=_order)
 
 
-def timed_closures(cell: Cell) -> list[tuple[Subject, CordonState]]:
-    """The cordons and drains that were planned ahead, or have an end."""
+def timed_closures(
+    cell: Cell, *, with_deadlines: bool = False
+) -> list[tuple[Subject, CordonState]]:
+    """The cordons and drains that were planned ahead or have an end, or if asked, a deadline."""
     nodes = sorted(cell.cordons.keys() | cell.planned.keys())
     subjects: list[Subject] = [*nodes, *cell.items.cordoned]
     return [
         (of, each)
         for of in subjects
         for each in cell.closures(of)
-        if each.serial is not None or each.until is not None or each is not cell.cordon_of(of)
+        if each.serial is not None
+        or each.until is not None
+        or each is not cell.cordon_of(of)
+        or (with_deadlines and each.deadline is not None)
     ]
 
 

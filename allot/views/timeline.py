@@ -1,18 +1,17 @@
 """What runs and what is to come, as spans of time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import nsmallest
 from math import inf
 from typing import NamedTuple
 
-from allot.views import stopping
 from allot.views.bookings import timed_closures
 from allot.views.cordons import cordon, subject
 from allot.views.drains import drained_at
 from allot.views.types.calendar import SpanView
 from allot.views.values import moment
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node, Request, Waiter, items_of
+from scheduler.model.entities import Allocation, Node, Waiter, items_of
 from scheduler.model.timeline import Reservation
 from scheduler.specs.nodes import CordonState, ItemKey, Subject
 
@@ -48,24 +47,48 @@ class Span(NamedTuple):
         view.items_total = len(items)
 
 
-def timeline(cell: Cell, tenant: str | None, node: Node | None, kind: str | None) -> list[Span]:
-    """What is kept or planned, by its start, and then what runs, by its end."""
-    planned = [*_kept(cell, tenant, node), *(_closures(cell, node) if tenant is None else ())]
-    planned.sort(key=lambda each: each.start or 0.0)
-    running = list(_running(cell, tenant, node)) if kind in (None, "running") else []
-    running.sort(key=lambda each: (each.end, each.of[0]))
-    return [each for each in planned + running if kind in (None, each.kind)]
+class Timeline:
+    """What is kept or planned, by its start, and then what runs, by its end.
+
+    A large cell runs many requests, so their spans are made only for the slice that is asked for.
+    """
+
+    def __init__(self, cell: Cell, tenant: str | None, node: Node | None, kind: str | None) -> None:
+        self._cell, self._node = cell, node
+        planned = [*_kept(cell, tenant, node), *(_closures(cell, node) if tenant is None else ())]
+        self._planned = [each for each in planned if kind in (None, each.kind)]
+        self._planned.sort(key=lambda each: each.start or 0.0)
+        self._ends = _last_ends(cell, tenant, node) if kind in (None, "running") else {}
+
+    def __len__(self) -> int:
+        return len(self._planned) + len(self._ends)
+
+    def __getitem__(self, part: slice) -> list[Span]:
+        start, stop, _ = part.indices(len(self))
+        planned = len(self._planned)
+        earliest = nsmallest(stop - planned, zip(self._ends.values(), self._ends, strict=True))
+        running = [self._running(name) for _, name in earliest[max(start - planned, 0) :]]
+        return self._planned[start:stop] + running
+
+    def _running(self, name: str) -> Span:
+        request = self._cell.requests[name]
+        held = [each for each in request.allocations.values() if self._node in (None, each.node)]
+        start = min([each.placed_at for each in held if each.placed_at], default=None)
+        of = name, request.requirements.tenant, len(held)
+        return Span("running", start, self._ends[name], of, running=held)
 
 
-def _running(cell: Cell, tenant: str | None, node: Node | None) -> Iterator[Span]:
-    by_request: dict[Request, list[Allocation]] = {}
-    for each in stopping.running(node.allocations if node else cell.allocations.values()):
-        by_request.setdefault(each.request, []).append(each)
-    for request, held in by_request.items():
-        if tenant in (None, owner := request.requirements.tenant):
-            start = min([each.placed_at for each in held if each.placed_at], default=None)
-            end = max([each.leaves_at for each in held])
-            yield Span("running", start, end, (request.id, owner, len(held)), running=held)
+def _last_ends(cell: Cell, tenant: str | None, node: Node | None) -> dict[str, float]:
+    """When the last allocation of each running request leaves, by the request's id."""
+    found: Iterable[Allocation] = node.allocations if node else cell.allocations.values()
+    if tenant is not None:
+        found = [each for each in found if each.request.body.spec.requirements.tenant == tenant]
+    ends: dict[str, float] = {}
+    for each in found:
+        name = each.request.id
+        if not each.handover and (name not in ends or each.leaves_at > ends[name]):
+            ends[name] = each.leaves_at
+    return ends
 
 
 def _kept(cell: Cell, tenant: str | None, node: Node | None) -> Iterator[Span]:
@@ -86,7 +109,7 @@ def _kept(cell: Cell, tenant: str | None, node: Node | None) -> Iterator[Span]:
 
 
 def _closures(cell: Cell, node: Node | None) -> Iterator[Span]:
-    for of, each in timed_closures(cell):
+    for of, each in timed_closures(cell, with_deadlines=True):
         if node is None or node.id == (of.node if isinstance(of, ItemKey) else of):
             kind = "drain" if each.mode == "draining" else "cordon"
             yield Span(kind, each.start_at, each.ends, (of, each))

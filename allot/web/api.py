@@ -8,11 +8,11 @@ from msgspec.structs import asdict
 
 from allot.views import bookings, overview, state, stopping
 from allot.views import search as finder
-from allot.views import timeline as spans
 from allot.views.links import LinkList
 from allot.views.running import holding, running
 from allot.views.services import Services
 from allot.views.tenants import Tenants
+from allot.views.timeline import Timeline
 from allot.views.types.allocations import AllocationView
 from allot.views.types.base import Page, View
 from allot.views.types.calendar import SPAN_KINDS, CalendarEntry, SpanView
@@ -99,7 +99,7 @@ def holdings(cell: Cell, query: Query) -> Page[RunningRequest]:
 
 def timeline(cell: Cell, query: Query) -> Page[SpanView]:
     on = find(cell.nodes.get, query, "node", "node") if "node" in query else None
-    found = spans.timeline(cell, query.get("tenant"), on, choice(query, "kind", SPAN_KINDS))
+    found = Timeline(cell, query.get("tenant"), on, choice(query, "kind", SPAN_KINDS))
     return page_by_position(found, query, lambda each: each.view(cell))
 
 

@@ -1,6 +1,6 @@
 """Reading a route's parameters, and cutting its list into pages."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from heapq import nsmallest
 from typing import Protocol, TypeVar
 
@@ -15,9 +15,18 @@ class Positioned(Protocol):
 
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 P = TypeVar("P", bound=Positioned)
 Query = Mapping[str, str]
 LARGEST_PAGE = 1000
+
+
+class Sliceable(Protocol[T_co]):
+    """A list, or something that works out only the slice of a list that is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Iterable[T_co]: ...
 
 
 class BadQuery(Exception):
@@ -34,7 +43,7 @@ def page_by_name(names: Iterable[str], query: Query, view: Callable[[str], T]) -
     return Page(total=len(everything), items=[*map(view, page[:most])], next=following)
 
 
-def page_by_position(ordered: Sequence[T], query: Query, view: Callable[[T], P]) -> Page[P]:
+def page_by_position(ordered: Sliceable[T], query: Query, view: Callable[[T], P]) -> Page[P]:
     """Returns a page of a list that has its own order. Here `after` is a position, not a name.
 
     Each view gets its `position` in the list, unless it has one already.
