@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import inf
 
 from allot.views import stopping
+from allot.views.drains import drained_at
 from allot.views.types.why import AwaitedWork, Forecast
 from allot.views.values import moment
 from scheduler.explain.future import MOST_AHEAD, Estimate, estimate, waits_for
@@ -21,7 +22,7 @@ def forecast(
 ) -> Forecast:
     """The start of a waiter's next instance."""
     found = estimate_start(tx, pipeline, waiter, queue, is_quick)
-    return forecast_of(waiter, found, waits_for(tx.cell, found.kept))
+    return forecast_of(tx.cell, waiter, found, waits_for(tx.cell, found.kept))
 
 
 def estimate_start(
@@ -36,7 +37,9 @@ def most_ahead_if_quick(cell: Cell) -> int:
     return min(_QUICK_WORK // max(len(cell.nodes), 1), MOST_AHEAD)
 
 
-def forecast_of(waiter: Waiter, found: Estimate, holders: Sequence[Allocation]) -> Forecast:
+def forecast_of(
+    cell: Cell, waiter: Waiter, found: Estimate, holders: Sequence[Allocation]
+) -> Forecast:
     """`holders` have the room that it would get. Each list has at most ten entries."""
     in_the_way: dict[Request, list[Allocation]] = {}
     for each in holders:
@@ -46,7 +49,7 @@ def forecast_of(waiter: Waiter, found: Estimate, holders: Sequence[Allocation]) 
     return Forecast(
         expected_start=moment(found.start) or _asked_start(waiter),
         promised=found.is_promised,
-        waits_for=[_work(each) for each in list(in_the_way.values())[:_LISTED]],
+        waits_for=[_work(cell, each) for each in list(in_the_way.values())[:_LISTED]],
         waits_for_total=len(in_the_way),
         behind=behind[:_LISTED],
         behind_total=len(behind),
@@ -60,7 +63,7 @@ def _asked_start(waiter: Waiter) -> str | None:
     return moment(start) if start and pending and pending.cause == "start_at" else None
 
 
-def _work(allocations: Sequence[Allocation]) -> AwaitedWork:
+def _work(cell: Cell, allocations: Sequence[Allocation]) -> AwaitedWork:
     """One request's allocations, by the last of them to leave."""
     last = max(allocations, key=lambda each: each.leaves_at)
     return AwaitedWork(
@@ -68,6 +71,7 @@ def _work(allocations: Sequence[Allocation]) -> AwaitedWork:
         instances=len(allocations),
         node=last.node.id,
         leaves_at=None if last.handover else moment(last.leaves_at),
+        drained_at=drained_at(cell, allocations),
         tenant=None if last.handover else last.request.requirements.tenant,
         handover=stopping.handover(last),
     )

@@ -198,7 +198,7 @@ def _waiting(
     reason = explain(tx, pipeline, waiter, queue, rivals_of(tx.cell, waiter, others))
     estimate = estimate_start(tx, pipeline, waiter, queue, is_quick)
     holders = waits_for(tx.cell, estimate.kept)
-    expected = forecast_of(waiter, estimate, holders)
+    expected = forecast_of(tx.cell, waiter, estimate, holders)
     start = parse_time(expected.expected_start, "") if expected.expected_start else None
     is_for_room = reason.possible and reason.cause in ("no_fit", "gang")
     is_about_now = reason.fixes and reason.cause != "booking_conflict"

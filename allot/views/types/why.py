@@ -13,7 +13,7 @@ from allot.views.types.allocations import (
     StillStopping,
 )
 from allot.views.types.base import AlternativeIndex, Number, Time, UnitName, View
-from allot.views.types.cordons import ItemStatusView
+from allot.views.types.cordons import DrainedAt, ItemStatusView
 from allot.views.types.records import BaseAllocationRecord, KeptFor, Moment
 from allot.views.types.requests import Possible, RequestView
 from allot.views.types.services import ServiceSummary
@@ -29,6 +29,7 @@ class AwaitedWork(View, kw_only=True):
     leaves_at: Annotated[
         Time | None, Meta(description="It is null if it has no limit, or is stopping.")
     ]
+    drained_at: DrainedAt = None
     tenant: Annotated[str | None, Meta(description="One that is stopping has none.")] = None
     handover: HandoverView | None = None
 

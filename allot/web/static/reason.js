@@ -1,6 +1,7 @@
 // Why a request waits, when it may start, and what would place it.
 
 import { amount } from "./amounts.js";
+import { drainedWords } from "./drains.js";
 import { bar, chips, element, joined, keyed, line, link, more, number, ofTenant, part, plural, soft, sum, tag } from "./parts.js";
 import { handoverWords } from "./stopping.js";
 import { duration, localised, time } from "./times.js";
@@ -57,17 +58,28 @@ function forecast(wait) {
   const { expected_start: start, waits_for: work, behind } = wait;
   if (!(start || work.length || behind.length)) return null;
   const leftOut = wait.left_out ? `, leaving out ${number(wait.left_out)} ahead of it` : "";
-  const awaited = work.every((each) => each.handover) ? "work that is stopping" : "work with no limit";
-  let verdict = `No expected start: it depends on ${work.length ? awaited : "requests ahead of it"}.`;
+  let verdict = `No expected start: it depends on ${work.length ? awaitedWords(work) : "requests ahead of it"}.`;
   if (start) verdict = wait.promised ? `Starts by ${time(start)}.` : `May start at ${time(start)} (an estimate${leftOut}).`;
-  const until = (each) => (each.leaves_at ? `until ${time(each.leaves_at)}` : "no limit");
-  const leaving = (each) => [link("request", each.request), ofTenant(each), ` (${each.handover ? handoverWords(each.handover) : until(each)})`];
+  const leaving = (each) => [link("request", each.request), ofTenant(each), " (", leavingWords(each), ")"];
   const listing = (opening, items, total) => items.length && line(opening, joined(items, ", "), more(total, items.length));
   return [
     line(element("strong", "", verdict)),
     listing("It waits for ", work.map(leaving), wait.waits_for_total),
     listing("It comes after ", behind.map((id) => link("request", id)), wait.behind_total),
   ];
+}
+
+function awaitedWords(work) {
+  const running = work.filter((each) => !each.handover);
+  if (!running.length) return "work that is stopping";
+  const endless = running.filter((each) => !each.leaves_at);
+  return endless.length && endless.every((each) => each.drained_at) ? "work that only a drain is due to end" : "work with no limit";
+}
+
+function leavingWords({ handover, instances, leaves_at: end, drained_at: drained }) {
+  if (handover) return handoverWords(handover);
+  if (!end && !drained) return "no limit";
+  return joined([end && `until ${time(end)}`, drained && drainedWords(drained, instances)], ", but ");
 }
 
 function miss({ node, fails }) {

@@ -63,7 +63,7 @@ function problem() {
   if (failure?.status) return sentence(failure.message);
   return [
     isSilent() && "The scheduler does not answer, so it may be frozen or very busy.",
-    !isSilent() && health?.cannot.length && `The scheduler cannot ${health.cannot.join(", or ")}.`,
+    !isSilent() && health?.cannot.length && `The scheduler cannot ${health.cannot.join(", or ")}, because its calls to Kafka or Redis fail.`,
     isBehind() && `The page is out of date, because the server is behind in reading Kafka. ${shown}`,
     isSilent() && !isBehind() && "The page shows the last decisions that were made.",
   ].filter(Boolean).join(" ");
