@@ -167,7 +167,8 @@ def test_a_pool_lists_every_item_and_the_held_first(cell):
     first = ask(cell, "items", pool="seat", limit="200")
     rest = ask(cell, "items", pool="seat", after=first["next"])
 
-    assert first["items"][0]["holders"] == [{"request": "edit", "index": 0, "share": 1}]
+    [holder] = first["items"][0]["holders"]
+    assert holder == {"request": "edit", "index": 0, "tenant": "default", "share": 1}
     assert len({*column(first, "item"), *column(rest, "item")}) == first["total"] == 300
     assert rest["next"] is None
 
@@ -181,6 +182,57 @@ def test_the_timeline_and_its_filters(cell):
     assert [each for each in spans(tenant="ml") if each[0] != "hold"] == [("running", "train")]
     assert spans(node="n2", kind="drain") == []
     assert spans(node="GPU-1", kind="drain") == [("drain", None)]
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_the_timelines_pages_join_up(cell, limit):
+    whole = ask(cell, "timeline")
+    starts = range(0, whole["total"] + limit, limit)
+
+    pages = [ask(cell, "timeline", after=str(each), limit=str(limit)) for each in starts]
+
+    assert [each for page in pages for each in page["items"]] == whole["items"]
+    running = [each["request"] for each in whole["items"] if each["kind"] == "running"]
+    assert running == ["train", "edit", "service:web"]  # By end, and then by id.
+
+
+def test_a_span_names_its_nodes_and_items_and_only_those_on_the_node_asked_for():
+    rig = Rig()
+    rig.send(node("a", gpu=["g0"]), node("b", gpu=["g1"]), allocate("train", gpu=1) | {"count": 2})
+
+    [whole], [part] = (ask(rig.cell, "timeline", **query)["items"] for query in ({}, {"node": "b"}))
+
+    assert (whole["instances"], whole["nodes"], column(whole, "item")) == (2, [*"ab"], ["g0", "g1"])
+    assert (part["instances"], part["nodes"], column(part, "item")) == (1, ["b"], ["g1"])
+
+
+def test_a_tenant_is_known_by_a_quota_or_a_request(cell):
+    known, waiting, mistyped = (ask(cell, "tenant", name=name) for name in ("ml", "ops", "OPs "))
+
+    assert (known["known"], waiting["known"], mistyped["known"]) == (True, True, False)
+    assert mistyped["similar"] == ["ops"]
+
+
+def test_a_lender_is_told_who_borrows():
+    rig = Rig()
+    quota = {"type": "quota", "guaranteed": {"gpu": 2}}
+    rig.send(node(gpu=4), quota | {"tenant": "lends"}, quota | {"tenant": "takes"})
+    rig.send(allocate("own", gpu=2) | {"tenant": "takes"})
+    rig.send(allocate("more", gpu=1) | {"tenant": "takes"})
+
+    assert ask(rig.cell, "tenant", name="lends")["borrowers"] == {
+        "gpu": {"largest": [{"tenant": "takes", "amount": 1}], "total": 1}
+    }
+    assert column(ask(rig.cell, "running", borrowed="1"), "id") == ["more"]
+
+
+def test_the_callers_of_one_instance(cell):
+    [instance] = ask(cell, "service", name="web")["items"]
+
+    callers = ask(cell, "requests", allocation=instance["allocation"])
+
+    assert (column(callers, "id"), column(callers, "index")) == (list(CALLERS), [0, 0])
+    assert ask(cell, "requests", allocation="none")["items"] == []
 
 
 def test_a_service_sums_the_paths_of_its_callers(cell):

@@ -27,3 +27,8 @@ def page(browser):
     yield opened
     opened.close()
     assert problems == []
+
+
+@pytest.fixture(params=[(1360, 700), (360, 640)], ids=["desktop", "phone"])
+def each_screen(request, page):
+    page.set_viewport_size(dict(zip(("width", "height"), request.param, strict=True)))

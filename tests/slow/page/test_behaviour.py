@@ -6,16 +6,9 @@ import time
 
 from playwright.sync_api import expect
 
+from tests.slow.page.reader import tab_to
 from tests.support.cell import allocate, node
 from tests.support.page import MARKUP, follow, keep, shows, visit
-
-
-def tab_to(page, target):
-    for _ in range(80):
-        page.keyboard.press("Tab")
-        if target.evaluate("each => each === document.activeElement"):
-            return
-    raise AssertionError(f"Tab does not reach {target}")
 
 
 def test_filters_and_pages_have_addresses(cell, page):

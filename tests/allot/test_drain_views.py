@@ -1,0 +1,61 @@
+"""The time at which the views say a drain ends work is the time at which the scheduler does."""
+
+import pytest
+
+from scheduler.events.durations import timestamp
+from tests.allot.test_api import ask
+from tests.support.cell import allocate, node
+from tests.support.rig import START, Rig
+
+PLANNED = {"start_at": timestamp(START + 100)}
+
+
+@pytest.mark.parametrize("subject", [{}, {"resource": "gpu", "item": "g0"}], ids=["node", "item"])
+@pytest.mark.parametrize(
+    ("drain", "asked", "seconds"),
+    [
+        ({"deadline": 50}, {}, 50),
+        ({"deadline": 50}, {"grace": 20}, 50),
+        ({"deadline": 50, "let_finish": True}, {}, 50),
+        (PLANNED | {"deadline": 50}, {}, 150),
+        (PLANNED | {"deadline": 50}, {"run_for": 120}, None),
+        (PLANNED | {"deadline": 50, "until": timestamp(START + 120)}, {}, None),
+        ({}, {}, None),
+    ],
+)
+def test_the_end_by_a_drain_is_foreseen(subject, drain, asked, seconds):
+    rig = Rig()
+    rig.send(node(gpu=["g0"]), allocate("train", gpu=1) | asked)
+    rig.send({"type": "drain", "id": "n1"} | subject | drain)
+
+    [instance] = ask(rig.cell, "instances", request="train")["items"]
+    [request] = ask(rig.cell, "running")["items"]
+    [span] = ask(rig.cell, "timeline", kind="running")["items"]
+    views = instance, request, span, ask(rig.cell, "why", id="train")
+    events = rig.wait(200, tick=1)
+
+    ended = [e["time"] for e in events if e["type"] == "released" and e["reason"] == "drained"]
+    assert ended == ([timestamp(START + seconds)] if seconds else [])
+    assert {each.get("drained_at") for each in views} == {ended[0] if ended else None}
+    assert instance["drain"]["type"] == "drain"
+
+
+def test_work_that_came_after_a_drain_was_planned_ends_at_its_start():
+    rig = Rig()
+    rig.send(node(cpu=1), {"type": "drain", "id": "n1", "deadline": 50} | PLANNED)
+    rig.send(allocate("late", cpu=1) | {"preemptible": True})
+
+    foreseen = ask(rig.cell, "why", id="late")["drained_at"]
+
+    [released] = [each for each in rig.wait(200, tick=1) if each["type"] == "released"]
+    assert foreseen == released["time"] == PLANNED["start_at"]
+
+
+def test_a_drain_with_only_a_deadline_is_on_the_timeline_and_is_no_booking():
+    rig = Rig()
+    rig.send(node(cpu=1), {"type": "drain", "id": "n1", "deadline": 50})
+
+    [span] = ask(rig.cell, "timeline")["items"]
+
+    assert (span["kind"], span["cordon"]["deadline"]) == ("drain", 50)
+    assert ask(rig.cell, "bookings")["items"] == []
