@@ -88,7 +88,9 @@ def test_failed_tasks_are_listed_apart_from_those_that_passed_on_a_retry(cell, p
 
     first = placed(200)
     last = {0: first.pop(0)}
-    end(first, {*failing, *flaky})
+    latest = {index: first.pop(index) for index in flaky}  # The page shows only the latest retries.
+    end(first, failing)
+    end(latest, flaky)
     end(placed(len(failing) + len(flaky)), failing)
     visit(page, scheduler, "request", id="sweep")
 
