@@ -80,7 +80,7 @@ def _listed(names: Sequence[str]) -> str:
 def _when(estimate: Estimate, holders: Sequence[Allocation]) -> str:
     if estimate.start is None:
         if any(each.leaves_at == inf and not each.handover for each in holders):
-            return "its start cannot be foreseen, as that work has no time limit"
+            return "its start cannot be foreseen, as that work has no time limit of its own"
         return "its start cannot be foreseen"
     if estimate.is_promised:
         return f"it will start by {show_time(estimate.start)}"

@@ -165,7 +165,7 @@ class History:
         event = {"type": "service", "name": "s", "image": "s:1", "allocation": self.terms()}
         event |= self.some(1, min_instances=[0, 0, 1, 2], max_instances=[2, 4], idle_ttl=[3, 10])
         if "policy" in self.features:  # No max_priority then rejects it.
-            event["allocation"]["priority"] = min(event["allocation"].get("priority", 0), 1)
+            event["allocation"]["priority"] = 0
         return event | self.some(0.7, callers_per_instance=[1, 2])
 
     def event(self):
