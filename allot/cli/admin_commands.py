@@ -201,7 +201,7 @@ def recover(
 def _apply_quota(settings: "Settings", event: dict[str, Any]) -> None:
     import msgspec
 
-    from allot.cli import quota_report
+    from allot.cli import quota_warnings
     from producers.encoding import encode
     from scheduler.events.inbound import Quota
     from scheduler.specs.quotas import parse_quota
@@ -210,5 +210,5 @@ def _apply_quota(settings: "Settings", event: dict[str, Any]) -> None:
     sent = parse_quota(msgspec.json.decode(encode(event).value, type=Quota))
     before = restore(with_store(settings, lambda store: store.snapshot(outbox=False)))[0]
     apply_events(settings, event)
-    for warning in quota_report.warnings(before, sent):
+    for warning in quota_warnings.warnings(before, sent):
         note(warning)

@@ -5,7 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allot import InvalidEvent, Rejected
-from allot.cli import flags, listings, quota_report, why_report
+from allot.cli import flags, listings, quota_report, quota_warnings, why_report
 from allot.files.events import read_events
 from allot.simulation.plan import plan
 from allot.views import state
@@ -255,7 +255,7 @@ def test_warnings(fields, warning):
     seats = {"type": "pool", "name": "seat", "resource": 1}
     rig = rig_with(node(gpu=gpus, cpu=1) | {"labels": {"zone": "a"}}, seats, WHOLE)
 
-    found = quota_report.warnings(rig.cell, parse(encode(quota(**fields)).value, "config"))
+    found = quota_warnings.warnings(rig.cell, parse(encode(quota(**fields)).value, "config"))
 
     assert [warning in each for each in found] == [True] * bool(warning)
 
@@ -315,4 +315,4 @@ def test_a_parents_figures_include_its_children_who_borrow_from_each_other():
 def test_a_quota_is_warned_of_what_the_tree_makes_of_it(fields, expected):
     sent = parse_quota(msgspec.convert(quota("audio", **fields), inbound.Quota))
 
-    assert list(quota_report.warnings(stored(department()), sent)) == [expected]
+    assert list(quota_warnings.warnings(stored(department()), sent)) == [expected]
