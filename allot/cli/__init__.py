@@ -17,9 +17,18 @@ from allot.cli import (
     run_command,
     schema_command,
     simulate_command,
+    suspend_commands,
     update_command,
 )
-from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, TenantTopicFlag, reporting_errors
+from allot.cli.common import (
+    AsUserFlag,
+    CellFlag,
+    KafkaFlag,
+    RedisFlag,
+    TenantTopicFlag,
+    reporting_errors,
+)
+from allot.common.users import sender
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -32,6 +41,7 @@ for _module in (
     request_commands,
     run_command,
     update_command,
+    suspend_commands,
     admin_commands,
     cordon_commands,
     confirm_command,
@@ -58,6 +68,7 @@ def _before_any_command(
     redis: RedisFlag = None,
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
+    user: AsUserFlag = None,
     _: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
@@ -78,6 +89,7 @@ def _before_any_command(
     """
     given = {"ALLOT_KAFKA": kafka, "ALLOT_REDIS": redis, "ALLOT_CELL": cell}
     given["ALLOT_TENANT_TOPIC"] = tenant_topic
+    given["ALLOT_USER"] = None if user is None else sender(user)
     os.environ.update({name: value for name, value in given.items() if value})
 
 

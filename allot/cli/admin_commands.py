@@ -1,28 +1,24 @@
 """Commands for operators: apply, quota, pool, check and recover."""
 
 from math import isfinite
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from allot.cli import flags
-from allot.cli.applying import apply_events
 from allot.cli.common import (
     CellFlag,
     Exit,
     JsonFlag,
     KafkaFlag,
+    PathsArgument,
     RedisFlag,
     TenantTopicFlag,
+    UserFlag,
     fail,
     flag,
-    note,
 )
 from allot.cli.connections import read_snapshot, run, settings_of, with_store
-
-if TYPE_CHECKING:
-    from allot.common.settings import Settings
 
 commands = typer.Typer()
 
@@ -31,8 +27,18 @@ Remove = Annotated[bool, flag("--remove", help="Remove it. Nothing is evicted.")
 
 @commands.command()
 def apply(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is standard input.")],
+    paths: PathsArgument,
+    diff: Annotated[
+        bool, flag("--diff", help="Show what would change and be evicted, and change nothing.")
+    ] = False,
+    prune: Annotated[
+        bool, flag("--prune", help="Remove the quotas, pools and services that the files lack.")
+    ] = False,
+    yes: Annotated[
+        bool, flag("--yes", "-y", help="Let --prune remove more than half of one kind.")
+    ] = False,
     as_json: JsonFlag = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -40,19 +46,28 @@ def apply(
 ) -> None:
     """Send the events in JSON, JSON Lines, YAML or TOML files, or a latency matrix in CSV.
 
-    One bad event sends nothing. Config and node events are applied first, and each request is
-    sent after those that it depends on. Applying a file again runs its closed jobs again.
+    A folder stands for the files in it and below it. One bad event sends nothing. Config and node
+    events are applied first, and each request is sent after those that it depends on. Applying a
+    file again runs its closed jobs again.
 
     \b
       allot apply nodes.yaml requests.jsonl
+      allot apply --diff --prune config/
       allot apply rtt-ms.csv
       echo '{"type": "node", "id": "n1", "resources": {"cpu": 8}}' | allot apply -
     """
-    from allot.files.events import read_events
+    from allot.cli import configuring
 
-    apply_events(
-        settings_of(kafka, redis, cell, tenant_topic), *read_events(files), as_json=as_json
-    )
+    if yes and not prune:
+        fail("--yes only confirms --prune; add that, or leave it out", Exit.USAGE)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user)
+    events = configuring.read(paths)
+    if diff:
+        configuring.show_diff(settings, events, prune=prune, as_json=as_json)
+    elif prune:
+        configuring.apply_and_prune(settings, events, yes=yes, as_json=as_json)
+    else:
+        configuring.apply(settings, events, as_json=as_json)
 
 
 @commands.command()
@@ -75,28 +90,48 @@ def quota(
     parent: Annotated[
         str | None, flag(metavar="TENANT", help="Whose limits and guarantees include it.")
     ] = None,
+    user_limit: Annotated[
+        list[str] | None, flag(metavar="NAME=AMOUNT", help="The most for each of its users.")
+    ] = None,
+    default: Annotated[
+        list[str] | None,
+        flag(metavar="FIELD=VALUE", help="For its requests: run_for, grace, retries or wait."),
+    ] = None,
+    max_run_for: Annotated[
+        str | None, flag(metavar="DURATION", help="A longer --run-for is rejected.")
+    ] = None,
+    admit: Annotated[
+        bool | None,
+        flag("--admit/--no-admit", help="For '*': whether tenants with no quota may submit."),
+    ] = None,
     update: Annotated[bool, flag("--update", help="Keep all that is not given.")] = False,
     clear: Annotated[
         list[str] | None,
         flag(metavar="FIELD", help="Unset weight, limits.gpu or the like, and keep the rest."),
     ] = None,
     remove: Remove = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
 ) -> None:
     """Set a tenant's whole quota, or with --update or --clear change a part of it.
 
-    A guarantee or a weight makes the cell share fairly.
+    A guarantee or a weight makes the cell share fairly. The quota of the tenant '*' is that of
+    every tenant that has none.
 
     \b
       allot quota ml gpu=16 memory=1TiB --max-instances 200
       allot quota ml --update --guaranteed gpu=8 --weight 2
       allot quota ml --update --scoped-limit "gpu=4 where model==A100"
       allot quota nlp --parent ml --scoped-guarantee "gpu=4 where model==H100"
+      allot quota ml --update --user-limit gpu=6 --default run_for=1h --max-run-for 24h
+      allot quota '*' --no-admit
       allot quota ml --clear weight --clear limits.memory
       allot quota ml --remove
     """
+    from allot.cli import configuring
+
     fields = flags.given(
         limits=flags.pairs("the limit", limits),
         max_instances=max_instances,
@@ -110,18 +145,22 @@ def quota(
             flags.scoped(each, "--scoped-guarantee", "amount") for each in scoped_guarantee or ()
         ],
         parent=parent,
+        user_limits=flags.pairs("--user-limit", user_limit),
+        defaults=flags.defaults(default),
+        max_run_for=max_run_for,
+        admit=admit,
         clear=clear,
     )
     if remove == bool(fields) or (remove and update):
         fail("give either what to set or --remove; allot quotas shows what is set", Exit.USAGE)
     if weight is not None and not isfinite(weight):  # JSON would have it as null.
         fail(f"--weight {weight}: give a number, such as 2", Exit.USAGE)
-    settings = settings_of(kafka, redis, cell)
+    settings = settings_of(kafka, redis, cell, user=user)
     if remove:
-        apply_events(settings, {"type": "remove_quota", "tenant": tenant})
+        configuring.apply(settings, [{"type": "remove_quota", "tenant": tenant}])
     else:
         fields |= {"update": True} if update or clear else {}
-        _apply_quota(settings, {"type": "quota", "tenant": tenant} | fields)
+        configuring.set_quota(settings, {"type": "quota", "tenant": tenant} | fields)
 
 
 @commands.command()
@@ -129,6 +168,7 @@ def pool(
     name: Annotated[str, typer.Argument(metavar="NAME")],
     resource: Annotated[str | None, typer.Argument(metavar="[RESOURCE]")] = None,
     remove: Remove = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -139,11 +179,13 @@ def pool(
       allot pool matlab 10
       allot pool vlan '{"kind": "dynamic", "ranges": [[100, 199]]}'
     """
+    from allot.cli import configuring
+
     if remove == (resource is not None):
         fail("give either a resource or --remove; allot pools shows those there are", Exit.USAGE)
     fields = {} if resource is None else {"resource": flags.value_of("the resource", resource)}
     event = {"type": "remove_pool" if remove else "pool", "name": name}
-    apply_events(settings_of(kafka, redis, cell), event | fields)
+    configuring.apply(settings_of(kafka, redis, cell, user=user), [event | fields])
 
 
 @commands.command()
@@ -196,19 +238,3 @@ def recover(
     from allot.server import recover as recovery
 
     run(recovery.recover(settings_of(kafka, redis, cell), say, is_dry=dry_run))
-
-
-def _apply_quota(settings: "Settings", event: dict[str, Any]) -> None:
-    import msgspec
-
-    from allot.cli import quota_warnings
-    from producers.encoding import encode
-    from scheduler.events.inbound import Quota
-    from scheduler.specs.quotas import parse_quota
-    from scheduler.store.restore import restore
-
-    sent = parse_quota(msgspec.json.decode(encode(event).value, type=Quota))
-    before = restore(with_store(settings, lambda store: store.snapshot(outbox=False)))[0]
-    apply_events(settings, event)
-    for warning in quota_warnings.warnings(before, sent):
-        note(warning)

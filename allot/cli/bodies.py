@@ -10,8 +10,10 @@ import msgspec
 from allot.cli.connections import with_store
 from allot.common.errors import BadSetting
 from allot.common.settings import Settings
+from scheduler.events import outbound
 from scheduler.events.errors import clip
 from scheduler.specs.request_updates import BY_NAME
+from scheduler.specs.terms import DEFAULT_FIELDS
 from scheduler.store.documents import RequestDocument
 from scheduler.store.errors import StoreError
 from scheduler.store.store import Store
@@ -19,6 +21,8 @@ from scheduler.store.store import Store
 Body = dict[str, Any]
 _PATIENCE = 1.0  # Seconds. A submit does not need Redis.
 _MOST_NAMED = 12
+_ALWAYS_KEPT = ("tenant", "user", "suspended")
+_UNREADABLE = (StoreError, OSError, BadSetting, UnicodeError, msgspec.DecodeError)
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
@@ -27,6 +31,15 @@ class Change(msgspec.Struct):
     before: Any
     after: Any
 
+    def __str__(self) -> str:
+        return f"{self.field}: {shown(self.before)} -> {shown(self.after)}"
+
+
+def shown(value: object) -> str:
+    if value is None:
+        return "(unset)"
+    return value if isinstance(value, str) else outbound.encode(value).decode()
+
 
 async def stored_request(store: Store, id: str) -> RequestDocument | None:
     value = await store.field("requests", id)
@@ -34,8 +47,12 @@ async def stored_request(store: Store, id: str) -> RequestDocument | None:
 
 
 def body_of(stored: RequestDocument) -> Body:
-    body: Body = _decode_exactly(stored.body)
-    return body | ({"meta": stored.meta} if stored.meta else {})
+    return decoded(stored.body, stored.meta)
+
+
+def decoded(written: bytes | msgspec.Raw, meta: dict[str, str]) -> Body:
+    body: Body = _decode_exactly(written)
+    return body | ({"meta": meta} if meta else {})
 
 
 def changes(before: Body, after: Body) -> list[Change]:
@@ -46,13 +63,25 @@ def changes(before: Body, after: Body) -> list[Change]:
 def dropped(settings: Settings, id: str, body: Body) -> list[str]:
     """Names the fields that the open request has and this body lacks. Without Redis, none."""
     before: Body = {}
-    with suppress(StoreError, OSError, BadSetting, UnicodeError, msgspec.DecodeError):
+    with suppress(*_UNREADABLE):
         stored = with_store(settings, lambda s: asyncio.wait_for(stored_request(s, id), _PATIENCE))
         before = body_of(stored) if stored else {}
-    before.pop("tenant", None)  # It cannot change.
+    before = {name: value for name, value in before.items() if name not in _ALWAYS_KEPT}
     names = [clip(each.field) for each in changes(before, body) if each.after is None]
     more = len(names) - _MOST_NAMED
     return [*names[:_MOST_NAMED], f"{more:,} more"] if more > 0 else names
+
+
+async def without_kept_defaults(settings: Settings, id: str, names: list[str]) -> list[str]:
+    """Leaves out the fields that the request still has, since its tenant has defaults for them."""
+    if set(names).isdisjoint(DEFAULT_FIELDS):
+        return names
+    store, after = settings.store(), Body()
+    with suppress(*_UNREADABLE):
+        stored = await asyncio.wait_for(stored_request(store, id), _PATIENCE)
+        after = body_of(stored) if stored else {}
+    await store.close()
+    return [name for name in names if name not in after]
 
 
 def _flat(body: Body) -> Body:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import IntEnum, StrEnum
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -32,6 +33,13 @@ TenantTopicFlag = Annotated[
         metavar="TENANT",
         help="Send requests as this tenant, on its own topic. Or ALLOT_TENANT_TOPIC.",
     ),
+]
+_SENDER = "Who sends it. Or ALLOT_USER, or the login name."
+UserFlag = Annotated[str | None, flag("--user", "--as-user", metavar="NAME", help=_SENDER)]
+# For the commands in which --user selects requests.
+AsUserFlag = Annotated[str | None, flag("--as-user", metavar="NAME", help=_SENDER)]
+PathsArgument = Annotated[
+    list[Path], typer.Argument(metavar="FILE...", help="Or a folder. - is standard input.")
 ]
 JsonFlag = Annotated[bool, flag("--json", help="Print JSON.")]
 TimeoutFlag = Annotated[float, flag(metavar="SECONDS", min=0, help="How long to await an answer.")]

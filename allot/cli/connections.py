@@ -27,11 +27,15 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 def settings_of(
-    kafka: str | None, redis: str | None, cell: str | None, tenant_topic: str | None = None
+    kafka: str | None,
+    redis: str | None,
+    cell: str | None,
+    tenant_topic: str | None = None,
+    user: str | None = None,
 ) -> "Settings":
     from allot.common.settings import Settings
 
-    return Settings.of(kafka, redis, cell, tenant_topic)
+    return Settings.of(kafka, redis, cell, tenant_topic, user)
 
 
 def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -> T:
@@ -39,7 +43,7 @@ def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -
 
     async def main() -> T:
         where = settings.kafka, settings.redis, settings.cell
-        async with Client(*where, tenant_topic=settings.tenant_topic) as client:
+        async with Client(*where, tenant_topic=settings.tenant_topic, user=settings.user) as client:
             return await use(client)
 
     return run(main())
@@ -84,6 +88,15 @@ def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
         return any([await store.field(key, name) for key, name in fields])
 
     return with_store(settings, look)
+
+
+def read_cell(settings: "Settings", also: Sequence[str] = ()) -> "Cell":
+    from allot.views.reading import restore_now
+
+    cell, damage = restore_now(read_snapshot(settings, also))
+    if damage:
+        note(f"{len(damage):,} damaged entries are left out; allot check lists them")
+    return cell
 
 
 def read_cell_of_request(settings: "Settings", name: str) -> "Cell | None":

@@ -13,6 +13,7 @@ from allot.cli.common import (
     KafkaFlag,
     RedisFlag,
     StartAtFlag,
+    UserFlag,
     fail,
     flag,
     note,
@@ -46,6 +47,7 @@ def cordon(
     start_at: StartAtFlag = None,
     until: Until = None,
     reason: Reason = None,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -60,7 +62,7 @@ def cordon(
     """
     from allot.cli import subjects
 
-    settings, terms = settings_of(kafka, redis, cell), flags.window(start_at, until)
+    settings, terms = settings_of(kafka, redis, cell, user=user), flags.window(start_at, until)
     target = subjects.find(settings, "cordon", node, resource, item, pool)
     _send_cordon(settings, target, target.event | flags.given(reason=reason) | terms)
 
@@ -84,6 +86,7 @@ def drain(
         bool, flag("--wait", help="Show progress until all its work has stopped.")
     ] = False,
     as_json: JsonFlag = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -97,7 +100,7 @@ def drain(
     """
     from allot.cli import subjects
 
-    settings, terms = settings_of(kafka, redis, cell), flags.window(start_at, until)
+    settings, terms = settings_of(kafka, redis, cell, user=user), flags.window(start_at, until)
     target = subjects.find(settings, "drain", node, resource, item, pool)
     event = target.event | flags.given(deadline=deadline, let_finish=let_finish or None)
     event |= flags.given(reason=reason) | terms
@@ -121,6 +124,7 @@ def uncordon(
     item: Item = None,
     resource: Resource = None,
     pool: Pool = None,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -135,7 +139,7 @@ def uncordon(
     """
     from allot.cli import subjects
 
-    settings = settings_of(kafka, redis, cell)
+    settings = settings_of(kafka, redis, cell, user=user)
     target = subjects.find(settings, "uncordon", node, resource, item, pool)
     apply_events(settings, target.event)
     for remark in subjects.after_uncordon(settings, target):
@@ -147,6 +151,7 @@ def cleaned(
     allocation: Annotated[str, typer.Argument(metavar="ALLOCATION")],
     failed: Annotated[bool, flag("--failed", help="It failed, so cordon the items.")] = False,
     reason: Annotated[str | None, flag(metavar="TEXT", help="Why it failed.")] = None,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -163,7 +168,7 @@ def cleaned(
 
     if reason is not None and not failed:
         fail("--reason says why a cleanup failed; add --failed, or leave it out", Exit.USAGE)
-    settings = settings_of(kafka, redis, cell)
+    settings = settings_of(kafka, redis, cell, user=user)
     subjects.check_uncleaned(settings, allocation)
     event = flags.given(type="cleaned", allocation=allocation, ok=not failed, reason=reason)
     apply_events(settings, event)

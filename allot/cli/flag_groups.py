@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 
 def with_flags(
@@ -27,9 +27,9 @@ def with_flags(
         ]
 
         @wraps(command)
-        def call(**given: Any) -> None:
+        def call(**given: Any) -> Any:
             value = group(**{name: given.pop(name) for name in shared})
-            command(**given, **{into: value})
+            return command(**given, **{into: value})
 
         call.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
         call.__annotations__ = {each.name: each.annotation for each in merged}

@@ -24,6 +24,15 @@ def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
     return found
 
 
+def defaults(given: Iterable[str] | None) -> dict[str, Any]:
+    """A quota's `defaults`. A field may be spelled as its flag is, such as run-for."""
+    found = pairs("--default", given)
+    return {
+        name.replace("-", "_"): value_of("--default", text) if name == "retries" else text
+        for name, text in found.items()
+    }
+
+
 def value_of(flag: str, text: str) -> Any:
     """Parses a flag's value: a quantity, [named,items], or a JSON object."""
     if not text.startswith(("[", "{")):

@@ -123,19 +123,27 @@ def _holder(view: Holder, *facts: str | bool) -> str:
     return f"{view.request}/{view.index}" + (f" ({shown})" if shown else "")
 
 
-def requests(views: Sequence[RequestView]) -> list[str]:
+def requests(views: Sequence[RequestView], reader: str | None = None) -> list[str]:
+    """It has a column of users unless every request that names one is the `reader`'s own."""
+    has_users = any(_user(view) not in ("", reader) for view in views)
     rows = [
         (
             view.id,
-            view.status,
+            "suspended" if (view.body or {}).get("suspended") else view.status,
             f"{view.placed}/{view.count}" + _results(view) + _stopping(view),
             view.tenant or "",
+            *([_user(view)] if has_users else []),
             view.priority,
             _where_or_why_not(view),
         )
         for view in views
     ]
-    return table(("REQUEST", "STATUS", "PLACED", "TENANT", "PRIORITY", "WHERE, OR WHY NOT"), rows)
+    owners = ("TENANT", "USER") if has_users else ("TENANT",)
+    return table(("REQUEST", "STATUS", "PLACED", *owners, "PRIORITY", "WHERE, OR WHY NOT"), rows)
+
+
+def _user(view: RequestView) -> str:
+    return str((view.body or {}).get("user", ""))
 
 
 def _results(view: RequestView) -> str:

@@ -1,9 +1,8 @@
 """Commands that show the live cell, from Redis. They change nothing."""
 
 import time
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -14,20 +13,28 @@ from allot.cli.common import (
     GraceFlag,
     JsonFlag,
     KafkaFlag,
+    PathsArgument,
     RedisFlag,
     RunForFlag,
     StartAtFlag,
     TenantTopicFlag,
+    UserFlag,
     did_you_mean,
     fail,
     flag,
     note,
 )
-from allot.cli.connections import read_cell_of_request, read_snapshot, settings_of, with_store
+from allot.cli.connections import (
+    read_cell,
+    read_cell_of_request,
+    settings_of,
+    with_store,
+)
+from allot.cli.flag_groups import with_flags
+from allot.cli.selector_flags import selector_flags
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
-    from allot.common.settings import Settings
     from scheduler.model.cell import Cell
     from scheduler.specs.nodes import ItemKey
 
@@ -58,7 +65,7 @@ def why(
     from allot.views.why import why as explain
 
     settings = settings_of(kafka, redis, cell)
-    live = (read_cell_of_request(settings, id) if node is None else None) or _load(settings)
+    live = (read_cell_of_request(settings, id) if node is None else None) or read_cell(settings)
     if (waiter := find_waiter(live, id)) is None:
         left = left_of(live, id)
         if (ended := with_store(settings, lambda store: ending(store, id, left))) is None:
@@ -75,11 +82,12 @@ def why(
 
 @commands.command()
 def plan(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="- is standard input.")],
+    paths: PathsArgument,
     run_for: RunForFlag = None,
     grace: GraceFlag = None,
     start_at: StartAtFlag = None,
     as_json: JsonFlag = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -95,17 +103,19 @@ def plan(
       allot plan train.yaml --run-for 2h --start-at 18:00
       echo '{"type": "drain", "id": "n1"}' | allot plan -
     """
-    from allot.cli import listings, output
-    from allot.files.events import read_events
+    from allot.cli import configuring, listings, output
+    from allot.common.users import sender, with_user
     from allot.simulation.plan import plan as work_out
 
     fields = flags.given(run_for=run_for, grace=grace) | flags.window(start_at)
-    events = [e | fields if e["type"] == "allocate" else e for e in read_events(files)]
+    events = [e | fields if e["type"] == "allocate" else e for e in configuring.read(paths)]
     if fields and not any(each["type"] == "allocate" for each in events):
         fail("--run-for, --grace and --start-at change requests, and there are none", Exit.USAGE)
     also = ["outcomes"] if any(each.get("after") for each in events) else []
-    settings = settings_of(kafka, redis, cell, tenant_topic)
-    found = work_out(_load(settings, also), events, time.time(), settings.tenant_topic)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user)
+    user = sender(settings.user)
+    sent = [with_user(each, user) for each in events]
+    found = work_out(read_cell(settings, also), sent, time.time(), settings.tenant_topic)
     output.say_view(found, as_json, listings.plan)
 
 
@@ -128,7 +138,7 @@ def nodes(
     from allot.views import state
     from allot.views.cordons import cordon
 
-    live = _load(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell))
     found = live.nodes
     if id is None:
         output.say_view(lists.nodes(live), as_json, listings.nodes)
@@ -144,9 +154,11 @@ def nodes(
 
 
 @commands.command()
+@with_flags(selector_flags, "selectors")
 def requests(
     pending: Annotated[bool, flag("--pending", help="Only the queue, in its order.")] = False,
-    tenant: Annotated[str | None, flag(help="Only this tenant's.")] = None,
+    *,
+    selectors: dict[str, Any],
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
@@ -156,14 +168,17 @@ def requests(
 
     \b
       allot requests --pending
+      allot requests --tenant science --user student1 --state placed --pattern 'sweep-*'
     """
-    from allot.cli import listings, output
-    from allot.views import listings as lists
+    from allot.cli import listings, output, selecting
+    from allot.common.users import sender
 
-    live = _load(settings_of(kafka, redis, cell))
-    output.say_view(
-        (lists.queue if pending else lists.requests)(live, tenant), as_json, listings.requests
-    )
+    selection = selecting.read(selectors)
+    live = read_cell(settings := settings_of(kafka, redis, cell))
+    found = selection.queue(live) if pending else selection.requests(live)
+    output.say_view(found, as_json, lambda views: listings.requests(views, sender(settings.user)))
+    if selection.is_given and not found:
+        note(selecting.why_none(live, selection))
 
 
 @commands.command()
@@ -181,7 +196,7 @@ def stopping(
     from allot.cli import output, stopping_report
     from allot.views import listings as lists
 
-    found = lists.stopping_allocations(_load(settings_of(kafka, redis, cell)))
+    found = lists.stopping_allocations(read_cell(settings_of(kafka, redis, cell)))
     output.say_view(found, as_json, stopping_report.listing)
 
 
@@ -201,7 +216,7 @@ def bookings(
     from allot.views import listings as lists
 
     output.say_view(
-        lists.bookings(_load(settings_of(kafka, redis, cell))), as_json, listings.bookings
+        lists.bookings(read_cell(settings_of(kafka, redis, cell))), as_json, listings.bookings
     )
 
 
@@ -221,7 +236,7 @@ def quotas(
     from allot.views import listings as lists
 
     output.say_view(
-        lists.quotas(_load(settings_of(kafka, redis, cell))), as_json, quota_report.quotas
+        lists.quotas(read_cell(settings_of(kafka, redis, cell))), as_json, quota_report.quotas
     )
 
 
@@ -240,7 +255,7 @@ def pools(
     from allot.cli import listings, output
     from allot.views import listings as lists
 
-    live = _load(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell))
     output.say_view(lists.pools(live), as_json, listings.pools)
     _note_absent(live, [k for k in live.items.cordoned if not (k.node or live.resource_of(k))])
 
@@ -263,7 +278,7 @@ def services(
     from allot.views import listings as lists
     from allot.views.services import Services
 
-    live = _load(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell))
     if name is None:
         output.say_view(lists.services(live), as_json, network_report.services)
     elif name in live.services:
@@ -292,7 +307,7 @@ def links(
     from allot.cli import network_report, output
     from allot.views.links import LinkList
 
-    live = _load(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell))
     found = LinkList(live, live.now, node, site, only_reserved=reserved)
     output.say_view([*map(found.view, sorted(found.names)[:limit])], as_json, network_report.links)
     if (total := len(found.names)) > limit:
@@ -301,15 +316,6 @@ def links(
         note("nothing is measured; send links events, or give allot apply a CSV of round trips")
     elif not total:
         note(f"none of the cell's {len(live.links.slots):,} links matches")
-
-
-def _load(settings: "Settings", also: Sequence[str] = ()) -> "Cell":
-    from allot.views.reading import restore_now
-
-    cell, damage = restore_now(read_snapshot(settings, also))
-    if damage:
-        note(f"{len(damage):,} damaged entries are left out; allot check lists them")
-    return cell
 
 
 def _note_absent(cell: "Cell", keys: list["ItemKey"]) -> None:

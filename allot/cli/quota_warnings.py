@@ -1,35 +1,67 @@
-"""The warnings that go with setting a quota."""
+"""What the sender of a quota may not have meant, and which of its settings can have no effect."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 from allot.cli.common import did_you_mean
-from allot.cli.output import amount, listing
-from scheduler.events.errors import InvalidEvent, clip, quote
-from scheduler.events.quantities import to_number
-from scheduler.model import accounting
+from allot.cli.output import listing
+from producers.encoding import encode
+from scheduler.events import inbound
+from scheduler.events.durations import parse_duration, show_duration
+from scheduler.events.errors import clip, quote
+from scheduler.events.reading import read_event
 from scheduler.model.cell import Cell
 from scheduler.policy import footprints
-from scheduler.specs.quota_updates import is_named, merged, settings
-from scheduler.specs.quotas import QuotaSpec, parse_quota
+from scheduler.specs.quota_updates import is_named, settings
+from scheduler.specs.quotas import INSTANCES, Part, QuotaSpec, parse_quota
 
 _NAMED = 10
+_CURE = "lower it, or raise that"
 
 
-def warnings(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
-    """What its sender may not have meant by a quota, given the cell as it was before."""
-    tenant = cell.tenants.get(sent.tenant)
-    before = settings(tenant.quota.written if tenant and tenant.quota else None)
-    given = settings(sent.written)
-    dropped = [_setting(key, value) for key, value in before.items() if key not in given]
-    if dropped and not sent.written.update:
+def dropped(before: Cell, event: Mapping[str, Any]) -> Iterator[str]:
+    """What a quota that is no update takes away, given the cell as it was."""
+    sent = _parsed(event)
+    former, given = _own_quota(before, sent.tenant), settings(sent.written)
+    had = settings(former.written if former else None)
+    lost = [_setting(key, value) for key, value in had.items() if key not in given]
+    if lost and not sent.written.update:
         cure = "--update changes only what is given"
-        yield f"this replaced the whole quota, and dropped {listing(dropped, _NAMED)}; {cure}"
+        yield f"this replaced the whole quota, and dropped {listing(lost, _NAMED)}; {cure}"
+
+
+def warnings(former: inbound.Quota | None, cell: Cell, event: Mapping[str, Any]) -> Iterator[str]:
+    """Takes the tenant's former quota, and the cell as it is after the event."""
+    sent = _parsed(event)
+    quota = _own_quota(cell, sent.tenant)
+    if quota is None or not settings(sent.written).items() <= settings(quota.written).items():
+        return  # The scheduler has rejected it and says why, or a later event has replaced it.
     for name in sent.written.clear:
-        if not any(is_named(key, name) for key in before):
-            yield f"{quote(name)} was not set, so there was nothing to clear"
+        if not any(is_named(key, name) for key in settings(former)):
+            yield _about(sent, f"{quote(name)} was not set, so there was nothing to clear")
+    for warning in (*_of_offers(cell, sent), *_of_its_own_terms(cell, sent, quota)):
+        yield _about(sent, warning)
+    yield from _of_guarantees(cell, sent)
+    yield from _of_the_tree(cell, quota)
+
+
+def _parsed(event: Mapping[str, Any]) -> QuotaSpec:
+    return parse_quota(cast(inbound.Quota, read_event(encode(event).value, "config")))
+
+
+def _own_quota(cell: Cell, name: str) -> QuotaSpec | None:
+    return tenant.quota if (tenant := cell.tenants.get(name)) else None
+
+
+def _about(quota: QuotaSpec, warning: str) -> str:
+    return f"quota {quote(quota.tenant)}: {warning}"
+
+
+def _of_offers(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
+    """Settings for what the cell does not have."""
     offered = sorted({*cell.offered, *cell.pools.specs})
-    for name in sorted({key[1] for key in given if key[1:]}.difference(offered))[:_NAMED]:
+    named = {key[1] for key in settings(sent.written) if key[1:] and key[0] != "defaults"}
+    for name in sorted(named.difference(offered))[:_NAMED]:
         cure = did_you_mean(name.lower(), offered) or "this holds once one does"
         yield f"no node or pool offers {quote(name)}; {cure}"
     for each in (*sent.scoped_limits, *sent.guarantees):
@@ -37,36 +69,93 @@ def warnings(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
             kind = "guarantee" if each.is_guarantee else "limit"
             cure = "check the labels and values, or this holds once there is some"
             yield f"no node or pool offers {each.part}, so its scoped {kind} covers nothing; {cure}"
-    yield from _of_the_tree(cell, sent, offered)
+    for kind, part, amount in _limits(sent):
+        if part.resource != INSTANCES and 0 < (has := footprints.capacity(cell, part)) < amount:
+            problem = f"{_show(cell, kind, part, amount)} is more than the cell's"
+            yield f"{problem} {cell.show(part.resource, has)}, so it binds only once the cell grows"
 
 
-def _of_the_tree(cell: Cell, sent: QuotaSpec, offered: Sequence[str]) -> Iterator[str]:
-    """The warnings that turn on the other tenants' quotas."""
-    quotas = {name: each.quota for name, each in cell.tenants.items() if each.quota}
-    if sent.parent is not None and sent.parent not in quotas:
-        cure = did_you_mean(sent.parent, quotas) or "give it one to bind the tenants below it"
+def _of_its_own_terms(cell: Cell, sent: QuotaSpec, quota: QuotaSpec) -> Iterator[str]:
+    """`quota` is the whole, of which `sent` may be a part."""
+    if sent.parent is not None and _own_quota(cell, sent.parent) is None:
+        known = sorted(
+            name for name, each in cell.tenants.items() if each.quota and each.quota is not quota
+        )
+        cure = did_you_mean(sent.parent, known) or "give it one to bind the tenants below it"
         yield f"the parent {quote(sent.parent)} has no quota; {cure}"
-    after = Cell()  # It has only the quotas, as they will be.
-    try:
-        for name, quota in quotas.items():
-            accounting.set_quota(after, name, quota)
-        before = quotas[sent.tenant].written if sent.tenant in quotas else None
-        whole = parse_quota(merged(before, sent.written)) if sent.written.update else sent
-        accounting.set_quota(after, sent.tenant, whole)
-    except InvalidEvent:
-        return  # The scheduler rejects it, and says why.
-    for part in [each for each in sent.promised if each.resource in offered]:
-        total, capacity = after.root.promised_below[part], footprints.capacity(cell, part)
-        if total > capacity and (capacity or not part.where):
-            unit = cell.unit_of(part.resource)
-            yield _overcommitted(str(part), to_number(total), to_number(capacity), unit)
-    for name in after.tree.lineage(sent.tenant):
-        tenant = after.tenants[name]
+    grace = parse_duration(sent.defaults.get("grace", 0), "grace")
+    if grace > cell.max_grace:
+        problem = f"the default grace of {show_duration(grace)} counts as"
+        cure = "lower it, or raise --max-grace of allot serve"
+        yield f"{problem} {show_duration(cell.max_grace)}; {cure}"
+    others = sorted({key[0] for key in settings(quota.written)} - {"admit"})
+    if quota.written.admit is False and others:
+        problem = f"admit is false, so {listing(others, _NAMED)} can bind only work that is open"
+        yield f"{problem} already; admit new work, or unset the rest"
+
+
+def _of_guarantees(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
+    """Guarantees that add up to more than the cell has, or than their parent's."""
+    for part in sent.promised:
+        total, capacity = cell.root.promised_below.get(part, 0), footprints.capacity(cell, part)
+        if total > capacity > 0:
+            given, has = cell.show(part.resource, total), cell.show(part.resource, capacity)
+            problem = f"{part} is overcommitted: its guarantees add up to {given}"
+            yield f"{problem}, and the cell has {has}"
+    for name in cell.tree.lineage(sent.tenant):
+        tenant = cell.tenants[name]
         for part, below in tenant.promised_below.items():
             if 0 < (own := tenant.promised(part)) < below:
                 given, has = cell.show(part.resource, below), cell.show(part.resource, own)
                 problem = f"the guarantees of {part} below {quote(name)} add up to {given}"
                 yield f"{problem}, and its own is {has}"
+
+
+def _of_the_tree(cell: Cell, quota: QuotaSpec) -> Iterator[str]:
+    """Its settings that a quota above it overrides, and those below it that it overrides."""
+    over = [each for name in cell.tree.lineage(quota.tenant) if (each := _own_quota(cell, name))]
+    for name in cell.tree.subtree(quota.tenant):
+        if lower := _own_quota(cell, name):
+            for upper in over:
+                for warning in (*_amounts_over(cell, lower, upper), *_terms_over(lower, upper)):
+                    yield _about(lower, f"{warning}; {_CURE}")
+
+
+def _amounts_over(cell: Cell, lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
+    """`upper` is the same quota or an ancestor's, whose limits bind the work of `lower` too."""
+    guarantees = [("guarantee", each.part, each.amount) for each in lower.guarantees]
+    for kind, part, amount in (*_limits(lower), *guarantees):
+        for its_kind, its_part, most in _limits(upper):
+            binds = its_kind == "limit" or its_kind == kind
+            if binds and its_part in (part, Part(part.resource)) and amount > most:
+                bound = _show(cell, its_kind, its_part, most)
+                problem = f"{_show(cell, kind, part, amount)} cannot be reached"
+                yield f"{problem} under {bound} of {quote(upper.tenant)}"
+
+
+def _terms_over(lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
+    whose = quote(upper.tenant)
+    default = lower.defaults.get("run_for")
+    run_for = None if default is None else parse_duration(default, "run_for")
+    for name, seconds in (("the default run_for", run_for), ("max_run_for", lower.max_run_for)):
+        if seconds and upper.max_run_for and seconds > upper.max_run_for:
+            given, most = show_duration(seconds), show_duration(upper.max_run_for)
+            yield f"{name} of {given} counts as {most}, the max_run_for of {whose}"
+    own, highest = lower.max_priority, upper.max_priority
+    if own is not None and highest is not None and own > highest:
+        yield f"max_priority of {own} counts as {highest}, the max_priority of {whose}"
+
+
+def _limits(quota: QuotaSpec) -> list[tuple[str, Part, int]]:
+    """Each with its kind, as a warning names it."""
+    found = [("limit", each.part, each.amount) for each in (*quota.limits, *quota.scoped_limits)]
+    return found + [("user limit", part, amount) for part, amount in quota.user_limits]
+
+
+def _show(cell: Cell, kind: str, part: Part, amount: int) -> str:
+    if part.resource == INSTANCES:
+        return f"the limit of {amount:,} instances"
+    return f"the {kind} of {cell.show(part.resource, amount)} {part}"
 
 
 def _setting(key: tuple[Any, ...], value: Any) -> str:
@@ -75,8 +164,3 @@ def _setting(key: tuple[Any, ...], value: Any) -> str:
         number = value.limit if key[0] == "scoped_limits" else value.amount
         value = f"{number} where {clip(' and '.join(map(str, key[2])))}"
     return f"{'.'.join(key[:2])}={value}"
-
-
-def _overcommitted(name: str, guaranteed: float, capacity: float, unit: str) -> str:
-    given, has = amount(name, guaranteed, unit), amount(name, capacity, unit)
-    return f"{name} is overcommitted: its guarantees add up to {given}, and the cell has {has}"

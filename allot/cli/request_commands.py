@@ -10,6 +10,7 @@ import typer
 
 from allot.cli import asks, flags
 from allot.cli.common import (
+    AsUserFlag,
     CellFlag,
     Exit,
     JsonFlag,
@@ -17,6 +18,7 @@ from allot.cli.common import (
     RedisFlag,
     TenantTopicFlag,
     TimeoutFlag,
+    UserFlag,
     fail,
     flag,
     note,
@@ -36,6 +38,7 @@ from allot.cli.request_flags import (
     request_fields,
     token_flag,
 )
+from allot.cli.selector_flags import Bulk, Ids, bulk_flags, pattern_hint
 from allot.common.errors import NoAnswer
 from scheduler.events.errors import InvalidEvent, quote
 
@@ -70,10 +73,13 @@ def submit(
         str | None,
         token_flag("Names this run, so that a repeat starts no other."),
     ] = None,
-    force: Force = False,
+    force: Annotated[
+        bool, flag("--force", help="Replace even another's lock, or another user's request.")
+    ] = False,
     until_placed: UntilPlaced = False,
     timeout: AnswerTimeout = None,
     as_json: JsonFlag = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -108,9 +114,11 @@ def submit(
     fields |= flags.given(holder=holder, force=force or None)
 
     def ask(client: "Client", keeps_waiting: bool, limit: float | None) -> Awaitable["Answer"]:
-        return client.submit(name, until_placed=keeps_waiting, timeout=limit, token=token, **fields)
+        body = dict(fields)
+        fields.pop("suspended", None)  # A repeat must not undo a resume.
+        return client.submit(name, until_placed=keeps_waiting, timeout=limit, token=token, **body)
 
-    settings = settings_of(kafka, redis, cell, tenant_topic)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user)
     may_replace = id is not None and not fields.get("create_only")
     # A Redis at the default address is this cell's only if Kafka is at the default too.
     has_redis = _is_given(redis, "ALLOT_REDIS") or not _is_given(kafka, "ALLOT_KAFKA")
@@ -120,19 +128,16 @@ def submit(
 
         dropped = bodies.dropped(settings, name, fields)
 
-    def warn() -> None:
-        if dropped:
+    async def warn() -> None:
+        if dropped and (gone := await bodies.without_kept_defaults(settings, name, dropped)):
             cure = "allot update changes single fields"
-            note(f"{name} was open, and its new body drops {', '.join(dropped)}; {cure}")
+            note(f"{name} was open, and its new body drops {', '.join(gone)}; {cure}")
 
     hint = "to have it given back however your command ends, use allot run"
     try:
         answer = with_client(settings, _with_first_deadline(ask, until_placed, timeout, warn, hint))
     except InvalidEvent as error:
-        if "create_only and another token" not in str(error):
-            raise
-        cure = "give its --token, or --force to replace its body"
-        fail(f"rejected: {quote(name)} is a lock that another token holds; {cure}", Exit.REJECTED)
+        fail(f"rejected: {_with_flags_as_cure(name, str(error))}", Exit.REJECTED)
     if holder is Holder.client and not answer.closed:
         command = shlex.join(["allot", "release", name, "--token", token])
         note(f"once the work has stopped, give it back with: {command}")
@@ -144,12 +149,16 @@ def submit(
 
 
 @commands.command()
+@with_flags(bulk_flags, "bulk")
 def release(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    ids: Ids = None,
+    *,
+    bulk: Bulk,
     token: Token = None,
     force: Force = False,
     timeout: TimeoutFlag = 10,
     as_json: JsonFlag = False,
+    as_user: AsUserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -158,23 +167,33 @@ def release(
     """Close requests or resolves. What they hold is free once their work has stopped.
 
     Without --token it is an operator's release, which also ends a lock. With the token of a request
-    that has --holder client, it also confirms that the work has stopped.
+    that has --holder client, it also confirms that the work has stopped. Selectors that match more
+    than one request need --yes.
 
     \b
       allot release build-7 train
+      allot release --user student1 --state pending --dry-run
+      allot release --tenant ml --pattern 'sweep-*' --yes
     """
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    bulk.check(ids, token)
+    if bulk.selectors or bulk.dry_run:
+        from allot.cli import bulk_actions
+
+        bulk_actions.run(settings, bulk_actions.RELEASE, ids or [], bulk, as_json, timeout)
+        return
 
     async def release_all(client: "Client") -> None:
-        for name in ids:
+        for name in ids or ():
             answer, was_open = await client.release_checked(
                 name, token=token, force=force, timeout=timeout
             )
             _report(answer, as_json, may_close=True)
             if not was_open:
                 effect = "this only confirms that it has stopped" if token else "nothing was freed"
-                note(f"{quote(name)} was not open, so {effect}")
+                note(f"{quote(name)} was not open, so {effect}{pattern_hint(name)}")
 
-    with_client(settings_of(kafka, redis, cell, tenant_topic), release_all)
+    with_client(settings, release_all)
 
 
 @commands.command()
@@ -182,6 +201,7 @@ def renew(
     id: Id,
     token: Token = None,
     force: Force = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -194,7 +214,7 @@ def renew(
     \b
       allot renew build-7
     """
-    settings = settings_of(kafka, redis, cell, tenant_topic)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user)
     if _is_given(redis, "ALLOT_REDIS"):
         event = flags.given(type="renew", id=id, token=token, force=force or None)
         applied = with_client(settings, lambda client: client.apply([event]))
@@ -230,6 +250,7 @@ def resolve(
     until_placed: UntilPlaced = False,
     timeout: AnswerTimeout = None,
     as_json: JsonFlag = False,
+    user: UserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -261,7 +282,7 @@ def resolve(
             timeout=limit,
         )
 
-    settings = settings_of(kafka, redis, cell, tenant_topic)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user)
     _report(with_client(settings, _with_first_deadline(ask, until_placed, timeout)), as_json)
 
 
@@ -292,6 +313,14 @@ def lookup(
         output.say(*output.table((), rows))
 
 
+def _with_flags_as_cure(name: str, error: str) -> str:
+    """Words a rejection of `submit` for the command line, where the scheduler names fields."""
+    if "create_only and another token" in error:
+        cure = "give its --token, or --force to replace its body"
+        return f"{quote(name)} is a lock that another token holds; {cure}"
+    return error.replace('"force": true', "--force") if error.startswith("user:") else error
+
+
 def _is_given(value: str | None, variable: str) -> bool:
     return bool(value or os.environ.get(variable))
 
@@ -300,7 +329,7 @@ def _with_first_deadline(
     ask: Callable[["Client", bool, float | None], Awaitable["Answer"]],
     until_placed: bool,
     timeout: float | None,
-    on_first: Callable[[], None] = lambda: None,
+    on_first: Callable[[], Awaitable[None]] | None = None,
     hint: str | None = None,
 ) -> Callable[["Client"], Awaitable["Answer"]]:
     """Wraps `ask` so that its first answer has a deadline, even with `until_placed`.
@@ -312,7 +341,8 @@ def _with_first_deadline(
     async def answer(client: "Client") -> "Answer":
         limit = 15 if timeout is None else timeout
         first = await ask(client, False, limit)
-        on_first()
+        if on_first:
+            await on_first()
         if first.pending and first.pending.cause == "handover":
             try:
                 return await ask(client, True, min(_HANDOVER_PATIENCE, limit))

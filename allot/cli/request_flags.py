@@ -113,6 +113,9 @@ def request_fields(
         Many,
         flag(metavar="FLAGS", help='In order of preference: "-r gpu=8 --after-waiting 10m".'),
     ] = None,
+    suspended: Annotated[
+        bool, flag("--suspended", help="Queue it, and serve it only after allot resume.")
+    ] = False,
     create_only: Annotated[
         bool, flag("--create-only", help="Be rejected if the id is open.")
     ] = False,
@@ -153,6 +156,7 @@ def request_fields(
         on_failure=on_failure,
         after=[_dependency(each) for each in after or ()],
         alternatives=[alternatives.read(each) for each in alternative or ()],
+        suspended=suspended or None,
         create_only=create_only or None,
         **flags.window(start_at),
     )

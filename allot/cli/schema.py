@@ -19,6 +19,7 @@ _SUBJECT = {
 }
 _PLACEMENT = {
     "resources": "By name: a quantity, a list of items, a claim, or a list of claims.",
+    "grace": "Its notice. With none, a request gets its tenant's default, which 0 overrides.",
     "lost_after": "How long its node may be down. By default 0, or never with `pools`.",
     "replace_on_item_loss": "Place an instance again if an item of its own is no longer offered.",
 }
@@ -29,6 +30,7 @@ _PERF = {
 _GOT = {"alternative": "The index of the one that it got, if the request lists `alternatives`."}
 _FORCE = {"force": "Act even on a request that was opened with `create_only` and another token."}
 _MACHINE = "Tells apart two senders of one node id. While the first is up, the second is rejected."
+_USER = "Who sent it. The command line and Client give the login name."
 _DESCRIPTIONS = {
     "Node": {
         "reports": "Something on it sends `started` and `exited`, so its handovers are confirmed.",
@@ -57,7 +59,9 @@ _DESCRIPTIONS = {
     "Placement": _PLACEMENT,
     "Allocate": {
         **_PLACEMENT,
-        **_FORCE,
+        "force": "Replace even a lock that has another token, or another user's request.",
+        "user": f"{_USER} An open request keeps the user that opened it.",
+        "suspended": "It keeps its place and is not served. Left out, it stays as it is.",
         "holder": "With `client`, the sender runs the work itself, and no agent starts it.",
         "retries": 'A number, or "unlimited". With none, six quick failures in a row are final.',
         "token": "Marks one run: for 10 minutes after its close, a repeat only gets `closed`.",
@@ -106,7 +110,14 @@ _DESCRIPTIONS = {
         "amount": "With `items`, the size that the `share` was asked for as.",
         "capacity": "Of the item, when a share by size was granted.",
     },
+    "Defaults": {
+        "run_for": "The time limit. It is cut to the lowest `max_run_for` above the request.",
+        "grace": "The notice before an eviction or the time limit.",
+        "retries": 'A number, or "unlimited".',
+        "wait": "How long a request may wait before it gives up.",
+    },
     "Quota": {
+        "tenant": "The quota of `*` is that of every tenant that has none.",
         "limits": "The most that the tenant may hold of each resource.",
         "guaranteed": "What it may reclaim from others of each resource. It is lent while idle.",
         "weight": "Divides its share, by which the queue is ordered: 0.01 to 1,000, or else 1.",
@@ -114,6 +125,10 @@ _DESCRIPTIONS = {
         "scoped_limits": "Limits that test an item's labels, and then its node's. At most 64.",
         "scoped_guarantees": "Guarantees of the part of a resource that meets `where`. At most 64.",
         "parent": "The tenant whose limits and guarantees include this one's work. Up to 8 levels.",
+        "user_limits": "The most that each user may hold, in the tenant and those below it.",
+        "defaults": "For the fields that a new request leaves out. The tenants below inherit them.",
+        "max_run_for": "A longer `run_for` is rejected, and a request with none gets this one.",
+        "admit": "Only for the tenant `*`. If false, tenants with no quota are rejected.",
         "update": "Keep all of the tenant's present quota that this event does not give.",
         "clear": 'What an update unsets first, such as "weight" or "limits.gpu". At most 64.',
     },
@@ -151,6 +166,8 @@ def asyncapi(topics: Topics) -> dict[str, Any]:
     for name in msgspec.json.schema_components(inbound.TYPES.values())[1]:
         for field in schemas[name]["properties"].values():
             _loosen(field)
+    for cls in inbound.TYPES.values():
+        schemas[cls.__name__]["properties"]["user"]["description"] = _USER
     for name, fields in _DESCRIPTIONS.items():
         for field, description in fields.items():
             schemas[name]["properties"][field]["description"] = description

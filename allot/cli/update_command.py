@@ -7,6 +7,7 @@ import typer
 
 from allot.cli import flags
 from allot.cli.common import (
+    AsUserFlag,
     CellFlag,
     Exit,
     JsonFlag,
@@ -20,6 +21,7 @@ from allot.cli.common import (
 from allot.cli.connections import settings_of, with_client
 from allot.cli.flag_groups import with_flags
 from allot.cli.request_flags import Force, Many, Token, request_fields
+from allot.cli.selector_flags import Bulk, Ids, bulk_flags
 from scheduler.events.errors import quote
 
 commands = typer.Typer()
@@ -47,9 +49,10 @@ _REQUEST_FLAGS = [
 
 
 @commands.command()
+@with_flags(bulk_flags, "bulk")
 @with_flags(request_fields, "fields", only=_REQUEST_FLAGS)
 def update(
-    id: Annotated[str, typer.Argument(metavar="ID")],
+    ids: Ids = None,
     *,
     fields: dict[str, Any],
     others: Annotated[
@@ -58,28 +61,31 @@ def update(
     clear: Annotated[
         Many, flag(metavar="FIELD", help="Unset run_for, resources.gpu or the like.")
     ] = None,
+    bulk: Bulk,
     token: Token = None,
     force: Force = False,
     as_json: JsonFlag = False,
+    as_user: AsUserFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
 ) -> None:
-    """Change single fields of an open request, and keep the rest.
+    """Change single fields of open requests, and keep the rest.
 
     --resource, --pool and --meta change only the names given, and new meta restarts instances.
     --constraint, --tolerate, --prefer and --alternative replace the whole list.
 
     Two updates at once both take effect. Exits 4 when the change is rejected, and 5 when the
-    request is not open.
+    request is not open. Selectors that match more than one request need --yes.
 
     \b
       allot update sweep --max-running 50 --priority 5
       allot update train -r memory=64GiB --run-for 6h
       allot update train --clear constraints --clear meta.note --set preemptible=false
+      allot update --user ci --state pending --priority -1 --yes
     """
-    from allot.cli import output, updating
+    from allot.cli import bulk_actions, output, updating
     from scheduler.events.inbound import Update
 
     for name, text in flags.pairs("--set", others).items():
@@ -88,8 +94,15 @@ def update(
         fields[name] = _value(name, text)
     if not (fields or clear):
         fail("nothing to change; give a flag such as --count, or --clear FIELD", Exit.USAGE)
-    updating.check(event := Update(id, fields, clear or [], token, force))
-    settings = settings_of(kafka, redis, cell, tenant_topic)
+    bulk.check(ids, token)
+    updating.check(event := Update(ids[0] if ids else "any", fields, clear or [], token, force))
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    if bulk.selectors or bulk.dry_run or len(ids or ()) > 1:
+        if token and len(ids or ()) > 1:
+            fail("--token is that of one request; name one id, or leave it out", Exit.USAGE)
+        action = bulk_actions.update(fields, clear or [])
+        bulk_actions.run(settings, action, ids or [], bulk, as_json)
+        return
     done = with_client(settings, lambda client: updating.update(client, settings, event))
     output.say_view(done, as_json, updating.lines)
     if any(each.field.startswith("meta") for each in done.changes):

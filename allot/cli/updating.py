@@ -12,9 +12,10 @@ from allot.cli.common import Exit, fail
 from allot.client.client import Client
 from allot.common.settings import Settings
 from allot.views.archive import last_close
-from scheduler.events import inbound, outbound
+from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, nearest, quote
 from scheduler.specs.request_updates import changed, parse_update
+from scheduler.specs.terms import DEFAULT_FIELDS
 from scheduler.store.documents import RequestDocument
 from scheduler.store.store import Store
 
@@ -45,7 +46,7 @@ async def update_with(client: Client, store: Store, event: inbound.Update) -> Up
     id = event.id
     stored = await stored_request(store, id)
     if stored is None or stored.closing or stored.service:
-        fail(await _not_open(store, id, stored), Exit.CLOSED)
+        fail(await not_open(store, id, stored), Exit.CLOSED)
     before = body_of(stored)
     _check_entries(before, event.clear)
     after = changed(before, event.set, event.clear)
@@ -59,6 +60,10 @@ async def update_with(client: Client, store: Store, event: inbound.Update) -> Up
         if str(error).startswith("id:"):
             fail(f"{quote(id)} has closed meanwhile, so nothing changed", Exit.CLOSED)
         raise
+    # A field that was cleared may have got its tenant's default.
+    cleared = [name for name in DEFAULT_FIELDS if name in before and name not in after]
+    if cleared and (stored := await stored_request(store, id)):
+        after |= {name: value for name, value in body_of(stored).items() if name in cleared}
     return Updated(id, changes(before, after), after)
 
 
@@ -71,11 +76,11 @@ def _check_entries(body: Body, clear: Sequence[str]) -> None:
 
 
 def lines(done: Updated) -> list[str]:
-    shown = [f"  {e.field}: {_shown(e.before)} -> {_shown(e.after)}" for e in done.changes]
+    shown = [f"  {each}" for each in done.changes]
     return [f"updated  {done.id}", *shown] if shown else [f"{done.id} already has these values"]
 
 
-async def _not_open(store: Store, id: str, stored: RequestDocument | None) -> str:
+async def not_open(store: Store, id: str, stored: RequestDocument | None) -> str:
     if stored and stored.service:
         return f"{quote(id)} stands for a service; change that with allot apply"
     if stored:
@@ -85,9 +90,3 @@ async def _not_open(store: Store, id: str, stored: RequestDocument | None) -> st
     if past := await last_close(store, id):
         return f"{quote(id)} has closed as {past.reason}; submit it again"
     return f"there is no open request {quote(id)}; allot requests lists those there are"
-
-
-def _shown(value: object) -> str:
-    if value is None:
-        return "(unset)"
-    return value if isinstance(value, str) else outbound.encode(value).decode()

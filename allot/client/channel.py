@@ -16,6 +16,7 @@ from allot.client.reachable import reachable
 from allot.client.tokens import new_token
 from allot.common.errors import NoAnswer
 from allot.common.settings import Settings
+from allot.common.users import sender, with_user
 from producers.encoding import EncodedEvent, encode
 from producers.publisher import Publisher
 from scheduler.events.errors import InvalidEvent, quote
@@ -30,12 +31,17 @@ class Channel:
         self.publisher = Publisher(settings.broker, settings.topics, settings.requests_topic)
         self.router = EventRouter(settings)
         self._settings, self._tenant = settings, settings.tenant_topic
+        self._user = sender(settings.user)
 
     async def close(self) -> None:
         await asyncio.gather(self.router.close(), self.publisher.close())
 
     def encode(self, event: Mapping[str, Any]) -> EncodedEvent:
-        """Checks and encodes an event, which may have a `timedelta` for any duration."""
+        """Checks and encodes an event, which may have a `timedelta` for any duration.
+
+        An event that names no user gets the client's.
+        """
+        event = with_user(event, self._user)
         try:
             return encode(event, self._tenant)
         except InvalidEvent:  # Most events have none, and are not searched.

@@ -43,7 +43,8 @@ class Client(Queries):
 
     Settings default to the ALLOT_* variables. A bad event raises InvalidEvent. Only `apply`,
     `lookup` and the calls of `Queries` need Redis. With a tenant's name as `tenant_topic`, requests
-    go on that tenant's topic.
+    go on that tenant's topic. An event that names no user gets `user`, which defaults to ALLOT_USER
+    and then to the login name.
     """
 
     def __init__(
@@ -53,8 +54,9 @@ class Client(Queries):
         cell: str | None = None,
         *,
         tenant_topic: str | None = None,
+        user: str | None = None,
     ) -> None:
-        settings = self._settings = Settings.of(kafka, redis, cell, tenant_topic)
+        settings = self._settings = Settings.of(kafka, redis, cell, tenant_topic, user)
         self._channel = Channel(settings)
         self._router = self._channel.router
         self._tokens = Tokens()
@@ -133,15 +135,51 @@ class Client(Queries):
         clear: Sequence[str] | None = None,
         token: str | None = None,
         force: bool = False,
+        user: str | None = None,
         timeout: Timeout = 30,
     ) -> None:
         """Changes some fields of an open request, and returns once the scheduler has done so.
 
         Raises InvalidEvent if the request is not open, or the change is rejected.
         """
-        event = _given(type="update", id=id, set=in_seconds(set), clear=clear)
+        event = _given(type="update", id=id, set=in_seconds(set), clear=clear, user=user)
         event |= self._tokens.authority(id, token, force)
         await self._channel.send_checked(event, in_seconds(timeout))
+
+    async def suspend(self, id: str, *, user: str | None = None, timeout: Timeout = 30) -> None:
+        """Stops serving an open request, which keeps its place. Its instances get their notice."""
+        await self.update(id, set={"suspended": True}, user=user, timeout=timeout)
+
+    async def resume(self, id: str, *, user: str | None = None, timeout: Timeout = 30) -> None:
+        """Serves a suspended request again."""
+        await self.update(id, clear=["suspended"], user=user, timeout=timeout)
+
+    async def update_many(
+        self,
+        ids: Iterable[str],
+        *,
+        set: Mapping[str, Any] | None = None,
+        clear: Sequence[str] | None = None,
+        user: str | None = None,
+        timeout: float | timedelta = 30,
+    ) -> Applied:
+        """Sends one update for each id, all at once. One that is rejected stops no other."""
+        event = _given(type="update", set=in_seconds(set), clear=clear, user=user)
+        return await self.apply(self._for_each(ids, event), timeout=timeout)
+
+    async def release_many(
+        self, ids: Iterable[str], *, user: str | None = None, timeout: float | timedelta = 30
+    ) -> Applied:
+        """Sends one release for each id, all at once. One that is rejected stops no other."""
+        events = self._for_each(ids, _given(type="release", user=user))
+        for each in events:
+            self._tokens.released(str(each["id"]))
+        return await self.apply(events, timeout=timeout)
+
+    def _for_each(self, ids: Iterable[str], event: dict[str, Any]) -> list[dict[str, Any]]:
+        if isinstance(ids, str):
+            raise TypeError("ids: each letter would be an id; give a list of ids")
+        return [event | {"id": id} | self._tokens.authority(id, None, force=False) for id in ids]
 
     @asynccontextmanager
     async def lease(
@@ -173,11 +211,12 @@ class Client(Queries):
         perf: Mapping[str, float] | None = None,
         ttl: Duration | None = None,
         avoid: Sequence[str] | None = None,
+        user: str | None = None,
         until_placed: bool = False,
         timeout: Timeout = 30,
     ) -> Answer:
         """Finds or starts an instance near the caller. It stays open until released or expired."""
-        event = _resolve(service, node, site, id, perf=perf, ttl=ttl, avoid=avoid)
+        event = _resolve(service, node, site, id, perf=perf, ttl=ttl, avoid=avoid, user=user)
         return await self._channel.ask(event, until_placed, in_seconds(timeout))
 
     @asynccontextmanager
@@ -207,7 +246,13 @@ class Client(Queries):
             await resolver.close()
 
     async def release(
-        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+        self,
+        id: str,
+        *,
+        token: str | None = None,
+        force: bool = False,
+        user: str | None = None,
+        timeout: Timeout = 30,
     ) -> Answer:
         """Closes a request or a resolve.
 
@@ -216,18 +261,32 @@ class Client(Queries):
         `holder="client"`. Any other release is an operator's: it ends even a lock, and confirms
         nothing. A lock that has another token raises InvalidEvent, unless `force` is set.
         """
-        return (await self._release(id, token, force, timeout, checks=False))[0]
+        return (await self._release(id, token, force, user, timeout, checks=False))[0]
 
     async def release_checked(
-        self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
+        self,
+        id: str,
+        *,
+        token: str | None = None,
+        force: bool = False,
+        user: str | None = None,
+        timeout: Timeout = 30,
     ) -> tuple[Answer, bool]:
         """As `release`, and also returns whether the id was open."""
-        return await self._release(id, token, force, timeout, checks=True)
+        return await self._release(id, token, force, user, timeout, checks=True)
 
     async def _release(
-        self, id: str, token: str | None, force: bool, timeout: Timeout, *, checks: bool
+        self,
+        id: str,
+        token: str | None,
+        force: bool,
+        user: str | None,
+        timeout: Timeout,
+        *,
+        checks: bool,
     ) -> tuple[Answer, bool]:
-        event = {"type": "release", "id": id} | self._tokens.authority(id, token, force)
+        event = {"type": "release", "id": id} | _given(user=user)
+        event |= self._tokens.authority(id, token, force)
         self._tokens.released(str(id))
         return await self._channel.release(event, in_seconds(timeout), checks=checks)
 
@@ -249,10 +308,11 @@ class Client(Queries):
         start_at: Time | None = None,
         until: Time | None = None,
         reason: str | None = None,
+        user: str | None = None,
         **item: Unpack[ItemFields],
     ) -> None:
         """Cordons a node, or with `resource` and `item` one of its items, or a `pool`'s `item`."""
-        event = _given(type="cordon", id=node, **item)
+        event = _given(type="cordon", id=node, user=user, **item)
         await self.send(event | _given(start_at=start_at, until=until, reason=reason))
 
     async def drain(
@@ -264,14 +324,17 @@ class Client(Queries):
         until: Time | None = None,
         reason: str | None = None,
         let_finish: bool = False,
+        user: str | None = None,
         **item: Unpack[ItemFields],
     ) -> None:
-        event = _given(type="drain", id=node, **item)
+        event = _given(type="drain", id=node, user=user, **item)
         event |= _given(deadline=deadline, let_finish=let_finish or None)
         await self.send(event | _given(start_at=start_at, until=until, reason=reason))
 
-    async def uncordon(self, node: str | None = None, **item: Unpack[ItemFields]) -> None:
-        await self.send(_given(type="uncordon", id=node, **item))
+    async def uncordon(
+        self, node: str | None = None, *, user: str | None = None, **item: Unpack[ItemFields]
+    ) -> None:
+        await self.send(_given(type="uncordon", id=node, user=user, **item))
 
     async def set_quota(
         self, tenant: str, limits: Mapping[str, Any] | None = None, **fields: Unpack[QuotaFields]
@@ -279,8 +342,8 @@ class Client(Queries):
         """Replaces a tenant's quota, or with `update` changes only what is given or in `clear`."""
         await self.send(_given(type="quota", tenant=tenant, limits=limits, **fields))
 
-    async def set_pool(self, name: str, resource: Any) -> None:
-        await self.send({"type": "pool", "name": name, "resource": resource})
+    async def set_pool(self, name: str, resource: Any, *, user: str | None = None) -> None:
+        await self.send({"type": "pool", "name": name, "resource": resource} | _given(user=user))
 
     async def started(self, allocation: str) -> None:
         await self.send({"type": "started", "allocation": allocation})
@@ -292,11 +355,14 @@ class Client(Queries):
         ok: bool | None = None,
         code: int | None = None,
         message: str | None = None,
+        user: str | None = None,
     ) -> None:
         """Reports that work has ended. Without `ok`, any `code` but 0 is a failure."""
         ok = not code if ok is None else ok
         await self.send(
-            _given(type="exited", allocation=allocation, ok=ok, code=code, message=message)
+            _given(
+                type="exited", allocation=allocation, ok=ok, code=code, message=message, user=user
+            )
         )
 
     async def confirm(self, allocation: str) -> None:
@@ -306,9 +372,18 @@ class Client(Queries):
         """
         await self.exited(allocation, ok=False, message="confirmed as stopped by an operator")
 
-    async def cleaned(self, allocation: str, *, ok: bool = True, reason: str | None = None) -> None:
+    async def cleaned(
+        self,
+        allocation: str,
+        *,
+        ok: bool = True,
+        reason: str | None = None,
+        user: str | None = None,
+    ) -> None:
         """Reports the cleanup after a released allocation. One that failed cordons its items."""
-        await self.send(_given(type="cleaned", allocation=allocation, ok=ok, reason=reason))
+        await self.send(
+            _given(type="cleaned", allocation=allocation, ok=ok, reason=reason, user=user)
+        )
 
     async def sync(self, node: str, *, timeout: Timeout = 30) -> list[Placed]:
         """Returns every allocation that the node should be running."""

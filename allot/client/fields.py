@@ -10,6 +10,7 @@ from scheduler.events.inbound import (
     After,
     Alternative,
     Constraint,
+    Defaults,
     Match,
     NetworkNeed,
     Preference,
@@ -21,6 +22,7 @@ from scheduler.events.inbound import (
 Duration = float | str | timedelta
 Time = str | datetime  # With a zone.
 Timeout = float | timedelta | None
+State = Literal["pending", "booked", "placed", "suspended"]
 Plain = Mapping[str, Any]  # An object as it is written in an event.
 
 
@@ -51,6 +53,8 @@ class LeaseFields(TypedDict, total=False):
     meta: dict[str, str]
     after: Sequence[After | Plain]
     alternatives: Sequence[Alternative | Plain]
+    suspended: bool
+    user: str
 
 
 class RequestFields(LeaseFields, total=False):
@@ -64,6 +68,13 @@ class RequestFields(LeaseFields, total=False):
     update_only: bool
     token: str
     force: bool
+
+
+class Selectors(TypedDict, total=False):
+    tenant: str | None
+    user: str | None
+    state: State | Sequence[State] | None
+    pattern: str | None
 
 
 class ItemFields(TypedDict, total=False):
@@ -80,6 +91,11 @@ class QuotaFields(TypedDict, total=False):
     scoped_limits: Sequence[ScopedLimit | Plain]
     scoped_guarantees: Sequence[ScopedGuarantee | Plain]
     parent: str
+    user_limits: Mapping[str, Any]
+    defaults: Defaults | Plain
+    max_run_for: Duration
+    admit: bool
+    user: str
     update: bool
     clear: list[str]
 

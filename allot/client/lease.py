@@ -57,6 +57,7 @@ class Lease(KeepAlive):
         self.id: str = sent.id
         self._token: str = sent.token  # The answers have it.
         self._owner_token: str | None = sent.token  # Renewals and the release have it.
+        self._user: str | None = sent.user
         self._is_id_made_up = self.id == self._token
         self._ttl = parse_ttl(getattr(sent, "ttl", None)) or DEFAULT_TTL
         self._placed: Placed | None = None
@@ -287,8 +288,8 @@ class Lease(KeepAlive):
                     self._announce()
 
     def _as_owner(self, kind: str) -> dict[str, Any]:
-        event = {"type": kind, "id": self.id}
-        return event if self._owner_token is None else event | {"token": self._owner_token}
+        event = {"type": kind, "id": self.id, "token": self._owner_token, "user": self._user}
+        return {name: value for name, value in event.items() if value is not None}
 
     async def _watch_clock(self) -> None:
         while not (self.lost or self._is_leaving):

@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import msgspec
 
 from allot.client.event_router import EventRouter
-from allot.client.fields import Timeout, in_seconds
+from allot.client.fields import Selectors, Timeout, in_seconds
 from allot.client.outcome import await_close
 from allot.client.reachable import reachable
 from allot.client.window import Past, read_past, window
@@ -147,17 +147,22 @@ class Queries:
             raise NotFound(f"there is no node {quote(id)}")
         return _as_in_json(node_in_full(cell, cell.nodes[id]))
 
-    async def requests(self, *, tenant: str | None = None) -> list[RequestView]:
-        """The open requests and resolves, by arrival."""
-        from allot.views import listings
+    async def requests(self, **selectors: Unpack[Selectors]) -> list[RequestView]:
+        """The open requests and resolves that meet all the selectors, by arrival.
 
-        return [*map(_as_in_json, listings.requests((await self._read()).cell, tenant))]
+        A `tenant` includes the tenants below it, and a `pattern` is of ids, as in "sweep-*".
+        """
+        from allot.client.selection import Selection
 
-    async def queue(self, *, tenant: str | None = None) -> list[RequestView]:
+        selection = Selection.of(**selectors)
+        return [*map(_as_in_json, selection.requests((await self._read()).cell))]
+
+    async def queue(self, **selectors: Unpack[Selectors]) -> list[RequestView]:
         """Those that wait, in the queue's order."""
-        from allot.views import listings
+        from allot.client.selection import Selection
 
-        return [*map(_as_in_json, listings.queue((await self._read()).cell, tenant))]
+        selection = Selection.of(**selectors)
+        return [*map(_as_in_json, selection.queue((await self._read()).cell))]
 
     async def allocations(self) -> list[AllocationView]:
         from allot.views import listings

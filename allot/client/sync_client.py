@@ -44,8 +44,9 @@ class SyncClient:
         cell: str | None = None,
         *,
         tenant_topic: str | None = None,
+        user: str | None = None,
     ) -> None:
-        self._client = Client(kafka, redis, cell, tenant_topic=tenant_topic)
+        self._client = Client(kafka, redis, cell, tenant_topic=tenant_topic, user=user)
         self._background = Background()
         self._blocks: dict[Lease, tuple[Thread, Event]] = {}  # Whose it is, and whether it ended.
 
@@ -79,6 +80,10 @@ class SyncClient:
     apply = _blocking(Client.apply)
     submit = _blocking(Client.submit)
     update = _blocking(Client.update)
+    suspend = _blocking(Client.suspend)
+    resume = _blocking(Client.resume)
+    update_many = _blocking(Client.update_many)
+    release_many = _blocking(Client.release_many)
     resolve = _blocking(Client.resolve)
     release = _blocking(Client.release)
     release_checked = _blocking(Client.release_checked)

@@ -24,16 +24,22 @@ class Settings:
     cell: str
     role: str = "client"  # Or "scheduler" or "agent". It names the Kafka client, for quotas.
     tenant_topic: str | None = None  # The tenant on whose topic a client sends its requests.
+    user: str | None = None  # Who sends a client's events, if it is not the login name.
 
     @staticmethod
     def of(
-        kafka: str | None, redis: str | None, cell: str | None, tenant_topic: str | None = None
+        kafka: str | None,
+        redis: str | None,
+        cell: str | None,
+        tenant_topic: str | None = None,
+        user: str | None = None,
     ) -> "Settings":
         return Settings(
             kafka or os.environ.get("ALLOT_KAFKA") or "localhost:9092",
             redis or os.environ.get("ALLOT_REDIS") or "redis://localhost:6379",
             cell or os.environ.get("ALLOT_CELL") or "default",
             tenant_topic=tenant_topic or os.environ.get("ALLOT_TENANT_TOPIC") or None,
+            user=(os.environ.get("ALLOT_USER") or None) if user is None else user,
         )
 
     @cached_property

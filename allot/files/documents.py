@@ -14,8 +14,8 @@ from scheduler.events.errors import clip, quote
 from scheduler.events.spaces import ODD_SPACE, odd_space_problem, with_plain_spaces
 
 _SPACE = re.compile(r"[\s\x1e]*")
-_SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".toml": "toml"}
-_SUFFIXES |= {".yaml": "yaml", ".yml": "yaml", ".csv": "csv", ".tsv": "csv"}
+SUFFIXES = {".json": "json", ".jsonl": "json", ".ndjson": "json", ".toml": "toml"}
+SUFFIXES |= {".yaml": "yaml", ".yml": "yaml", ".csv": "csv", ".tsv": "csv"}
 _TOML_LINE = re.compile(r'\[\[?[A-Za-z_][\w."-]*\]\]?\s*(#.*)?$|[\w."-]+\s*=')
 
 
@@ -25,7 +25,7 @@ class Document(NamedTuple):
 
 
 def format_of(suffix: str, text: str) -> str:
-    if known := _SUFFIXES.get(suffix.lower()):
+    if known := SUFFIXES.get(suffix.lower()):
         return known
     lines = (line.strip() for line in with_plain_spaces(text[:65536]).split("\n"))
     first = next((line for line in lines if line and not line.startswith("#")), "{")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from allot.files import philly
+from allot.files import folders, philly
 from allot.files.csv_table import find_columns
 from allot.files.documents import format_of, line_of, parse
 from allot.files.matrix import read_matrix
@@ -19,7 +19,15 @@ _BEFORE_THE_ZONE = re.compile(r"(?<=:[0-9]{2})(\.[0-9]+)? +(?=Z$|[+-][0-9]{2}:[0
 
 
 def read_events(paths: Iterable[Path]) -> list[dict[str, Any]]:
-    return [event for path in paths for event in _read(path)]
+    """The events of files in the order given, and of folders in an order that can be applied."""
+    events = []
+    for path in paths:
+        if folders.is_folder(path):
+            files = folders.list_folder(path).read
+            events += folders.in_order([event for each in files for event in _read(each)])
+        else:
+            events += _read(path)
+    return events
 
 
 def _read(path: Path) -> list[dict[str, Any]]:

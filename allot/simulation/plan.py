@@ -38,16 +38,7 @@ def plan(
 
     The work that the events release confirms at once. What was stopping before stays so.
     """
-    # The holds that there are stay. A new one is a matter of time, so the plan gives none.
-    options = EngineOptions(
-        cell.strategy,
-        hold_after=inf,
-        max_grace=cell.max_grace,
-        queue_order=cell.queue_order,
-        half_life=cell.half_life,
-        min_run=cell.min_run,
-    )
-    simulator = Simulator(cell, now, options, cell.history.keep)
+    simulator = simulator_on(cell, now)
     simulator.send([])  # What the scheduler is about to do anyway is no part of the plan.
     before = {each.id: each.last_pending for each in order.waiting(cell)}
     fingerprints = {name: each.fingerprint for name, each in cell.nodes.items()}
@@ -75,6 +66,20 @@ def plan(
         services=[_outlook(s) for each in sorted(services) if (s := _service(cell, each))],
         units=_units(cell, shown),
     )
+
+
+def simulator_on(cell: Cell, now: float) -> Simulator:
+    """An engine on a copy of a live cell, with the settings of its scheduler."""
+    # The holds that there are stay. A new one is a matter of time, so the plan gives none.
+    options = EngineOptions(
+        cell.strategy,
+        hold_after=inf,
+        max_grace=cell.max_grace,
+        queue_order=cell.queue_order,
+        half_life=cell.half_life,
+        min_run=cell.min_run,
+    )
+    return Simulator(cell, now, options, cell.history.keep)
 
 
 def _service(cell: Cell, id: str) -> Service | None:

@@ -22,8 +22,8 @@ class Called(Exception):
 class Recorder:
     """Stands in for Client, and ends the command at its first call."""
 
-    def __init__(self, *_, tenant_topic=None):
-        self.tenant_topic = tenant_topic
+    def __init__(self, *_, **settings):
+        self.settings = settings
 
     async def __aenter__(self):
         return self
@@ -33,7 +33,7 @@ class Recorder:
 
     def __getattr__(self, name):
         def call(*_, **given):
-            raise Called(given | {"tenant_topic": self.tenant_topic})
+            raise Called(given | self.settings)
 
         return call
 
@@ -66,6 +66,9 @@ def passed_by(monkeypatch):
         ("submit a --holder client --force", {"holder": "client", "force": True}),
         ("submit a --retries unlimited --token t", {"retries": "unlimited", "token": "t"}),
         ("submit a --retries 0", {"retries": 0}),
+        ("submit a --grace 0 --suspended", {"grace": "0", "suspended": True}),
+        ("submit a --user ci", {"user": "ci"}),
+        ("release a --as-user ci", {"user": "ci"}),
         ("release a --token t --force", {"token": "t", "force": True}),
         ("release a", {"token": None, "force": False}),
         ("renew a --token t", {"token": "t"}),

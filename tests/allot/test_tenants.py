@@ -5,7 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allot import InvalidEvent, Rejected
-from allot.cli import flags, listings, quota_report, quota_warnings, why_report
+from allot.cli import config_warnings, flags, listings, quota_report, quota_warnings, why_report
 from allot.files.events import read_events
 from allot.simulation.plan import plan
 from allot.views import state
@@ -14,9 +14,6 @@ from allot.views.types.tenants import GuaranteeTotals
 from allot.views.why import why
 from allot.web import api, metrics
 from producers.encoding import encode
-from scheduler.events import inbound
-from scheduler.specs.commands import parse
-from scheduler.specs.quotas import parse_quota
 from tests.allot.test_forecasts import rig_with, stored
 from tests.support.cell import ROOT, allocate, node
 
@@ -254,8 +251,9 @@ def test_warnings(fields, warning):
     gpus = {"kind": "dynamic", "items": ["g0", "g1", "g2", "g3"]}
     seats = {"type": "pool", "name": "seat", "resource": 1}
     rig = rig_with(node(gpu=gpus, cpu=1) | {"labels": {"zone": "a"}}, seats, WHOLE)
+    cell, sent = stored(rig), quota(**fields)
 
-    found = quota_warnings.warnings(rig.cell, parse(encode(quota(**fields)).value, "config"))
+    found = [*quota_warnings.dropped(cell, sent), *config_warnings.on_a_copy(cell, [sent])]
 
     assert [warning in each for each in found] == [True] * bool(warning)
 
@@ -301,7 +299,10 @@ def test_a_parents_figures_include_its_children_who_borrow_from_each_other():
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"parent": "sceince"}, 'the parent "sceince" has no quota; did you mean "science"?'),
+        (
+            {"parent": "sceince"},
+            'quota "audio": the parent "sceince" has no quota; did you mean "science"?',
+        ),
         (
             {"parent": "science", "guaranteed": {"gpu": 5}},
             'the guarantees of gpu below "science" add up to 9, and its own is 8',
@@ -313,6 +314,4 @@ def test_a_parents_figures_include_its_children_who_borrow_from_each_other():
     ],
 )
 def test_a_quota_is_warned_of_what_the_tree_makes_of_it(fields, expected):
-    sent = parse_quota(msgspec.convert(quota("audio", **fields), inbound.Quota))
-
-    assert list(quota_warnings.warnings(stored(department()), sent)) == [expected]
+    assert config_warnings.on_a_copy(stored(department()), [quota("audio", **fields)]) == [expected]

@@ -1,0 +1,171 @@
+"""Releasing, updating, suspending or resuming the requests that a command names or selects."""
+
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import typer
+
+from allot.cli import bodies, bulk_report, output, selecting, updating
+from allot.cli.bulk_report import Outcome, Touched
+from allot.cli.common import Exit, fail, note
+from allot.cli.connections import read_cell, with_client, with_store
+from allot.cli.selector_flags import Bulk, pattern_hint
+from allot.client.apply_result import Applied
+from allot.client.client import Client
+from allot.client.selection import Selection, open_waiters, state_of, tenant_of, user_of
+from allot.common.settings import Settings
+from scheduler.events.errors import quote
+from scheduler.model.cell import Cell
+from scheduler.model.entities import Request, Waiter
+from scheduler.specs.request_updates import changed
+from scheduler.store.store import Store
+
+_MOST_NAMED = 10
+
+
+class Action(NamedTuple):
+    name: str
+    set: Mapping[str, Any] = {}
+    clear: Sequence[str] = ()
+
+
+RELEASE = Action("release")
+SUSPEND = Action("suspend", set={"suspended": True})
+RESUME = Action("resume", clear=["suspended"])
+
+
+def update(fields: Mapping[str, Any], clear: Sequence[str]) -> Action:
+    return Action("update", fields, clear)
+
+
+def run(
+    settings: Settings,
+    action: Action,
+    ids: Sequence[str],
+    bulk: Bulk,
+    as_json: bool,
+    timeout: float = 30,
+) -> None:
+    """Shows what the action touches, and does it unless it is a dry run or lacks --yes."""
+    selection = selecting.read(bulk.selectors)
+    cell = read_cell(settings)
+    if ids:
+        waiters = _named(settings, cell, action, ids, selection)
+    else:
+        waiters = _selected(cell, action, selection, settings.tenant_topic)
+    waiters = _without_those_done(action, waiters)
+    outcome = Outcome(action.name, "applied", [_touched(cell, action, each) for each in waiters])
+    if bulk.dry_run:
+        outcome.status = "dry_run"
+    elif len(waiters) > 1 and not (ids or bulk.yes):
+        outcome.status = "unconfirmed"
+    elif waiters:
+        applied = _send(settings, action, [each.id for each in waiters], timeout)
+        outcome.status = "applied" if applied.is_served else "sent"
+        outcome.rejected = applied.rejected
+    if as_json or waiters:
+        output.say_view(outcome, as_json, bulk_report.lines)
+    _conclude(outcome)
+
+
+def _conclude(outcome: Outcome) -> None:
+    if any(c.field.startswith("meta") for e in outcome.requests if e.placed for c in e.changes):
+        note("new meta replaces the allocations, so any instance that runs starts again")
+    if outcome.status == "unconfirmed":
+        cure = f"add --yes to {outcome.action} them all"
+        fail(f"the selectors match {len(outcome.requests):,} requests; {cure}", Exit.USAGE)
+    if outcome.status == "sent":
+        note("the scheduler has stopped; the events wait in Kafka until allot serve starts")
+    if outcome.rejected:
+        raise typer.Exit(Exit.REJECTED)
+
+
+def _can_take(action: Action, waiter: Waiter) -> bool:
+    """A service changes only through its own event, and a resolve can only be released."""
+    if not isinstance(waiter, Request):
+        return action is RELEASE
+    return not waiter.service and (action is RELEASE or not waiter.closing)
+
+
+def _selected(
+    cell: Cell, action: Action, selection: Selection, tenant_topic: str | None
+) -> list[Waiter]:
+    """A tenant's topic can change only that tenant's requests, so no others are selected."""
+    matching = [each for each in open_waiters(cell) if selection.has(cell, each)]
+    found = [
+        each
+        for each in matching
+        if _can_take(action, each) and tenant_topic in (None, tenant_of(cell, each))
+    ]
+    if not matching:
+        note(selecting.why_none(cell, selection))
+    elif left_out := sorted({each.id for each in matching} - {each.id for each in found}):
+        source = f" on the topic of {quote(tenant_topic)}" if tenant_topic else ""
+        note(f"left out, since no {action.name}{source} can change them: {_some(left_out)}")
+    return found
+
+
+def _named(
+    settings: Settings, cell: Cell, action: Action, ids: Sequence[str], selection: Selection
+) -> list[Waiter]:
+    """Exits if one of them cannot be changed, or is not among the selected."""
+    found: list[Waiter] = []
+    not_open = []
+    for name in dict.fromkeys(ids):
+        waiter = cell.waiter(name)
+        if waiter is None or not _can_take(action, waiter):
+            not_open.append(name)
+        elif selection.has(cell, waiter):
+            found.append(waiter)
+        else:
+            cure = "--user selects, and --as-user names the sender"
+            cure = cure if selection.user else "leave out the id or the selectors"
+            fail(f"{quote(name)} does not match the selectors; {cure}", Exit.USAGE)
+    if not_open and action is not RELEASE:
+        problem = with_store(settings, lambda store: _why_not_open(store, not_open[0]))
+        fail(problem + pattern_hint(not_open[0]), Exit.CLOSED)
+    if not_open:
+        note(f"not open, so there is nothing to free: {_some(not_open)}{pattern_hint(not_open[0])}")
+    return found
+
+
+async def _why_not_open(store: Store, id: str) -> str:
+    return await updating.not_open(store, id, await bodies.stored_request(store, id))
+
+
+def _without_those_done(action: Action, waiters: list[Waiter]) -> list[Waiter]:
+    """Leaves out what is already as it should be, since an update would restart its `ttl`."""
+    if action is not SUSPEND and action is not RESUME:
+        return waiters
+    done = {each.id for each in waiters if (state_of(each) == "suspended") == (action is SUSPEND)}
+    if done:
+        note(f"{'already' if action is SUSPEND else 'not'} suspended: {_some(sorted(done))}")
+    return [each for each in waiters if each.id not in done]
+
+
+def _touched(cell: Cell, action: Action, waiter: Waiter) -> Touched:
+    placed, changes = 0, []
+    if isinstance(waiter, Request):
+        placed = len(waiter.allocations)
+        if action is not RELEASE:
+            before = bodies.decoded(waiter.body.written, waiter.meta)
+            changes = bodies.changes(before, changed(before, action.set, action.clear))
+    tenant, user = tenant_of(cell, waiter) or None, user_of(waiter) or None
+    return Touched(waiter.id, state_of(waiter), placed, tenant, user, changes)
+
+
+def _send(settings: Settings, action: Action, ids: list[str], timeout: float) -> Applied:
+    # Without a scheduler, Redis may lack events that would change the selection.
+    if not with_store(settings, Store.has_leader):
+        fail("no scheduler is running, so nothing was sent; start one with allot serve")
+
+    def send(client: Client) -> Awaitable[Applied]:
+        if action is RELEASE:
+            return client.release_many(ids, timeout=timeout)
+        return client.update_many(ids, set=action.set, clear=action.clear, timeout=timeout)
+
+    return with_client(settings, send)
+
+
+def _some(ids: Sequence[str]) -> str:
+    return output.listing(ids, _MOST_NAMED)

@@ -1,0 +1,84 @@
+"""What a bulk action touches, as JSON or as a table."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from allot.cli import formatting
+from allot.cli.bodies import Change
+from allot.cli.output import listing, table
+from scheduler.events.errors import clip
+from scheduler.events.outbound import Rejected
+
+_MOST_ROWS = 50
+_MOST_NAMED = 10
+
+
+class Touched(Struct):
+    """A request or a resolve, as it was before the action."""
+
+    id: str
+    state: str
+    placed: int  # Its instances that have a node.
+    tenant: str | None
+    user: str | None
+    changes: list[Change]
+
+
+class Outcome(Struct):
+    action: str
+    status: Literal["applied", "sent", "dry_run", "unconfirmed"]
+    requests: list[Touched]
+    rejected: list[Rejected] = []
+
+
+def lines(outcome: Outcome) -> list[str]:
+    if not outcome.requests:
+        return []
+    rejected = [formatting.event(each) for each in outcome.rejected[:_MOST_ROWS]]
+    return [*_table(outcome), *rejected, _summary(outcome)]
+
+
+def _table(outcome: Outcome) -> list[str]:
+    has_changes = outcome.action == "update"
+    header = ("REQUEST", "STATE", "PLACED", "TENANT", "USER", "CHANGES" if has_changes else "")
+    rows = [
+        (e.id, e.state, e.placed, e.tenant or "", e.user or "", _changes(e) if has_changes else "")
+        for e in outcome.requests[:_MOST_ROWS]
+    ]
+    lines = table(header, rows)
+    if (more := len(outcome.requests) - _MOST_ROWS) > 0:
+        lines.append(f"and {more:,} more, which --json lists. In all:")
+        lines.append(f"  states: {_counted(each.state for each in outcome.requests)}")
+        lines.append(f"  tenants: {_counted(each.tenant for each in outcome.requests)}")
+        lines.append(f"  users: {_counted(each.user for each in outcome.requests)}")
+    return lines
+
+
+def _changes(touched: Touched) -> str:
+    return listing([clip(str(each), 80) for each in touched.changes]) or "none"
+
+
+def _counted(names: Iterable[str | None]) -> str:
+    counts = Counter(name or "(none)" for name in names).most_common()
+    return listing([f"{name} ({count:,})" for name, count in counts], _MOST_NAMED)
+
+
+def _summary(outcome: Outcome) -> str:
+    refused = {each.request for each in outcome.rejected}
+    touched = [each for each in outcome.requests if each.id not in refused]
+    what = _so_many(len(touched), "request")
+    if placed := sum(each.placed for each in touched):
+        what += f" with {_so_many(placed, 'placed instance')}"
+    if outcome.status == "sent":
+        return f"Sent the {outcome.action} of {what}."
+    if outcome.status != "applied":
+        return f"This would {outcome.action} {what}. Nothing was changed."
+    done = outcome.action.removesuffix("e").capitalize() + "ed"
+    return f"{done} {what}." + (f" The scheduler rejected {len(refused):,}." if refused else "")
+
+
+def _so_many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

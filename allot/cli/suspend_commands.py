@@ -1,0 +1,68 @@
+"""The commands that suspend requests, and resume them."""
+
+import typer
+
+from allot.cli.common import AsUserFlag, CellFlag, JsonFlag, KafkaFlag, RedisFlag, TenantTopicFlag
+from allot.cli.connections import settings_of
+from allot.cli.flag_groups import with_flags
+from allot.cli.selector_flags import Bulk, Ids, bulk_flags
+
+commands = typer.Typer()
+
+
+@commands.command()
+@with_flags(bulk_flags, "bulk")
+def suspend(
+    ids: Ids = None,
+    *,
+    bulk: Bulk,
+    as_json: JsonFlag = False,
+    as_user: AsUserFlag = None,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+    tenant_topic: TenantTopicFlag = None,
+) -> None:
+    """Stop serving requests until allot resume. They keep their places in the queue.
+
+    Running instances get their notice, are stopped, and then wait. Selectors that match more than
+    one request need --yes. Exits 5 if an id that you name is not open.
+
+    \b
+      allot suspend train
+      allot suspend --tenant ml --state pending --yes
+    """
+    from allot.cli import bulk_actions
+
+    bulk.check(ids)
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    bulk_actions.run(settings, bulk_actions.SUSPEND, ids or [], bulk, as_json)
+
+
+@commands.command()
+@with_flags(bulk_flags, "bulk")
+def resume(
+    ids: Ids = None,
+    *,
+    bulk: Bulk,
+    as_json: JsonFlag = False,
+    as_user: AsUserFlag = None,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+    tenant_topic: TenantTopicFlag = None,
+) -> None:
+    """Serve suspended requests again.
+
+    Selectors that match more than one suspended request need --yes. Exits 5 if an id that you name
+    is not open.
+
+    \b
+      allot resume train
+      allot resume --tenant ml --yes
+    """
+    from allot.cli import bulk_actions
+
+    bulk.check(ids)
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    bulk_actions.run(settings, bulk_actions.RESUME, ids or [], bulk, as_json)
