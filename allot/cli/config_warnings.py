@@ -11,6 +11,7 @@ from allot.simulation.plan import simulator_on
 from scheduler.events import inbound
 from scheduler.events.errors import quote
 from scheduler.model.cell import Cell
+from scheduler.specs.catalog import ServiceSpec
 
 Events = Sequence[Mapping[str, Any]]
 _MOST = 20
@@ -21,7 +22,7 @@ def on_a_copy(cell: Cell, events: Events) -> list[str]:
     """The warnings, given the cell as it was before the events. It changes the cell."""
     before = configuration_of(cell)
     setup = [each for each in events if each["type"] in _OFFERS or entry_of(each)]
-    if any(each["type"] == "quota" for each in setup):
+    if any(each["type"] in ("quota", "service") for each in setup):
         simulator_on(cell, cell.now).send(setup)
     return warnings(before, cell, events)
 
@@ -47,6 +48,22 @@ def _all(before: Configuration, after: Cell, events: Events) -> Iterator[str]:
     former = {e.name: quota for e, quota in before.items() if isinstance(quota, inbound.Quota)}
     for each in quotas:
         yield from quota_warnings.warnings(former.get(str(each["tenant"])), after, each)
+    for each in events:
+        if each["type"] == "service" and (service := after.services.get(str(each["name"]))):
+            for warning in _of_service(after, service.spec):
+                yield f"service {quote(service.spec.name)}: {warning}"
+
+
+def _of_service(cell: Cell, spec: ServiceSpec) -> Iterator[str]:
+    asked = spec.written.allocation
+    for kind, names, offered in (
+        ("node", asked.resources, sorted(cell.offered)),
+        ("pool", asked.pools, sorted(cell.pools.specs)),
+    ):
+        for name in sorted(set(names).difference(offered)):
+            cure = did_you_mean(name.lower(), offered) or "its instances wait until one does"
+            yield f"no {kind} offers {quote(name)}; {cure}"
+    yield from quota_warnings.of_grace(cell, "the grace", spec.requirements.grace)
 
 
 def _of_repeats(events: Events) -> Iterator[str]:

@@ -45,6 +45,12 @@ def warnings(former: inbound.Quota | None, cell: Cell, event: Mapping[str, Any])
     yield from _of_the_tree(cell, quota)
 
 
+def of_grace(cell: Cell, name: str, grace: float) -> Iterator[str]:
+    if grace > cell.max_grace:
+        problem = f"{name} of {show_duration(grace)} counts as {show_duration(cell.max_grace)}"
+        yield f"{problem}; lower it, or raise --max-grace of allot serve"
+
+
 def _parsed(event: Mapping[str, Any]) -> QuotaSpec:
     return parse_quota(cast(inbound.Quota, read_event(encode(event).value, "config")))
 
@@ -84,10 +90,7 @@ def _of_its_own_terms(cell: Cell, sent: QuotaSpec, quota: QuotaSpec) -> Iterator
         cure = did_you_mean(sent.parent, known) or "give it one to bind the tenants below it"
         yield f"the parent {quote(sent.parent)} has no quota; {cure}"
     grace = parse_duration(sent.defaults.get("grace", 0), "grace")
-    if grace > cell.max_grace:
-        problem = f"the default grace of {show_duration(grace)} counts as"
-        cure = "lower it, or raise --max-grace of allot serve"
-        yield f"{problem} {show_duration(cell.max_grace)}; {cure}"
+    yield from of_grace(cell, "the default grace", grace)
     others = sorted({key[0] for key in settings(quota.written)} - {"admit"})
     if quota.written.admit is False and others:
         problem = f"admit is false, so {listing(others, _NAMED)} can bind only work that is open"
