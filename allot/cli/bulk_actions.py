@@ -14,10 +14,11 @@ from allot.client.apply_result import Applied
 from allot.client.client import Client
 from allot.client.selection import Selection, open_waiters, state_of, tenant_of, user_of
 from allot.common.settings import Settings
-from scheduler.events.errors import quote
+from scheduler.events.errors import InvalidEvent, quote
+from scheduler.events.inbound import Update
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request, Waiter
-from scheduler.specs.request_updates import changed
+from scheduler.specs.request_updates import as_upsert, changed
 from scheduler.store.store import Store
 
 _MOST_NAMED = 10
@@ -54,6 +55,7 @@ def run(
     else:
         waiters = _selected(cell, action, selection, settings.tenant_topic)
     waiters = _without_those_done(action, waiters)
+    _check_bodies(action, waiters)
     outcome = Outcome(action.name, "applied", [_touched(cell, action, each) for each in waiters])
     if bulk.dry_run:
         outcome.status = "dry_run"
@@ -141,6 +143,16 @@ def _without_those_done(action: Action, waiters: list[Waiter]) -> list[Waiter]:
     if done:
         note(f"{'already' if action is SUSPEND else 'not'} suspended: {_some(sorted(done))}")
     return [each for each in waiters if each.id not in done]
+
+
+def _check_bodies(action: Action, waiters: Sequence[Waiter]) -> None:
+    """Exits if an update would make any body invalid, so that a slip changes none of them."""
+    for each in waiters:
+        if action.name == "update" and isinstance(each, Request):
+            try:
+                as_upsert(each.body, each.meta, Update(each.id, dict(action.set), [*action.clear]))
+            except InvalidEvent as error:
+                fail(f"rejected {quote(each.id)}, so nothing was sent: {error}", Exit.REJECTED)
 
 
 def _touched(cell: Cell, action: Action, waiter: Waiter) -> Touched:

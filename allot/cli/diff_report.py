@@ -13,7 +13,8 @@ from scheduler.events.errors import clip
 
 _MOST_LINES = 500  # Of the changes, and of the plan.
 _LONGEST_VALUE = 500
-_SIGNS = {"added": "+", "changed": "~", "removed": "-"}
+# In the order of the report, so that a report which is cut short still has the removals.
+_SIGNS = {"removed": "-", "changed": "~", "added": "+"}
 
 
 class Diff(Struct):
@@ -25,9 +26,10 @@ class Diff(Struct):
 def lines(diff: Diff) -> list[str]:
     counts = Counter[str](each.change for each in diff.changes)
     summary = ", ".join(f"{counts[name]:,} {name}" for name in _SIGNS if counts[name])
+    entries = [each for change in _SIGNS for each in diff.changes if each.change == change]
     *effects, plan_summary = listings.plan(diff.plan)
     return [
-        *_bounded([line for each in diff.changes for line in _entry(each)]),
+        *_bounded([line for each in entries for line in _entry(each)]),
         f"Configuration: {summary or 'no changes'}.",
         *_bounded(effects),
         plan_summary,

@@ -10,7 +10,7 @@ from allot.cli.common import Exit, fail, flag
 from allot.cli.flag_groups import with_flags
 
 Ids = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Or leave them out, and select.")
+    list[str] | None, typer.Argument(metavar="ID", help="Or leave them out, and select.")
 ]
 
 

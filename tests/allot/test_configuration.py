@@ -60,14 +60,14 @@ def test_a_diff_shows_the_changes_and_the_evictions(live, tmp_path):
     out, err = live.allot("apply", "--diff", "--prune", folder)
 
     assert out.splitlines()[:8] == [
+        "- quota old",
+        "- service web",
+        "    min_instances: 1",
         "~ quota a",
         "    guaranteed.gpu: 2 -> 1",
         "+ quota b",
         "    guaranteed.gpu: 1",
-        "- quota old",
-        "- service web",
-        "    min_instances: 1",
-        "Configuration: 1 added, 1 changed, 2 removed.",
+        "Configuration: 2 removed, 1 changed, 1 added.",
     ]
     assert "reclaimed by b-job" in out
     assert "released service:web/0" in out

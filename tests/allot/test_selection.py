@@ -150,6 +150,7 @@ def test_a_dry_run_lists_what_the_action_can_change(busy, line, ids):
     [
         ("release --user student1", 2, "match 2 requests; add --yes"),
         ("update --user student1 --priority 1", 2, "sweep-2  pending  0       science  student1"),
+        ("update --user student1 --set count=x --dry-run", 4, "nothing was sent: set: "),
         ("release --yes", 2, "no request is given"),
         ("release --user= --yes", 2, "--user: is empty"),
         ("release --user ci --token t", 2, "--token is that of one request"),
