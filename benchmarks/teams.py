@@ -15,6 +15,7 @@ from benchmarks import mixes
 from benchmarks.bench import Bench, Row, in_turns
 from benchmarks.harness import Event
 from benchmarks.stalls import Stepped
+from scheduler.model.options import EngineOptions
 
 _NODES, _NODE_SIZE, _SECONDS = 16, 8, 7 * 86_400
 # Each tenant's parent and weight. Each team has two users.
@@ -27,21 +28,22 @@ _TREE = {
     "ads": ("product", 1),
 }
 _TEAMS = [name for name, (parent, _) in _TREE.items() if parent]
-_JOBS = {"short": (1, (10, 60)), "long": (4, (240, 720))}  # By user: GPUs, and minutes.
+_MINUTES = {"short": (10, 60), "long": (240, 720)}  # Of each user's jobs.
 _WAITING = 3  # Jobs of each user.
 _DIVISIONS, _GROUPS, _TEAMS_PER_GROUP, _USERS_PER_TEAM = 5, 5, 8, 5
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    say("measuring shares in a tree")
-    off = deviations(gpu_seconds())
-    for level, names in (
-        ("departments", [name for name in _TREE if name not in _TEAMS]),
-        ("teams", _TEAMS),
-        ("users, with long and short jobs", [name for name in off if name not in _TREE]),
-    ):
-        worst = max([off[name] for name in names], key=abs)
-        yield Row(f"shares of {level}", f"{worst:+.1%} at worst", "within 5%", abs(worst) <= 0.05)
+    for gpus in (1, 4):
+        say(f"measuring shares in a tree, with long jobs of {gpus} GPUs")
+        off = deviations(gpu_seconds(gpus))
+        for level, names in (
+            (f"shares, with long jobs of size {gpus}: departments", _TREE.keys() - _TEAMS),
+            ("  teams", set(_TEAMS)),
+            ("  users", off.keys() - _TREE.keys()),
+        ):
+            worst = max([abs(off[name]) for name in names])
+            yield Row(level, f"{worst:.1%} off at worst", "5%", worst <= 0.05)
 
     def day(mix: mixes.Mix) -> float:
         return uvloop.run(mixes.rate(bench.servers, mix))["rate"]
@@ -51,25 +53,27 @@ def rows(bench: Bench) -> Iterator[Row]:
     yield Row("the shared day: 2,000 teams, 10,000 users", found.result, "0.7x", found.ratio >= 0.7)
 
 
-def gpu_seconds(seconds: float = _SECONDS, seed: int = 0) -> Counter[str]:
+def gpu_seconds(long_size: int, seconds: float = _SECONDS, seed: int = 0) -> Counter[str]:
     """What each tenant and each "team/user" gets, while all users always have jobs waiting."""
-    chance, engine, numbers = random.Random(seed), Stepped(time.process_time), count()
+    sizes = {"short": 1, "long": long_size}
+    chance, numbers = random.Random(seed), count()
+    engine = Stepped(time.process_time, EngineOptions(publishes_pending=False))
     owners: dict[str, tuple[str, str]] = {}
     ends: list[tuple[float, str]] = []
     used, finish = Counter[str](), engine.now + seconds
 
     def job(team: str, user: str) -> Event:
         owners[name := f"job-{next(numbers)}"] = team, user
-        asks = {"tenant": team, "user": user, "resources": {"gpu": _JOBS[user][0]}}
+        asks = {"tenant": team, "user": user, "resources": {"gpu": sizes[user]}}
         return {"type": "allocate", "id": name} | asks
 
-    events = _cell() + [job(*each) for each in [*product(_TEAMS, _JOBS)] * _WAITING]
+    events = _cell() + [job(*each) for each in [*product(_TEAMS, _MINUTES)] * _WAITING]
     while engine.now < finish:
         engine.send(events)
         events = []
         for placed in [each for each in engine.events if isinstance(each, Placed)]:
             team, user = owners.pop(placed.request)
-            gpus, minutes = _JOBS[user]
+            gpus, minutes = sizes[user], _MINUTES[user]
             end = engine.now + 60 * chance.uniform(*minutes)
             heapq.heappush(ends, (end, placed.request))
             for name in (f"{team}/{user}", team, _TREE[team][0] or ""):
@@ -93,7 +97,7 @@ def _cell() -> list[Event]:
 
 def deviations(used: Mapping[str, int]) -> dict[str, float]:
     """How far each is from its weight's part of what it and its siblings got together."""
-    tree = _TREE | {f"{team}/{user}": (team, 1) for team, user in product(_TEAMS, _JOBS)}
+    tree = _TREE | {f"{team}/{user}": (team, 1) for team, user in product(_TEAMS, _MINUTES)}
     found = {}
     for name, (parent, weight) in tree.items():
         siblings = [each for each in tree if tree[each][0] == parent]
