@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from allot.cli import flags
-from allot.cli.common import QueueOrder, Strategy, flag
+from allot.cli.common import Exit, QueueOrder, Strategy, fail, flag
+from scheduler.events.errors import InvalidEvent
 
 if TYPE_CHECKING:
     from scheduler.model.options import EngineOptions
@@ -35,11 +36,19 @@ class Scheduling:
     keep_history: Annotated[
         str, _duration("ALLOT_KEEP_HISTORY", "Of what has ended; 0 keeps none.")
     ] = "7d"
+    usage_label: Annotated[
+        str, flag(metavar="LABEL", envvar="ALLOT_USAGE_LABEL", help="For allot usage --by model.")
+    ] = "model"
 
     def engine_options(self) -> "EngineOptions":
-        """Parses the flags. A bad duration exits 2."""
+        """Parses the flags. A bad duration or label exits 2."""
+        from scheduler.events.limits import check_name
         from scheduler.model.options import EngineOptions
 
+        try:
+            check_name(self.usage_label, "--usage-label")
+        except InvalidEvent as error:
+            fail(error, Exit.USAGE)
         return EngineOptions(
             self.strategy.value,
             hold_after=flags.seconds("--hold-after", self.hold_after),
@@ -50,6 +59,7 @@ class Scheduling:
             half_life=flags.seconds("--half-life", self.half_life),
             min_run=flags.seconds("--min-run", self.min_run),
             keep_history=flags.seconds("--keep-history", self.keep_history),
+            usage_label=self.usage_label,
         )
 
     def as_flags(self) -> list[str]:

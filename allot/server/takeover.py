@@ -32,7 +32,7 @@ from scheduler.model.changes import Changes
 from scheduler.store import sizes
 from scheduler.store.commits import Commit, Position, commit_of
 from scheduler.store.errors import Fenced
-from scheduler.store.keys import FORMAT, PAST_ALLOCATIONS, PAST_REQUESTS
+from scheduler.store.keys import AUDIT_LOG, FORMAT, PAST_ALLOCATIONS, PAST_REQUESTS
 from scheduler.store.migration import migrate
 from scheduler.store.snapshot import Snapshot
 from scheduler.store.version import TERM, term_of, version_after, version_of
@@ -149,6 +149,7 @@ class Takeover:
         for key, oldest, newest in (
             (PAST_REQUESTS, dropped.requests + 1, last.requests),
             (PAST_ALLOCATIONS, dropped.allocations + 1, last.allocations),
+            (AUDIT_LOG, dropped.audit_entries + 1, last.audit_entries),
         ):
             read = partial(self._store.fields, key, [str(oldest)])
             if oldest <= newest and await self._retry("load the cell", read) == [None]:

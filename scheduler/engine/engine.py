@@ -13,7 +13,7 @@ from collections.abc import Container, Iterable
 from scheduler.actions import bulk, syncs
 from scheduler.actions.context import Context
 from scheduler.cycle.loop import Cycle
-from scheduler.engine import recovery
+from scheduler.engine import auditing, recovery
 from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, clip, printable
 from scheduler.events.outbound import Rejected
@@ -42,7 +42,7 @@ class Engine:
         cell.strategy, cell.queue_order = options.strategy, options.queue_order
         cell.max_grace, cell.now = options.max_grace, now
         cell.half_life, cell.min_run = options.half_life, options.min_run
-        cell.history.keep = options.keep_history
+        cell.history.keep, cell.history.usage_label = options.keep_history, options.usage_label
         cell.shares.clear()
         ctx = self._ctx = Context(cell, options)
         cycle = self._cycle = Cycle(ctx)
@@ -91,9 +91,11 @@ class Engine:
         cycle.to_park, self._is_behind = to_park, cycle.queue.has_new_waiters(_MOST_BEHIND)
         for sent, origin in inputs:
             command = ownership.admit(self.cell, sent) if isinstance(sent, FromTenant) else sent
+            is_audited = type(command) in auditing.ALWAYS_AUDITED
             if isinstance(command, _ABOUT_A_WAITER) and (waiter := self.cell.waiter(command.id)):
                 self._answer_earlier(waiter, command)
-            self._apply(command, origin)
+                is_audited = auditing.is_audited(command, waiter)
+            self._apply(command, origin, is_audited)
             cycle.follow_changes()
         has_fired_all = self._fire_timers()
         if done := bulk.run(ctx):
@@ -169,12 +171,13 @@ class Engine:
             self._run_cycle(fires_timers=False)
         self._cycle.pending.flush(waiter)
 
-    def _apply(self, command: Command, origin: Origin) -> None:
+    def _apply(self, command: Command, origin: Origin, is_audited: bool) -> None:
         if type(command) is Invalid:
             self._reject(command, origin)
             return
+        handler = auditing.handle if is_audited else HANDLERS[type(command)]
         try:
-            HANDLERS[type(command)](self._ctx, command)
+            handler(self._ctx, command)
         except InvalidEvent as error:
             self._reject(_as_invalid(command, error), origin)
 

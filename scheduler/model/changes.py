@@ -8,7 +8,7 @@ from scheduler.events.outbound import OutboundEvent
 from scheduler.model.accounts import Account
 from scheduler.model.bandwidth import LinkChange
 from scheduler.model.entities import Allocation, Node, Pools
-from scheduler.model.history import EndedAllocation, EndedRequest, Expired
+from scheduler.model.history import AuditEntry, EndedAllocation, EndedRequest, Expired
 from scheduler.model.links import LinkKey
 from scheduler.resources.state import ResourceState
 from scheduler.specs.nodes import ItemKey
@@ -46,6 +46,7 @@ class Changes(Struct):
     workload: bool = False
     ended_allocations: list[EndedAllocation] = []  # For the history, in the order of their numbers.
     ended_requests: list[EndedRequest] = []
+    audit_entries: list[AuditEntry] = []
     expired: Expired | None = None
     marks: bool = False  # Whether the history's have changed.
 

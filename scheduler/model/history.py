@@ -11,6 +11,8 @@ from scheduler.model.entities import Allocation, Request
 
 MOST_REQUESTS = 100_000
 MOST_ALLOCATIONS = 500_000
+MOST_AUDIT_ENTRIES = 100_000
+USAGE_LABEL = "model"
 USAGE_DAYS = 400
 DAY = 86_400
 _MARKS = 1024  # In the time for which history is kept.
@@ -36,6 +38,29 @@ class EndedRequest(Struct, gc=False):
     results: tuple[int, int]
 
 
+class FieldChange(NamedTuple):
+    """A field's values as text. None stands for a field that is not set."""
+
+    field: str
+    before: str | None
+    after: str | None
+
+
+class AuditEntry(Struct, omit_defaults=True):
+    """Who changed what. It is stored as it is, so later versions must go on reading it."""
+
+    at: float
+    kind: str  # "quota", "pool", "service", "node" or "request"
+    name: str
+    action: str = ""
+    user: str | None = None
+    item: str | None = None  # If a cordon is of one item of the node or the pool.
+    tenant: str | None = None
+    owner: str | None = None  # A request's user.
+    fields: list[FieldChange] = []
+    more: int = 0  # Fields that changed too, and are left out.
+
+
 class Outcome(Struct, frozen=True, array_like=True, gc=False):
     """How an id last closed."""
 
@@ -49,6 +74,7 @@ class Mark(NamedTuple):
     at: float = 0.0
     requests: int = 0
     allocations: int = 0
+    audit_entries: int = 0
 
 
 class Span(Struct, frozen=True, omit_defaults=True):
@@ -62,6 +88,7 @@ class Span(Struct, frozen=True, omit_defaults=True):
 class Expired(NamedTuple):
     requests: range = range(0)
     allocations: range = range(0)
+    audit_entries: range = range(0)
     days: range = range(0)
     outcomes: list[str] = []
 
@@ -69,6 +96,7 @@ class Expired(NamedTuple):
 class History:
     def __init__(self) -> None:
         self.keep = 7.0 * DAY
+        self.usage_label = USAGE_LABEL  # Its values are the models by which use is kept.
         self.span = Span()
         self.marks: list[Mark] = []
         # The oldest first. A plain dict gets slow to enter once many have left its front.
@@ -76,9 +104,8 @@ class History:
 
     def add_request(self, name: str, reason: str, now: float) -> None:
         last = self._last(now)
-        self.span = Span(
-            self.span.dropped, Mark(now, last.requests + 1, last.allocations), self.span.days
-        )
+        mark = Mark(now, last.requests + 1, last.allocations, last.audit_entries)
+        self.span = Span(self.span.dropped, mark, self.span.days)
         self.outcomes.pop(name, None)
         self.outcomes[name] = Outcome(last.requests + 1, reason)
 
@@ -87,9 +114,13 @@ class History:
         last, today = self._last(now), int(now // DAY)
         first, latest = self.span.days or (today, today)
         days = min(first, max(int(since // DAY), today - USAGE_DAYS)), max(latest, today)
-        self.span = Span(
-            self.span.dropped, Mark(now, last.requests, last.allocations + count), days
-        )
+        mark = Mark(now, last.requests, last.allocations + count, last.audit_entries)
+        self.span = Span(self.span.dropped, mark, days)
+
+    def add_audit_entry(self, now: float) -> None:
+        last = self._last(now)
+        mark = Mark(now, last.requests, last.allocations, last.audit_entries + 1)
+        self.span = Span(self.span.dropped, mark, self.span.days)
 
     @property
     def next_due(self) -> float:
@@ -98,6 +129,7 @@ class History:
         is_over = (
             last.requests - dropped.requests > MOST_REQUESTS
             or last.allocations - dropped.allocations > MOST_ALLOCATIONS
+            or last.audit_entries - dropped.audit_entries > MOST_AUDIT_ENTRIES
         )
         if is_over or (days and not self.keep):
             return -inf
@@ -111,13 +143,21 @@ class History:
         old = [before, *takewhile(lambda each: each.at + self.keep <= now, [*self.marks, last])][-1]
         requests = max(before.requests, old.requests, last.requests - MOST_REQUESTS)
         allocations = max(before.allocations, old.allocations, last.allocations - MOST_ALLOCATIONS)
+        entries = max(
+            before.audit_entries, old.audit_entries, last.audit_entries - MOST_AUDIT_ENTRIES
+        )
         dropped = Mark(
-            0.0, min(requests, before.requests + most), min(allocations, before.allocations + most)
+            0.0,
+            min(requests, before.requests + most),
+            min(allocations, before.allocations + most),
+            min(entries, before.audit_entries + most),
         )
         self.marks = [
             each
             for each in self.marks
-            if each.requests > dropped.requests or each.allocations > dropped.allocations
+            if each.requests > dropped.requests
+            or each.allocations > dropped.allocations
+            or each.audit_entries > dropped.audit_entries
         ]
         gone = takewhile(lambda each: each[1].number <= dropped.requests, self.outcomes.items())
         names = [name for name, _ in gone]
@@ -131,6 +171,7 @@ class History:
         return Expired(
             range(before.requests + 1, dropped.requests + 1),
             range(before.allocations + 1, dropped.allocations + 1),
+            range(before.audit_entries + 1, dropped.audit_entries + 1),
             days,
             names,
         )

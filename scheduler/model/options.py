@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from scheduler.model.history import USAGE_LABEL
+
 
 class EngineOptions(Struct, frozen=True):
     strategy: str = "pack"
@@ -13,6 +15,7 @@ class EngineOptions(Struct, frozen=True):
     half_life: float = 86_400.0  # Of past use. With 0, a share counts only the present.
     min_run: float = 0.0  # Younger work is not reclaimed.
     keep_history: float = 7 * 86_400.0
+    usage_label: str = USAGE_LABEL
     publishes_pending: bool = True  # A replay that nobody listens to is faster without.
     instances_per_step: int = 1000  # Of a large release, repeat or listing.
     work_per_step: int = 1000  # In the units of Budget. A gang is never split by it.

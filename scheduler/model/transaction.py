@@ -413,7 +413,8 @@ class Transaction:
             since = min([each.allocation.placed_at or self.now for each in ended])
             history.add_allocations(len(ended), since, self.now)
         if history.next_due <= self.now:
-            changes.expired = history.expire(self.now, len(ended) + len(changes.ended_requests))
+            added = len(ended) + len(changes.ended_requests) + len(changes.audit_entries)
+            changes.expired = history.expire(self.now, added)
         if history.marks is not self._marks:
             changes.marks, self._marks = history.marks != self._marks, history.marks
 

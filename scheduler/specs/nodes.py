@@ -3,7 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from scheduler.events import inbound, limits
 from scheduler.events.durations import parse_duration, parse_time, parse_ttl, show_time
@@ -44,6 +44,7 @@ class CordonState(Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
     let_finish: bool = False
     serial: int | None = None  # Of the cell's youngest allocation, if it was planned ahead.
+    user: str | None = None  # Who sent it. Only the audit log keeps that.
 
     @property
     def moves_work(self) -> bool:
@@ -82,6 +83,7 @@ class ItemCordon(Struct, frozen=True):
 
     key: ItemKey
     state: CordonState
+    user: str | None = None
 
 
 _AnyCordon = inbound.Cordon | inbound.Drain | inbound.Uncordon
@@ -130,11 +132,11 @@ def parse_cordon(event: _AnyCordon) -> CordonState | ItemCordon:
     elif event.item is not None:
         raise InvalidEvent("resource", "is required with item; name the item's resource")
     else:
-        return _parse_cordon(event, check_name(event.id, "id"))
+        return structs.replace(_parse_cordon(event, check_name(event.id, "id")), user=event.user)
     if event.item is None:
         raise InvalidEvent("item", "is required with resource or pool; name one item")
     item = ItemKey(node, resource, check_name(as_text(event.item), "item"))
-    return ItemCordon(item, _parse_cordon(event, node))
+    return ItemCordon(item, _parse_cordon(event, node), event.user)
 
 
 def _parse_cordon(event: _AnyCordon, node: str) -> CordonState:

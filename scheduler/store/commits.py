@@ -13,11 +13,12 @@ from scheduler.events.quantities import split_fine
 from scheduler.model.cell import Cell
 from scheduler.model.changes import Changes
 from scheduler.model.entities import Allocation
-from scheduler.model.history import Expired, History
+from scheduler.model.history import Expired
 from scheduler.model.timeline import Reservation
-from scheduler.store import documents, history
+from scheduler.store import documents, history, usage
 from scheduler.store.documents import instance_field, texts
 from scheduler.store.keys import (
+    AUDIT_LOG,
     FORMAT,
     JOURNAL,
     LEDGER_INDEXES,
@@ -148,8 +149,13 @@ def commit_of(
         commit.called = {each.owner for each in callers if each.paths}
     commit.reservations.describe(cell, changes)
     _index_ledgers(commit)
-    if changes.ended_allocations or changes.ended_requests or changes.expired:
-        _write_history(commit, cell.history, changes)
+    if (
+        changes.ended_allocations
+        or changes.ended_requests
+        or changes.audit_entries
+        or changes.expired
+    ):
+        _write_history(commit, cell, changes)
     if changes.amended:
         amended = changes.amended
         fields, values = [*map(instance_field, amended)], [*map(documents.of_allocation, amended)]
@@ -190,28 +196,30 @@ def commit_of(
     # The stamp goes with the first data in this format, so an older standby stops and reads none.
     counters = {name: getattr(cell, name) for name in _COUNTERS}
     counters["keep_history"] = cell.history.keep
+    counters["usage_label"] = cell.history.usage_label
     commit.write("HSET", "meta", _flat(counters | {"format": FORMAT}))
     return commit
 
 
-def _write_history(commit: Commit, kept: History, changes: Changes) -> None:
+def _write_history(commit: Commit, cell: Cell, changes: Changes) -> None:
+    kept = cell.history
     last, expired = kept.span.last, changes.expired or Expired()
     requests = list(map(history.of_request, changes.ended_requests))
     allocations = list(map(history.of_allocation, changes.ended_allocations))
     for key, records, number, gone in (
         (PAST_REQUESTS, requests, last.requests, expired.requests),
         (PAST_ALLOCATIONS, allocations, last.allocations, expired.allocations),
+        (AUDIT_LOG, changes.audit_entries, last.audit_entries, expired.audit_entries),
     ):
         numbers = range(number - len(records) + 1, number + 1)
         commit.write("HSET", key, _pairs([*map(str, numbers)], records))
         commit.write("HDEL", key, [*map(str, gone)])
     names = {*[each.request for each in requests], *expired.outcomes}
     _sync(commit, "outcomes", names, kept.outcomes.get, lambda each: each)
-    for (day, tenant, name), used in history.usage_of(changes.ended_allocations).items():
-        amounts = commit.reservations[history.day_ledger(day)].amounts
-        amounts[history.usage_field(tenant, name)] = (used + 500) // 1000
-    for day in expired.days:
-        commit.reservations[history.day_ledger(day)].is_gone = True
+    for ledger, field, used in usage.to_add(cell, changes.ended_allocations):
+        commit.reservations[ledger].amounts[field] = used
+    for ledger in chain.from_iterable(map(usage.day_ledgers, expired.days)):
+        commit.reservations[ledger].is_gone = True
     fields = {"history": kept.span} | ({"history_marks": kept.marks} if changes.marks else {})
     commit.write("HSET", "meta", _pairs(list(fields), list(fields.values())))
 

@@ -324,6 +324,8 @@ def load_meta(cell: Cell, name: str, value: bytes) -> None:
         setattr(cell, name, float(value))
     elif name == "keep_history":
         cell.history.keep = float(value)
+    elif name == "usage_label":
+        cell.history.usage_label = value.decode()
     elif name == "history":
         cell.history.span = msgspec.json.decode(value, type=Span)
     elif name == "history_marks":

@@ -1,19 +1,13 @@
-"""The records of what has ended, and the use by day. Later versions must go on reading them."""
+"""The records of what has ended. Later versions must go on reading them."""
 
-from collections import Counter
-from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import DecodeError, Raw, json
+from msgspec import Raw
 from msgspec.structs import replace
 
-from scheduler.events.durations import milliseconds
-from scheduler.model.entities import Allocation
-from scheduler.model.history import DAY, USAGE_DAYS, EndedAllocation, EndedRequest, Span
+from scheduler.model.history import EndedAllocation, EndedRequest
 from scheduler.specs.claims import Grant
-from scheduler.store.documents import Document, text
-from scheduler.store.keys import Ledger, ledger_key
+from scheduler.store.documents import Document
 
 _LARGEST_BODY = 4096
 
@@ -29,6 +23,7 @@ class PastRequest(Document):
     opened_at: float | None = None
     meta: dict[str, str] = {}
     body: Raw = Raw()  # Left out if it is large.
+    user: str | None = None
 
 
 class PastAllocation(Document):
@@ -46,12 +41,14 @@ class PastAllocation(Document):
     by: str | None = None
     code: int | None = None
     message: str | None = None
+    user: str | None = None
 
 
 def of_request(ended: EndedRequest) -> PastRequest:
     request, body = ended.request, ended.request.body
     about = request.id, request.requirements.tenant, ended.reason, ended.at, body.spec.count
     found = PastRequest(*about, *ended.results, request.opened_at, request.meta)
+    found.user = request.requirements.user or None
     if len(body.written) <= _LARGEST_BODY:
         found.body = body.written
     return found
@@ -59,11 +56,12 @@ def of_request(ended: EndedRequest) -> PastRequest:
 
 def of_allocation(ended: EndedAllocation) -> PastAllocation:
     each, request = ended.allocation, ended.allocation.request
+    requirements = request.body.spec.requirements
     return PastAllocation(
         each.id,
         request.id,
         each.index,
-        request.body.spec.requirements.tenant,
+        requirements.tenant,
         each.node.id,
         _without_labels(each.grants),
         ended.reason,
@@ -74,44 +72,8 @@ def of_allocation(ended: EndedAllocation) -> PastAllocation:
         ended.by,
         ended.code,
         ended.message,
+        requirements.user or None,
     )
-
-
-def usage_of(ended: list[EndedAllocation]) -> Counter[tuple[int, str, str]]:
-    """By day, tenant and resource: thousandths of the resource, times milliseconds."""
-    found = Counter[tuple[int, str, str]]()
-    for each in ended:
-        allocation = each.allocation
-        tenant = allocation.request.body.spec.requirements.tenant
-        for day, length in by_day(allocation, each.at):
-            for grant in allocation.grants + allocation.pools:
-                found[day, tenant, grant.resource] += round(grant.amount * length)
-    return found
-
-
-def by_day(allocation: Allocation, until: float) -> Iterator[tuple[int, int]]:
-    """For how many milliseconds of each day that is kept it has held its present grants."""
-    start = milliseconds(allocation.resized_at or allocation.placed_at or until)
-    end, length = milliseconds(until), DAY * 1000
-    for day in range(max(start // length, int(until // DAY) - USAGE_DAYS), end // length + 1):
-        yield day, max(min(end, (day + 1) * length) - max(start, day * length), 0)
-
-
-def day_ledger(day: int) -> Ledger:
-    return "day", datetime.fromtimestamp(day * DAY, UTC).date().isoformat()
-
-
-def day_keys(span: bytes | None) -> list[str]:
-    """The keys of the days that are kept, by the field `history` of `meta`."""
-    try:
-        first, last = json.decode(span or b"{}", type=Span).days or (0, -1)
-    except DecodeError:  # Whoever loads the cell reports the damage.
-        return []
-    return [ledger_key(day_ledger(day)) for day in range(first, last + 1)]
-
-
-def usage_field(tenant: str, resource: str) -> str:
-    return text((tenant, resource))
 
 
 def _without_labels(grants: tuple[Grant, ...]) -> dict[str, Any]:

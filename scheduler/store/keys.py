@@ -31,7 +31,10 @@ HASHES = (
 )
 JOURNAL = "journal"  # What the last commits wrote. It is for readers, and no part of the state.
 PAST_REQUESTS, PAST_ALLOCATIONS = "past_requests", "past_allocations"  # No leader reads them.
-HISTORY = (PAST_REQUESTS, PAST_ALLOCATIONS)
+AUDIT_LOG = "audit_log"
+HISTORY = (PAST_REQUESTS, PAST_ALLOCATIONS, AUDIT_LOG)
+DAY_TOTALS, DAY_PARTS = "day", "day_parts"  # The kinds of ledger that have a day's use.
+DAY_PREFIXES = (f"{DAY_TOTALS}:", f"{DAY_PARTS}:")
 
 Ledger = tuple[str, str]  # Its kind and name.
 

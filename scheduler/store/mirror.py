@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from scheduler.model.cell import Cell
 from scheduler.store.commits import Write
 from scheduler.store.journal import apply, writes_of
-from scheduler.store.keys import HISTORY
+from scheduler.store.keys import DAY_PREFIXES, HISTORY
 from scheduler.store.patch import Before, patch
 from scheduler.store.restore import Damage, restore_to_read
 from scheduler.store.snapshot import Hash, Snapshot, of_keys
@@ -57,7 +57,7 @@ class Mirror:
 
     def write(self, writes: Iterable[Write]) -> None:
         for command, key, arguments in writes:
-            is_history = key in HISTORY or key.startswith("day:")
+            is_history = key in HISTORY or key.startswith(DAY_PREFIXES)
             if key == "outbox" or (is_history and not self._keeps_history):
                 continue
             fields = self.keys.setdefault(key, {})

@@ -2,7 +2,7 @@
 
 commit.lua keeps the numbers in the field `sizes` of `meta`. A hash or a set counts its fields.
 "node:", "pool:" and "tenant:" count the ledgers that have a definition, since their other fields
-follow from the allocations. "day:" counts the fields of all days together.
+follow from the allocations. "day:" and "day_parts:" count the fields of all days together.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from scheduler.store.keys import HISTORY, LEDGER_INDEXES
+from scheduler.store.keys import DAY_PREFIXES, HISTORY, LEDGER_INDEXES
 from scheduler.store.snapshot import Snapshot
 
 SIZES = "sizes"
@@ -43,7 +43,8 @@ def count(snapshot: Snapshot) -> dict[str, int]:
     if snapshot.has_history:
         for key in HISTORY:
             sizes[key] = len(snapshot.others[key])
-        sizes["day:"] = sum(len(v) for k, v in snapshot.others.items() if k.startswith("day:"))
+        for prefix in DAY_PREFIXES:
+            sizes[prefix] = sum(len(v) for k, v in snapshot.others.items() if k.startswith(prefix))
     return dict(sizes)
 
 

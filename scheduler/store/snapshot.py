@@ -8,12 +8,12 @@ from redis.asyncio import Redis
 
 from scheduler.store.commits import Position
 from scheduler.store.errors import StoreAway, Unreadable
-from scheduler.store.history import day_keys
 from scheduler.store.journal import Follower, Head, LostTrack
 from scheduler.store.keys import FORMAT, HASHES, HISTORY, LEDGER_INDEXES, Ledger, ledger_key
 from scheduler.store.line import open_line
 from scheduler.store.scan import Hash as Hash
 from scheduler.store.scan import Scanner
+from scheduler.store.usage import day_keys
 
 _ATTEMPTS = 20
 _STATE = tuple(key for key in HASHES if key not in ("outbox", "outcomes"))

@@ -15,11 +15,11 @@ from scheduler.store import excerpt, journal, keys, snapshot
 from scheduler.store.commits import Commit, Write
 from scheduler.store.connection import Connection
 from scheduler.store.errors import Fenced, Refused, StoreAway, UnsafeRedis
-from scheduler.store.history import day_keys
 from scheduler.store.line import open_line
 from scheduler.store.scan import Hash, to_hash
 from scheduler.store.sizes import SIZES, count
 from scheduler.store.snapshot import Snapshot
+from scheduler.store.usage import day_keys
 
 LEASE_SECONDS = 3.0
 _LEASE = int(LEASE_SECONDS * 1000)

@@ -119,6 +119,7 @@ def test_serve_has_the_documented_defaults(passed_by):
         ("half_life", "0", 0),
         ("min_run", "1m", 60),
         ("keep_history", "0", 0),
+        ("usage_label", "product", "product"),
     ],
 )
 def test_a_setting_of_serve_has_a_flag_and_a_variable(passed_by, name, text, value):

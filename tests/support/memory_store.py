@@ -5,9 +5,9 @@ from zlib import crc32
 
 from scheduler.events.quantities import ONE
 from scheduler.specs.quotas import INSTANCES
-from scheduler.store.history import day_keys
 from scheduler.store.keys import HASHES, HISTORY, LEDGER_INDEXES
 from scheduler.store.snapshot import Snapshot
+from scheduler.store.usage import day_keys
 
 
 class MemoryStore:
@@ -19,7 +19,7 @@ class MemoryStore:
         saved = []
         for (kind, name), entry in commit.reservations.items():
             key, changed = f"{kind}:{name}", (entry.definition or {}) | entry.fields
-            for field, amount in entry.amounts.items() if kind == "day" else ():
+            for field, amount in entry.amounts.items() if kind in ("day", "day_parts") else ():
                 changed[field] = str(int(self.hashes[key].get(field, 0)) + amount)
             instances = int(self.hashes[key].get("instances", 0))
             if kind == "tenant":

@@ -11,6 +11,7 @@
 local META, ALLOCATIONS, OUTBOX, JOURNAL = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local CHUNK = 2000 -- unpack fails at 8,000 values. Even, so that no pair is split.
 local MOST_PROBLEMS = 100
+local MOST_PARTS = 100000 -- Of a day's use. usage.py has the same number.
 local NOTHING = {}
 local JOURNAL_BYTES, JOURNAL_BATCHES, PART_BYTES = 32 * 2 ^ 20, 4096, 2 ^ 20
 -- A local is quicker to reach than a global.
@@ -107,6 +108,7 @@ end
 -- How many entries the cell should have, so that a lost key shows. See sizes.py.
 local sizes = stored_sizes and cjson.decode(stored_sizes)
 local DEFINED_BY = { node = "fingerprint", pool = "pool", tenant = "quota" }
+local IS_USE = { day = true, day_parts = true }
 local GROWS_BY = { HSET = 1, SADD = 1, HDEL = -1, SREM = -1 }
 
 local function add_to_size(name, change)
@@ -147,7 +149,7 @@ local function open_ledger(number, kind, definition)
     local stored = call("HGETALL", ledger.key)
     for i = 1, #stored, 2 do
       local field = stored[i]
-      if kind == "day" or field == DEFINED_BY[kind] then add_to_size(kind .. ":", -1) end
+      if IS_USE[kind] or field == DEFINED_BY[kind] then add_to_size(kind .. ":", -1) end
       if field == "instances" or field:find("^used:") or field:find("^holder:") then
         definition[field] = stored[i + 1]
       end
@@ -228,13 +230,23 @@ local function add_use(ledger, field, high, low)
   add_to_total(ledger, field, get(ledger, field), high, low)
 end
 
+-- A day that has its most parts gets no new one. That use still counts in the day's totals.
+local function add_part(ledger, field, high, low)
+  local before = get(ledger, field)
+  if not before then
+    ledger.size = (ledger.size or call("HLEN", ledger.key)) + 1
+    if ledger.size > MOST_PARTS then return end
+  end
+  add_to_total(ledger, field, before, high, low)
+end
+
 -- Bandwidth that a link takes over from another was granted before, and so is not checked.
 local function reserve_link(ledger, name, high, low)
   if name == "" then return add_use(ledger, "used:mbps", high, low) end
   reserve_amount(ledger, name, high, low)
 end
 
-local RESERVE = { tenant = reserve_quota, day = add_use, link = reserve_link }
+local RESERVE = { tenant = reserve_quota, day = add_use, day_parts = add_part, link = reserve_link }
 
 -- The items that are closed for the same cause before this batch and after it. One that the batch
 -- closes or opens may rightly be given in it as well.
@@ -376,7 +388,7 @@ local function save(ledger)
   end
   local added = call_in_chunks("HSET", ledger.key, present, to_set)
   local removed = call_in_chunks("HDEL", ledger.key, absent, to_delete)
-  if ledger.kind == "day" then add_to_size("day:", added - removed) end
+  if IS_USE[ledger.kind] then add_to_size(ledger.kind .. ":", added - removed) end
 end
 
 -- The journal has, for each batch from `first` to `last`, a field "<batch>" that holds
