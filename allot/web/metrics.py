@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from heapq import nlargest
 from itertools import accumulate, islice
 from typing import Any
 
@@ -14,6 +15,7 @@ from prometheus_client.registry import Collector
 from allot.server.status import LATENCY_BOUNDS, StatusReport
 from allot.views import stopping
 from allot.views.cordons import closed_counts
+from allot.views.idle_gpus import GPU, idle_gpus
 from allot.views.overview import resource_use
 from allot.views.resources import resource
 from allot.views.tenants import Tenants
@@ -25,7 +27,7 @@ from scheduler.policy import order
 
 _AGES = (10, 60, 600, 3600, 86400)
 _ITEM_STATUSES = ("cordoned", "draining", "cleaning")
-_MOST_SERIES = 2000  # In each metric of fair share, since any request can name a new tenant.
+_MOST_SERIES = 2000  # In each metric by tenant, since any request can name a new tenant.
 _RELOADS = {"Refused": "refused", "Fenced": "fenced", "Reload": "restored", "EngineFault": "fault"}
 
 
@@ -100,7 +102,12 @@ def of_cell(name: str, cell: Cell) -> bytes:
         closed.update(closed_counts(cell, node))
     found.add("closed_items", "Items of nodes and pools that take no new work.", closed, "status")
     _add_tenants(found, cell)
-    _add_waiting(found, order.waiting(cell))
+    _add_waiting(found, queue := order.waiting(cell))
+    _add_tenant_waits(found, cell, queue)
+    if GPU in cell.offered:
+        idle, stranded = idle_gpus(cell)
+        found.add("idle_gpus", "Whole GPUs that are free, and open to new work.", idle)
+        found.add("stranded_gpus", "Idle GPUs with no cpu or memory left.", stranded, "lack")
     return found.text()
 
 
@@ -172,3 +179,20 @@ def _add_waiting(found: _Families, queue: list[Waiter]) -> None:
     found.add("waiting_requests", "Requests that wait.", counts, "cause", "possible")
     found.add("waiting_longer", "Those that have waited over `seconds`.", older, "cause", "seconds")
     found.add("waiting_oldest_seconds", "The longest wait.", oldest, "cause")
+
+
+def _add_tenant_waits(found: _Families, cell: Cell, queue: list[Waiter]) -> None:
+    """Each tenant's own waits. If there are too many series, the longest waits are kept."""
+    now, ages = time.time(), dict[tuple[str, str], list[float]]()
+    for waiter in queue:
+        if waiter.last_pending and waiter.since and (tenant := order.tenant_of(cell, waiter)):
+            subject = tenant, waiter.last_pending.cause
+            ages.setdefault(subject, []).append(max(now - waiter.since, 0))
+    longest = nlargest(_MOST_SERIES, ages, key=lambda each: max(ages[each]))
+    for name, meaning, figure in (
+        ("requests", "A tenant's requests that wait.", len),
+        ("seconds", "The sum of their waits so far.", sum),
+        ("oldest_seconds", "The longest of their waits.", max),
+    ):
+        values = {each: figure(ages[each]) for each in longest}
+        found.add(f"tenant_waiting_{name}", meaning, values, "tenant", "cause")
