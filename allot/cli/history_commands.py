@@ -1,4 +1,4 @@
-"""Commands about what became of work: wait, history, usage and snapshot."""
+"""Commands about what became of work: wait, history, usage, audit and snapshot."""
 
 import time
 from datetime import UTC, datetime
@@ -10,11 +10,12 @@ from allot.cli import flags
 from allot.cli.common import CellFlag, Exit, JsonFlag, KafkaFlag, RedisFlag, fail, flag, note
 from allot.cli.connections import settings_of, with_queries
 from allot.common.errors import NoAnswer
-from scheduler.events.errors import InvalidEvent
+from scheduler.events.errors import InvalidEvent, nearest, quote
 
 commands = typer.Typer()
 
 Tenant = Annotated[str | None, flag(help="Only this tenant's.")]
+User = Annotated[str | None, flag(metavar="NAME", help="Only this user's.")]
 _EXITS = {"finished": 0, "failed": Exit.WORK_FAILED}
 
 
@@ -66,6 +67,7 @@ def history(
         str | None, flag(metavar="HOW", help="Only what ended so: failed, preempted, ...")
     ] = None,
     tenant: Tenant = None,
+    user: User = None,
     node: Annotated[str | None, flag(metavar="ID", help="Only what ran on this node.")] = None,
     item: Annotated[
         str | None, flag(metavar="ID", help="Only what held this item, of a node or a pool.")
@@ -101,6 +103,7 @@ def history(
             name=name,
             reason=reason,
             tenant=tenant,
+            user=user,
             node=node,
             item=item,
             since=first,
@@ -119,29 +122,41 @@ def history(
 def usage(
     since: Annotated[str | None, flag(metavar="TIME", help="30d by default.")] = None,
     until: Annotated[str | None, flag(metavar="TIME", help="Now by default.")] = None,
-    tenant: Tenant = None,
+    by: Annotated[
+        list[str] | None,
+        flag(
+            metavar="GROUPS", help="Any of tenant, user and model, with commas. [default: tenant]"
+        ),
+    ] = None,
+    tenant: Annotated[str | None, flag(help="Only this tenant's, and those below it.")] = None,
+    user: User = None,
     as_csv: Annotated[bool, flag("--csv", help="Print CSV.")] = False,
     as_json: JsonFlag = False,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
 ) -> None:
-    """Sum resource-hours by tenant, with the work that still runs.
+    """Sum resource-hours by tenant, user or model, with the work that still runs.
 
     Use is kept by day in UTC, so each day that the window touches counts in full. A TIME is how
     long ago (30d), a day in UTC (2027-01-05), or RFC 3339.
 
     \b
       allot usage --since 30d
+      allot usage --tenant science --by user,model
       allot usage --since 2027-01-01 --until 2027-02-01 --csv > january.csv
     """
     from allot.cli import output, usage_report
+    from allot.views.types.records import USAGE_GROUPS
 
     if as_csv and as_json:
         fail("give --csv or --json, not both", Exit.USAGE)
+    groups = [name.strip() for each in by or () for name in each.split(",")]
+    _check_among("--by", groups, USAGE_GROUPS)
     first, last = _window(since, until, utc_days=True)
     found = with_queries(
-        settings_of(kafka, redis, cell), lambda q: q.usage(since=first, until=last, tenant=tenant)
+        settings_of(kafka, redis, cell),
+        lambda q: q.usage(since=first, until=last, tenant=tenant, user=user, by=groups),
     )
     if as_json:
         output.say_json(found)
@@ -150,6 +165,53 @@ def usage(
     else:
         output.say(*usage_report.usage(found))
     for remark in usage_report.remarks(found, first):
+        note(remark)
+
+
+@commands.command()
+def audit(
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="Only what has this name or id."),
+    ] = None,
+    kind: Annotated[
+        str | None, flag("--kind", metavar="KIND", help="quota, pool, service, node or request.")
+    ] = None,
+    user: Annotated[str | None, flag(metavar="NAME", help="Only what this user changed.")] = None,
+    tenant: Annotated[
+        str | None, flag(help="Only this tenant's quota, services and requests.")
+    ] = None,
+    since: Annotated[str | None, flag(metavar="TIME", help="Not before this.")] = None,
+    until: Annotated[str | None, flag(metavar="TIME", help="Not after this.")] = None,
+    limit: Annotated[int, flag(min=1, max=100_000, help="The most entries.")] = 50,
+    as_json: JsonFlag = False,
+    kafka: KafkaFlag = None,
+    redis: RedisFlag = None,
+    cell: CellFlag = None,
+) -> None:
+    """List who changed what, the latest first.
+
+    It has the changes to quotas, pools, services, cordons and open requests, and the releases of
+    another user's request. A TIME is how long ago (2h), 15:00, 2027-01-05, or RFC 3339.
+
+    \b
+      allot audit --since 2d
+      allot audit nlp --kind quota
+      allot audit --user ci --json
+    """
+    from allot.cli import audit_report, output
+    from allot.views.types.records import AUDIT_KINDS
+
+    _check_among("--kind", [] if kind is None else [kind], AUDIT_KINDS)
+    first, last = _window(since, until)
+    found = with_queries(
+        settings_of(kafka, redis, cell),
+        lambda q: q.audit(
+            name, kind=kind, user=user, tenant=tenant, since=first, until=last, limit=limit
+        ),
+    )
+    output.say_view(found, as_json, audit_report.audit)
+    for remark in audit_report.remarks(found, limit):
         note(remark)
 
 
@@ -176,6 +238,12 @@ def snapshot(
     else:
         number = f"As of epoch {found.epoch}, seq {found.seq}; read on from offset {found.offset}"
         output.say(number, *map(formatting.event, found.events))
+
+
+def _check_among(name: str, given: list[str], known: tuple[str, ...]) -> None:
+    for each in given:
+        if each not in known:
+            fail(f"{name}: {quote(each)} is not known; {nearest(each, known)}", Exit.USAGE)
 
 
 def _window(since: str | None, until: str | None, utc_days: bool = False) -> list[datetime | None]:

@@ -22,7 +22,7 @@ def history(found: History) -> list[str]:
     rows = [
         (
             e.request,
-            e.tenant,
+            _whose(e),
             _when(e.opened_at),
             _when(e.closed_at),
             _outcome(e),
@@ -101,7 +101,7 @@ def _allocations(views: Sequence[AllocationRecord | EndedAllocation]) -> list[st
     rows = [
         (
             f"{each.request}/{each.index}",
-            each.tenant,
+            _whose(each),
             each.node,
             _when(each.placed_at),
             _when(each.ended_at),
@@ -115,6 +115,10 @@ def _allocations(views: Sequence[AllocationRecord | EndedAllocation]) -> list[st
     ]
     header = ("INSTANCE", "TENANT", "NODE", "FROM", "UNTIL", "FOR", "HELD", "END")
     return table(header, rows) if rows else []
+
+
+def _whose(view: RequestRecord | BaseAllocationRecord) -> str:
+    return f"{view.tenant} ({view.user})" if view.user else view.tenant
 
 
 def _end(view: BaseAllocationRecord) -> str:

@@ -20,7 +20,7 @@ from allot.views.types.base import View
 from allot.views.types.calendar import CalendarEntry
 from allot.views.types.links import LinkView
 from allot.views.types.nodes import NodeDetail, NodeView
-from allot.views.types.records import History, Snapshot, Usage
+from allot.views.types.records import AuditLog, History, Snapshot, Usage
 from allot.views.types.requests import RequestView
 from allot.views.types.resources import PoolView
 from allot.views.types.services import ServiceView
@@ -84,6 +84,7 @@ class Queries:
         *,
         name: str | None = None,
         tenant: str | None = None,
+        user: str | None = None,
         node: str | None = None,
         item: str | int | None = None,
         reason: str | None = None,
@@ -106,6 +107,7 @@ class Queries:
             id=id,
             name=name,
             tenant=tenant,
+            user=user,
             node=node,
             item=item,
             reason=reason,
@@ -118,14 +120,46 @@ class Queries:
             return await history(self._store, cell, search)
 
     async def usage(
-        self, *, since: Past | None = None, until: Past | None = None, tenant: str | None = None
+        self,
+        *,
+        since: Past | None = None,
+        until: Past | None = None,
+        tenant: str | None = None,
+        user: str | None = None,
+        by: str | Sequence[str] = "tenant",
     ) -> Usage:
-        """Resource-hours by tenant over whole days in UTC: by default, the last 30 and today."""
-        from allot.views.usage import days_of, keys_of, usage
+        """Resource-hours over whole days in UTC: by default, the last 30 and today.
+
+        `by` has any of "tenant", "user" and "model". `tenant` includes the tenants below it.
+        """
+        from allot.views.usage import Question, days_of, usage
 
         now = time.time()
         days = days_of(read_past(since, "since", now), read_past(until, "until", now), now)
-        return usage(await self._read(keys_of(days)), days, tenant)
+        asked = Question.of(days, by, tenant, user)
+        return usage(await self._read(asked.keys), asked)
+
+    async def audit(
+        self,
+        name: str | None = None,
+        *,
+        kind: str | None = None,
+        user: str | None = None,
+        tenant: str | None = None,
+        since: Past | None = None,
+        until: Past | None = None,
+        limit: int = 100,
+    ) -> AuditLog:
+        """Who changed a quota, pool, service, node or request, and when. The latest come first."""
+        from allot.views.audit import AuditSearch, audit
+
+        first, last = window(since, until, None, time.time())
+        name = None if name is None else str(name)
+        search = AuditSearch(
+            name=name, kind=kind, user=user, tenant=tenant, since=first, until=last, limit=limit
+        )
+        with reachable():
+            return await audit(self._store, search)
 
     async def snapshot(self) -> Snapshot:
         """The live allocations, bookings and waiting requests, as of one `epoch` and `seq`."""

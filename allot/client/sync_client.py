@@ -100,6 +100,7 @@ class SyncClient:
     why = _blocking(Client.why)
     history = _blocking(Client.history)
     usage = _blocking(Client.usage)
+    audit = _blocking(Client.audit)
     snapshot = _blocking(Client.snapshot)
     nodes = _blocking(Client.nodes)
     node = _blocking(Client.node)

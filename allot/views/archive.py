@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from itertools import islice
 from math import inf, isinf, nextafter
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -12,14 +12,33 @@ from allot.views.history_index import IndexedMirror
 from allot.views.history_search import Search
 from scheduler.events.durations import show_duration
 from scheduler.events.errors import quote
-from scheduler.model.history import MOST_ALLOCATIONS, MOST_REQUESTS, History, Outcome, Span
+from scheduler.model.history import (
+    MOST_ALLOCATIONS,
+    MOST_AUDIT_ENTRIES,
+    MOST_REQUESTS,
+    AuditEntry,
+    History,
+    Outcome,
+    Span,
+)
 from scheduler.specs.requests import parse_body
 from scheduler.store.documents import ClosedDocument
 from scheduler.store.history import PastAllocation, PastRequest
-from scheduler.store.keys import PAST_ALLOCATIONS, PAST_REQUESTS, StoredFields
+from scheduler.store.keys import AUDIT_LOG, PAST_ALLOCATIONS, PAST_REQUESTS, StoredFields
 
-R = TypeVar("R", PastRequest, PastAllocation)
+R = TypeVar("R", PastRequest, PastAllocation, AuditEntry)
+R_contra = TypeVar("R_contra", contravariant=True)
 _FIRST_SLICE, _LARGEST_SLICE = 64, 1024
+
+
+class Filter(Protocol[R_contra]):
+    """Which records are wanted. The JSON of each has all the `texts`."""
+
+    @property
+    def since(self) -> float: ...
+    @property
+    def texts(self) -> list[bytes]: ...
+    def matches(self, record: R_contra) -> bool: ...
 
 
 @dataclass
@@ -34,7 +53,7 @@ class Archive(Generic[R]):
     end_of: Callable[[R], float]
 
     async def find(
-        self, search: Search, *, ended_by: float = inf, before: int | None = None
+        self, search: Filter[R], *, ended_by: float = inf, before: int | None = None
     ) -> AsyncIterator[tuple[int, R]]:
         """The matching records and their numbers, the newest first.
 
@@ -45,16 +64,17 @@ class Archive(Generic[R]):
         numbers = range(
             numbers.start, numbers.stop if before is None else min(numbers.stop, before)
         )
-        if isinstance(self.store, IndexedMirror):
+        if isinstance(self.store, IndexedMirror) and isinstance(search, Search):
             candidates = self.store.candidates(self.key, numbers, search)
         else:
             candidates = reversed(numbers)
         size: int = _FIRST_SLICE
+        texts: list[bytes] = search.texts
         part: list[int]
         while part := list(islice(candidates, size)):
             values = await self.store.fields(self.key, [*map(str, part)])
             for number, value in zip(part, values, strict=True):
-                if value and all(map(value.__contains__, search.texts)):
+                if value and all(map(value.__contains__, texts)):
                     found = self._read(value)
                     if found and search.matches(found):
                         yield number, found
@@ -115,6 +135,11 @@ def past_allocations(store: StoredFields, span: Span) -> Archive[PastAllocation]
     )
 
 
+def audit_log(store: StoredFields, span: Span) -> Archive[AuditEntry]:
+    numbers = range(span.dropped.audit_entries + 1, span.last.audit_entries + 1)
+    return Archive(store, AUDIT_LOG, AuditEntry, numbers, MOST_AUDIT_ENTRIES, lambda each: each.at)
+
+
 async def last_close(store: StoredFields, id: str) -> PastRequest | None:
     """How an id last closed. With history off, a recent result is known, with `closed_at` 0."""
     if outcome := await store.field("outcomes", id):
@@ -125,7 +150,8 @@ async def last_close(store: StoredFields, id: str) -> PastRequest | None:
         recent = msgspec.json.decode(stored, type=ClosedDocument)
         spec = parse_body(bytes(recent.body)).spec
         about = id, spec.requirements.tenant, recent.reason, 0.0, spec.count
-        return PastRequest(*about, *recent.results, None, recent.meta, recent.body)
+        user = spec.requirements.user or None
+        return PastRequest(*about, *recent.results, None, recent.meta, recent.body, user)
     return None
 
 

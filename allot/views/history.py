@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from math import inf
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import msgspec
 
@@ -67,6 +67,7 @@ def _live(cell: Cell, search: Search) -> Iterable[Allocation]:
 def _matches(each: Allocation, search: Search) -> bool:
     return (
         search.tenant in (None, each.request.requirements.tenant)
+        and search.user in (None, each.request.requirements.user)
         and (each.resized_at or each.placed_at or 0.0) <= search.until
         and search.is_named(each.request.id, each.index)
         and search.is_on(each.node.id, (i for g in each.grants + each.pools for i in g.items))
@@ -106,6 +107,7 @@ def running(each: Allocation) -> AllocationRecord:
         by=None,
         code=None,
         message=None,
+        user=each.request.requirements.user or None,
     )
 
 
@@ -129,9 +131,14 @@ def closed_request(each: PastRequest) -> RequestRecord:
         opened_at=as_datetime(each.opened_at),
         closed_at=as_datetime(each.closed_at),
         meta=each.meta,
+        user=each.user,
     )
 
 
+@overload
+def as_datetime(seconds: float) -> datetime: ...
+@overload
+def as_datetime(seconds: None) -> None: ...
 def as_datetime(seconds: float | None) -> datetime | None:
     """Converts to a time in UTC, to the millisecond as a published time has it."""
     if seconds is None:

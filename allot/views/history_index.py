@@ -19,6 +19,7 @@ class _Indexed(msgspec.Struct, gc=False):
     request: str = ""
     index: int | None = None
     tenant: str = ""
+    user: str = ""
     node: str = ""
     reason: str = ""
     opened_at: float | None = None
@@ -36,14 +37,14 @@ class _Block:
         self._began = np.array([each.placed_at or each.opened_at or 0.0 for each in records])
         self._hashes = {
             field: np.array([hash(getattr(each, field)) for each in records])
-            for field in ("request", "tenant", "node", "reason")
+            for field in ("request", "tenant", "user", "node", "reason")
         }
 
     def rows(self, search: Search) -> list[int]:
         if search.name_part not in self._names:
             return []
         mask = self._began <= search.until
-        for field in ("tenant", "node", "reason"):
+        for field in ("tenant", "user", "node", "reason"):
             if (wanted := getattr(search, field)) is not None:
                 mask &= self._hashes[field] == hash(wanted)
         if search.requests:

@@ -24,6 +24,7 @@ class Search:
     id: str | None = None  # Of a request, or of one of its instances, as in "sweep/7".
     name: str | None = None  # A part of such an id, in any letter case.
     tenant: str | None = None
+    user: str | None = None
     node: str | None = None
     item: str | None = None
     reason: str | None = None  # How it ended.
@@ -60,14 +61,16 @@ class Search:
     @cached_property
     def texts(self) -> list[bytes]:
         """What the JSON of any matching record contains."""
-        wanted = self.tenant, self.node, self.item, self.reason
-        found = [_as_json(each) for each in wanted if each is not None]
+        wanted = self.tenant, self.user, self.node, self.item, self.reason
+        found = [as_json(each) for each in wanted if each is not None]
         if self.requests:  # The shorter id begins the longer one.
-            found.append(_as_json(min(self.requests, key=len)).removesuffix(b'"'))
+            found.append(as_json(min(self.requests, key=len)).removesuffix(b'"'))
         return found
 
     def matches(self, record: PastRequest | PastAllocation) -> bool:
         if self.reason not in (None, record.reason) or self.tenant not in (None, record.tenant):
+            return False
+        if self.user not in (None, record.user):
             return False
         if isinstance(record, PastRequest):
             is_in_time = (record.opened_at or 0.0) <= self.until and record.closed_at >= self.since
@@ -97,6 +100,6 @@ def searchable(name: str) -> str:
     return name.casefold().replace("\n", " ")
 
 
-def _as_json(text: str) -> bytes:
+def as_json(text: str) -> bytes:
     # An argument may have bytes that are not UTF-8, and no record does.
     return outbound.encode(text.encode(errors="replace").decode())

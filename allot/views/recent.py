@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from allot.views.archive import Archive, R, kept, past_allocations, past_requests
+from allot.views.archive import Archive, kept, past_allocations, past_requests
 from allot.views.history import closed_request, ended, first
 from allot.views.history_search import Search
 from allot.views.types.records import AllocationRecord, HistoryPage, RequestRecord
+from scheduler.store.history import PastAllocation, PastRequest
 from scheduler.store.keys import StoredFields
 
+R = TypeVar("R", PastRequest, PastAllocation)
 T = TypeVar("T")
 
 

@@ -4,6 +4,7 @@ import re
 
 from allot.client.window import read_past, window
 from allot.views.archive import not_found
+from allot.views.audit import AuditSearch, audit
 from allot.views.ending import ending, left_of
 from allot.views.history import history
 from allot.views.history_index import IndexedMirror
@@ -12,7 +13,7 @@ from allot.views.reading import Copy
 from allot.views.recent import recent
 from allot.views.snapshot import snapshot
 from allot.views.trend import Trend
-from allot.views.usage import days_of, keys_of, usage
+from allot.views.usage import Question, days_of, usage
 from allot.web.query import BadQuery, Query, limit, number, required
 
 _ZONE = re.compile(r"(?<=[0-9]) (?=[0-9]{2}:[0-9]{2}$)")  # A URL's "+" arrives as a space.
@@ -33,7 +34,11 @@ async def answer(store: IndexedMirror, route: str, query: Query) -> object:
     if route == "usage":
         since, until = (read_past(_time(query, end), end, cell.now) for end in ("since", "until"))
         days = days_of(since, until, cell.now)
-        return usage(Copy(cell, mirror.snapshot(keys_of(days))), days, query.get("tenant"))
+        asked = Question.of(days, query.get("by", ()), query.get("tenant"), query.get("user"))
+        return usage(Copy(cell, mirror.snapshot(asked.keys)), asked)
+    if route == "audit":
+        before = number(query, "after", 10**10, 0, 10**10)
+        return await audit(store, _audit_search(query, cell.now), before)
     if route == "trend":
         span = number(query, "span", 3600, 60, _LONGEST_SPAN)
         return await Trend(cell, required(query, "tenant"), span, cell.now).view(store)
@@ -50,12 +55,26 @@ def _search(query: Query, id: str | None, most: int, now: float) -> Search:
         id=id,
         name=query.get("q"),
         tenant=query.get("tenant"),
+        user=query.get("user"),
         node=query.get("node"),
         item=query.get("item"),
         reason=query.get("reason"),
         since=since,
         until=until,
         limit=most,
+    )
+
+
+def _audit_search(query: Query, now: float) -> AuditSearch:
+    since, until = window(_time(query, "since"), _time(query, "until"), None, now)
+    return AuditSearch(
+        name=query.get("name"),
+        kind=query.get("kind"),
+        user=query.get("user"),
+        tenant=query.get("tenant"),
+        since=since,
+        until=until,
+        limit=limit(query),
     )
 
 

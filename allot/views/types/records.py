@@ -1,17 +1,24 @@
-"""What `history`, `usage` and `snapshot` return."""
+"""What `history`, `usage`, `audit` and `snapshot` return."""
 
 from datetime import datetime
 from typing import Annotated, Generic
 
 from msgspec import Meta
 
-from allot.views.types.base import Page, T, View
+from allot.views.types.base import Page, T, View, one_of
 from scheduler.events.outbound import Booked, Grant, Pending, Placed
 
 Moment = Annotated[datetime, Meta(tz=True)]
 KeptFor = Annotated[
     float, Meta(description="The scheduler's `--keep-history` in seconds. 0 is off.")
 ]
+User = Annotated[str | None, Meta(description="Who sent the request, if it named anyone.")]
+USAGE_GROUPS = ("tenant", "user", "model")
+AUDIT_KINDS = ("quota", "pool", "service", "node", "request")
+AUDIT_ACTIONS = (
+    *("create", "change", "remove", "cordon", "drain", "uncordon"),
+    *("update", "suspend", "resume", "release"),
+)
 
 
 class RequestRecord(View, kw_only=True):
@@ -26,6 +33,7 @@ class RequestRecord(View, kw_only=True):
     opened_at: Moment | None
     closed_at: Annotated[Moment | None, Meta(description="It is null if history is off.")]
     meta: dict[str, str]
+    user: User = None
 
 
 class BaseAllocationRecord(View, kw_only=True):
@@ -43,6 +51,7 @@ class BaseAllocationRecord(View, kw_only=True):
     by: Annotated[str | None, Meta(description="The request that evicted it.")]
     code: int | None
     message: str | None
+    user: User = None
 
 
 class AllocationRecord(BaseAllocationRecord, kw_only=True):
@@ -71,19 +80,28 @@ class HistoryPage(Page[T], Generic[T], kw_only=True):
 
 
 class TenantUsage(View):
-    """How much of one resource a tenant has used."""
+    """How much of one resource was used by a tenant, a user, a model, or several of those."""
 
-    tenant: str
+    tenant: Annotated[str | None, Meta(description="It is null unless use is grouped by tenant.")]
     resource: str
     hours: Annotated[float, Meta(description="The amount, times the hours for which it was held.")]
     running_hours: Annotated[
         float, Meta(description="The part of that by allocations that still run.")
     ]
     unit: Annotated[str, Meta(description="`bytes` or `metric`. It is empty for a plain number.")]
+    user: Annotated[str | None, Meta(description="Work with no user has none.")] = None
+    model: Annotated[str | None, Meta(description="What lacks the label has none.")] = None
+    parent: str | None = None
+    subtree_hours: Annotated[
+        float | None,
+        Meta(
+            description="`hours`, with those of all tenants below. Only a tree of tenants has it."
+        ),
+    ] = None
 
 
 class Usage(View, kw_only=True):
-    """Use by tenant and resource. It is kept by day in UTC, so the window is of whole days.
+    """Use by resource and by group. It is kept by day in UTC, so the window is of whole days.
 
     If history is off, only what still runs counts.
     """
@@ -91,7 +109,45 @@ class Usage(View, kw_only=True):
     since: Moment
     until: Moment
     kept_for: KeptFor
+    by: list[Annotated[str, one_of(*USAGE_GROUPS)]]
+    usage_label: Annotated[str, Meta(description="The label whose values are the models.")]
     items: list[TenantUsage]
+    full_days: Annotated[
+        int, Meta(description="Days with so many users and models that some use has lost its own.")
+    ] = 0
+
+
+class ChangedField(View):
+    """A field's values as text, cut to 200 characters. Null stands for a field that is not set."""
+
+    field: str
+    before: str | None
+    after: str | None
+
+
+class AuditRecord(View, kw_only=True):
+    """One change, and who made it."""
+
+    number: int
+    at: Moment
+    user: Annotated[str | None, Meta(description="It is null if the event named nobody.")]
+    action: Annotated[str, one_of(*AUDIT_ACTIONS)]
+    kind: Annotated[str, one_of(*AUDIT_KINDS)]
+    name: str
+    item: Annotated[str | None, Meta(description="If a cordon is of one item.")] = None
+    tenant: str | None = None
+    owner: User = None
+    fields: list[ChangedField]
+    more_fields: Annotated[int, Meta(description="How many changed beyond the first 20.")] = 0
+
+
+class AuditLog(View, kw_only=True):
+    """A page of the audit log, the latest first."""
+
+    items: list[AuditRecord]
+    next: Annotated[str | None, Meta(description="If there are more, pass it as `after`.")]
+    kept_for: KeptFor
+    dropped: Annotated[bool, Meta(description="Whether entries that could match were dropped.")]
 
 
 class Snapshot(View, kw_only=True):
