@@ -22,14 +22,14 @@ def history(found: History) -> list[str]:
     rows = [
         (
             e.request,
-            _whose(e),
+            e.tenant,
             _when(e.opened_at),
             _when(e.closed_at),
             _outcome(e),
         )
         for e in found.requests
     ]
-    closed = table(header, rows) if rows else []
+    closed = _with_users(header, rows, found.requests)
     held = _allocations(found.allocations)
     return [*closed, *[""] * bool(closed and held), *held] or ["nothing matches"]
 
@@ -101,7 +101,7 @@ def _allocations(views: Sequence[AllocationRecord | EndedAllocation]) -> list[st
     rows = [
         (
             f"{each.request}/{each.index}",
-            _whose(each),
+            each.tenant,
             each.node,
             _when(each.placed_at),
             _when(each.ended_at),
@@ -114,11 +114,19 @@ def _allocations(views: Sequence[AllocationRecord | EndedAllocation]) -> list[st
         for each in views
     ]
     header = ("INSTANCE", "TENANT", "NODE", "FROM", "UNTIL", "FOR", "HELD", "END")
+    return _with_users(header, rows, views)
+
+
+def _with_users(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    views: Sequence[RequestRecord | BaseAllocationRecord],
+) -> list[str]:
+    """A table, with a column of users after the tenants unless all its rows have the same user."""
+    if len(set(users := [each.user or "-" for each in views])) > 1:
+        header = [*header[:2], "USER", *header[2:]]
+        rows = [[*row[:2], user, *row[2:]] for row, user in zip(rows, users, strict=True)]
     return table(header, rows) if rows else []
-
-
-def _whose(view: RequestRecord | BaseAllocationRecord) -> str:
-    return f"{view.tenant} ({view.user})" if view.user else view.tenant
 
 
 def _end(view: BaseAllocationRecord) -> str:

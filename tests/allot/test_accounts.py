@@ -118,7 +118,8 @@ def test_users_and_models_are_no_formulas_and_history_names_the_user(past):
     assert [(e.request, e.user) for e in found.requests + found.allocations] == [
         ("a", '=cmd|"x"')
     ] * 2
-    assert "b/0       ml (ci)" in past.allot("history", "--user", "ci").out
+    assert "b/0       ml      ci " in past.allot("history").out
+    assert "a/0" not in past.allot("history", "--user", "ci").out
     assert 'did you mean "user"' in past.allot("usage", "--by", "users", code=2).err
 
 
