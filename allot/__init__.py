@@ -59,6 +59,7 @@ if TYPE_CHECKING:
         ScopedGuaranteeView,
         ScopedLimitView,
         TenantView,
+        UserUse,
     )
     from allot.views.types.why import (
         Advice,
@@ -216,6 +217,7 @@ __all__ = [
     "TenantView",
     "Unavailable",
     "Usage",
+    "UserUse",
     "Verdict",
     "Waiting",
     "Work",

@@ -56,6 +56,7 @@ def ending(view: ClosedRequest) -> list[str]:
         f"it needed {each.on} of {each.request}, which {_last_close(each)}"
         for each in view.after or ()
     )
+    lines += whose(view.user, view.tenant)
     if not view.kept_for:
         return [*lines, "History is off (allot serve --keep-history), so no more is known"]
     if not view.allocations:
@@ -70,6 +71,10 @@ def ending(view: ClosedRequest) -> list[str]:
     more = total - len(view.allocations)
     rest = [f"and {more:,} more, which allot history lists"] * (more > 0)
     return [*lines, "", *_allocations(view.allocations), *rest]
+
+
+def whose(user: str | None, tenant: str | None) -> list[str]:
+    return [f"Its user is {user}, and its tenant is {tenant}"] if user else []
 
 
 def tasks(view: Tasks | None) -> list[str]:

@@ -59,6 +59,7 @@ def _open(view: Explanation) -> list[str]:
     lines = lines or [f"{view.id} has no instances"]
     if view.last_eviction and not view.waiting:
         lines.append(times.localised(view.last_eviction.message))
+    lines += [] if view.waiting else _whose(view)
     lines += history_report.tasks(view.tasks)
     lines += network_report.in_why(view)
     if alternatives := _alternatives(view):
@@ -128,6 +129,13 @@ def _plain(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
+def _whose(view: RequestView) -> list[str]:
+    lines = history_report.whose(view.user, view.tenant)
+    if view.suspended:
+        lines.append("It is suspended; allot resume lets it run again")
+    return lines
+
+
 def _as_a_job(view: RequestView) -> list[str]:
     lines = [
         (counts := formatting.results(view)) and f"{counts}, of {view.count:,}",
@@ -185,6 +193,7 @@ def _waiting(request: Explanation, view: Waiting) -> list[str]:
     lines = [times.localised(view.summary)]
     if request.last_eviction:
         lines.append(times.localised(request.last_eviction.message))
+    lines += _whose(request)
     lines += [
         "",
         f"{name} has waited {show_duration(view.seconds)}{instances}, {place}: {outlook}",

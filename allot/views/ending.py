@@ -56,6 +56,7 @@ async def ending(
         type="allocate",
         status="closed",
         tenant=past.tenant,
+        user=past.user,
         reason=past.reason,
         count=past.count,
         finished=past.finished,

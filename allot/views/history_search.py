@@ -14,6 +14,7 @@ REASONS = (
     *("finished", "failed", "released", "expired", "time_limit", "preempted", "reclaimed"),
     *("timed_out", "dependency_failed", "node_lost", "drained", "replaced", "scaled_down"),
     *("rebalanced", "idle", "gang_broken", "booked", "item_lost", "avoided", "resized"),
+    "suspended",
 )
 
 

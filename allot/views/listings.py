@@ -52,7 +52,7 @@ def bookings(cell: Cell) -> list[CalendarEntry]:
 
 def quotas(cell: Cell) -> list[TenantView]:
     tenants = Tenants(cell, cell.now)
-    return [tenants.view(name) for name in sorted(tenants.names)]
+    return [tenants.view(name) for _, name in sorted(tenants.by_path.items())]
 
 
 def pools(cell: Cell) -> list[PoolView]:

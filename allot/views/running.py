@@ -39,6 +39,8 @@ def holding(cell: Cell, request: Request) -> RunningRequest:
     return RunningRequest(
         id=request.id,
         tenant=request.requirements.tenant,
+        user=request.requirements.user or None,
+        suspended=request.body.spec.suspended,
         priority=request.priority,
         placed=len(held),
         unplaced=request.unplaced,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import cached_property
 from heapq import nsmallest
 
 import msgspec
@@ -20,6 +21,7 @@ from allot.views.types.tenants import (
     TenantPage,
     TenantView,
 )
+from allot.views.users import Users
 from allot.views.values import shown_unit
 from scheduler.events.inbound import Quantity
 from scheduler.events.quantities import to_number, unit_of
@@ -42,7 +44,9 @@ class Tenants:
     def __init__(self, cell: Cell, now: float) -> None:
         self._cell, self._now = cell, now
         self._waiting = _waiting(cell)
-        self.names = {*cell.tenants, *(self._waiting if cell.fair_quotas else ())} - {NOBODY}
+        # Quotas bear on a tenant that only waits if it has a share, or has the default quota.
+        waiting = self._waiting if cell.fair_quotas or cell.default_quota else ()
+        self.names = {*cell.tenants, *waiting} - {NOBODY}
         # By tenant and resource. The tenant None stands for the cell.
         self._borrowed: Counter[tuple[str | None, str]] = Counter()
         self._idle: Counter[tuple[str | None, str]] = Counter()
@@ -58,10 +62,27 @@ class Tenants:
             lent = self._lent[None, resource] = min(max(borrowed - spare, 0), idle)
             self._divide(tops, resource, idle - lent)
 
+    @property
+    def by_path(self) -> dict[str, str]:
+        """The names, by keys that sort each tenant after its parent, and siblings by name."""
+        lineage = self._cell.tree.lineage
+        return {"\n".join(reversed(lineage(name))): name for name in self.names}
+
+    @cached_property
+    def _users(self) -> Users:
+        return Users(self._cell)
+
     def view(self, name: str) -> TenantView:
+        view = self.figures(name)
+        if name in self.names:
+            view.users, view.users_total = self._users.of(name)
+        return view
+
+    def figures(self, name: str) -> TenantView:
+        """Its view, without its users."""
         cell = self._cell
         each = cell.tenants.get(name, NO_TENANT) if name in self.names else NO_TENANT
-        quota = each.quota
+        quota = cell.quota_of(name) if name in self.names else None
         guarantees = quota.guarantees if quota else ()
         return TenantView(
             tenant=name,
@@ -84,7 +105,13 @@ class Tenants:
             max_priority=quota.max_priority if quota else None,
             scoped_limits=_scoped_limits(cell, quota) if quota else [],
             scoped_guarantees=_scoped_guarantees(cell, quota) if quota else [],
-            units=self._units(each),
+            units=self._units(each, quota),
+            depth=len(cell.tree.lineage(name)) - 1,
+            has_default_quota=quota is not None and quota.tenant != name,
+            admit=quota.written.admit if quota and quota.tenant == name else None,
+            user_limits=_numbers({p.resource: n for p, n in quota.user_limits} if quota else {}),
+            defaults=dict(quota.defaults) if quota else {},
+            max_run_for=quota.max_run_for if quota else None,
         )
 
     def detail(self, name: str) -> TenantDetail:
@@ -130,13 +157,13 @@ class Tenants:
             unit=shown_unit(resource, self._cell.unit_of(resource)),
         )
 
-    def _units(self, each: Tenant) -> dict[str, str]:
+    def _units(self, each: Tenant, quota: QuotaSpec | None) -> dict[str, str]:
         """The kind of unit of each resource: as it is offered, or else as the quota has it."""
         cell, given = self._cell, dict[str, Quantity]()
-        if written := each.quota and each.quota.written:
+        if written := quota and quota.written:
             given = {scope.resource: scope.limit for scope in written.scoped_limits}
             given |= {scope.resource: scope.amount for scope in written.scoped_guarantees}
-            given |= written.guaranteed | written.limits
+            given |= written.user_limits | written.guaranteed | written.limits
         units = {name: unit_of(value) for name, value in given.items() if not cell.total(name)}
         units = {name: cell.unit_of(name) for name in (*each.used, *given)} | units
         return {name: unit for name, unit in sorted(units.items()) if shown_unit(name, unit)}
@@ -196,13 +223,17 @@ def _within_own(cell: Cell, tenant: Tenant, resource: str) -> int:
 
 
 def _waiting(cell: Cell) -> Counter[str]:
-    """How many requests and resolves each tenant has in the queue."""
-    return Counter(
+    """How many requests and resolves each tenant has in the queue, with those below it."""
+    own = Counter(
         name
         for waiters in (cell.requests, cell.resolves)
         for each in waiters.values()
         if each.since is not None and (name := tenant_of(cell, each))
     )
+    found = Counter[str]()
+    for tenant, count in own.items():
+        found.update(dict.fromkeys(cell.tree.lineage(tenant), count))
+    return found
 
 
 def _scoped_limits(cell: Cell, quota: QuotaSpec) -> list[ScopedLimitView]:

@@ -113,4 +113,6 @@ def _is_costly(route: str, query: Query) -> bool:
     if route == "history":
         most = number(query, "limit", 100, 1, history_api.MOST_RECORDS)
         return "item" in query or most > LARGEST_PAGE
+    if route == "audit":  # It has no index either.
+        return not query.keys() <= {"after", "limit", "since", "until"}
     return route in _COSTLY_ROUTES

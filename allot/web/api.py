@@ -84,6 +84,8 @@ def waiting(cell: Cell, query: Query) -> Page[QueuedRequest]:
 def _passes(cell: Cell, each: Waiter, query: Query) -> bool:
     if "cause" in query and not (each.last_pending and each.last_pending.cause == query["cause"]):
         return False
+    if "user" in query and query["user"] != order.account_of(cell, each).user:
+        return False
     if "tenant" in query:
         own = each.tenant if isinstance(each, Resolve) else None
         if query["tenant"] != (own or order.tenant_of(cell, each)):
@@ -94,6 +96,8 @@ def _passes(cell: Cell, each: Waiter, query: Query) -> bool:
 def holdings(cell: Cell, query: Query) -> Page[RunningRequest]:
     borrowed = bool(number(query, "borrowed", 0, 0, 1))
     names = running(cell, query.get("tenant"), query.get("resource"), only_borrowed=borrowed)
+    if "user" in query:
+        names = [each for each in names if cell.requests[each].requirements.user == query["user"]]
     return page_by_name(names, query, lambda name: holding(cell, cell.requests[name]))
 
 
@@ -123,7 +127,8 @@ def explanation(cell: Cell, query: Query, backlog: Backlog | None = None) -> Exp
 
 def quotas(cell: Cell, query: Query) -> TenantPage:
     tenants = Tenants(cell, time.time())
-    return tenants.with_guarantees(page_by_name(tenants.names, query, tenants.view))
+    names = tenants.by_path
+    return tenants.with_guarantees(page_by_name(names, query, lambda at: tenants.view(names[at])))
 
 
 def pools(cell: Cell, query: Query) -> Page[PoolView]:

@@ -122,7 +122,7 @@ def _add_stopping(found: _Families, cell: Cell) -> None:
 def _add_tenants(found: _Families, cell: Cell) -> None:
     tenants = Tenants(cell, time.time())
     with_quota = sorted(name for name, each in cell.tenants.items() if each.quota)
-    views = [tenants.view(name) for name in with_quota]
+    views = [tenants.figures(name) for name in with_quota]
     for figure, key in (("used", "used"), ("limit", "limits")):
         sums = {(t.tenant, r): getattr(t, key).get(r, 0) for t in views for r in t.limits}
         found.add(f"quota_{figure}", "Of a tenant with a quota.", sums, "tenant", "resource")
@@ -138,7 +138,7 @@ def _add_tenants(found: _Families, cell: Cell) -> None:
         found.add(f"quota_scoped_{figure}", "Of a scoped limit.", _bounded(scoped), *labels)
     if cell.fair_quotas:
         others = sorted(tenants.names.difference(with_quota))[:_MOST_SERIES]
-        _add_shares(found, tenants, views + [tenants.view(name) for name in others])
+        _add_shares(found, tenants, views + [tenants.figures(name) for name in others])
 
 
 def _add_shares(found: _Families, tenants: Tenants, views: list[TenantView]) -> None:

@@ -17,7 +17,9 @@ from allot.views.types.links import LinkView
 from allot.views.types.nodes import NODE_STATUSES, NodeDetail, NodeView
 from allot.views.types.overview import SEARCH_KINDS, Heatmap, SearchPage, Summary
 from allot.views.types.records import (
+    AUDIT_KINDS,
     AllocationRecord,
+    AuditLog,
     History,
     HistoryPage,
     RequestRecord,
@@ -59,6 +61,7 @@ _PAGED = (
 )
 _Q = Parameter("q", "Part of a name, in any case.")
 _TENANT = Parameter("tenant", "A tenant's name.")
+_USER = Parameter("user", "A user's name.")
 _NODE = Parameter("node", "A node's id.")
 _REQUEST = Parameter("request", "A request's id.")
 _POOL = Parameter("pool", "A pool's name.")
@@ -67,7 +70,7 @@ _SINCE = Parameter("since", "RFC 3339, or how long ago, as in `30d`.")
 _UNTIL = Parameter("until", "RFC 3339, or how long ago, as in `30d`.")
 _REASON = Parameter("reason", "How it ended.", {"enum": REASONS})
 _TASK = "A request's id, or one of its instances as in `sweep/7`."
-_OF_HISTORY = (_Q, _TENANT, _REASON, _SINCE, _UNTIL)
+_OF_HISTORY = (_Q, _TENANT, _USER, _REASON, _SINCE, _UNTIL)
 
 ROUTES = {
     "summary": Route("Counts, and use by resource", Summary),
@@ -103,6 +106,7 @@ ROUTES = {
             *_PAGED,
             _Q,
             _TENANT,
+            _USER,
             _RESOURCE,
             Parameter(
                 "borrowed",
@@ -115,7 +119,7 @@ ROUTES = {
     "waiting": Route(
         "The queue, in its order",
         Page[QueuedRequest],
-        (*_PAGED, _Q, _TENANT, Parameter("cause", "That of its last `pending`.")),
+        (*_PAGED, _Q, _TENANT, _USER, Parameter("cause", "That of its last `pending`.")),
     ),
     "bookings": Route(
         "Bookings, and cordons and drains that have times, by start", Page[CalendarEntry], _PAGED
@@ -128,7 +132,11 @@ ROUTES = {
             Parameter("node", "A node's id, to add every filter's verdict on that node."),
         ),
     ),
-    "quotas": Route("Tenants, by name", TenantPage, (*_PAGED, _Q)),
+    "quotas": Route(
+        "Tenants, by name, and each after its parent",
+        TenantPage,
+        (*_PAGED, Parameter("q", "Part of its name or of an ancestor's, in any case.")),
+    ),
     "pools": Route("Pools, by name", Page[PoolView], (*_PAGED, _Q)),
     "services": Route("Services, by name", Page[ServiceView], (*_PAGED, _Q)),
     "links": Route(
@@ -204,7 +212,30 @@ ROUTES = {
             Parameter("limit", "The most records of each kind.", _whole_number(1, 10_000, 100)),
         ),
     ),
-    "usage": Route("Resource-hours by tenant", Usage, (_SINCE, _UNTIL, _TENANT)),
+    "usage": Route(
+        "Resource-hours by tenant, user or model",
+        Usage,
+        (
+            _SINCE,
+            _UNTIL,
+            Parameter("tenant", "Keeps only this tenant and the tenants below it."),
+            _USER,
+            Parameter("by", "Any of `tenant`, `user` and `model`, with commas."),
+        ),
+    ),
+    "audit": Route(
+        "Who changed what, the latest first",
+        AuditLog,
+        (
+            *_PAGED,
+            Parameter("name", "The name or id of what was changed."),
+            Parameter("kind", "Keeps only changes to this kind of thing.", {"enum": AUDIT_KINDS}),
+            Parameter("user", "Who made the change."),
+            _TENANT,
+            _SINCE,
+            _UNTIL,
+        ),
+    ),
     "snapshot": Route("The live state as events", Snapshot),
     "closed": Route(
         "Closed requests, the latest first",

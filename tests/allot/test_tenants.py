@@ -119,7 +119,9 @@ def test_a_cell_with_only_limits_is_shown_as_before():
     rig = rig_with(node(cpu=4), quota(limits={"cpu": 2}), work("ml", 1, cpu=1), work("x", 1, gpu=1))
 
     assert table(rig) == ["TENANT RESOURCE USED LIMIT", "ml (instances) 1", "ml cpu 1 2"]
-    assert not [name for name, *_ in samples(rig.cell) if name.startswith(("tenant", "cell"))]
+    assert {name for name, *_ in samples(rig.cell) if name.startswith(("tenant", "cell"))} == {
+        f"tenant_waiting_{figure}" for figure in ("requests", "seconds", "oldest_seconds")
+    }
 
 
 def test_a_share_is_as_of_the_question_and_asking_leaves_the_clock_alone():
@@ -293,7 +295,7 @@ def test_a_parents_figures_include_its_children_who_borrow_from_each_other():
         "vision": ("science", {"gpu": 5}, {"gpu": 5}, {}),
         "web": (None, {"gpu": 5}, {"gpu": 5}, {}),
     }
-    assert "nlp science gpu with model == H100 4 1" in table(rig)
+    assert "nlp gpu with model == H100 4 1" in table(rig)
 
 
 @pytest.mark.parametrize(

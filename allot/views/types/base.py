@@ -25,6 +25,7 @@ Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 UnitName = Annotated[
     str, Meta(description="`bytes` or `metric`, if the resource was declared in such units.")
 ]
+User = Annotated[str | None, Meta(description="Who sent the request, if it named anyone.")]
 Position = Annotated[
     int | None, Meta(description="Its place in the list, from 1. Only a page has it.")
 ]

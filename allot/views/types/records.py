@@ -5,14 +5,13 @@ from typing import Annotated, Generic
 
 from msgspec import Meta
 
-from allot.views.types.base import Page, T, View, one_of
+from allot.views.types.base import Page, T, User, View, one_of
 from scheduler.events.outbound import Booked, Grant, Pending, Placed
 
 Moment = Annotated[datetime, Meta(tz=True)]
 KeptFor = Annotated[
     float, Meta(description="The scheduler's `--keep-history` in seconds. 0 is off.")
 ]
-User = Annotated[str | None, Meta(description="Who sent the request, if it named anyone.")]
 USAGE_GROUPS = ("tenant", "user", "model")
 AUDIT_KINDS = ("quota", "pool", "service", "node", "request")
 AUDIT_ACTIONS = (

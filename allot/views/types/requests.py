@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, UnsetType, field
 
 from allot.views.types.allocations import HolderKind
-from allot.views.types.base import AlternativeIndex, Number, Position, Time, UnitName, View, one_of
+from allot.views.types.base import (
+    AlternativeIndex,
+    Number,
+    Position,
+    Time,
+    UnitName,
+    User,
+    View,
+    one_of,
+)
 from allot.views.types.cordons import DrainedAt
 from allot.views.types.links import PathEnd, PathReservation
 from scheduler.events.outbound import Blocked, Fix
@@ -64,6 +73,8 @@ class RequestView(View, kw_only=True):
     pending: PendingReason | None = None
 
     booked: int | None = None
+    user: User = None
+    suspended: bool = False
     evicting: Annotated[int | None, Meta(description="How many instances have notice.")] = None
     finished: int | None = None
     failed: int | None = None
@@ -127,3 +138,5 @@ class RunningRequest(View, kw_only=True):
     ends_at: Time | None
     held: Annotated[dict[str, HeldAmount], Meta(description="The sum over its instances.")]
     drained_at: DrainedAt = None
+    user: User = None
+    suspended: bool = False

@@ -38,6 +38,15 @@ class ScopedGuaranteeView(ScopedUse, kw_only=True):
     amount: Number
 
 
+class UserUse(View, kw_only=True):
+    """What one user holds in a tenant and below it, and how many of its requests wait."""
+
+    user: Annotated[str | None, Meta(description="Null stands for all work that names no user.")]
+    instances: int
+    used: dict[str, Number]
+    waiting: int
+
+
 class TenantView(View, kw_only=True):
     """A tenant's use and quota. Its figures include those of the tenants below it."""
 
@@ -63,6 +72,18 @@ class TenantView(View, kw_only=True):
     scoped_limits: list[ScopedLimitView]
     scoped_guarantees: list[ScopedGuaranteeView]
     units: dict[str, UnitName]
+    depth: Annotated[int, Meta(description="How many ancestors it has.")] = 0
+    has_default_quota: Annotated[
+        bool, Meta(description="Whether its quota is that of the tenant `*`.")
+    ] = False
+    admit: Annotated[bool | None, Meta(description="Only the tenant `*` has it.")] = None
+    user_limits: dict[str, Number] = {}
+    defaults: Annotated[
+        dict[str, Number | str], Meta(description="Its own, as they were written.")
+    ] = {}
+    max_run_for: Annotated[Number | None, Meta(description="Its own, in seconds.")] = None
+    users: Annotated[list[UserUse], Meta(description="The 100 that hold most.")] = []
+    users_total: int = 0
 
 
 class Borrower(View, kw_only=True):

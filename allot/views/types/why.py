@@ -12,7 +12,7 @@ from allot.views.types.allocations import (
     HandoverView,
     StillStopping,
 )
-from allot.views.types.base import AlternativeIndex, Number, Time, UnitName, View
+from allot.views.types.base import AlternativeIndex, Number, Time, UnitName, User, View
 from allot.views.types.cordons import DrainedAt, ItemStatusView
 from allot.views.types.records import BaseAllocationRecord, KeptFor, Moment
 from allot.views.types.requests import Possible, RequestView
@@ -246,6 +246,7 @@ class ClosedRequest(StillStopping, kw_only=True):
     type: Literal["allocate"]
     status: Literal["closed"]
     tenant: str
+    user: User = None
     reason: str
     count: int
     finished: int

@@ -17,6 +17,7 @@ export function ending(view) {
       "request", [id, tag("closed"), tag(endWords(reason), reason === "finished" ? "" : "bad")],
       facts([
         ["Tenant", link("tenant", view.tenant)],
+        ["User", view.user],
         ["Instances", [number(view.count), progress(view) && `: ${progress(view)}`]],
         ["Opened", view.opened_at && time(view.opened_at)],
         ["Closed", view.closed_at ? time(view.closed_at) : "a moment ago"],

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { field, filters, menu } from "./controls.js";
 import { instanceLink } from "./instances.js";
 import { paged } from "./pages.js";
-import { element, joined, line, link, number, section, soft, table } from "./parts.js";
+import { element, joined, line, link, number, section, soft, table, whose } from "./parts.js";
 import { progress } from "./reason.js";
 import { duration, fromTyped, time } from "./times.js";
 import { END_REASONS, endWords } from "./words.js";
@@ -13,10 +13,10 @@ import { END_REASONS, endWords } from "./words.js";
 const ORDINARY = ["finished", "released", "scaled_down", "idle", "replaced", "resized"];
 const outcome = (reason) => element("span", ORDINARY.includes(reason) ? "" : "warn", endWords(reason));
 const lasted = (start, end) => start && end && duration((Date.parse(end) - Date.parse(start)) / 1000);
-const FILTERS = ["q", "request", "tenant", "node", "reason", "since", "until"];
+const FILTERS = ["q", "request", "tenant", "user", "node", "reason", "since", "until"];
 
-export async function history({ q, request, tenant, node, reason, since, until }) {
-  const query = { q, request, tenant, reason, since: fromTyped(since, "00:00"), until: fromTyped(until, "23:59:59.999") };
+export async function history({ q, request, tenant, user, node, reason, since, until }) {
+  const query = { q, request, tenant, user, reason, since: fromTyped(since, "00:00"), until: fromTyped(until, "23:59:59.999") };
   // Only instances have a node, or a name such as sweep/7.
   const isOfInstances = node || /\/\d+$/.test((q ?? request ?? "").trim());
   const [{ kept_for: keptFor }, requests, instances] = await Promise.all([
@@ -26,7 +26,7 @@ export async function history({ q, request, tenant, node, reason, since, until }
   ]);
   const kept = soft(keptFor ? `kept for up to ${duration(keptFor)}` : "is off (allot serve --keep-history)");
   const controls = filters(
-    field("q", "Part of a name"), request ? field("request", "Whole id") : null, field("tenant", "Tenant"), field("node", "Node"),
+    field("q", "Part of a name"), request ? field("request", "Whole id") : null, field("tenant", "Tenant"), field("user", "User"), field("node", "Node"),
     menu("reason", "Outcome", [["", "any outcome"], ...END_REASONS.map((each) => [each, endWords(each)])]),
     field("since", "Since"), field("until", "Until"),
   );
@@ -49,7 +49,7 @@ export function endedPage(query, options) {
 
 function closedTable(records) {
   return table(["Request", "Tenant", "Outcome", "Instances", "Closed", "Open for"], records.map((each) => [
-    `${each.request} ${each.closed_at}`, link("request", each.request), link("tenant", each.tenant), outcome(each.reason),
+    `${each.request} ${each.closed_at}`, link("request", each.request), whose(each), outcome(each.reason),
     joined([number(each.count), progress(each)], ": "), time(each.closed_at), lasted(each.opened_at, each.closed_at),
   ]));
 }
@@ -61,7 +61,7 @@ export function endedTable(records, { passed = [] } = {}) {
     each.by && [" by ", link("request", each.by)], each.code !== null && `, code ${each.code}`, each.message && soft(` (${each.message})`),
   ];
   return table(["Instance", "Tenant", "Node", "Held", "Outcome", "Ended", "Ran for"], records.map((each) => [
-    `${each.allocation} ${each.ended_at}`, instanceLink(each), link("tenant", each.tenant), link("node", each.node), granted(each),
+    `${each.allocation} ${each.ended_at}`, instanceLink(each), whose(each), link("node", each.node), granted(each),
     how(each), time(each.ended_at), lasted(each.placed_at, each.ended_at),
   ]));
 }

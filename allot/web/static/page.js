@@ -2,6 +2,7 @@
 
 import { address, here } from "./address.js";
 import { beginRound, get, token } from "./api.js";
+import { audit } from "./audit.js";
 import { filteredBy } from "./controls.js";
 import { history } from "./history.js";
 import { cordonedItems } from "./items.js";
@@ -25,7 +26,7 @@ const LONGEST_PAUSE_MILLISECONDS = 6000;
 // Each takes the address's parameters and a promise of the summary, and gives its sections.
 const VIEWS = new Map(Object.entries({
   "": overview, running, timeline, nodes, node, request, items: cordonedItems, tenants, tenant,
-  pools, pool, services, service, links, history, search,
+  pools, pool, services, service, links, history, audit, search,
 }));
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);

@@ -8,7 +8,7 @@ import { revealing } from "./place.js";
 
 // These routes' cursors are names or records' numbers, from which the page before cannot be worked out.
 // So the address also has the trail of the cursors that led to the page.
-const WITH_A_TRAIL = new Set(["nodes", "requests", "running", "quotas", "pools", "services", "links", "closed", "ended"]);
+const WITH_A_TRAIL = new Set(["nodes", "requests", "running", "quotas", "pools", "services", "links", "closed", "ended", "audit"]);
 
 // `filters` names the parameters of the address that narrow the list, and `noun` what it lists.
 // `empty` is the text for an empty list with no filter. Without it, such a list is null.

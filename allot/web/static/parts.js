@@ -18,6 +18,7 @@ export function keyed(key, made) {
 
 export const anchor = (text, href, key = href) => keyed(key, Object.assign(element("a", "", text), { href }));
 export const link = (view, id, text = id) => anchor(text, address(view, { id }));
+export const whose = ({ tenant, user }) => [link("tenant", tenant), user && soft(` (${user})`)];
 export const ofTenant = ({ tenant }) => tenant && [" of tenant ", link("tenant", tenant)];
 
 // Of what is in the title, a form goes beside the heading.

@@ -10,7 +10,7 @@ import { element, facts, joined, keyed, labelled, link, more, number, section, t
 import { outlook, progress, reason } from "./reason.js";
 import { stoppingSection } from "./stopping.js";
 import { taskSection } from "./tasks.js";
-import { duration, localised, time } from "./times.js";
+import { exactly, localised, time } from "./times.js";
 
 const NODES_SHOWN = 10; // The section of what is kept has them all.
 
@@ -31,7 +31,7 @@ export async function request({ id }) {
   const { waiting, last_eviction: eviction } = view;
   return [
     section(
-      "request", [view.id, tag(view.status), view.locked && tag("lock"), waiting && outlook(waiting)],
+      "request", [view.id, tag(view.status), view.locked && tag("lock"), view.suspended && !waiting && tag("suspended", "warn"), waiting && outlook(waiting)],
       waiting && keyed("summary", element("p", "lead", localised(waiting.summary))),
       eviction && keyed("eviction", element("p", waiting ? "warn" : "soft", localised(eviction.message), " ", link("request", eviction.by, `Open ${eviction.by}`))),
       about(view), asked(view.body),
@@ -63,6 +63,7 @@ function about(view) {
   ];
   return facts([
     ["Tenant", view.tenant && link("tenant", view.tenant)],
+    ["User", view.user],
     ["Priority", String(view.priority)],
     ["Instances", view.type !== "resolve" && joined(counts, ", ")],
     ["Room held on", holds.length && [joined(heldNodes, ", "), more(holds.length, NODES_SHOWN)]],
@@ -80,12 +81,6 @@ function about(view) {
     ["Its items", joined(askedOfItems(view), "; ")],
     ["Meta", joined(labelled(view.meta), ", ")],
   ]);
-}
-
-function exactly(seconds) {
-  const unit = [86400, 3600, 60].find((size) => seconds >= size) ?? 1;
-  const rest = Math.floor(seconds % unit);
-  return rest ? `${duration(seconds)} ${exactly(rest)}` : duration(seconds);
 }
 
 function dependency({ request: id, on, met }) {

@@ -5,18 +5,30 @@ import { amount, gauge, gauges, unitIn } from "./amounts.js";
 import { get } from "./api.js";
 import { field, filters } from "./controls.js";
 import { paged, unknownTenant } from "./pages.js";
-import { anchor, element, joined, keyed, line, link, more, number, section, soft, stacked } from "./parts.js";
+import { anchor, element, joined, keyed, line, link, more, number, plural, section, soft, stacked } from "./parts.js";
 import { queuePage } from "./queue.js";
 import { runningPage } from "./running.js";
+import { exactly } from "./times.js";
 import { trend } from "./trend.js";
+import { userSection } from "./users.js";
+
+const ANY_TENANT = "*";
 
 export async function tenants({ q }) {
-  const article = (view) => keyed(view.tenant, element(
-    "article", "", element("div", "title", link("tenant", view.tenant), standing(view)), quota(view),
-  ));
-  const render = (items, { guarantees }) => [Object.entries(guarantees).map(guarantee), items.map(article)];
+  const render = (items, { guarantees }) => [Object.entries(guarantees).map(guarantee), branches(items)];
   const list = await paged("quotas", { q }, { render, size: 20, noun: "tenant", filters: ["q"], empty: "No tenant has a quota or holds anything." });
   return section("tenants", ["Tenants and quotas", filters(field("q", "Part of a name"))], list);
+}
+
+// Each tenant holds those below it. One whose parent is not on this page is at the top, and names it.
+function branches(views) {
+  const names = new Set(views.map((each) => each.tenant));
+  const below = Map.groupBy(views, ({ parent }) => (names.has(parent) ? parent : null));
+  const branch = (view) => keyed(view.tenant, element(
+    "article", "", element("div", "title", link("tenant", view.tenant), standing(view)), quota(view), terms(view),
+    below.has(view.tenant) && keyed("below", element("div", "below", below.get(view.tenant).map(branch))),
+  ));
+  return below.get(null).map(branch);
 }
 
 export async function tenant({ id, span }) {
@@ -28,13 +40,15 @@ export async function tenant({ id, span }) {
   const [overTime, runs, waits] = await Promise.all([
     trend(id, span), runningPage({ tenant: id }, { empty }), queuePage({ tenant: id }, { cursor: "after_waiting" }),
   ]);
-  const elsewhere = ["timeline", "history"].map((name) => anchor(`Its ${name}`, address(name, { tenant: id })));
+  const elsewhere = Object.entries({ timeline: "Its timeline", history: "Its history", audit: "Its audit log" })
+    .map(([name, text]) => anchor(text, address(name, { tenant: id })));
   return [
     section(
       "tenant", [`Tenant ${id}`, standing(view)], Object.entries(view.overcommitted).map(guarantee),
       view.known ? quota(view) : line(soft("It has no quota and no open request, but it has work in history.")),
-      relatives(view), line(joined(elsewhere)),
+      terms(view), relatives(view), line(joined(elsewhere)),
     ),
+    userSection(view),
     overTime,
     section("running", "Running", runs),
     waits && section("waiting", "Waiting", waits),
@@ -63,9 +77,21 @@ function guarantee([name, { guaranteed, capacity, unit }]) {
   return element("p", isOver ? "warn" : "soft", text, isOver && ", so it is overcommitted");
 }
 
-function standing({ parent, share, weight, waiting, max_priority: most }) {
+function terms({ tenant: name, admit, has_default_quota: isDefault, defaults = {}, max_run_for: longest, user_limits: limits = {}, units }) {
+  const given = Object.entries(defaults).map(([key, value]) => `${key} ${value}`);
+  const each = Object.entries(limits).map(([resource, most]) => `${resource} ${amount(resource, most, unitIn(units, resource))}`);
+  const said = [
+    name === ANY_TENANT && (admit === false ? "a tenant with no quota is not admitted" : "each tenant with no quota has this one"),
+    isDefault && ["has the quota of ", link("tenant", ANY_TENANT)], given.length && `defaults: ${given.join(", ")}`,
+    longest && `runs for at most ${exactly(longest)}`, each.length && `each user may hold ${each.join(", ")}`,
+  ];
+  return said.some(Boolean) && keyed("terms", line(soft(joined(said))));
+}
+
+function standing({ tenant: name, parent, share, weight, waiting, max_priority: most, users_total: users }) {
   return soft(joined([
-    parent && ["under ", link("tenant", parent)], share !== null && `weight ${number(weight)} · share ${share.toFixed(4)}`,
+    parent && ["under ", link("tenant", parent)], share !== null && `weight ${number(weight)}`,
+    share !== null && name !== ANY_TENANT && `share ${share.toFixed(4)}`, users && link("tenant", name, plural(users, "user")),
     waiting && `${number(waiting)} waiting`, most !== null && `priority up to ${most}`,
   ]));
 }

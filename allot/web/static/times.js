@@ -43,3 +43,9 @@ export function fromTyped(text, timeOfDay) {
 }
 
 export const SPANS = [[900, "15 minutes"], [3600, "1 hour"], [21600, "6 hours"], [86400, "1 day"], [604800, "7 days"], [2592000, "30 days"]];
+
+export function exactly(seconds) {
+  const unit = [86400, 3600, 60].find((size) => seconds >= size) ?? 1;
+  const rest = Math.floor(seconds % unit);
+  return rest ? `${duration(seconds)} ${exactly(rest)}` : duration(seconds);
+}

@@ -25,7 +25,7 @@ export const causeWords = wording({
 
 export const END_REASONS = [
   "finished", "failed", "released", "expired", "time_limit", "preempted", "reclaimed", "timed_out", "dependency_failed", "node_lost",
-  "drained", "replaced", "scaled_down", "rebalanced", "idle", "gang_broken", "booked", "item_lost", "avoided", "resized",
+  "drained", "replaced", "scaled_down", "rebalanced", "idle", "gang_broken", "booked", "item_lost", "avoided", "resized", "suspended",
 ];
 
 export const endWords = wording({
