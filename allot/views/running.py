@@ -14,12 +14,12 @@ from scheduler.model.entities import Request
 def running(
     cell: Cell, tenant: str | None, resource: str | None, *, only_borrowed: bool = False
 ) -> list[str]:
-    """The ids of those with an allocation, of this tenant and of this resource if given."""
+    """The ids of those with an allocation, in this tenant's subtree and of this resource if given."""
     return [
         name
         for name, each in cell.requests.items()
         if each.allocations
-        and (tenant is None or tenant == each.requirements.tenant)
+        and (tenant is None or tenant in cell.tree.lineage(each.requirements.tenant))
         and (resource is None or _holds(each, resource))
         and (not only_borrowed or any(is_borrowed(cell, a) for a in each.allocations.values()))
     ]

@@ -88,7 +88,7 @@ def _passes(cell: Cell, each: Waiter, query: Query) -> bool:
         return False
     if "tenant" in query:
         own = each.tenant if isinstance(each, Resolve) else None
-        if query["tenant"] != (own or order.tenant_of(cell, each)):
+        if query["tenant"] not in cell.tree.lineage(own or order.tenant_of(cell, each)):
             return False
     return "q" not in query or query["q"].strip().casefold() in each.id.casefold()
 

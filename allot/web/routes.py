@@ -61,6 +61,7 @@ _PAGED = (
 )
 _Q = Parameter("q", "Part of a name, in any case.")
 _TENANT = Parameter("tenant", "A tenant's name.")
+_SUBTREE = Parameter("tenant", "Keeps only this tenant and the tenants below it.")
 _USER = Parameter("user", "A user's name.")
 _NODE = Parameter("node", "A node's id.")
 _REQUEST = Parameter("request", "A request's id.")
@@ -105,7 +106,7 @@ ROUTES = {
         (
             *_PAGED,
             _Q,
-            _TENANT,
+            _SUBTREE,
             _USER,
             _RESOURCE,
             Parameter(
@@ -119,7 +120,7 @@ ROUTES = {
     "waiting": Route(
         "The queue, in its order",
         Page[QueuedRequest],
-        (*_PAGED, _Q, _TENANT, _USER, Parameter("cause", "That of its last `pending`.")),
+        (*_PAGED, _Q, _SUBTREE, _USER, Parameter("cause", "That of its last `pending`.")),
     ),
     "bookings": Route(
         "Bookings, and cordons and drains that have times, by start", Page[CalendarEntry], _PAGED
@@ -218,7 +219,7 @@ ROUTES = {
         (
             _SINCE,
             _UNTIL,
-            Parameter("tenant", "Keeps only this tenant and the tenants below it."),
+            _SUBTREE,
             _USER,
             Parameter("by", "Any of `tenant`, `user` and `model`, with commas."),
         ),

@@ -88,6 +88,10 @@ def test_the_api_pages_through_the_tree_and_filters_by_user():
     assert api.quotas(cell, {"q": "SCI"}).total == 3
     assert openapi.mismatches("/api/quotas", json.loads(outbound.encode(first))) == []
     assert [(e.id, e.user) for e in api.holdings(cell, {"user": "ci"}).items] == [("b", "ci")]
+    assert [each(cell, {"tenant": "science"}).total for each in (api.holdings, api.waiting)] == [
+        2,
+        1,
+    ]
     assert [api.waiting(cell, {"user": each}).total for each in ("ci", "student1")] == [0, 1]
 
 

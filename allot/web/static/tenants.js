@@ -36,7 +36,7 @@ export async function tenant({ id, span }) {
   if (!view.known && !(await hasHistory(id))) {
     return section("not-found", "Not found", unknownTenant(view, (name) => link("tenant", name)), line(anchor("All tenants", address("tenants"))));
   }
-  const empty = view.children.length ? "It has no running work of its own. Its figures include the tenants below it." : "It has no running work.";
+  const empty = view.children.length ? "Neither it nor a tenant below it has running work." : "It has no running work.";
   const [overTime, runs, waits] = await Promise.all([
     trend(id, span), runningPage({ tenant: id }, { empty }), queuePage({ tenant: id }, { cursor: "after_waiting" }),
   ]);
