@@ -14,7 +14,7 @@ from scheduler.model.entities import Request
 def running(
     cell: Cell, tenant: str | None, resource: str | None, *, only_borrowed: bool = False
 ) -> list[str]:
-    """The ids of those with an allocation, in this tenant's subtree and of this resource if given."""
+    """The ids of those with an allocation, in this subtree and of this resource if given."""
     return [
         name
         for name, each in cell.requests.items()
