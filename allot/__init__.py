@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from allot.views.types.nodes import NodeDetail, NodeView
     from allot.views.types.records import (
         AllocationRecord,
+        AuditLog,
+        AuditRecord,
+        ChangedField,
         History,
         RequestRecord,
         Snapshot,
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
         ScopedGuaranteeView,
         ScopedLimitView,
         TenantView,
+        UserUse,
     )
     from allot.views.types.why import (
         Advice,
@@ -119,11 +123,14 @@ __all__ = [
     "AlternativeView",
     "Answer",
     "Assigned",
+    "AuditLog",
+    "AuditRecord",
     "AwaitedCleanup",
     "AwaitedWork",
     "Booked",
     "BriefReason",
     "CalendarEntry",
+    "ChangedField",
     "Client",
     "Closed",
     "ClosedRequest",
@@ -210,6 +217,7 @@ __all__ = [
     "TenantView",
     "Unavailable",
     "Usage",
+    "UserUse",
     "Verdict",
     "Waiting",
     "Work",

@@ -29,7 +29,7 @@ def history(found: History) -> list[str]:
         )
         for e in found.requests
     ]
-    closed = table(header, rows) if rows else []
+    closed = _with_users(header, rows, found.requests)
     held = _allocations(found.allocations)
     return [*closed, *[""] * bool(closed and held), *held] or ["nothing matches"]
 
@@ -56,6 +56,7 @@ def ending(view: ClosedRequest) -> list[str]:
         f"it needed {each.on} of {each.request}, which {_last_close(each)}"
         for each in view.after or ()
     )
+    lines += whose(view.user, view.tenant)
     if not view.kept_for:
         return [*lines, "History is off (allot serve --keep-history), so no more is known"]
     if not view.allocations:
@@ -70,6 +71,10 @@ def ending(view: ClosedRequest) -> list[str]:
     more = total - len(view.allocations)
     rest = [f"and {more:,} more, which allot history lists"] * (more > 0)
     return [*lines, "", *_allocations(view.allocations), *rest]
+
+
+def whose(user: str | None, tenant: str | None) -> list[str]:
+    return [f"Its user is {user}, and its tenant is {tenant}"] if user else []
 
 
 def tasks(view: Tasks | None) -> list[str]:
@@ -114,6 +119,18 @@ def _allocations(views: Sequence[AllocationRecord | EndedAllocation]) -> list[st
         for each in views
     ]
     header = ("INSTANCE", "TENANT", "NODE", "FROM", "UNTIL", "FOR", "HELD", "END")
+    return _with_users(header, rows, views)
+
+
+def _with_users(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    views: Sequence[RequestRecord | BaseAllocationRecord],
+) -> list[str]:
+    """A table, with a column of users after the tenants unless all its rows have the same user."""
+    if len(set(users := [each.user or "-" for each in views])) > 1:
+        header = [*header[:2], "USER", *header[2:]]
+        rows = [[*row[:2], user, *row[2:]] for row, user in zip(rows, users, strict=True)]
     return table(header, rows) if rows else []
 
 
