@@ -132,6 +132,7 @@ tests:
       - {series: 'allot_waiting_requests{cell="a", cause="no_fit", possible="false"}', values: 1x70}
       - {series: 'allot_waiting_requests{cell="a", cause="quota", possible="true"}', values: 1x70}
       - {series: 'allot_waiting_oldest_seconds{cell="a", cause="no_fit"}', values: 0+60x70}
+      - {series: 'allot_waiting_oldest_seconds{cell="b", cause="suspended"}', values: 0+60x70}
     promql_expr_test:
       - {expr: *firing, eval_time: 29m, exp_samples: []}
       - expr: *firing

@@ -42,7 +42,7 @@ groups:
         annotations:
           summary: A request would not fit even an empty cell. Run allot requests --pending.
       - alert: AllotRequestWaitsLong
-        expr: max by (cell, cause) (allot_waiting_oldest_seconds) > 3600
+        expr: max by (cell, cause) (allot_waiting_oldest_seconds{cause!="suspended"}) > 3600
         labels: {severity: ticket}
         annotations:
           summary: A request has waited over an hour. Run allot why.

@@ -100,6 +100,8 @@ def forecast(name: str, view: Forecast) -> list[str]:
 def _work(view: AwaitedWork) -> str:
     where = f"{view.instances:,} instances" if view.instances > 1 else f"on {view.node}"
     until = f"until {times.show(view.leaves_at)}" if view.leaves_at else "no limit"
+    if view.drained_at:
+        until = f"until a drain at {times.show(view.drained_at)}"
     until = formatting.handover(view.handover) if view.handover else until
     return f"{view.request} ({where}, {until})"
 
