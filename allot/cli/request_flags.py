@@ -34,6 +34,16 @@ class OnFailure(StrEnum):
     go_on = "continue"
 
 
+class OnTimeLimit(StrEnum):
+    fail = "fail"
+    requeue = "requeue"
+
+
+class OnDrain(StrEnum):
+    move = "move"
+    finish = "finish"
+
+
 class Holder(StrEnum):
     node = "node"
     client = "client"
@@ -69,6 +79,9 @@ def request_fields(
     count: Annotated[int | None, flag("--count", "-n", help="Instances.")] = None,
     gang: Annotated[bool, flag("--gang", help="Place all instances or none.")] = False,
     same: Annotated[Many, flag(metavar="LABEL", help="A label that all instances share.")] = None,
+    prefer_same: Annotated[
+        Many, flag(metavar="LABEL", help="Span few of its values. Give the narrowest first.")
+    ] = None,
     constraint: Annotated[
         Many, flag("--constraint", "-c", metavar="TEST", help='zone==a, "zone in a,b", cores>8.')
     ] = None,
@@ -106,6 +119,15 @@ def request_fields(
     on_failure: Annotated[
         OnFailure | None, flag(help="When an instance fails for good; close by default.")
     ] = None,
+    on_time_limit: Annotated[
+        OnTimeLimit | None, flag(help="With requeue, an instance waits again; fail by default.")
+    ] = None,
+    on_drain: Annotated[
+        OnDrain | None, flag(help="By default, work with a limit or not preemptible finishes.")
+    ] = None,
+    max_unavailable: Annotated[
+        int | None, flag(help="Most instances that moves may have out at once.")
+    ] = None,
     after: Annotated[
         Many, flag(metavar="ID[:ON]", help="Wait for its success (the default), failure or any.")
     ] = None,
@@ -133,6 +155,7 @@ def request_fields(
         count=count,
         gang=gang or None,
         same=same,
+        prefer_same=prefer_same,
         constraints=[flags.constraint(each) for each in constraint or ()],
         tolerations=tolerate,
         prefer=[flags.preference(each) for each in prefer or ()],
@@ -154,6 +177,9 @@ def request_fields(
         meta=flags.pairs("--meta", meta),
         max_running=max_running,
         on_failure=on_failure,
+        on_time_limit=on_time_limit,
+        on_drain=on_drain,
+        max_unavailable=max_unavailable,
         after=[_dependency(each) for each in after or ()],
         alternatives=[alternatives.read(each) for each in alternative or ()],
         suspended=suspended or None,

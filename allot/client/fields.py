@@ -64,6 +64,11 @@ class RequestFields(LeaseFields, total=False):
     holder: Literal["node", "client"]
     max_running: int
     on_failure: Literal["close", "continue"]
+    on_time_limit: Literal["fail", "requeue"]
+    on_drain: Literal["move", "finish"]
+    max_unavailable: int
+    prefer_same: list[str]
+    command: list[str]
     create_only: bool
     update_only: bool
     token: str

@@ -303,6 +303,11 @@ class Allocate(Placement, tag_field="type", tag="allocate"):
     start_at: Time | None = None
     max_running: int | None = None
     on_failure: Literal["close", "continue"] = "close"
+    on_time_limit: Literal["fail", "requeue"] = "fail"
+    on_drain: Literal["move", "finish"] | None = None
+    max_unavailable: int | None = None
+    prefer_same: list[str] = []
+    command: list[str] = []
     after: list[After] = []
     alternatives: list[Alternative] = []
     holder: Literal["node", "client"] = "node"
@@ -365,6 +370,7 @@ class Service(Event, tag="service"):
     min_instances: int = 0
     callers_per_instance: int | None = None
     replace_on_change: bool = False
+    max_unavailable: int = 1
 
 
 class Defaults(Part):

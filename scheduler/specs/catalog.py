@@ -42,6 +42,7 @@ class ServiceSpec(Struct, frozen=True):
     min_instances: int = 0
     callers_per_instance: int | None = None
     replace_on_change: bool = False
+    max_unavailable: int = 1
     user: str | None = None  # Who sent it. It is no part of `written`.
 
     @property
@@ -108,6 +109,7 @@ def parse_service(event: inbound.Service) -> ServiceSpec:
         min_instances=event.min_instances,
         callers_per_instance=event.callers_per_instance,
         replace_on_change=event.replace_on_change,
+        max_unavailable=check_range(event.max_unavailable, "max_unavailable", 1, limits.COUNT),
     )
 
 

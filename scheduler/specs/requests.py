@@ -15,11 +15,13 @@ from scheduler.events.limits import check_length, check_name, check_range
 from scheduler.events.quantities import BYTE_RESOURCES, ONE
 from scheduler.specs.alternatives import merged
 from scheduler.specs.claims import Claim, check_item_total, parse_claims
+from scheduler.specs.command_lines import parse_command
 from scheduler.specs.conditions import Condition, parse_condition, parse_conditions
 from scheduler.specs.derived import derived
 from scheduler.specs.matches import Match, members_of, parse_matches, tied
 from scheduler.specs.network import Need, parse_need
 from scheduler.specs.terms import parse_run_for
+from scheduler.specs.topology import parse_prefer_same
 
 T = TypeVar("T")
 SERVICE_PREFIX = "service:"
@@ -29,7 +31,7 @@ _CACHED_BODIES = 4096
 _LARGEST_CACHED_BODY = 4096
 # The requirements that an update may change and leave running instances as they are.
 _SOFT = {"prefer", "strategy", "tenant", "priority", "preempt", "preemptible"}
-_SOFT |= {"lost_after", "grace", "replace_on_item_loss", "after_waiting", "user"}
+_SOFT |= {"lost_after", "grace", "replace_on_item_loss", "after_waiting", "user", "prefer_same"}
 
 _encode = msgspec.json.Encoder().encode
 _decode_allocate = msgspec.json.Decoder(inbound.Allocate).decode
@@ -69,6 +71,8 @@ class Requirements(Struct, frozen=True, dict=True):
     alternative: int | None = None  # Its index, if the request lists `alternatives`.
     after_waiting: float = 0.0
     user: str = ""
+    prefer_same: tuple[str, ...] = ()  # The narrowest first.
+    command: tuple[str, ...] = ()
 
     @derived
     def all_claims(self) -> tuple[Claim, ...]:
@@ -176,6 +180,9 @@ class RequestSpec(Struct, frozen=True, dict=True):
     fallbacks: tuple[Requirements, ...] = ()  # The alternatives after the first.
     holder: str = "node"
     suspended: bool = False
+    requeues: bool = False  # At its time limit.
+    on_drain: str | None = None  # It is None if it was not given.
+    max_unavailable: int | None = None
 
     @derived
     def alternatives(self) -> tuple[Requirements, ...]:
@@ -278,6 +285,9 @@ def _parse_body(blanked: bytes) -> Body:
         tuple(fallbacks),
         event.holder,
         bool(event.suspended),
+        event.on_time_limit == "requeue",
+        event.on_drain,
+        _at_least_one(event.max_unavailable, "max_unavailable"),
     )
     if spec.gang and spec.continues:
         raise InvalidEvent("on_failure", "a gang cannot go on without a member; leave it out")
@@ -323,6 +333,9 @@ def _alternatives(event: inbound.Allocate) -> list[Requirements]:
 
 def _timed(event: inbound.Allocate) -> Requirements:
     requirements = parse_requirements(event, event.user or "")
+    if event.prefer_same or event.command:
+        labels, words = parse_prefer_same(event), parse_command(event)
+        requirements = structs.replace(requirements, prefer_same=labels, command=words)
     if event.run_for is None and event.start_at is None:
         return requirements
     run_for = None if event.run_for is None else parse_run_for(event.run_for, "run_for")
