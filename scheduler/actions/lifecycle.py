@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from scheduler.actions import handover, reserve, syncs
+from scheduler.actions import handover, reserve, suspicion, syncs
 from scheduler.actions.context import Context
 from scheduler.events.inbound import Exited
 from scheduler.model import edits
@@ -67,7 +67,7 @@ def end(
     request = allocation.request
     if ctx.cell.listings:
         syncs.before_change(ctx, allocation)
-    _cancel_timers(ctx, allocation)
+    _before_its_end(ctx, allocation)
     if reason == "failed" and allocation.is_out_of_time(ctx.tx.now):
         reason = "time_limit"
     is_dirty = _begin_cleanup(ctx, allocation)
@@ -201,13 +201,15 @@ def reopen(ctx: Context, resolve: Resolve) -> None:
     ctx.enqueue(resolve)
 
 
-def _cancel_timers(ctx: Context, allocation: Allocation) -> None:
+def _before_its_end(ctx: Context, allocation: Allocation) -> None:
     if allocation.leaves_at != inf:
         ctx.timers.cancel(Timer.END, allocation.id)
     if ctx.cell.min_run:
         ctx.timers.cancel(Timer.MIN_RUN, allocation.id)
     if allocation.node.down:
         ctx.timers.cancel(Timer.LOST_AFTER, allocation.id)
+    if allocation.node.health:
+        suspicion.follow_work(ctx, allocation.node)
 
 
 def _instance_ended(ctx: Context, instance: Allocation) -> None:
@@ -247,6 +249,8 @@ def _placed(ctx: Context, alike: list[Allocation]) -> None:
         set_end_timers(ctx, alike)
     if ctx.cell.min_run:
         await_min_run(ctx, alike)
+    if first.node.health:
+        suspicion.follow_work(ctx, first.node)
 
 
 def _values_ranked(ctx: Context, allocation: Allocation) -> int:

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from scheduler.actions import after_waiting, callers, handover, lifecycle, reserve
+from scheduler.actions import after_waiting, callers, handover, lifecycle, reserve, suspicion
 from scheduler.actions.bookings import set_timers
 from scheduler.actions.context import Context
 from scheduler.handlers import resolves
@@ -78,6 +78,7 @@ def _resume_nodes(ctx: Context) -> None:
         for each in stopping:
             handover.set_timers(ctx, each)
     for node in cell.nodes.values():
+        suspicion.set_timer(ctx, node)
         if node.down:
             for allocation in running_on(node):
                 await_loss(timers, allocation)

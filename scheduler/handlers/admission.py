@@ -7,9 +7,18 @@ from scheduler.model.tenants import held_of
 from scheduler.policy import non_preemptible, quotas, stranding
 from scheduler.specs.claims import check_item_total
 from scheduler.specs.quotas import ANY_TENANT, Part
-from scheduler.specs.requests import Requirements
+from scheduler.specs.requests import RequestSpec, Requirements
 
 _USUALLY_ITEMS = ("port", "ports")
+
+
+def check_new(cell: Cell, spec: RequestSpec) -> None:
+    """The checks of a request that is about to open, and has its tenant's defaults."""
+    check_tenant(cell, spec.requirements.tenant, "")
+    if cell.quotas_with_max_priority:
+        check_quota(cell, spec.requirements, None, "")
+    if spec.requeues and all(each.run_for is None for each in spec.alternatives):
+        raise InvalidEvent("on_time_limit", "the request has no limit; give run_for")
 
 
 def check_tenant(cell: Cell, name: str, prefix: str) -> None:

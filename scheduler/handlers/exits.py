@@ -7,6 +7,7 @@ from scheduler.actions import (
     bookings,
     handover,
     lifecycle,
+    suspicion,
 )
 from scheduler.actions.context import Context
 from scheduler.events import inbound
@@ -34,6 +35,8 @@ def started(ctx: Context, event: inbound.Started) -> None:
     if allocation is None or allocation.started or allocation.handover:
         return
     ctx.tx.set_started(allocation)
+    if allocation.node.health:
+        suspicion.set_timer(ctx, allocation.node)
     for resolve in allocation.resolves:
         if not resolve.answered:
             ctx.enqueue(resolve)
@@ -56,10 +59,16 @@ def exited(ctx: Context, event: inbound.Exited) -> None:
         out_of_time(ctx, allocation, event)
     elif not event.ok:
         _failed(ctx, allocation, "failed", event)
-    elif request.service:
-        lifecycle.end(ctx, allocation, "finished", None, report=event)
+        suspicion.failed(ctx, allocation)
     else:
-        lifecycle.end(ctx, allocation, "finished", FINISHED, report=event)
+        _finished(ctx, allocation, event)
+        suspicion.clear(ctx, allocation.node)
+
+
+def _finished(ctx: Context, allocation: Allocation, report: inbound.Exited) -> None:
+    request = allocation.request
+    lifecycle.end(ctx, allocation, "finished", None if request.service else FINISHED, report=report)
+    if not request.service:
         if request.failures:
             request.failures.by_node.pop(allocation.node.id, None)
         closing.close_if_done(ctx, request)
@@ -91,8 +100,22 @@ def end_passed(ctx: Context, allocation_id: str) -> None:
 
 
 def out_of_time(ctx: Context, allocation: Allocation, report: inbound.Exited | None = None) -> None:
-    lifecycle.end(ctx, allocation, "time_limit", BACKOFF, report=report)
-    _give_up(ctx, allocation.request, allocation.index)
+    request, in_all = allocation.request, _failures_with(ctx, allocation)
+    if not request.body.spec.requeues or in_all > _retries_of(request):
+        lifecycle.end(ctx, allocation, "time_limit", BACKOFF, report=report)
+        _give_up(ctx, request, allocation.index)
+        return
+    # It is a retry, but neither its node nor its program is at fault, so it waits at once.
+    members = request.placed() if request.is_gang else []
+    due = [a for a in members if a is not allocation and a.ends_at <= ctx.tx.now and not a.notice]
+    lifecycle.end(ctx, allocation, "time_limit", PENDING, report=report)
+    lifecycle.requeue(ctx, due, "time_limit")
+    if request.is_gang:
+        lifecycle.break_gang(ctx, request, PENDING)
+    failures = ctx.tx.edit(request).failures = request.failures or Failures()
+    failures.by_instance |= {each.index: in_all for each in (allocation, *due)}
+    ctx.timers.start(Timer.FORGIVE, request.id, FORGIVEN_AFTER)
+    ctx.enqueue(request)
 
 
 def _give_up(ctx: Context, request: Request, index: int) -> None:
@@ -147,12 +170,17 @@ def _retries_of(request: Request) -> float:
     return _QUICK_RETRIES if given is None else given
 
 
-def _failed(ctx: Context, failed: Allocation, reason: str, report: inbound.Exited | None) -> None:
+def _failures_with(ctx: Context, failed: Allocation) -> int:
+    """How many of its instance's failures count against `retries`, with this one."""
     request = failed.request
-    in_all = 1 + (request.failures.by_instance.get(failed.index, 0) if request.failures else 0)
     has_run_long = ctx.tx.now - (failed.started_at or failed.placed_at or 0.0) > _QUICK
     if request.body.spec.retries is None and has_run_long:
-        in_all = 0  # With no `retries`, only quick failures in a row count.
+        return 0  # With no `retries`, only quick failures in a row count.
+    return 1 + (request.failures.by_instance.get(failed.index, 0) if request.failures else 0)
+
+
+def _failed(ctx: Context, failed: Allocation, reason: str, report: inbound.Exited | None) -> None:
+    request, in_all = failed.request, _failures_with(ctx, failed)
     is_last = in_all > _retries_of(request)
     if request.requirements.is_booking and report and not is_last:
         bookings.keep_for_retry(ctx, failed)

@@ -7,6 +7,7 @@ from scheduler.actions import (
     handover,
     lifecycle,
     reserve,
+    suspicion,
     syncs,
 )
 from scheduler.actions.context import Context
@@ -25,7 +26,7 @@ from scheduler.model.entities import Allocation, Node
 from scheduler.model.timers import Timer, Timers
 from scheduler.policy.eviction import members, victim_of
 from scheduler.specs.network import Endpoint
-from scheduler.specs.nodes import NodeSpec
+from scheduler.specs.nodes import CordonState, NodeSpec
 
 
 def upsert(ctx: Context, spec: NodeSpec) -> None:
@@ -71,6 +72,16 @@ def _check_machine(node: Node, machine: str | None) -> None:
         raise InvalidEvent("machine", f"{problem}; {cure}")
 
 
+def set_cordon(ctx: Context, cordon: CordonState) -> None:
+    """`uncordon` also clears a suspect node. If that is all there is to end, plans stay."""
+    node, closures = ctx.cell.suspects.get(cordon.id), ctx.cell.closures(cordon.id)
+    if node and cordon.mode == "ready":
+        suspicion.clear(ctx, node)
+        if all(each.begins > ctx.tx.now for each in closures):
+            return
+    cordons.set_for(ctx, cordon)
+
+
 def sync(ctx: Context, event: inbound.Sync) -> None:
     syncs.begin(ctx, event.id)
 
@@ -87,6 +98,8 @@ def remove(ctx: Context, event: inbound.RemoveNode) -> None:
     edits.remove_node(ctx.tx, node)
     _recheck_bookings(ctx, node)
     ctx.timers.cancel(Timer.NODE_TTL, node.id)
+    ctx.timers.cancel(Timer.HEALTH, node.id)
+    suspicion.keep_to_the_most(ctx)
     resolves.note_moved(ctx, Endpoint("node", node.id))
 
 

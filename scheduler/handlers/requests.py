@@ -25,7 +25,7 @@ from scheduler.handlers import (
     terms,
     tokens,
 )
-from scheduler.handlers.admission import check_items, check_quota, check_tenant
+from scheduler.handlers.admission import check_items, check_new, check_quota
 from scheduler.handlers.nodes import await_loss
 from scheduler.model import edits
 from scheduler.model.accounts import NO_USER
@@ -158,9 +158,7 @@ def _create(ctx: Context, command: Upsert) -> None:
         return
     if spec.requirements.start_at is not None:
         _check_times(ctx, spec.requirements, None)
-    check_tenant(cell, spec.requirements.tenant, "")
-    if cell.quotas_with_max_priority:
-        check_quota(cell, spec.requirements, None, "")
+    check_new(cell, spec)
     if closed:
         tokens.forget(ctx, command.id)
     request = edits.add_request(tx, command)

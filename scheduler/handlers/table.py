@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from scheduler.actions import after_waiting, callers, handover, lifecycle, make_way
+from scheduler.actions import after_waiting, callers, handover, lifecycle, make_way, suspicion
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.handlers import (
@@ -25,7 +25,7 @@ from scheduler.specs.requests import Upsert
 
 HANDLERS: dict[type | Timer, Callable[[Context, Any], None]] = {
     NodeSpec: nodes.upsert,
-    CordonState: cordons.set_for,
+    CordonState: nodes.set_cordon,
     ItemCordon: cordons.set_for_item,
     inbound.Cleaned: cleanups.cleaned,
     inbound.Heartbeat: nodes.heartbeat,
@@ -62,5 +62,6 @@ HANDLERS: dict[type | Timer, Callable[[Context, Any], None]] = {
     Timer.FORGIVE: exits.forgive,
     Timer.OVERDUE: handover.overdue,
     Timer.HOLDER_TTL: handover.ttl_passed,
+    Timer.HEALTH: suspicion.time_passed,
     Timer.IDLE: callers.idle_passed,
 }

@@ -18,6 +18,7 @@ from scheduler.model.entities import (
     Allocation,
     AllocationSet,
     ClosedRequest,
+    Health,
     Listing,
     Node,
     Pools,
@@ -67,6 +68,7 @@ class Cell:
         self.arrivals = 0
         self.serial = 0
         self.nodes: dict[str, Node] = {}
+        self.suspects: dict[str, Node] = {}
         self.cordons: dict[str, CordonState] = {}  # Those in effect,
         self.planned: dict[str, list[CordonState]] = {}  # and each node's others, by their start.
         self.items = ItemStatuses()
@@ -253,8 +255,16 @@ class Cell:
                 del node.resources[name]
         return node
 
+    def set_health(self, node: Node, health: Health | None) -> None:
+        node.health = health
+        if health and health.pause:
+            self.suspects[node.id] = node
+        else:
+            self.suspects.pop(node.id, None)
+
     def remove_node(self, node: Node) -> None:
         del self.nodes[node.id]
+        self.suspects.pop(node.id, None)
         self._count_offers(node.fingerprint, -1)
         self.table.remove(node)
         self._locate(node.id, None)

@@ -15,6 +15,7 @@ from scheduler.model.change_set import (
 from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
+    Health,
     Listing,
     Node,
     Request,
@@ -50,6 +51,15 @@ def set_down(tx: Transaction, node: Node, down: bool) -> None:
     node.down = down
     tx.record(NodeChanged(node))
     tx.cell.table.redefine(node)
+
+
+def set_health(tx: Transaction, node: Node, health: Health | None) -> None:
+    tx.changes.nodes.add(node.id)
+    was_suspect = node.id in tx.cell.suspects
+    tx.cell.set_health(node, health)
+    if was_suspect or node.id in tx.cell.suspects:
+        tx.record(NodeChanged(node))
+        tx.cell.table.redefine(node)
 
 
 def remove_node(tx: Transaction, node: Node) -> None:

@@ -53,6 +53,23 @@ class AllocationSet(dict["Allocation", None]):
         return self.keys()
 
 
+class Health(Struct, frozen=True, omit_defaults=True):
+    """The quick failures on a node since work there last did well."""
+
+    requests: tuple[str, ...] = ()  # The last few that failed, each once.
+    failed_at: float = 0.0
+    # These are set once it is suspect.
+    since: float | None = None
+    pause: float = 0.0
+    paused_at: float = 0.0
+    serial: int | None = None  # Of the cell's youngest allocation, once the pause is over.
+
+    @property
+    def opens_at(self) -> float:
+        """When its pause is over, if it is in one."""
+        return self.paused_at + self.pause if self.pause and self.serial is None else inf
+
+
 class Node(Struct, eq=False):
     id: str
     fingerprint: Fingerprint
@@ -64,6 +81,14 @@ class Node(Struct, eq=False):
     down: bool = False
     mode: str = "ready"  # Or "cordoned" or "draining".
     is_moving: bool = False  # Whether it drains, and does not let its work finish.
+    health: Health | None = None
+
+    @property
+    def takes_a_trial(self) -> bool:
+        """Of a suspect node: whether its pause is over, and it runs nothing from since then."""
+        if self.health is None or (serial := self.health.serial) is None:
+            return False
+        return all(a.serial <= serial or a.handover for a in self.allocations.unordered())
 
     @property
     def status(self) -> str:

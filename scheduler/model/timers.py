@@ -32,6 +32,7 @@ class Timer(IntEnum):
     AFTER_WAITING = auto()  # After which another alternative counts.
     OVERDUE = auto()  # After which nobody counts on the room of an allocation that is stopping.
     HOLDER_TTL = auto()  # After which a client that has not confirmed is taken to have stopped.
+    HEALTH = auto()  # The end of a suspect node's pause, or when work there has run long enough.
 
 
 Key = tuple[Timer, Any]

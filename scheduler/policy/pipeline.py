@@ -21,11 +21,13 @@ from scheduler.policy.filters.reserved import NoDrainPlanned, NotBooked, NotHeld
 from scheduler.policy.filters.resources import Resources
 from scheduler.policy.filters.scopes import WithinScopedLimits
 from scheduler.policy.filters.stranding import StrandsLittleEnough
+from scheduler.policy.filters.suspects import NotPaused
 from scheduler.policy.rules import Dependency, Rule
 from scheduler.policy.scorers.items import LeavesNeededItems, PreferMatch
 from scheduler.policy.scorers.preferences import (
     NearCaller,
     NotInTheWay,
+    NotSuspect,
     Prefer,
     PreferRtt,
     RecentFailures,
@@ -33,6 +35,7 @@ from scheduler.policy.scorers.preferences import (
     Scorer,
     Spread,
 )
+from scheduler.policy.scorers.topology import PreferSame
 from scheduler.specs.requests import Requirements
 
 FILTERS: list[type[Filter]] = [
@@ -52,14 +55,17 @@ FILTERS: list[type[Filter]] = [
     Same,
     RoundTrip,
     Bandwidth,
+    NotPaused,
     StrandsLittleEnough,  # Late, since it asks where the rest of a gang could go.
     NotFailing,  # Last, since it asks whether the other filters leave any node.
 ]
 SCORERS: list[type[Scorer]] = [  # An earlier one outweighs all later ones.
     RoomForAll,
+    NotSuspect,
     NotInTheWay,
     RecentFailures,
     NearCaller,
+    PreferSame,
     Spread,
     PreferRtt,
     PreferMatch,
@@ -148,7 +154,7 @@ class Profile:
             is_usual &= self.requirements.tenant not in cell.scoped
         if cell.guaranteed:
             is_usual &= self.requirements.preemptible
-        if cell.contention.by_waiter or cell.items.planned or self._is_unusual:
+        if cell.contention.by_waiter or cell.items.planned or cell.suspects or self._is_unusual:
             is_usual = False
         kinds = (self._usual if is_usual else None) or (self._other_filters, self._scorers)
         filters: list[Filter] = []

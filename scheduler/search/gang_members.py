@@ -7,8 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from scheduler.model.entities import Node, Placement, Victim
+from scheduler.model.table import Mask
+from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import members
+from scheduler.policy.scorers.topology import best_rows
 from scheduler.search.budget import Interrupted
 from scheduler.search.gang_room import Gang
 from scheduler.search.planner import Planner
@@ -33,6 +36,8 @@ def place_members(
     """
     tx, found = planner.tx, GangPlan([], victims)
     unplanned = len(gang.replaced) + sum(map(len, gang.waiting))
+    if demand.requirements.prefer_same and not demand.may_evict:
+        demand = replace(demand, preferred=_preferred(planner, demand, unplanned))
 
     def place(one: Demand, indexes: range) -> bool:
         nonlocal unplanned
@@ -60,6 +65,14 @@ def place_members(
             if full is not None and not gang.replaced:
                 full.update(_full_nodes(planner, demand, found))
             raise
+
+
+def _preferred(planner: Planner, demand: Demand, size: int) -> Mask:
+    """The best domains for all members. Suspect nodes rank last, so their room does not count."""
+    cell = planner.tx.cell
+    slots = capacity.slots(cell, demand, capacity.in_any_order(planner.pipeline.filters(demand)))
+    slots[[each.row for each in cell.suspects.values()]] = 0
+    return best_rows(cell, demand, slots, size)
 
 
 def _leaving_room_for(demand: Demand, others: int) -> Demand:

@@ -289,6 +289,8 @@ def _parse_body(blanked: bytes) -> Body:
         event.on_drain,
         _at_least_one(event.max_unavailable, "max_unavailable"),
     )
+    if spec.requeues and requirements.is_booking:
+        raise InvalidEvent("on_time_limit", "a booking ends with its window; leave it out")
     if spec.gang and spec.continues:
         raise InvalidEvent("on_failure", "a gang cannot go on without a member; leave it out")
     if (spec.gang or requirements.is_booking) and (spec.max_running or spec.count) < spec.count:

@@ -18,6 +18,7 @@ from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
     Failures,
+    Health,
     Listing,
     Request,
     Resolve,
@@ -105,6 +106,8 @@ def load_node(cell: Cell, name: str, fields: Hash) -> None:
     node = cell.set_node(nodes.parse_node(written), row)
     node.is_row_stored = row is not None
     node.down = fields.get(b"status") == b"down"
+    health = fields.get(b"health")
+    cell.set_health(node, msgspec.json.decode(health, type=Health) if health else None)
     for resource in node.resources.values():
         load_rotation(resource, fields)
 

@@ -49,6 +49,8 @@ def _link_key(name: str) -> LinkKey:
 
 def _of_node(cell: Cell, node: Node) -> Fields:
     fields = {"status": node.status, "fingerprint": text(node.written)}
+    if node.health:
+        fields["health"] = text(node.health)
     if node.is_row_stored:
         fields["row"] = str(node.row)
     for resource in node.resources.values():

@@ -175,7 +175,7 @@ class _Patch:
         if (fields := self._keys.get(key := f"node:{name}")) is None:
             return
         node = self._cell.nodes.get(name)
-        if node is None or self._has_changed(key, b"fingerprint", b"status"):
+        if node is None or self._has_changed(key, b"fingerprint", b"status", b"health"):
             entries.load_node(self._cell, name, fields)
             self._moved += self._cell.holders(name)
             return

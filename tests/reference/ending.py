@@ -82,8 +82,19 @@ def reach_end(cell, run):
 
 
 def run_out(cell, run):
-    release(cell, run, "time_limit", None)
-    close(cell, run.request, "failed")
+    """With `requeue` it waits again at once, as a retry. A gang's members reach the limit as one."""
+    request = run.request
+    failures = request.failures[run.index] + 1
+    if request.on_time_limit == "fail" or failures > request.retries:
+        release(cell, run, "time_limit", None)
+        close(cell, request, "failed")
+        return
+    members = [each for each in cell.runs_of(request) if request.gang and each is not run]
+    due = [run, *[each for each in members if each.ends_at <= cell.now and not each.notice]]
+    requeue(cell, due, "time_limit", None)
+    for each in due:
+        request.failures[each.index] = failures
+    cell.seen["requeued"] += 1
 
 
 def next_due(run):

@@ -119,6 +119,8 @@ class History:
         if self.chance(0.25, "bookings"):
             event.pop("preemptible", None)
             event |= self.some(1, start_at=self.later(2, 6, 15)) | self.some(0.8, run_for=[8, 20])
+        if "run_for" in event and "start_at" not in event and self.chance(0.3, "users"):
+            event["on_time_limit"] = "requeue"
         if self.bodies and self.chance(self.rare / 2):
             event["after"] = [{"request": self.pick(list(self.bodies))}]
         if self.chance(0.5, "alternatives"):

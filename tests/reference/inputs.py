@@ -11,6 +11,7 @@ from tests.reference import (
     placing,
     policy,
     services,
+    suspects,
     tenants,
 )
 from tests.reference.model import Request
@@ -40,6 +41,18 @@ def remove_node(cell, event):
     )
     cell.running = [each for each in cell.running if each.node != event["id"]]
     cell.nodes.pop(event["id"], None)
+    suspects.clear(cell, event["id"])
+    suspects.keep_to_the_most(cell)
+
+
+def uncordon(cell, event):
+    """It clears a suspect node. If that is all there is to end, what is planned stays."""
+    if "item" not in event and event["id"] in suspects.suspects(cell):
+        suspects.clear(cell, event["id"])
+        own = [each for each in cell.closures if (each.node, each.item) == (event["id"], None)]
+        if all(each.begins > cell.now for each in own):
+            return
+    closures.uncordon(cell, event)
 
 
 def set_pool(cell, event):
@@ -129,7 +142,9 @@ def exited(cell, event):
         ending.run_out(cell, run)
     elif not is_ok:
         ending.fail(cell, run)
+        suspects.failed(cell, run)
     else:
+        suspects.clear(cell, run.node)
         ending.release(cell, run, "finished", None)
         if not request.service:
             request.finished.append(run.index)
@@ -161,7 +176,7 @@ HANDLERS = {
     "remove_node": remove_node,
     "cordon": closures.cordon,
     "drain": closures.cordon,
-    "uncordon": closures.uncordon,
+    "uncordon": uncordon,
     "quota": tenants.set_quota,
     "pool": set_pool,
     "allocate": allocate,

@@ -34,6 +34,7 @@ class Request:
     tenant: str = "default"
     user: str = ""
     suspended: bool = False
+    on_time_limit: str = "fail"
     priority: int = 0
     strategy: str = "pack"
     count: int = 1
@@ -179,6 +180,7 @@ class Cell:
         self.hold_after, self.max_holds, self.now = hold_after, max_holds, 0.0
         self.nodes, self.quotas, self.pools, self.requests, self.outcomes = {}, {}, {}, {}, {}
         self.running, self.kept, self.closures = [], [], []
+        self.health = {}  # By node.
         self.arrivals = self.placements = 0
         self.shares = {}  # By account, as they were when the turn began.
         # As of the cell's last rest: the start and the rank of each hold that was a promise.

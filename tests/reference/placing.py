@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from tests.reference import closures, room, stranding
+from tests.reference import closures, room, stranding, suspects
 from tests.reference.model import BOOKING, Run, held_by, resource_of
 
 
@@ -92,7 +92,8 @@ def cost(cell, demand, node):
     """Each of these outweighs all that follow."""
     failed_on = demand.request.owner.failed_on
     failures = inf if [node] == list(failed_on)[-1:] else failed_on.get(node, 0)
-    return will_be_ended(cell, demand, node), failures, by_strategy(cell, demand.request, node)
+    risks = node in suspects.suspects(cell), will_be_ended(cell, demand, node), failures
+    return *risks, by_strategy(cell, demand.request, node)
 
 
 def will_be_ended(cell, demand, node):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import inf
 
-from tests.reference import closures, stranding, tenants
+from tests.reference import closures, stranding, suspects, tenants
 from tests.reference.model import AWAITED, BOOKING, HOLD, Request, Run, resource_of
 
 RECLAIMED = 10**7  # The rank of room that a guarantee is taking back.
@@ -105,10 +105,14 @@ def usable_nodes(cell, request):
 
 
 def set_aside(cell, demand):
+    return failing_nodes(cell, demand) | suspects.paused(cell)
+
+
+def failing_nodes(cell, demand):
     """The nodes that have failed it twice, as long as the others could serve it when empty."""
     request = demand.request
     failing = {node for node, times in request.owner.failed_on.items() if times >= 2}
-    others = set(usable_nodes(cell, request)) - failing if failing else ()
+    others = set(usable_nodes(cell, request)) - failing - suspects.paused(cell) if failing else ()
     with cell.supposing(running=[], kept=[]):
         others = [each for each in others if not is_too_costly(cell, demand, each)]
     room = sum(slots(request, cell.nodes[each]["offers"]) for each in others)

@@ -4,7 +4,7 @@ from functools import partial
 from itertools import filterfalse
 from math import inf
 
-from tests.reference import alternatives, bookings, closures, ending, handover, services
+from tests.reference import alternatives, bookings, closures, ending, handover, services, suspects
 
 
 def timers(cell):
@@ -30,6 +30,9 @@ def timers(cell):
             yield request.ends_at(inf), (6, request.arrival), close
         count = partial(alternatives.come_to_count, request)
         yield alternatives.next_due(request), (7, request.arrival), count
+    for name, health in cell.health.items():
+        yield suspects.proven_at(cell, name), (8, name, 0), partial(suspects.clear, cell, name)
+        yield health.opens_at, (8, name, 1), partial(suspects.end_pause, cell, health)
 
 
 def fire_one(cell):

@@ -104,7 +104,8 @@ def _ids(allocations):
 
 def _node(node):
     resources = {name: _resource(each) for name, each in node.resources.items()}
-    return node.row, node.written, node.status, node.is_moving, resources, _ids(node.allocations)
+    state = node.status, node.is_moving, node.health
+    return node.row, node.written, state, resources, _ids(node.allocations)
 
 
 def _resource(each):

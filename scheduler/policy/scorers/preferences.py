@@ -66,6 +66,18 @@ class RoomForAll(Scorer):
         return -np.minimum(room[rows], demand.instances)
 
 
+class NotSuspect(Scorer):
+    name = "suspect nodes"
+    depends_on = Dependency.FAILURES
+
+    @classmethod
+    def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
+        return (cls(cell, demand),) if cell.suspects else ()
+
+    def scores(self, rows: Ints) -> Scores:
+        return np.isin(rows, [each.row for each in self.cell.suspects.values()])
+
+
 class NotInTheWay(Scorer):
     """Nodes last on which preemptible work would be ended for a booking or a planned drain."""
 
