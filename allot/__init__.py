@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from allot.views.types.calendar import CalendarEntry
     from allot.views.types.cordons import AwaitedCleanup, CordonView, ItemStatusView
     from allot.views.types.links import LinkView, PathEnd, PathReservation
-    from allot.views.types.nodes import NodeDetail, NodeView
+    from allot.views.types.nodes import NodeDetail, NodeView, Suspicion
     from allot.views.types.records import (
         AllocationRecord,
         AuditLog,
@@ -208,6 +208,7 @@ __all__ = [
     "Spread",
     "StoppingAllocation",
     "StoppingOnly",
+    "Suspicion",
     "SyncClient",
     "SyncLease",
     "SyncResolver",

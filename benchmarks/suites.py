@@ -27,6 +27,7 @@ from benchmarks import (
     stall_cases,
     stalls,
     teams,
+    training,
     weights,
     workload,
 )
@@ -390,4 +391,5 @@ SECTIONS = {
     "backfill": backfill_rows,
     "sharing": sharing_rows,
     "teams": teams.rows,
+    "training": training.rows,
 }

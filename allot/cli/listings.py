@@ -26,7 +26,7 @@ def nodes(views: Sequence[NodeView]) -> list[str]:
     rows = [
         (
             view.id,
-            view.status,
+            f"{view.status}, suspect" if view.suspect else view.status,
             f"{view.instances}" + _stopping(view),
             "  ".join(f"{name} {_free(name, each)}" for name, each in view.resources.items()),
             _closures(view),
@@ -64,11 +64,20 @@ def _free(name: str, resource: ResourceView) -> str:
     return f"{shown(resource.free)}/{shown(resource.capacity)}{closed}{deficit}"
 
 
+def _suspicion(view: NodeView) -> str:
+    if (suspect := view.suspect) is None:
+        return ""
+    until = suspect.paused_until
+    pause = f"takes no work until {times.show(until)}" if until else "tries one instance at a time"
+    return f"{listing(suspect.requests)} failed at once, so it {pause}; allot uncordon clears this"
+
+
 def node(view: NodeDetail) -> list[str]:
     labels = " ".join(f"{name}={value}" for name, value in view.labels.items())
     facts = {
         "id": view.id,
         "status": view.status,
+        "suspect": _suspicion(view),
         "address": view.address,
         "site": view.site,
         "machine": view.machine,

@@ -19,6 +19,7 @@ from allot.views.cordons import (
 from allot.views.drains import drain_of, drained_at
 from allot.views.links import place, reserved
 from allot.views.resources import grants, resource, resource_detail
+from allot.views.suspects import suspicion
 from allot.views.types.allocations import (
     AllocationView,
     BaseAllocation,
@@ -58,6 +59,7 @@ def node(cell: Cell, each: Node) -> NodeView:
         status=each.status,
         cordon=cordon_in_effect(cell, each.id),
         planned=planned_cordons(cell, each.id),
+        suspect=suspicion(each),
         address=fingerprint.address,
         site=fingerprint.site,
         labels={k: v for k, v in fingerprint.labels.items() if k not in ("node.id", "node.site")},

@@ -89,6 +89,7 @@ def of_cell(name: str, cell: Cell) -> bytes:
     statuses = dict.fromkeys(NODE_STATUSES, 0) | Counter(n.status for n in cell.nodes.values())
     found.add("epoch", "Grows when commits were lost.", cell.epoch)
     found.add("nodes", "Nodes.", statuses, "status")
+    found.add("suspect_nodes", "Nodes on which work keeps failing at once.", len(cell.suspects))
     found.add("allocations", "Instances that have a node.", stopping.running_count(cell))
     _add_stopping(found, cell)
     pools = {name: resource(cell, each) for name, each in cell.pools.resources.items()}

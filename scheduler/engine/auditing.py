@@ -133,6 +133,8 @@ def _remove_node(ctx: Context, command: inbound.RemoveNode) -> AuditEntry | None
 def _closures(cell: Cell, subject: Subject) -> Fields:
     """The cordon or drain in effect, and under "planned" the others by their starts."""
     found: dict[str, Any] = {}
+    if subject in cell.suspects:
+        found["suspect"] = True
     in_effect = cell.cordon_of(subject)
     for each in cell.closures(subject):
         terms = {

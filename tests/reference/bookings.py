@@ -4,7 +4,16 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from tests.reference import alternatives, closures, ending, placing, room, stranding, tenants
+from tests.reference import (
+    alternatives,
+    closures,
+    ending,
+    placing,
+    room,
+    stranding,
+    suspects,
+    tenants,
+)
 from tests.reference.model import BOOKING, HOLD, Kept, Run
 from tests.reference.room import Demand
 
@@ -78,7 +87,8 @@ def window_on(request, node, grants):
 def most(cell, request, gone, chosen=()):
     """How many of its waiting instances could have the window, if these were gone."""
     demand = Demand(request, rank(cell, request), request.ends_at(inf))
-    return most_beside(cell, demand, list(chosen), list(cell.nodes), gone)
+    nodes = [each for each in cell.nodes if each not in suspects.paused(cell)]
+    return most_beside(cell, demand, list(chosen), nodes, gone)
 
 
 def most_beside(cell, demand, chosen, nodes, gone):
@@ -93,7 +103,8 @@ def most_beside(cell, demand, chosen, nodes, gone):
     for number, node in enumerate(free):
         if (grants := room.choose(request, free[node])) is not None:
             more = [*chosen, window_on(request, node, grants)]
-            found = max(found, most_beside(cell, demand, more, nodes[number:], gone))
+            takes_one = request.gang and node in suspects.suspects(cell)
+            found = max(found, most_beside(cell, demand, more, nodes[number + takes_one :], gone))
     return found
 
 

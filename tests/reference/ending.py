@@ -82,7 +82,7 @@ def reach_end(cell, run):
 
 
 def run_out(cell, run):
-    """With `requeue` it waits again at once, as a retry. A gang's members reach the limit as one."""
+    """With `requeue` it waits again at once, as a retry. A gang reaches its limit as one."""
     request = run.request
     failures = request.failures[run.index] + 1
     if request.on_time_limit == "fail" or failures > request.retries:

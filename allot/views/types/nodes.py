@@ -6,12 +6,20 @@ from typing import Annotated
 from msgspec import Meta
 
 from allot.views.types.allocations import AllocationView, FirstReservations, FirstStopping
-from allot.views.types.base import View, one_of
+from allot.views.types.base import Time, View, one_of
 from allot.views.types.cordons import CordonInEffect, FirstItemStatuses, PlannedCordons
 from allot.views.types.resources import ResourceDetail, ResourceView
 
 NODE_STATUSES = ("ready", "cordoned", "draining", "down")
 NodeStatus = Annotated[str, one_of(*NODE_STATUSES)]
+
+
+class Suspicion(View, kw_only=True):
+    """Why a node ranks last, and takes one new instance at a time."""
+
+    since: Time
+    requests: Annotated[list[str], Meta(description="The last that failed there at once.")]
+    paused_until: Annotated[Time | None, Meta(description="It is null once it may try one.")]
 
 
 class NodeView(View, kw_only=True):
@@ -21,6 +29,7 @@ class NodeView(View, kw_only=True):
     status: NodeStatus
     cordon: CordonInEffect
     planned: PlannedCordons
+    suspect: Suspicion | None = None
     address: str | None
     site: str | None
     labels: dict[str, str]

@@ -10,6 +10,7 @@ import { itemName, itemSection, itemStatus } from "./items.js";
 import { paged } from "./pages.js";
 import { anchor, chips, element, joined, labelled, line, link, more, number, section, soft, table, tag } from "./parts.js";
 import { stoppingSection } from "./stopping.js";
+import { time } from "./times.js";
 
 const STATUSES = [["", "any status"], ...["ready", "cordoned", "draining", "down"].map((each) => [each, each])];
 const NOTES_SHOWN = 3; // Of a node's planned cordons, and of its items. Its own view has them all.
@@ -31,10 +32,15 @@ function row(view) {
   return [id, link("node", id), statusCell(view), count, joined(use)];
 }
 
-function statusCell({ status, cordon, planned, item_statuses: items, item_statuses_total: itemsTotal }) {
+function suspicion(suspect) {
+  const pause = suspect.paused_until ? `takes no work until ${time(suspect.paused_until)}` : "tries one instance at a time";
+  return element("p", "warn", `Suspect: ${suspect.requests.join(", ")} failed here at once, so it ${pause}. An uncordon clears this.`);
+}
+
+function statusCell({ status, suspect, cordon, planned, item_statuses: items, item_statuses_total: itemsTotal }) {
   const notes = (texts, total) => texts.length && element("p", "warn", texts.slice(0, NOTES_SHOWN).join("; "), more(total, NOTES_SHOWN));
   return [
-    statusTag(status), cordon && ` ${cordonTerms(cordon)}`,
+    statusTag(status), cordon && ` ${cordonTerms(cordon)}`, suspect && suspicion(suspect),
     notes(planned.map((each) => `${each.type} ${cordonTerms(each)}`), planned.length),
     notes(items.map((each) => `${itemName(each)}: ${itemStatus(each)}`), itemsTotal),
   ];
@@ -49,6 +55,7 @@ export async function node({ id, q }) {
   return [
     section(
       "node", [id, statusTag(view.status), soft(joined([view.address, view.site, view.machine && `machine ${view.machine}`, view.reports && "confirms its handovers"]))],
+      view.suspect && suspicion(view.suspect),
       closures.map((each) => element("p", "warn", `${each.type} ${cordonTerms(each)}`)),
       chips([...labelled(view.labels), ...view.taints.map((taint) => `taint: ${taint}`)]),
       element("div", "resources", Object.entries(view.resources).map(([name, each]) => resourceGauge(name, each))),
