@@ -44,6 +44,7 @@ def warnings(before: Configuration, after: Cell, events: Events) -> list[str]:
 def _all(before: Configuration, after: Cell, events: Events) -> Iterator[str]:
     yield from _of_repeats(events)
     yield from _of_removals(before, events)
+    yield from _of_work_left_behind(before, after, events)
     quotas = [each for each in events if each["type"] == "quota"]
     former = {e.name: quota for e, quota in before.items() if isinstance(quota, inbound.Quota)}
     for each in quotas:
@@ -64,6 +65,15 @@ def _of_service(cell: Cell, spec: ServiceSpec) -> Iterator[str]:
             cure = did_you_mean(name.lower(), offered) or "its instances wait until one does"
             yield f"no {kind} offers {quote(name)}; {cure}"
     yield from quota_warnings.of_grace(cell, "the grace", spec.requirements.grace)
+
+
+def _of_work_left_behind(before: Configuration, after: Cell, events: Events) -> Iterator[str]:
+    removals = [entry_of(each) for each in events if each["type"] == "remove_quota"]
+    removed = [each.name for each in removals if each and each in before]
+    counts = Counter([each.requirements.tenant for each in after.requests.values() if removed])
+    for name in [each for each in removed if counts[each]]:
+        problem = f"tenant {quote(name)} has open requests ({counts[name]:,}) with no quota"
+        yield f"{problem}; end them with allot release --tenant, or restore the quota"
 
 
 def _of_repeats(events: Events) -> Iterator[str]:

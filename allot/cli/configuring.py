@@ -69,9 +69,20 @@ def apply_and_prune(settings: Settings, events: Events, *, yes: bool, as_json: b
     if not yes and (share := pruning.too_much(present, removed)):
         cure = "check the path and --diff, and add --yes if that is meant"
         fail(f"--prune would remove {share} ({named}), so nothing was sent; {cure}", Exit.USAGE)
+    sent = [*map(removal_of, removed), *events]
     if removed:
+        _check_none_is_rejected(settings, sent)
         note(f"removing what the files do not have: {named}")
-    _send_and_warn(settings, cell, [*map(removal_of, removed), *events], as_json)
+    _send_and_warn(settings, cell, sent, as_json)
+
+
+def _check_none_is_rejected(settings: Settings, events: Events) -> None:
+    from allot.simulation.plan import plan
+
+    sent = [with_user(each, sender(settings.user)) for each in events]
+    effects = plan(read_cell(settings, ["outcomes"]), sent, time.time(), settings.tenant_topic)
+    if errors := [each.error for each in effects.events if isinstance(each, Rejected)]:
+        fail(f"nothing was sent, since the scheduler would reject: {errors[0]}", Exit.REJECTED)
 
 
 def show_diff(settings: Settings, events: Events, *, prune: bool, as_json: bool) -> None:

@@ -14,7 +14,7 @@ from scheduler.events.errors import InvalidEvent, nearest, quote
 
 commands = typer.Typer()
 
-Tenant = Annotated[str | None, flag(help="Only this tenant's.")]
+Tenant = Annotated[str | None, flag(help="Only this tenant's own, and not those below it.")]
 User = Annotated[str | None, flag(metavar="NAME", help="Only this user's.")]
 _EXITS = {"finished": 0, "failed": Exit.WORK_FAILED}
 

@@ -36,6 +36,12 @@ def warnings(former: inbound.Quota | None, cell: Cell, event: Mapping[str, Any])
     quota = _own_quota(cell, sent.tenant)
     if quota is None or not settings(sent.written).items() <= settings(quota.written).items():
         return  # The scheduler has rejected it and says why, or a later event has replaced it.
+    if sent.written.update and former is None:
+        others = sorted([name for name in cell.tenants if name != sent.tenant])
+        guess = did_you_mean(sent.tenant, others)
+        if guess or cell.default_quota:
+            problem = "there was none to update, so this made a new one"
+            yield _about(sent, f"{problem}; {guess or 'check the name'}")
     for name in sent.written.clear:
         if not any(is_named(key, name) for key in settings(former)):
             yield _about(sent, f"{quote(name)} was not set, so there was nothing to clear")

@@ -158,6 +158,8 @@ async def last_close(store: StoredFields, id: str) -> PastRequest | None:
 async def not_found(store: StoredFields, name: str) -> str:
     """Says that an id is unknown, and whether it could have been forgotten."""
     text, (span, keep) = f"there is no open request {quote(name)}", await kept(store)
+    if keep and "/" in name and name.rpartition("/")[2].isdecimal():
+        return f"{text}; for one task, use allot history, or ask about its whole request"
     if not keep:
         return f"{text}, and history is off (allot serve --keep-history)"
     if span.dropped.requests:

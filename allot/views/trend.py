@@ -18,13 +18,14 @@ MOST_READ = 20_000
 
 
 class Trend:
-    """One tenant's use over a span of time that ends now. History must be as of the same commit."""
+    """A subtree's use over a span of time that ends now. History must be as of the same commit."""
 
     def __init__(self, cell: Cell, tenant: str, span: float, now: float) -> None:
         self._tenant, self._since, self._now = tenant, now - span, now
         self._changes = defaultdict[str, Counter[float]](Counter)  # By resource and time.
+        self._subtree = set(cell.tree.subtree(tenant))
         for request in cell.requests.values():
-            if request.requirements.tenant == tenant:
+            if request.requirements.tenant in self._subtree:
                 for each in request.allocations.values():
                     began = min(each.resized_at or each.placed_at or 0.0, now)
                     for grant in each.grants + each.pools:
@@ -51,7 +52,10 @@ class Trend:
         span, keep = await kept(store)
         archive = past_allocations(store, span)
         archive.numbers = archive.numbers[-MOST_READ:]
-        async for _, each in archive.find(Search(tenant=self._tenant, since=self._since)):
+        only = self._tenant if len(self._subtree) == 1 else None
+        async for _, each in archive.find(Search(tenant=only, since=self._since)):
+            if each.tenant not in self._subtree:
+                continue
             for name, grant in (*each.grants.items(), *each.pools.items()):
                 self._changes[name][each.placed_at or 0.0] += _amount(grant)
                 self._changes[name][each.ended_at] -= _amount(grant)

@@ -47,7 +47,7 @@ def about_the_guarantee(cell: Cell, waiter: Waiter, wanted: Requirements, cause:
         if cover is None:
             return f"It would be borrowing: {_standing(cell, over)}"
         if over:
-            but = f"though not all its tenant's other work: {_standing(cell, over)}"
+            but = f"but some of its tenant's other work would be outside: {_standing(cell, over)}"
             return f"{whose.capitalize()} guarantee would cover it, {but}"
         but = f", but {_why_no_reclaim(cell, wanted)}" if cause in _LACK_OF_ROOM else ""
         return f"It is within {whose} guarantee ({_standing(cell, standing.excess)}){but}"

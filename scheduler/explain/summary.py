@@ -92,5 +92,6 @@ def _when(estimate: Estimate, holders: Sequence[Allocation]) -> str:
 def _help(reason: Reason) -> str:
     if reason.advice:
         best = max(reason.advice, key=lambda each: each.instances)
-        return f"to start sooner, {best.text}" if reason.possible else f"to start, {best.text}"
+        is_sooner = reason.possible and reason.cause != "booking_conflict"
+        return f"to start sooner, {best.text}" if is_sooner else f"to start, {best.text}"
     return f"it may help to {reason.hints[0]}" if reason.hints else ""

@@ -3,7 +3,7 @@
 from scheduler.events.errors import InvalidEvent, clip, nearest, quote
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
-from scheduler.model.tenants import held_of
+from scheduler.model.tenants import NO_TENANT, held_of
 from scheduler.policy import non_preemptible, quotas, stranding
 from scheduler.specs.claims import check_item_total
 from scheduler.specs.quotas import ANY_TENANT, Part
@@ -37,7 +37,7 @@ def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefi
     if wanted.priority > highest and not is_kept:
         problem = f"is {wanted.priority}, and tenant {quote(whose)} may not go above"
         cure = "lower it, or raise max_priority in the quota"
-        if not cell.is_known(whose):
+        if cell.tenants.get(whose, NO_TENANT).quota is None:
             problem = f"is {wanted.priority}, and {quote(whose)} has no quota, so its limit is"
             cure = "lower it, check the tenant's name, or give the tenant a quota"
         raise InvalidEvent(f"{prefix}priority", f"{problem} {highest}; {cure}")

@@ -85,6 +85,7 @@ def update(ctx: Context, event: inbound.Update) -> None:
     request = ctx.cell.requests.get(event.id)
     if request is None:
         raise InvalidEvent("id", f"{quote(event.id)} is not an open request; submit it again")
+    terms.check_update(ctx.cell, request, event)
     command = request_updates.as_upsert(request.body, request.meta, event)
     if event.token is None:
         _check_ttl(request, command)

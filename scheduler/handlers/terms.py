@@ -41,6 +41,15 @@ def completed(cell: Cell, body: Body, request: Request | None, cleared: Containe
     return body
 
 
+def check_update(cell: Cell, request: Request, event: inbound.Update) -> None:
+    """The `run_for` that it has may be a default, so a new `start_at` needs one of its own."""
+    if event.set.get("start_at") is not None and "run_for" not in event.set:
+        quotas = cell.quotas_over(tenant := request.requirements.tenant)
+        has_default = any(each.max_run_for or "run_for" in each.defaults for each in quotas)
+        if has_default and request.requirements.run_for is not None:
+            _check_is_booked(request, tenant)
+
+
 def _with_lowest_maximum(quotas: list[QuotaSpec]) -> QuotaSpec | None:
     capped = [each for each in quotas if each.max_run_for]
     return min(capped, key=lambda each: each.max_run_for or 0.0, default=None)

@@ -89,6 +89,23 @@ def test_a_diff_fails_if_an_event_would_be_rejected(live, tmp_path):
     assert "would make the cycle" in live.allot("apply", "--diff", folder, code=4).out
 
 
+def test_nothing_is_pruned_if_an_event_would_be_rejected(live, tmp_path):
+    folder = folder_with(
+        tmp_path, all=[quota("a", parent="y"), quota("y", parent="a"), POOL, SERVICE]
+    )
+
+    assert "nothing was sent, since" in live.allot("apply", "--prune", folder, code=4).err
+
+
+def test_pruning_a_team_with_open_work_and_updating_a_mistyped_one_are_warned_of(live, tmp_path):
+    folder = folder_with(tmp_path, all=[quota("old"), quota("oldd", update=True), POOL, SERVICE])
+
+    said = live.allot("apply", "--diff", "--prune", folder).err
+
+    assert 'tenant "a" has open requests (1) with no quota' in said
+    assert 'made a new one; did you mean "old"?' in said
+
+
 def test_a_plan_has_the_senders_user_unless_the_file_names_one(live, tmp_path):
     live.send(work("c", 1) | {"user": "ci"})
     for own, flag, is_rejected in [

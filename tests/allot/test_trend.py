@@ -54,6 +54,15 @@ async def test_use_rises_and_falls_with_the_work():
     )
 
 
+async def test_a_departments_use_includes_its_teams():
+    rig = ten_minutes()
+    rig.send({"type": "quota", "tenant": "ml", "parent": "science", "update": True})
+
+    view = await Trend(rig.cell, "science", 600, rig.now).view(Stored(rig))
+
+    assert view.resources["gpu"].used == [1] * 9 + [3.5] * 11 + [1] * 40
+
+
 async def test_a_trend_says_where_its_bound_cut_it(monkeypatch):
     monkeypatch.setattr("allot.views.trend.MOST_READ", 1)
     rig = ten_minutes()
