@@ -15,7 +15,7 @@ import structlog
 from allot.agent import own_secrets, state
 from allot.agent.assignments import SYNC_AGAIN_AFTER, Assignments
 from allot.agent.cleanups import Cleanups
-from allot.agent.command_driver import CommandDriver
+from allot.agent.command_driver import LOGS, CommandDriver
 from allot.agent.driver import Driver
 from allot.agent.fingerprint import Fingerprinter
 from allot.agent.link_prober import LinkProber
@@ -97,6 +97,7 @@ class Agent:
             fingerprinter.disk.remember_in(folder / "disk")
             if self._own_driver is None:
                 own_secrets.hide()
+                fingerprinter.announce_logs(folder / LOGS)
             driver = self._own_driver or CommandDriver(folder, lambda: fingerprinter.source)
             cleanups = Cleanups(folder, fingerprinter, self._report)
             supervisor = Supervisor(driver, StartLog(folder), self._report, cleanups.in_the_way_of)

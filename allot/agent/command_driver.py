@@ -1,29 +1,38 @@
-"""The driver that runs the operator's `[driver] command` for each allocation, with no shell."""
+"""The driver that runs a request's `command`, or else the operator's, with no shell."""
 
 from collections.abc import Callable
 from pathlib import Path
 
-from allot.agent import environment
+from allot.agent import command_user, environment
 from allot.agent.config import DriverSection, Source
-from allot.agent.launcher import Launcher
+from allot.agent.launcher import Launcher, StartFailed
 from allot.agent.process_work import ProcessWork
 from allot.agent.start_log import StartLog
 from scheduler.events.outbound import Placed
 
+LOGS = "logs"  # In the state folder.
+
 
 class CommandDriver:
     def __init__(self, state: Path, source: Callable[[], Source]) -> None:
-        self._launcher, self._source = Launcher(state / "work", state / "logs", source), source
-        self._starts = StartLog(state)
+        self._launcher, self._source = Launcher(state / "work", state / LOGS, source), source
+        self._state, self._starts = state, StartLog(state)
 
     async def start(self, placed: Placed) -> ProcessWork:
         section, cores = (
             self._source().config.driver or DriverSection(),
             environment.cores_of(placed),
         )
-        return await self._launcher.start(
-            placed, section.command, cores=cores, teardown=section.teardown
-        )
+        if not placed.command:
+            return await self._launcher.start(
+                placed, section.command, cores=cores, teardown=section.teardown
+            )
+        if not section.run_commands:
+            raise StartFailed("this agent runs no commands, as its [driver] has no run_commands")
+        user = command_user.find(section.user)
+        if user.is_another:
+            self._state.chmod(0o700)  # The operator may have made the folder, with wider rights.
+        return await self._launcher.start(placed, list(placed.command), cores=cores, user=user)
 
     async def recover(self) -> list[tuple[Placed, ProcessWork]]:
         found = await self._launcher.recover()

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import field
 
+from allot.agent import command_user
 from allot.common.settings import split_address
 from allot.files.documents import format_of, line_of, parse
 from allot.files.text import BadFile, read_text
@@ -16,6 +17,7 @@ from scheduler.events.durations import parse_duration, parse_ttl
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.inbound import Duration, Part, Quantity, Text
 from scheduler.events.limits import check_range
+from scheduler.events.log_files import OUTPUT_LINES
 from scheduler.events.quantities import parse_quantity
 from scheduler.events.shapes import conform
 from scheduler.specs.network import parse_end
@@ -47,6 +49,9 @@ class Reserve(Part):
 
 class DriverSection(Part):
     command: list[str] | None = None
+    run_commands: bool = False
+    user: str | None = None
+    output_lines: int = 10
     teardown: list[str] | None = None
     cleanup: list[str] | None = None
     cleanup_timeout: Duration | None = None
@@ -150,8 +155,8 @@ def _check_driver(driver: DriverSection, folder: Path) -> None:
     parse_duration(driver.grace, "driver.grace")
     parse_notice_signal(driver.notice_signal)
     check_range(driver.max_cleanups, "driver.max_cleanups", 1, _MOST_CLEANUPS)
-    if driver.command is None and driver.cleanup is None:
-        raise InvalidEvent("driver.command", "is required, unless there is a cleanup; add it")
+    check_range(driver.output_lines, "driver.output_lines", 0, OUTPUT_LINES)
+    _check_what_it_runs(driver)
     if driver.cleanup_timeout is not None:
         field = "driver.cleanup_timeout"
         if driver.cleanup is None:
@@ -168,6 +173,17 @@ def _check_driver(driver: DriverSection, folder: Path) -> None:
         if (command := getattr(driver, name)) is not None:
             _check_command(command, f"driver.{name}")
             _check_program(command[0], f"driver.{name}", folder, driver.env.get("PATH"))
+
+
+def _check_what_it_runs(driver: DriverSection) -> None:
+    if driver.run_commands:
+        command_user.find(driver.user)
+    elif driver.user is not None:
+        problem = "is only for the commands of requests; add run_commands = true, or remove it"
+        raise InvalidEvent("driver.user", problem)
+    elif driver.command is None and driver.cleanup is None:
+        problem = "is required, unless there is a cleanup or run_commands is true; add it"
+        raise InvalidEvent("driver.command", problem)
 
 
 def _check_program(program: str, field: str, folder: Path, path: str | None) -> None:

@@ -24,6 +24,10 @@ class Work(Protocol):
         """The `code` and `message` for its `exited`, once `wait` has returned or has raised."""
         return None, None
 
+    def output(self) -> str | None:
+        """The last lines that the work printed. They are asked for only if it has failed."""
+        return None
+
     def update(self, placed: Placed) -> bool:
         """Applies new amounts, on the same items. Returning False has the work stopped."""
         return True

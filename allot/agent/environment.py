@@ -7,20 +7,28 @@ from fnmatch import fnmatchcase
 
 import structlog
 
-from scheduler.events.outbound import Grant, Placed
+from allot.agent.command_user import User
+from scheduler.events.outbound import Gang, Grant, Placed
 
 log = structlog.get_logger()
 
 _DETAIL_BYTES = 64 * 1024  # For labels and amounts in all. The kernel bounds an environment.
-_ALWAYS_INHERITED = (
-    *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"),
-    *("LANG", "LANGUAGE", "LC_*", "TZ", "CUDA_DEVICE_ORDER"),
-)
+_OF_MACHINE = ("PATH", "LD_LIBRARY_PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "CUDA_DEVICE_ORDER")
+_OF_USER = ("HOME", "USER", "LOGNAME", "SHELL", "TMPDIR")
 
 
-def inherited(more: Sequence[str]) -> dict[str, str]:
-    """Returns the few variables of the agent's that its programs get, and those `more` matches."""
-    patterns = (*_ALWAYS_INHERITED, *more)
+def inherited(more: Sequence[str], user: User | None = None) -> dict[str, str]:
+    """Returns the few variables of the agent's that its programs get, and those `more` matches.
+
+    A `user` who is not the agent's gets their own name, home and shell.
+    """
+    if user and user.is_another:
+        own = {"HOME": user.home, "USER": user.name, "LOGNAME": user.name, "SHELL": user.shell}
+        return _matching([*_OF_MACHINE, *more]) | own
+    return _matching([*_OF_MACHINE, *_OF_USER, *more])
+
+
+def _matching(patterns: Sequence[str]) -> dict[str, str]:
     names = [name for name in os.environ if any(fnmatchcase(name, each) for each in patterns)]
     return {name: os.environ[name] for name in names}
 
@@ -30,9 +38,16 @@ def of_placement(placed: Placed) -> dict[str, str]:
         "ALLOT_ALLOCATION": placed.allocation,
         "ALLOT_REQUEST": placed.request,
         "ALLOT_INDEX": str(placed.index),
+        "ALLOT_COUNT": str(placed.gang.size if placed.gang else placed.count),
+        "ALLOT_ATTEMPT": str(placed.attempt),
+        "ALLOT_NODE": placed.node,
         "ALLOT_FENCE": str(placed.fence),
         "ALLOT_IMAGE": (placed.image or placed.meta.get("image", "")).replace("\0", ""),
     }
+    if placed.site:
+        variables["ALLOT_SITE"] = placed.site
+    if placed.gang:
+        variables |= _of_gang(placed.gang)
     if placed.ends_at:
         variables["ALLOT_ENDS_AT"] = placed.ends_at
     for grants, whole, part in (
@@ -53,6 +68,17 @@ def of_placement(placed: Placed) -> dict[str, str]:
 def cores_of(placed: Placed) -> list[int]:
     items = placed.grants["cores"].items if "cores" in placed.grants else ()
     return [int(item) for item in items if item.isascii() and item.isdigit()]
+
+
+def _of_gang(gang: Gang) -> dict[str, str]:
+    """A node's id stands in for an address that the node has not given."""
+    variables = {"ALLOT_GANG_LEADER": gang.leader.address or gang.leader.node}
+    if (port := gang.leader.grants.get("port")) and port.items:
+        variables["ALLOT_GANG_LEADER_PORT"] = port.items[0]
+    addresses = [(each.address or each.node) if each else "" for each in gang.peers]
+    if addresses and not any("," in each for each in addresses):
+        variables["ALLOT_GANG_PEERS"] = ",".join(addresses)
+    return variables
 
 
 def _details(placed: Placed, taken: dict[str, str]) -> dict[str, str]:

@@ -56,6 +56,7 @@ class Fingerprinter:
         self._due: dict[str, float] = {}
         self._logged: dict[str, str] = {}
         self._warned: list[str] = []
+        self._logs: Path | None = None
         self.event = self._checked(self.source)
 
     @property
@@ -75,6 +76,11 @@ class Fingerprinter:
         """The resources whose items are cleaned after each holder."""
         resources = self.event["resources"].items()
         return {name: it for name, it in resources if isinstance(it, dict) and it.get("cleanup")}
+
+    def announce_logs(self, folder: Path) -> None:
+        """Adds the folder that has the output of the node's work to the fingerprint."""
+        self._logs = folder
+        self._rebuild("the folder of logs", self.source)
 
     async def refresh(self, everything: bool = False, granted_disk: int = 0) -> None:
         """The first call raises BadFile if the GPUs that it finds do not suit the file."""
@@ -111,7 +117,16 @@ class Fingerprinter:
         self._rebuild("the disk", self.source)
 
     def _runs_work(self, config: Config) -> bool:
-        return self._has_own_driver or bool(config.driver and config.driver.command)
+        driver = config.driver
+        return self._has_own_driver or bool(driver and (driver.command or driver.run_commands))
+
+    def _commands(self, config: Config) -> str | None:
+        if not (config.driver and config.driver.run_commands):
+            return None
+        if self._has_own_driver:
+            problem = "has no effect beside an embedded Driver; remove it, or use allot agent"
+            raise InvalidEvent("driver.run_commands", problem)
+        return "allowed" if config.driver.command else "required"
 
     def _warn(self) -> None:
         """Logs what the operator should put right, once for as long as it lasts."""
@@ -212,6 +227,8 @@ class Fingerprinter:
             "taints": config.taints,
             "resources": resources,
             "reports": self._runs_work(config) or None,
+            "commands": self._commands(config),
+            "logs": str(self._logs) if self._logs and self._runs_work(config) else None,
         }
         return {name: value for name, value in event.items() if value is not None}
 

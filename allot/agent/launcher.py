@@ -1,4 +1,4 @@
-"""Starting an operator's command under a shim, and finding those that an earlier agent started."""
+"""Starting a command under a shim, and finding those that an earlier agent started."""
 
 import asyncio
 import json
@@ -14,12 +14,14 @@ from pathlib import Path
 from threading import Thread
 from urllib.parse import unquote
 
-from allot.agent import cgroups, deadlines, environment, shim, strays
+from allot.agent import cgroups, deadlines, environment, placed_copy, shim, strays
+from allot.agent.command_user import User
 from allot.agent.config import DriverSection, Source, parse_notice_signal
-from allot.agent.process_work import ProcessWork, write_placed
-from allot.agent.state import file_name
+from allot.agent.process_work import ProcessWork, tail_of, write_placed
 from scheduler.events import outbound
 from scheduler.events.durations import parse_duration
+from scheduler.events.errors import clip
+from scheduler.events.log_files import file_name, log_name
 from scheduler.events.outbound import Placed
 
 _OLD_LOGS_KEPT = 200
@@ -38,7 +40,7 @@ class Launcher:
         self._logs.mkdir(exist_ok=True)
 
     def log_of(self, placed: Placed) -> Path:
-        return self._logs / f"{file_name(placed.allocation)}.log"
+        return self._logs / log_name(placed.allocation)
 
     async def start(
         self,
@@ -48,10 +50,12 @@ class Launcher:
         cores: Sequence[int] = (),
         timeout: float | None = None,
         teardown: list[str] | None = None,
+        user: User | None = None,
     ) -> ProcessWork:
         """Returns once the command runs.
 
         The shim stops it after `timeout` seconds, or with none, by the times of `placed`.
+        A request's own command has a `user` to run as.
         """
         if command is None:
             raise StartFailed("the file's [driver] no longer has the command")
@@ -59,10 +63,13 @@ class Launcher:
         self._forget_old_logs()
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
+        if user and user.is_another:
+            placed_copy.create(folder, user.gid)
         write_placed(folder, placed)
         order = {
             "command": command,
             "teardown": teardown,
+            "user": user and user._asdict(),
             "cores": cores,
             "cgroup": str(cgroups.create_for(folder) or ""),
             "grace": parse_duration(self._section.grace, "grace"),
@@ -76,10 +83,12 @@ class Launcher:
         os.mkfifo(folder / "alive")
         work = self._work_in(folder, placed)
         try:
-            self._spawn(folder, placed)
+            self._spawn(folder, placed, user=user)
             await work.until_spawned()
             if work.number(shim.GROUP_FILE) is None:
-                raise StartFailed(f"{command[0]} cannot be run; see {self.log_of(placed)}")
+                log = self.log_of(placed)
+                why = (tail_of(log, 1) or "").partition("cannot be run")[2]
+                raise StartFailed(f"{clip(command[0], 200)} cannot be run{why}; see {log}")
         except Exception:
             await work.stop()
             raise
@@ -96,6 +105,7 @@ class Launcher:
                 found.append((placed, work := self._work_in(folder, placed)))
                 await work.until_spawned()
             else:
+                placed_copy.remove(folder)
                 shutil.rmtree(folder)
         return found
 
@@ -118,13 +128,19 @@ class Launcher:
                 tear_down = partial(self._spawn, folder, placed, "teardown")
         return ProcessWork(folder, placed, self._section, self.log_of(placed), tear_down)
 
-    def _spawn(self, folder: Path, placed: Placed, *mode: str) -> None:
+    def _spawn(self, folder: Path, placed: Placed, *mode: str, user: User | None = None) -> None:
         own = environment.of_placement(placed) | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
+        inherited = environment.inherited(self._section.inherit, user)
+        if copy := placed_copy.path_of(folder):
+            own |= {"ALLOT_TRACKED_AS": own["ALLOT_PLACED_FILE"], "ALLOT_PLACED_FILE": str(copy)}
         with (
             (folder / "alive").open("wb") as alive,
             (folder / "orders").open("r+b", buffering=0) as orders,
             self.log_of(placed).open("ab") as output,
         ):
+            if user and user.is_another:
+                with suppress(OSError):  # Without this, it could not open /dev/stdout again.
+                    os.fchown(output.fileno(), user.uid, user.gid)
             pipes = [alive.fileno(), orders.fileno()]
             child = subprocess.Popen(
                 [sys.executable, "-I", "-S", shim.__file__, str(folder), *map(str, pipes), *mode],
@@ -132,7 +148,7 @@ class Launcher:
                 stdout=output,
                 stderr=output,
                 cwd=self._source().folder,
-                env=environment.inherited(self._section.inherit) | self._section.env | own,
+                env=inherited | self._section.env | own,
                 pass_fds=pipes,
                 start_new_session=True,
             )

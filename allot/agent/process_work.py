@@ -9,13 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from allot.agent import cgroups, deadlines, shim, strays
+from allot.agent import cgroups, deadlines, placed_copy, shim, strays
 from allot.agent.config import DriverSection
 from scheduler.events import outbound
 from scheduler.events.durations import parse_duration
+from scheduler.events.log_files import last_lines
 from scheduler.events.outbound import Placed
 
 _READY_WITHIN = 300.0
+_TAIL_BYTES = 16 * 1024
 
 
 class ProcessWork:
@@ -109,6 +111,9 @@ class ProcessWork:
             return code, f"it ended after its notice; {where}"
         return code, where
 
+    def output(self) -> str | None:
+        return tail_of(self._log, self._section.output_lines)
+
     async def stop(self) -> None:
         if not self._order("stop"):
             await strays.stop(self.folder, parse_duration(self._section.grace, "grace"))
@@ -116,6 +121,7 @@ class ProcessWork:
         os.close(self._pipe)
         if cgroup := cgroups.of_work(self.folder):
             cgroups.remove(cgroup)
+        placed_copy.remove(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def update(self, placed: Placed) -> bool:
@@ -154,6 +160,18 @@ class ProcessWork:
 def write_placed(folder: Path, placed: Placed) -> None:
     (folder / "placed.new").write_bytes(outbound.encode(placed) + b"\n")
     (folder / "placed.new").rename(folder / "placed.json")
+    placed_copy.update(folder)
+
+
+def tail_of(log: Path, lines: int) -> str | None:
+    if not lines:
+        return None
+    try:
+        with log.open("rb") as output:
+            output.seek(max(output.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            return last_lines(output.read(_TAIL_BYTES).decode(errors="replace"), lines)
+    except OSError:
+        return None
 
 
 def _signal_name(number: int) -> str:

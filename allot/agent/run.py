@@ -14,6 +14,7 @@ from allot.agent import deadlines
 from allot.agent.driver import Driver, Work
 from allot.agent.start_log import StartLog
 from allot.common.tasks import race
+from scheduler.events.log_files import last_lines
 from scheduler.events.outbound import Placed
 
 log = structlog.get_logger()
@@ -71,7 +72,7 @@ class Run:
         """Stops the work, and then reports a failure."""
         if not self.is_stopping:
             self._log.warning("ending it as a failure", why=why)
-            self._failure = self._result(why)
+            self._failure = self._result(why) | self._output()
         self._must_stop.set()
         self._changed.set()
 
@@ -156,7 +157,7 @@ class Run:
         self._has_ended = True
         result = self._result()
         self._log.info("exited", ok=ok, code=result.get("code"))
-        self._set_report(type="exited", ok=ok, **result)
+        self._set_report(type="exited", ok=ok, **result, **({} if ok else self._output()))
 
     async def _keep_time(self, work: Work) -> None:
         """Tells the work of new times, gives its notice and kills it, each when due."""
@@ -223,6 +224,17 @@ class Run:
         found = {"message": text.encode(errors="replace").decode()} if text else {}
         is_code = isinstance(code, int) and abs(code) < 2**63
         return ({"code": int(code or 0)} if is_code else {}) | found
+
+    def _output(self) -> dict[str, str]:
+        """The `output` of an `exited`, if the work has any to give."""
+        text = ""
+        try:
+            if self.work and hasattr(self.work, "output"):
+                text = str(self.work.output() or "")
+        except Exception as error:
+            self._log.error("the driver failed", method="output", problem=_problem(error))
+        lines = last_lines(text.encode(errors="replace").decode())
+        return {"output": lines} if lines else {}
 
     def _set_report(self, **fields: Any) -> None:
         self._report = fields | {"allocation": self.placed.allocation}

@@ -36,6 +36,7 @@ _TIMED_OUT, _CANNOT_RUN = 124, 127
 _READ_CLOCK_EVERY = 1.0  # A timeout does not count a suspend, or a step of the wall clock.
 _KILL_EVERY = 0.02
 _TEARDOWN_WITHIN = 60.0
+_PR_SET_NO_NEW_PRIVS = 38  # Programs such as sudo then gain no rights.
 
 
 class Watcher:
@@ -61,7 +62,8 @@ class Watcher:
         try:
             child = self._spawn()
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            print(f"allot: the driver cannot be run: {error}", file=sys.stderr, flush=True)
+            what = "command" if self._order.get("user") else "driver"
+            print(f"allot: the {what} cannot be run: {error}", file=sys.stderr, flush=True)
             _write(self._folder / EXIT_FILE, _CANNOT_RUN)
             return _CANNOT_RUN
         self._group = child.pid
@@ -78,6 +80,7 @@ class Watcher:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         order = self._order
+        user = order.get("user")  # Only a request's own command has one.
 
         def prepare() -> None:
             os.setpgid(0, 0)
@@ -86,9 +89,11 @@ class Watcher:
                     Path(order["cgroup"], "cgroup.procs").write_text(str(os.getpid()))
             if order["cores"] and hasattr(os, "sched_setaffinity"):
                 os.sched_setaffinity(0, order["cores"])
+            if user:
+                _become(user)
 
-        with (self._folder / "placed.json").open("rb") as placed:
-            return subprocess.Popen(order["command"], stdin=placed, preexec_fn=prepare)
+        with open(os.devnull if user else self._folder / "placed.json", "rb") as given:
+            return subprocess.Popen(order["command"], stdin=given, preexec_fn=prepare)
 
     def _reap(self) -> bool:
         """Notes the command's exit. Returns whether any of the work is left."""
@@ -162,6 +167,21 @@ def main(folder: Path, alive: int, orders: int, is_teardown: bool) -> None:
         _tear_down(order["teardown"])
     _write(folder / GONE_FILE, 1)
     os._exit(0)  # The next holder is waiting, and Python's own exit takes some milliseconds.
+
+
+def _become(user: dict[str, Any]) -> None:
+    """Gives up the agent's rights for good, and enters the user's home folder."""
+    if user["uid"] != os.geteuid():
+        os.setgroups(user["groups"])
+        os.setgid(user["gid"])
+        os.setuid(user["uid"])
+    if 0 in (os.getuid(), os.geteuid()):
+        raise PermissionError("a request's command never runs as root")
+    process_tree.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    try:
+        os.chdir(user["home"])
+    except OSError:
+        os.chdir("/")
 
 
 def _kill_descendants() -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from allot.agent.state import file_name, write_durably
+from allot.agent.state import write_durably
+from scheduler.events.log_files import file_name
 
 
 class StartLog:

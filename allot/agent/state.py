@@ -7,7 +7,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from allot.agent.cgroups import read_or_empty
 from allot.agent.config import Source
@@ -53,10 +52,6 @@ def write_durably(path: Path, text: str) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
-
-
-def file_name(allocation: str) -> str:
-    return quote(allocation, safe="").replace(".", "%2E")
 
 
 def _digest(text: str) -> str:

@@ -1,6 +1,7 @@
 """Finding and stopping work that no shim answers for: its shim was killed, or its folder lost.
 
 Such work is known by its cgroup, if it has one, and by the ALLOT_PLACED_FILE in its environment.
+Work that runs as another user has that file elsewhere, so its ALLOT_TRACKED_AS stands in.
 """
 
 import asyncio
@@ -24,7 +25,8 @@ def folders() -> dict[int, Path]:
     found = {}
     for pid in set(psutil.pids()) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
-            if path := psutil.Process(pid).environ().get("ALLOT_PLACED_FILE"):
+            variables = psutil.Process(pid).environ()
+            if path := variables.get("ALLOT_TRACKED_AS") or variables.get("ALLOT_PLACED_FILE"):
                 found[pid] = Path(path).parent
     return found
 

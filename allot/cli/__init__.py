@@ -12,6 +12,7 @@ from allot.cli import (
     daemon_commands,
     event_commands,
     history_commands,
+    logs_command,
     query_commands,
     request_commands,
     run_command,
@@ -48,6 +49,7 @@ for _module in (
     query_commands,
     event_commands,
     history_commands,
+    logs_command,
     simulate_command,
     schema_command,
 ):

@@ -7,7 +7,7 @@ from allot.cli.common import note
 
 if TYPE_CHECKING:
     from allot.client.client import Client
-    from allot.client.queries import Queries
+    from allot.client.queries import Reader
     from allot.common.settings import Settings
     from scheduler.model.cell import Cell
     from scheduler.store.snapshot import Snapshot
@@ -49,7 +49,7 @@ def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -
     return run(main())
 
 
-def with_queries(settings: "Settings", use: Callable[["Queries"], Awaitable[T]]) -> T:
+def with_queries(settings: "Settings", use: Callable[["Reader"], Awaitable[T]]) -> T:
     """Reads the cell, and warns if no scheduler keeps it up to date."""
     from allot.client.queries import Reader
 

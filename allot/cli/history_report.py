@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from allot.cli import formatting
+from allot.cli import formatting, log_report
 from allot.cli.output import indented, table
 from allot.cli.times import show_or_dash
 from allot.views.types.records import AllocationRecord, BaseAllocationRecord, History, RequestRecord
@@ -30,7 +30,7 @@ def history(found: History) -> list[str]:
         for e in found.requests
     ]
     closed = _with_users(header, rows, found.requests)
-    held = _allocations(found.allocations)
+    held = _allocations(found.allocations) + log_report.failures(found.allocations)
     return [*closed, *[""] * bool(closed and held), *held] or ["nothing matches"]
 
 
@@ -70,7 +70,13 @@ def ending(view: ClosedRequest) -> list[str]:
     lines += tasks(view.tasks)
     more = total - len(view.allocations)
     rest = [f"and {more:,} more, which allot history lists"] * (more > 0)
-    return [*lines, "", *_allocations(view.allocations), *rest]
+    return [
+        *lines,
+        "",
+        *_allocations(view.allocations),
+        *rest,
+        *log_report.failures(view.allocations),
+    ]
 
 
 def whose(user: str | None, tenant: str | None) -> list[str]:

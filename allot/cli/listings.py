@@ -73,6 +73,7 @@ def node(view: NodeDetail) -> list[str]:
         "site": view.site,
         "machine": view.machine,
         "reports": view.reports and "yes, so it confirms that released work has stopped",
+        "commands": view.commands != "refused" and view.commands,
         "labels": labels,
         "taints": ", ".join(view.taints),
     }

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from allot.cli import asks, flags
 from allot.cli.common import (
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _HANDOVER_PATIENCE = 3.0  # Seconds.
+_COMMAND = "allot.command"  # Its key in the context's `meta`.
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
@@ -60,9 +62,23 @@ AnswerTimeout = Annotated[
 UntilPlaced = Annotated[bool, flag("--until-placed", help="Wait through pending and booked.")]
 
 
-@commands.command()
+class _SubmitCommand(TyperCommand):
+    """Takes the words after -- as the request's command, so that the first is never its id."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            at = args.index("--")
+            args, ctx.meta[_COMMAND] = args[:at], args[at + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@commands.command(cls=_SubmitCommand)
 @with_flags(request_fields, "fields")
 def submit(
+    context: typer.Context,
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Made up if left out.")] = None,
     *,
     fields: dict[str, Any],
@@ -90,11 +106,13 @@ def submit(
     --start-at with --run-for books that window. Exits 0 when placed or booked, 3 when pending,
     4 when rejected and 5 when it closed unplaced. Over an open id it replaces the whole body;
     allot update changes single fields. Over a closed id it starts a new run. To borrow for one
-    command, use allot run.
+    command on this machine, use allot run. The words after -- run on the node, with no shell, if
+    its agent has run_commands = true.
 
     \b
       allot submit build-7 -r cpu=2 -r memory=4GiB -r 'serial=[ttyUSB0]'
       allot submit train -n 8 --gang --same rack -r gpu=1 -c 'model in A100,H100'
+      allot submit fit -r gpu=1 -- python train.py --epochs 3
       allot submit cache --near site:eu-west-1 --max-rtt-ms 20 --until-placed
       allot submit demo -r board=1 --start-at "tomorrow 09:00" --run-for 2h
       allot submit sweep -n 500 --max-running 20 --retries 1 --on-failure continue --after prep
@@ -111,7 +129,9 @@ def submit(
     """
     name = f"request-{secrets.token_hex(4)}" if id is None else id
     token = token or secrets.token_hex(8)  # A command that waits sends twice, as one run.
-    fields |= flags.given(holder=holder, force=force or None)
+    if (words := context.meta.get(_COMMAND)) == []:
+        fail("no command follows --; add one, or leave out --", Exit.USAGE)
+    fields |= flags.given(holder=holder, force=force or None, command=words)
 
     def ask(client: "Client", keeps_waiting: bool, limit: float | None) -> Awaitable["Answer"]:
         body = dict(fields)

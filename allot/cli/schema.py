@@ -34,6 +34,8 @@ _USER = "Who sent it. The command line and Client give the login name."
 _DESCRIPTIONS = {
     "Node": {
         "reports": "Something on it sends `started` and `exited`, so its handovers are confirmed.",
+        "commands": "Whether it runs a request's `command`. With `required`, it runs nothing else.",
+        "logs": "The folder in which each allocation's output is, as `<allocation>.log`.",
         "machine": _MACHINE,
     },
     "Heartbeat": {"machine": _MACHINE},
@@ -91,6 +93,7 @@ _DESCRIPTIONS = {
     "Exited": {
         "code": "The exit code. The agent gives 128 plus its number for a signal.",
         "message": "Such as where the log is. It is cut to 1,024 characters.",
+        "output": "The last lines of failed work. Up to 20 lines and 1,024 characters are kept.",
     },
     "Released": {
         **dict.fromkeys(("code", "message"), "From the allocation's `exited`."),
@@ -149,6 +152,10 @@ _DESCRIPTIONS = {
         "fence": "Higher than that of every earlier allocation in the cell, in any epoch.",
         "holder": "With `client`, the request's sender runs the work, and no agent starts it.",
         "machine": "That of its node.",
+        "site": "That of its node.",
+        "count": "That of its request.",
+        "attempt": "How many times this instance, or its gang, has been placed.",
+        "command": "The words that it was placed with.",
         "started": "Whether the scheduler has had its `started`.",
         "borrowed": "Whether no guarantee covered it when it was placed.",
         "reserved": "The bandwidth that its `network` needs have reserved.",

@@ -110,6 +110,8 @@ def update(
     output.say_view(done, as_json, updating.lines)
     if any(each.field.startswith("meta") for each in done.changes):
         note("new meta replaces the allocations, so any instance that runs starts again")
+    elif any(each.field == "command" for each in done.changes):
+        note("a new command replaces the allocations, so any instance that runs starts again")
 
 
 def _value(name: str, text: str) -> Any:

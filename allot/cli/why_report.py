@@ -1,12 +1,13 @@
 """Explanations and forecasts, formatted as lines of text."""
 
 import json
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import UNSET
 
-from allot.cli import formatting, history_report, network_report, stopping_report, times
+from allot.cli import formatting, history_report, log_report, network_report, stopping_report, times
 from allot.cli.output import amount, bar, indented, listing, table
 from allot.views.types.allocations import AllocationView
 from allot.views.types.requests import RequestView
@@ -61,6 +62,7 @@ def _open(view: Explanation) -> list[str]:
         lines.append(times.localised(view.last_eviction.message))
     lines += [] if view.waiting else _whose(view)
     lines += history_report.tasks(view.tasks)
+    lines += log_report.last_failure(view.id, view.last_failure)
     lines += network_report.in_why(view)
     if alternatives := _alternatives(view):
         lines += ["", "Alternatives", *indented(alternatives)]
@@ -144,6 +146,7 @@ def _as_a_job(view: RequestView) -> list[str]:
         view.max_running and f"at most {view.max_running:,} run at once",
         view.on_failure == "continue" and "an instance that fails for good stops no other",
         view.retries not in (None, UNSET) and f"retries: {view.retries}",
+        (words := (view.body or {}).get("command")) and f"command: {shlex.join(words)}",
         view.locked and "it is a lock: another token needs force",
     ]
     return [str(each) for each in lines if each] + [

@@ -6,7 +6,7 @@ from allot.views.types.plan import NodeChange
 from scheduler.model.cell import Cell
 from scheduler.specs.nodes import Fingerprint
 
-_FIELDS = ("labels", "taints", "site", "address", "ttl", "reports", "machine")
+_FIELDS = ("labels", "taints", "site", "address", "ttl", "reports", "machine", "commands", "logs")
 
 
 def node_changes(before: Mapping[str, Fingerprint], cell: Cell) -> list[NodeChange]:

@@ -108,6 +108,7 @@ def running(each: Allocation) -> AllocationRecord:
         code=None,
         message=None,
         user=each.request.requirements.user or None,
+        log=each.log,
     )
 
 

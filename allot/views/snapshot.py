@@ -4,7 +4,7 @@ from allot.views import stopping
 from allot.views.reading import Copy
 from allot.views.types.records import Snapshot
 from scheduler.events.durations import timestamp
-from scheduler.model.announcements import as_booked, as_placed
+from scheduler.model.announcements import all_as_placed, as_booked
 from scheduler.policy import order
 
 
@@ -15,7 +15,7 @@ def snapshot(copy: Copy) -> Snapshot:
     """
     cell = copy.cell
     live = sorted(stopping.running(cell.allocations.values()), key=lambda each: each.serial)
-    placed = [as_placed(cell, each) for each in live]
+    placed = all_as_placed(cell, live)
     for event, allocation in zip(placed, live, strict=True):
         event.epoch, event.seq = cell.epoch, cell.seq
         event.time = timestamp(allocation.resized_at or allocation.placed_at or cell.now)

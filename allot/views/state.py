@@ -64,6 +64,7 @@ def node(cell: Cell, each: Node) -> NodeView:
         taints=sorted(fingerprint.taints),
         reports=fingerprint.reports,
         machine=fingerprint.machine,
+        commands=fingerprint.commands,
         instances=len(each.allocations) - len(ended),
         stopping=first_stopping(cell, ended),
         stopping_total=len(ended),

@@ -21,6 +21,7 @@ from allot.views.types.why import (
     Explanation,
     FixView,
     LastEviction,
+    LastFailure,
     MatchView,
     Move,
     NearMiss,
@@ -103,6 +104,8 @@ def why(
         view.waiting = _waiting(tx, pipeline, waiter, backlog or backlog_of(cell), is_quick)
     if isinstance(waiter, Request):
         view.last_eviction, view.tasks = _last_eviction(waiter), tasks_of(waiter)
+        if failure := waiter.last_failure:
+            view.last_failure = LastFailure(**asdict(failure) | {"at": timestamp(failure.at)})
     shown, owner = _shown_allocations(waiter), cell.requests.get(waiter.owner)
     if owner and owner.service:
         services = Services(cell)

@@ -9,7 +9,16 @@ from scheduler.events.inbound import Exited
 from scheduler.model import edits
 from scheduler.model.announcements import as_placed
 from scheduler.model.change_set import Freed
-from scheduler.model.entities import Allocation, Eviction, Node, Notice, Placement, Request, Resolve
+from scheduler.model.entities import (
+    Allocation,
+    Eviction,
+    FailedAttempt,
+    Node,
+    Notice,
+    Placement,
+    Request,
+    Resolve,
+)
 from scheduler.model.instances import PENDING, InstanceState
 from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import BOOKING, Owner
@@ -77,6 +86,9 @@ def end(
     if by is not None:
         eviction = Eviction(allocation.index, allocation.node.id, reason, by, ctx.tx.now)
         ctx.tx.edit(request).last_eviction = eviction
+    if report and report.output and reason in ("failed", "time_limit"):
+        about = allocation.index, allocation.node.id, report.code, report.output
+        ctx.tx.edit(request).last_failure = FailedAttempt(*about, ctx.tx.now)
     if holder:
         handover.begin(ctx, allocation, holder, is_lost=reason == "node_lost")
     if allocation.notice:

@@ -183,7 +183,7 @@ def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str | None = N
 
 def _replacing(ctx: Context, old: Allocation) -> list[Demand]:
     is_outdated = old.state is OUTDATED
-    may_stay = is_outdated and old.meta == old.request.meta
+    may_stay = is_outdated and old.runs_the_latest
     # A move waits for room, and evicts nobody.
     demands = demands_in_place_of_own(ctx.cell, old.request, may_evict=is_outdated)
     return [replace(each, replaces=old, may_stay=may_stay) for each in demands]

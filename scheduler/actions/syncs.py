@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from scheduler.actions.context import Context
 from scheduler.events import limits, outbound
 from scheduler.model import edits
-from scheduler.model.announcements import as_placed
+from scheduler.model.announcements import all_as_placed
 from scheduler.model.entities import Allocation, Listing
 
 _PAGE_BYTES = limits.EVENT_BYTES // 2
@@ -58,7 +58,7 @@ def _publish(
     """Returns the number of the next page."""
     cell, node = ctx.cell, listing.node
     pages: list[outbound.Assigned] = []
-    running, size = [as_placed(cell, each) for each in allocations], _PAGE_BYTES
+    running, size = all_as_placed(cell, allocations), _PAGE_BYTES
     uncleaned = cell.items.uncleaned(node) if is_last else []
     uncleaned = [each for each in uncleaned if not cell.is_in_use_by_a_client(each.allocation)]
     for number, placed in enumerate([*running, *uncleaned]):

@@ -25,7 +25,7 @@ def serve_gang(ctx: Context, gang: Request, *, may_evict: bool) -> bool:
     if _is_held_up(gang) or not gang.needs_a_turn:
         return False
     has_changed, running = gang.instances.count(PENDING, OUTDATED) > 0, gang.allocations.values()
-    may_stay = has_changed and running and all(each.meta == gang.meta for each in running)
+    may_stay = has_changed and running and all(each.runs_the_latest for each in running)
     is_new_search = gang not in ctx.gang_searches
     if may_stay and is_new_search and _update_in_place(ctx, gang, may_evict=may_evict):
         has_changed = False  # It may still have to leave a draining node, which evicts nobody.

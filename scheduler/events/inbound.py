@@ -182,6 +182,8 @@ class Node(Event, tag="node"):
     resources: dict[str, Offered] = {}
     reports: bool = False
     machine: str | None = None
+    commands: Literal["refused", "allowed", "required"] = "refused"
+    logs: str | None = None
 
 
 class Heartbeat(Event, tag="heartbeat"):
@@ -262,6 +264,7 @@ class Exited(Event, tag="exited"):
     ok: bool | None = None
     code: int | None = None
     message: str | None = None
+    output: str | None = None
 
 
 class Cleaned(Event, tag="cleaned"):

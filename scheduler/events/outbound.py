@@ -37,10 +37,18 @@ class Leader(Part):
     grants: dict[str, Grant]
 
 
+class Peer(Part):
+    """Where one member of a gang runs."""
+
+    node: str
+    address: str | None
+
+
 class Gang(Part):
     attempt: int
     size: int
     leader: Leader
+    peers: tuple[Peer | None, ...] = ()  # By index, with None for a member that has ended.
 
 
 class ReservedPath(Part):
@@ -79,6 +87,10 @@ class Placed(Published, tag="placed"):
     holder: str = "node"  # With "client", the request's sender runs the work, and no agent does.
     machine: str | None = None  # That of its node.
     started: bool = False  # Whether its `started` has been received.
+    command: tuple[str, ...] = ()  # The one that it was placed with.
+    site: str | None = None  # That of its node.
+    count: int = 1  # That of its request.
+    attempt: int = 1  # How many times this instance, or its gang, has been placed.
 
 
 class Booked(Published, tag="booked"):

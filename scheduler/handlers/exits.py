@@ -98,6 +98,8 @@ def out_of_time(ctx: Context, allocation: Allocation, report: inbound.Exited | N
 def _give_up(ctx: Context, request: Request, index: int) -> None:
     """An instance has failed for good. That closes the request, unless it continues."""
     ctx.tx.move(request, [index], FAILED)
+    if request.attempts:
+        request.attempts.pop(index, None)
     if request.body.spec.continues:
         if request.failures:
             request.failures.by_instance.pop(index, None)

@@ -1,16 +1,30 @@
 """Allocations and bookings as the events that announce them."""
 
+from collections.abc import Iterable
 from math import inf
 
 from scheduler.events.durations import timestamp
-from scheduler.events.outbound import Booked, Gang, Leader, Placed, ReservedPath
+from scheduler.events.outbound import Booked, Gang, Leader, Peer, Placed, ReservedPath
 from scheduler.events.quantities import to_number
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Request
 from scheduler.model.timeline import Reservation
 
+MOST_PEERS = 256  # Each member's `placed` lists all members, so the bytes grow with the square.
 
-def as_placed(cell: Cell, allocation: Allocation) -> Placed:
+
+def all_as_placed(cell: Cell, allocations: Iterable[Allocation]) -> list[Placed]:
+    """`as_placed` for each allocation. The members of a gang share one description of it."""
+    gangs: dict[Request, Gang] = {}
+    found = []
+    for each in allocations:
+        found.append(placed := as_placed(cell, each, gangs.get(each.request)))
+        if placed.gang:
+            gangs[each.request] = placed.gang
+    return found
+
+
+def as_placed(cell: Cell, allocation: Allocation, gang: Gang | None = None) -> Placed:
     request, node = allocation.request, allocation.node
     spec, grants = request.body.spec, {}
     for grant in allocation.grants:
@@ -30,13 +44,15 @@ def as_placed(cell: Cell, allocation: Allocation) -> Placed:
         request.token if allocation.revision == request.revision or allocation.notice else None,
         request.done if request.instances.by_state else 0,
         allocation.replaces,
-        _gang(request) if spec.gang else None,
+        (gang or _gang(request)) if spec.gang else None,
         request.service.spec.name if request.service else None,
         allocation.image,
     )
     placed.alternative, placed.fence = allocation.alternative, allocation.fence
     placed.holder, placed.machine = spec.holder, node.fingerprint.machine
-    placed.started = allocation.started
+    placed.started, placed.command = allocation.started, allocation.command
+    placed.site, placed.count = node.fingerprint.site, spec.count
+    placed.attempt = (request.attempt or 1) if spec.gang else allocation.attempt
     if allocation.is_borrowed:
         placed.borrowed = True
     if allocation.interrupted_at is not None:
@@ -81,4 +97,10 @@ def _gang(request: Request) -> Gang:
     grants = {each.resource: each.published for each in first.grants}
     leader = Leader(first.node.id, first.node.fingerprint.address, grants)
     # Members that a raised count still waits for are not in this attempt.
-    return Gang(request.attempt, request.body.spec.count - len(request.pending), leader)
+    size = request.body.spec.count - len(request.pending)
+    return Gang(request.attempt, size, leader, _peers(request, size) if size <= MOST_PEERS else ())
+
+
+def _peers(request: Request, size: int) -> tuple[Peer | None, ...]:
+    members = map(request.allocations.get, range(size))
+    return tuple([each and Peer(each.node.id, each.node.fingerprint.address) for each in members])

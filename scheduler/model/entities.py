@@ -153,6 +153,20 @@ class Allocation(Struct, eq=False):
     is_supposed: bool = False  # Whether a trial made it. No guarantee counts it then.
     epoch: int = 1  # In which it was placed.
     handover: Handover | None = None  # Only once it has ended. See model/stopping.py.
+    command: tuple[str, ...] = ()  # The one that it was placed with.
+    attempt: int = 1  # How many times its instance has been placed. A gang counts for itself.
+
+    @property
+    def runs_the_latest(self) -> bool:
+        """Whether it has its request's `meta` and `command`, which cannot change in place."""
+        return self.meta == self.request.meta and self.command == self.requirements.command
+
+    @property
+    def log(self) -> str | None:
+        """The path of its output on its node, if the node keeps any."""
+        if self.request.body.spec.holder == "client":
+            return None
+        return self.node.fingerprint.log_of(self.id)
 
     @property
     def fence(self) -> int:
@@ -239,6 +253,16 @@ class Eviction(Struct, frozen=True, gc=False):
     at: float
 
 
+class FailedAttempt(Struct, frozen=True, gc=False):
+    """An allocation failed, and its node reported the last lines of its output."""
+
+    index: int
+    node: str
+    code: int | None
+    output: str
+    at: float
+
+
 class Waiter(Struct, eq=False, kw_only=True):
     """Whatever can stand in the queue: a request or a resolve."""
 
@@ -285,6 +309,8 @@ class Request(Waiter, kw_only=True):
     allocations: dict[int, Allocation] = {}  # By index, in no order. `placed` has one.
     failures: Failures | None = None
     last_eviction: Eviction | None = None  # Only explanations read it.
+    last_failure: FailedAttempt | None = None  # Only explanations read it.
+    attempts: dict[int, int] | None = None  # How often each instance that waits again has run.
     attempt: int = 0  # Of a gang.
     service: Service | None = None  # If it stands for a service's instances.
     stamp: int = 0  # Changes with `allocations`, for caches.

@@ -29,6 +29,7 @@ class EndedAllocation(Struct, gc=False):
     by: str | None = None
     code: int | None = None
     message: str | None = None
+    output: str | None = None
 
 
 class EndedRequest(Struct, gc=False):

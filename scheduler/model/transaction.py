@@ -18,7 +18,7 @@ from scheduler.events.durations import timestamp
 from scheduler.events.inbound import Exited
 from scheduler.events.outbound import Evicting, OutboundEvent, Pending, Released
 from scheduler.model import accounting, covers, stopping
-from scheduler.model.announcements import as_placed
+from scheduler.model.announcements import all_as_placed, as_placed
 from scheduler.model.cell import Cell
 from scheduler.model.change_set import Allocated, BodyChanged, Change, Freed
 from scheduler.model.changes import Changes
@@ -33,7 +33,7 @@ from scheduler.model.entities import (
     Waiter,
 )
 from scheduler.model.history import EndedAllocation
-from scheduler.model.instances import PENDING, Instance, InstanceState
+from scheduler.model.instances import BACKOFF, PENDING, Instance, InstanceState
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
@@ -107,6 +107,8 @@ class Transaction:
             )  # fmt: skip
         for each in made if placement.paths or cell.epoch > 1 else ():
             each.paths, each.epoch = placement.paths, cell.epoch
+        if requirements.command or request.attempts:
+            self._set_commands_and_attempts(request, made)
         if self._checkpoints:
             for each in made:
                 each.is_supposed = True
@@ -129,10 +131,18 @@ class Transaction:
                         seq=seq,
                         fence=each.fence,
                         borrowed=each.is_borrowed,
+                        attempt=first.attempt if first.gang else each.attempt,
                     )
                     for seq, each in enumerate(made[1:], first.seq + 1)
                 ]
         return made
+
+    def _set_commands_and_attempts(self, request: Request, made: list[Allocation]) -> None:
+        for each in made:
+            each.command = request.body.spec.requirements.command
+            if request.attempts and not self._checkpoints:
+                each.attempt += request.attempts.pop(each.index, 0)
+                self.edit(request)
 
     def resize(self, old: Allocation, placement: Placement) -> Allocation:
         """Brings an allocation up to date on its node. The id stays, and nothing is published."""
@@ -169,6 +179,9 @@ class Transaction:
         self._rotate(allocation, _FREED)
         if not self._checkpoints:
             self.change_set.append(Freed((allocation,)))
+            if then in (PENDING, BACKOFF) and not (request.service or request.is_gang):
+                attempts = self.edit(request).attempts = request.attempts or {}
+                attempts[index] = allocation.attempt
         # A service's instances never wait: its resolves start them.
         self.move(request, (index,), None if request.service and then is PENDING else then)
         about = request.id, index, allocation.id, allocation.node.id
@@ -176,6 +189,7 @@ class Transaction:
         self.publish(Released(*about, reason, by, request.token, cleanup, *result, handover))
         if self.cell.history.keep:
             ended = EndedAllocation(allocation, self.now, reason, by, *result)
+            ended.output = report.output if report else None
             self._changes.ended_allocations.append(ended)
 
     def set_stopping(self, old: Allocation | None, new: Allocation | None) -> None:
@@ -265,8 +279,8 @@ class Transaction:
 
     def announce(self, allocations: Iterable[Allocation]) -> None:
         """Publishes `placed` for each."""
-        for allocation in allocations:
-            self.publish(as_placed(self.cell, allocation))
+        for placed in all_as_placed(self.cell, allocations):
+            self.publish(placed)
 
     def publish(self, event: OutboundEvent) -> None:
         """Numbers and dates an event, which the commit hands on."""

@@ -11,6 +11,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.filter import Filter
 from scheduler.policy.filters.availability import Ready, Untainted
 from scheduler.policy.filters.bandwidth import Bandwidth
+from scheduler.policy.filters.commands import CanStart
 from scheduler.policy.filters.failures import NotFailing
 from scheduler.policy.filters.groups import MaxPerNode, MaxSkew
 from scheduler.policy.filters.joint_fit import MatchedBesideOthers, NoItemDrainPlanned
@@ -40,6 +41,7 @@ FILTERS: list[type[Filter]] = [
     Matched,
     Ready,
     Untainted,
+    CanStart,
     Constraint,
     WithinScopedLimits,
     NotHeld,

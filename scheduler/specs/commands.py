@@ -9,6 +9,7 @@ from msgspec import DecodeError, Struct, json
 from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, clip, quote
 from scheduler.events.limits import MESSAGE_LENGTH, check_name, check_range
+from scheduler.events.log_files import last_lines
 from scheduler.events.reading import identify, names_a_tenant, read_event
 from scheduler.specs import catalog, network, nodes, quotas, request_updates, requests
 
@@ -108,6 +109,7 @@ def _parse_exited(event: inbound.Exited) -> Command:
         check_range(event.code, "code", -(2**63), 2**63 - 1)
     event.ok = not event.code if event.ok is None else event.ok
     event.message = clip(event.message, MESSAGE_LENGTH) if event.message else None
+    event.output = last_lines(event.output) if event.output else None
     return event
 
 

@@ -9,6 +9,7 @@ from scheduler.events import inbound, limits
 from scheduler.events.durations import parse_duration, parse_time, parse_ttl, show_time
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.limits import as_text, check_length, check_name
+from scheduler.events.log_files import log_name
 from scheduler.specs.network import Location
 from scheduler.specs.offers import Offer, parse_labels, parse_offer
 
@@ -24,6 +25,11 @@ class Fingerprint(Struct, frozen=True):
     location: Location
     reports: bool = False
     machine: str | None = None
+    commands: str = "refused"  # Or "allowed", or "required" if it can start nothing else.
+    logs: str | None = None  # The folder of its allocations' output.
+
+    def log_of(self, allocation: str) -> str | None:
+        return None if self.logs is None else f"{self.logs.rstrip('/')}/{log_name(allocation)}"
 
 
 class NodeSpec(Struct):
@@ -88,6 +94,7 @@ class ItemCordon(Struct, frozen=True):
 
 _AnyCordon = inbound.Cordon | inbound.Drain | inbound.Uncordon
 _NO_TAINTS: frozenset[str] = frozenset()
+_LONGEST_PATH = 1024
 
 
 def parse_node(event: inbound.Node) -> NodeSpec:
@@ -115,8 +122,18 @@ def parse_node(event: inbound.Node) -> NodeSpec:
         Location.of(event.id, event.site),
         event.reports,
         None if event.machine is None else check_name(event.machine, "machine"),
+        event.commands,
+        None if event.logs is None else _check_logs(event.logs),
     )
     return NodeSpec(fingerprint, event)
+
+
+def _check_logs(folder: str) -> str:
+    if not folder.startswith("/"):
+        raise InvalidEvent("logs", "is not an absolute path; begin it with /")
+    if len(folder) > _LONGEST_PATH or "\0" in folder:
+        raise InvalidEvent("logs", "is no usable path; give up to 1,024 characters, with no NUL")
+    return folder
 
 
 def parse_cordon(event: _AnyCordon) -> CordonState | ItemCordon:

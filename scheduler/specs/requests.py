@@ -32,6 +32,7 @@ _LARGEST_CACHED_BODY = 4096
 # The requirements that an update may change and leave running instances as they are.
 _SOFT = {"prefer", "strategy", "tenant", "priority", "preempt", "preemptible"}
 _SOFT |= {"lost_after", "grace", "replace_on_item_loss", "after_waiting", "user", "prefer_same"}
+_SOFT |= {"is_run_by_client"}
 
 _encode = msgspec.json.Encoder().encode
 _decode_allocate = msgspec.json.Decoder(inbound.Allocate).decode
@@ -73,6 +74,7 @@ class Requirements(Struct, frozen=True, dict=True):
     user: str = ""
     prefer_same: tuple[str, ...] = ()  # The narrowest first.
     command: tuple[str, ...] = ()
+    is_run_by_client: bool = False  # Then no node has to start it.
 
     @derived
     def all_claims(self) -> tuple[Claim, ...]:
@@ -122,8 +124,8 @@ class Requirements(Struct, frozen=True, dict=True):
 
     @derived
     def key(self) -> bytes:
-        """Equal for requirements that differ only in their user, and quick to hash."""
-        return _encode(structs.replace(self, user=""))
+        """Equal for requirements that differ only in their user or their command's words."""
+        return _encode(structs.replace(self, user="", command=("",) if self.command else ()))
 
     @derived
     def shape(self) -> bytes:
@@ -336,6 +338,8 @@ def _timed(event: inbound.Allocate) -> Requirements:
     if event.prefer_same or event.command:
         labels, words = parse_prefer_same(event), parse_command(event)
         requirements = structs.replace(requirements, prefer_same=labels, command=words)
+    if event.holder == "client":
+        requirements = structs.replace(requirements, is_run_by_client=True)
     if event.run_for is None and event.start_at is None:
         return requirements
     run_for = None if event.run_for is None else parse_run_for(event.run_for, "run_for")

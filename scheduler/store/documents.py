@@ -13,6 +13,7 @@ from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
     Eviction,
+    FailedAttempt,
     Failures,
     Handover,
     Notice,
@@ -74,6 +75,8 @@ class RequestDocument(Document):
     locked: bool = False
     stopped: bool = False
     last_eviction: Eviction | None = None
+    last_failure: FailedAttempt | None = None
+    attempts: dict[int, int] | None = None
 
 
 class StoppingDocument(Document):
@@ -105,6 +108,8 @@ class AllocationDocument(Document):
     alternative: int | None = None
     epoch: int = 1
     stopping: StoppingDocument | None = None
+    command: tuple[str, ...] = ()
+    attempt: int = 1
 
 
 class ResolveDocument(Document):
@@ -203,6 +208,8 @@ def of_request(request: Request) -> RequestDocument:
         locked=request.is_locked,
         stopped=request.has_stopped,
         last_eviction=request.last_eviction,
+        last_failure=request.last_failure,
+        attempts=request.attempts or None,
     )
 
 
@@ -248,6 +255,8 @@ def of_allocation(allocation: Allocation) -> AllocationDocument:
         StoppingDocument(allocation.request.id, allocation.index, allocation.handover)
         if allocation.handover
         else None,
+        command=allocation.command,
+        attempt=allocation.attempt,
     )
 
 

@@ -177,6 +177,7 @@ def load_progress(cell: Cell, request: Request, stored: documents.RequestDocumen
     request.opened_at, request.since = stored.opened_at, stored.since
     request.attempt, request.is_broken = stored.attempt, stored.broken
     request.last_eviction = stored.last_eviction
+    request.last_failure, request.attempts = stored.last_failure, stored.attempts
     request.closing, request.results = stored.closing, stored.results
     request.is_announcing, request.is_rebalancing = stored.announcing, stored.rebalancing
     request.waited, request.lacks_room_since = stored.waited, stored.lacks_room_since
@@ -243,6 +244,10 @@ def load_allocation(cell: Cell, field: str, value: bytes) -> None:
         epoch=stored.epoch,
         handover=stored.stopping.terms if stored.stopping else None,
     )
+    if stored.command:
+        words = request.requirements.command  # Equal commands share one tuple.
+        allocation.command = words if stored.command == words else stored.command
+    allocation.attempt = stored.attempt
     if stored.reserved:
         here = Endpoint("node", node.id)
         allocation.paths = tuple(

@@ -42,6 +42,8 @@ class PastAllocation(Document):
     code: int | None = None
     message: str | None = None
     user: str | None = None
+    log: str | None = None
+    output: str | None = None
 
 
 def of_request(ended: EndedRequest) -> PastRequest:
@@ -73,6 +75,8 @@ def of_allocation(ended: EndedAllocation) -> PastAllocation:
         ended.code,
         ended.message,
         requirements.user or None,
+        log=each.log,
+        output=ended.output,
     )
 
 

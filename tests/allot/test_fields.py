@@ -66,6 +66,11 @@ def passed_by(monkeypatch):
         ("submit a --holder client --force", {"holder": "client", "force": True}),
         ("submit a --retries unlimited --token t", {"retries": "unlimited", "token": "t"}),
         ("submit a --retries 0", {"retries": 0}),
+        (
+            "submit a -n 2 -- ls -n 3 -- '$X y'",
+            {"count": 2, "command": ["ls", "-n", "3", "--", "$X y"]},
+        ),
+        ("submit -- ls --help", {"command": ["ls", "--help"]}),
         ("submit a --grace 0 --suspended", {"grace": "0", "suspended": True}),
         ("submit a --user ci", {"user": "ci"}),
         ("release a --as-user ci", {"user": "ci"}),

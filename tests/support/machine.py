@@ -1,10 +1,12 @@
 """A real agent, whose driver notes what it runs."""
 
 import json
+import os
 import sys
 
 from tests.support.cell import eventually, whole_lines
 
+RUNS_COMMANDS = {"run_commands": True} | ({"user": "nobody"} if os.geteuid() == 0 else {})
 # Notes its start and end. `meta` tells it to exit, to hold a port, or to be slow to stop.
 DRIVER = """
 import json, os, signal, socket, subprocess, sys, time

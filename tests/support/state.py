@@ -137,6 +137,7 @@ def _request(r):
         r.has_stopped,
     )
     waits = r.body.spec.wait is not None and r.instances.pending_since()
+    flags = flags, r.attempts or None, r.last_failure
     return _waiter(r), waits, r.body.spec, r.meta, r.revision, r.attempt, states, failures, flags
 
 
@@ -171,4 +172,6 @@ def _allocation(a):
         a.alternative,
         a.fence,
         a.handover,
+        a.command,
+        a.attempt,
     )

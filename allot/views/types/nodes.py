@@ -29,6 +29,7 @@ class NodeView(View, kw_only=True):
         bool, Meta(description="Whether it confirms that released work has stopped.")
     ]
     machine: Annotated[str | None, Meta(description="Tells apart two senders of one node id.")]
+    commands: Annotated[str, Meta(description="`refused`, `allowed` or `required`.")]
     instances: Annotated[int, Meta(description="How many allocations run on it.")]
     stopping: FirstStopping
     stopping_total: int

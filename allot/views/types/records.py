@@ -51,6 +51,8 @@ class BaseAllocationRecord(View, kw_only=True):
     code: int | None
     message: str | None
     user: User = None
+    log: Annotated[str | None, Meta(description="The path of its output, on its node.")] = None
+    output: Annotated[str | None, Meta(description="Its last lines, if it failed.")] = None
 
 
 class AllocationRecord(BaseAllocationRecord, kw_only=True):

@@ -190,6 +190,16 @@ class LastEviction(View, kw_only=True):
     message: str
 
 
+class LastFailure(View, kw_only=True):
+    """The latest attempt that failed and left some output."""
+
+    index: int
+    node: str
+    code: int | None
+    at: Time
+    output: Annotated[str, Meta(description="Its last lines.")]
+
+
 class Explanation(RequestView, kw_only=True):
     """Why an open request or resolve waits, and why it went where it did.
 
@@ -198,6 +208,7 @@ class Explanation(RequestView, kw_only=True):
 
     waiting: Waiting | None = None
     last_eviction: LastEviction | None = None
+    last_failure: LastFailure | None = None
     tasks: Tasks | None = None
     allocations: Annotated[
         list[ExplainedAllocation], Meta(description="Up to 100, and first those that have notice.")

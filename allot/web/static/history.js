@@ -4,6 +4,7 @@ import { granted } from "./amounts.js";
 import { get } from "./api.js";
 import { field, filters, menu } from "./controls.js";
 import { instanceLink } from "./instances.js";
+import { lastLines } from "./output.js";
 import { paged } from "./pages.js";
 import { element, joined, line, link, number, section, soft, table, whose } from "./parts.js";
 import { progress } from "./reason.js";
@@ -59,6 +60,7 @@ export function endedTable(records, { passed = [] } = {}) {
   const how = (each) => [
     each.retried ? soft(passed.includes(each.index) ? "passed on a retry; this attempt " : "ran again; this attempt ", endWords(each.reason)) : outcome(each.reason),
     each.by && [" by ", link("request", each.by)], each.code !== null && `, code ${each.code}`, each.message && soft(` (${each.message})`),
+    each.output && lastLines(each.output),
   ];
   return table(["Instance", "Tenant", "Node", "Held", "Outcome", "Ended", "Ran for"], records.map((each) => [
     `${each.allocation} ${each.ended_at}`, instanceLink(each), whose(each), link("node", each.node), granted(each),

@@ -48,7 +48,7 @@ export async function node({ id, q }) {
   const closures = [view.cordon, ...view.planned].filter((each) => each && cordonTerms(each));
   return [
     section(
-      "node", [id, statusTag(view.status), soft(joined([view.address, view.site, view.machine && `machine ${view.machine}`, view.reports && "confirms its handovers"]))],
+      "node", [id, statusTag(view.status), soft(joined([view.address, view.site, view.machine && `machine ${view.machine}`, view.reports && "confirms its handovers", view.commands !== "refused" && `commands ${view.commands}`]))],
       closures.map((each) => element("p", "warn", `${each.type} ${cordonTerms(each)}`)),
       chips([...labelled(view.labels), ...view.taints.map((taint) => `taint: ${taint}`)]),
       element("div", "resources", Object.entries(view.resources).map(([name, each]) => resourceGauge(name, each))),

@@ -6,6 +6,7 @@ import { drainedWords } from "./drains.js";
 import { ending } from "./ending.js";
 import { instanceList, instanceTable, reservationList } from "./instances.js";
 import { paths, place } from "./links.js";
+import { lastFailure } from "./output.js";
 import { element, facts, joined, keyed, labelled, link, more, number, section, tag } from "./parts.js";
 import { outlook, progress, reason } from "./reason.js";
 import { stoppingSection } from "./stopping.js";
@@ -38,6 +39,7 @@ export async function request({ id }) {
     ),
     waiting && section("why", "Why it waits", reason(waiting, view.unplaced)),
     kept && section("kept", "Kept for it", kept),
+    lastFailure(view),
     taskSection(view),
     instances && section("instances", instancesTitle(view), instances),
     stopping,

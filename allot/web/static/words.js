@@ -44,6 +44,7 @@ const FILTERS = new Map(Object.entries({
   booked: () => "booked",
   planned_drain: () => "due to drain",
   failing: () => "it failed there",
+  command: () => "cannot start it",
   max_per_node: () => "has its most per node",
   taint: (name) => `taint ${name}`,
   constraint: (label) => `wrong ${label}`,

@@ -1,7 +1,7 @@
 import pytest
 
 from allot.agent.environment import of_placement
-from scheduler.events.outbound import Grant, Placed
+from scheduler.events.outbound import Gang, Grant, Leader, Peer, Placed
 
 
 def grant(**labels):
@@ -54,3 +54,19 @@ def test_a_label_does_not_replace_a_pools_own_variable():
     pools = {"label_v_x": Grant("countable", 2), "v": grant(a={"x": "1"})}
 
     assert variables({}, pools)["ALLOT_POOL_LABEL_V_X"] == "2"
+
+
+def test_a_member_of_a_gang_is_told_where_the_others_are():
+    leader = Leader("n1", "192.0.2.1", {"port": Grant("dynamic", items=("29500", "29501"))})
+    gang = Gang(2, 3, leader, (Peer("n1", "192.0.2.1"), None, Peer("n3", None)))
+    placed = Placed("r", 2, "a-1", "t", "n3", None, {}, {}, {}, gang=gang, site="lab", attempt=2)
+
+    assert {
+        "ALLOT_NODE": "n3",
+        "ALLOT_SITE": "lab",
+        "ALLOT_COUNT": "3",
+        "ALLOT_ATTEMPT": "2",
+        "ALLOT_GANG_LEADER": "192.0.2.1",
+        "ALLOT_GANG_LEADER_PORT": "29500",
+        "ALLOT_GANG_PEERS": "192.0.2.1,,n3",
+    }.items() <= of_placement(placed).items()

@@ -22,6 +22,11 @@ EXISTS = {"label": "a", "op": "exists"}
 PAST_A_LIMIT = {
     "the event is": allocate("a") | {"tolerations": ["x" * 600_000]},
     "meta: is": allocate("a") | {"meta": {"k": "x" * 4096}},
+    "command: is 8,196 bytes": allocate("a") | {"command": ["x" * 8192]},
+    "command[0]: is empty": allocate("a") | {"command": ["", "x"]},
+    "command[1]: has a NUL": allocate("a") | {"command": ["x", "\0"]},
+    "command: no agent runs it": allocate("a") | {"command": ["x"], "holder": "client"},
+    "logs: is not an absolute path": node() | {"logs": "logs"},
     "id: is 256 bytes": allocate("é" * 128),
     "has a control character": allocate("a\x1b"),
     "count: is 100001": allocate("a") | {"count": 100_001},

@@ -132,3 +132,16 @@ def test_a_caller_that_awaits_an_instance_is_not_served(cell, page):
     shows(page, "#instances", "The instance that it waits for", "service:web/1", starting)
     cell.apply({"type": "started", "allocation": starting})
     shows(page, "#instances", "The instance that serves it")
+
+
+def test_the_last_lines_of_a_failure_are_shown_as_text(cell, page):
+    scheduler = cell.serve("--http", "0")
+    cell.apply(node(), allocate("train"))
+    failure = {"type": "exited", "code": 3, "output": f"{MARKUP}\n\x1b[31mout of memory"}
+    cell.apply(failure | {"allocation": cell.expect("placed", "train")["allocation"]})
+    visit(page, scheduler, "request", id="train")
+    shown = f"{MARKUP}\n\\x1b[31mout of memory"
+
+    expect(page.locator("#failure .output")).to_have_text(shown)
+    cell.apply({"type": "release", "id": "train"})
+    expect(page.locator("#instances .output")).to_have_text(shown)
