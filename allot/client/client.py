@@ -355,15 +355,13 @@ class Client(Queries):
         ok: bool | None = None,
         code: int | None = None,
         message: str | None = None,
+        output: str | None = None,
         user: str | None = None,
     ) -> None:
         """Reports that work has ended. Without `ok`, any `code` but 0 is a failure."""
         ok = not code if ok is None else ok
-        await self.send(
-            _given(
-                type="exited", allocation=allocation, ok=ok, code=code, message=message, user=user
-            )
-        )
+        result = _given(ok=ok, code=code, message=message, output=output, user=user)
+        await self.send({"type": "exited", "allocation": allocation} | result)
 
     async def confirm(self, allocation: str) -> None:
         """Confirms that a released allocation's work has stopped, which frees its grants.

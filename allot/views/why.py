@@ -104,8 +104,7 @@ def why(
         view.waiting = _waiting(tx, pipeline, waiter, backlog or backlog_of(cell), is_quick)
     if isinstance(waiter, Request):
         view.last_eviction, view.tasks = _last_eviction(waiter), tasks_of(waiter)
-        if failure := waiter.last_failure:
-            view.last_failure = LastFailure(**asdict(failure) | {"at": timestamp(failure.at)})
+        view.last_failure = _last_failure(waiter)
     shown, owner = _shown_allocations(waiter), cell.requests.get(waiter.owner)
     if owner and owner.service:
         services = Services(cell)
@@ -135,6 +134,13 @@ def _last_eviction(request: Request) -> LastEviction | None:
         at=timestamp(last.at),
         message=message,
     )
+
+
+def _last_failure(request: Request) -> LastFailure | None:
+    if (last := request.last_failure) is None:
+        return None
+    at = timestamp(last.at)
+    return LastFailure(index=last.index, node=last.node, code=last.code, at=at, output=last.output)
 
 
 def _shown_allocations(waiter: Waiter) -> list[Allocation]:

@@ -103,4 +103,4 @@ def _gang(request: Request) -> Gang:
 
 def _peers(request: Request, size: int) -> tuple[Peer | None, ...]:
     members = map(request.allocations.get, range(size))
-    return tuple([each and Peer(each.node.id, each.node.fingerprint.address) for each in members])
+    return tuple([Peer(m.node.id, m.node.fingerprint.address) if m else None for m in members])

@@ -74,5 +74,6 @@ def test_output_is_followed_until_the_work_has_stopped(served):
 
     served.send({"type": "release", "id": "job"})
 
-    eventually(lambda: not follower.is_running)
+    eventually(lambda: follower.exit_code is not None)
+    assert follower.exit_code == 0
     assert follower.output.endswith("bye\n")

@@ -36,6 +36,10 @@ def placed(*command):
     return Placed("r", 0, "a-1", "default", "n", None, {}, {}, {}, command=command)
 
 
+def start_folder_of(user):
+    return os.path.realpath(user.pw_dir) if os.path.isdir(user.pw_dir) else "/"
+
+
 def log_in(folder):
     return (folder / "logs/a-1.log").read_text()
 
@@ -80,7 +84,7 @@ async def test_the_user_gets_nothing_of_roots(tmp_path, monkeypatch):
     assert output.splitlines() == [
         str(nobody.pw_uid),
         str(nobody.pw_gid),
-        nobody.pw_dir if os.path.isdir(nobody.pw_dir) else "/",
+        start_folder_of(nobody),
         f"{nobody.pw_dir} nobody none none",
         "again",
     ]
@@ -110,7 +114,7 @@ async def test_a_command_is_stopped_even_if_its_shim_was_killed(tmp_path):
 
 
 async def test_a_missing_program_is_named(tmp_path):
-    with pytest.raises(StartFailed, match="no-such-program cannot be run: .*Errno"):
+    with pytest.raises(StartFailed, match=r"no-such-program cannot be run: .*Errno"):
         await driver_in(tmp_path).start(placed("no-such-program"))
 
 
@@ -163,5 +167,5 @@ def test_the_fingerprint_says_what_the_node_can_start(tmp_path, section, command
 
 
 def test_an_embedded_driver_cannot_run_commands(tmp_path):
-    with pytest.raises(BadFile, match="driver.run_commands: has no effect"):
+    with pytest.raises(BadFile, match=r"driver\.run_commands: has no effect"):
         Fingerprinter(saved(tmp_path, RUNS_COMMANDS), has_own_driver=True)
