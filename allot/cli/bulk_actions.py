@@ -73,6 +73,8 @@ def run(
 def _conclude(outcome: Outcome) -> None:
     if any(c.field.startswith("meta") for e in outcome.requests if e.placed for c in e.changes):
         note("new meta replaces the allocations, so any instance that runs starts again")
+    elif any(c.field == "command" for e in outcome.requests if e.placed for c in e.changes):
+        note("a new command replaces the allocations, so any instance that runs starts again")
     if outcome.status == "unconfirmed":
         cure = f"add --yes to {outcome.action} them all"
         fail(f"the selectors match {len(outcome.requests):,} requests; {cure}", Exit.USAGE)

@@ -4,7 +4,7 @@ import json
 import sys
 
 from allot.local.process import free_port
-from tests.support.cell import eventually
+from tests.support.cell import allocate, eventually, node
 from tests.support.machine import RUNS_COMMANDS, Machine
 
 # The leader listens, and prints what each other member sends it.
@@ -43,6 +43,16 @@ def test_the_members_of_a_gang_meet_at_the_leaders_address_and_port(served):
     assert served.run("logs", "train").splitlines() == [
         f"{each['index']} {each['node']} lab 1 {peers}" for each in members
     ]
+
+
+def test_the_largest_gang_with_peers_is_published_and_listed(served):
+    served.apply(node() | {"address": "gpu-node-0001.rack-01.cluster.example"})
+
+    served.send(allocate("train") | {"count": 256, "gang": True})
+
+    assert len(served.expect("placed", "train", index=255)["gang"]["peers"]) == 256
+    served.send({"type": "sync", "id": "n1"})
+    assert served.expect("assigned", last=True)["page"] > 1
 
 
 def test_a_command_runs_and_its_output_is_found(served):

@@ -21,7 +21,8 @@ from allot.common.tasks import cancel
 
 # What an outer `allot run` or an agent has set is about another allocation.
 _OF_A_PLACEMENT = tuple(
-    f"ALLOT_{name}" for name in ("RESOURCE_", "POOL_", "SHARE_", "AMOUNT_", "LABEL_", "ENDS_AT")
+    f"ALLOT_{name}"
+    for name in ("RESOURCE_", "POOL_", "SHARE_", "AMOUNT_", "LABEL_", "ENDS_AT", "SITE", "GANG_")
 )
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
