@@ -1,5 +1,6 @@
 """Commands that take a node or one item out of use, and put it back."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -85,6 +86,22 @@ def drain(
     wait: Annotated[
         bool, flag("--wait", help="Show progress until all its work has stopped.")
     ] = False,
+    where: Annotated[
+        list[str] | None,
+        flag(
+            metavar="LABEL=VALUE", help="Roll through the nodes with this label, in place of NODE."
+        ),
+    ] = None,
+    at_a_time: Annotated[
+        int | None, flag(metavar="N", help="With --where, the most nodes out of use; 1 by default.")
+    ] = None,
+    command: Annotated[
+        str | None,
+        flag("--exec", metavar="COMMAND", help="Run it for each emptied {node}, then uncordon."),
+    ] = None,
+    start_over: Annotated[
+        bool, flag("--start-over", help="Forget which nodes an unfinished --where has done.")
+    ] = False,
     as_json: JsonFlag = False,
     user: UserFlag = None,
     kafka: KafkaFlag = None,
@@ -93,17 +110,28 @@ def drain(
 ) -> None:
     """Cordon a node or one item, and move its work as soon as that fits elsewhere.
 
+    By default, work that has a time limit or is not preemptible finishes instead.
+
     \b
       allot drain n1 --deadline 10m --wait
       allot drain n1 --start-at "tomorrow 06:00" --until 08:00 --reason firmware
       allot drain lab1 --resource phone --item px1 --let-finish --wait
+      allot drain --where rack=r1 --at-a-time 2 --exec "./upgrade.sh {node}"
     """
     from allot.cli import subjects
 
     settings, terms = settings_of(kafka, redis, cell, user=user), flags.window(start_at, until)
+    event = flags.given(deadline=deadline, let_finish=let_finish or None, reason=reason) | terms
+    if where:
+        others = {"NODE": node, "--item": item, "--resource": resource, "--pool": pool}
+        others |= {"--start-at": start_at, "--until": until}
+        _refuse(others, "does not go with --where, which drains whole nodes in turn; leave it out")
+        _roll(settings, where, at_a_time, event, command, start_over, as_json)
+        return
+    rolling = {"--at-a-time": at_a_time, "--exec": command, "--start-over": start_over or None}
+    _refuse(rolling, "is for a rolling drain; add --where LABEL=VALUE, or leave it out")
     target = subjects.find(settings, "drain", node, resource, item, pool)
-    event = target.event | flags.given(deadline=deadline, let_finish=let_finish or None)
-    event |= flags.given(reason=reason) | terms
+    event = target.event | event
     if not wait:
         _send_cordon(settings, target, event, as_json)
         return
@@ -172,6 +200,38 @@ def cleaned(
     subjects.check_uncleaned(settings, allocation)
     event = flags.given(type="cleaned", allocation=allocation, ok=not failed, reason=reason)
     apply_events(settings, event)
+
+
+def _refuse(given: Mapping[str, object], problem: str) -> None:
+    for name, value in given.items():
+        if value is not None:
+            fail(f"{name} {problem}", Exit.USAGE)
+
+
+def _roll(
+    settings: "Settings",
+    where: list[str],
+    at_a_time: int | None,
+    terms: dict[str, Any],
+    command: str | None,
+    start_over: bool,
+    as_json: bool,
+) -> None:
+    from allot.cli import node_command
+    from allot.cli.rolling_drain import GOES_ON, Roll, roll_through
+    from producers.encoding import encode
+
+    if at_a_time is not None and at_a_time < 1:
+        fail(f"--at-a-time {at_a_time} would drain no node; give 1 or more", Exit.USAGE)
+    event = {"type": "drain"} | terms
+    encode(event | {"id": "any"})  # Checks the terms.
+    words = None if command is None else node_command.parse(command)
+    roll = Roll(flags.pairs("--where", where), at_a_time or 1, event, words, start_over, as_json)
+    try:
+        with_client(settings, lambda client: roll_through(client, settings, roll))
+    except KeyboardInterrupt:
+        note(f"interrupted; {GOES_ON}")
+        raise
 
 
 async def _drain_and_wait(

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from allot.cli import output, stored_stopping, times
+from allot.cli import stored_stopping
 from allot.cli.progress import LOOK_EVERY, Progress
 from allot.client.client import Client
 from allot.common.tasks import race
@@ -20,9 +20,14 @@ from scheduler.store.store import Store
 
 class DrainProgress:
     def __init__(
-        self, client: Client, store: Store, drain: dict[str, Any], as_json: bool = False
+        self,
+        client: Client,
+        store: Store,
+        drain: dict[str, Any],
+        as_json: bool = False,
+        prefix: str = "",
     ) -> None:
-        self._progress = Progress(drain, as_json)
+        self._progress = Progress(drain, as_json, prefix)
         self._client, self._store, self._drain, self._node = client, store, drain, drain["id"]
         self._running: set[str] = set()
         self._gone: set[str] = set()
@@ -63,7 +68,6 @@ class DrainProgress:
 
     async def _report_remaining(self) -> None:
         """Says what is left whenever that changes. A sync that lists nothing ends `_show_moves`."""
-        said = ""
         left: list[Placed] = []
         while True:
             is_in_force, has_begun = await self._is_in_force(), time.time() >= self._progress.start
@@ -72,19 +76,9 @@ class DrainProgress:
                 left = await self._client.sync(self._node, timeout=None)
             if not is_in_force and (left or not has_begun):
                 self._progress.give_up()
-            if left and said != (waiting := self._waiting(left)):
-                self._progress.status("waiting", said := waiting, [each.request for each in left])
+            instances = [f"{each.request}/{each.index}" for each in left]
+            await self._progress.say_what_is_left(self._store, instances)
             await asyncio.sleep(LOOK_EVERY)
-
-    def _waiting(self, left: list[Placed]) -> str:
-        stuck = sorted({each.request for each in left if not each.deadline})
-        if not stuck:
-            return f"waiting for {output.listing(sorted({e.request for e in left}), 10)} to leave"
-        if not self._drain.get("let_finish"):
-            return f"waiting for room for {output.listing(stuck, 10)}"
-        ends = [each.deadline or each.ends_at or "" for each in left]
-        by = f", by {times.show(max(ends))}" if all(ends) else ""
-        return f"waiting for {output.listing(stuck, 10)} to finish{by}"
 
     async def _is_in_force(self) -> bool:
         """Whether the node drains, or this drain is still to come."""

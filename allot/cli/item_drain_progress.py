@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import typer
 
-from allot.cli import output, stored_stopping
+from allot.cli import stored_stopping
 from allot.cli.common import Exit, note
 from allot.cli.progress import LOOK_EVERY, Progress
 from allot.cli.subjects import ledger_of
@@ -42,7 +42,6 @@ class ItemDrainProgress:
         self._progress = Progress(drain, as_json)
         self._client, self._store, self._drain, self._key = client, store, drain, key
         self._holding: set[str] = set()  # Instances, as in "train/0".
-        self._leaving: set[str] = set()  # Those of them that have notice.
         self._gone: set[str] = set()  # Allocations.
         self._seen = (0, 0)
 
@@ -71,16 +70,12 @@ class ItemDrainProgress:
                 is_shown = event.replaces in gone
             elif (is_shown := instance in holding) and isinstance(event, Released):
                 holding.discard(instance)
-                self._leaving.discard(instance)
                 gone.update([event.allocation] * has_begun)
-            elif is_shown:
-                self._leaving.add(instance)
             if has_begun and is_shown:
                 self._progress.event(event, f"[{len(gone)}/{len(gone) + len(holding)}] ")
 
     async def _await_idle(self) -> None:
         """Says what is left whenever that changes."""
-        said = ""
         while True:
             with suppress(StoreAway):
                 has_begun = time.time() >= self._progress.start
@@ -93,24 +88,14 @@ class ItemDrainProgress:
                     return
                 if not is_in_force:
                     self._progress.give_up()
-                left &= self._holding
-                if has_begun and left and said != (waiting := self._waiting(left)):
-                    self._progress.status("waiting", said := waiting, _requests(left))
+                if has_begun:
+                    await self._progress.say_what_is_left(self._store, left & self._holding)
             await asyncio.sleep(LOOK_EVERY)
 
     async def _catch_up(self) -> None:
         latest, deadline = await last_committed(self._store), time.monotonic() + _CATCH_UP_SECONDS
         while latest[1] and self._seen < latest and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
-
-    def _waiting(self, left: set[str]) -> str:
-        stuck = left - self._leaving
-        names = output.listing(sorted(set(_requests(stuck or left))), 10)
-        if not stuck:
-            return f"waiting for {names} to leave"
-        if self._drain.get("let_finish"):
-            return f"waiting for {names} to finish"
-        return f"waiting for room for {names}"
 
     def _holds(self, placed: Placed) -> bool:
         node, resource, item = self._key

@@ -213,6 +213,12 @@ def plan(view: Plan) -> list[str]:
     if stuck := view.cannot_move:
         lines += ["These fit nowhere else, and stay until there is room or the deadline passes:"]
         lines += indented(map(formatting.allocation, stuck))
+    if view.finishing:
+        lines += ["These stay until they finish or the deadline passes:"]
+        lines += indented(map(formatting.allocation, view.finishing))
+    if view.moving_later:
+        lines += ["These move as successors start, within max_unavailable:"]
+        lines += indented(map(formatting.allocation, view.moving_later))
     if any(isinstance(each, Released) and each.handover for each in view.events):
         lines.append(
             "This plan assumes that released work stops at once. The next holder waits for that."

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from allot.cli import formatting, output, stored_stopping, times
+from allot.cli import drain_waits, formatting, output, stored_stopping, times
 from allot.cli.common import Exit, note
 from allot.client.client import Client
 from scheduler.events.durations import parse_time
@@ -23,10 +23,11 @@ _SUBJECT = ("id", "resource", "item", "pool")
 class Progress:
     """Prints the progress of one `drain` event, as lines of text or of JSON."""
 
-    def __init__(self, drain: dict[str, Any], as_json: bool) -> None:
+    def __init__(self, drain: dict[str, Any], as_json: bool, prefix: str = "") -> None:
         self.name = formatting.subject_of_event(drain)
         self.start = parse_time(drain["start_at"], "start_at") if "start_at" in drain else 0.0
-        self._drain, self._as_json = drain, as_json
+        self._drain, self._as_json, self._prefix = drain, as_json, prefix
+        self._said = ""
 
     async def send(self, client: Client) -> bool:
         """Sends the drain, and returns whether a scheduler has read it. Exits 4 if rejected."""
@@ -42,8 +43,16 @@ class Progress:
             start = times.show(self._drain["start_at"])
             self.status("planned", f"{self.name} drains from {start}; waiting until then")
         else:
-            verb = "finish" if self._drain.get("let_finish") else "move"
+            verb = "finish" if self._drain.get("let_finish") else "move or finish"
             self.status("draining", f"draining {self.name}: {len(requests):,} to {verb}", requests)
+
+    async def say_what_is_left(self, store: Store, instances: Collection[str]) -> None:
+        """Says what instances such as "train/0" wait for, unless that is what it last said."""
+        let_finish = bool(self._drain.get("let_finish"))
+        waiting = await drain_waits.describe(store, instances, let_finish=let_finish)
+        if waiting and waiting != self._said:
+            self._said = waiting
+            self.status("waiting", waiting, [each.rpartition("/")[0] for each in instances])
 
     async def await_stopped(
         self, store: Store, allocations: Iterable[str], is_in_force: Callable[[], Awaitable[bool]]
@@ -70,7 +79,7 @@ class Progress:
     def status(self, status: str, text: str, left: Iterable[str] | None = None) -> None:
         """Prints a status. `left` has the request of each allocation that is still there."""
         if not self._as_json:
-            output.say(text)
+            output.say(self._prefix + text)
             return
         view = {name: self._drain[name] for name in _SUBJECT if name in self._drain}
         names = None if left is None else list(left)
@@ -81,4 +90,4 @@ class Progress:
         if self._as_json:
             output.say_json(event, compact=True)
         else:
-            output.say(prefix + formatting.event(event))
+            output.say(self._prefix + prefix + formatting.event(event))

@@ -25,6 +25,12 @@ from allot.views.types.why import (
 from scheduler.events.durations import show_duration
 
 _ROWS = 12
+_STAYS_FOR = {
+    "finish": "it stays until it ends",
+    "max_unavailable": "it moves when max_unavailable allows",
+    "room": "it moves once it fits elsewhere",
+    "node": "it stays while its node is down",
+}
 
 
 def why(view: Why) -> list[str]:
@@ -49,6 +55,9 @@ def _open(view: Explanation) -> list[str]:
         lines += [f"  {network_report.instance(each)}"] if view.of_service else []
         if notice := each.notice:
             lines.append(f"  has notice: {formatting.notice(notice)}")
+        if each.stays_for:
+            end = each.drained_at and f", and the drain ends it at {times.show(each.drained_at)}"
+            lines.append(f"  under a drain: {_STAYS_FOR[each.stays_for]}{end or ''}")
         lines += indented(_matched(match, each) for match in view.match or ())
         lines += [
             f"  {formatting.item(status)}: {formatting.item_status(status)}"
@@ -142,6 +151,8 @@ def _as_a_job(view: RequestView) -> list[str]:
     lines = [
         (counts := formatting.results(view)) and f"{counts}, of {view.count:,}",
         view.max_running and f"at most {view.max_running:,} run at once",
+        view.max_unavailable and f"moves may have {view.max_unavailable:,} out at once",
+        view.moves_wait,
         view.on_failure == "continue" and "an instance that fails for good stops no other",
         view.retries not in (None, UNSET) and f"retries: {view.retries}",
         view.locked and "it is a lock: another token needs force",

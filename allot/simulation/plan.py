@@ -50,16 +50,19 @@ def plan(
     named = {event.get("id") for event in events} | services
     shown = [each for each in _lasting(published) if _is_effect(each, named, before)]
     closed = _subjects(events)
-    stuck = [
-        a
+    subjects = {*closed, *[name for name in named if name in cell.cordons]}
+    left = [
+        state.allocation(cell, a)
         for request in cell.requests.values()
         for a in request.placed()
-        if not a.notice and _is_drained(cell, a, named, closed)
+        if subjects and _is_under_a_drain(cell, a, subjects)
     ]
     return Plan(
         events=[_without_envelope(each) for each in shown],
         changed_nodes=node_changes(fingerprints, cell),
-        cannot_move=[state.allocation(cell, each) for each in stuck],
+        cannot_move=[each for each in left if each.stays_for in ("room", "node")],
+        finishing=[each for each in left if each.stays_for == "finish"],
+        moving_later=[each for each in left if each.stays_for == "max_unavailable"],
         starts=_starts(cell, {e["id"] for e in events if e["type"] in _ASKING} | services, now),
         nodes=[_node_cordons(cell, of) for of in closed if isinstance(of, str)],
         items=[item_status(cell, of) for of in closed if isinstance(of, ItemKey)],
@@ -107,12 +110,11 @@ def _subjects(events: Sequence[Mapping[str, Any]]) -> dict[Subject, None]:
     return found
 
 
-def _is_drained(cell: Cell, each: Allocation, named: set[Any], closed: Container[Subject]) -> bool:
-    """Whether a drain of a node or an item in the plan wants it to move."""
-    if each.node.is_moving and each.node.id in named:
-        return True
-    own = [cell.cordon_of(key) for key in each.items if key in closed] if each.is_drained else []
-    return any(cordon and cordon.moves_work for cordon in own)
+def _is_under_a_drain(cell: Cell, each: Allocation, closed: Container[Subject]) -> bool:
+    """Whether its node or one of its items is in the plan, and drains."""
+    subjects: list[Subject] = [each.node.id, *each.items]
+    cordons = [cell.cordon_of(of) for of in subjects if of in closed]
+    return any(cordon and cordon.mode == "draining" for cordon in cordons)
 
 
 def _units(cell: Cell, events: Sequence[object]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
 
+from allot.views.types.cordons import StaysFor
 from allot.views.values import moment
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
@@ -30,6 +31,19 @@ def drain_of(cell: Cell, allocation: Allocation) -> Drain | None:
         if each.mode == "draining" and each.begins < allocation.leaves_at
     ]
     return min(drains, key=lambda each: (each.ends_work_at, each.terms.begins), default=None)
+
+
+def stays_for(cell: Cell, allocation: Allocation) -> StaysFor | None:
+    """What it waits for, if it has no notice and a drain of its node or of an item has begun."""
+    items = allocation.items if cell.items.cordoned else []
+    cordons = [cell.cordon_of(allocation.node.id), *map(cell.cordon_of, items)]
+    if allocation.notice or not any(each and each.mode == "draining" for each in cordons):
+        return None
+    if not allocation.is_drained:
+        return "finish"
+    if allocation.is_pinned:
+        return "node"
+    return "room" if allocation.may_go_out else "max_unavailable"
 
 
 def drained_at(cell: Cell, allocations: Iterable[Allocation]) -> str | None:

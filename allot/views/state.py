@@ -16,7 +16,7 @@ from allot.views.cordons import (
     items_with_status,
     planned_cordons,
 )
-from allot.views.drains import drain_of, drained_at
+from allot.views.drains import drain_of, drained_at, stays_for
 from allot.views.links import place, reserved
 from allot.views.resources import grants, resource, resource_detail
 from allot.views.types.allocations import (
@@ -38,6 +38,7 @@ from allot.views.types.requests import (
 from allot.views.types.resources import PoolSummary, PoolView
 from allot.views.values import moment
 from scheduler.events.durations import timestamp
+from scheduler.explain.unavailable import about_successors
 from scheduler.model.cell import Cell
 from scheduler.model.covers import is_borrowed
 from scheduler.model.entities import Allocation, Node, Notice, Request, Resolve, Waiter
@@ -141,6 +142,8 @@ def allocation(cell: Cell, each: Allocation) -> AllocationView:
         reserved=reserved(each.paths),
         drain=cordon(drain.terms, drain.subject) if drain else None,
         drained_at=moment(drain.ends_work_at) if drain else None,
+        on_drain="finish" if each.finishes_on_drain else "move",
+        stays_for=stays_for(cell, each),
     )
 
 
@@ -217,6 +220,9 @@ def _request(cell: Cell, each: Request) -> RequestView:
         retries=_retries(each.body.spec.retries),
         max_running=each.body.spec.max_running,
         on_failure="continue" if each.body.spec.continues else "close",
+        max_unavailable=each.body.spec.max_unavailable,
+        unavailable=len(each.out) if each.body.spec.max_unavailable else None,
+        moves_wait=about_successors(each) if each.awaits_successors else None,
         after=[
             Dependency(request=after.request, on=after.on, met=after not in each.unmet)
             for after in each.body.spec.after

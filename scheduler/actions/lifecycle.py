@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from scheduler.actions import handover, reserve, syncs
+from scheduler.actions import handover, reserve, syncs, unavailable
 from scheduler.actions.context import Context
 from scheduler.events.inbound import Exited
 from scheduler.model import edits
@@ -70,6 +70,7 @@ def end(
     _cancel_timers(ctx, allocation)
     if reason == "failed" and allocation.is_out_of_time(ctx.tx.now):
         reason = "time_limit"
+    unavailable.leaves(ctx, allocation, reason)
     is_dirty = _begin_cleanup(ctx, allocation)
     holder, then = None if report else allocation.confirmer, None if request.closing else then
     ctx.tx.release(allocation, reason, by, then, is_dirty, report, holder)
@@ -230,6 +231,7 @@ def _begin_cleanup(ctx: Context, allocation: Allocation) -> bool:
 def give_notice(ctx: Context, allocation: Allocation, notice: Notice) -> None:
     if ctx.cell.listings:
         syncs.before_change(ctx, allocation)
+    unavailable.leaves(ctx, allocation, notice.reason)
     ctx.tx.give_notice(allocation, notice)
     ctx.timers.at(Timer.END, allocation.id, allocation.leaves_at)
     ctx.budget.has_decided = True
@@ -247,6 +249,8 @@ def _placed(ctx: Context, alike: list[Allocation]) -> None:
         set_end_timers(ctx, alike)
     if ctx.cell.min_run:
         await_min_run(ctx, alike)
+    for each in alike if first.request.out else ():
+        unavailable.placed(ctx, each)
 
 
 def _values_ranked(ctx: Context, allocation: Allocation) -> int:

@@ -1,5 +1,7 @@
 """Updating a request's running instances, and moving those that drain or upset its spread."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -48,7 +50,7 @@ def rebalance(ctx: Context, request: Request) -> None:
         ctx.budget.check()
         if request.instances.count(EVICTING):
             return  # One move at a time, since the next depends on where this one ends up.
-        if not any(_balance(ctx, old) for old in surplus):
+        if not any(_balance(ctx, old) for old in surplus if old.may_go_out):
             return
     ctx.tx.edit(request).is_rebalancing = False
 
@@ -75,7 +77,7 @@ def wait(ctx: Context, request: Request) -> Wait:
 
 def _try_elsewhere(ctx: Context, cohort: Cohort) -> None:
     """Updates or moves a cohort's instances by index, and stops at the first that fails."""
-    for old in () if cohort.is_sweeping else cohort.members():
+    for old in () if cohort.is_sweeping else _members_to_try(cohort):
         if not old.is_pinned and (failure := _try(ctx, cohort, old)):
             if failure.has_room:
                 cohort.sweep()
@@ -88,8 +90,29 @@ def _try_the_untried(ctx: Context, cohort: Cohort) -> None:
     while untried:
         if (own := cohort.member(untried.first)) is None:
             untried.remove(untried.first, untried.first + 1)
-        elif (failure := _try(ctx, cohort, own)) and _stops_all(failure):
+            continue
+        if _must_await_successors(own):  # So must the rest, apart from those that are out already.
+            own = next((each for each in cohort.members_out() if each.index in untried), None)
+        if own is None or ((failure := _try(ctx, cohort, own)) and _stops_all(failure)):
             return
+
+
+def _members_to_try(cohort: Cohort) -> Iterator[Allocation]:
+    """A cohort's instances by index, without those for which `max_unavailable` leaves no way."""
+    for old in cohort.members():
+        if _must_await_successors(old):
+            yield from (each for each in cohort.members_out() if each.index > old.index)
+            return
+        yield old
+
+
+def _must_await_successors(old: Allocation) -> bool:
+    return not (old.may_go_out or _may_stay(old))
+
+
+def _may_stay(old: Allocation) -> bool:
+    """Whether an update in place could be all that it needs."""
+    return old.state is OUTDATED and old.meta == old.request.meta
 
 
 def _try(ctx: Context, cohort: Cohort, old: Allocation) -> Diagnosis | None:
@@ -120,7 +143,7 @@ def _plan(ctx: Context, demands: list[Demand], old: Allocation) -> Plan | None:
     """A plan for the evicted `old`. An update stays on its node if its own alternative can."""
     planner = ctx.planner
     own = planner.alternative_of(demands, old) if demands[0].may_stay else None
-    if old.is_pinned:
+    if old.is_pinned or not old.may_go_out:
         return planner.in_place(own, old) if own else None
     if own and len(demands) > 1 and not old.is_drained:
         plan = planner.in_place(own, old)
@@ -134,7 +157,8 @@ def _diagnose(ctx: Context, demands: list[Demand], old: Allocation) -> Diagnosis
     found = [diagnose(ctx.planner, each, [old], 1) for each in demands]
     # An instance of another alternative gives back more or less of a limit that is short.
     is_mixed = old.alternative is not None and any(each.short for each in found)
-    has_room = is_mixed or any(each.has_room for each in found)
+    # One that may not go out was tried only in place, so the cohort has to be tried again.
+    has_room = is_mixed or not old.may_go_out or any(each.has_room for each in found)
     least_stuck = next((each for each in found if not each.incurable), found[0])
     return least_stuck._replace(has_room=has_room)
 
@@ -182,15 +206,14 @@ def _carry_out(ctx: Context, old: Allocation, plan: Plan, reason: str | None = N
 
 
 def _replacing(ctx: Context, old: Allocation) -> list[Demand]:
-    is_outdated = old.state is OUTDATED
-    may_stay = is_outdated and old.meta == old.request.meta
+    is_outdated, may_stay = old.state is OUTDATED, _may_stay(old)
     # A move waits for room, and evicts nobody.
     demands = demands_in_place_of_own(ctx.cell, old.request, may_evict=is_outdated)
     return [replace(each, replaces=old, may_stay=may_stay) for each in demands]
 
 
 def _first_free_to_move(cohort: Cohort) -> Allocation | None:
-    return next((each for each in cohort.members() if not each.is_pinned), None)
+    return next((each for each in _members_to_try(cohort) if not each.is_pinned), None)
 
 
 def _stops_all(failure: Diagnosis) -> bool:

@@ -91,6 +91,7 @@ def may_move_as_one(request: Request) -> bool:
         and request.unsettled
         and not request.pinned()
         and not request.instances.count(EVICTING)
+        and _may_all_go_out(request)
     )
 
 
@@ -101,6 +102,11 @@ def is_only_longer(ctx: Context, request: Request) -> bool:
     with ctx.tx.trial(without=[first := request.placed()[0]]):
         own = ctx.planner.alternative_of(demands_of(request), first)
         return own is not None and ctx.planner.is_only_longer(own, first)
+
+
+def _may_all_go_out(request: Request) -> bool:
+    most = request.body.spec.max_unavailable
+    return most is None or len(request.out.union(request.allocations)) <= most
 
 
 def _update_in_place(ctx: Context, gang: Request, *, may_evict: bool) -> bool:

@@ -30,6 +30,10 @@ class Cohort:
             elif self._revision != self._request.revision:
                 self._indexes.remove(index, index + 1)
 
+    def members_out(self) -> list[Allocation]:
+        """Those that count against `max_unavailable` already, by index."""
+        return list(filter(None, map(self.member, sorted(self._request.out))))
+
     def member(self, index: int) -> Allocation | None:
         found = self._request.allocations.get(index)
         is_ours = found and found.revision == self._revision and index in self._current()

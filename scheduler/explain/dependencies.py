@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from scheduler.explain.cycles import find_cycle
+from scheduler.explain.unavailable import about_successors
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
-from scheduler.model.instances import OUTDATED
+from scheduler.model.instances import BACKOFF, OUTDATED
 from scheduler.specs.requests import After
 
 _NAMED = 3
@@ -22,6 +23,8 @@ def about_its_own_terms(cell: Cell, request: Request) -> tuple[str, bool, str] |
         running, most = len(request.allocations), request.body.spec.max_running
         problem = f"it has {running:,} placed, and max_running is {most:,}"
         return "max_running", True, f"{problem}; the next starts when one ends"
+    if request.awaits_successors and not (request.startable or request.instances.count(BACKOFF)):
+        return "max_unavailable", True, about_successors(request)
     return None
 
 

@@ -7,6 +7,7 @@ from scheduler.actions import (
     bookings,
     handover,
     lifecycle,
+    unavailable,
 )
 from scheduler.actions.context import Context
 from scheduler.events import inbound
@@ -34,6 +35,7 @@ def started(ctx: Context, event: inbound.Started) -> None:
     if allocation is None or allocation.started or allocation.handover:
         return
     ctx.tx.set_started(allocation)
+    unavailable.started(ctx, allocation)
     for resolve in allocation.resolves:
         if not resolve.answered:
             ctx.enqueue(resolve)

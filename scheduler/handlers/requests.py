@@ -208,7 +208,10 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     bulk.begin(ctx, request)
     if is_revised:
         request.revision += 1
+    if is_revised or _as_drained(spec) != _as_drained(before):
         ctx.tx.reassess(request.allocations.values())
+    if spec.max_unavailable is None:
+        request.out = frozenset()
     if spec.suspended:
         suspend.suspend(ctx, request)
     # Outdated instances are announced as they are updated, and a gang only when it is whole.
@@ -281,6 +284,11 @@ def _keeps_its_bookings(before: RequestSpec, after: RequestSpec) -> bool:
     is_alike = after.revision_key == before.revision_key
     has_all = after.count == before.count if after.gang else after.count >= before.count
     return is_alike and has_all and after.gang == before.gang and not after.suspended
+
+
+def _as_drained(spec: RequestSpec) -> object:
+    """What decides whether a drain moves a running instance, apart from the instance's limit."""
+    return spec.on_drain, spec.requirements.preemptible
 
 
 def _as_a_victim(requirements: Requirements) -> object:

@@ -189,7 +189,18 @@ class Allocation(Struct, eq=False):
     @property
     def is_drained(self) -> bool:
         """Whether a drain, of its node or of an item, wants it to move."""
-        return self.node.is_moving or self.has_draining_item
+        return (self.node.is_moving or self.has_draining_item) and not self.finishes_on_drain
+
+    @property
+    def finishes_on_drain(self) -> bool:
+        """Whether it stays through a drain, until it ends or the drain's deadline passes."""
+        request, has_limit = self.request, self.ends_at != inf
+        return not request.service and request.body.spec.finishes_on_drain(has_limit=has_limit)
+
+    @property
+    def may_go_out(self) -> bool:
+        """Whether `max_unavailable` lets a move or a replacement end it now."""
+        return not self.request.has_most_out or self.index in self.request.out
 
     @property
     def resolves(self) -> list[Resolve]:
@@ -291,6 +302,7 @@ class Request(Waiter, kw_only=True):
     closing: str | None = None  # The reason, while it gives its allocations back bit by bit.
     is_announcing: bool = False  # Whether `placed` is still to be repeated for its allocations.
     is_rebalancing: bool = False  # Whether a scale-down may have left it over `max_skew`.
+    out: frozenset[int] = frozenset()  # By index. See actions/unavailable.py.
     is_broken: bool = False  # Of a gang that must start again, but has a pinned member.
     opened_at: float | None = None  # Storage format 1 does not have it.
     unmet: tuple[After, ...] = ()  # The dependencies that it still waits for,
@@ -360,6 +372,19 @@ class Request(Waiter, kw_only=True):
     def unsettled(self) -> int:
         """How many instances run, but have to be updated or moved."""
         return self.instances.count(OUTDATED, MIGRATING)
+
+    @property
+    def has_most_out(self) -> bool:
+        """Whether as many instances are out as `max_unavailable` allows."""
+        return len(self.out) >= (self.body.spec.max_unavailable or inf)
+
+    @property
+    def awaits_successors(self) -> bool:
+        """Whether `max_unavailable` stops all the moves and replacements that it has to make."""
+        if not (self.has_most_out and (self.unsettled or self.is_rebalancing)):
+            return False
+        running = filter(None, map(self.allocations.get, self.out))
+        return not any(each.state in (OUTDATED, MIGRATING) for each in running)
 
     @property
     def needs_a_turn(self) -> bool:

@@ -20,7 +20,7 @@ from scheduler.events.outbound import Evicting, OutboundEvent, Pending, Released
 from scheduler.model import accounting, covers, stopping
 from scheduler.model.announcements import as_placed
 from scheduler.model.cell import Cell
-from scheduler.model.change_set import Allocated, BodyChanged, Change, Freed
+from scheduler.model.change_set import Allocated, BodyChanged, Change, Enqueued, Freed
 from scheduler.model.changes import Changes
 from scheduler.model.entities import (
     Allocation,
@@ -33,7 +33,7 @@ from scheduler.model.entities import (
     Waiter,
 )
 from scheduler.model.history import EndedAllocation
-from scheduler.model.instances import PENDING, Instance, InstanceState
+from scheduler.model.instances import FAILED, FINISHED, PENDING, TIMED_OUT, Instance, InstanceState
 from scheduler.resources.items import ItemState
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Grant
@@ -222,8 +222,17 @@ class Transaction:
             undo += [
                 partial(instances.put, index, instances.by_index.get(index)) for index in indexes
             ]
+        elif request.out and to in (None, FINISHED, FAILED, TIMED_OUT):
+            self.count_as_back(request, indexes)
         instances.move(indexes, to, self.now)
         self._moved.append(request.id)
+
+    def count_as_back(self, request: Request, indexes: Collection[int]) -> None:
+        """Stops counting instances against `max_unavailable`, which may let the next one move."""
+        if not request.out.isdisjoint(indexes):
+            self.edit(request).out = request.out.difference(indexes)
+            if (request.unsettled or request.is_rebalancing) and not request.surplus:
+                self.record(Enqueued(request))
 
     def reassess(self, allocations: Iterable[Allocation]) -> None:
         """Updates the states of these instances, after their request or node has changed."""

@@ -82,6 +82,8 @@ def is_ready_to_start(cell: Cell, waiter: Waiter) -> bool:
         return False
     if waiter.may_place <= 0 and not waiter.instances.count(OUTDATED):
         return False
+    if waiter.awaits_successors and not waiter.startable:
+        return False
     is_stopping = waiter.is_gang and waiter.instances.count(BACKOFF, EVICTING)
     return not (is_stopping or waiter.is_broken) and waiter.instances.count(PENDING, OUTDATED) > 0
 

@@ -211,6 +211,12 @@ class RequestSpec(Struct, frozen=True, dict=True):
             return self.requirements
         return self.fallbacks[index - 1]
 
+    def finishes_on_drain(self, *, has_limit: bool) -> bool:
+        """Whether a drain lets an instance stay. Its alternative decides whether it has a limit."""
+        if self.on_drain is None:
+            return has_limit or not self.requirements.preemptible
+        return self.on_drain == "finish"
+
 
 class Body(Struct, frozen=True):
     """What a request asks for, both checked and as it was sent."""
@@ -289,6 +295,8 @@ def _parse_body(blanked: bytes) -> Body:
         event.on_drain,
         _at_least_one(event.max_unavailable, "max_unavailable"),
     )
+    if spec.gang and spec.max_unavailable is not None:
+        raise InvalidEvent("max_unavailable", "a gang moves all its members at once; leave it out")
     if spec.gang and spec.continues:
         raise InvalidEvent("on_failure", "a gang cannot go on without a member; leave it out")
     if (spec.gang or requirements.is_booking) and (spec.max_running or spec.count) < spec.count:

@@ -74,6 +74,7 @@ class RequestDocument(Document):
     locked: bool = False
     stopped: bool = False
     last_eviction: Eviction | None = None
+    out: tuple[int, ...] = ()  # The instances that count against `max_unavailable`.
 
 
 class StoppingDocument(Document):
@@ -203,6 +204,7 @@ def of_request(request: Request) -> RequestDocument:
         locked=request.is_locked,
         stopped=request.has_stopped,
         last_eviction=request.last_eviction,
+        out=tuple(sorted(request.out)) if request.out else (),
     )
 
 

@@ -177,6 +177,8 @@ def load_progress(cell: Cell, request: Request, stored: documents.RequestDocumen
     request.opened_at, request.since = stored.opened_at, stored.since
     request.attempt, request.is_broken = stored.attempt, stored.broken
     request.last_eviction = stored.last_eviction
+    if stored.out or request.out:  # An empty set of its own would cost each request 200 bytes.
+        request.out = frozenset(stored.out)
     request.closing, request.results = stored.closing, stored.results
     request.is_announcing, request.is_rebalancing = stored.announcing, stored.rebalancing
     request.waited, request.lacks_room_since = stored.waited, stored.lacks_room_since

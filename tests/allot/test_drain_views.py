@@ -1,9 +1,13 @@
-"""The time at which the views say a drain ends work is the time at which the scheduler does."""
+"""What the views say that a drain does with work, and when, is what the scheduler does."""
 
 import pytest
 
+from allot.cli import listings, why_report
+from allot.simulation.plan import plan
+from allot.views.why import why
 from scheduler.events.durations import timestamp
 from tests.allot.test_api import ask
+from tests.allot.test_forecasts import stored
 from tests.support.cell import allocate, node
 from tests.support.rig import START, Rig
 
@@ -59,3 +63,36 @@ def test_a_drain_with_only_a_deadline_is_on_the_timeline_and_is_no_booking():
 
     assert (span["kind"], span["cordon"]["deadline"]) == ("drain", 50)
     assert ask(rig.cell, "bookings")["items"] == []
+
+
+def mixed_node():
+    rig = Rig()
+    rig.send(node(cpu=4), allocate("limited", cpu=1) | {"run_for": "1h"})
+    rig.send(allocate("web", cpu=1) | {"count": 2, "max_unavailable": 1})
+    rig.send(allocate("tied", cpu=1) | {"constraints": [{"label": "far", "op": "missing"}]})
+    rig.send(node("n2", cpu=4) | {"reports": True, "labels": {"far": "yes"}})
+    return rig
+
+
+def test_why_says_what_each_instance_under_a_drain_waits_for():
+    rig = mixed_node()
+    rig.send({"type": "drain", "id": "n1"})
+
+    cell = stored(rig)
+    views = {name: why(cell, each, rig.now) for name, each in cell.requests.items()}
+    texts = {name: "\n".join(why_report.why(each)) for name, each in views.items()}
+
+    assert [each.stays_for for each in views["web"].allocations] == [None, "max_unavailable"]
+    assert "instance 0 is out, and max_unavailable is 1" in texts["web"]
+    assert "under a drain: it stays until it ends" in texts["limited"]
+    assert "under a drain: it moves once it fits elsewhere" in texts["tied"]
+
+
+def test_a_plan_sorts_what_a_drain_leaves_by_what_it_waits_for():
+    rig = mixed_node()
+
+    view = plan(stored(rig), [{"type": "drain", "id": "n1"}], rig.now)
+
+    left = view.finishing, view.moving_later, view.cannot_move
+    assert [[each.request for each in part] for part in left] == [["limited"], ["web"], ["tied"]]
+    assert "These stay until they finish or the deadline passes:" in listings.plan(view)

@@ -47,9 +47,17 @@ def next_drain(cell, node, item=None):
     return min([each.begins for each in drains if each.begins > cell.now], default=inf)
 
 
+def finishes(run):
+    """Whether it stays through a drain. A service's instances always move."""
+    request = run.request
+    if request.on_drain is None:
+        return not request.service and (run.ends_at < inf or not request.preemptible)
+    return request.on_drain == "finish"
+
+
 def is_drained(cell, run):
     """Whether a drain wants it to move. Of several drains, the one that lasts longest counts."""
-    for item in [None, *run.grants] if cell.closures else ():
+    for item in [None, *run.grants] if cell.closures and not finishes(run) else ():
         drains = [
             c for c in closures_of(cell, run.node, item) if c.is_drain and c.begins <= cell.now
         ]

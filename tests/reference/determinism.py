@@ -89,6 +89,8 @@ def play(seed, length=50):
         kind = chance.with_handovers(kind)
     if seed >= WITH_TEAMS:
         kind = chance.with_teams(kind)
+    if seed >= WITH_TEAMS and seed % 2:
+        kind = chance.with_maintenance(kind)
     maker = kind(Random(seed), rare, first.now)
     inputs = [*map(maker.node, chance.NODES[:3]), maker.rule(), maker.rule(), maker.rule()]
     for number in range(length):

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from tests.reference import handover
+from tests.reference import handover, unavailable
 
 
 def evict(cell, runs, reason, by, deadline=None):
@@ -19,6 +19,7 @@ def evict(cell, runs, reason, by, deadline=None):
 
 
 def give_notice(cell, run, reason, by, deadline):
+    unavailable.leaves(run, reason)
     run.notice, run.leaves_at = (reason, by), min(deadline, run.ends_at)
     about = {"request": run.request.id, "index": run.index, "reason": reason, "by": by}
     cell.expect("evicting", deadline=run.leaves_at, **about)
@@ -116,6 +117,7 @@ def release(cell, run, reason, by):
     about = {"request": run.request.id, "index": run.index, "handover": confirmer}
     cell.expect("released", reason=reason, by=by, **about)
     cell.running.remove(run)
+    unavailable.leaves(run, reason)
     if confirmer:
         handover.begin(cell, run)
     for each in cell.callers_of(run):

@@ -13,6 +13,7 @@ from random import Random
 from scheduler.model.options import EngineOptions
 from tests.reference import handover, probe, scheduler, timers
 from tests.reference.determinism import WITH_TEAMS, ReloadingRig
+from tests.reference.maintenance import Maintenance
 from tests.reference.model import Cell
 
 TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
@@ -38,6 +39,7 @@ class History:
         )
         self.rig = ReloadingRig(options, random, self.pick([0, 0, 0, 0.05, 0.05, 0.3]))
         self.reference = Cell(hold_after, max_holds)
+        self.maintenance = Maintenance(seed, is_on=seed >= WITH_TEAMS)
         self.features = {each for each in FEATURES if self.chance(0.5)}
         if seed % 360 >= 240:
             self.features.add("alternatives")
@@ -124,6 +126,7 @@ class History:
         if self.chance(0.5, "alternatives"):
             listed = [self.alternative(event) for _ in range(self.pick([1, 2, 2, 3]))]
             event |= {"resources": {"cpu": 1}, "alternatives": listed}
+        event |= self.maintenance.terms(event)
         self.bodies[event["id"]] = event
         return event
 
@@ -142,6 +145,7 @@ class History:
             ]
             changes += [{"alternatives": [self.alternative({}), *listed[:2]]}]
         self.bodies[name] = self.bodies[name] | self.pick(changes)
+        self.bodies[name] |= self.maintenance.terms(self.bodies[name])
         return self.bodies[name]
 
     def suspension(self, name):
@@ -204,7 +208,7 @@ class History:
             if self.chance(0.2):
                 self.wait(self.pick([1, 4, 12]))
             else:
-                self.send(self.event())
+                self.send(self.maintenance.instead_of(self.event(), self.reference))
 
     def wait(self, seconds):
         """Stops whenever the engine or the reference has a timer."""

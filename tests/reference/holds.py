@@ -25,6 +25,8 @@ def lacks_only_room(cell, request):
         return not request.instance and services.may_start(cell, request.calls)
     if request.gang and (request.backoff or any(each.notice for each in cell.runs_of(request))):
         return False
+    if not request.waiting and moving.awaits_successors(cell, request):
+        return False
     return cell.is_due(request) and lacks(cell, request) > len(request.backoff)
 
 

@@ -12,11 +12,13 @@ from tests.reference import (
     policy,
     services,
     tenants,
+    unavailable,
 )
 from tests.reference.model import Request
 
 # What histories update.
 CHANGEABLE = "alternatives", "alternative", "priority", "count", "suspended", "grace", "retries"
+CHANGEABLE += "on_drain", "max_unavailable"
 
 
 def set_node(cell, event):
@@ -87,6 +89,7 @@ def update(cell, request, new):
     request.failed_on = dict.fromkeys(request.failed_on, 1)
     cell.kept = [each for each in cell.kept if each not in cell.awaited(request)]
     scale(cell, request)
+    request.out &= {*request.waiting, *[each.index for each in cell.runs_of(request)]}
     if request.suspended:
         ending.evict(cell, cell.runs_of(request), "suspended", None)
     runs = cell.runs_of(request)
@@ -167,6 +170,7 @@ HANDLERS = {
     "allocate": allocate,
     "release": release,
     "exited": exited,
+    "started": unavailable.started,
     "service": add_service,
     "resolve": resolve,
 }

@@ -44,10 +44,13 @@ class Request:
     start_at: float = -inf
     retries: float = 5  # Histories are too short for a failure that is not quick.
     after: str | None = None  # The request that has to finish first.
+    on_drain: str | None = None
+    max_unavailable: float = inf
     sent: dict = field(default_factory=dict)  # Its event, with the defaults.
 
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
     finished: list = field(default_factory=list)
+    out: set = field(default_factory=set)  # Those that count against `max_unavailable`.
     since: float | None = None  # When it began to wait.
     lacks_room_since: float = inf  # From when `after_waiting` is measured.
     waited: float = 0  # The longest `after_waiting` that has passed.
@@ -121,6 +124,7 @@ class Run:
     notice: tuple | None = None  # Its reason and the request that it is for.
     idle_until: float = inf  # When a service's instance ends for lack of callers.
     has_exited: bool = False
+    has_started: bool = False
     released_at: float = inf  # Of one that is stopping.
 
     def __post_init__(self):

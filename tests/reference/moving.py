@@ -7,6 +7,7 @@ from functools import partial
 from tests.reference import alternatives, closures, ending, handover, placing, preemption, room
 from tests.reference.model import by_resource
 from tests.reference.room import Demand
+from tests.reference.unavailable import may_go_out
 
 
 def unsettled(cell, request):
@@ -39,9 +40,16 @@ def resettle(cell, request):
     for old in sorted(found, key=lambda each: each.revision):
         if old.is_outdated and update(cell, request, [old]):
             return True
-        if not old.is_outdated and alternatives.first(request, partial(move, cell, request, [old])):
+        may_move = not old.is_outdated and may_go_out(old)
+        if may_move and alternatives.first(request, partial(move, cell, request, [old])):
             return True
     return False
+
+
+def awaits_successors(cell, request):
+    """Whether `max_unavailable` stops all the moves and replacements that it has to make."""
+    found = unsettled(cell, request)
+    return bool(found) and not any(map(may_go_out, found))
 
 
 def move(cell, request, olds):
@@ -69,8 +77,8 @@ def start_again(cell, demand, has_evicted=False):
 
 def update(cell, request, olds):
     """In place under its own alternative if that can be. Otherwise it chooses as new work does."""
-    own = own_alternative(cell, request, olds[0])
-    if own and (request.gang or not closures.is_drained(cell, olds[0])):
+    own, must_stay = own_alternative(cell, request, olds[0]), not may_go_out(olds[0])
+    if own and (request.gang or must_stay or not closures.is_drained(cell, olds[0])):
         with alternatives.taking(request, own):
             with replacing(cell, request, olds) as demand:
                 stays, is_stuck = fits_in_place(cell, demand), is_only_longer(cell, demand)
@@ -78,7 +86,7 @@ def update(cell, request, olds):
                 resize(cell, demand)
             if stays or is_stuck:
                 return stays
-    return any(
+    return not must_stay and any(
         alternatives.first(request, partial(update_to, cell, request, olds, may_evict))
         for may_evict in (False, True)
     )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from tests.reference import closures, room, stranding
+from tests.reference import closures, room, stranding, unavailable
 from tests.reference.model import BOOKING, Run, held_by, resource_of
 
 
@@ -64,6 +64,7 @@ def start(cell, request, index, node, grants):
     cell.running.append(run)
     cell.seen["later alternative"] += bool(run.alternative.number)
     request.waiting.remove(index)
+    unavailable.placed(cell, run)
     return run
 
 

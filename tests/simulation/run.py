@@ -29,6 +29,7 @@ from tests.support.checker import require
 from tests.support.loads.devices import DeviceLoad
 from tests.support.loads.fair import FairLoad
 from tests.support.loads.handovers import with_handovers
+from tests.support.loads.maintenance import MaintenanceLoad
 from tests.support.loads.mixed import MixedLoad
 from tests.support.loads.plain import Load
 from tests.support.loads.services import ServiceLoad
@@ -45,6 +46,7 @@ class Run:
         self.random, self.faults = Random(seed), Counter()
         kind = LOADS[seed % len(LOADS)]
         kind = TeamLoad if seed % (2 * len(LOADS)) == len(LOADS) else kind
+        kind = MaintenanceLoad if kind is Load and seed % 5 > 1 else kind
         reports = seed % 4 == 2 and kind is not BatchLoad  # A late handover moves a promise.
         self.load = (with_handovers(kind) if reports else kind)(self.random, lambda: START + now())
         self.options = EngineOptions(hold_after=30 if kind is Load else self.random.choice([0, 5]))

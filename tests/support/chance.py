@@ -373,6 +373,24 @@ def with_handovers(kind):
     return WithHandovers
 
 
+def with_maintenance(kind):
+    """The same kind of chance, with `on_drain`, `max_unavailable` and more drains."""
+
+    class WithMaintenance(kind):
+        def allocate(self, *arguments):
+            event = super().allocate(*arguments) | self.some(0.4, on_drain=["move", "finish"])
+            return event | self.some(0.6 * (not event.get("gang")), max_unavailable=[1, 1, 2])
+
+        def event(self, allocations):
+            if allocations and self.random.random() < 0.15:
+                return {"type": "started", "allocation": self.pick([*allocations])}
+            if self.random.random() < 0.1:
+                return {"type": self.pick(["drain", "uncordon"]), "id": self.pick(NODES)}
+            return super().event(allocations)
+
+    return WithMaintenance
+
+
 def with_teams(kind):
     """The same kind of chance, with users, a department, policy and suspended requests."""
 

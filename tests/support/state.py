@@ -126,6 +126,7 @@ def _request(r):
         r.closing,
         r.is_announcing,
         r.is_rebalancing,
+        r.out,
         r.is_broken,
         r.unmet,
         r.unmeetable,

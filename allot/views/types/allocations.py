@@ -1,11 +1,11 @@
 """Allocations that run or are stopping, and reservations for those to come."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from allot.views.types.base import AlternativeIndex, Number, Position, Time, UnitName, View, one_of
-from allot.views.types.cordons import CordonView, DrainedAt
+from allot.views.types.cordons import CordonView, DrainedAt, StaysFor
 from allot.views.types.links import PathReservation
 
 HolderKind = Annotated[
@@ -79,6 +79,12 @@ class AllocationView(BaseAllocation, kw_only=True):
         CordonView | None, Meta(description="A drain, now or planned, of its node or of an item.")
     ] = None
     drained_at: DrainedAt = None
+    on_drain: Annotated[
+        Literal["move", "finish"], Meta(description="What a drain does with this instance.")
+    ] = "move"
+    stays_for: Annotated[
+        StaysFor | None, Meta(description="What it waits for under a drain that has begun.")
+    ] = None
 
 
 class Instance(AllocationView, kw_only=True):

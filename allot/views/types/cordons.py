@@ -41,6 +41,7 @@ DrainedAt = Annotated[
     Time | None,
     Meta(description="When a drain will first end any of this work, unless it moves before then."),
 ]
+StaysFor = Literal["finish", "max_unavailable", "room", "node"]
 PlannedCordons = Annotated[list[CordonView], Meta(description="Its other cordons and drains.")]
 
 

@@ -53,6 +53,12 @@ class Plan(View, kw_only=True):
     cannot_move: Annotated[
         list[AllocationView], Meta(description="Drained work that fits nowhere else.")
     ]
+    finishing: Annotated[
+        list[AllocationView], Meta(description="Drained work that stays until it ends.")
+    ]
+    moving_later: Annotated[
+        list[AllocationView], Meta(description="Drained work that `max_unavailable` holds back.")
+    ]
     starts: list[PlannedStart]
     nodes: Annotated[
         list[NodeCordons], Meta(description="The nodes that the events cordon or drain.")

@@ -85,6 +85,13 @@ class RequestView(View, kw_only=True):
     retries: int | Literal["unlimited"] | UnsetType | None = UNSET
     max_running: int | UnsetType | None = UNSET
     on_failure: Literal["close", "continue"] | None = None
+    max_unavailable: int | None = None
+    unavailable: Annotated[
+        int | None, Meta(description="How many instances count against `max_unavailable`.")
+    ] = None
+    moves_wait: Annotated[
+        str | None, Meta(description="Why `max_unavailable` stops its moves and replacements.")
+    ] = None
     after: list[Dependency] | None = None
     alternatives: list[AlternativeView] | None = None
     run_for: Annotated[

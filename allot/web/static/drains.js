@@ -25,11 +25,13 @@ export function drainedWords(moment, instances) {
 }
 
 // The note on an instance whose node or item drains, or is due to.
-export function drainLine({ drain, drained_at: drained, notice }) {
+export function drainLine({ drain, drained_at: drained, notice, on_drain: onDrain, stays_for: staysFor }) {
   if (!drain) return null;
   const subject = drain.item ? `Its ${drain.pool ?? drain.resource} ${drain.item}` : "Its node";
   const terms = cordonTerms(drain);
-  let outcome = drain.let_finish ? "" : " It moves once the drain has begun and it fits elsewhere.";
-  if (drained) outcome = ` The drain ends it at ${time(drained)}${drain.let_finish ? "" : ", unless it has moved"}.`;
+  const finishes = drain.let_finish || onDrain === "finish";
+  let outcome = finishes ? " It stays until it ends." : " It moves once the drain has begun and it fits elsewhere.";
+  if (drained) outcome = ` The drain ends it at ${time(drained)}${finishes ? "" : ", unless it has moved"}.`;
+  if (staysFor === "max_unavailable") outcome += " Its move waits for the successor of another instance to start.";
   return element("p", "warn", `${subject} has a drain${terms && ` ${terms}`}.${notice ? "" : outcome}`);
 }

@@ -76,6 +76,8 @@ function about(view) {
     [view.booked ? "Booked from" : "Starts at", view.start_at && time(view.start_at)],
     ["Ends at", view.ends_at && time(view.ends_at)],
     ["Drain", view.drained_at && drainedWords(view.drained_at, view.placed)],
+    ["Out at once", view.max_unavailable && `${number(view.unavailable)} of at most ${number(view.max_unavailable)}`],
+    ["Moves wait", view.moves_wait],
     ["Runs after", joined((view.after ?? []).map(dependency), ", ")],
     ["Alternatives", joined((view.alternatives ?? []).map(alternative), "; ")],
     ["Its items", joined(askedOfItems(view), "; ")],

@@ -15,6 +15,7 @@ export const causeWords = wording({
   would_delay: "would delay others",
   dependency: "waits for a request",
   max_running: "enough run at once",
+  max_unavailable: "waits for successors",
   after_waiting: "no alternative counts yet",
   backoff: "delayed after failing",
   node_down: "its node is down",

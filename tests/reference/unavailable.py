@@ -1,0 +1,27 @@
+"""`max_unavailable`: an instance that is moved or replaced is out until its successor has started."""
+
+
+def leaves(run, reason):
+    """It has notice, or ends. One that has finished will have no successor."""
+    request = run.request
+    if reason in ("drained", "replaced") and "max_unavailable" in request.sent:
+        request.out.add(run.index)
+    elif reason == "finished":
+        request.out.discard(run.index)
+
+
+def placed(cell, run):
+    if not cell.nodes[run.node].get("reports"):
+        run.request.out.discard(run.index)
+
+
+def started(cell, event):
+    (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
+    run.has_started = True
+    if not run.notice:
+        run.request.out.discard(run.index)
+
+
+def may_go_out(run):
+    request = run.request
+    return run.index in request.out or len(request.out) < request.max_unavailable
