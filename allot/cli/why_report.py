@@ -55,9 +55,7 @@ def _open(view: Explanation) -> list[str]:
         lines += [f"  {network_report.instance(each)}"] if view.of_service else []
         if notice := each.notice:
             lines.append(f"  has notice: {formatting.notice(notice)}")
-        if each.stays_for:
-            end = each.drained_at and f", and the drain ends it at {times.show(each.drained_at)}"
-            lines.append(f"  under a drain: {_STAYS_FOR[each.stays_for]}{end or ''}")
+        lines += indented(_under_a_drain(each))
         lines += indented(_matched(match, each) for match in view.match or ())
         lines += [
             f"  {formatting.item(status)}: {formatting.item_status(status)}"
@@ -145,6 +143,13 @@ def _whose(view: RequestView) -> list[str]:
     if view.suspended:
         lines.append("It is suspended; allot resume lets it run again")
     return lines
+
+
+def _under_a_drain(view: AllocationView) -> list[str]:
+    if view.stays_for is None:
+        return []
+    end = f", or the drain ends it at {times.show(view.drained_at)}" if view.drained_at else ""
+    return [f"under a drain: {_STAYS_FOR[view.stays_for]}{end}"]
 
 
 def _as_a_job(view: RequestView) -> list[str]:

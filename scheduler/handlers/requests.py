@@ -208,10 +208,8 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     bulk.begin(ctx, request)
     if is_revised:
         request.revision += 1
-    if is_revised or _as_drained(spec) != _as_drained(before):
         ctx.tx.reassess(request.allocations.values())
-    if spec.max_unavailable is None:
-        request.out = frozenset()
+    _follow_drain_terms(ctx, request, before)
     if spec.suspended:
         suspend.suspend(ctx, request)
     # Outdated instances are announced as they are updated, and a gang only when it is whole.
@@ -286,9 +284,13 @@ def _keeps_its_bookings(before: RequestSpec, after: RequestSpec) -> bool:
     return is_alike and has_all and after.gang == before.gang and not after.suspended
 
 
-def _as_drained(spec: RequestSpec) -> object:
-    """What decides whether a drain moves a running instance, apart from the instance's limit."""
-    return spec.on_drain, spec.requirements.preemptible
+def _follow_drain_terms(ctx: Context, request: Request, before: RequestSpec) -> None:
+    """Acts on an update of what decides whether instances move, and how many at once."""
+    spec, was_preemptible = request.body.spec, before.requirements.preemptible
+    if (spec.on_drain, spec.requirements.preemptible) != (before.on_drain, was_preemptible):
+        ctx.tx.reassess(request.allocations.values())
+    if spec.max_unavailable is None:
+        request.out = frozenset()
 
 
 def _as_a_victim(requirements: Requirements) -> object:

@@ -1,4 +1,4 @@
-"""`max_unavailable`: an instance that is moved or replaced is out until its successor has started."""
+"""`max_unavailable`: a moved or replaced instance is out until its successor has started."""
 
 
 def leaves(run, reason):

@@ -35,6 +35,11 @@ def test_promises_are_made_and_a_broken_one_is_caught(monkeypatch):
             Run(seed).play()
 
 
+@pytest.mark.parametrize("seed", [14, 28], ids=["nodes that report", "nodes that do not"])
+def test_drains_and_updates_keep_to_each_requests_terms(seed):
+    assert Run(seed).play().load.one_at_a_time
+
+
 def test_a_seed_replays_in_another_process():
     command = [sys.executable, "-m", "tests.simulation.run", "3"]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": "7"}, text=True)
