@@ -17,7 +17,7 @@ class MaintenanceLoad(Load):
 
     def heartbeats(self):
         live = self.checker.live.items()
-        new = [a for a, placed in live if placed["token"] in self.one_at_a_time]
+        new = [a for a, placed in live if placed.get("token") in self.one_at_a_time]
         new = [each for each in new if each not in self.started]
         self.started.update(new)
         return [*super().heartbeats(), *({"type": "started", "allocation": a} for a in new)]
