@@ -82,6 +82,10 @@ class RollingDrain:
         tasks = [asyncio.create_task(self._take_nodes()) for _ in range(lanes)]
         try:
             await asyncio.gather(*tasks)
+        except Exception:
+            self._stop.set()  # A server that is away is no reason to cut a command short.
+            await asyncio.wait(tasks)
+            raise
         finally:
             await cancel(*tasks)
         if self._problems:
@@ -97,7 +101,9 @@ class RollingDrain:
         while self._queue and not self._stop.is_set():
             node = self._queue.popleft()
             status = await self._status(node)
-            if status is None or (node not in self._record.stages and status != "ready"):
+            if status in (None, "cordoned") or not (
+                status == "ready" or node in self._record.stages
+            ):
                 # To put it back into use would undo somebody else's cordon.
                 self._skipped.append(node)
                 self._say(node, "skipped", f"{node} is left out, as it is {status or 'gone'}")

@@ -3,6 +3,10 @@
 import shlex
 import signal
 
+import pytest
+from typer.testing import CliRunner
+
+from allot.cli import app
 from tests.support.cell import allocate, eventually, node, whole_lines
 
 ODD = "n2;$(touch x)"
@@ -62,3 +66,22 @@ def test_with_no_command_each_uncordon_lets_the_next_node_drain(served):
 
     eventually(lambda: roll.exit_code is not None)
     assert roll.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "error"),
+    [
+        ("n1 --where rack=r1", "NODE does not go with --where"),
+        ("n1 --at-a-time 2", "add --where LABEL=VALUE"),
+        ("--where rack", "write NAME=VALUE"),
+        ("--where rack=r1 --at-a-time 0", "give 1 or more"),
+        ("--where rack=r1 --exec no-such-program", "there is no program"),
+        ("--where rack=r1 --exec \"sh -c 'echo {node}'\"", "must be a word of its own"),
+    ],
+)
+def test_bad_flags_are_refused_before_any_server_is_reached(monkeypatch, flags, error):
+    monkeypatch.setattr("allot.cli.cordon_commands.with_client", None)
+
+    result = CliRunner().invoke(app, ["drain", *shlex.split(flags)])
+
+    assert (result.exit_code, error in result.output) == (2, True), result.output
