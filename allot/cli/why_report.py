@@ -26,6 +26,12 @@ from allot.views.types.why import (
 from scheduler.events.durations import show_duration
 
 _ROWS = 12
+_STAYS_FOR = {
+    "finish": "it stays until it ends",
+    "max_unavailable": "it moves when max_unavailable allows",
+    "room": "it moves once it fits elsewhere",
+    "node": "it stays while its node is down",
+}
 
 
 def why(view: Why) -> list[str]:
@@ -50,6 +56,7 @@ def _open(view: Explanation) -> list[str]:
         lines += [f"  {network_report.instance(each)}"] if view.of_service else []
         if notice := each.notice:
             lines.append(f"  has notice: {formatting.notice(notice)}")
+        lines += indented(_under_a_drain(each))
         lines += indented(_matched(match, each) for match in view.match or ())
         lines += [
             f"  {formatting.item(status)}: {formatting.item_status(status)}"
@@ -140,10 +147,19 @@ def _whose(view: RequestView) -> list[str]:
     return lines
 
 
+def _under_a_drain(view: AllocationView) -> list[str]:
+    if view.stays_for is None:
+        return []
+    end = f", or the drain ends it at {times.show(view.drained_at)}" if view.drained_at else ""
+    return [f"under a drain: {_STAYS_FOR[view.stays_for]}{end}"]
+
+
 def _as_a_job(view: RequestView) -> list[str]:
     lines = [
         (counts := formatting.results(view)) and f"{counts}, of {view.count:,}",
         view.max_running and f"at most {view.max_running:,} run at once",
+        view.max_unavailable and f"moves may have {view.max_unavailable:,} out at once",
+        view.moves_wait,
         view.on_failure == "continue" and "an instance that fails for good stops no other",
         view.retries not in (None, UNSET) and f"retries: {view.retries}",
         (words := (view.body or {}).get("command")) and f"command: {shlex.join(words)}",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from scheduler.actions import handover, reserve, suspicion, syncs
+from scheduler.actions import handover, reserve, suspicion, syncs, unavailable
 from scheduler.actions.context import Context
 from scheduler.events.inbound import Exited
 from scheduler.model import edits
@@ -79,6 +79,7 @@ def end(
     _before_its_end(ctx, allocation)
     if reason == "failed" and allocation.is_out_of_time(ctx.tx.now):
         reason = "time_limit"
+    unavailable.leaves(ctx, allocation, reason)
     is_dirty = _begin_cleanup(ctx, allocation)
     holder, then = None if report else allocation.confirmer, None if request.closing else then
     ctx.tx.release(allocation, reason, by, then, is_dirty, report, holder)
@@ -244,6 +245,7 @@ def _begin_cleanup(ctx: Context, allocation: Allocation) -> bool:
 def give_notice(ctx: Context, allocation: Allocation, notice: Notice) -> None:
     if ctx.cell.listings:
         syncs.before_change(ctx, allocation)
+    unavailable.leaves(ctx, allocation, notice.reason)
     ctx.tx.give_notice(allocation, notice)
     ctx.timers.at(Timer.END, allocation.id, allocation.leaves_at)
     ctx.budget.has_decided = True
@@ -263,6 +265,8 @@ def _placed(ctx: Context, alike: list[Allocation]) -> None:
         await_min_run(ctx, alike)
     if first.node.health:
         suspicion.follow_work(ctx, first.node)
+    for each in alike if first.request.out else ():
+        unavailable.placed(ctx, each)
 
 
 def _values_ranked(ctx: Context, allocation: Allocation) -> int:

@@ -8,6 +8,7 @@ from scheduler.actions import (
     handover,
     lifecycle,
     suspicion,
+    unavailable,
 )
 from scheduler.actions.context import Context
 from scheduler.events import inbound
@@ -37,6 +38,7 @@ def started(ctx: Context, event: inbound.Started) -> None:
     ctx.tx.set_started(allocation)
     if allocation.node.health:
         suspicion.set_timer(ctx, allocation.node)
+    unavailable.started(ctx, allocation)
     for resolve in allocation.resolves:
         if not resolve.answered:
             ctx.enqueue(resolve)

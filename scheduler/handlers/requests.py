@@ -208,6 +208,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     if is_revised:
         request.revision += 1
         ctx.tx.reassess(request.allocations.values())
+    _follow_drain_terms(ctx, request, before)
     if spec.suspended:
         suspend.suspend(ctx, request)
     # Outdated instances are announced as they are updated, and a gang only when it is whole.
@@ -280,6 +281,15 @@ def _keeps_its_bookings(before: RequestSpec, after: RequestSpec) -> bool:
     is_alike = after.revision_key == before.revision_key
     has_all = after.count == before.count if after.gang else after.count >= before.count
     return is_alike and has_all and after.gang == before.gang and not after.suspended
+
+
+def _follow_drain_terms(ctx: Context, request: Request, before: RequestSpec) -> None:
+    """Acts on an update of what decides whether instances move, and how many at once."""
+    spec, was_preemptible = request.body.spec, before.requirements.preemptible
+    if (spec.on_drain, spec.requirements.preemptible) != (before.on_drain, was_preemptible):
+        ctx.tx.reassess(request.allocations.values())
+    if spec.max_unavailable is None:
+        request.out = frozenset()
 
 
 def _as_a_victim(requirements: Requirements) -> object:

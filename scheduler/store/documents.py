@@ -77,6 +77,7 @@ class RequestDocument(Document):
     last_eviction: Eviction | None = None
     last_failure: FailedAttempt | None = None
     attempts: dict[int, int] | None = None
+    out: tuple[int, ...] = ()  # The instances that count against `max_unavailable`.
 
 
 class StoppingDocument(Document):
@@ -210,6 +211,7 @@ def of_request(request: Request) -> RequestDocument:
         last_eviction=request.last_eviction,
         last_failure=request.last_failure,
         attempts=request.attempts or None,
+        out=tuple(sorted(request.out)) if request.out else (),
     )
 
 

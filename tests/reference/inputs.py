@@ -13,11 +13,13 @@ from tests.reference import (
     services,
     suspects,
     tenants,
+    unavailable,
 )
 from tests.reference.model import Request
 
 # What histories update.
 CHANGEABLE = "alternatives", "alternative", "priority", "count", "suspended", "grace", "retries"
+CHANGEABLE += "on_drain", "max_unavailable"
 
 
 def set_node(cell, event):
@@ -100,6 +102,7 @@ def update(cell, request, new):
     request.failed_on = dict.fromkeys(request.failed_on, 1)
     cell.kept = [each for each in cell.kept if each not in cell.awaited(request)]
     scale(cell, request)
+    request.out &= {*request.waiting, *[each.index for each in cell.runs_of(request)]}
     if request.suspended:
         ending.evict(cell, cell.runs_of(request), "suspended", None)
     runs = cell.runs_of(request)
@@ -182,6 +185,7 @@ HANDLERS = {
     "allocate": allocate,
     "release": release,
     "exited": exited,
+    "started": unavailable.started,
     "service": add_service,
     "resolve": resolve,
 }
