@@ -85,6 +85,7 @@ def _settings(view: ServiceSummary) -> str:
         "min_instances": view.min_instances,
         "max_instances": view.max_instances,
         "callers_per_instance": view.callers_per_instance,
+        "max_unavailable": view.max_unavailable,
     }
     switches = {"replace_on_change": view.replace_on_change, "await_start": view.await_start}
     terms = [f"tenant {view.tenant}"]
@@ -100,9 +101,12 @@ def _perf(perf: Mapping[str, float]) -> str:
 
 def _waits(view: ServiceSummary) -> list[str]:
     """What a replacement and the callers wait for."""
-    lines = []
+    lines = [view.paused] if view.paused else []
     if successor := view.awaited_successor:
         lines.append(f"The replacement goes on once {successor} reports started")
+    elif view.unavailable:
+        out = f"{_count(view.unavailable, 'instance')} out"
+        lines.append(f"A drain has {out}, of max_unavailable {view.max_unavailable:,}")
     if count := view.waiting_resolves:
         first = view.first_waiting
         why = f"; {first.id}: {times.localised(first.message)}" if first else ""

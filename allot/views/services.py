@@ -15,6 +15,7 @@ from allot.views.types.services import (
     ServiceSummary,
     ServiceView,
 )
+from scheduler.explain.services import why_paused
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Resolve, Service, Waiter
 from scheduler.specs.network import Endpoint, PathGrant
@@ -28,7 +29,7 @@ class Services:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._avoided: Counter[tuple[str, str]] = Counter()
-        self._successors: dict[str, Allocation | None] = {}
+        self._successors: dict[str, dict[str, Allocation]] = {}
         self._waiting: dict[str, list[Resolve]] = {}
         for each in cell.resolves.values():
             if each.query.avoid:
@@ -43,7 +44,7 @@ class Services:
 
     def summary(self, service: Service) -> ServiceSummary:
         """A service's view, without its instances."""
-        spec, awaited = service.spec, self._successor(service)
+        spec = service.spec
         callers = self._waiting.get(spec.name, [])
         first = min(callers, key=lambda each: each.arrival, default=None)
         return ServiceSummary(
@@ -56,10 +57,13 @@ class Services:
             max_instances=spec.written.max_instances,
             callers_per_instance=spec.callers_per_instance,
             replace_on_change=spec.replace_on_change,
+            max_unavailable=spec.max_unavailable,
             await_start=spec.await_start,
             idle_ttl=spec.idle_ttl,
             pending=_pending(service.request) if service.wanted else None,
-            awaited_successor=awaited.id if awaited else None,
+            awaited_successor=next(iter(self._awaited(service)), None),
+            unavailable=len(service.unavailable()),
+            paused=why_paused(service),
             waiting_resolves=len(callers),
             first_waiting=_pending(first) if first else None,
         )
@@ -75,7 +79,7 @@ class Services:
             image=each.image,
             resolves=sum(map(len, (each.callers or {}).values())),
             outdated=each.id in service.table.outdated,
-            starting=each is self._successor(service) or (spec.await_start and not each.started),
+            starting=each.id in self._awaited(service) or (spec.await_start and not each.started),
             replaces=each.replaces,
             avoided_by=self._avoided[spec.name, each.id],
             node_down=each.node.down,
@@ -95,10 +99,10 @@ class Services:
             callers_reserved_total=len(totals),
         )
 
-    def _successor(self, service: Service) -> Allocation | None:
-        """The successor that has yet to start. It is looked for once, and not for each instance."""
+    def _awaited(self, service: Service) -> dict[str, Allocation]:
+        """The successors that have yet to start. They are found once, and not for each instance."""
         if (name := service.spec.name) not in self._successors:
-            self._successors[name] = service.awaited()
+            self._successors[name] = {each.id: each for each in service.awaited()}
         return self._successors[name]
 
 

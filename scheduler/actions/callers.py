@@ -4,10 +4,12 @@ import math
 
 from scheduler.actions import (
     lifecycle,
+    rollouts,
 )
 from scheduler.actions.context import Context
 from scheduler.events import outbound
 from scheduler.model import edits
+from scheduler.model.change_set import NodeChanged
 from scheduler.model.entities import Allocation, Resolve, Service
 from scheduler.model.instances import MIGRATING
 from scheduler.model.timers import Timer
@@ -46,6 +48,12 @@ def answer(ctx: Context, resolve: Resolve, service: Service, need: Need, rtt: fl
             resolve.token,
         )
     )
+    rollouts.count_back_in(ctx, service)
+
+
+def is_avoided(ctx: Context, service: Service, instance: Allocation) -> bool:
+    """Whether any open resolve avoids it."""
+    return (service.spec.name, instance.id) in ctx.avoided
 
 
 def unbind(ctx: Context, resolve: Resolve) -> None:
@@ -63,12 +71,23 @@ def vacate(ctx: Context, instance: Allocation) -> None:
     """Ends an instance with no caller if it is avoided or outdated, and else times it."""
     if (service := instance.request.service) is None:
         return
-    is_avoided = (service.spec.name, instance.id) in ctx.avoided
-    is_unwanted = is_avoided or instance.id in service.table.outdated
-    if is_unwanted and not instance.is_pinned:
-        lifecycle.end(ctx, instance, "avoided" if is_avoided else "replaced", None)
-    else:
+    if is_avoided(ctx, service, instance) and not instance.is_pinned:
+        lifecycle.end(ctx, instance, "avoided", None)
+    elif instance.id not in service.table.outdated:
         time_if_idle(ctx, service, instance)
+    elif service.is_replaceable(instance) and not (
+        service.is_paused or service.is_needed(instance)
+    ):
+        _retire(ctx, service, instance)
+
+
+def _retire(ctx: Context, service: Service, old: Allocation) -> None:
+    """Gives it its grace, in which the calls that are under way can finish."""
+    has_served = old.started or not service.spec.await_start
+    if has_served and ctx.cell.grace_of(old.request):
+        lifecycle.end_with_notice(ctx, [old], "replaced")
+    else:
+        lifecycle.end(ctx, old, "replaced", None)
 
 
 def time_if_idle(ctx: Context, service: Service, instance: Allocation) -> None:
@@ -85,7 +104,7 @@ def vacate_all(ctx: Context, service: Service) -> None:
 def idle_passed(ctx: Context, allocation_id: str) -> None:
     """Ends an idle instance, unless it is one of `min_instances`, which has no timer."""
     instance = ctx.cell.allocations[allocation_id]
-    if (service := instance.request.service) and service.awaited() is instance:
+    if (service := instance.request.service) and instance in service.awaited():
         ctx.timers.start(Timer.IDLE, instance.id, _AWAITED_FOR)
     elif service is None or is_spare(service, instance):
         lifecycle.end(ctx, instance, "idle", None)
@@ -97,6 +116,8 @@ def count_avoided(ctx: Context, query: Query, step: int) -> None:
         ctx.avoided[query.service, name] += step
         if not ctx.avoided[query.service, name]:
             del ctx.avoided[query.service, name]
+            if instance := ctx.cell.allocations.get(name):
+                ctx.tx.record(NodeChanged(instance.node))  # A caller that waits may now have it.
 
 
 def end_avoided(ctx: Context, query: Query) -> None:
@@ -108,5 +129,7 @@ def end_avoided(ctx: Context, query: Query) -> None:
 
 
 def is_spare(service: Service, instance: Allocation) -> bool:
-    """Whether the service would have its `min_instances` without it."""
-    return service.spare > 0 or bool(instance.notice) or instance.id in service.table.outdated
+    """Whether it may end for being idle. The rollout ends those that it replaces."""
+    if instance.notice:
+        return instance.notice.reason != "replaced"
+    return service.spare > 0 and instance.id not in service.table.outdated

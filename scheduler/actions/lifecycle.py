@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 
-from scheduler.actions import handover, reserve, syncs
+from scheduler.actions import handover, reserve, rollouts, syncs
 from scheduler.actions.context import Context
 from scheduler.events.inbound import Exited
 from scheduler.model import edits
@@ -214,7 +214,8 @@ def _instance_ended(ctx: Context, instance: Allocation) -> None:
     ctx.timers.cancel(Timer.IDLE, instance.id)
     for resolve in instance.resolves:
         reopen(ctx, resolve)
-    if instance.request.since is not None or instance.request.unplaced:
+    rollouts.count_back_in(ctx, instance.request.service)
+    if instance.request.since is not None or instance.request.needs_a_turn:
         ctx.enqueue(instance.request)
 
 

@@ -10,9 +10,10 @@ from scheduler.actions import (
     lifecycle,
     preempt,
     reserve,
+    rollouts,
 )
 from scheduler.actions.context import Context
-from scheduler.model.entities import Allocation, Placement, Resolve, Service, Waiter
+from scheduler.model.entities import Allocation, Placement, Resolve, Service
 from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
 from scheduler.policy.filters.network import path_watches
@@ -34,24 +35,15 @@ def serve(ctx: Context, resolve: Resolve) -> None:
         return
     need = service.need_of(resolve.query)
     ctx.budget.owed += 1
-    instance = resolve.instance or ctx.service_index.nearest(service, resolve, need)
-    rtt = ctx.service_index.rtt(need, instance.node) if instance else math.nan
-    if resolve.instance is None:
-        nearest = rtt if instance else None
-        if started := _start_if_better(ctx, service, resolve, need, nearest):
-            instance, rtt, resolve.reused = (
-                started,
-                ctx.service_index.rtt(need, started.node),
-                False,
-            )
-            if service.request.since is not None:
-                ctx.enqueue(service.request)  # It may lack no more.
-        if instance is None:
+    if (instance := resolve.instance) is None:
+        if (instance := _choose(ctx, service, resolve, need)) is None:
             return
         callers.bind(ctx, resolve, instance, need)
         if resolve.standing:
             reserve.give_up(ctx, resolve)
-    callers.answer(ctx, resolve, service, need, rtt)
+        if instance.id in service.table.outdated:
+            ctx.enqueue(service.request)  # Its successor has one more caller to serve.
+    callers.answer(ctx, resolve, service, need, ctx.service_index.rtt(need, instance.node))
 
 
 def wait(ctx: Context, resolve: Resolve) -> Wait:
@@ -108,32 +100,50 @@ def carry_out(
 def start(
     ctx: Context, service: Service, index: int, placement: Placement, replaces: Allocation | None
 ) -> Allocation:
-    old = replaces.id if replaces else None
+    old = replaces.id if replaces else rollouts.first_without_successor(service)
     (instance,) = lifecycle.place(ctx, service.request, [index], placement, old)
     # One of those that were kept as the minimum may now go.
     has_one_spare = service.spec.min_instances and service.spare == 1
     for each in service.request.placed() if has_one_spare else [instance]:
         callers.time_if_idle(ctx, service, each)
+    rollouts.count_back_in(ctx, service)
     return instance
 
 
-def _start_if_better(
-    ctx: Context,
-    service: Service,
-    resolve: Waiter,
-    need: Need,
-    nearest: float | None,
-) -> Allocation | None:
-    """Starts an instance, unless one that would do is `nearest` ms away and near enough."""
+def _choose(ctx: Context, service: Service, resolve: Resolve, need: Need) -> Allocation | None:
+    """A running instance, or else a new one, or else one that other callers avoid."""
+    index = ctx.service_index
+
+    def is_trusted(instance: Allocation) -> bool:
+        return not callers.is_avoided(ctx, service, instance)
+
+    if (found := index.nearest(service, resolve, need, is_trusted)) is None:
+        started = _start_for(ctx, service, resolve, need, may_evict=True)
+        if started or not ctx.avoided or reserve.is_awaited_for(ctx, service.request):
+            return started
+        return index.nearest(service, resolve, need)
     perf = need.perf
-    if nearest is not None:
-        if perf.prefer_rtt_ms is None or nearest <= perf.prefer_rtt_ms:
-            return None
-        limit = min(perf.prefer_rtt_ms, perf.given.get("max_rtt_ms", math.inf))
-        need = structs.replace(need, perf=structs.replace(perf, max_rtt_ms=limit))
+    if perf.prefer_rtt_ms is None or index.rtt(need, found.node) <= perf.prefer_rtt_ms:
+        return found
+    if service.is_rolling_out:  # A new instance may never start, and this one serves.
+        return found
+    limit = min(perf.prefer_rtt_ms, perf.given.get("max_rtt_ms", math.inf))
+    near = structs.replace(need, perf=structs.replace(perf, max_rtt_ms=limit))
+    if service.expects_start and (starting := index.nearest(service, resolve, near, is_trusted)):
+        return starting
+    return _start_for(ctx, service, resolve, near, may_evict=False) or found
+
+
+def _start_for(
+    ctx: Context, service: Service, resolve: Resolve, need: Need, *, may_evict: bool
+) -> Allocation | None:
     if not service.may_start:
         return None
     demand = demand_for_caller(service, need, resolve)
-    demand.may_evict = nearest is None  # A preference evicts nobody.
+    demand.may_evict = may_evict
     plan = plan_instance(ctx, service, demand)
-    return carry_out(ctx, service, demand, plan) if plan else None
+    if started := plan and carry_out(ctx, service, demand, plan):
+        resolve.reused = False
+        if service.request.since is not None or service.request.unsettled:
+            ctx.enqueue(service.request)  # It may lack no more.
+    return started or None

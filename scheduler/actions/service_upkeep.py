@@ -1,6 +1,5 @@
 """A service's own turn: moving drained instances, replacing outdated ones, keeping a minimum."""
 
-from functools import partial
 from operator import attrgetter
 
 from msgspec import structs
@@ -11,6 +10,7 @@ from scheduler.actions import (
     preempt,
     reserve,
     resolver,
+    rollouts,
 )
 from scheduler.actions.context import Context
 from scheduler.actions.reserve import awaits_cleanup
@@ -57,9 +57,10 @@ def wait(ctx: Context, service: Service) -> Wait:
         wait.extend(_wait_to_move(ctx, service))
     if service.missing and service.may_start:
         wait.extend(wait_for(ctx.planner, demand_of(request), (), 1))
-    for old in () if service.awaited() else in_turn(service)[:_MOST_STUCK]:
+    for old in in_turn(service)[:_MOST_STUCK]:
         with beside_callers(ctx.cell, service, old) as demand:
-            wait.extend(resolver.wait_for_instance(ctx, service, demand))
+            if old.callers:
+                wait.extend(resolver.wait_for_instance(ctx, service, demand))
             if service.may_start_successor:
                 wait.extend(wait_for(ctx.planner, demand, (), 1))
         # Each of its other callers has needs of its own.
@@ -67,7 +68,8 @@ def wait(ctx: Context, service: Service) -> Wait:
         wait.watch({Dependency.LINKS: 0, Dependency.PATHS: 0})
     if service.wanted:
         wait.conditions.append(RetryCondition(Source("start", service.spec.name)))
-        wait.watch({Dependency.HOLD: 0} if request.standing else {})
+        is_awaited = request.standing or reserve.is_awaited_for(ctx, request)
+        wait.watch({Dependency.HOLD: 0} if is_awaited else {})
     return wait
 
 
@@ -87,43 +89,56 @@ def _wait_to_move(ctx: Context, service: Service) -> Wait:
 
 
 def _migrate(ctx: Context, service: Service) -> None:
-    """Moves instances off draining nodes, to where their first caller is still served."""
-    cell, request, has_room = ctx.cell, service.request, True
+    """Moves instances off draining nodes. Those that are in use go within `max_unavailable`."""
+    request, has_room = service.request, True
+    is_held_up = request.unsettled and len(service.unavailable()) >= service.spec.max_unavailable
     for index in list(request.instances.in_state(MIGRATING)):
         if (old := request.allocations.get(index)) is None or old.state is not MIGRATING:
             continue
-        if old.callers and not has_room:
+        is_in_use = bool(old.callers) or service.is_needed(old)
+        is_being_replaced = old.id in service.table.successors and not service.is_paused
+        if (is_in_use and (is_held_up or is_being_replaced)) or (old.callers and not has_room):
             continue
         ctx.budget.check()
-        if not old.callers:
-            preempt.move_out(ctx, [old], "drained")
+        if old.callers:
+            has_room = _move_with_callers(ctx, service, old)
             continue
-        with beside_callers(cell, service, old) as demand:
-            near, anywhere = _moving(ctx, demand, old), _moving(ctx, demand_of(request), old)
-            with ctx.tx.trial(without=[old]):
-                if (plan := ctx.planner.plan(near)) is None:
-                    has_room = diagnose(ctx.planner, anywhere, [old], 1).has_room
-        # If it gets notice, its callers start another instance later.
-        if plan and preempt.move_out(ctx, [old], "drained", gives_notice=True):
-            ctx.budget.left -= SEARCH
-            is_stopping = handover.in_the_way(cell, [old], [(plan.placement, 1)])
-            if not (is_stopping or awaits_cleanup(cell, plan.placement)):
-                resolver.start(ctx, service, index, plan.placement, old)
+        if is_in_use:
+            rollouts.take_out(ctx, service, old)
+        preempt.move_out(ctx, [old], "drained")
+
+
+def _move_with_callers(ctx: Context, service: Service, old: Allocation) -> bool:
+    """Moves it to where its first caller is still served. Returns whether any node has room."""
+    cell, request = ctx.cell, service.request
+    with beside_callers(cell, service, old) as demand:
+        near, anywhere = _moving(ctx, demand, old), _moving(ctx, demand_of(request), old)
+        with ctx.tx.trial(without=[old]):
+            if (plan := ctx.planner.plan(near)) is None:
+                return diagnose(ctx.planner, anywhere, [old], 1).has_room
+    rollouts.take_out(ctx, service, old)
+    # If it gets notice, its callers start another instance later.
+    if preempt.move_out(ctx, [old], "drained", gives_notice=True):
+        ctx.budget.left -= SEARCH
+        is_stopping = handover.in_the_way(cell, [old], [(plan.placement, 1)])
+        if not (is_stopping or awaits_cleanup(cell, plan.placement)):
+            resolver.start(ctx, service, old.index, plan.placement, old)
+    return True
 
 
 def _replace(ctx: Context, service: Service) -> None:
     """Gives each outdated instance in turn a successor, and then hands its callers over."""
     stuck: set[Allocation] = set()
-    while len(stuck) < _MOST_STUCK and service.table.outdated and not service.awaited():
+    while len(stuck) < _MOST_STUCK and service.table.outdated:
         if (old := next((each for each in in_turn(service) if each not in stuck), None)) is None:
             return
         if not stuck or ctx.budget.has_decided:
             ctx.budget.check()
-        if old.id in service.table.successors:
+        if old.id in service.table.successors or not old.callers:
             _hand_over(ctx, service, old)
-        if old.callers and not _start_successor(ctx, service, old):
+        if service.is_replaceable(old) and not _start_successor(ctx, service, old):
             _hand_over(ctx, service, old)  # Others may have room for them.
-            stuck.update([old] if old.callers else ())
+            stuck.update([old] if service.is_replaceable(old) else ())
 
 
 def _start_successor(ctx: Context, service: Service, old: Allocation) -> bool:
@@ -141,7 +156,11 @@ def _start_successor(ctx: Context, service: Service, old: Allocation) -> bool:
 def _hand_over(ctx: Context, service: Service, old: Allocation) -> None:
     """Answers its callers again, each with an instance that has started. The last ends it."""
     index, budget = ctx.service_index, ctx.budget
-    is_ready = partial(service.has_started, old=old)
+
+    def is_ready(new: Allocation) -> bool:
+        is_sound = not (new.id in service.table.outdated or callers.is_avoided(ctx, service, new))
+        return is_sound and service.has_started(new, old)
+
     alike = [sorted(each.values(), key=_arrival) for each in (old.callers or {}).values()]
     for asking in sorted(alike, key=lambda each: each[0].arrival):
         need = service.need_of(asking[0].query)

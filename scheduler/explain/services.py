@@ -32,7 +32,9 @@ def _obstacle(cell: Cell, service: Service, resolve: Resolve, instance: Allocati
     need = service.need_of(resolve.query)
     if instance.id in resolve.query.avoid:
         return "avoided, but used by others"
-    if instance.id in service.table.outdated:
+    if not service.table.is_open[instance.index]:
+        return "leaving"
+    if instance.id in service.table.outdated and service.spec.await_start and not instance.started:
         return "outdated"
     if instance.node.down:
         return "on a node that is down"
@@ -47,7 +49,7 @@ def _obstacle(cell: Cell, service: Service, resolve: Resolve, instance: Allocati
 def no_successor(service: Service) -> str:
     """Why an outdated instance stays, if `max_instances` is the cause."""
     running = len(service.request.allocations)
-    if service.missing or running <= service.spec.max_instances:
+    if service.missing or running < service.spec.max_instances + service.spec.max_unavailable:
         return ""
     found = f"{service.spec.name} has {plural(running, 'instance')}, some of them outdated"
     return f"{found}, and max_instances lets no successor start"
@@ -60,3 +62,14 @@ def for_its_own_sake(waiter: Waiter) -> str:
     if service.missing:
         return f"It lacks {service.missing:,} of min_instances {service.spec.min_instances:,}"
     return "An outdated instance keeps its callers until its successor can start"
+
+
+def why_paused(service: Service) -> str | None:
+    """Why a service's rollout does not go on, and what would let it."""
+    if (pause := service.pause) is None or not service.is_rolling_out:
+        return None
+    paused = f"The rollout is paused, because the new instance {pause.allocation} on {pause.node}"
+    if not service.is_paused:
+        return f"{paused} exited before it had started. It goes on once another has started"
+    cause = "was avoided by a caller" if pause.cause == "avoided" else "exited"
+    return f"{paused} {cause}. The old instances keep serving until the service is changed again"

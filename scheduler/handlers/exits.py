@@ -7,6 +7,7 @@ from scheduler.actions import (
     bookings,
     handover,
     lifecycle,
+    rollouts,
 )
 from scheduler.actions.context import Context
 from scheduler.events import inbound
@@ -37,8 +38,8 @@ def started(ctx: Context, event: inbound.Started) -> None:
     for resolve in allocation.resolves:
         if not resolve.answered:
             ctx.enqueue(resolve)
-    if (service := allocation.request.service) and service.table.outdated:
-        ctx.enqueue(service.request)
+    if service := allocation.request.service:
+        rollouts.note_started(ctx, service, allocation)
 
 
 def exited(ctx: Context, event: inbound.Exited) -> None:
@@ -46,6 +47,8 @@ def exited(ctx: Context, event: inbound.Exited) -> None:
     if allocation is None:
         return
     request = allocation.request
+    if request.service:
+        rollouts.note_exited(ctx, request.service, allocation)
     if allocation.handover:
         handover.confirm(ctx, allocation)
     elif request.closing:

@@ -9,6 +9,7 @@ from scheduler.actions import (
     callers,
     lifecycle,
     reserve,
+    rollouts,
 )
 from scheduler.actions.context import Context
 from scheduler.events.errors import InvalidEvent
@@ -34,6 +35,10 @@ def upsert(ctx: Context, spec: ResolveSpec) -> None:
         resolve.tenant = spec.tenant
         index(ctx, resolve)
     ctx.tx.edit(resolve).rank = order.rank(cell, resolve)
+    service, before = cell.services.get(spec.query.service), resolve.query
+    if service and spec.query.avoid:
+        newly = [name for name in spec.query.avoid if is_new or name not in before.avoid]
+        rollouts.note_avoided(ctx, service, newly)
     if resolve.query != spec.query or (resolve.instance and resolve.instance.node.down):
         callers.unbind(ctx, resolve)
         reserve.give_up(ctx, resolve)
@@ -42,7 +47,8 @@ def upsert(ctx: Context, spec: ResolveSpec) -> None:
         index(ctx, resolve)
     if spec.query.avoid:
         callers.end_avoided(ctx, spec.query)
-    service = cell.services.get(spec.query.service)
+    if before.service != spec.query.service:
+        rollouts.count_back_in(ctx, cell.services.get(before.service))
     resolve.priority = service.spec.requirements.priority if service else 0
     resolve.ttl, resolve.token = spec.ttl, spec.token
     resolve.answered = resolve.parked = False
@@ -55,6 +61,7 @@ def remove(ctx: Context, resolve: Resolve) -> None:
     callers.unbind(ctx, resolve)
     _unindex(ctx, resolve)
     edits.remove_resolve(ctx.tx, resolve)
+    rollouts.count_back_in(ctx, ctx.cell.services.get(resolve.query.service))
 
 
 def note_moved(ctx: Context, end: Endpoint) -> None:

@@ -3,6 +3,7 @@
 from scheduler.actions import (
     callers,
     reserve,
+    rollouts,
 )
 from scheduler.actions.context import Context
 from scheduler.events import inbound
@@ -61,11 +62,13 @@ def remove(ctx: Context, event: inbound.RemoveService) -> None:
 def _update(ctx: Context, service: Service, spec: ServiceSpec) -> None:
     before, request = service.spec, service.request
     edits.set_service(ctx.tx, spec)
+    rollouts.set_pause(ctx, service, None)
     requests.body_changed(ctx, request, before.requirements)
     for allocation in request.placed() if spec.idle_ttl != before.idle_ttl else ():
         ctx.timers.cancel(Timer.IDLE, allocation.id)
     resolves.follow_service(ctx, service)
     callers.vacate_all(ctx, service)
+    rollouts.count_back_in(ctx, service)
     if request.needs_a_turn or request.since is not None:
         ctx.enqueue(request)
 

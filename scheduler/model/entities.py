@@ -27,7 +27,7 @@ from scheduler.model.instances import (
     Instances,
     InstanceState,
 )
-from scheduler.model.service_instances import InstanceTable
+from scheduler.model.service_instances import InstanceTable, Out, Pause
 from scheduler.resources.state import ResourceState
 from scheduler.specs.catalog import PoolSpec, Query, ServiceSpec
 from scheduler.specs.claims import Grant
@@ -448,6 +448,8 @@ class Service(Struct, eq=False):
     spec: ServiceSpec
     request: Request  # Owns the instances.
     changed_at: int = 0  # The cell's serial when its requirements last changed.
+    pause: Pause | None = None
+    out: dict[str, Out] = {}  # By allocation, the earliest first.
     table: InstanceTable = field(default_factory=InstanceTable)
 
     def need_of(self, query: Query) -> Need:
@@ -471,7 +473,7 @@ class Service(Struct, eq=False):
     @property
     def may_start_successor(self) -> bool:
         """`may_start`, for one that runs beside its predecessor, and so may be one too many."""
-        return self._is_below(self.spec.max_instances + 1)
+        return self._is_below(self.spec.max_instances + self.spec.max_unavailable)
 
     def _is_below(self, most: int) -> bool:
         request = self.request
@@ -480,8 +482,19 @@ class Service(Struct, eq=False):
     @property
     def missing(self) -> int:
         """How many it lacks of `min_instances`. Those that have notice do not count."""
-        staying = len(self.request.allocations) - self.request.instances.count(EVICTING)
-        return max(self.spec.min_instances - staying, 0)
+        return max(self.spec.min_instances - self.serving(must_report=False), 0)
+
+    def serving(self, *, must_report: bool) -> int:
+        """How many instances have no notice and, if they must report, have sent `started`."""
+        if must_report:
+            return len(self.table.started)
+        return len(self.request.allocations) - self.request.instances.count(EVICTING)
+
+    def is_needed(self, instance: Allocation) -> bool:
+        """Whether fewer than `min_instances` would serve without this one, which has no notice."""
+        if self.spec.await_start and not instance.started:
+            return False
+        return self.serving(must_report=instance.started) <= self.spec.min_instances
 
     @property
     def spare(self) -> int:
@@ -493,20 +506,50 @@ class Service(Struct, eq=False):
     @property
     def wanted(self) -> int:
         """How many instances it waits for on its own account, and not for a new caller."""
-        is_replacing = bool(self.table.outdated) and any(self.to_replace()) and not self.awaited()
-        return max(self.missing, int(is_replacing))
+        return max(self.missing, int(bool(self.table.outdated) and any(self.to_replace())))
+
+    @property
+    def is_rolling_out(self) -> bool:
+        return any(not each.notice for each in self.table.outdated.values())
+
+    @property
+    def is_paused(self) -> bool:
+        """A successor that never started has cost nothing, so the next one is still tried."""
+        return self.pause is not None and self.pause.cause != "not_started"
+
+    @property
+    def expects_start(self) -> bool:
+        """Whether an instance is still starting until it sends `started`."""
+        if self.spec.await_start or any(each.had_started for each in self.out.values()):
+            return True
+        return any(name in self.table.started for name in self.table.outdated)
+
+    def unavailable(self) -> set[str]:
+        """The ids of the old instances that count against `max_unavailable`."""
+        table = self.table
+        paired = table.outdated.keys() & table.successors.keys()
+        return self.out.keys() | {
+            old
+            for old in paired
+            if not self.has_started(table.successors[old], table.outdated[old])
+        }
 
     def to_replace(self) -> Iterator[Allocation]:
-        """The outdated instances whose callers are to be handed over, in no order."""
-        return (each for each in self.table.outdated.values() if each.callers and not each.notice)
+        """The outdated instances whose turn may come now, in no order."""
+        if self.is_paused or len(out := self.unavailable()) >= self.spec.max_unavailable:
+            return iter(())
+        outdated = self.table.outdated.values()
+        return (each for each in outdated if each.id not in out and self.is_replaceable(each))
 
-    def awaited(self) -> Allocation | None:
-        """The successor that has yet to start."""
-        table = self.table
-        for old in sorted(table.outdated.keys() & table.successors.keys()):
-            if not self.has_started(table.successors[old], table.outdated[old]):
-                return table.successors[old]
-        return None
+    def is_replaceable(self, old: Allocation) -> bool:
+        """Whether it runs, is outdated, and has callers to hand over or can be ended."""
+        is_staying = old.id in self.table.outdated and not old.notice
+        return is_staying and (bool(old.callers) or not old.is_pinned)
+
+    def awaited(self) -> list[Allocation]:
+        """The successors that have yet to start, the oldest first."""
+        found = map(self.table.successors.get, self.unavailable())
+        return sorted(filter(None, found), key=_serial)
 
     def has_started(self, new: Allocation, old: Allocation) -> bool:
         """Whether `new` may have the callers of `old`. Some nodes never send `started`."""

@@ -5,11 +5,27 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from scheduler.model.entities import Allocation
 
 VACANT = -1
+
+
+class Pause(Struct, frozen=True):
+    """The instance of the new definition because of which a rollout does not go on."""
+
+    cause: str  # "avoided", "exited", or "not_started" if it exited before it had started.
+    allocation: str
+    node: str
+
+
+class Out(Struct, frozen=True):
+    """An instance that a drain has moved, and whose successor has yet to start."""
+
+    since: float
+    had_started: bool
 
 
 class InstanceTable:
@@ -18,7 +34,10 @@ class InstanceTable:
     def __init__(self) -> None:
         self.rows = np.full(8, VACANT)  # Of their nodes.
         self.callers = np.zeros(8, np.int64)
-        self.is_current = np.zeros(8, np.bool_)  # Whether it runs, and may get new callers.
+        self.is_current = np.zeros(8, np.bool_)  # Whether it runs, and is not outdated.
+        self.is_open = np.zeros(8, np.bool_)  # Whether it runs, and may get new callers.
+        self.is_started = np.zeros(8, np.bool_)
+        self.started: set[str] = set()  # Those that have sent `started`, and have no notice.
         self.outdated: dict[str, Allocation] = {}  # Those that `replace_on_change` replaces.
         self.successors: dict[str, Allocation] = {}  # The latest, by the id that each replaces.
         self.version = 0  # Grows when the service is redefined.
@@ -33,7 +52,12 @@ class InstanceTable:
             self.rows = np.pad(self.rows, (0, size), constant_values=VACANT)
             self.callers = np.pad(self.callers, (0, size))
             self.is_current = np.pad(self.is_current, (0, size))
+            self.is_open = np.pad(self.is_open, (0, size))
+            self.is_started = np.pad(self.is_started, (0, size))
         self.rows[instance.index], self.is_current[instance.index] = instance.node.row, is_current
+        notice = instance.notice
+        self.is_open[instance.index] = not notice or (is_current and notice.reason != "replaced")
+        self.note_start(instance)
         if not is_current:
             self.outdated[instance.id] = instance
         elif (old := instance.replaces) and (
@@ -41,9 +65,16 @@ class InstanceTable:
         ):
             self.successors[old] = instance
 
+    def note_start(self, instance: Allocation) -> None:
+        self.is_started[instance.index] = instance.started
+        if instance.started and not instance.notice:
+            self.started.add(instance.id)
+
     def remove(self, instance: Allocation) -> None:
         """Undoes `add`. Its callers are counted until they are taken off it."""
         self.rows[instance.index], self.is_current[instance.index] = VACANT, False
+        self.is_open[instance.index] = self.is_started[instance.index] = False
+        self.started.discard(instance.id)
         self.outdated.pop(instance.id, None)
         if instance.replaces and self.successors.get(instance.replaces) is instance:
             del self.successors[instance.replaces]

@@ -361,6 +361,8 @@ class Transaction:
     def set_started(self, allocation: Allocation) -> None:
         self.changes.amended.append(allocation)
         allocation.started, allocation.started_at = True, self.now
+        if service := allocation.request.service:
+            service.table.note_start(allocation)
         self.cell.touch([allocation])  # As a victim, it is now younger.
 
     def set_lost(self, allocation: Allocation, resource: str, cleanup_timeout: float) -> None:

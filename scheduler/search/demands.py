@@ -61,7 +61,9 @@ def in_turn(service: Service) -> list[Allocation]:
 @contextmanager
 def beside_callers(cell: Cell, service: Service, old: Allocation) -> Iterator[Demand]:
     """The demand for an instance to which the callers of `old` could take their bandwidth."""
-    callers = old.resolves
+    if not (callers := old.resolves):
+        yield demand_of(service.request)
+        return
     first = min(callers, key=attrgetter("arrival"))
     with cell.bandwidth.without([grant for each in callers for grant in each.paths]):
         yield demand_for_caller(service, service.need_of(first.query), service.request)

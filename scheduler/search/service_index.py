@@ -15,6 +15,7 @@ from scheduler.specs.network import NOWHERE, RTT, Need
 
 _CACHED_INDEXES = 2**21  # In all lists of candidates together, about.
 _TIER = 2**32  # Above any count of callers.
+_OTHER_DEFINITION, _STARTING = 2**58, 2**59  # Above any tier.
 _UNUSABLE = 2**62
 
 
@@ -40,7 +41,11 @@ class ServiceIndex:
         need: Need,
         is_ready: Callable[[Allocation], bool] | None = None,
     ) -> Allocation | None:
-        """The nearest instance that can take a caller, and of equals the least busy."""
+        """The nearest instance that can take a caller, and of equals the least busy.
+
+        Those that have started come first. Of those, the present definition comes first, unless
+        its rollout is paused.
+        """
         cell, request, table = self._cell, service.request, service.table
         if not request.allocations:
             return None
@@ -49,6 +54,13 @@ class ServiceIndex:
             return None
         callers = table.callers[indexes]
         cost = found.tiers + callers
+        if service.expects_start:
+            cost[~table.is_started[indexes]] += _STARTING
+        if table.outdated:
+            is_current = table.is_current[indexes]
+            cost[is_current if service.is_paused else ~is_current] += _OTHER_DEFINITION
+            if service.spec.await_start:  # An outdated instance may never start.
+                cost[~(is_current | table.is_started[indexes])] = _UNUSABLE
         if most := service.spec.callers_per_instance:
             cost[callers >= most] = _UNUSABLE
         if (least := need.perf.least_mbps) is not None:
@@ -87,7 +99,7 @@ class ServiceIndex:
             found = self._tiers.put(need, (version, self._rank(need)), table.cache_limit // 4)
         rows = service.table.rows
         tiers = found[1][rows]
-        indexes = np.flatnonzero(service.table.is_current & (tiers < _UNUSABLE))
+        indexes = np.flatnonzero(service.table.is_open & (tiers < _UNUSABLE))
         return indexes, tiers[indexes], cell.paths.paths(need).links[rows[indexes]]
 
     def _rank(self, need: Need) -> Ints:

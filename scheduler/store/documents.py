@@ -22,6 +22,7 @@ from scheduler.model.entities import (
 from scheduler.model.index_set import IndexSet
 from scheduler.model.instances import BACKOFF, FAILED, FINISHED, TIMED_OUT, Waits
 from scheduler.model.links import LinkKey, Links
+from scheduler.model.service_instances import Out, Pause
 from scheduler.model.timeline import Purpose, Reservation
 from scheduler.model.usage import Usage
 from scheduler.model.workload import Workload
@@ -74,6 +75,8 @@ class RequestDocument(Document):
     locked: bool = False
     stopped: bool = False
     last_eviction: Eviction | None = None
+    pause: Pause | None = None  # Of a service.
+    out: dict[str, Out] = {}  # Of a service.
 
 
 class StoppingDocument(Document):
@@ -203,6 +206,8 @@ def of_request(request: Request) -> RequestDocument:
         locked=request.is_locked,
         stopped=request.has_stopped,
         last_eviction=request.last_eviction,
+        pause=request.service.pause if request.service else None,
+        out=request.service.out if request.service else {},
     )
 
 

@@ -203,8 +203,9 @@ def load_service(requests: Hash, cell: Cell, name: str, value: bytes) -> None:
     spec = catalog.parse_service(msgspec.json.decode(value, type=inbound.Service))
     request = cell.requests[SERVICE_PREFIX + name]
     request.body = spec.body
-    changed_at = decode_request(requests[request.id.encode()]).changed_at
-    request.service = cell.services[name] = Service(spec, request, changed_at)
+    stored = decode_request(requests[request.id.encode()])
+    service = Service(spec, request, stored.changed_at, stored.pause, stored.out)
+    request.service = cell.services[name] = service
 
 
 def load_allocation(cell: Cell, field: str, value: bytes) -> None:

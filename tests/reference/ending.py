@@ -2,7 +2,7 @@
 
 from math import inf
 
-from tests.reference import handover
+from tests.reference import handover, rollouts
 
 
 def evict(cell, runs, reason, by, deadline=None):
@@ -119,4 +119,6 @@ def release(cell, run, reason, by):
     if confirmer:
         handover.begin(cell, run)
     for each in cell.callers_of(run):
-        each.instance = None
+        each.instance, each.is_answered, each.is_reused = None, False, True
+    if run.request.service:
+        rollouts.count_back_in(cell, run.request)

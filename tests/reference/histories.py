@@ -3,7 +3,8 @@
     python -m tests.reference.histories FIRST COUNT
 
 Each has its own mix of features, its own work budget, and its own odds that a new leader takes over
-after a step. Those from the seed `WITH_TEAMS` on also have users, policy and suspended requests.
+after a step. Those from the seed `WITH_TEAMS` on also have users, policy, suspended requests
+and rollouts.
 """
 
 import sys
@@ -52,6 +53,8 @@ class History:
             self.features = self.features - {"bookings", "updates"} | {"handover"}
         if seed >= WITH_TEAMS:
             self.features |= {"users", *[e for e in ("policy", "suspend") if self.chance(0.5)]}
+            if "services" in self.features and self.chance(0.7):
+                self.features.add("rollouts")
         self.rare, self.timed = self.pick([0.1, 0.3]), self.pick([0, 0.5, 1])
 
     def chance(self, odds, feature=None):
@@ -166,7 +169,20 @@ class History:
         event |= self.some(1, min_instances=[0, 0, 1, 2], max_instances=[2, 4], idle_ttl=[3, 10])
         if "policy" in self.features:  # No max_priority then rejects it.
             event["allocation"]["priority"] = 0
+        event |= self.some(0.5, "rollouts", await_start=[True], max_unavailable=[2])
+        event |= self.some(0.9, "rollouts", replace_on_change=[True])
         return event | self.some(0.7, callers_per_instance=[1, 2])
+
+    def rollout(self):
+        """An instance of the service starts or fails, or the image changes."""
+        service = self.reference.requests["service:s"]
+        runs = self.reference.runs_of(service)
+        if (starting := [each for each in runs if not each.started]) and self.chance(0.7):
+            return {"type": "started", "allocation": f"a-{self.pick(starting).number}"}
+        if runs and self.chance(0.2):
+            return {"type": "exited", "allocation": f"a-{self.pick(runs).number}", "ok": False}
+        images = [each for each in ("s:1", "s:2", "s:3") if each != service.service["image"]]
+        return service.service | {"image": self.pick(images)}
 
     def event(self):
         cell, name = self.reference, self.pick(NODES)
@@ -204,7 +220,7 @@ class History:
             if self.chance(0.2):
                 self.wait(self.pick([1, 4, 12]))
             else:
-                self.send(self.event())
+                self.send(self.rollout() if self.chance(0.25, "rollouts") else self.event())
 
     def wait(self, seconds):
         """Stops whenever the engine or the reference has a timer."""

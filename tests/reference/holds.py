@@ -11,9 +11,9 @@ from tests.reference.model import BOOKING, HOLD, Closure
 def lacks(cell, request):
     """How many instances its sender still waits for."""
     if request.calls:
-        return 0 if request.instance else 1
+        return 0 if request.is_answered else 1
     if request.service:
-        return max(services.missing(cell, request), 0)
+        return services.wanted(cell, request)
     outdated = [each for each in cell.runs_of(request) if each.is_outdated]
     return len(request.waiting) + len(request.backoff) + len(outdated)
 

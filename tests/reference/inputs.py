@@ -10,6 +10,7 @@ from tests.reference import (
     handover,
     placing,
     policy,
+    rollouts,
     services,
     tenants,
 )
@@ -112,15 +113,20 @@ def scale(cell, request):
 
 def release(cell, event):
     request = cell.requests[event["id"]]
+    if run := request.instance:
+        request.instance = None
+        services.vacate(cell, run)
     ending.close(cell, request, "released")
-    if request.instance:
-        services.start_idling(cell, request.instance)
+    if request.calls:
+        rollouts.count_back_in(cell, request.calls)
 
 
 def exited(cell, event):
     (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
     request, is_ok = run.request, event.get("ok", True)
     run.has_exited = True
+    if request.service:
+        rollouts.note_exit(cell, run)
     if handover.is_stopping(run):
         cell.running.remove(run)
     elif run.notice and run.notice[0] != "time_limit":
@@ -138,6 +144,9 @@ def exited(cell, event):
 
 
 def add_service(cell, event):
+    if service := cell.requests.get(f"service:{event['name']}"):
+        services.change(cell, service, event)
+        return
     service = as_request(f"service:{event['name']}", event["allocation"])
     service.service = event
     enqueue(cell, service)
@@ -153,7 +162,7 @@ def resolve(cell, event):
 def is_a_loss(cell, event):
     """Whether it may take away room that was promised, or change what a promise counted on."""
     is_update = event["type"] == "allocate" and event["id"] in cell.requests
-    return is_update or event["type"] in ("remove_node", "cordon", "drain", "quota")
+    return is_update or event["type"] in ("remove_node", "cordon", "drain", "quota", "service")
 
 
 HANDLERS = {
@@ -169,4 +178,5 @@ HANDLERS = {
     "exited": exited,
     "service": add_service,
     "resolve": resolve,
+    "started": services.started,
 }

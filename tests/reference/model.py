@@ -61,8 +61,12 @@ class Request:
     failed_on: dict = field(default_factory=dict)  # How often by node, the latest last.
 
     service: dict | None = None  # The event that defines it, if it is a service.
+    out: list = field(default_factory=list)  # Its drained instances that count as unavailable.
+    is_paused: bool = False  # Whether its rollout is.
     calls: "Request | None" = None  # The service, if it is a caller.
-    instance: "Run | None" = None  # That a caller was answered with.
+    instance: "Run | None" = None  # That a caller is answered with, once it has started.
+    is_answered: bool = False
+    is_reused: bool = True
 
     @property
     def resources(self):
@@ -120,6 +124,9 @@ class Run:
     revision: int = 0
     notice: tuple | None = None  # Its reason and the request that it is for.
     idle_until: float = inf  # When a service's instance ends for lack of callers.
+    image: str | None = None  # These three are of a service's instance.
+    started: bool = False
+    replaces: "Run | None" = None
     has_exited: bool = False
     released_at: float = inf  # Of one that is stopping.
 

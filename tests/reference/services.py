@@ -3,32 +3,60 @@
 from itertools import count
 from math import inf
 
-from tests.reference import ending, handover, moving, placing, preemption, room
+from tests.reference import ending, handover, moving, placing, preemption, rollouts, room
 from tests.reference.room import Demand
 
 
 def answer(cell, caller):
-    """A caller gets the least busy instance that has a place. Failing that, it starts one."""
-    service = caller.calls
-    most = service.service.get("callers_per_instance", inf)
-    usable = [each for each in cell.runs_of(service) if len(cell.callers_of(each)) < most]
-    if usable:
-        run = min(usable, key=lambda each: len(cell.callers_of(each)))
-    else:
-        before = cell.placements
-        if not start_one(cell, caller):
-            return False
-        if cell.placements == before:
-            return True  # Its victims have notice.
-        run = cell.running[-1]
-    caller.instance, run.idle_until = run, inf
-    cell.expect("resolved", request=caller.id, allocation=f"a-{run.number}", reused=bool(usable))
-    cell.kept = [each for each in cell.kept if each.request != caller.id]
+    """A caller gets the best instance that has a place. Failing that, it starts one."""
+    service, is_new = caller.calls, caller.instance is None
+    if is_new:
+        if not (run := best_for_a_caller(cell, service)):
+            before = cell.placements
+            if not start_one(cell, caller):
+                return False
+            if cell.placements == before:
+                return True  # Its victims have notice.
+            run, caller.is_reused = cell.running[-1], False
+        caller.instance, run.idle_until = run, inf
+        cell.kept = [each for each in cell.kept if each.request != caller.id]
+    if service.service.get("await_start") and not caller.instance.started:
+        return is_new
+    publish(cell, caller)
     return True
 
 
-def may_start(cell, service):
-    return len(cell.runs_of(service)) < service.service["max_instances"] and not service.backoff
+def publish(cell, caller):
+    name, caller.is_answered = f"a-{caller.instance.number}", True
+    cell.expect("resolved", request=caller.id, allocation=name, reused=caller.is_reused)
+    rollouts.count_back_in(cell, caller.calls)
+
+
+def best_for_a_caller(cell, service, is_ready=lambda _: True):
+    """A started instance, then one of the new image unless that is paused, then the least busy."""
+
+    def rank(run):
+        is_other = rollouts.is_outdated(run) != service.is_paused
+        return rollouts.is_starting(cell, run), is_other, len(cell.callers_of(run))
+
+    usable = [
+        each for each in cell.runs_of(service) if takes_callers(cell, each) and is_ready(each)
+    ]
+    return min(usable, key=rank, default=None)
+
+
+def takes_callers(cell, run):
+    terms = run.request.service
+    if len(cell.callers_of(run)) >= terms.get("callers_per_instance", inf):
+        return False
+    if rollouts.is_outdated(run):
+        return not run.notice and (run.started or not terms.get("await_start"))
+    return not (run.notice and run.notice[0] == "replaced")
+
+
+def may_start(cell, service, extra=0):
+    most = service.service["max_instances"] + extra
+    return len(cell.runs_of(service)) < most and not service.backoff
 
 
 def missing(cell, service):
@@ -36,10 +64,14 @@ def missing(cell, service):
     return service.service["min_instances"] - len(staying)
 
 
-def start_one(cell, waiter):
+def wanted(cell, service):
+    return max(missing(cell, service), int(bool(rollouts.to_replace(cell, service))))
+
+
+def start_one(cell, waiter, old=None):
     """Nobody is evicted for one instance while room is being made for another."""
     service = waiter.owner
-    if not may_start(cell, service):
+    if not may_start(cell, service, rollouts.most_unavailable(service) if old else 0):
         return False
     taken = [each.index for each in cell.runs_of(service)]
     waiter.waiting = [next(index for index in count() if index not in taken)]
@@ -47,37 +79,115 @@ def start_one(cell, waiter):
     has_acted = placing.allocate(cell, Demand.of(cell, waiter))
     has_acted = has_acted or (not is_awaited and preemption.preempt(cell, waiter))
     if not waiter.waiting:
-        time_idle(cell, service, [cell.running[-1]])
+        take_in(cell, cell.running[-1], old)
     waiter.waiting = []
     return has_acted
 
 
+def take_in(cell, run, old):
+    """A new instance succeeds `old`, or else the first drained instance that has no successor."""
+    service = run.request
+    lacking = [each.run for each in service.out if not rollouts.successor(cell, each.run)]
+    run.image, run.replaces = service.service["image"], old or next(iter(lacking), None)
+    is_one_spare = service.service["min_instances"] and spare(cell, service) == 1
+    for each in cell.runs_of(service) if is_one_spare else [run]:
+        start_idling(cell, each)
+    rollouts.count_back_in(cell, service)
+
+
 def keep_up(cell, service):
-    """A service's own turn. It clears what is drained, and then keeps up its minimum."""
-    for old in moving.unsettled(cell, service):
-        if not cell.callers_of(old):
-            ending.release(cell, old, "drained", None)
-            return True
+    """A service's own turn. It clears what is drained, rolls out, and keeps up its minimum."""
+    return (
+        any(move(cell, service, old) for old in moving.unsettled(cell, service))
+        or any(replace(cell, service, old) for old in rollouts.to_replace(cell, service))
+        or (missing(cell, service) > 0 and start_one(cell, service))
+    )
+
+
+def move(cell, service, old):
+    """A drained instance that its callers or the minimum need goes within `max_unavailable`."""
+    has_callers = bool(cell.callers_of(old))
+    if has_callers or rollouts.is_needed(cell, old):
+        is_being_replaced = rollouts.successor(cell, old) and not service.is_paused
+        if is_being_replaced or not rollouts.may_take_out(cell, service):
+            cell.seen["held up"] += 1
+            return False
         with moving.replacing(cell, service, [old]) as demand:
-            if not room.fits(cell, demand):
-                continue
-        if service.grace:
-            ending.evict(cell, [old], "drained", None)
-        else:
-            ending.release(cell, old, "drained", None)
-            if not handover.is_awaited(cell, service, [old]):
-                service.waiting = [old.index]
-                time_idle(cell, service, placing.place(cell, demand))
+            if has_callers and not room.fits(cell, demand):
+                return False
+        service.out.append(rollouts.Out(old, cell.now))
+    if has_callers and service.grace:
+        ending.evict(cell, [old], "drained", None)
         return True
-    return missing(cell, service) > 0 and start_one(cell, service)
+    ending.release(cell, old, "drained", None)
+    if has_callers and not handover.is_awaited(cell, service, [old]):
+        service.waiting = [old.index]
+        take_in(cell, *placing.place(cell, demand), old)
+    return True
 
 
-def time_idle(cell, service, runs):
-    """An instance with no caller ends after `idle_ttl`. One more instance may free the minimum."""
-    if service.service["min_instances"] and missing(cell, service) == -1:
-        runs = cell.runs_of(service)
-    for run in runs:
+def replace(cell, service, old):
+    """Hands an outdated instance's callers over, and starts a successor if that does not end it."""
+    has_acted = False
+    if rollouts.successor(cell, old) or not cell.callers_of(old):
+        has_acted = hand_over(cell, service, old)
+    if old not in rollouts.outdated(cell, service):
+        return True
+    return start_one(cell, service, old) or hand_over(cell, service, old) or has_acted
+
+
+def hand_over(cell, service, old):
+    def is_ready(new):
+        return not rollouts.is_outdated(new) and rollouts.has_started(new, old)
+
+    callers = cell.callers_of(old)
+    for caller in callers:
+        if new := best_for_a_caller(cell, service, is_ready):
+            caller.instance, caller.is_reused, new.idle_until = new, True, inf
+            if caller.is_answered:
+                publish(cell, caller)
+    vacate(cell, old)
+    return cell.callers_of(old) != callers or old not in rollouts.outdated(cell, service)
+
+
+def vacate(cell, run):
+    """An outdated instance with no caller ends, after its grace, unless the minimum needs it."""
+    service = run.request
+    if not rollouts.is_outdated(run):
         start_idling(cell, run)
+    elif cell.callers_of(run) or run.notice or service.is_paused or rollouts.is_needed(cell, run):
+        return
+    elif run.started or not service.service.get("await_start"):
+        ending.evict(cell, [run], "replaced", None)
+    else:
+        ending.release(cell, run, "replaced", None)
+
+
+def started(cell, event):
+    (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
+    run.started = True
+    rollouts.count_back_in(cell, run.request)
+
+
+def change(cell, service, event):
+    """Histories change only the image. Callers leave an outdated instance that may never start."""
+    service.service, service.is_paused = event, False
+    callers = [each for each in cell.requests.values() if each.calls]
+    for caller in callers:
+        run = caller.instance
+        if run and rollouts.is_outdated(run) and not (run.started or caller.is_answered):
+            caller.instance, caller.is_reused = None, True
+            vacate(cell, run)
+    for run in cell.runs_of(service):
+        vacate(cell, run)
+    rollouts.count_back_in(cell, service)
+    for each in [service, *callers]:
+        cell.kept = [kept for kept in cell.kept if kept not in cell.awaited(each)]
+
+
+def spare(cell, service):
+    current = [r for r in cell.runs_of(service) if not (r.notice or rollouts.is_outdated(r))]
+    return len(current) - service.service["min_instances"]
 
 
 def start_idling(cell, run):
@@ -86,7 +196,15 @@ def start_idling(cell, run):
 
 
 def end_if_spare(cell, run):
-    run.idle_until = inf
-    if run.notice or missing(cell, run.request) < 0:
+    """An instance with no caller ends after `idle_ttl`, unless a move waits for it to start."""
+    service, run.idle_until = run.request, inf
+    if run in [rollouts.successor(cell, old) for old in rollouts.unavailable(cell, service)]:
+        run.idle_until = cell.now + 10
+        return
+    if run.notice:
+        is_spare = run.notice[0] != "replaced"
+    else:
+        is_spare = spare(cell, service) > 0 and not rollouts.is_outdated(run)
+    if is_spare:
         cell.seen["idle"] += 1
         ending.release(cell, run, "idle", None)

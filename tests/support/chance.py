@@ -236,7 +236,13 @@ class ServiceChance(Chance):
         service["allocation"] |= self.some(0.3, grace=[5]) if self.now else {}
         service |= self.some(0.6, perf=[self.perf()], replace_on_change=[True])
         service |= self.some(0.5, min_instances=[1, 2], callers_per_instance=[1, 2])
-        return service | self.some(0.3, max_instances=[2, 3], await_start=[True])
+        service |= self.some(0.3, max_instances=[2, 3], await_start=[True])
+        # Derived, and not drawn, so that fixed seeds keep their sequences.
+        return service | (
+            {"max_unavailable": 2}
+            if service.get("min_instances") == 2 and service["image"] == "2"
+            else {}
+        )
 
     def links(self):
         to = [self.place() | {"rtt_ms": self.pick([1, 10, 30])} for _ in range(2)]

@@ -7,7 +7,8 @@ class ServiceOracle:
     def __init__(self, machine):
         self.rig, self._machine = machine.rig, machine
         self.answers = {}  # The last `resolved` of each resolve.
-        self.bound, self.paths, self.outdated = {}, [], set()  # As they were after the last step.
+        self.bound, self.paths, self.closed = {}, [], set()  # As they were after the last step.
+        self.started, self.staying, self.paused = set(), set(), None
 
     @property
     def oracle(self):
@@ -51,12 +52,16 @@ class ServiceOracle:
             self._check_resolve(resolve, bound)
         if self.service:
             self._check_instances(bound)
+            self._check_minimum(published)
+            self._check_pause(published)
             if event and event["type"] == "resolve":
                 self._check_choice(cell.resolves.get(event["id"]), published)
         self.bound, self.paths = bound, self.oracle.paths(self.live)
-        self.outdated = {
-            each["allocation"] for each in self._instances() if self._is_outdated(each)
+        self.started, self.paused = self._started(), self._paused()
+        self.staying = {
+            e["allocation"] for e in self._instances() if not self._allocation(e).notice
         }
+        self.closed = {each["allocation"] for each in self._instances() if not self._is_open(each)}
 
     def _check_links(self):
         """The engine's totals are right, and no link is newly over-reserved."""
@@ -91,8 +96,45 @@ class ServiceOracle:
             if each["node"] in near
             and callers[each["allocation"]] < self.service.get("callers_per_instance", 99)
             and each["allocation"] not in resolve.query.avoid
-            and not self._is_outdated(each)
+            and self._is_open(each)
         ]
+
+    def _is_open(self, instance):
+        """Whether it may get new callers."""
+        notice = self._allocation(instance).notice
+        if not self._is_outdated(instance):
+            return not (notice and notice.reason == "replaced")
+        is_unproven = self.service.get("await_start") and not self._allocation(instance).started
+        return not (notice or is_unproven)
+
+    def _allocation(self, instance):
+        return self.rig.cell.allocations[instance["allocation"]]
+
+    def _avoided(self):
+        resolves = self.rig.cell.resolves.values()
+        return {name for each in resolves for name in each.query.avoid}
+
+    def _check_minimum(self, published):
+        """A step in which only the rollout ends instances keeps the started ones of the minimum."""
+        ends = [e for e in published if e["type"] in ("released", "evicting")]
+        ends = [each for each in ends if each["allocation"] in self.started]
+        if ends and all(each["reason"] == "replaced" for each in ends):
+            assert len(self._started()) >= self.service.get("min_instances", 0), ends
+
+    def _started(self):
+        instances = map(self._allocation, self._instances())
+        return {each.id for each in instances if each.started and not each.notice}
+
+    def _check_pause(self, published):
+        """A paused rollout ends no old instance."""
+        if self.paused and self.paused == self._paused():
+            for each in published:
+                is_ended = each.get("reason") == "replaced" and each["allocation"] in self.staying
+                assert not is_ended, each
+
+    def _paused(self):
+        service = self.rig.cell.services.get("s")
+        return service.pause if service and service.is_paused else None
 
     def _check_resolve(self, resolve, bound):
         oracle, perf, caller = self.oracle, self.perf_of(resolve), tuple(resolve.query.caller)
@@ -105,7 +147,9 @@ class ServiceOracle:
             assert resolve.answered or (self.service.get("await_start") and not instance.started)
             assert not resolve.answered or self.answers[resolve.id]["allocation"] == instance.id
             return
-        assert self._could_serve(resolve, bound) == []
+        # It waits for the room that is being made, rather than take an instance that is avoided.
+        options = {each["allocation"] for each in self._could_serve(resolve, bound)}
+        assert options <= (self._avoided() if self.rig.cell.timelines.held else set())
         body = oracle.body_of("service:s") | {"caller": (perf, caller)}
         if self._may_start(body):
             assert all(oracle.failures(body, node, self.live) for node in self._near(resolve))
@@ -121,13 +165,13 @@ class ServiceOracle:
     def _check_instances(self, bound):
         service, cell, body = self.service, self.rig.cell, self.oracle.body_of("service:s")
         callers, before = Counter(bound.values()), Counter(self.bound.values())
-        avoided = {name for each in cell.resolves.values() for name in each.query.avoid}
+        avoided = self._avoided()
         for each in self._instances():
             name, is_pinned = each["allocation"], self.oracle.is_pinned(each)
             assert callers[name] <= max(service.get("callers_per_instance", 99), before[name])
             if service.get("replace_on_change") and each.get("image") != service.get("image"):
                 assert self._is_outdated(each)
-            if self._is_outdated(each) and name in self.outdated:
+            if name in self.closed and not self._is_open(each):
                 assert all(self.bound.get(q) == name for q in bound if bound[q] == name)
             is_left = before[name] and not callers[name] and name in avoided
             assert not (is_left and not is_pinned), "it should have been released as avoided"
@@ -138,7 +182,7 @@ class ServiceOracle:
             assert not self.oracle.fits(body, self.live)
 
     def _check_choice(self, resolve, published):
-        """A new caller has the nearest and least busy instance, and starts none if one would do."""
+        """A new caller has the best instance, and starts none if an unavoided one would do."""
         others = [each for each in published if each["type"] != "pending"]
         is_alone = [each["type"] for each in others] in (["resolved"], ["placed", "resolved"])
         if not (resolve and is_alone and resolve.id == others[-1]["request"]):
@@ -147,17 +191,21 @@ class ServiceOracle:
             return
         freed = [path for name, path in self.callers().items() if name == resolve.id]
         options = self._could_serve(resolve, self.bound, freed)
+        avoided = self._avoided()
+        trusted = [each for each in options if each["allocation"] not in avoided]
         if len(others) == 2:
-            started = {others[0]["allocation"]} - set(resolve.query.avoid)  # It may guess the id.
-            assert {each["allocation"] for each in options} == started
+            started = {others[0]["allocation"]} - avoided  # A caller may guess the id.
+            assert {each["allocation"] for each in trusted} == started
             return
         caller, callers = tuple(resolve.query.caller), Counter(self.bound.values())
-        site = self.oracle.site_of(caller)
+        site, service = self.oracle.site_of(caller), self.rig.cell.services["s"]
 
         def cost(each):
             end = ("node", each["node"])
             rtt = self.oracle.measure("rtt_ms", caller, end)
             is_abroad = site is None or self.oracle.site_of(end) != site
-            return 10**9 if rtt is None else rtt, is_abroad, callers[each["allocation"]]
+            is_starting = service.expects_start and not self._allocation(each).started
+            kind = is_starting, self._is_outdated(each) != service.is_paused
+            return kind, 10**9 if rtt is None else rtt, is_abroad, callers[each["allocation"]]
 
-        assert cost(self.oracle.live[resolve.instance.id]) == min(map(cost, options))
+        assert cost(self.oracle.live[resolve.instance.id]) == min(map(cost, trusted or options))

@@ -144,7 +144,9 @@ def _service(each):
     table = each.table
     callers = {index: count for index, count in enumerate(table.callers.tolist()) if count}
     current = table.is_current.nonzero()[0].tolist()
-    return each.spec, each.changed_at, callers, current, table.outdated.keys()
+    flags = [column.nonzero()[0].tolist() for column in (table.is_open, table.is_started)]
+    rollout = each.pause, list(each.out.items()), table.started, flags
+    return each.spec, each.changed_at, callers, current, table.outdated.keys(), rollout
 
 
 def _resolve(r):

@@ -32,14 +32,19 @@ class ServiceSummary(View, kw_only=True):
     max_instances: int | None
     callers_per_instance: int | None
     replace_on_change: bool
+    max_unavailable: int
     await_start: bool
     idle_ttl: Number
     pending: Annotated[
         BriefReason | None, Meta(description="Why it lacks `min_instances` or a successor.")
     ]
     awaited_successor: Annotated[
-        str | None, Meta(description="The allocation whose `started` a replacement waits for.")
+        str | None, Meta(description="The first allocation whose `started` a move waits for.")
     ]
+    unavailable: Annotated[
+        int, Meta(description="How many instances drains and the rollout have out.")
+    ]
+    paused: Annotated[str | None, Meta(description="Why its rollout does not go on.")]
     waiting_resolves: int
     first_waiting: Annotated[BriefReason | None, Meta(description="Why the oldest of those waits.")]
 

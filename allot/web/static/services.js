@@ -16,7 +16,7 @@ import { localised } from "./times.js";
 export async function services({ q }) {
   const row = (each) => [
     each.name, link("service", each.name), link("tenant", each.tenant), each.image, instanceCount(each.instances),
-    joined([each.pending && tag("lacks instances", "warn"), each.waiting_resolves && tag(plural(each.waiting_resolves, "caller"), "warn")], " "),
+    joined([each.paused && tag("rollout paused", "warn"), each.pending && tag("lacks instances", "warn"), each.waiting_resolves && tag(plural(each.waiting_resolves, "caller"), "warn")], " "),
   ];
   const render = (items) => table(["Service", "Tenant", "Image", "Instances", "Waiting"], items.map(row));
   const list = await paged("services", { q }, { render, noun: "service", filters: ["q"], empty: "There are no services." });
@@ -52,6 +52,8 @@ function about(view) {
       ["Image", view.image],
       ["Instances", joined([number(view.total), ...bounds], ", ")],
       ["Callers each", view.callers_per_instance && `up to ${number(view.callers_per_instance)}`],
+      ["Rollout", view.paused && [tag("paused", "warn"), ` ${view.paused}`]],
+      ["Unavailable", view.unavailable && `${number(view.unavailable)} of at most ${number(view.max_unavailable)}`],
       ["Lacks instances", waits(view.pending)],
       ["Callers waiting", view.waiting_resolves && [`${number(view.waiting_resolves)}; first is `, waits(view.first_waiting)]],
     ]),

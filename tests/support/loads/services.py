@@ -7,7 +7,8 @@ from itertools import pairwise
 from tests.support.checker import require
 from tests.support.loads.plain import Load
 
-LINK_MBPS, CALLERS_PER_INSTANCE, MIN_INSTANCES = 1000, 2, 1
+LINK_MBPS, CALLERS_PER_INSTANCE, MIN_INSTANCES = 1000, 2, 2
+MOST_UNAVAILABLE = 2
 
 
 class ServiceLoad(Load):
@@ -45,7 +46,9 @@ class ServiceLoad(Load):
         return event
 
     def ending(self):
-        return [*super().ending(), *map(self._leave, self.callers[2:])]
+        """A last image, which no caller avoids, ends any pause of the rollout."""
+        self.image += 1
+        return [*super().ending(), *map(self._leave, self.callers[2:]), self._service()]
 
     def unsettled(self):
         return super().unsettled() + _unsettled_callers(self, self.checker.values)
@@ -54,6 +57,8 @@ class ServiceLoad(Load):
         service = {"type": "service", "name": "s", "image": f"v{self.image}", "idle_ttl": 5}
         service |= {"min_instances": MIN_INSTANCES, "callers_per_instance": CALLERS_PER_INSTANCE}
         service |= {"allocation": {"resources": {"cpu": 0.5}}, "perf": {"reserve_mbps": 150}}
+        service["allocation"] |= {"grace": 2} if self.image % 3 else {}
+        service["max_unavailable"] = 1 + self.image % MOST_UNAVAILABLE
         return service | {"replace_on_change": True, "await_start": True}
 
     def _instances(self):
@@ -68,16 +73,19 @@ def _unsettled_callers(load, values):
     """Checks every moment so far, and returns what is still to happen."""
     answers, reserved, images = {}, {}, {}
     events = [*map(json.loads, values), {}]
+    _check_rollouts(events[:-1])
     for event, following in pairwise(events):
         kind, name = event["type"], event.get("allocation")
         if kind == "placed":
             reserved[name] = sum(path["mbps"] for path in event.get("reserved", ()))
             images |= {name: event["image"]} if "image" in event else {}
-        elif kind == "released":
+        elif kind in ("released", "evicting"):
             left = [each for each in answers if answers[each]["allocation"] == name]
             is_gentle = event["reason"] in ("replaced", "idle") and name in images
             is_leaving = left == [following.get("request")] and following["type"] == "closed"
             require(not (is_gentle and left) or is_leaving, "a caller was left unanswered", event)
+            if kind == "evicting":
+                continue
             answers = {each: answers[each] for each in answers if each not in left}
             del reserved[name]
             images.pop(name, None)
@@ -91,6 +99,23 @@ def _unsettled_callers(load, values):
     problems = [f"{name} is not answered" for name in load.callers if name not in answers]
     problems += [f"{name} runs {each}" for name, each in images.items() if each != f"v{load.image}"]
     return problems + ["too few instances"] * (len(images) < MIN_INSTANCES)
+
+
+def _check_rollouts(events):
+    """An instance that has served is replaced only above the minimum, and then gets no caller."""
+    staying, served, replaced = set(), set(), set()
+    for event in events:
+        kind, name = event["type"], event.get("allocation")
+        if kind == "placed" and "image" in event and name not in served:
+            staying.add(name)
+        elif kind == "resolved":
+            require(name not in replaced, "an answer names an instance that is replaced", event)
+            served.add(name)
+        elif kind in ("released", "evicting") and name in staying:
+            staying.remove(name)
+            if event["reason"] == "replaced" and name in served:
+                require(len(staying) >= MIN_INSTANCES, "a rollout went below the minimum", event)
+                replaced.add(name)
 
 
 def _check_totals(answers, of_allocations, event):
