@@ -48,6 +48,41 @@ def test_a_replacement_is_planned_and_then_shown_instance_by_instance():
     ]
 
 
+@pytest.mark.parametrize(
+    ("reports", "why"),
+    [
+        (["exited"], "exited before it had started. It goes on once another has started"),
+        (["started", "exited"], "exited. The old instances keep serving until the service is"),
+        (["started", "avoided"], "was avoided by a caller. The old instances keep serving"),
+    ],
+)
+def test_a_paused_rollout_says_why(reports, why):
+    service = SERVICE | {"min_instances": 2}
+    rig = rig_with(node("n1", cpu=4), service)
+    rig.send(*({"type": "started", "allocation": name} for name in list(rig.cell.allocations)))
+    new = rig.send(service | {"image": "s:2"})[0]["allocation"]
+    events = {kind: {"type": kind, "allocation": new} for kind in ("started", "exited")}
+    events["exited"]["ok"], events["avoided"] = False, ASKING | {"avoid": [new]}
+
+    for each in reports:
+        rig.send(events[each])
+
+    told = f"The rollout is paused, because the new instance {new} on n1 {why}"
+    assert told in "\n".join(network_report.services(lists.services(stored(rig))))
+    assert told in " ".join(explained(rig, "service:s")[1].split())
+    rig.send(service)
+    assert lists.services(stored(rig))[0].paused is None
+
+
+def test_a_drain_that_max_unavailable_holds_up_says_so():
+    rig = rig_with(EAST, SERVICE | {"min_instances": 2})
+
+    rig.send({"type": "drain", "id": "e1"})
+
+    (view,) = lists.services(stored(rig))
+    assert "A drain has 1 instance out, of max_unavailable 1" in network_report.service(view)[-1]
+
+
 def test_a_service_says_why_it_lacks_its_minimum():
     rig = rig_with(EAST, SERVICE | {"min_instances": 3})
 

@@ -26,6 +26,16 @@ def answer(cell, caller):
     return True
 
 
+def bind_holders(cell, kept):
+    """A holder that takes a starting instance publishes nothing, and only gives up its room."""
+    for name in dict.fromkeys(each.request for each in cell.kept if each not in kept):
+        caller = cell.requests.get(name)
+        if caller and caller.calls and not caller.instance:
+            run = best_for_a_caller(cell, caller.calls)
+            if run and caller.calls.service.get("await_start") and not run.started:
+                answer(cell, caller)
+
+
 def publish(cell, caller):
     name, caller.is_answered = f"a-{caller.instance.number}", True
     cell.expect("resolved", request=caller.id, allocation=name, reused=caller.is_reused)
@@ -133,6 +143,8 @@ def replace(cell, service, old):
         has_acted = hand_over(cell, service, old)
     if old not in rollouts.outdated(cell, service):
         return True
+    if has_acted and cell.engine and isinstance(cell.engine[0], list):
+        return True  # The room that the engine has kept for a successor is adopted first.
     return start_one(cell, service, old) or hand_over(cell, service, old) or has_acted
 
 

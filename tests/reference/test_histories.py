@@ -34,6 +34,11 @@ def test_the_engine_follows_the_reference_with_users_policy_and_suspended_reques
     assert all(seen[each] for each in ("placed", "rejected", "suspended", "reclaimed", "held"))
 
 
+@pytest.mark.parametrize("seed", [100_454, 100_460, 100_641, 100_699, 100_703, 100_780])
+def test_the_engine_follows_the_reference_through_rollouts(seed):
+    assert histories.play(seed)["placed"]
+
+
 @pytest.mark.parametrize("seed", [4428, 34053])
 def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(seed):
     assert histories.play(seed)["evicting"]

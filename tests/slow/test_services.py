@@ -33,6 +33,27 @@ while True:
     except OSError:
         pass
 """
+# Answers each call after a moment. After its notice, it listens until a file tells it to leave.
+SLOW_DRIVER = """
+import os, signal, socketserver, threading, time
+if os.environ["ALLOT_IMAGE"] == "bad":
+    raise SystemExit(1)
+class Call(socketserver.BaseRequestHandler):
+    def handle(self):
+        time.sleep(0.05)
+        self.request.sendall(os.environ["ALLOT_IMAGE"].encode() + b"\\n")
+socketserver.ThreadingTCPServer.request_queue_size = 64
+socketserver.ThreadingTCPServer.allow_reuse_address = True
+port = int(os.environ["ALLOT_RESOURCE_PORT"])
+server = socketserver.ThreadingTCPServer(("127.0.0.1", port), Call)
+def leave():
+    while not os.path.exists(os.environ["ALLOT_ALLOCATION"] + ".unused"):
+        time.sleep(0.02)
+    server.shutdown()
+signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=leave).start())
+with server:
+    server.serve_forever(0.02)
+"""
 SERVICE = {"type": "service", "name": "s", "allocation": {"resources": {"cpu": 1}}}
 
 
@@ -107,6 +128,56 @@ async def test_instances_follow_their_callers_through_a_hang_and_a_new_image(ser
         assert [(each.image, each.resolves) for each in shown.instances] == [("s:2", 0)]
         assert await client.links(reserved=True) == []
     assert served.json("check")["ok"]
+
+
+async def test_no_call_fails_while_a_bad_image_and_then_a_good_one_are_rolled_out(served):
+    (served.folder / "driver.py").write_text(SLOW_DRIVER)
+    agent = start_agent(served, "east")
+    agent.wait_for(lambda: "synced" in agent.output)
+    service = {"type": "service", "name": "s", "image": "s:1", "await_start": True}
+    service |= {"allocation": {"resources": {"port": 1}, "grace": 60}}
+    service |= {"min_instances": 2, "callers_per_instance": 2, "replace_on_change": True}
+    served.apply(service)
+    answers, using, stop = [], {}, asyncio.Event()
+
+    async def keep_calling(caller):
+        while not stop.is_set():
+            instance = caller.resolved
+            assert instance, "a caller was left without an instance"
+            using[caller.id] = instance.allocation
+            answers.append(await call(instance))
+
+    async def more_calls():
+        count = len(answers)
+        await until(lambda: len(answers) > count + 8 or calls.done())
+
+    async with served.client() as client, AsyncExitStack() as stack:
+        callers = [await stack.enter_async_context(client.resolver("s")) for _ in range(4)]
+        old = {(await each.wait(30)).allocation for each in callers}
+        calls = asyncio.gather(*map(keep_calling, callers))
+        try:
+            await client.send(service | {"image": "bad"})
+            await asyncio.to_thread(served.expect, "released", reason="failed")
+            await more_calls()
+            assert "The rollout is paused" in (await client.services())[0].paused
+            assert set(answers) == {"s:1"}
+
+            await client.send(service | {"image": "s:2"})
+            await until(
+                lambda: (len(using) == 4 and old.isdisjoint(using.values())) or calls.done()
+            )
+            for name in old:
+                (served.folder / f"{name}.unused").touch()
+                await asyncio.to_thread(served.expect, "released", allocation=name)
+            await more_calls()
+        finally:
+            stop.set()
+            await calls
+        (shown,) = await client.services()
+        for each in shown.instances:
+            (served.folder / f"{each.allocation}.unused").touch()
+        assert answers[-1] == "s:2"
+        assert [each.image for each in shown.instances] == ["s:2"] * 2
 
 
 async def test_a_resolver_has_no_answer_while_its_instance_is_gone(served):
