@@ -20,6 +20,7 @@ from scheduler.model.instances import MIGRATING
 from scheduler.policy.demand import Demand
 from scheduler.policy.reservations import with_present_shares
 from scheduler.policy.rules import Dependency
+from scheduler.search.budget import Interrupted
 from scheduler.search.demands import beside_callers, demand_of, in_turn
 from scheduler.search.retry_conditions import (
     NODES,
@@ -39,6 +40,7 @@ def serve(ctx: Context, service: Service) -> None:
     """Raises Interrupted."""
     with ctx.budget.part():
         _migrate(ctx, service)
+    were_out = len(service.out)
     with ctx.budget.part():
         _replace(ctx, service)
     while service.missing and service.may_start:
@@ -48,6 +50,8 @@ def serve(ctx: Context, service: Service) -> None:
         if not (plan and resolver.carry_out(ctx, service, demand, plan)):
             break
         reserve.give_up(ctx, service.request)
+    if len(service.out) < were_out:
+        raise Interrupted  # What max_unavailable held up may go in the next turn.
 
 
 def wait(ctx: Context, service: Service) -> Wait:
