@@ -50,7 +50,7 @@ async def _read(store: Store, instances: list[str], let_finish: bool) -> Waits:
             waits.leaving.add(name)
         elif let_finish or _finishes(request, allocation):
             waits.finishing.setdefault(name, []).append(allocation.ends_at)
-        elif _has_most_out(request) and int(index) not in request.out:
+        elif request.drained or (_has_most_out(request) and int(index) not in request.out):
             waits.successors.add(name)
         else:
             waits.room.add(name)

@@ -43,6 +43,8 @@ def stays_for(cell: Cell, allocation: Allocation) -> StaysFor | None:
         return "finish"
     if allocation.is_pinned:
         return "node"
+    if (service := allocation.request.service) and allocation.id not in service.out:
+        return "room" if len(service.out) < service.spec.max_unavailable else "max_unavailable"
     return "room" if allocation.may_go_out else "max_unavailable"
 
 

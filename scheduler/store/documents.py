@@ -23,6 +23,7 @@ from scheduler.model.entities import (
 from scheduler.model.index_set import IndexSet
 from scheduler.model.instances import BACKOFF, FAILED, FINISHED, TIMED_OUT, Waits
 from scheduler.model.links import LinkKey, Links
+from scheduler.model.service_instances import Out, Pause
 from scheduler.model.timeline import Purpose, Reservation
 from scheduler.model.usage import Usage
 from scheduler.model.workload import Workload
@@ -78,6 +79,8 @@ class RequestDocument(Document):
     last_failure: FailedAttempt | None = None
     attempts: dict[int, int] | None = None
     out: tuple[int, ...] = ()  # The instances that count against `max_unavailable`.
+    pause: Pause | None = None  # Of a service.
+    drained: dict[str, Out] = {}  # Of a service.
 
 
 class StoppingDocument(Document):
@@ -212,6 +215,8 @@ def of_request(request: Request) -> RequestDocument:
         last_failure=request.last_failure,
         attempts=request.attempts or None,
         out=tuple(sorted(request.out)) if request.out else (),
+        pause=request.service.pause if request.service else None,
+        drained=request.service.out if request.service else {},
     )
 
 

@@ -10,6 +10,7 @@ from tests.reference import (
     handover,
     placing,
     policy,
+    rollouts,
     services,
     suspects,
     tenants,
@@ -128,15 +129,26 @@ def scale(cell, request):
 
 def release(cell, event):
     request = cell.requests[event["id"]]
+    if run := request.instance:
+        request.instance = None
+        services.vacate(cell, run)
     ending.close(cell, request, "released")
-    if request.instance:
-        services.start_idling(cell, request.instance)
+    if request.calls:
+        rollouts.count_back_in(cell, request.calls)
+
+
+def started(cell, event):
+    (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
+    run.started_at = run.started_at or cell.now
+    (services if run.request.service else unavailable).started(cell, event)
 
 
 def exited(cell, event):
     (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
     request, is_ok = run.request, event.get("ok", True)
     run.has_exited = True
+    if request.service:
+        rollouts.note_exit(cell, run)
     if handover.is_stopping(run):
         cell.running.remove(run)
     elif run.notice and run.notice[0] != "time_limit":
@@ -156,6 +168,9 @@ def exited(cell, event):
 
 
 def add_service(cell, event):
+    if service := cell.requests.get(f"service:{event['name']}"):
+        services.change(cell, service, event)
+        return
     service = as_request(f"service:{event['name']}", event["allocation"])
     service.service = event
     enqueue(cell, service)
@@ -171,7 +186,7 @@ def resolve(cell, event):
 def is_a_loss(cell, event):
     """Whether it may take away room that was promised, or change what a promise counted on."""
     is_update = event["type"] == "allocate" and event["id"] in cell.requests
-    return is_update or event["type"] in ("remove_node", "cordon", "drain", "quota")
+    return is_update or event["type"] in ("remove_node", "cordon", "drain", "quota", "service")
 
 
 HANDLERS = {
@@ -185,7 +200,7 @@ HANDLERS = {
     "allocate": allocate,
     "release": release,
     "exited": exited,
-    "started": unavailable.started,
     "service": add_service,
     "resolve": resolve,
+    "started": started,
 }

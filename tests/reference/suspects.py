@@ -39,7 +39,7 @@ def most(cell):
 
 
 def failed(cell, run):
-    if cell.now - run.placed_at >= MINUTE:
+    if cell.now - (run.started_at or run.placed_at) >= MINUTE:
         clear(cell, run.node)
         return
     health = cell.health.setdefault(run.node, Health())
@@ -69,9 +69,10 @@ def keep_to_the_most(cell):
 
 
 def proven_at(cell, name):
-    """When work there has run for a minute. The histories send no `started`."""
-    runs = [] if cell.nodes[name].get("reports") else running_on(cell, name)
-    moments = [each.placed_at + MINUTE for each in runs]
+    """When work there has run for a minute. On a node that reports, it must have started."""
+    reports = cell.nodes[name].get("reports")
+    runs = [each for each in running_on(cell, name) if each.started_at or not reports]
+    moments = [(each.started_at or each.placed_at) + MINUTE for each in runs]
     return min([each for each in moments if each > cell.health[name].failed_at], default=inf)
 
 
