@@ -65,7 +65,7 @@ class Request:
     failed_on: dict = field(default_factory=dict)  # How often by node, the latest last.
 
     service: dict | None = None  # The event that defines it, if it is a service.
-    out: list = field(default_factory=list)  # Its drained instances that count as unavailable.
+    drained: list = field(default_factory=list)  # Its instances that count as unavailable.
     is_paused: bool = False  # Whether its rollout is.
     calls: "Request | None" = None  # The service, if it is a caller.
     instance: "Run | None" = None  # That a caller is answered with, once it has started.

@@ -28,7 +28,7 @@ def has_started(new, old):
 
 def is_starting(cell, run):
     service = run.request
-    olds = [*outdated(cell, service), *[each.run for each in service.out]]
+    olds = [*outdated(cell, service), *[each.run for each in service.drained]]
     is_expected = service.service.get("await_start") or any(each.started for each in olds)
     return bool(is_expected) and not run.started
 
@@ -54,7 +54,7 @@ def unavailable(cell, service):
     """The old instances whose successor has yet to start."""
     olds = [each for each in cell.runs_of(service) if is_outdated(each) and successor(cell, each)]
     replaced = {each for each in olds if not has_started(successor(cell, each), each)}
-    return replaced | {each.run for each in service.out}
+    return replaced | {each.run for each in service.drained}
 
 
 def most_unavailable(service):
@@ -74,7 +74,7 @@ def to_replace(cell, service):
 
 
 def count_back_in(cell, service):
-    service.out = [each for each in service.out if is_out(cell, service, each)]
+    service.drained = [each for each in service.drained if is_out(cell, service, each)]
 
 
 def is_out(cell, service, out):

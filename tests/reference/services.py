@@ -97,7 +97,7 @@ def start_one(cell, waiter, old=None):
 def take_in(cell, run, old):
     """A new instance succeeds `old`, or else the first drained instance that has no successor."""
     service = run.request
-    lacking = [each.run for each in service.out if not rollouts.successor(cell, each.run)]
+    lacking = [each.run for each in service.drained if not rollouts.successor(cell, each.run)]
     run.image, run.replaces = service.service["image"], old or next(iter(lacking), None)
     is_one_spare = service.service["min_instances"] and spare(cell, service) == 1
     for each in cell.runs_of(service) if is_one_spare else [run]:
@@ -125,7 +125,7 @@ def move(cell, service, old):
         with moving.replacing(cell, service, [old]) as demand:
             if has_callers and not room.fits(cell, demand):
                 return False
-        service.out.append(rollouts.Out(old, cell.now))
+        service.drained.append(rollouts.Out(old, cell.now))
     if has_callers and service.grace:
         ending.evict(cell, [old], "drained", None)
         return True
