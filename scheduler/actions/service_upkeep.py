@@ -100,8 +100,11 @@ def _migrate(ctx: Context, service: Service) -> None:
         if (old := request.allocations.get(index)) is None or old.state is not MIGRATING:
             continue
         is_in_use = bool(old.callers) or service.is_needed(old)
-        is_being_replaced = old.id in service.table.successors and not service.is_paused
-        if (is_in_use and (is_held_up or is_being_replaced)) or (old.callers and not has_room):
+        # Its successor has yet to start, or would run a definition that has gone wrong.
+        is_kept = old.id in service.table.successors or (
+            service.pause is not None and old.id in service.table.outdated
+        )
+        if (is_in_use and (is_held_up or is_kept)) or (old.callers and not has_room):
             continue
         ctx.budget.check()
         if old.callers:

@@ -171,15 +171,17 @@ def _about_room(
             return _regardless_of_nodes(cell, "handover", True, message)
         filters = pipeline.filters(demand)
         histogram = Histogram(cell.table, filters)
-        could_serve = histogram.among(cell.table.all_of(f.mask_when_empty() for f in filters))
+        in_time = replace(demand, minds_pauses=False)
+        lasting = pipeline.filters(in_time) if cell.suspects else filters
+        could_serve = histogram.among(cell.table.all_of(f.mask_when_empty() for f in lasting))
         held_up = backoff or _pinned(replaced) or _leaving(replaced)
         cause, headline, details = (
             (*held_up, "")
             if held_up
             else _cause(pipeline, demand, replaced, histogram, could_serve)
         )
-        is_possible = _fits_beside_its_own(pipeline, demand) or (
-            bool(demand.request.allocations) and _fits_alone(pipeline, demand)
+        is_possible = _fits_beside_its_own(pipeline, in_time) or (
+            bool(demand.request.allocations) and _fits_alone(pipeline, in_time)
         )
         if rivals is None:
             return Reason(cause, is_possible, headline, histogram.nodes, [], [])

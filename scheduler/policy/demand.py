@@ -43,6 +43,7 @@ class Demand(Struct, gc=False):
     lateness: float = 0.0  # By how many seconds its victims' notice puts its start off.
     avoids_bookings: bool = True  # Whether it leaves what is booked, while enough else is free.
     to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
+    minds_pauses: bool = True  # Those of suspect nodes. False asks whether it could ever fit.
     preferred: Mask | None = None  # The domains that `prefer_same` has chosen for its whole gang.
 
     @property

@@ -67,6 +67,7 @@ class Request:
     service: dict | None = None  # The event that defines it, if it is a service.
     drained: list = field(default_factory=list)  # Its instances that count as unavailable.
     is_paused: bool = False  # Whether its rollout is.
+    has_failed_to_start: bool = False  # Of its rollout, until a new instance has started.
     calls: "Request | None" = None  # The service, if it is a caller.
     instance: "Run | None" = None  # That a caller is answered with, once it has started.
     is_answered: bool = False

@@ -94,3 +94,5 @@ def note_exit(cell, run):
     if is_new and not (run.notice or is_starting(cell, run)):
         run.request.is_paused = True
         cell.seen["paused"] += 1
+    elif is_new and not run.notice:
+        run.request.has_failed_to_start = True

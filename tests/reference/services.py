@@ -118,8 +118,9 @@ def move(cell, service, old):
     """A drained instance that its callers or the minimum need goes within `max_unavailable`."""
     has_callers = bool(cell.callers_of(old))
     if has_callers or rollouts.is_needed(cell, old):
-        is_being_replaced = rollouts.successor(cell, old) and not service.is_paused
-        if is_being_replaced or not rollouts.may_take_out(cell, service):
+        has_gone_wrong = service.is_paused or service.has_failed_to_start
+        is_kept = rollouts.successor(cell, old) or (has_gone_wrong and rollouts.is_outdated(old))
+        if is_kept or not rollouts.may_take_out(cell, service):
             cell.seen["held up"] += 1
             return False
         with moving.replacing(cell, service, [old]) as demand:
@@ -177,13 +178,15 @@ def vacate(cell, run):
 
 def started(cell, event):
     (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
+    if not (run.started or rollouts.is_outdated(run)):
+        run.request.has_failed_to_start = False
     run.started = True
     rollouts.count_back_in(cell, run.request)
 
 
 def change(cell, service, event):
     """Histories change only the image. Callers leave an outdated instance that may never start."""
-    service.service, service.is_paused = event, False
+    service.service, service.is_paused, service.has_failed_to_start = event, False, False
     callers = [each for each in cell.requests.values() if each.calls]
     for caller in callers:
         run = caller.instance

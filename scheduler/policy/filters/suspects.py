@@ -28,7 +28,7 @@ class NotPaused(MaskFilter):
 
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
-        return (cls(cell),) if cell.suspects else ()
+        return (cls(cell),) if cell.suspects and demand.minds_pauses else ()
 
     def mask(self) -> Mask:
         return self._slots > 0
