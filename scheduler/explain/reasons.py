@@ -305,6 +305,8 @@ def _cause(
         pipeline, demand
     ):
         return "quota", message, also
+    if _needs_a_suspect(pipeline, demand):
+        return "no_fit", "it needs a suspect node, which takes one instance after each pause", nodes
     if message := strands_too_much(pipeline, demand):
         return "quota", message, ""
     if message := limits.short_of_pools(cell, demand, replaced):
@@ -321,6 +323,12 @@ def _cause(
         return "no_fit", f"{need}, and even an empty cell has room for {most:,}", nodes
     size = f"The gang needs {demand.instances:,} instances at once" * (demand.instances > 1)
     return "no_fit", wording.headline(histogram, could_serve), wording.sentences(nodes, size)
+
+
+def _needs_a_suspect(pipeline: Pipeline, demand: Demand) -> bool:
+    if not pipeline.cell.suspects or _fits_beside_its_own(pipeline, demand):
+        return False
+    return _fits_beside_its_own(pipeline, replace(demand, minds_pauses=False))
 
 
 def _fits_alone(pipeline: Pipeline, demand: Demand) -> bool:
