@@ -13,6 +13,8 @@ from tests.support.timekeeper import SLACK, seconds
 class TimedLoad(Load):
     """The usual load, with graces, and with limited jobs and bookings that are never changed."""
 
+    codes = 0, 0, 1  # With which jobs exit.
+
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.timed, self.closed_nodes = {}, set()
@@ -21,7 +23,7 @@ class TimedLoad(Load):
     def heartbeats(self):
         """The nodes report the end of some jobs as well."""
         exits = [
-            {"type": "exited", "allocation": name, "code": self.random.choice([0, 0, 1])}
+            {"type": "exited", "allocation": name, "code": self.random.choice(self.codes)}
             for name, placed in self.checker.live.items()
             if placed["request"] in self.timed and self.random.random() < 0.2
         ]
@@ -80,6 +82,8 @@ class TimedLoad(Load):
 
 class BatchLoad(TimedLoad):
     """Limited jobs of one priority and nothing else, so that no promise has a cause to move."""
+
+    codes = 0, 0, 0  # Failures could make a promised node suspect, which is such a cause.
 
     def event(self):
         pick, name = self.random.choice, f"timed{next(self._numbers)}"
