@@ -43,7 +43,8 @@ def fragmented_cell() -> list[Event]:
     for number in range(_NODES):
         rack = number // _NODES_IN_A_RACK
         labels = {"rack": f"r{rack}", "block": f"b{rack // _RACKS_IN_A_BLOCK}"}
-        about = {"id": f"n{number}", "labels": labels, "resources": {"gpu": chance.randint(0, 8)}}
+        resources = {"cpu": 64, "memory": "512GiB", "gpu": chance.randint(0, 8)}
+        about = {"id": f"n{number}", "labels": labels, "resources": resources}
         nodes.append({"type": "node"} | about)
     return nodes
 
