@@ -376,4 +376,4 @@ def leaves_windows(cell, request, line):
 
 
 def close_window(cell, request):
-    ending.close(cell, request, "failed" if request.failed_on else "timed_out")
+    ending.close(cell, request, "failed" if request.failures else "timed_out")

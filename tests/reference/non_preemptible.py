@@ -63,7 +63,7 @@ def strands(capacities, devices, instance, name):
         amounts = [r for r in held if offered.get(r) and r not in items and "@" not in r]
         parts = [Fraction(held[r]) / offered[r] for r in amounts]
         part = min(max(parts, default=0), 1)
-        total += max(part * offered.get(name, 0) - held.get(name, 0), 0)
+        total += max(part * offered.get(name, 0) - Fraction(held.get(name, 0)), 0)
     return total
 
 
@@ -106,4 +106,5 @@ def committed(guarantees, parents, instances, name, tenant=eviction.CELL):
     below = sum(holds(each)[name] for each in instances if each["tenant"] == tenant)
     below += sum(committed(guarantees, parents, instances, name, each) for each in children)
     own = guarantees.get(tenant, {})
-    return max(below, own.get(name, 0), sum(own[k] for k in own if k.startswith(f"{name}@")))
+    scoped = sum(own[k] for k in own if k.startswith(f"{name}@"))
+    return Fraction(max(below, own.get(name, 0), scoped))
