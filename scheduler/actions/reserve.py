@@ -53,6 +53,7 @@ def keep(
     rooms[0].victims = tuple(victims)
     edits.set_reservations(ctx.tx, waiter, [*rooms_for(ctx, waiter), *rooms])
     index_victims(ctx, rooms)
+    ctx.budget.has_decided = True
 
 
 def forget_node(ctx: Context, node: Node) -> None:

@@ -144,6 +144,8 @@ def _replace(ctx: Context, service: Service) -> None:
         if old.id in service.table.successors or not old.callers:
             _hand_over(ctx, service, old)
         if service.is_replaceable(old) and not _start_successor(ctx, service, old):
+            if ctx.budget.has_decided:
+                raise Interrupted
             _hand_over(ctx, service, old)  # Others may have room for them.
             stuck.update([old] if service.is_replaceable(old) else ())
 

@@ -20,7 +20,7 @@ class Budget:
     def __init__(self) -> None:
         self.left = UNLIMITED  # Of the turn in progress, and between turns of the step.
         self.owed = 0  # Work that counts for the step, and not against the turn's allowance.
-        self.has_decided = False  # Whether the turn has placed or ended any work.
+        self.has_decided = False  # Whether the turn has placed or ended work, or awaits room.
         self._left_of_step = 0
 
     def begin_step(self, work: int) -> None:

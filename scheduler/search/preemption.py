@@ -101,14 +101,14 @@ class _Search:
         self.short = limits.short_limits(self._cell, demand, instances, self._replaced)
         self.others, self._scorers = self._profile.rules(demand)
         self._filters = self._profile.local + self.others
-        self._tried: list[Node] = []
+        self._tried: list[Option] = []
         self._lacking_nothing: set[int] = set()  # The rows on which the solver saw no shortfall.
 
     def options(self) -> Iterator[list[Victim]]:
         """Sets of victims that should make room, the best first."""
         if not self.short:
             for each in islice(self._on_one_node(), _NODES_TRIED):
-                self._tried.append(self._cell.table.node(each.merit.row))
+                self._tried.append(each)
                 yield each.victims
         if (self.short or self.others) and (leaving := last_to_leave(self.evictor)):
             yield from self._with_work_elsewhere(leaving)
@@ -121,11 +121,12 @@ class _Search:
         The solver may free one item now and count on another later, when one must last throughout.
         """
         names = self._demand.requirements.usage
-        others = map(self._cell.table.node, sorted(self._lacking_nothing)[:_NODES_TRIED])
-        for node in (*self._tried, *others):
-            kept = self._cell.timelines.of(node).reservations
+        tried = [(each.merit.row, each.victims) for each in self._tried]
+        tried += [(row, []) for row in sorted(self._lacking_nothing)[:_NODES_TRIED]]
+        for row, chosen in tried:
+            kept = self._cell.timelines.of(node := self._cell.table.node(row)).reservations
             if any(g.items and g.resource in names for each in kept for g in each.grants):
-                yield self.evictor.candidates(node.allocations)
+                yield list(dict.fromkeys([*self.evictor.candidates(node.allocations), *chosen]))
 
     def for_limits(self, leaving: Sequence[Victim]) -> tuple[list[Victim] | None, list[Victim]]:
         """The victims that cover the limits' shortfalls, and all that were weighed."""
@@ -227,7 +228,9 @@ class _Search:
         if shared:
             nodes += map(table.node, self._roomy_first(is_open, own)[:tries])
         options = [self._option(node, elsewhere) for node in dict.fromkeys(nodes)]
-        yield from (each.victims for each in sorted(filter(None, options)))
+        for each in sorted(filter(None, options)):
+            self._tried.append(each)
+            yield each.victims
 
     def _roomy_first(self, rows: Mask, filters: list[Filter]) -> list[int]:
         passes = self._cell.table.all_of([each.mask() for each in filters])

@@ -4,7 +4,7 @@
 
 Each has its own mix of features, its own work budget, and its own odds that a new leader takes over
 after a step. Those from the seed `WITH_TEAMS` on also have users, policy, suspended requests
-and rollouts.
+and rollouts. Those from `WITH_TRAINING` on have commands and `prefer_same` as well.
 """
 
 import sys
@@ -16,6 +16,7 @@ from tests.reference import handover, probe, scheduler, timers
 from tests.reference.determinism import WITH_TEAMS, ReloadingRig
 from tests.reference.maintenance import Maintenance
 from tests.reference.model import Cell
+from tests.reference.training import Training
 
 TENANTS, NODES, GPUS = ("a", "b", "c"), ("n0", "n1", "n2", "n3"), ("g0", "g1", "g2", "g3")
 ZONES = [[{"label": "zone", "op": "==", "value": each}] for each in "xy"]
@@ -41,6 +42,7 @@ class History:
         self.rig = ReloadingRig(options, random, self.pick([0, 0, 0, 0.05, 0.05, 0.3]))
         self.reference = Cell(hold_after, max_holds)
         self.maintenance = Maintenance(seed, is_on=seed >= WITH_TEAMS)
+        self.training = Training(seed)
         self.features = {each for each in FEATURES if self.chance(0.5)}
         if seed % 360 >= 240:
             self.features.add("alternatives")
@@ -75,7 +77,7 @@ class History:
             resources["gpu"] = {"kind": "dynamic", "shareable": True, "items": items}
         labels = {"zone": self.pick("xy")}
         event = {"type": "node", "id": name, "resources": resources, "labels": labels}
-        return event | self.some(0.8, "handover", reports=[True])
+        return event | self.some(0.8, "handover", reports=[True]) | self.training.node_terms()
 
     def quota(self, tenant):
         event = {"type": "quota", "tenant": tenant, "limits": self.some(0.25, cpu=[8, 12], gpu=[3])}
@@ -131,7 +133,7 @@ class History:
         if self.chance(0.5, "alternatives"):
             listed = [self.alternative(event) for _ in range(self.pick([1, 2, 2, 3]))]
             event |= {"resources": {"cpu": 1}, "alternatives": listed}
-        event |= self.maintenance.terms(event)
+        event |= self.maintenance.terms(event) | self.training.terms(event)
         self.bodies[event["id"]] = event
         return event
 

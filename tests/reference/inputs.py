@@ -139,8 +139,13 @@ def release(cell, event):
 
 def started(cell, event):
     (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
-    run.started_at = run.started_at or cell.now
-    (services if run.request.service else unavailable).started(cell, event)
+    if run.started:
+        return
+    run.started_at = cell.now
+    if run.request.service:
+        services.started(cell, run)
+    else:
+        unavailable.started(run)
 
 
 def exited(cell, event):

@@ -27,7 +27,7 @@ class Maintenance:
         runs = [each for each in cell.running if each.index in each.request.out]
         if runs and self.chance(0.3) and event["type"] != "allocate":
             return {"type": "started", "allocation": f"a-{self.random.choice(runs).number}"}
-        with_started = {each.node for each in cell.running if each.has_started}
+        with_started = {r.node for r in cell.running if r.started and not r.request.service}
         if event["type"] == "remove_node" and event["id"] in with_started:
             return event | {"type": "cordon"}
         return event

@@ -47,6 +47,8 @@ class Request:
     after: str | None = None  # The request that has to finish first.
     on_drain: str | None = None
     max_unavailable: float = inf
+    command: tuple = ()
+    prefer_same: tuple = ()
     sent: dict = field(default_factory=dict)  # Its event, with the defaults.
 
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
@@ -108,7 +110,8 @@ class Request:
         return self.start_at > -inf and self.run_for < inf
 
     def accepts(self, node):
-        return all(zone == node["labels"]["zone"] for zone in self.alternative.zones)
+        can_start = node.get("commands", "refused") != ("refused" if self.command else "required")
+        return can_start and all(zone == node["labels"]["zone"] for zone in self.alternative.zones)
 
     def ends_at(self, placed_at):
         return (self.start_at if self.is_booking else placed_at) + self.run_for
@@ -129,16 +132,18 @@ class Run:
     revision: int = 0
     notice: tuple | None = None  # Its reason and the request that it is for.
     idle_until: float = inf  # When a service's instance ends for lack of callers.
-    image: str | None = None  # These three are of a service's instance.
-    started: bool = False
+    image: str | None = None  # These two are of a service's instance.
     replaces: "Run | None" = None
     has_exited: bool = False
-    has_started: bool = False
     started_at: float | None = None
     released_at: float = inf  # Of one that is stopping.
 
     def __post_init__(self):
         self.asks, self.alternative = by_resource(self.grants), self.request.alternative
+
+    @property
+    def started(self):
+        return self.started_at is not None
 
     @property
     def is_outdated(self):

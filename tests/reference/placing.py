@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from tests.reference import closures, room, stranding, suspects, unavailable
+from tests.reference import closures, domains, room, stranding, suspects, unavailable
 from tests.reference.model import BOOKING, Run, held_by, resource_of
 
 
@@ -43,7 +43,7 @@ def take_nodes(cell, demand, has_evicted=False):
         if stranding.applies(cell, request):
             nodes = [n for n in nodes if leaves_room(cell, demand, placed, n, nodes[n])]
         assert node in nodes, ("not open to it", events[index], nodes)
-        is_best = cost(cell, member, node) == min(cost(cell, member, each) for each in nodes)
+        is_best = node in best_nodes(cell, member, nodes)
         assert is_best or (request.gang and has_evicted), ("not the best node", events[index])
         check_items(cell, member, node, grants)
         placed.append(start(cell, request, index, node, grants))
@@ -89,12 +89,26 @@ def check_items(cell, demand, node, grants):
                 assert free[key] == min(free[k] for k in others), ("not the fullest item", grants)
 
 
-def cost(cell, demand, node):
+def best_nodes(cell, demand, nodes):
+    """The least risk comes first, then `prefer_same`, and then the strategy."""
+    nodes = least(nodes, lambda node: risks(cell, demand, node))
+    return [
+        best
+        for each in domains.choices(cell, demand, nodes)
+        for best in least(each, lambda node: by_strategy(cell, demand.request, node))
+    ]
+
+
+def least(nodes, cost):
+    costs = {each: cost(each) for each in nodes}
+    return [each for each in nodes if costs[each] == min(costs.values())]
+
+
+def risks(cell, demand, node):
     """Each of these outweighs all that follow."""
     failed_on = demand.request.owner.failed_on
     failures = inf if [node] == list(failed_on)[-1:] else failed_on.get(node, 0)
-    risks = node in suspects.suspects(cell), will_be_ended(cell, demand, node), failures
-    return *risks, by_strategy(cell, demand.request, node)
+    return node in suspects.suspects(cell), will_be_ended(cell, demand, node), failures
 
 
 def will_be_ended(cell, demand, node):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from math import inf
 
-from tests.reference import alternatives, ending, holds, moving, room, tenants
+from tests.reference import alternatives, ending, handover, holds, moving, room, tenants
 from tests.reference.model import AWAITED, HOLD
 
 
@@ -78,6 +78,9 @@ def was_upset(cell, holder, rank):
     # Its tenant's other work may have taken it out of the guarantee.
     ranks = alternatives.every(holder, lambda: moving.rank(cell, holder))
     is_passed = any(r is holder.owner or its > rank for r, its in cell.takers)
+    # A handover is awaited for one of a service's callers at a time.
+    others = [each for each in cell.requests.values() if each.owner is holder.owner]
+    is_passed |= any(map(cell.awaited, others)) and any(map(handover.is_stopping, cell.running))
     return cell.is_upset or is_passed or min(ranks, default=rank) < rank
 
 

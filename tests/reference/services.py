@@ -176,11 +176,9 @@ def vacate(cell, run):
         ending.release(cell, run, "replaced", None)
 
 
-def started(cell, event):
-    (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
-    if not (run.started or rollouts.is_outdated(run)):
+def started(cell, run):
+    if not rollouts.is_outdated(run):
         run.request.has_failed_to_start = False
-    run.started = True
     rollouts.count_back_in(cell, run.request)
 
 

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from tests.reference import determinism, histories
+from tests.reference import determinism, histories, training
 from tests.support.cell import allocate, node
 from tests.support.rig import START, Rig
 
@@ -32,6 +32,12 @@ def test_the_engine_follows_the_reference_with_users_policy_and_suspended_reques
     seen = sum(map(histories.play, range(first, first + 50)), Counter())
 
     assert all(seen[each] for each in ("placed", "rejected", "suspended", "reclaimed", "held"))
+
+
+def test_the_engine_follows_the_reference_with_commands_and_prefer_same():
+    seeds = range(training.WITH_TRAINING, training.WITH_TRAINING + 25)
+
+    assert sum(histories.play(seed)["placed"] for seed in seeds) > 200
 
 
 @pytest.mark.parametrize("seed", [100_454, 100_460, 100_641, 100_699, 100_703, 100_780])
@@ -69,6 +75,8 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("an update or a move is judged by when it would end", [10748, 10773]),
         ("an eviction for a booking in line is a decision of its own", [10975]),
         ("a service and its callers start instances in the order of the queue", [12212]),
+        ("a rollout that begins to await room hands callers over in its next turn", [100_339]),
+        ("an evictor within a limit frees an item that is not kept for others", [200_041]),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )

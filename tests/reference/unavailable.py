@@ -15,9 +15,7 @@ def placed(cell, run):
         run.request.out.discard(run.index)
 
 
-def started(cell, event):
-    (run,) = [each for each in cell.running if f"a-{each.number}" == event["allocation"]]
-    run.has_started = True
+def started(run):
     if not run.notice:
         run.request.out.discard(run.index)
 
