@@ -61,6 +61,7 @@ class DriverSection(Part):
     env: dict[str, str] = {}
     inherit: list[str] = []
     ready_port: str | None = None
+    ready_after: Duration = 5
     restart_on_resize: bool = False
 
 
@@ -153,6 +154,7 @@ def _check_command(command: list[str], path: str) -> None:
 
 def _check_driver(driver: DriverSection, folder: Path) -> None:
     parse_duration(driver.grace, "driver.grace")
+    parse_duration(driver.ready_after, "driver.ready_after")
     parse_notice_signal(driver.notice_signal)
     check_range(driver.max_cleanups, "driver.max_cleanups", 1, _MOST_CLEANUPS)
     check_range(driver.output_lines, "driver.output_lines", 0, OUTPUT_LINES)

@@ -73,17 +73,28 @@ class ProcessWork:
         await self.until(lambda: self.number(shim.GROUP_FILE))
 
     async def ready(self) -> None:
-        """Waits until the work listens on the first port of the `ready_port` grant, if any."""
+        """Waits until the work listens on its `ready_port`, or a service's has run for a while."""
         grant = self._placed.grants.get(self._section.ready_port or "")
-        if grant is None or not grant.items:
-            return
+        if grant and grant.items:
+            await self._until_listening(int(grant.items[0]))
+        elif self._placed.service:
+            await self._until_proven()
+
+    async def _until_proven(self) -> None:
+        """A rollout ends an old instance for each that starts, so a bad image must never start."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(parse_duration(self._section.ready_after, "ready_after")):
+                await self.until(lambda: self.number(shim.EXIT_FILE) is not None)
+                raise ChildProcessError("it ended before it had run for ready_after")
+
+    async def _until_listening(self, port: int) -> None:
         async with asyncio.timeout(_READY_WITHIN):
             while self.is_alive:
                 for host in dict.fromkeys(("127.0.0.1", self._placed.address or "127.0.0.1")):
-                    if await _is_listening(host, int(grant.items[0])):
+                    if await _is_listening(host, port):
                         return
                 await asyncio.sleep(0.05)
-        if self.number(shim.EXIT_FILE) != 0:
+        if self._placed.service or self.number(shim.EXIT_FILE) != 0:
             raise ConnectionError("it ended before it listened on its port")
 
     async def wait(self) -> bool:

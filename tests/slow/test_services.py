@@ -57,11 +57,12 @@ with server:
 SERVICE = {"type": "service", "name": "s", "allocation": {"resources": {"cpu": 1}}}
 
 
-def start_agent(cell, site):
+def start_agent(cell, site, ready_port="port"):
     ports = {"kind": "dynamic", "items": [str(free_port()) for _ in range(4)]}
     config = {"id": f"{site}-1", "site": site, "address": "127.0.0.1", "state_dir": site}
     config["resources"] = {"port": ports}
-    config["driver"] = {"command": [sys.executable, "driver.py"], "ready_port": "port"}
+    config["driver"] = {"command": [sys.executable, "driver.py"], "ready_port": ready_port}
+    config["driver"]["ready_after"] = 2
     (path := cell.folder / f"{site}.json").write_text(json.dumps(config))
     return cell.start("agent", "--config", str(path))
 
@@ -178,6 +179,30 @@ async def test_no_call_fails_while_a_bad_image_and_then_a_good_one_are_rolled_ou
             (served.folder / f"{each.allocation}.unused").touch()
         assert answers[-1] == "s:2"
         assert [each.image for each in shown.instances] == ["s:2"] * 2
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_bad_image_replaces_nothing_on_an_agent_with_no_ready_port(served, code):
+    bad = f"import os\nif os.environ['ALLOT_IMAGE'] == 'bad':\n    raise SystemExit({code})\n"
+    (served.folder / "driver.py").write_text(bad + DRIVER)
+    agent = start_agent(served, "east", ready_port=None)
+    service = {"type": "service", "name": "s", "allocation": {"resources": {"port": 1}}}
+    service |= {"image": "s:1", "min_instances": 2, "replace_on_change": True}
+
+    def instances():
+        (shown,) = served.json("services")
+        return [(each["image"], each["started"]) for each in shown["instances"]]
+
+    agent.wait_for(lambda: "synced" in agent.output)
+    served.apply(service)
+    eventually(lambda: instances() == [("s:1", True)] * 2, 30)
+    served.apply(service | {"image": "bad"})
+    eventually(lambda: agent.output.count("before it had run for ready_after") >= 2, 30)
+
+    assert instances().count(("s:1", True)) == 2
+    assert "The rollout is paused" in served.json("services")[0]["paused"]
+    served.apply(service | {"image": "s:2"})
+    eventually(lambda: instances() == [("s:2", True)] * 2, 30)
 
 
 async def test_a_resolver_has_no_answer_while_its_instance_is_gone(served):
