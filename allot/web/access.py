@@ -1,0 +1,19 @@
+"""What the holder of a token is."""
+
+from typing import Literal
+
+from aiohttp import web
+from msgspec import Struct
+
+
+class Access(Struct, frozen=True):
+    role: Literal["admin", "tenant", "node", "reader"]
+    tenant: str | None = None  # Of the role `tenant`, which also acts for the tenants below it.
+    nodes: tuple[str, ...] = ()  # Of the role `node`.
+    user: str | None = None  # If given, the user of every event that it sends.
+
+
+def access_of(request: web.Request) -> Access:
+    """That of a request under /api/, whose token has been checked."""
+    found: Access = request["access"]
+    return found
