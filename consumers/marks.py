@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from scheduler.specs.commands import Origin
+from scheduler.specs.scopes import Headers
 from scheduler.store.commits import Position
 
 CUT_SHORT = "a topic has lost its last records; those that were read keep their effect"
@@ -18,6 +19,8 @@ class InputRecord(Origin, Protocol):
     def timestamp(self) -> int: ...
     @property
     def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
 
 
 def record_id(record: InputRecord) -> str:

@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from aiokafka import TopicPartition, errors
+from msgspec import Struct
 
 from consumers.broker import Broker, BrokerAway, ignore_failure
 from consumers.fetcher import key_of
@@ -23,6 +25,22 @@ class Receipt(NamedTuple):
     offsets: range
 
 
+class Stored(Struct, frozen=True, gc=False):
+    """Where Kafka has one event. A `rejected` points at it with the same fields."""
+
+    topic: str
+    partition: int
+    offset: int
+
+
+class _Share(NamedTuple):
+    """The events that went to one partition."""
+
+    partition: TopicPartition
+    indexes: list[int]
+    offsets: list[range]
+
+
 class Publisher:
     def __init__(self, broker: Broker, topics: Topics, requests_topic: str | None = None) -> None:
         self._broker = broker
@@ -33,18 +51,19 @@ class Publisher:
 
     async def publish(self, encoded_events: Sequence[EncodedEvent]) -> list[Receipt]:
         """Sends the events, each stream after the one before. Raises BrokerAway."""
-        streams: dict[str, list[ProducerRecord]] = {}
-        for each in encoded_events:
-            streams.setdefault(each.stream, []).append((each.key, each.value, []))
-        receipts = []
-        try:
-            for stream, topic in self._topics.items():
-                if stream in streams:
-                    receipts += await self._send(topic, streams[stream])
-        except BrokerAway:
-            self._lookups = {}  # Kafka may come back without the topics.
-            raise
-        return receipts
+        shares = await self._send(encoded_events, [])
+        return [Receipt(key_of(at), offsets) for at, _, ranges in shares for offsets in ranges]
+
+    async def publish_each(
+        self, encoded_events: Sequence[EncodedEvent], headers: list[tuple[str, bytes]]
+    ) -> list[Stored]:
+        """As `publish`, with these headers. It returns where each event is, in their order."""
+        found = {
+            index: Stored(at.topic, at.partition, offset)
+            for at, indexes, ranges in await self._send(encoded_events, headers)
+            for index, offset in zip(indexes, chain(*ranges), strict=True)
+        }
+        return [found[index] for index in range(len(encoded_events))]
 
     async def partitions_of(self, stream: str) -> int:
         return await self._partitions(self._topics[stream])
@@ -57,21 +76,37 @@ class Publisher:
             await asyncio.wait(running)
         await self._sender.close()
 
-    async def _send(self, topic: str, records: list[ProducerRecord]) -> list[Receipt]:
-        shares: dict[TopicPartition, list[ProducerRecord]] = {}
+    async def _send(
+        self, events: Sequence[EncodedEvent], headers: list[tuple[str, bytes]]
+    ) -> list[_Share]:
+        records: list[ProducerRecord] = [(each.key, each.value, headers) for each in events]
+        streams: dict[str, list[int]] = {}
+        for index, each in enumerate(events):
+            streams.setdefault(each.stream, []).append(index)
+        shares = []
+        try:
+            for stream, topic in self._topics.items():
+                if stream in streams:
+                    shares += await self._send_to(topic, records, streams[stream])
+        except BrokerAway:
+            self._lookups = {}  # Kafka may come back without the topics.
+            raise
+        return shares
+
+    async def _send_to(
+        self, topic: str, records: list[ProducerRecord], indexes: list[int]
+    ) -> list[_Share]:
+        """Sends the records that have these indexes."""
+        shares: dict[TopicPartition, list[int]] = {}
         if (partitions := await self._partitions(topic)) == 1:
-            shares[TopicPartition(topic, 0)] = records
+            shares[TopicPartition(topic, 0)] = indexes
         else:
-            for record in records:
-                at = TopicPartition(topic, partition_for(record[0], partitions))
-                shares.setdefault(at, []).append(record)
-        sending = [self._sender.send(at, share) for at, share in shares.items()]
+            for index in indexes:
+                at = TopicPartition(topic, partition_for(records[index][0], partitions))
+                shares.setdefault(at, []).append(index)
+        sending = [self._sender.send(at, [records[i] for i in own]) for at, own in shares.items()]
         sent = await asyncio.gather(*sending) if len(sending) > 1 else [await sending[0]]
-        return [
-            Receipt(key_of(at), offsets)
-            for at, ranges in zip(shares, sent, strict=True)
-            for offsets in ranges
-        ]
+        return [_Share(*share, ranges) for share, ranges in zip(shares.items(), sent, strict=True)]
 
     async def _partitions(self, topic: str) -> int:
         began, lookup = self._lookups.get(topic, (0.0, None))

@@ -35,7 +35,21 @@ def serve(
         flag(metavar="[HOST:]PORT", envvar="ALLOT_HTTP", help="Serve the page, API and metrics."),
     ] = None,
     http_token: Annotated[
-        str | None, flag(envvar="ALLOT_HTTP_TOKEN", help="Require it for the API and metrics.")
+        str | None, flag(envvar="ALLOT_HTTP_TOKEN", help="Require it to read the API and metrics.")
+    ] = None,
+    http_tokens: Annotated[
+        Path | None,
+        flag(
+            metavar="FILE", envvar="ALLOT_HTTP_TOKENS", help="Tokens with roles, which may write."
+        ),
+    ] = None,
+    http_cert: Annotated[
+        Path | None,
+        flag(metavar="FILE", envvar="ALLOT_HTTP_CERT", help="Serve HTTPS with this PEM chain."),
+    ] = None,
+    http_key: Annotated[
+        Path | None,
+        flag(metavar="FILE", envvar="ALLOT_HTTP_KEY", help="Its key, if that is in another file."),
     ] = None,
     *,
     scheduling: Scheduling,
@@ -59,16 +73,23 @@ def serve(
 
     \b
       allot serve --http 8080
+      allot serve --http 8080 --http-tokens tokens.toml
       allot serve --cell gpus --strategy tight --wait-replicas 1
     """
     from allot.common import logs
+    from allot.common.errors import BadSetting
     from allot.server.ports import Options
     from allot.server.serve import serve as run_scheduler
-    from allot.web.process import serving_http
+    from allot.web.process import HttpOptions, serving_http
 
     options = Options(scheduling.engine_options(), accept_data_loss, wait_replicas)
     logs.configure()
-    companion = None if http is None else partial(serving_http, http, http_token)
+    files = [str(each) if each else None for each in (http_tokens, http_cert, http_key)]
+    if http is None and any(files):
+        raise BadSetting("--http-tokens, --http-cert and --http-key need a port; add --http PORT")
+    companion = (
+        None if http is None else partial(serving_http, HttpOptions(http, http_token, *files))
+    )
     run(run_scheduler(settings_of(kafka, redis, cell), options, companion))
 
 

@@ -133,7 +133,8 @@ class Stepper:
                 error = quarantine.error_for(record) if quarantine.to_reject else None
                 if partitions > 1 and not error:
                     error = misplaced(self._engine.cell, record, stream, partitions)
-                yield commands.decode_record(record.value, stream, tenant, error), record
+                sent = commands.decode_record(record.value, record.headers, stream, tenant, error)
+                yield sent, record
                 self._is_applying = False
                 if self._tracer.is_on:
                     return

@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-import os
+import resource
 import signal
 import socket
 import sys
@@ -14,13 +14,16 @@ from aiohttp import web
 from allot.common import logs
 from allot.common.tasks import race
 from allot.server.commit_log.kafka import KafkaTopic
-from allot.web.process import Briefing
+from allot.web.feed import Feed
+from allot.web.forks import give_way
+from allot.web.limits import OPEN_FILES
+from allot.web.process import BACKLOG, Briefing
 from allot.web.replica import Replica
 from allot.web.scheduler_link import SchedulerLink
 from allot.web.server import Site
+from allot.web.tokens import Tokens
 from allot.web.warming import keep_warm_forever
 
-_NICENESS = 10  # Where cores are short, placing work comes before answering questions about it.
 _LONGEST_LINE = 2**24
 
 
@@ -31,23 +34,29 @@ async def _serve(listener: socket.socket, to_scheduler: socket.socket) -> None:
     briefing = msgspec.json.decode(line, type=Briefing)
     settings, link = briefing.settings, SchedulerLink(reader, writer)
     replica = Replica(KafkaTopic(settings.broker, settings.topics.commits))
-    runner = web.AppRunner(Site(briefing, link, replica).application(), access_log=None)
+    options, feed = briefing.options, Feed(settings, replica)
+    tokens = Tokens(options.token, options.tokens_file)
+    site = Site(briefing, link, replica, feed, tokens)
+    runner = web.AppRunner(site.application(), access_log=None)
     await runner.setup()
-    await web.SockSite(runner, listener).start()
-    os.nice(_NICENESS)
+    await web.SockSite(runner, listener, ssl_context=options.tls(), backlog=BACKLOG).start()
+    if options.tokens_file is None:  # Otherwise heartbeats and renewals pass through this process.
+        give_way()
 
     async def follow() -> None:
         # A question about a topic that is not there yet might have the broker create it.
         await link.until_started()
-        await replica.follow_forever()
+        await race(replica.follow_forever(), feed.read_forever())
 
-    await race(link.read_until_closed(), follow(), keep_warm_forever(replica))
+    await race(link.read_until_closed(), follow(), keep_warm_forever(replica), tokens.watch())
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The scheduler gets it too, and ends this.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that no fork has to be waited for.
     gc.set_threshold(100_000, 20, 100)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     logs.configure()
     uvloop.run(_serve(*[socket.socket(fileno=int(each)) for each in sys.argv[1:]]))
 

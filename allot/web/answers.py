@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from allot.views import state
@@ -10,9 +11,9 @@ from allot.views.history_index import IndexedMirror
 from allot.views.why import backlog_of
 from allot.web import api, history_api
 from allot.web.forks import Forks
+from allot.web.hiding import encode_for
 from allot.web.query import LARGEST_PAGE, BadQuery, Query, number
 from allot.web.replica import Replica
-from scheduler.events import outbound
 from scheduler.events.errors import InvalidEvent
 from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
@@ -39,19 +40,22 @@ class Answers:
         self._replica, self._forks = replica, Forks()
         self._kept: LruCache[Answer] = LruCache()
 
-    async def of_route(self, route: str, query: Query) -> Answer:
-        """Raises BadQuery."""
+    async def of_route(self, route: str, query: Query, tenant: str | None) -> Answer:
+        """The answer as this tenant may see it, or all of it for None. Raises BadQuery."""
         store = await self._replica.fresh()
         mirror = store.mirror
-        key = route, tuple(query.items()), id(mirror), mirror.batch, int(time.time())
+        key = route, tenant, tuple(query.items()), id(mirror), mirror.batch, int(time.time())
         if kept := self._kept.get(key):
             return kept._replace(as_of=self._replica.as_of)
+        encode = partial(encode_for, tenant, self._replica.is_within)
         if _needs_trials(mirror.cell(), route, query):
-            answer = await self._explain_in_a_fork(mirror, query)
+            answer = await self._explain_in_a_fork(mirror, query, encode)
         elif _is_costly(route, query):
-            answer = await self._in_a_fork(mirror, lambda: asyncio.run(_body(store, route, query)))
+            answer = await self._in_a_fork(
+                mirror, lambda: encode(asyncio.run(_view(store, route, query)))
+            )
         else:
-            answer = self._stamp(mirror)._replace(body=await _body(store, route, query))
+            answer = self._stamp(mirror)._replace(body=encode(await _view(store, route, query)))
         if len(answer.body) <= _LARGEST_KEPT:
             self._kept.put(key, answer, _ANSWERS_KEPT)
         return answer
@@ -61,14 +65,14 @@ class Answers:
         mirror = (await self._replica.fresh()).mirror
         return await self._in_a_fork(mirror, lambda: compute(_cell_now(mirror)))
 
-    async def _explain_in_a_fork(self, mirror: Mirror, query: Query) -> Answer:
+    async def _explain_in_a_fork(
+        self, mirror: Mirror, query: Query, encode: Callable[[object], bytes]
+    ) -> Answer:
         async with self._forks.turn:
             # A fork has to copy every object that it looks at, so the backlog is found here.
             cell = _cell_now(mirror)
             stamp, backlog = self._stamp(mirror), backlog_of(cell)
-            body = await self._forks.run(
-                lambda: outbound.encode(api.explanation(cell, query, backlog))
-            )
+            body = await self._forks.run(lambda: encode(api.explanation(cell, query, backlog)))
         return stamp._replace(body=body)
 
     async def _in_a_fork(self, mirror: Mirror, compute: Callable[[], bytes]) -> Answer:
@@ -80,13 +84,13 @@ class Answers:
         return Answer(b"", self._replica.as_of, cell.epoch, cell.seq)
 
 
-async def _body(store: IndexedMirror, route: str, query: Query) -> bytes:
+async def _view(store: IndexedMirror, route: str, query: Query) -> object:
     """It never suspends, since a mirror is in memory, so it sees one commit throughout."""
     cell = _cell_now(store.mirror)
     try:
         if route in api.CELL_ROUTES and not _is_of_history(cell, route, query):
-            return outbound.encode(api.CELL_ROUTES[route][0](cell, query))
-        return outbound.encode(await history_api.answer(store, route, query))
+            return api.CELL_ROUTES[route][0](cell, query)
+        return await history_api.answer(store, route, query)
     except InvalidEvent as error:
         raise BadQuery(400, str(error)) from None
 

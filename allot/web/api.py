@@ -29,6 +29,7 @@ from allot.web import details
 from allot.web.query import (
     BadQuery,
     Query,
+    check_names,
     choice,
     find,
     number,
@@ -184,7 +185,4 @@ CELL_ROUTES = {name: (answer, PARAMETERS[name]) for name, answer in _FROM_THE_CE
 def check(route: str, query: Query) -> None:
     if route not in PARAMETERS:
         raise BadQuery(404, f"there is no route {quote(route)}; {nearest(route, PARAMETERS)}")
-    for name in query:
-        if name not in (known := PARAMETERS[route]):
-            cure = nearest(name, known) if known else "it takes none"
-            raise BadQuery(400, f"{quote(name)} is not a parameter of {route}; {cure}")
+    check_names(query, PARAMETERS[route], route)

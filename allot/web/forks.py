@@ -20,6 +20,12 @@ log = structlog.get_logger()
 MOST_AT_ONCE = 4  # Further costly questions wait for their turn.
 LONGEST = 60  # Seconds.
 _ANSWERED = 200
+_NICENESS = 10
+
+
+def give_way() -> None:
+    """Lowers this process's priority, so that placing work comes before questions about it."""
+    os.nice(max(_NICENESS - os.nice(0), 0))
 
 
 class Forks:
@@ -57,6 +63,7 @@ async def _read_all(connection: socket.socket) -> bytes:
 def _answer(compute: Callable[[], bytes], connection: socket.socket) -> NoReturn:
     try:
         signal.alarm(LONGEST)
+        give_way()
         gc.disable()  # A collection would write to every page, and so copy it.
         # The port and the readers' connections must close when the server closes them.
         os.closerange(3, connection.fileno())

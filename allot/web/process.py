@@ -7,6 +7,7 @@ scheduler answers each line with its status. The server ends when that socket cl
 import asyncio
 import os
 import socket
+import ssl
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -18,43 +19,74 @@ from allot.common.errors import BadSetting
 from allot.common.settings import Settings, split_address
 from allot.server.status import SchedulerStatus
 from allot.web.hosts import is_loopback
+from allot.web.tokens import parse_tokens, read_tokens_file
 from scheduler.events.errors import InvalidEvent
 
 log = structlog.get_logger()
 
+BACKLOG = 1024
 _RESTART_AFTER = 1.0
+
+
+class HttpOptions(msgspec.Struct, frozen=True):
+    """The flags of `allot serve` that start with --http."""
+
+    address: str
+    token: str | None = None
+    tokens_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def tls(self) -> ssl.SSLContext | None:
+        """Raises BadSetting."""
+        if self.cert_file is None:
+            if self.key_file is not None:
+                raise BadSetting("--http-key needs its certificate; add --http-cert")
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            context.load_cert_chain(self.cert_file, self.key_file, password="")  # Never prompts.
+        except OSError as error:
+            cure = "give a PEM certificate, and its key with no passphrase"
+            raise BadSetting(f"--http-cert and --http-key: {error.strerror}; {cure}") from None
+        return context
 
 
 class Briefing(msgspec.Struct):
     """The first line on the socket. It may have passwords, so it is no argument."""
 
     settings: Settings
-    token: str | None
-    is_local: bool  # Whether the port is on loopback.
+    options: HttpOptions
+    host: str  # As it is in the options' address.
     scheduler_pid: int
 
 
 @asynccontextmanager
 async def serving_http(
-    address: str, token: str | None, settings: Settings, status: SchedulerStatus
+    options: HttpOptions, settings: Settings, status: SchedulerStatus
 ) -> AsyncIterator[None]:
-    """Raises BadSetting if the address cannot be had."""
+    """Raises BadSetting if the address cannot be had, or a file cannot be used."""
+    address, scheme = options.address, "https" if options.tls() else "http"
+    if options.tokens_file:
+        parse_tokens(read_tokens_file(options.tokens_file), options.tokens_file)
     try:
         host, port = split_address(address, "--http")
     except InvalidEvent as error:
         raise BadSetting(str(error)) from None
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=128)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         problem = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise BadSetting(f"--http {address}: {problem}; give another address") from None
     with listener:
-        if not (token or is_loopback(host)):
+        if not (options.token or options.tokens_file or is_loopback(host)):
             log.warning("anyone who reaches the HTTP port can read the cell; set --http-token")
+        elif scheme == "http" and not is_loopback(host):
+            log.warning("tokens cross the network in the clear; set --http-cert, or use a proxy")
         shown = f"[{host}]" if ":" in host else host
-        log.info("listening", url=f"http://{shown}:{listener.getsockname()[1]}/")
-        briefing = Briefing(settings, token, is_loopback(host), os.getpid())
+        log.info("listening", url=f"{scheme}://{shown}:{listener.getsockname()[1]}/")
+        briefing = Briefing(settings, options, host, os.getpid())
         keeping = asyncio.create_task(_keep_running(listener, briefing, status))
         try:
             yield

@@ -62,6 +62,13 @@ def named(names: Iterable[str], query: Query) -> list[str]:
     return [name for name in names if part in name.casefold()] if part else list(names)
 
 
+def check_names(query: Query, known: Collection[str], route: str) -> None:
+    for name in query:
+        if name not in known:
+            cure = nearest(name, known) if known else "it takes none"
+            raise BadQuery(400, f"{quote(name)} is not a parameter of {route}; {cure}")
+
+
 def limit(query: Query) -> int:
     return number(query, "limit", 100, 1, LARGEST_PAGE)
 

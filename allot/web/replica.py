@@ -10,6 +10,8 @@ from allot.server.commit_log.records import Topic
 from allot.views.history_index import IndexedMirror
 from allot.web.query import BadQuery
 from consumers.broker import BrokerAway
+from consumers.subscriber import Number
+from producers.publisher import Stored
 from scheduler.model.cell import Cell
 
 _FOLLOW_EVERY = 0.25  # With no questions.
@@ -23,6 +25,7 @@ class Replica:
         self._follower = Follower(topic, keeps_history=True)
         self._copy: IndexedMirror | None = None
         self._problem = ""  # Why the last attempt to catch up failed.
+        self._is_log_whole = False
         self._is_asked = asyncio.Event()
         self._next_round = asyncio.Event()  # Is set once the round that starts next has ended.
 
@@ -30,6 +33,33 @@ class Replica:
     def cell(self) -> Cell | None:
         """The cell as it is now, however far behind that is."""
         return self._copy.mirror.cell() if self._copy else None
+
+    @property
+    def last_event(self) -> Number:
+        """The epoch and seq that the copy has reached, or zeros."""
+        return (cell.epoch, cell.seq) if (cell := self.cell) else (0, 0)
+
+    def has_read(self, record: Stored) -> bool:
+        """Whether the copy has the commit that applied this input record."""
+        offsets = self._copy.mirror.keys.get("offsets", {}) if self._copy else {}
+        return int(offsets.get(f"{record.topic}:{record.partition}".encode(), 0)) > record.offset
+
+    def is_within(self, owner: str | None, tenant: str) -> bool:
+        """Whether `owner` is this tenant, or is known to be below it."""
+        if owner is None or owner == tenant:
+            return owner == tenant
+        return (cell := self.cell) is not None and tenant in cell.tree.lineage(owner)
+
+    async def require_log(self) -> None:
+        """Raises BadQuery unless the cell has a commit log, which no older release writes.
+
+        An older release cannot lead a cell again once a newer one has, until that log is deleted.
+        """
+        if not self._is_log_whole:
+            await self.fresh()
+        if not self._is_log_whole:
+            problem = f"the leader may be an older release, as {self._problem}"
+            raise BadQuery(503, f"{problem}; upgrade it, or try again")
 
     async def follow_forever(self) -> None:
         while True:
@@ -41,8 +71,10 @@ class Replica:
                 if self._copy is None or self._copy.mirror is not mirror:
                     self._copy = IndexedMirror(mirror)
                 self.as_of, self._problem = began, ""
+                self._is_log_whole = True
             except (BrokerAway, BrokenLog) as error:
                 self._problem = str(error)
+                self._is_log_whole &= not isinstance(error, BrokenLog)
             this_round.set()
             await self._index_until_asked()
             with suppress(TimeoutError):

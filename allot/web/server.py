@@ -1,6 +1,5 @@
 """The routes, and who may use them."""
 
-import hmac
 import time
 from functools import partial
 from importlib.resources import files
@@ -10,15 +9,22 @@ from aiohttp.typedefs import Handler
 
 from allot.views.types.health import Error, Health
 from allot.web import api, metrics, openapi
+from allot.web.access import Access, access_of
 from allot.web.answers import Answers
-from allot.web.hosts import is_loopback
+from allot.web.feed import Feed
+from allot.web.hosts import is_own_name
+from allot.web.limits import MOST_LISTENERS, Allowance
 from allot.web.process import Briefing
 from allot.web.query import BadQuery
 from allot.web.replica import Replica
 from allot.web.scheduler_link import SchedulerLink
+from allot.web.streams import Streams
+from allot.web.tokens import READER, Tokens
+from allot.web.writes import Writes
 from scheduler.events import outbound
 from scheduler.events.durations import timestamp
 
+_EVENTS = "/api/events"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "yaml": "text/yaml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -28,14 +34,27 @@ _HEADERS = {
 
 
 class Site:
-    def __init__(self, briefing: Briefing, scheduler: SchedulerLink, replica: Replica) -> None:
+    def __init__(
+        self,
+        briefing: Briefing,
+        scheduler: SchedulerLink,
+        replica: Replica,
+        feed: Feed,
+        tokens: Tokens,
+    ) -> None:
         self._briefing, self._scheduler, self._answers = briefing, scheduler, Answers(replica)
-        self._cell = briefing.settings.cell
+        self._cell, self._tokens = briefing.settings.cell, tokens
+        listeners = Allowance(MOST_LISTENERS, "open streams and calls with wait")
+        self._streams = Streams(feed, replica, tokens, listeners)
+        self._writes = Writes(briefing.settings, feed, replica, listeners)
         self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
         self._files["openapi.yaml"] = openapi.document()
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[self._finish])
+        app = web.Application(middlewares=[self._guard])
+        app.on_response_prepare.append(_add_headers)
+        app.router.add_post(_EVENTS, self._writes.post)
+        app.router.add_get(_EVENTS, self._streams.get, allow_head=False)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._health)
         app.router.add_get("/metrics", self._metrics)
@@ -44,14 +63,13 @@ class Site:
         return app
 
     @web.middleware
-    async def _finish(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            response = await handler(request)
+            if request.path.startswith("/api/") or request.path == "/metrics":
+                request["access"] = self._authorize(request)
+            return await handler(request)
         except BadQuery as error:
-            response = _json(Error(error=str(error)), error.status)
-        response.headers.update(_HEADERS)
-        response.headers["Allot-Time"] = timestamp(time.time())  # A proxy may replace `Date`.
-        return response
+            return _json(Error(error=str(error)), error.status)
 
     async def _health(self, request: web.Request) -> web.Response:
         """Answers /healthz and /readyz, for the scheduler: one that hangs gives no answer."""
@@ -63,7 +81,6 @@ class Site:
         return _json(body, code)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        self._authorize(request)
         status = await self._scheduler.status()
         body = metrics.of_scheduler(self._cell, status, self._briefing.scheduler_pid)
         if status.role == "leader":
@@ -79,10 +96,9 @@ class Site:
             return b""
 
     async def _api(self, request: web.Request) -> web.Response:
-        self._authorize(request)
         route, query = request.match_info["route"], request.query
         api.check(route, query)
-        answer = await self._answers.of_route(route, query)
+        answer = await self._answers.of_route(route, query, access_of(request).tenant)
         freshness = {
             "Allot-As-Of": timestamp(answer.as_of),
             "Allot-Epoch": str(answer.epoch),
@@ -96,14 +112,33 @@ class Site:
         kind = _TYPES[name.rpartition(".")[2]]
         return web.Response(body=self._files[name], content_type=kind, charset="utf-8")
 
-    def _authorize(self, request: web.Request) -> None:
-        if token := self._briefing.token:
-            given = request.headers.get("Authorization", "").encode(errors="replace")
-            if not hmac.compare_digest(given, f"Bearer {token}".encode()):
-                raise BadQuery(401, 'send the token as "Authorization: Bearer TOKEN"')
-        elif self._briefing.is_local and not is_loopback(request.url.host or ""):
-            # Else any web page could read the cell by pointing its own name at 127.0.0.1.
-            raise BadQuery(403, "use localhost or 127.0.0.1 in the address, or set --http-token")
+    def _authorize(self, request: web.Request) -> Access:
+        is_write = request.method == "POST" and request.path == _EVENTS
+        if self._tokens.are_required:
+            if (access := self._tokens.access_of(request)) is None:
+                raise BadQuery(401, 'send a valid token, as "Authorization: Bearer TOKEN"')
+        elif not is_own_name(request.host, self._briefing.host):
+            # Else any web page could read the cell by pointing its own name at this address.
+            cure = "use an IP address, localhost or the name in --http, or set --http-token"
+            raise BadQuery(403, f"Host: a server with no token does not answer to names; {cure}")
+        elif is_write:
+            raise BadQuery(401, "nothing is written without a token; serve with --http-tokens")
+        else:
+            access = READER
+        if access.role == "reader" and is_write:
+            raise BadQuery(403, "a reader's token cannot send events; use one of another role")
+        if access.role == "node" and request.path != _EVENTS:
+            raise BadQuery(403, f"a node's token is only for {_EVENTS}; use one of another role")
+        return access
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    response.headers["Allot-Time"] = timestamp(time.time())  # A proxy may replace `Date`.
+    if response.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    elif response.status in (429, 503):
+        response.headers["Retry-After"] = "1"
 
 
 def _json(body: object, status: int) -> web.Response:

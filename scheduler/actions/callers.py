@@ -46,6 +46,7 @@ def answer(ctx: Context, resolve: Resolve, service: Service, need: Need, rtt: fl
             resolve.reused,
             outbound.Requirements(service.spec.allocation, need.perf.given),
             resolve.token,
+            resolve.tenant,
         )
     )
     rollouts.count_back_in(ctx, service)

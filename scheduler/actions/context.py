@@ -28,6 +28,7 @@ class Context:
         self.pipeline = Pipeline(cell)
         self.planner = Planner(self.tx, self.pipeline, self.budget)
         self.service_index = ServiceIndex(cell)
+        self.sender: str | None = None  # The tenant that sent the present command, if it is known.
 
         # Indexes, which a new leader builds from the cell.
         self.awaited: dict[str, dict[Waiter, None]] = {}  # Who waits for each victim to leave.

@@ -18,7 +18,7 @@ from scheduler.explain.reasons import Reason, explain
 from scheduler.explain.rivals import Rivals, may_come_first, rivals_of
 from scheduler.explain.wording import sentences
 from scheduler.model import change_set
-from scheduler.model.entities import Request, Waiter
+from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.policy.order import fair_position
 
 _GAP = 1.0  # Between two events for one waiter, and between two reviews of the queue.
@@ -249,5 +249,6 @@ class PendingEvents:
             waiter.token,
             expected_start,
             reason.alternative,
+            waiter.tenant if isinstance(waiter, Request | Resolve) else None,
         )
         self._tx.set_pending(waiter, event)

@@ -26,7 +26,7 @@ from scheduler.model.options import EngineOptions
 from scheduler.model.timers import Timer
 from scheduler.policy import order
 from scheduler.specs import catalog
-from scheduler.specs.commands import Command, FromTenant, Input, Invalid, Origin, subject_of
+from scheduler.specs.commands import Command, Input, Invalid, Origin, Restricted, subject_of
 from scheduler.specs.nodes import NodeSpec
 from scheduler.specs.requests import Upsert
 
@@ -90,7 +90,10 @@ class Engine:
         ctx.budget.begin_step(ctx.options.work_per_step)
         cycle.to_park, self._is_behind = to_park, cycle.queue.has_new_waiters(_MOST_BEHIND)
         for sent, origin in inputs:
-            command = ownership.admit(self.cell, sent) if isinstance(sent, FromTenant) else sent
+            if isinstance(sent, Restricted):
+                command, ctx.sender = ownership.admit(self.cell, sent), sent.scope.tenant
+            else:
+                command, ctx.sender = sent, None
             is_audited = type(command) in auditing.ALWAYS_AUDITED
             if isinstance(command, _ABOUT_A_WAITER) and (waiter := self.cell.waiter(command.id)):
                 self._answer_earlier(waiter, command)
@@ -184,7 +187,7 @@ class Engine:
     def _reject(self, invalid: Invalid, origin: Origin) -> None:
         error = printable(clip(invalid.error, 2000))
         where = (origin.topic, origin.partition, origin.offset)
-        whose = invalid.node, invalid.token, invalid.machine
+        whose = invalid.node, invalid.token, invalid.machine, self._ctx.sender
         self._ctx.tx.publish(Rejected(invalid.request, error, *where, *whose))
 
 

@@ -105,6 +105,7 @@ class Booked(Published, tag="booked"):
     pools: dict[str, Grant] = {}
     token: str | None = None
     alternative: int | None = None
+    tenant: str | None = None
 
 
 class Evicting(Published, tag="evicting"):
@@ -133,6 +134,7 @@ class Released(Published, tag="released"):
     code: int | None = None  # These two are from its `exited`.
     message: str | None = None
     handover: str | None = None  # "node" or "client", if that has to confirm that it has stopped.
+    tenant: str | None = None
 
 
 class ItemLost(Published, tag="item_lost"):
@@ -155,6 +157,7 @@ class Closed(Published, tag="closed"):
     token: str | None = None
     finished: int | None = None  # Of a request's instances,
     failed: int | None = None  # and those that failed for good.
+    tenant: str | None = None  # For an id that was not open, its sender's, if that is known.
 
 
 class Blocked(Part):
@@ -188,6 +191,7 @@ class Pending(Published, tag="pending"):
     token: str | None = None
     expected_start: str | None = None
     alternative: int | None = None  # The one that `cause`, `blocked` and `fixes` are about.
+    tenant: str | None = None
 
 
 class Requirements(Part):
@@ -211,6 +215,7 @@ class Resolved(Published, tag="resolved"):
     reused: bool
     requirements: Requirements
     token: str | None = None
+    tenant: str | None = None  # The resolve's, and not the service's.
 
 
 class Assigned(Published, tag="assigned"):
@@ -237,6 +242,7 @@ class Rejected(Published, tag="rejected"):
     node: str | None = None
     token: str | None = None
     machine: str | None = None  # That of the `node` or `heartbeat` event.
+    tenant: str | None = None  # That of the record's sender, if it is known.
 
 
 OutboundEvent = (

@@ -33,7 +33,7 @@ def release(ctx: Context, event: inbound.Release) -> None:
     if waiter is None:
         if (closed := cell.closed.get(event.id)) and not closed.tokens:
             tokens.forget(ctx, event.id)
-        ctx.tx.publish(Closed(event.id, "released", event.token, 0, 0))
+        ctx.tx.publish(Closed(event.id, "released", event.token, 0, 0, ctx.sender))
         return
     if isinstance(waiter, Request):
         tokens.check_owner(waiter, event.token, force=event.force or event.token is None)
@@ -54,7 +54,7 @@ def renew(ctx: Context, event: inbound.Renew) -> None:
     else:
         closed = cell.closed.get(event.id)
         reason, results = (closed.reason, closed.results) if closed else ("expired", (0, 0))
-        ctx.tx.publish(Closed(event.id, reason, event.token, *results))
+        ctx.tx.publish(Closed(event.id, reason, event.token, *results, ctx.sender))
 
 
 def ttl_passed(ctx: Context, name: str) -> None:
@@ -87,7 +87,8 @@ def close(ctx: Context, waiter: Waiter, reason: str, token: str | None = None) -
     waiter.token = waiter.token if token is None else token
     if not isinstance(waiter, Request):
         discard(ctx, waiter, reason)
-        ctx.tx.publish(Closed(waiter.id, reason, waiter.token))
+        tenant = waiter.tenant if isinstance(waiter, Resolve) else None
+        ctx.tx.publish(Closed(waiter.id, reason, waiter.token, tenant=tenant))
         return
     if waiter.closing and waiter in ctx.bulk:
         return
@@ -99,7 +100,7 @@ def close(ctx: Context, waiter: Waiter, reason: str, token: str | None = None) -
         return
     discard(ctx, waiter, reason)
     tokens.remember(ctx, waiter, reason, results)
-    ctx.tx.publish(Closed(waiter.id, reason, waiter.token, *results))
+    ctx.tx.publish(Closed(waiter.id, reason, waiter.token, *results, waiter.tenant))
     edits.add_to_history(ctx.tx, waiter, reason, results)
     if ctx.cell.dependents:
         dependencies.closed(ctx, waiter, reason)

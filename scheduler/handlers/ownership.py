@@ -1,4 +1,7 @@
-"""What an event on a tenant's topic may touch: that tenant's requests, resolves and services.
+"""What a restricted sender may touch: one on a tenant's topic, or one with an HTTP token's scope.
+
+A tenant may touch its own requests, resolves and services, and report on the work that its clients
+hold. A node may report on the work that it has.
 
 A resolve may not even reuse another tenant's instance, since a caller keeps it running, and so
 keeps that tenant's quota spent.
@@ -6,55 +9,119 @@ keeps that tenant's quota spent.
 
 from msgspec import structs
 
+from scheduler.events import inbound
 from scheduler.events.errors import quote
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Resolve
+from scheduler.model.entities import Allocation, Resolve
 from scheduler.specs.catalog import ResolveSpec, ServiceSpec
-from scheduler.specs.commands import Command, FromTenant, Invalid
+from scheduler.specs.commands import Command, Invalid, Restricted
+from scheduler.specs.requests import Upsert
+
+_ABOUT_A_WAITER = (Upsert, ResolveSpec, inbound.Update, inbound.Release, inbound.Renew)
+_ABOUT_AN_ALLOCATION = (inbound.Started, inbound.Exited, inbound.Cleaned)
 
 
-def admit(cell: Cell, sent: FromTenant) -> Command:
-    """The command to apply, or an Invalid if it would touch what is not its tenant's."""
-    tenant, command = sent.tenant, sent.command
-    name = command.request if isinstance(command, Invalid) else command.id
-    token = command.token
-    if name is not None and not _may_use(cell, tenant, name):
-        # Anyone can read the owner's token, and an answer that has it would look like the owner's.
-        if (waiter := cell.waiter(name)) and waiter.token == token:
-            token = None
-        if isinstance(command, Invalid):
-            return structs.replace(command, token=token)
-        problem = f"{quote(name)} does not belong to {quote(tenant)}, whose topic this is"
-        return Invalid(f"id: {problem}; use another id, or its owner's topic", name, token=token)
-    if isinstance(command, ResolveSpec):
-        service = cell.services.get(command.query.service)
-        if service and not _may_call(tenant, service.spec):
-            problem = f"{quote(service.spec.name)} does not belong to {quote(tenant)}"
-            cure = f"resolve a service whose allocation.tenant is {quote(tenant)}"
-            return Invalid(f"service: {problem}, whose topic this is; {cure}", name, token=token)
+def admit(cell: Cell, sent: Restricted) -> Command:
+    """The command to apply, or an Invalid if it would touch what is not its sender's."""
+    command = sent.command
+    if isinstance(command, _ABOUT_AN_ALLOCATION):
+        return command if _may_report(cell, sent, command.allocation) else _foreign(sent, command)
+    if isinstance(command, Invalid):
+        if command.request is None or _may_use(cell, sent, command.request):
+            return command
+        return structs.replace(command, token=_unless_owners(cell, command.request, command.token))
+    if not isinstance(command, _ABOUT_A_WAITER):
+        return command  # It names its node, which the scope has checked.
+    if not _may_use(cell, sent, command.id):
+        way = "topic" if sent.is_by_topic else "token"
+        error = f"id: {_not_of(sent, command.id)}; use another id, or its owner's {way}"
+        return Invalid(error, command.id, token=_unless_owners(cell, command.id, command.token))
+    if error := _foreign_tenant(cell, sent):
+        return Invalid(error, command.id, token=command.token)
     return command
 
 
 def barred_from(cell: Cell, service: ServiceSpec) -> list[Resolve]:
-    """The resolves that came before this service did, and may not call it."""
+    """The resolves that came before this service did, and may not call it.
+
+    A resolve does not record how it came, so only the service's own tenant is let through.
+    """
     return [
         each
         for each in cell.resolves.values()
-        if each.query.service == service.name and not _may_call(each.tenant, service)
+        if each.query.service == service.name
+        and each.tenant not in (None, service.requirements.tenant)
     ]
 
 
-def _may_use(cell: Cell, tenant: str, name: str) -> bool:
-    """Whether the id is free or the tenant's. A resolve from the shared topic is no tenant's."""
+def _acts_for(cell: Cell, sent: Restricted, owner: str | None) -> bool:
+    """A topic is one tenant's, and a token is also that of the tenants below."""
+    if owner is None:
+        return False
+    return sent.scope.tenant in ((owner,) if sent.is_by_topic else cell.tree.lineage(owner))
+
+
+def _may_use(cell: Cell, sent: Restricted, name: str) -> bool:
+    """Whether the id is free or the sender's. A resolve that came unrestricted is no tenant's."""
     if resolve := cell.resolves.get(name):
-        return resolve.tenant == tenant
+        return _acts_for(cell, sent, resolve.tenant)
     if request := cell.requests.get(name):
-        return request.requirements.tenant == tenant
+        return _acts_for(cell, sent, request.requirements.tenant)
     if (closed := cell.closed.get(name)) and closed.reason in ("finished", "failed"):
-        return closed.body.spec.requirements.tenant == tenant
-    clients = [each.handover.tenant for each in cell.stopping.get(name, ()) if each.handover]
-    return {*clients} <= {tenant, None}
+        return _acts_for(cell, sent, closed.body.spec.requirements.tenant)
+    clients = map(_client_of, cell.stopping.get(name, ()))
+    return all(each is None or _acts_for(cell, sent, each) for each in clients)
 
 
-def _may_call(tenant: str | None, service: ServiceSpec) -> bool:
-    return tenant in (None, service.requirements.tenant)
+def _may_report(cell: Cell, sent: Restricted, name: str) -> bool:
+    """A report on an allocation that the cell does not know changes nothing, so it passes."""
+    if allocation := cell.allocations.get(name):
+        is_on_its_node = allocation.node.id in sent.scope.nodes
+        return is_on_its_node or _acts_for(cell, sent, _client_of(allocation))
+    cleanup = cell.items.cleanups.get(name)
+    if cleanup is None or not isinstance(sent.command, inbound.Cleaned):
+        return True
+    return cleanup.placed.node in sent.scope.nodes
+
+
+def _client_of(allocation: Allocation) -> str | None:
+    """The tenant whose client runs the work, or None if the node runs it."""
+    if allocation.handover:
+        return allocation.handover.tenant
+    spec = allocation.request.body.spec
+    return spec.requirements.tenant if spec.holder == "client" else None
+
+
+def _foreign_tenant(cell: Cell, sent: Restricted) -> str | None:
+    """The error for a command that would spend another tenant's quota."""
+    command = sent.command
+    if isinstance(command, Upsert):
+        if not _acts_for(cell, sent, named := command.body.spec.requirements.tenant):
+            return f"tenant: {_not_of(sent, named)}; leave it out, or use that tenant's token"
+    elif isinstance(command, ResolveSpec):
+        service = cell.services.get(command.query.service)
+        if service and not _acts_for(cell, sent, service.spec.requirements.tenant):
+            cure = f"resolve a service whose allocation.tenant is {quote(sent.scope.tenant)}"
+            return f"service: {_not_of(sent, service.spec.name)}; {cure}"
+    return None
+
+
+def _foreign(
+    sent: Restricted, report: inbound.Started | inbound.Exited | inbound.Cleaned
+) -> Invalid:
+    if sent.scope.tenant is None:
+        problem = "is on none of the sender's nodes"
+    else:
+        problem = f"is not held by a client of {quote(sent.scope.tenant)}"
+    return Invalid(f"allocation: {quote(report.allocation)} {problem}; let its holder report it")
+
+
+def _not_of(sent: Restricted, name: str) -> str:
+    way = "topic" if sent.is_by_topic else "token"
+    return f"{quote(name)} does not belong to {quote(sent.scope.tenant)}, whose {way} this is"
+
+
+def _unless_owners(cell: Cell, name: str, token: str | None) -> str | None:
+    """Kafka's readers see the owner's token, and an answer that has it would look like its own."""
+    waiter = cell.waiter(name)
+    return None if waiter and waiter.token == token else token

@@ -155,7 +155,8 @@ def _create(ctx: Context, command: Upsert) -> None:
         raise InvalidEvent("id", "is an open resolve; release it first, or use another id")
     closed = cell.closed.get(command.id)
     if closed and tokens.is_a_repeat(command, closed):
-        tx.publish(Closed(command.id, closed.reason, command.token, *closed.results))
+        tenant = spec.requirements.tenant
+        tx.publish(Closed(command.id, closed.reason, command.token, *closed.results, tenant))
         return
     if spec.requirements.start_at is not None:
         _check_times(ctx, spec.requirements, None)

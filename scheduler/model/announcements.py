@@ -87,6 +87,7 @@ def as_booked(request: Request, booking: Reservation) -> list[Booked]:
             pools,
             request.token,
             booking.alternative,
+            request.tenant,
         )
         for index in range(booking.index, booking.index + booking.count)
     ]

@@ -451,6 +451,10 @@ class Request(Waiter, kw_only=True):
         return max(len(self.instances.by_index) - (0 if self.closing else self.body.spec.count), 0)
 
     @property
+    def tenant(self) -> str:
+        return self.body.spec.requirements.tenant
+
+    @property
     def done(self) -> int:
         """How many instances will not run again."""
         return self.instances.count(FINISHED, TIMED_OUT, FAILED)
@@ -491,7 +495,7 @@ class Resolve(Waiter, kw_only=True):
     answered: bool = False
     reused: bool = True
     paths: tuple[PathGrant, ...] = ()  # To its instance.
-    tenant: str | None = None  # That of the tenant topic on which it came.
+    tenant: str | None = None  # That of the tenant topic or the HTTP token that sent it.
 
     @property
     def owner(self) -> str:

@@ -194,7 +194,8 @@ class Transaction:
         self.move(request, (index,), None if request.service and then is PENDING else then)
         about = request.id, index, allocation.id, allocation.node.id
         result = (report.code, report.message) if report else (None, None)
-        self.publish(Released(*about, reason, by, request.token, cleanup, *result, handover))
+        token, tenant = request.token, request.tenant
+        self.publish(Released(*about, reason, by, token, cleanup, *result, handover, tenant))
         if self.cell.history.keep:
             ended = EndedAllocation(allocation, self.now, reason, by, *result)
             ended.output = report.output if report else None

@@ -66,7 +66,7 @@ class ResolveSpec(Struct, gc=False):
     query: Query
     ttl: float | None
     token: str | None
-    tenant: str | None = None  # That of the tenant topic on which it came.
+    tenant: str | None = None  # That of the tenant topic or the HTTP token that sent it.
 
 
 class PoolSpec(Struct, frozen=True):

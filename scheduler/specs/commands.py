@@ -12,6 +12,7 @@ from scheduler.events.limits import MESSAGE_LENGTH, check_name, check_range
 from scheduler.events.log_files import last_lines
 from scheduler.events.reading import identify, names_a_tenant, read_event
 from scheduler.specs import catalog, network, nodes, quotas, request_updates, requests
+from scheduler.specs.scopes import HEADER, Headers, Scope, scope_in
 
 
 class Origin(Protocol):
@@ -59,24 +60,17 @@ Command = (
     | inbound.RemoveQuota
     | inbound.RemovePool
 )
-_RequestCommand = (
-    Invalid
-    | requests.Upsert
-    | catalog.ResolveSpec
-    | inbound.Update
-    | inbound.Release
-    | inbound.Renew
-)
 
 
-class FromTenant(Struct, gc=False):
-    """A command from a tenant's topic. The engine has yet to check whose id it names."""
+class Restricted(Struct, gc=False):
+    """A command from a tenant or from nodes. The engine has yet to check whose work it names."""
 
-    tenant: str
-    command: _RequestCommand
+    scope: Scope
+    command: Command
+    is_by_topic: bool = False  # Whether it came on a tenant's topic, and not with a header.
 
 
-Input = tuple[Command | FromTenant, Origin]
+Input = tuple[Command | Restricted, Origin]
 
 
 def _naming(field: str) -> Callable[[Any], Command]:
@@ -167,33 +161,65 @@ def decode(value: bytes | None, stream: str) -> Command:
 
 def parse_from(value: bytes | None, tenant: str) -> Command:
     """The command in a record on a tenant's topic, which has that tenant. Raises InvalidEvent."""
-    event = read_event(value, "requests")
+    event = _read_as(tenant, value, "requests")
     if isinstance(event, inbound.Allocate) and event.tenant != tenant:
-        if event.tenant != "default" or names_a_tenant(value):
-            problem = f"is {quote(event.tenant)}, but this is the topic of {quote(tenant)}"
-            raise InvalidEvent("tenant", f"{problem}; leave it out, or use that tenant's topic")
-        event.tenant = tenant  # Before its body is looked up, and so stored.
+        problem = f"is {quote(event.tenant)}, but this is the topic of {quote(tenant)}"
+        raise InvalidEvent("tenant", f"{problem}; leave it out, or use that tenant's topic")
+    return _checked_as(tenant, event)
+
+
+def _read_as(tenant: str | None, value: bytes | None, stream: str) -> inbound.InboundEvent:
+    """An `allocate` that names no tenant gets its sender's, before its body is looked up."""
+    event = read_event(value, stream)
+    is_default = isinstance(event, inbound.Allocate) and event.tenant == "default"
+    if tenant and is_default and not names_a_tenant(value):
+        cast(inbound.Allocate, event).tenant = tenant
+    return event
+
+
+def _checked_as(tenant: str | None, event: inbound.InboundEvent) -> Command:
     command = _checked(event)
     if isinstance(command, catalog.ResolveSpec):
         command.tenant = tenant
     return command
 
 
-def decode_from(value: bytes | None, tenant: str, error: str | None = None) -> FromTenant:
+def decode_from(value: bytes | None, tenant: str, error: str | None = None) -> Restricted:
     """As `decode`, for a tenant's topic. With an `error`, the record is rejected unread."""
     try:
         command = invalid(value, "requests", error) if error else parse_from(value, tenant)
     except InvalidEvent as problem:
         command = invalid(value, "requests", str(problem))
-    return FromTenant(tenant, cast(_RequestCommand, command))
+    return Restricted(Scope(tenant), command, is_by_topic=True)
+
+
+def _decode_within(scope: Scope, value: bytes | None, stream: str, error: str | None) -> Command:
+    if error:
+        return invalid(value, stream, error)
+    try:
+        scope.check(event := _read_as(scope.tenant, value, stream))
+        return _checked_as(scope.tenant, event)
+    except InvalidEvent as problem:
+        return invalid(value, stream, str(problem))
 
 
 def decode_record(
-    value: bytes | None, stream: str, tenant: str | None, error: str | None = None
-) -> Command | FromTenant:
-    """`decode` or `decode_from`, by the topic. With an `error`, the record is rejected unread."""
+    value: bytes | None, headers: Headers, stream: str, tenant: str | None, error: str | None = None
+) -> Command | Restricted:
+    """The command in a record, restricted by its topic's `tenant` or by its headers.
+
+    With an `error`, the record is rejected unread.
+    """
+    try:
+        scope = scope_in(headers) if headers else None
+    except InvalidEvent as problem:
+        scope, error = None, str(problem)
     if tenant:
+        if scope:
+            error = f"the header {HEADER} is not for a tenant's topic; leave it out"
         return decode_from(value, tenant, error)
+    if scope:
+        return Restricted(scope, _decode_within(scope, value, stream, error))
     return invalid(value, stream, error) if error else decode(value, stream)
 
 

@@ -26,6 +26,7 @@ class StoredRecord(NamedTuple):
     offset: int
     timestamp: int
     value: bytes
+    headers: tuple = ()
 
 
 class at_once:  # noqa: N801 (It is used like a function.)

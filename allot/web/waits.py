@@ -1,0 +1,123 @@
+"""Finding the first published answer of each event in a call with `?wait`."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from allot.web.feed import Feed, Key, Listener, Selection
+from allot.web.published import Entry
+from allot.web.query import BadQuery
+from allot.web.replica import Replica
+from consumers.subscriber import Number
+from producers.encoding import EncodedEvent
+from producers.publisher import Stored
+from scheduler.events import inbound
+from scheduler.events.outbound import (
+    Assigned,
+    Booked,
+    Closed,
+    OutboundEvent,
+    Pending,
+    Placed,
+    Rejected,
+    Resolved,
+)
+from scheduler.events.reading import read_event
+
+# What may answer each type of event, apart from `rejected`.
+_ANSWERS: dict[type, tuple[type, ...]] = {
+    inbound.Allocate: (Placed, Booked, Pending, Closed),
+    inbound.Update: (Placed, Booked, Pending, Closed),
+    inbound.Resolve: (Resolved, Pending, Closed),
+    inbound.Release: (Closed,),
+    inbound.Renew: (Closed,),
+    inbound.Sync: (Assigned,),
+}
+_ALWAYS_ANSWERED = (inbound.Allocate, inbound.Resolve, inbound.Release, inbound.Sync)
+_LOOK_EVERY = 0.01  # At the replica, for events that may get no answer.
+
+
+class Outcome(NamedTuple):
+    answers: list[Entry]  # In the order of their events.
+    unanswered: list[int]  # The events whose outcome was not known in time.
+
+
+class Wait:
+    """Listen for its `selection` before the events are sent, and then call `outcome`."""
+
+    def __init__(self, encoded: list[EncodedEvent], is_own: Callable[[Entry], bool]) -> None:
+        self._events: list[Any] = [read_event(each.value, each.stream) for each in encoded]
+        self._is_own = is_own
+        self._by_key: dict[Key, list[int]] = {}
+        for index, (event, sent) in enumerate(zip(self._events, encoded, strict=True)):
+            # The `rejected` of an event that names no request has no `request` either.
+            key = ("request", event.id if sent.stream == "requests" else None)
+            self._by_key.setdefault(key, [])
+            if type(event) in _ANSWERS:
+                own = ("node", event.id) if isinstance(event, inbound.Sync) else key
+                self._by_key.setdefault(own, []).append(index)
+        self.selection = Selection(frozenset(self._by_key))
+        self._found: dict[int, Entry] = {}
+        self._open = set(range(len(encoded)))
+        self._by_record: dict[Stored, int] = {}
+
+    async def outcome(
+        self, listener: Listener, stored: list[Stored], feed: Feed, replica: Replica, seconds: float
+    ) -> Outcome:
+        self._by_record = {record: index for index, record in enumerate(stored)}
+        silent = {i for i in self._open if not isinstance(self._events[i], _ALWAYS_ANSWERED)}
+        with suppress(TimeoutError, BadQuery):
+            async with asyncio.timeout(seconds):
+                if silent:
+                    read_by = await _until_read(replica, [stored[index] for index in silent])
+                    while (listener.batches or feed.last < read_by) and not listener.is_cut:
+                        self._match(await listener.take(_LOOK_EVERY))
+                    if not listener.is_cut:
+                        self._open -= silent
+                while self._open and not listener.is_cut:
+                    self._match(await listener.take(seconds))
+        while listener.batches:
+            self._match(listener.batches.popleft())
+        return Outcome([self._found[index] for index in sorted(self._found)], sorted(self._open))
+
+    def _match(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if (index := self._asker_of(entry)) is not None:
+                self._found[index] = entry
+                self._open.discard(index)
+
+    def _asker_of(self, entry: Entry) -> int | None:
+        answer = entry.event
+        if isinstance(answer, Rejected):
+            return self._by_record.get(Stored(answer.topic, answer.partition, answer.offset))
+        key = ("node", entry.node) if isinstance(answer, Assigned) else ("request", entry.request)
+        for index in self._by_key.get(key, ()) if self._is_own(entry) else ():
+            if index in self._open and _answers(answer, self._events[index]):
+                return index
+        return None
+
+
+def _answers(answer: OutboundEvent, sent: Any) -> bool:
+    """Whether an event about the same id can be the answer to the one that was sent."""
+    if not isinstance(answer, _ANSWERS[type(sent)]):
+        return False
+    if isinstance(answer, Assigned):
+        return answer.page == 0
+    token = getattr(answer, "token", None)
+    if sent.token is not None:
+        return bool(token == sent.token)
+    if isinstance(sent, inbound.Release | inbound.Update):
+        return True  # An operator's leaves the request its own token.
+    if isinstance(answer, Closed) and not isinstance(sent, inbound.Renew):
+        return token is None and answer.reason not in ("released", "expired")  # An earlier run.
+    return token is None
+
+
+async def _until_read(replica: Replica, records: list[Stored]) -> Number:
+    """Returns an event's number, by which all answers to these records have been published."""
+    while True:
+        await replica.fresh()
+        if not (records := [each for each in records if not replica.has_read(each)]):
+            return replica.last_event
+        await asyncio.sleep(_LOOK_EVERY)
