@@ -90,9 +90,10 @@ def _while_awaiting(
     if plan := ctx.planner.plan_first(demands_of(request, may_evict=False), most):
         reserve.use(ctx, request, plan.placement.node, plan.instances)
         return plan
+    if _awaits_enough(ctx, request):
+        return None
     # A filter such as `max_skew` would not count the instances that await their room.
-    is_relative = any(f.spans_nodes for each in demands for f in ctx.pipeline.filters(each))
-    if is_relative or _awaits_enough(ctx, request):
+    if any(f.spans_nodes for each in demands for f in ctx.pipeline.filters(each)):
         return None
     within = None
     if request.requirements.max_per_node:

@@ -18,7 +18,7 @@ from scheduler.model.options import EngineOptions
 from scheduler.model.table import Mask
 from scheduler.model.timeline import Reservation
 from scheduler.policy import competition, guarantees, order, sizes
-from scheduler.policy.competition import Interest, fits_by_size, may_be_helped
+from scheduler.policy.competition import Interest, Rivalry, fits_by_size, may_be_helped
 from scheduler.policy.footprints import overlap
 from scheduler.policy.shares import NO_SHARE, Share
 from scheduler.search.demands import is_ready_to_start
@@ -27,6 +27,7 @@ from scheduler.specs.requests import Requirements
 
 _FILING = 2  # In units of the budget.
 _OFFERS_KNOWN = 64
+_RIVALRIES_KNOWN = 2048
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 
@@ -48,6 +49,7 @@ class HoldCandidates:
         self._to_look_at: dict[Group, None] = {}  # Their first waiter may now get a hold.
         self._were_holds_used_up = False  # Whether `max_holds` has refused any.
         self._interests: LruCache[Interest] = LruCache()  # By rivalry.
+        self._rivalries: LruCache[Rivalry] = LruCache()  # By requirements and user.
         # A node that offers the same as an earlier one tells no two waiters apart.
         self._known_offers: deque[object] = deque(maxlen=_OFFERS_KNOWN)
         self._generation = 0  # Of rivalries.
@@ -112,6 +114,8 @@ class HoldCandidates:
         The caller must `remove` each or `set_aside` it, and stop once it has given a hold.
         """
         self._file_those_due()
+        if not self._to_look_at:
+            return
         tick, refused = count(), set[object]()
         firsts = [(self._queue.first_of(group), group) for group in list(self._to_look_at)]
         line = [(self._turn(each), next(tick), each, group) for each, group in firsts if each]
@@ -125,9 +129,12 @@ class HoldCandidates:
             if len(earlier) >= self._options.max_holds:  # So it is for all that follow.
                 self._to_look_at, self._were_holds_used_up = {}, True
                 return
+            if group.rivalries in refused:
+                del self._to_look_at[group]
+                continue
             if not self.is_ready(waiter):
                 self._drop(waiter)
-            elif group.rivalries not in refused and (found := self._beside(earlier, waiter, group)):
+            elif found := self._beside(earlier, waiter, group):
                 yield found
             else:
                 refused.add(group.rivalries)
@@ -189,7 +196,7 @@ class HoldCandidates:
         """Follows new nodes, pools and quotas, which change who could hold, and who competes."""
         cell, nodes = self._cell, [each for each in news.redefined if isinstance(each, Node)]
         new = [each for each in nodes if each.fingerprint.offers not in self._known_offers]
-        self._interests = LruCache()
+        self._interests, self._rivalries = LruCache(), LruCache()
         self._known_offers.extend([each.fingerprint.offers for each in new])
         is_rescoped = bool(nodes and cell.guaranteed_scopes)
         if new or len(nodes) < len(news.redefined) or is_rescoped:
@@ -226,9 +233,7 @@ class HoldCandidates:
     def _group_of(self, waiter: Waiter) -> Group:
         cell, request = self._cell, self._cell.requests[waiter.owner]
         alternatives = request.alternatives
-        rivalries = tuple(
-            [competition.rivalry(self._pipeline, each, self._generation) for each in alternatives]
-        )
+        rivalries = tuple(map(self._rivalry_of, alternatives))
         if not cell.fair_quotas:
             return Group(rivalries, "", None)
         wanted, size = request.requirements, request.unplaced if request.is_gang else 1
@@ -238,6 +243,12 @@ class HoldCandidates:
             for own in guarantees.of(cell, each)
         ]
         return Group(rivalries, wanted.tenant, tuple(asked), wanted.user)
+
+    def _rivalry_of(self, wanted: Requirements) -> Rivalry:
+        if (found := self._rivalries.get(key := (wanted.key, wanted.user))) is None:
+            found = competition.rivalry(self._pipeline, wanted, self._generation)
+            self._rivalries.put(key, found, _RIVALRIES_KNOWN)
+        return found
 
     def _turn(self, waiter: Waiter) -> tuple[float, Share, tuple[int, float, int]]:
         """The order in which holds are given: by precedence, then by share, then by seniority."""

@@ -1,7 +1,7 @@
 """The turns of a cell that shares fairly, whose order changes with every placement."""
 
 from collections.abc import Callable, Iterable, Iterator
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from math import inf
 from typing import Generic, TypeVar
@@ -56,6 +56,7 @@ class FairTurns(Generic[T]):
         self._lanes: dict[Account, _Lane[T]] = {}
         self._kept_out: dict[str, dict[_Lane[T], None]] = {}  # By the tenant whose guarantee does.
         self._loose: list[tuple[FairPosition, int, T]] = []  # Those of no tenant.
+        self._pushed: dict[_Lane[T], None] = {}  # They are placed at the next `pop`.
         self._tick = count()
         self._ordered_for = self._moment()
 
@@ -72,7 +73,7 @@ class FairTurns(Generic[T]):
             lane = self._lanes[account] = branch.lanes[account] = _Lane(account, branch)
         may_be_within = account.tenant in cell.guaranteed_tenants
         (lane.within if may_be_within else lane.beyond).push(position, entry)
-        self._advance(lane, as_fair(position, may_be_within, shares.in_tenant(cell, account)))
+        self._pushed[lane] = None
 
     def push_at(self, place: FairPosition, entry: T) -> None:
         """Adds an entry of no tenant, which comes after a turn that has the same place."""
@@ -86,6 +87,9 @@ class FairTurns(Generic[T]):
         return own is not None and (bool(own.within) or guarantees.is_entitled(self._cell, waiter))
 
     def pop(self) -> Turn[T] | None:
+        while self._pushed:
+            lane = self._pushed.popitem()[0]
+            self._advance(lane, self._earliest_place_of(lane))
         first, loose = self._first(self._root), self._loose
         if loose and not (first and first[0] <= loose[0][0]):
             place, tick, entry = heappop(loose)
@@ -136,7 +140,7 @@ class FairTurns(Generic[T]):
         self._clear()
 
     def _clear(self) -> None:
-        self._root.heap, self._branches, self._kept_out = [], {}, {}
+        self._root.heap, self._branches, self._kept_out, self._pushed = [], {}, {}, {}
 
     def _moment(self) -> object:
         return self._cell.now, self._cell.seq, self._cell.table.layout.end
@@ -181,11 +185,11 @@ class FairTurns(Generic[T]):
                 del self._branches[child.tenant]
                 child.place = None
                 continue
-            if present <= place:
+            if place < present:
+                child.place = present
+                heapreplace(heap, (present, next(self._tick), child))
+            if present <= heap[0][0]:
                 return present, lane
-            heappop(heap)
-            child.place = present
-            heappush(heap, (present, next(self._tick), child))
         return None
 
     def _place_of(self, lane: _Lane[T]) -> FairPosition:
@@ -202,8 +206,13 @@ class FairTurns(Generic[T]):
                 self._kept_out.setdefault(guarantee.tenant, {})[lane] = None
             lane.within.pop()
             lane.beyond.push(position, entry)
-        position = (lane.within or lane.beyond).first()[0]
-        return as_fair(position, bool(lane.within), shares.in_tenant(cell, lane.account))
+        return self._earliest_place_of(lane)
+
+    def _earliest_place_of(self, lane: _Lane[T]) -> FairPosition:
+        """Its place, if no more of its turns prove to be beyond its guarantee."""
+        turns = lane.within or lane.beyond
+        its_share = shares.in_tenant(self._cell, lane.account)
+        return as_fair(turns.first()[0], turns is lane.within, its_share)
 
     def _lifted(self, branch: _Branch[T], place: FairPosition) -> FairPosition:
         """A place in a branch's heap, as a place in its parent's."""
@@ -211,6 +220,7 @@ class FairTurns(Generic[T]):
 
     def _place_anew(self, lane: _Lane[T]) -> None:
         lane.place = None
+        self._pushed.pop(lane, None)
         self._advance(lane, self._place_of(lane))
 
     def _advance(self, child: _Branch[T] | _Lane[T], place: FairPosition) -> None:

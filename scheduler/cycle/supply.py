@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import accumulate
 from math import ceil, inf
 from typing import Any, NamedTuple
@@ -111,7 +111,7 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
             for each in held
             if cell.fair_quotas and not each.is_sure
         ]
-        steps = cache(partial(_steps, cell, ReservationScope(lowest), owner))
+        steps = partial(_steps, cell, ReservationScope(lowest), owner)
         evictors = [
             inf if each.is_guaranteed else each.waiter.priority
             for each in held
@@ -121,7 +121,7 @@ def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
             Kept(lowest, False, steps, max(unsure, default=()), max(evictors, default=-inf))
         )
     if len(held) < len(reserved):
-        found.append(Kept(inf, True, cache(partial(_steps, cell, BOOKINGS_ONLY, owner))))
+        found.append(Kept(inf, True, partial(_steps, cell, BOOKINGS_ONLY, owner)))
     return found
 
 

@@ -1,7 +1,6 @@
 """The waiters that sleep, found by what they lack and what they watch."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Generic, TypeVar
 
 from scheduler.cycle.supply import Supply, kept_of, supply
@@ -59,11 +58,7 @@ class Offer(Generic[T]):
 
     def _supply(self) -> Supply:
         found = supply(self._cell, self._source, self._nodes, self._preempts_below)
-        return found._replace(
-            rooms=cache(found.rooms),
-            kept=kept_of(self._cell, self._source, self._nodes),
-            unprotected=found.unprotected and cache(found.unprotected),
-        )
+        return found._replace(kept=kept_of(self._cell, self._source, self._nodes))
 
 
 class UnschedulableQueue(Generic[T]):

@@ -160,7 +160,8 @@ def record_usage(
         gone = history.expired(now, cell.half_life)
     history.forget(gone)
     for owner in (changed := [*owners, *gone]):
-        cell.shares.pop(owner, None)
+        tenant = owner.tenant if isinstance(owner, Account) else owner
+        cell.shares.forget(owner, cell.tree.lineage(tenant))
     return changed
 
 
@@ -184,10 +185,7 @@ def _keep_accounts(cell: Cell) -> None:
 def _count_account(cell: Cell, accounts: Accounts, allocation: Allocation, times: int) -> None:
     account = allocation.request.account
     accounts.add(account, allocation.grants + allocation.pools, times)
-    if cell.shares:
-        cell.shares.pop(account, None)
-        for each in cell.tree.lineage(account.tenant):
-            cell.shares.pop(each, None)
+    cell.shares.forget(account, cell.tree.lineage(account.tenant))
 
 
 def _indexes_all_holders(cell: Cell) -> bool:

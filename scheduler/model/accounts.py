@@ -1,6 +1,7 @@
 """What each user holds in each tenant."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,6 +16,10 @@ class Account(NamedTuple):
 
     tenant: str
     user: str = NO_USER
+
+
+# Looking an account up takes a third of the time that making one does.
+shared_account = lru_cache(16_384)(Account)
 
 
 class Sums(Struct):

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from scheduler.events.quantities import Unit, show, to_decimal
 from scheduler.model import accounting
-from scheduler.model.accounts import Account, Accounts
+from scheduler.model.accounts import Accounts
 from scheduler.model.bandwidth import ReservedBandwidth
 from scheduler.model.contention import Contention
 from scheduler.model.entities import (
@@ -33,6 +33,7 @@ from scheduler.model.holders import Holders
 from scheduler.model.item_status import ItemStatuses
 from scheduler.model.links import Links
 from scheduler.model.paths import PathFinder
+from scheduler.model.share_cache import ShareCache
 from scheduler.model.stranded import StrandedIndex
 from scheduler.model.table import NodeTable
 from scheduler.model.tenants import Tenant
@@ -97,8 +98,7 @@ class Cell:
         self.stranded = StrandedIndex()  # It is empty while there are no guarantees.
         self.scoped: set[str] = set()  # The tenants that scoped limits bind.
         self.usage = UsageHistory()
-        self.shares: dict[str | Account, float] = {}  # A cache, for the second `shares_at`.
-        self.shares_at = 0
+        self.shares = ShareCache()
         self.pools = Pools()
         self.services: dict[str, Service] = {}
         self.links = Links()

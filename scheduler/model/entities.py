@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from scheduler.events import inbound
 from scheduler.events.outbound import Pending
-from scheduler.model.accounts import Account
+from scheduler.model.accounts import Account, shared_account
 from scheduler.model.holders import Holders
 from scheduler.model.index_set import IndexSet
 from scheduler.model.instances import (
@@ -393,7 +393,7 @@ class Request(Waiter, kw_only=True):
     @property
     def account(self) -> Account:
         requirements = self.body.spec.requirements
-        return Account(requirements.tenant, requirements.user)
+        return shared_account(requirements.tenant, requirements.user)
 
     @property
     def is_gang(self) -> bool:

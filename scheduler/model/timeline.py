@@ -28,7 +28,8 @@ class Purpose(StrEnum):
 
 
 HOLD, EVICTION, BOOKING, PAUSED = Purpose
-_STANDINGS = {EVICTION: -2, HOLD: -1, BOOKING: 0}
+AWAITING = -2  # The standing of a waiter whose victims have yet to leave.
+_STANDINGS = {EVICTION: AWAITING, HOLD: -1, BOOKING: 0}
 LATENESS = 1.0  # By which a waiter may start after its room is free, and so end after its limit.
 _by_end = attrgetter("leaves_at", "serial")
 

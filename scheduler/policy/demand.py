@@ -17,6 +17,7 @@ from scheduler.policy.guarantees import (
     Entitlement,
     Standing,
     entitlement,
+    has_none_unused,
     standings,
 )
 from scheduler.specs.requests import Requirements
@@ -64,6 +65,8 @@ class Demand(Struct, gc=False):
         """The `is_within` of `entitled`, which is all that its rank turns on."""
         if self.entitlement is not None or not cell.guaranteed:
             return self.entitled(cell).is_within
+        if has_none_unused(cell, self.request, self.waiter):
+            return False
         asked = cell, self.request, self.waiter, self.requirements
         return any(each.is_within for each in standings(*asked, beside_own=self.beside_own))
 

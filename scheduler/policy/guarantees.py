@@ -13,7 +13,7 @@ from scheduler.model.entities import Request, Waiter
 from scheduler.model.instances import MIGRATING, OUTDATED
 from scheduler.model.table import Mask
 from scheduler.model.tenants import NO_TENANT, Placed, held_of
-from scheduler.model.timeline import BOOKING, EVICTION, Reservation
+from scheduler.model.timeline import AWAITING, BOOKING, EVICTION, Reservation
 from scheduler.policy import footprints, sizes
 from scheduler.policy.footprints import OUTSIDE, WHOLLY
 from scheduler.specs.quotas import Limit, Part
@@ -129,7 +129,20 @@ def has_room(
 def is_entitled(cell: Cell, waiter: Waiter) -> bool:
     """Whether what it waits for fits within the guarantee of its tenant or of an ancestor."""
     request = cell.requests.get(waiter.owner) if cell.guaranteed else None
-    return request is not None and lacking_in_queue(cell, request, waiter) is None
+    if request is None or has_none_unused(cell, request, waiter):
+        return False
+    return lacking_in_queue(cell, request, waiter) is None
+
+
+def has_none_unused(cell: Cell, request: Request, waiter: Waiter) -> bool:
+    """A quick test, which most waiters in a busy cell pass, that no guarantee has room for one."""
+    wanted = request.body.spec.requirements
+    if request.allocations or waiter.standing == AWAITING or wanted.start_at is not None:
+        return False  # It may count on room that is taken now.
+    for each in cell.tenants.get(wanted.tenant, NO_TENANT).guarantees:
+        if unused(cell, each) > 0:
+            return False
+    return True
 
 
 def is_entitled_to(cell: Cell, waiter: Waiter, requirements: Requirements) -> bool:
@@ -199,7 +212,7 @@ def standings(
         return []
     is_later = requirements.is_booking and (requirements.start_at or 0.0) > cell.now
     instances = len(request.pending) if is_later else _placed_together(request)
-    own = cell.timelines.kept_for(waiter, EVICTION) if waiter.standing and not beside_own else ()
+    own = cell.timelines.held.get(waiter) if waiter.standing == AWAITING and not beside_own else ()
     most = sizes.most(cell, requirements)
     found: list[Standing] = []
     for each in guarantees:

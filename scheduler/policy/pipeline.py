@@ -1,8 +1,8 @@
 """The lists of all filters and scorers, and the choice of those that apply to a demand."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
@@ -75,11 +75,14 @@ SCORERS: list[type[Scorer]] = [  # An earlier one outweighs all later ones.
     LeavesNeededItems,
 ]
 
+K = TypeVar("K", bound=type[Rule])
 _CACHED_PROFILES = 4096
 # A rule that depends only on these has no effect while there is no hold, booking, planned drain,
 # scoped limit, failure or contention for items. That is the usual case, which skips such rules.
-_UNUSUAL = Dependency.HOLD | Dependency.QUOTA | Dependency.FAILURES | Dependency.QUEUE
-_Kinds = tuple[list[type[Filter]], list[type[Scorer]]]
+_RARE = Dependency.QUOTA | Dependency.FAILURES | Dependency.QUEUE
+_UNUSUAL = Dependency.HOLD | _RARE
+_ON_NODE, _ON_ROOM = Dependency.NODE, (Dependency.LOCAL, Dependency.ROOM)
+_Kinds = tuple[Iterable[type[Filter]], Iterable[type[Scorer]]]
 
 
 class Traits(NamedTuple):
@@ -107,8 +110,17 @@ def _traits(filters: tuple[Dependency, ...], scorers: tuple[Dependency, ...]) ->
 
 
 @lru_cache(256)
-def _is_usual(depends_on: Dependency) -> bool:
-    return bool(depends_on & ~_UNUSUAL)
+def _depends_on_more(depends_on: Dependency, than: Dependency) -> bool:
+    return bool(depends_on & ~than)
+
+
+def _needed(kinds: dict[K, Dependency], built: Sequence[Rule], absent: Dependency) -> list[K]:
+    """The kinds of rule that were built while these were absent, or could be another time."""
+    return [
+        kind
+        for kind, depends_on in kinds.items()
+        if _depends_on_more(depends_on, absent) or any(isinstance(each, kind) for each in built)
+    ]
 
 
 class Profile:
@@ -121,17 +133,19 @@ class Profile:
         self._cell, self.requirements = cell, requirements
         self.on_node: list[Filter] = []  # The local filters that no placement can change.
         self.on_room: list[Filter] = []  # The local filters that depend on what is free.
-        self._other_filters: list[type[Filter]] = []
+        self._other_filters: dict[type[Filter], Dependency] = {}
         for kind in FILTERS:
             if not kind.applies(requirements):
                 continue
-            if (depends_on := kind.dependencies(requirements)) is Dependency.NODE:
+            if (depends_on := kind.dependencies(requirements)) is _ON_NODE:
                 self.on_node += kind.build(cell, requirements)
-            elif depends_on is Dependency.LOCAL or depends_on is Dependency.ROOM:
+            elif depends_on in _ON_ROOM:
                 self.on_room += kind.build(cell, requirements)
             else:
-                self._other_filters.append(kind)
-        self._scorers = [kind for kind in SCORERS if kind.applies(requirements)]
+                self._other_filters[kind] = depends_on
+        self._scorers = {
+            kind: kind.dependencies(requirements) for kind in SCORERS if kind.applies(requirements)
+        }
         self.local = self.on_room + self.on_node
         # Profiles with equal keys share caches. A frozenset is hashed only once.
         self.on_node_key = frozenset([each.key for each in self.on_node])
@@ -139,43 +153,41 @@ class Profile:
             [(requirements.strategy,), *[f.key for f in self.on_room]]
         )
         self._is_unusual = requirements.varies or bool(requirements.matched_pools)
-        self._usual: _Kinds | None = None  # The other rules that the usual case has to build.
-        self.traits = _traits(
-            tuple([kind.dependencies(requirements) for kind in self._other_filters]),
-            tuple([kind.dependencies(requirements) for kind in self._scorers]),
-        )
+        self._is_new = True  # Most that are used once are never used again.
+        self._needed: dict[Dependency, _Kinds] = {}  # The rules to build, by what is absent.
+        self.traits = _traits(tuple(self._other_filters.values()), tuple(self._scorers.values()))
 
     def rules(self, demand: Demand) -> tuple[list[Filter], list[Scorer]]:
         """The filters that are not local, and the scorers. They hold until the cell changes."""
-        cell, local = self._cell, self.local
-        timelines = cell.timelines
-        is_usual = not (
-            timelines.held or timelines.booked or cell.planned or demand.request.failures
-        )
-        if cell.scoped:
-            is_usual &= self.requirements.tenant not in cell.scoped
-        if cell.guaranteed:
-            is_usual &= self.requirements.preemptible
-        if cell.contention.by_waiter or cell.items.planned or cell.suspects or self._is_unusual:
-            is_usual = False
-        kinds = (self._usual if is_usual else None) or (self._other_filters, self._scorers)
+        cell, before, absent = self._cell, self.local, self._absent(demand)
+        needed = None if absent is None else self._needed.get(absent)
+        kinds = needed or (self._other_filters, self._scorers)
         filters: list[Filter] = []
         for kind in kinds[0]:
-            filters += kind.for_demand(cell, demand, local + filters if filters else local)
+            if found := kind.for_demand(cell, demand, before):
+                filters += found
+                before = self.local + filters
         scorers: list[Scorer] = []
         for scorer in kinds[1]:
-            scorers += scorer.for_demand(cell, demand, local + filters if filters else local)
-        if is_usual and self._usual is None:
-            self._usual = (
-                [kind for kind in kinds[0] if self._may_usually_count(kind, filters)],
-                [kind for kind in kinds[1] if self._may_usually_count(kind, scorers)],
+            scorers += scorer.for_demand(cell, demand, before)
+        if absent is not None and not (needed or self._is_new):
+            self._needed[absent] = (
+                _needed(self._other_filters, filters, absent),
+                _needed(self._scorers, scorers, absent),
             )
+        self._is_new = False
         return filters, scorers
 
-    def _may_usually_count(self, kind: type[Rule], found: Sequence[Rule]) -> bool:
-        """Whether the usual case has built a rule of this kind, or could do so another time."""
-        is_found = any(isinstance(each, kind) for each in found)
-        return is_found or _is_usual(kind.dependencies(self.requirements))
+    def _absent(self, demand: Demand) -> Dependency | None:
+        """The dependencies for which the cell and the demand have nothing now."""
+        cell, wanted = self._cell, self.requirements
+        if cell.contention.by_waiter or cell.items.planned or cell.suspects or self._is_unusual:
+            return None
+        if demand.request.failures or wanted.tenant in cell.scoped:
+            return None
+        if cell.guaranteed and not wanted.preemptible:
+            return None
+        return _RARE if cell.timelines.held or cell.timelines.booked or cell.planned else _UNUSUAL
 
     def filters(self, demand: Demand) -> list[Filter]:
         return self.local + self.rules(demand)[0]

@@ -14,7 +14,7 @@ from scheduler.policy.availability import Availability, against, least_free
 from scheduler.policy.demand import Demand
 from scheduler.policy.shares import Share, share_in_queue
 from scheduler.resources import allocator
-from scheduler.resources.resize import grows
+from scheduler.resources.resize import grant_of, grows
 from scheduler.resources.state import ResourceState
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.quotas import Limit
@@ -224,17 +224,28 @@ def steps_on(cell: Cell, node: Node, name: str, reserved: Sequence[Reservation])
     return found
 
 
-def is_plentiful(cell: Cell, node: Node, claim: Claim) -> bool:
-    """True if an amount has room for a claim beside all of a node's reservations at once."""
-    resource = node.resources.get(claim.resource)
+def is_plentiful(cell: Cell, node: Node, claim: Claim, awaiting: Waiter | None) -> bool:
+    """True if an amount has room for a claim now, and beside all of a node's reservations at once.
+
+    The claim may have the room that `awaiting` awaits from its victims.
+    """
+    resource = node.resources.get(name := claim.resource)
     if resource is None or resource.offer.items:
         return False
-    left = resource.room(claim)
-    for each in cell.timelines.of(node).reservations:
-        for grant in each.grants:
-            if grant.resource == claim.resource:
-                left -= grant.amount * each.count
-    return left >= claim.amount
+    if (left := resource.room(claim) - claim.amount) < 0:
+        return False
+    timeline, first_start = cell.timelines.of(node), inf
+    for each in timeline.reservations:
+        is_own = each.waiter is awaiting and each.purpose is EVICTION
+        if not is_own and (grant := grant_of(each.grants, name)):
+            left -= grant.amount * each.count
+            first_start = min(first_start, each.start)
+    for ending in timeline.ending:
+        if left >= 0 or ending.leaves_at > first_start:
+            break
+        if (grant := grant_of(ending.grants, name)) and not grant.items:
+            left += grant.amount
+    return left >= 0
 
 
 def kept_for_node(cell: Cell, node: Node) -> dict[Hashable, Any]:
@@ -302,7 +313,8 @@ def usable(
     cell: Cell, demand: Demand, owner: Owner, live: ResourceState, claim: Claim, times: int = 1
 ) -> ResourceState:
     """The resource without what is kept from the demand. With nothing kept, it is `live` itself."""
-    if times == 1 and isinstance(owner, Node) and is_plentiful(cell, owner, claim):
+    awaiting = None if demand.beside_own else demand.waiter
+    if times == 1 and isinstance(owner, Node) and is_plentiful(cell, owner, claim, awaiting):
         return live
     step = in_the_way(cell, demand, owner, claim, times)
     return step.left if step else live

@@ -29,6 +29,8 @@ class Dependency(Flag):
     LOCAL = NODE | ROOM
     ANYTHING = NODE | ROOM | HOLD | QUOTA | PATHS | FAILURES | INSTANCES | GROUP | OTHERS | LINKS
 
+    __hash__ = object.__hash__  # Each value has one object, and Enum's own hash is slow.
+
 
 PLACEMENTS = Dependency.INSTANCES | Dependency.GROUP | Dependency.OTHERS
 

@@ -15,12 +15,19 @@ PRESENT = 1 / 32
 Share = tuple[float, ...]
 NO_SHARE: Share = (0.0,)
 _PADDING = (0.0,) * MOST_LEVELS
+_NO_PAST: dict[str, float] = {}
 
 
 def share(cell: Cell, account: Account) -> Share:
     """Lower is served first."""
-    found = [among_siblings(cell, each) for each in reversed(cell.tree.lineage(account.tenant))]
-    return *found, *in_tenant(cell, account)
+    if cell.shares.second != int(cell.now):
+        _begin_second(cell)
+    lineage = cell.tree.lineage(account.tenant)
+    known = cell.shares.whole.setdefault(lineage[-1], {})
+    if (found := known.get(account)) is None:
+        above = [among_siblings(cell, each) for each in reversed(lineage)]
+        found = known[account] = *above, *in_tenant(cell, account)
+    return found
 
 
 def in_tenant(cell: Cell, account: Account) -> Share:
@@ -48,22 +55,30 @@ def lowest(cell: Cell, accounts: list[Account]) -> list[Account]:
 
 def among_siblings(cell: Cell, owner: Owner) -> float:
     """The share of an account or a subtree at its own level. The past is read once a second."""
-    if cell.shares_at != (second := int(cell.now)):
-        cell.shares.clear()
-        cell.shares_at = second
-    if (found := cell.shares.get(owner)) is None:
-        found = cell.shares[owner] = _largest_fraction(cell, owner) / _weight(cell, owner)
+    if cell.shares.second != int(cell.now):
+        _begin_second(cell)
+    known = cell.shares.among_siblings
+    if (found := known.get(owner)) is None:
+        found = known[owner] = _largest_fraction(cell, owner) / _weight(cell, owner)
     return found
+
+
+def _begin_second(cell: Cell) -> None:
+    cell.shares.clear()
+    cell.shares.second = int(cell.now)
 
 
 def _largest_fraction(cell: Cell, owner: Owner) -> float:
     """Of any resource of the cell, by its past use and by what it holds now."""
     present = PRESENT if cell.half_life else 1.0
-    found = {name: held * present for name, held in accounting.held_by(cell, owner).items()}
+    held, past, largest = accounting.held_by(cell, owner), _NO_PAST, 0.0
     if cell.half_life and (usage := cell.usage.by_owner.get(owner)):
-        for name, amount in usage.average_at(int(cell.now), cell.half_life).items():
-            found[name] = found.get(name, 0.0) + amount * (1 - present)
-    return max([n / total for k, n in found.items() if (total := cell.total(k))], default=0.0)
+        past = usage.average_at(int(cell.now), cell.half_life)
+    for name in held | past:
+        amount = held.get(name, 0) * present + past.get(name, 0.0) * (1 - present)
+        if (total := cell.total(name)) and amount / total > largest:
+            largest = amount / total
+    return largest
 
 
 def _weight(cell: Cell, owner: Owner) -> float:

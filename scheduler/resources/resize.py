@@ -13,7 +13,10 @@ from scheduler.specs.claims import Claim, Grant
 
 
 def grant_of(grants: Iterable[Grant], resource: str) -> Grant | None:
-    return next((grant for grant in grants if grant.resource == resource), None)
+    for grant in grants:
+        if grant.resource == resource:
+            return grant
+    return None
 
 
 def grows(new: Grant, old: Grant | None) -> bool:

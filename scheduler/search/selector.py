@@ -36,6 +36,8 @@ class NodeSelector:
         """The best node, its strategy, and the scorers that set it apart from others that fit."""
         scores = self.scores(profile)
         strategy = scores.strategy
+        if self._cell.timelines.held and scores.best() is None:
+            return None, strategy, strategy.name  # The rules on held room are costly to build.
         filters, scorers = profile.rules(demand)
         if not scorers and demand.within is None and (not filters or profile.traits.is_confined):
             # The cache has all filters but those on holds and the like, which refuse few nodes.

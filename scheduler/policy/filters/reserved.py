@@ -158,7 +158,8 @@ class NotReserved(Timed):
 
     def _scarce_on(self, node: Node) -> list[Claim]:
         """The claims for which the times of the node's reservations may matter."""
-        return [c for c in self._claims if not reservations.is_plentiful(self.cell, node, c)]
+        cell, awaiting = self.cell, None if self._scope.beside_own else self._scope.own
+        return [c for c in self._claims if not reservations.is_plentiful(cell, node, c, awaiting)]
 
     def _failures(self, node: Node) -> Iterator[tuple[Claim, Step]]:
         for claim in self._scarce_on(node):
@@ -202,7 +203,8 @@ class NotHeld(NotReserved):
         if not (held := cell.timelines.held):
             return ()
         scope = ReservationScope.of(cell, demand)
-        if not any(scope.is_bound_by(each[0]) for each in held.values()):
+        # The first are the likeliest to have gone, and a dict keeps their empty slots.
+        if not any(scope.is_bound_by(each[0]) for each in reversed(held.values())):
             return ()
         return (cls(cell, demand.requirements.claims, scope, reservations.ends_at(cell, demand)),)
 
