@@ -21,7 +21,7 @@ from scheduler.policy.eviction import members
 from scheduler.policy.reservations import binds_booking
 from scheduler.search.booking_plans import plan_booking, plan_line
 from scheduler.search.demands import demands_of
-from scheduler.search.lost_bookings import lost_bookings
+from scheduler.search.lost_bookings import Lost, lost_bookings
 from scheduler.search.reservation_victims import in_the_way_of
 from scheduler.search.retry_conditions import Wait, wait_for_window
 
@@ -168,13 +168,17 @@ def repeat(ctx: Context, request: Request) -> None:
     _announce(ctx, request, ctx.cell.timelines.windows_of(request))
 
 
-def cancel(ctx: Context, request: Request, lost: Sequence[Reservation] | None = None) -> None:
+def cancel(ctx: Context, request: Request, lost: Lost | None = None) -> None:
     """Has some or all of its booked instances wait again. A gang goes with any member."""
     if booked := _of(ctx, request):
-        gone = set(booked if lost is None or request.is_gang else lost)
-        for each in [each for each in booked if each in gone and each.is_sure]:
-            ctx.tx.move(request, range(each.index, each.index + each.count), PENDING)
-        edits.set_reservations(ctx.tx, request, [each for each in booked if each not in gone])
+        kept = []
+        for each in booked:
+            left = 0 if lost is None or request.is_gang else each.count - lost.get(each, 0)
+            if each.is_sure and left < each.count:
+                ctx.tx.move(request, range(each.index + left, each.index + each.count), PENDING)
+            if left:
+                kept.append(each if left == each.count else replace(each, count=left))
+        edits.set_reservations(ctx.tx, request, kept)
 
 
 def recheck(ctx: Context, owner: Owner) -> None:

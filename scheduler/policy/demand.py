@@ -129,8 +129,8 @@ class Demand(Struct, gc=False):
         """The searches to try once the least harmful victims would leave too late to be of use."""
         if self.lateness or not self.longest_notice:
             return []
-        late = replace(self, longest_notice=lateness - LATENESS, lateness=lateness)
-        return [replace(self, longest_notice=0.0), late]
+        at_once, late = replace(self, longest_notice=0.0), replace(self, lateness=lateness)
+        return [at_once, replace(late, longest_notice=lateness - LATENESS), late]
 
     def without_shedding(self, cell: Cell) -> "Demand":
         """The same demand, with no reclaim that would cost its covering tenant some work."""

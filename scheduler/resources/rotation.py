@@ -47,7 +47,9 @@ class Rotation(Struct, frozen=True, gc=False):
         return Rotation(positions[-1] + 1, recent)
 
     def after_freeing(self, positions: list[int]) -> "Rotation":
-        return Rotation(self.cursor, (*self.recent, *positions)[-_REMEMBERED:])
+        # An item is freed twice in a row if it was awaited from a holder that was stopping.
+        earlier = [each for each in self.recent if each not in positions]
+        return Rotation(self.cursor, (*earlier, *positions)[-_REMEMBERED:])
 
     def carried_over(self, before: ItemSet, after: ItemSet) -> "Rotation":
         """The same rotation over a new list of items."""

@@ -234,11 +234,12 @@ class AvailabilityProfile:
     def _unprotected(self, holders: list[Allocation]) -> list[Allocation]:
         """Those that it may evict, and that no guarantee can come to protect.
 
-        Only a booking within its own guarantee counts on work that a guarantee could yet cover.
+        Only a window that is booked within a guarantee counts on work that could yet be covered.
         """
         evictor = self.evictor
         found = eviction.members(*evictor.victims(holders))
-        if not (evictor.reclaims and self.requirements.is_booking):
+        is_ahead = self.requirements.is_booking and self._end == inf
+        if not (evictor.reclaims and is_ahead):
             found = [each for each in found if not self._could_be_protected(each)]
         gone = set(found)
         return [each for each in holders if each in gone]

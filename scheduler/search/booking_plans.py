@@ -137,14 +137,15 @@ class _Search:
     def _assign(self, wanted: int, rows: Mask) -> list[Node]:
         """A node for each instance, out of these rows.
 
-        If the best nodes would strand too much, it tries those that strand the least first.
+        If the best nodes would strand too much, it tries those that strand the least first. Then
+        it tries those that strand the most first, since a covered instance is charged nothing.
         """
         budget = BookingStrandingBudget(self._cell, self._demand, self._start)
         found = self._assign_in_order(wanted, [rows.copy()], budget)
-        for name in budget.lacking:
+        for name, order in product(budget.lacking, (1, -1)):
             if len(found) < wanted:
                 charges = charges_of(self._cell, self._demand.requirements.claims, name)
-                groups = [rows & (charges == each) for each in np.unique(charges[rows])]
+                groups = [rows & (charges == each) for each in np.unique(charges[rows])[::order]]
                 afresh = BookingStrandingBudget(self._cell, self._demand, self._start)
                 found = max(found, self._assign_in_order(wanted, groups, afresh), key=len)
         return found

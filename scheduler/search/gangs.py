@@ -21,7 +21,7 @@ class GangSearch(Struct):
     # By alternative, the domains that it does not fit without victims.
     too_full: dict[int | None, set[int]] = {}
     # By kind of search for victims, how far it has come in each domain.
-    attempts: dict[tuple[int | None, bool, bool, bool], dict[int, Attempt]] = {}
+    attempts: dict[tuple[int | None, bool, tuple[bool, ...]], dict[int, Attempt]] = {}
 
 
 def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
@@ -83,8 +83,9 @@ def _search_for_victims(
     cell, before = planner.tx.cell, planner.budget.left
     if not Evictor(cell, demand).could_evict:
         return None
-    alternative = demand.requirements.alternative
-    kind = alternative, demand.keeps_to_guarantee, demand.longest_notice > 0, demand.lateness > 0
+    notice, delay = demand.longest_notice, demand.lateness
+    timing = notice > 0, delay > 0, notice >= delay
+    kind = demand.requirements.alternative, demand.keeps_to_guarantee, timing
     if (plan := with_victims(planner, demand, gang, search.attempts.setdefault(kind, {}))) is None:
         planner.budget.defer_since(before)
         return None

@@ -16,41 +16,47 @@ from scheduler.resources.state import ResourceState
 from scheduler.search.reservation_victims import availabilities, is_not_overdrawn
 from scheduler.specs.claims import Claim, Grant
 
+Lost = dict[Reservation, int]  # How many instances each loses, from its last.
 
-def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, list[Reservation]]:
+
+def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, Lost]:
     """The bookings that a node, pool or quota can no longer meet, even with evictions.
 
     Of those that no longer fit together, the latest yield.
     """
-    cell, lost = pipeline.cell, dict[Request, list[Reservation]]()
+    cell, lost = pipeline.cell, dict[Request, Lost]()
     kept = []
     for each in [r for r in cell.timelines.of(owner).reservations if r.purpose is BOOKING]:
         if not _is_still_offered(pipeline, owner, each):
-            lost.setdefault(cell.requests[each.waiter.id], []).append(each)
+            lost.setdefault(cell.requests[each.waiter.id], {})[each] = each.count
         elif each.is_sure:
             kept.append(each)
     if not kept:
         return lost
     evictable = eviction.below(inf, eviction.holders_of(cell, owner))
     for availability in availabilities(cell, owner, kept, kept, evictable):
-        for each in _overbooked(availability, kept):
-            lost.setdefault(cell.requests[each.waiter.id], []).append(each)
-            kept.remove(each)
+        for each, count in _overbooked(availability, kept).items():
+            own = lost.setdefault(cell.requests[each.waiter.id], {})
+            own[each] = max(own.get(each, 0), count)
+            if count == each.count:
+                kept.remove(each)
     return lost
 
 
-def _overbooked(availability: Availability, kept: Sequence[Reservation]) -> list[Reservation]:
-    """The latest bookings, without which the others fit."""
-    stocks, found = availability.at([each.start for each in kept]), []
+def _overbooked(availability: Availability, kept: Sequence[Reservation]) -> Lost:
+    """The latest booked instances, without which the others fit."""
+    stocks, found = availability.at([each.start for each in kept]), Lost()
     short = {at: s for at, s in stocks.items() if any(r.free < 0 for r in s.resources.values())}
     for each in sorted(kept, key=lambda r: (r.waiter.arrival, r.index), reverse=True):
         own = [grant for grant in availability.grants_in(each) if not grant.items]
         during = [stock for at, stock in short.items() if each.start <= at < each.end]
-        held = ((stock.resources.get(grant.resource), grant) for stock in during for grant in own)
-        if any(resource and not is_not_overdrawn([grant], resource) for resource, grant in held):
-            found.append(each)
+        held = [(stock.resources.get(grant.resource), grant) for stock in during for grant in own]
+        for count in range(1, each.count + 1):
+            if all(not resource or is_not_overdrawn([grant], resource) for resource, grant in held):
+                break
+            found[each] = count
             for stock in during:
-                stock.take(own, -each.count)
+                stock.take(own, -1)
     return found
 
 

@@ -115,9 +115,7 @@ def strands_little(cell, demand, windows):
     """
     new = windows if demand.request.gang else windows[-1:]
     runs = [room.supposed(demand, each.node, each.grants) for each in new]
-    kept = [each for each in cell.kept if room.binds(cell, each, demand)]
-    kept = [each for each in kept if each.is_promise or each.kind == BOOKING]
-    return stranding.allows(cell, runs, kept + windows[: -len(new)])
+    return stranding.allows(cell, runs, binding(cell, demand) + windows[: -len(new)])
 
 
 def placements_before(cell, request):
@@ -333,7 +331,7 @@ def start_late(cell, request):
         check_victims(cell, request, line, victims, cell.now)
         ending.evict(cell, victims, "booked", request.id)
     free = []
-    for each in line[: len(request.waiting)]:
+    for each in line:
         if is_free(cell, request, [*free, each]) and leaves_windows(cell, request, [*free, each]):
             free.append(each)
     if len(free) >= request.size:

@@ -77,6 +77,11 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("a service and its callers start instances in the order of the queue", [12212]),
         ("a rollout that begins to await room hands callers over in its next turn", [100_339]),
         ("an evictor within a limit frees an item that is not kept for others", [200_041]),
+        ("an item that is freed twice in a row is given once", [1949]),
+        ("a lowered limit takes only the booked instances that exceed it", [101_860, 102_612]),
+        ("a promise counts on no work that could come to be covered", [102_385]),
+        ("a booking's covered instance takes the node that would strand most", [101_822]),
+        ("an evictor that is late for a booking waits for longer notice", [200_392]),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )
