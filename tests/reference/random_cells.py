@@ -37,7 +37,10 @@ class RandomCell:
         self.random = random = Random(seed)
         self.has_grace = seed % 3 == 0
         work = random.choice([1, 20, EngineOptions().work_per_step])
-        self.rig = Rig(EngineOptions(hold_after=10**6, work_per_step=work))
+        explains = seed % 10 == 0  # Explanations cost more than decisions.
+        self.rig = Rig(
+            EngineOptions(hold_after=10**6, work_per_step=work, publishes_pending=explains)
+        )
         self.nodes = {
             f"n{number}": {"cpu": random.choice([4, 8]), "gpu": random.choice([1, 2, 4])}
             for number in range(random.randint(1, 3))
