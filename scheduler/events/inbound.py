@@ -103,7 +103,7 @@ class ScopedGuarantee(Part):
 
 
 class Spread(Part):
-    """One level of balancing."""
+    """One level of balancing instances over the values of a label."""
 
     label: str
     max_skew: int | None = None
@@ -117,7 +117,7 @@ class Place(Part):
 
 
 class Target(Place):
-    """What a network need is relative to."""
+    """The other end of a network need: a node, a site, a request or a service."""
 
     request: str | None = None
     service: str | None = None
@@ -171,7 +171,7 @@ class Placement(Part, kw_only=True):
 
 
 class Node(Event, tag="node"):
-    """A node's whole fingerprint: totals, never what is free."""
+    """Announces a node, with the totals that it offers and never what is free."""
 
     id: str
     address: str | None = None
@@ -206,7 +206,7 @@ class Cordon(Event, tag="cordon"):
 
 
 class Drain(Event, tag="drain"):
-    """As a cordon, and the work there moves as soon as it fits elsewhere."""
+    """Cordons a node or an item, and moves each allocation there once it fits elsewhere."""
 
     id: str | None = None
     deadline: Duration | None = None
@@ -249,13 +249,13 @@ class Sync(Event, tag="sync"):
 
 
 class Started(Event, tag="started"):
-    """An allocation's work is running."""
+    """Reports that an allocation's work is running."""
 
     allocation: str
 
 
 class Exited(Event, tag="exited"):
-    """An allocation's work has ended. Without `ok`, any `code` but 0 is a failure.
+    """Reports that an allocation's work has ended.
 
     For an allocation that was released, it confirms that the work has stopped.
     """

@@ -1,6 +1,7 @@
 """What is shipped, checked by the tools that will read it."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -19,28 +20,97 @@ new Parser().parse(require("fs").readFileSync(0, "utf8")).then(({ document, diag
 });
 """
 
+# It compiles only if each union is exactly these types, and each marked line is an error.
+TYPED_PROGRAM = """
+import type { Allocate, Cause, Grant, InboundEvent, OutboundEvent } from "./allot";
+
+export const train: Allocate = {
+  type: "allocate", id: "train", count: 4, run_for: "8h", retries: "unlimited",
+  resources: { cpu: 8, gpu: { count: 1, where: [{ label: "model", op: "==", value: "H100" }] } },
+};
+export const sent: InboundEvent[] = [
+  train,
+  { type: "service", name: "thumbs", idle_ttl: "5m" },
+  { type: "node", id: "n1", resources: { port: { kind: "dynamic", ranges: [[20000, 20099]] } } },
+  // @ts-expect-error
+  { type: "allocate", id: "a", cuont: 1 },
+  // @ts-expect-error
+  { type: "release" },
+  // @ts-expect-error
+  { type: "placed", request: "a" },
+];
+
+export function subject(event: InboundEvent): string | number | undefined {
+  if (event.type === "exited") return event.allocation;
+  if (event.type === "quota") return event.tenant;
+  // @ts-expect-error
+  if (event.type === "heartbeat") return event.allocation;
+}
+
+export function detail(event: OutboundEvent): Cause | Grant | number | boolean {
+  switch (event.type) {
+    case "placed": return event.gang?.leader.grants.port ?? event.grants.gpu;
+    case "pending": return event.cause;
+    case "released": return event.reason === "preempted";
+    // @ts-expect-error
+    case "closed": return event.reason === "preempted";
+    case "assigned": return event.allocations[0].index;
+    case "rejected": return event.offset;
+    case "evicting": return Date.parse(event.deadline);
+    // @ts-expect-error
+    case "booked": return event.cause as Cause;
+    case "resolved": case "item_lost": return event.seq;
+    default: { const none: never = event; return none; }
+  }
+}
+"""
+LIST_DECLARATIONS = """
+const ts = require("typescript");
+const file = ts.createSourceFile("allot.d.ts", require("fs").readFileSync(0, "utf8"), 99, true);
+const found = file.statements.flatMap((type) => [
+  [type.name.text, Boolean(type.jsDoc)],
+  ...(type.members ?? []).map((f) => [`${type.name.text}.${f.name.text}`, Boolean(f.jsDoc)]),
+]);
+console.log(JSON.stringify(Object.fromEntries(found)));
+"""
+
 
 def output(*command, **options):
     return subprocess.check_output(command, text=True, **options)
 
 
+def npm_install(folder, *packages):
+    flags = ["--no-audit", "--no-fund", "--ignore-scripts", "--prefix", folder]
+    output("npm", "install", *flags, *packages)
+
+
 def test_asyncapis_own_parser_accepts_the_schema(tmp_path):
-    output(
-        "npm",
-        "install",
-        "--no-audit",
-        "--no-fund",
-        "--ignore-scripts",
-        "--prefix",
-        tmp_path,
-        "@asyncapi/parser@3.4.0",
-    )
+    npm_install(tmp_path, "@asyncapi/parser@3.4.0")
     document = output(sys.executable, "-m", "allot", "schema")
 
     assert json.loads(output("node", "-e", PARSE, input=document, cwd=tmp_path)) == {
         "problems": [],
         "messages": 32,
     }
+
+
+def test_typescript_types_are_named_and_described_and_form_unions(tmp_path):
+    npm_install(tmp_path, "json-schema-to-typescript@15.0.4", "typescript@5.6.3")
+    tool = tmp_path / "node_modules/.bin"
+    schema = output(sys.executable, "-m", "allot", "schema", "--format", "json-schema")
+
+    types = output(tool / "json2ts", "--additionalProperties", "false", input=schema)
+
+    (tmp_path / "allot.d.ts").write_text(types)
+    (tmp_path / "program.ts").write_text(TYPED_PROGRAM)
+    flags = ["--strict", "--noEmit", "--target", "es2022", "--module", "commonjs"]
+    subprocess.run([tool / "tsc", *flags, "program.ts"], cwd=tmp_path, check=True)
+    is_described = json.loads(output("node", "-e", LIST_DECLARATIONS, input=types, cwd=tmp_path))
+    definitions = json.loads(schema)["definitions"]
+    fields = {f"{n}.{f}" for n, each in definitions.items() for f in each.get("properties", ())}
+    assert is_described.keys() == {"AllotEvent", *definitions, *fields}
+    assert [name for name in is_described if re.search(r"\d", name)] == []
+    assert [name for name, is_so in is_described.items() if not is_so] == []
 
 
 def test_compose_accepts_its_file():
