@@ -16,7 +16,9 @@ def choices(cell, demand, nodes):
     if not request.prefer_same:
         return [nodes]
     in_use = {zone_of(cell, each.node) for each in cell.runs_of(request)}
-    if not request.gang and in_use & {zone_of(cell, each) for each in nodes}:
+    if request.gang:  # Its zones are chosen for all members, by all the room that it could take.
+        found = best_zones(cell, demand, room.open_nodes(cell, demand), in_use)
+    elif in_use & {zone_of(cell, each) for each in nodes}:
         found = [in_use]
     else:
         found = best_zones(cell, demand, nodes, in_use)
