@@ -18,6 +18,7 @@ from benchmarks import (
     features,
     growth,
     handover,
+    http_gateway,
     mixes,
     packing,
     reads,
@@ -375,6 +376,7 @@ SHARING = {
 }
 SECTIONS = {
     "speed": speed_rows,
+    "http": http_gateway.rows,
     "log": log_rows,
     "mixes": mix_rows,
     "growth": growth_rows,

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from allot.views.types.health import Error, Health
-from allot.web.routes import ROUTES, Parameter, Route
+from allot.web.routes import OF_STREAMS, OF_WRITES, ROUTES, Parameter, Route
+from allot.web.writes import Accepted
 
 Json = dict[str, Any]
 
@@ -15,7 +16,7 @@ _INFO = {
     "title": "Allot",
     "version": "0.1.0",
     "description": (
-        "The read-only HTTP API of a scheduler. Times are RFC 3339 in UTC, and durations are "
+        "The HTTP API of a scheduler. Times are RFC 3339 in UTC, and durations are "
         "seconds. Amounts are plain numbers, and a `unit` says that one was declared in `bytes` or "
         "`metric`. Answers may gain fields. The header `Allot-Time` has the server's clock. "
         "An answer has every commit from before `Allot-As-Of`, up to the event `Allot-Epoch` and "
@@ -23,8 +24,10 @@ _INFO = {
     ),
 }
 _ERRORS = (
-    "400 for a bad parameter, 401 for a missing or wrong token, 403 for a host name that is not "
-    "loopback, 404 for what does not exist, and 503 while there is no copy of the cell."
+    "400 for a bad parameter or event, 401 for a missing or wrong token, 403 outside the token's "
+    "role or for a foreign host name, 404 for what does not exist, 408 for a body that is late, "
+    "410 for a position that is no longer kept, 413 and 429 beyond a limit, and 503 while Kafka "
+    "is away or there is no copy of the cell."
 )
 _ERROR = {"$ref": "#/components/responses/Error"}
 
@@ -33,7 +36,7 @@ _ERROR = {"$ref": "#/components/responses/Error"}
 def document() -> bytes:
     """Returns the OpenAPI 3.1 document as JSON, which is also YAML."""
     answers = [each for route in ROUTES.values() for each in _answer_types(route)]
-    types = [Error, Health, *answers]
+    types = [Error, Health, Accepted, *answers]
     references, schemas = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
@@ -46,11 +49,12 @@ def document() -> bytes:
         options = [schema_of[each] for each in _answer_types(route)]
         answer = options[0] if len(options) == 1 else {"anyOf": options}
         operations[f"/api/{name}"] = _api_operation(name, route, answer)
+    paths = {path: {"get": operation} for path, operation in operations.items()}
     whole = {
         "openapi": "3.1.0",
         "info": _INFO,
-        "security": [{}, {"token": []}],  # The first is for a server with no --http-token.
-        "paths": {path: {"get": operation} for path, operation in operations.items()},
+        "security": [{}, {"token": []}],  # The first is for a server with no token.
+        "paths": paths | {"/api/events": _event_operations(schema_of[Accepted])},
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "responses": {"Error": _response(_ERRORS, schema_of[Error])},
@@ -96,6 +100,39 @@ def _process_operations(health: Json) -> dict[str, Json]:
             "operationId": "metrics",
             "summary": "Prometheus metrics",
             "responses": {"200": metrics, "default": _ERROR},
+        },
+    }
+
+
+def _event_operations(accepted: Json) -> Json:
+    event = {"type": "object", "description": "An event, as `allot schema` describes it."}
+    text = {"type": "string"}
+    bodies = {
+        "application/json": {"schema": {"anyOf": [event, {"type": "array", "items": event}]}},
+        "application/jsonl": {"schema": text},
+    }
+    resume = {"in": "header", "name": "Last-Event-ID", "description": "As `after`.", "schema": text}
+    stream = _response(
+        "Each `data` is an event, and each `id` a position.", text, "text/event-stream"
+    )
+    return {
+        "get": {
+            "operationId": "events",
+            "summary": "Published events, as server-sent events",
+            "parameters": [*map(_parameter, OF_STREAMS), resume],
+            "responses": {"200": stream, "default": _ERROR},
+        },
+        "post": {
+            "operationId": "send",
+            "summary": "Send one event, a list, or JSON Lines",
+            "security": [{"token": []}],
+            "parameters": [*map(_parameter, OF_WRITES)],
+            "requestBody": {"required": True, "content": bodies},
+            "responses": {
+                "200": _response("With `wait`: Kafka has them, and these answer them.", accepted),
+                "202": _response("Kafka has them.", accepted),
+                "default": _ERROR,
+            },
         },
     }
 

@@ -13,10 +13,12 @@ from consumers.broker import BrokerAway
 from consumers.subscriber import Number
 from producers.publisher import Stored
 from scheduler.model.cell import Cell
+from scheduler.store.mirror import Mirror
 
 _FOLLOW_EVERY = 0.25  # With no questions.
 _LONGEST_WAIT = 1.0  # Of a question, for the commits that came before it.
 _LONGEST_FIRST_WAIT = 10.0  # The same, while there is no copy at all.
+_FORMAT_OF_SCOPES = 3
 
 
 class Replica:
@@ -25,7 +27,7 @@ class Replica:
         self._follower = Follower(topic, keeps_history=True)
         self._copy: IndexedMirror | None = None
         self._problem = ""  # Why the last attempt to catch up failed.
-        self._is_log_whole = False
+        self._obeys_scopes = False
         self._is_asked = asyncio.Event()
         self._next_round = asyncio.Event()  # Is set once the round that starts next has ended.
 
@@ -50,16 +52,19 @@ class Replica:
             return owner == tenant
         return (cell := self.cell) is not None and tenant in cell.tree.lineage(owner)
 
-    async def require_log(self) -> None:
-        """Raises BadQuery unless the cell has a commit log, which no older release writes.
+    async def require_scopes(self) -> None:
+        """Raises BadQuery unless the leader is sure to obey the header that restricts a record.
 
-        An older release cannot lead a cell again once a newer one has, until that log is deleted.
+        No older release leads a cell once its format is newer, until its commit log is deleted.
         """
-        if not self._is_log_whole:
-            await self.fresh()
-        if not self._is_log_whole:
-            problem = f"the leader may be an older release, as {self._problem}"
-            raise BadQuery(503, f"{problem}; upgrade it, or try again")
+        if not self._obeys_scopes:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LONGEST_FIRST_WAIT):
+                    await self._await_a_round()
+        if not self._obeys_scopes:
+            why = self._problem or "the cell is still being loaded or upgraded"
+            problem = f"it is not known that the leader enforces this token's role, as {why}"
+            raise BadQuery(503, f"{problem}; try again, or upgrade the leader")
 
     async def follow_forever(self) -> None:
         while True:
@@ -71,10 +76,10 @@ class Replica:
                 if self._copy is None or self._copy.mirror is not mirror:
                     self._copy = IndexedMirror(mirror)
                 self.as_of, self._problem = began, ""
-                self._is_log_whole = True
+                self._obeys_scopes = _format_of(mirror) >= _FORMAT_OF_SCOPES
             except (BrokerAway, BrokenLog) as error:
                 self._problem = str(error)
-                self._is_log_whole &= not isinstance(error, BrokenLog)
+                self._obeys_scopes &= not isinstance(error, BrokenLog)
             this_round.set()
             await self._index_until_asked()
             with suppress(TimeoutError):
@@ -106,3 +111,7 @@ class Replica:
     async def _await_a_round(self) -> None:
         self._is_asked.set()
         await self._next_round.wait()
+
+
+def _format_of(mirror: Mirror) -> int:
+    return int(mirror.keys["meta"].get(b"format", 0))

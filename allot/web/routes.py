@@ -73,6 +73,19 @@ _REASON = Parameter("reason", "How it ended.", {"enum": REASONS})
 _TASK = "A request's id, or one of its instances as in `sweep/7`."
 _OF_HISTORY = (_Q, _TENANT, _USER, _REASON, _SINCE, _UNTIL)
 
+_IDS = {"type": "array", "items": {"type": "string"}}
+
+# The parameters of /api/events, which is not answered from the cell.
+OF_STREAMS = (
+    Parameter("after", "A position, as EPOCH-SEQ. With none, the stream starts at the present."),
+    Parameter("request", "Selects the events of these requests.", _IDS),
+    Parameter("node", "Selects the events of these nodes.", _IDS),
+)
+OF_WRITES = (
+    Parameter("wait", "How long to wait for the answers, as in `10s`."),
+    Parameter("key", "Puts all the events into the partition of this id."),
+)
+
 ROUTES = {
     "summary": Route("Counts, and use by resource", Summary),
     "heatmap": Route("Each node's status and use", Heatmap, (_RESOURCE,)),

@@ -15,6 +15,7 @@ from allot.web.limits import SLOWEST_PEER, Allowance
 from allot.web.published import Entry, open_topic
 from allot.web.query import BadQuery, check_names
 from allot.web.replica import Replica
+from allot.web.routes import OF_STREAMS
 from allot.web.tokens import Tokens, token_of
 from consumers.broker import BrokerAway
 from consumers.subscriber import Number
@@ -39,7 +40,7 @@ class Streams:
         self._turns = asyncio.Semaphore(_MOST_READING_BACK)
 
     async def get(self, request: web.Request) -> web.StreamResponse:
-        check_names(request.query, ("after", "request", "node"), "events")
+        check_names(request.query, [each.name for each in OF_STREAMS], "events")
         access, after, tokens = access_of(request), _position_in(request), self._tokens
         selection = _selection(request, access)
 

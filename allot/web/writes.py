@@ -16,6 +16,7 @@ from allot.web.limits import Allowance
 from allot.web.published import Entry
 from allot.web.query import BadQuery, check_names
 from allot.web.replica import Replica
+from allot.web.routes import OF_WRITES
 from allot.web.tokens import token_of
 from allot.web.waits import Wait
 from consumers.broker import BrokerAway
@@ -56,7 +57,7 @@ class Writes:
         with ExitStack() as taken:
             documents = _documents(await self._body(request, token, taken))
             if access.scope:
-                await self._replica.require_log()
+                await self._replica.require_scopes()
             events = await self._checked(documents, access)
             del documents  # They are many times the size of the body.
             if key is not None:
@@ -142,7 +143,7 @@ class Writes:
 def _options(request: web.Request) -> tuple[float | None, bytes | None]:
     """The seconds of `wait`, and the `key`."""
     query = request.query
-    check_names(query, ("wait", "key"), "events")
+    check_names(query, [each.name for each in OF_WRITES], "events")
     try:
         seconds = parse_duration(query["wait"], "wait") if "wait" in query else None
         if seconds is not None and seconds > limits.LONGEST_WAIT:

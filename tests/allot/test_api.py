@@ -75,7 +75,7 @@ def column(page, name):
 def test_the_document_has_exactly_the_routes_and_their_parameters():
     paths = {f"/api/{route}" for route in api.PARAMETERS} | {"/healthz", "/readyz", "/metrics"}
 
-    assert set(openapi.document()["paths"]) == paths
+    assert set(openapi.document()["paths"]) == paths | {"/api/events"}
     for route, names in api.PARAMETERS.items():
         assert {each["name"] for each in openapi.parameters(route)} == set(names), route
 

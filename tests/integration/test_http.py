@@ -101,6 +101,8 @@ def test_mistakes_and_strangers(cell):
     assert get(scheduler, "api/node?id=none")[0] == 404
     assert get(scheduler, "api/nodes", method="POST")[0] == 405
     assert get(scheduler, "api/nodes", Host="rebound.example")[0] == 403
+    assert get(scheduler, "api/events", Host="rebound.example")[0] == 403
+    assert get(scheduler, "api/events", method="POST")[0] == 401
 
 
 def test_a_token_guards_the_state_and_is_not_logged(cell):

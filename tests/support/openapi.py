@@ -24,9 +24,9 @@ def parameters(route):
     return [*map(resolved, document()["paths"][f"/api/{route}"]["get"].get("parameters", []))]
 
 
-def mismatches(path, answer, status=200):
+def mismatches(path, answer, status=200, method="get"):
     """What the schema refuses, and the fields that it does not name."""
-    responses = document()["paths"][path]["get"]["responses"]
+    responses = document()["paths"][path][method]["responses"]
     response = resolved(responses.get(str(status)) or responses["default"])
     schema = response["content"]["application/json"]["schema"]
     validator = Draft202012Validator(schema | {"components": document()["components"]})
