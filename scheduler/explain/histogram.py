@@ -1,7 +1,8 @@
 """Every filter's verdict on every node, folded into the `blocked` rows and the minimal `fixes`."""
 
 from collections.abc import Sequence
-from copy import copy
+from functools import reduce
+from operator import attrgetter, or_
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,10 +12,12 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask, NodeTable
 from scheduler.policy.demand import Demand
 from scheduler.policy.filter import Filter, Remedy
+from scheduler.specs.derived import derived
 
 MOST_ROWS = 32
 MOST_FIXES = 8
 _TIE_BREAKER = 1e-6
+_MOST_CODES = 64  # For each row. Past that, those in use are numbered again.
 _NAME_BUDGET = 64 * 1024  # Of filter names in all rows, and again in all fixes, to bound the event.
 
 
@@ -40,44 +43,61 @@ class NearestMiss(NamedTuple):
         return {each: remedy for each, remedy in self.remedies.items() if each not in timed[1:]}
 
 
+class _Folded(NamedTuple):
+    codes: Ints  # Of each row's combination.
+    combinations: list[Combination]
+
+
 class Histogram:
+    """It asks the filters when it is first read, so read it before the cell changes."""
+
     def __init__(self, table: NodeTable, filters: Sequence[Filter]) -> None:
-        self.table = table
-        present = table.present()
-        self.nodes = int(present.sum())
-        self.failures: dict[str, list[tuple[Filter, Mask]]] = {}
-        for each in sorted((part for f in filters for part in f.parts()), key=lambda f: f.name):
-            failing = present & ~each.mask()
-            if failing.any():
-                self.failures.setdefault(each.name, []).append((each, failing))
-        self._codes, self.combinations = self._combine(present)
+        self.table, self._filters = table, filters
+        self._rows = table.present()
+        self.nodes = int(np.count_nonzero(self._rows))
+
+    @derived
+    def failures(self) -> dict[str, list[tuple[Filter, Mask]]]:
+        found: dict[str, list[tuple[Filter, Mask]]] = {}
+        parts = [part for each in self._filters for part in each.parts()]
+        for each in sorted(parts, key=attrgetter("name")):
+            failing = self._rows & ~each.mask()
+            if np.count_nonzero(failing):
+                found.setdefault(each.name, []).append((each, failing))
+        return found
+
+    @property
+    def combinations(self) -> list[Combination]:
+        return self._folded.combinations
 
     def among(self, rows: Mask) -> "Histogram":
         """The same verdicts, on only these nodes."""
         if (nodes := int(np.count_nonzero(rows))) == self.nodes:
             return self
-        found = copy(self)
-        found.nodes, (found._codes, found.combinations) = nodes, self._combine(rows)
+        found = Histogram(self.table, self._filters)
+        found.nodes, found._rows, found.failures = nodes, rows, self.failures
         return found
 
-    def _combine(self, present: Mask) -> tuple[Ints, list[Combination]]:
-        bits = [np.logical_or.reduce([mask for _, mask in f]) for f in self.failures.values()]
-        codes = present.astype(np.int64)
-        for i, failing in enumerate(bits, 1):
-            codes = codes * 2 + failing
-            if i % 32 == 0:  # Renumber before the bitmap outgrows its integer.
-                codes = np.unique(codes, return_inverse=True)[1]
-        found, examples, counts = np.unique(codes, return_index=True, return_counts=True)
-        verdicts = np.array([failing[examples] for failing in bits], np.bool_).reshape(
-            -1, len(found)
-        )
-        names = list(self.failures)
-        combinations = [
-            Combination(tuple(names[i] for i in np.flatnonzero(column)), int(count), int(code))
-            for column, count, code, row in zip(verdicts.T, counts, found, examples, strict=True)
-            if present[row]
-        ]
-        return codes, sorted(combinations, key=lambda c: (-c.nodes, len(c.names), c.names))
+    @derived
+    def _folded(self) -> _Folded:
+        bits = {
+            name: reduce(or_, [mask for _, mask in each]) for name, each in self.failures.items()
+        }
+        codes, bound = self._rows.astype(np.int64), 2
+        for failing in bits.values():
+            codes, bound = codes * 2 + failing, bound * 2
+            if bound > _MOST_CODES * len(codes):
+                used, codes = np.unique(codes, return_inverse=True)
+                bound = len(used)
+        counts = np.bincount(codes)
+        examples = np.empty_like(counts)
+        examples[codes] = np.arange(len(codes))
+        combinations = []
+        for code in counts.nonzero()[0].tolist():
+            if self._rows[row := examples.item(code)]:
+                names = tuple([name for name, failing in bits.items() if failing[row]])
+                combinations.append(Combination(names, counts.item(code), code))
+        return _Folded(codes, sorted(combinations, key=lambda c: (-c.nodes, len(c.names), c.names)))
 
     @property
     def passing(self) -> int:
@@ -94,7 +114,7 @@ class Histogram:
         return sorted(found, key=lambda entry: -np.count_nonzero(entry[1]))
 
     def rows(self, combination: Combination) -> Ints:
-        return np.flatnonzero(self._codes == combination.code)
+        return np.flatnonzero(self._folded.codes == combination.code)
 
     def blocked(self) -> list[Blocked]:
         shown = _within_budget(self.combinations[:MOST_ROWS])

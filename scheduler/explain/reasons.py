@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -74,6 +75,12 @@ class Reason(Struct, frozen=True):
         return wording.sentences(self.headline + until, self.details, offer, hints, *self.others)
 
 
+class _Cause(NamedTuple):
+    name: str
+    headline: str = ""  # It is empty if the nodes' verdicts have to say it.
+    tells_of_nodes: bool = False  # Whether those verdicts follow it.
+
+
 def explain(
     tx: Transaction,
     pipeline: Pipeline,
@@ -83,7 +90,8 @@ def explain(
 ) -> Reason:
     """Why the waiter waits. The cell is left as it was.
 
-    With no `queue` it does not say who is ahead. With no `rivals` it gives no advice.
+    With no `queue` it does not say who is ahead. With no `rivals` it is only sure to give the
+    cause, and whether it is possible.
     """
     cell = tx.cell
     if waiter.parked:
@@ -172,20 +180,18 @@ def _about_room(
         filters = pipeline.filters(demand)
         histogram = Histogram(cell.table, filters)
         in_time = replace(demand, minds_pauses=False)
-        lasting = pipeline.filters(in_time) if cell.suspects else filters
-        could_serve = histogram.among(cell.table.all_of(f.mask_when_empty() for f in lasting))
         held_up = backoff or _pinned(replaced) or _leaving(replaced)
-        cause, headline, details = (
-            (*held_up, "")
-            if held_up
-            else _cause(pipeline, demand, replaced, histogram, could_serve)
-        )
+        cause = _Cause(*held_up) if held_up else _cause(pipeline, demand, replaced, histogram)
         is_possible = _fits_beside_its_own(pipeline, in_time) or (
             bool(demand.request.allocations) and _fits_alone(pipeline, in_time)
         )
         if rivals is None:
-            return Reason(cause, is_possible, headline, histogram.nodes, [], [])
-        lent = about_the_guarantee(cell, waiter, alternative, cause)  # Without the replaced.
+            return Reason(cause.name, is_possible, "", histogram.nodes, [], [])
+        lasting = pipeline.filters(in_time) if cell.suspects else filters
+        could_serve = histogram.among(cell.table.all_of(f.mask_when_empty() for f in lasting))
+        headline, details = _in_words(pipeline, demand, cause, histogram, could_serve)
+        # The trial has taken out the replaced, so the guarantee is judged without them.
+        lent = about_the_guarantee(cell, waiter, alternative, cause.name)
         cycle = describe_cycle(cell.paths, demand.request)
         change = "The change waits, and what runs stays as it is" if replaced else ""
         misses, adviser = (
@@ -201,18 +207,18 @@ def _about_room(
             if not (each or held_up or cycle)
         ]
         advice = {each.text: each for each in chain(*found, adviser.others() if is_due else ())}
-        is_for_room = is_possible and cause in ("no_fit", "gang") and not (held_up or cycle)
+        is_for_room = is_possible and cause.name in ("no_fit", "gang") and not (held_up or cycle)
         return Reason(
-            cause,
+            cause.name,
             is_possible,
             headline,
             histogram.nodes,
             histogram.blocked(),
-            [as_fix(r, _fit(each, cause)) for r, each in zip(misses, found, strict=True)],
+            [as_fix(r, _fit(each, cause.name)) for r, each in zip(misses, found, strict=True)],
             wording.sentences(details, cycle, lent, ahead, change, own),
             list(advice.values()),
             [each for each in dict.fromkeys(hints) if each and each not in advice],
-            need=wording.need(could_serve) if cause == "no_fit" else "",
+            need=wording.need(could_serve) if cause.name == "no_fit" else "",
             has_no_remedy=is_for_room and not (advice or any(hints)),
         )
 
@@ -290,39 +296,48 @@ def _leaving(replaced: Sequence[Allocation]) -> tuple[str, str] | None:
 
 
 def _cause(
-    pipeline: Pipeline,
-    demand: Demand,
-    replaced: Sequence[Allocation],
-    histogram: Histogram,
-    could_serve: Histogram,
-) -> tuple[str, str, str]:
-    """The cause, the headline and the details."""
+    pipeline: Pipeline, demand: Demand, replaced: Sequence[Allocation], histogram: Histogram
+) -> _Cause:
     cell = pipeline.cell
-    nodes = wording.tally(could_serve if could_serve.nodes else histogram)
-    nodes = wording.sentences(nodes, wording.the_rest(histogram, could_serve))
-    also = "" if histogram.passing or not histogram.nodes else f"Also, {nodes}"
     if message := limits.over_quota(cell, demand, replaced) or limits.over_scoped_limit(
         pipeline, demand
     ):
-        return "quota", message, also
+        return _Cause("quota", message, True)
     if _needs_a_suspect(pipeline, demand):
-        return "no_fit", "it needs a suspect node, which takes one instance after each pause", nodes
+        message = "it needs a suspect node, which takes one instance after each pause"
+        return _Cause("no_fit", message, True)
     if message := strands_too_much(pipeline, demand):
-        return "quota", message, ""
+        return _Cause("quota", message)
     if message := limits.short_of_pools(cell, demand, replaced):
-        return "pool", message, also
+        return _Cause("pool", message, True)
     if not histogram.nodes:
-        return "no_nodes", "the cell has no nodes; send a node event, or start allot agent", ""
-    if demand.request.is_gang and demand.instances > 1 and histogram.passing:
+        return _Cause("no_nodes", "the cell has no nodes; send a node event, or start allot agent")
+    is_gang = demand.request.is_gang and demand.instances > 1
+    return _Cause("gang" if is_gang and histogram.passing else "no_fit", "", True)
+
+
+def _in_words(
+    pipeline: Pipeline, demand: Demand, cause: _Cause, histogram: Histogram, could_serve: Histogram
+) -> tuple[str, str]:
+    """The headline and the details."""
+    if not cause.tells_of_nodes:
+        return cause.headline, ""
+    nodes = wording.tally(could_serve if could_serve.nodes else histogram)
+    nodes = wording.sentences(nodes, wording.the_rest(histogram, could_serve))
+    if cause.name in ("quota", "pool"):
+        return cause.headline, "" if histogram.passing or not histogram.nodes else f"Also, {nodes}"
+    if cause.headline:
+        return cause.headline, nodes
+    if cause.name == "gang":
         details = nodes if histogram.passing < could_serve.nodes else ""
-        return "gang", about_the_gang(pipeline, demand), details
+        return about_the_gang(pipeline, demand), details
     if could_serve.nodes and 1 < demand.instances > (
         most := room_for(pipeline, demand, empty=True)
     ):
         need = f"the gang needs {demand.instances:,} instances at once"
-        return "no_fit", f"{need}, and even an empty cell has room for {most:,}", nodes
+        return f"{need}, and even an empty cell has room for {most:,}", nodes
     size = f"The gang needs {demand.instances:,} instances at once" * (demand.instances > 1)
-    return "no_fit", wording.headline(histogram, could_serve), wording.sentences(nodes, size)
+    return wording.headline(histogram, could_serve), wording.sentences(nodes, size)
 
 
 def _needs_a_suspect(pipeline: Pipeline, demand: Demand) -> bool:

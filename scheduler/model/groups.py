@@ -9,6 +9,7 @@ from scheduler.model.entities import Group, Node, Request
 from scheduler.model.table import Ints, NodeTable
 
 _CACHED_COUNTS = 128
+_CACHED_LEVELS = 8  # Of spread, for one group.
 
 
 class Groups:
@@ -16,6 +17,8 @@ class Groups:
         self._table, self._requests = table, requests
         self._members: dict[Group, dict[Request, None]] = {}
         self._counts: LruCache[Ints] = LruCache()
+        # By group and labels: each row's domain, and how many instances each domain has.
+        self._by_domain: LruCache[dict[Hashable, tuple[Ints, Ints]]] = LruCache()
         self.has_counts = False  # Until then, `count` has nothing to do.
 
     def add(self, request: Request) -> None:
@@ -33,10 +36,13 @@ class Groups:
 
     def count(self, request: Request, node: Node, times: int) -> None:
         """Notes that a node has so many more of a request's instances."""
-        for key in (request.group, request):
+        for key in (group := request.group, request):
             counts = self._counts.get(key)
             if counts is not None and node.row < len(counts):  # Else it is counted again.
                 counts[node.row] += times
+        for codes, counts in (self._by_domain.get(group) or {}).values():
+            if node.row < len(codes):
+                counts[codes[node.row]] += times
 
     def members(self, group: Group) -> list[Request]:
         """The requests whose instances count together."""
@@ -54,6 +60,17 @@ class Groups:
     def counts(self, group: Group) -> Ints:
         """How many of the group's instances each node has."""
         return self._counted(group, lambda: self.members(group))
+
+    def in_domains(self, group: Group, labels: Hashable, codes: Ints) -> Ints:
+        """How many of the group's instances each domain has. The caller does not change it.
+
+        It is counted again whenever the `codes` for these labels are another array.
+        """
+        if (known := self._by_domain.get(group)) is None or len(known) > _CACHED_LEVELS:
+            known = self._by_domain.put(group, {}, _CACHED_COUNTS)
+        if labels not in known or known[labels][0] is not codes:
+            known[labels] = codes, np.bincount(codes, self.counts(group)).astype(np.int64)
+        return known[labels][1]
 
     def own_counts(self, request: Request) -> Ints:
         """How many of the request's instances each node has."""

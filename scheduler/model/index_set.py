@@ -45,7 +45,9 @@ class IndexSet(Struct, gc=False):
 
     def ranges(self) -> Iterator[tuple[int, int]]:
         """Each range's lowest and highest index."""
-        return zip(self.bounds[::2], [stop - 1 for stop in self.bounds[1::2]], strict=True)
+        bounds = iter(self.bounds)
+        for start in bounds:
+            yield start, next(bounds) - 1
 
     def add(self, start: int, stop: int) -> None:
         """Adds a range, none of which is in the set."""

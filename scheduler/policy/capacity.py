@@ -20,14 +20,15 @@ def slots(cell: Cell, demand: Demand, filters: Sequence[Filter], *, empty: bool 
     passing = cell.table.all_of(f.mask_when_empty() if empty else f.mask() for f in filters)
     if demand.within is not None:
         passing &= demand.within
-    found: Ints = passing.astype(np.int64) * MANY
+    found: Ints = passing * np.int64(MANY)
     request = demand.request
-    own = cell.groups.own_counts(request) if empty else 0
-    is_mixed = empty and bool(request.allocations) and not _take_a_slot_each(cell, request)
+    is_beside_own = empty and bool(request.allocations)
+    is_mixed = is_beside_own and not _take_a_slot_each(cell, request)
     for each in filters:
         if (allowed := each.slots(empty=empty)) is not None:
-            taken = 0 if is_mixed and each.judges_grants else own
-            np.minimum(found, allowed - taken if empty else allowed, out=found)
+            if is_beside_own and not (is_mixed and each.judges_grants):
+                allowed = allowed - cell.groups.own_counts(request)
+            np.minimum(found, allowed, out=found)
     for claim in demand.requirements.claims if is_mixed else ():
         key, compute = ("beside own", request.arrival, claim), partial(_beside_own, request, claim)
         np.minimum(found, cell.table.column(key, cell.table.changes, compute, 0), out=found)
@@ -64,10 +65,15 @@ def together(
 ) -> int:
     """The most instances that nodes with these slots could take together, in any one domain."""
     bounds = [each.most(by_row, empty=empty) for each in in_any_order(filters)]
-    return min([int(in_domain(cell, demand, by_row).max()), *bounds])
+    return min([int(_by_domain(cell, demand, by_row).max()), *bounds])
 
 
 def in_domain(cell: Cell, demand: Demand, by_row: Ints) -> Ints:
     """For each row, the sum over all nodes that share its `same` labels."""
-    codes = cell.table.domains(demand.requirements.same)
-    return np.bincount(codes, by_row).astype(np.int64)[codes]
+    return _by_domain(cell, demand, by_row)[cell.table.domains(demand.requirements.same)]
+
+
+def _by_domain(cell: Cell, demand: Demand, by_row: Ints) -> Ints:
+    if not (same := demand.requirements.same):
+        return np.array([by_row.sum()], np.int64)
+    return np.bincount(cell.table.domains(same), by_row).astype(np.int64)

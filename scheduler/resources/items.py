@@ -65,15 +65,15 @@ class ItemState(ResourceState):
     def take(self, grant: Grant, times: int = 1) -> None:
         if not grant.items:
             self.used += grant.amount * times
-        share = grant.share * times
+        share, position_of = grant.share * times, self.items.position
         for item in grant.items:
             is_held = self._hold(item, share)
-            if (position := self.items.position(item)) is not None:
+            if (position := position_of(item)) is not None:
                 self.free -= share
-                self.fullness = float(self.offer.capacity - self.free) / self.offer.capacity
-                self.taken = (
-                    self.taken | 1 << position if is_held else self.taken & ~(1 << position)
-                )
+                bit = 1 << position
+                self.taken = self.taken | bit if is_held else self.taken & ~bit
+        if capacity := self.offer.capacity:
+            self.fullness = float(capacity - self.free) / capacity
 
     def room(self, claim: Claim) -> int:
         if claim.takes_any_items and not self.terms.caps:

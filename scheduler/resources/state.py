@@ -131,9 +131,10 @@ class ResourceState(ABC):
             self.take(Grant.of_items(self.name, before.offer.kind, (item,), share))
 
     def copy(self) -> Self:
-        other = type(self)(self.name, self.offer)
+        other = object.__new__(type(self))
+        other.name, other.offer = self.name, self.offer
         other.free, other.fullness, other.used = self.free, self.fullness, self.used
-        other.held, other.rotation = dict(self.held), self.rotation
+        other.held, other.rotation = self.held.copy(), self.rotation
         return other
 
     def emptied(self) -> Self:

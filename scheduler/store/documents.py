@@ -221,9 +221,10 @@ def of_request(request: Request) -> RequestDocument:
 
 
 def _progress(request: Request) -> ProgressDocument | None:
-    instances, failures = request.instances, request.failures or Failures()
+    instances = request.instances
     if not (request.failures or instances.count(FINISHED, TIMED_OUT, BACKOFF, FAILED)):
         return None
+    failures = request.failures or Failures()
     return ProgressDocument(
         to_ranges(instances.in_state(FINISHED)),
         to_ranges(instances.in_state(TIMED_OUT)),

@@ -75,7 +75,10 @@ class Resources(Filter, Allocator):
         )
 
     def slots(self, *, empty: bool) -> Ints:
-        return reduce(np.minimum, [each.slots(empty=empty) for each in self._parts])
+        def fewest() -> Ints:
+            return reduce(np.minimum, [each.slots(empty=empty) for each in self._parts]).copy()
+
+        return self.table.for_layout(("slots", self.claims), fewest) if empty else fewest()
 
     def shortfalls(self, node: Node) -> Sequence[shortfall.Shortfall]:
         return [

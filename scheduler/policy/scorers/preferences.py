@@ -146,7 +146,7 @@ class Spread(Scorer):
         codes = self.table.for_layout(("labelled domains", self._labels), self._domains)
         if self.key:
             return np.where(codes.take(rows), 0, _WORST)
-        counts = np.bincount(codes, self.cell.groups.counts(self.demand.request.group))
+        counts = self.cell.groups.in_domains(self.demand.request.group, self._labels, codes).copy()
         counts[0] = _WORST
         return counts.take(codes.take(rows))
 

@@ -101,24 +101,25 @@ class _Domain:
         self.row, self.room = row, room
         # For each child, how many instances it takes of each number for it and those before it.
         self._taken: list[tuple[_Domain, Ints]] = []
-        # The numbers after which the cost rises, each with its cost. Only these are worth taking.
+        # Only 0 and the numbers after which the cost rises are worth taking. Each has its cost.
         self.sizes, self.costs = np.array([0, room]), np.array([0j, cost])
         if children:
             least = self._combine(children)
             least[1:] += cost
-            self.sizes = np.flatnonzero(np.append(least[:-1] != least[1:], True))
+            is_worth = np.append(least[:-1] != least[1:], True)
+            is_worth[0] = True
+            self.sizes = np.flatnonzero(is_worth)
             self.costs = least[self.sizes]
 
     def _combine(self, children: list["_Domain"]) -> Scores:
         numbers = np.arange(self.room + 1)
         least = np.where(numbers == 0, 0j, np.inf)
         for child in self._useful(children):
-            left = np.maximum(numbers[:, None] - child.sizes, 0)
-            # It may also take nothing. Of equal costs the first wins, so earlier children do.
-            totals = np.column_stack([least, least[left] + child.costs])
+            # Of equal costs the first wins, which is to take nothing, so earlier children do.
+            totals = least.take(numbers[:, None] - child.sizes, mode="clip") + child.costs
             best = totals.argmin(axis=1)
             least = totals[numbers, best]
-            self._taken.append((child, np.append(0, child.sizes)[best]))
+            self._taken.append((child, child.sizes[best]))
         return least
 
     def _useful(self, children: list["_Domain"]) -> Iterator["_Domain"]:
