@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 from itertools import chain, count
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from scheduler.model.entities import Waiter
 from scheduler.policy.competition import Rivalry
@@ -13,7 +14,7 @@ Seniority = tuple[int, float, int]  # By priority, and then by the time waited.
 _Entry = tuple[Seniority, int, Waiter]
 
 
-class Group(NamedTuple):
+class Group(Struct, frozen=True, cache_hash=True):
     """Waiters of which only the most senior can be the next to get a hold."""
 
     rivalries: tuple[Rivalry, ...]  # One for each alternative that counts.

@@ -164,8 +164,8 @@ class WaitList(Generic[T]):
 
     def fairest(self, slots: Ints) -> int:
         """Of slots that are in order, the first by precedence and share. It is -1 for none."""
-        if not len(slots):
-            return -1
+        if len(slots) < 2:
+            return int(slots[0]) if len(slots) else -1
         precedences = self._terms[0][slots]
         slots = slots[precedences == precedences.max()]
         names = list(self._account_numbers)

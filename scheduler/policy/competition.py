@@ -4,6 +4,7 @@ from collections.abc import Container, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Waiter
@@ -47,7 +48,7 @@ class Interest(NamedTuple):
         return nodes
 
 
-class Rivalry(NamedTuple):
+class Rivalry(Struct, frozen=True, cache_hash=True):
     """It is equal for waiters that compete with the same holders."""
 
     resources: frozenset[str]

@@ -10,6 +10,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats
 from scheduler.policy import eviction
+from scheduler.resources.resize import grant_of
 from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
 
@@ -44,12 +45,14 @@ def _first_room(cell: Cell, claim: Claim, preempts_below: float, node: Node) -> 
     )
     if not (ending or lower):
         return inf
-    give_back(resource := resource.copy(), lower)
-    if lower and resource.fits(claim):
-        return -inf
+    resource = resource.copy()
+    if lower:
+        give_back(resource, lower)
+        if resource.fits(claim):
+            return -inf
     for each in ending:
-        if each not in lower:
-            give_back(resource, (each,))
+        if each not in lower and (grant := grant_of(each.grants, claim.resource)):
+            resource.take(grant, -1)
             if resource.room(claim) >= claim.amount:
                 return each.leaves_at
     return inf

@@ -67,20 +67,23 @@ def room_in_domains(planner: Planner, demand: Demand) -> tuple[Ints, bool]:
 
 def has_room(planner: Planner, demand: Demand, gang: Gang) -> bool:
     """Counts slots, so that a gang that cannot fit is not tried member by member."""
-    cell = planner.tx.cell
-    return (
-        not quotas.excess(cell, demand, gang.size, gang.replaced)
-        and not pools.lacking(cell, demand, gang.size, gang.replaced)
-        and room_in_domains(planner, demand)[0].max() >= gang.size
-    )
+    if not is_within_limits(planner, demand, gang):
+        return False
+    return bool(room_in_domains(planner, demand)[0].max() >= gang.size)
+
+
+def is_within_limits(planner: Planner, demand: Demand, gang: Gang) -> bool:
+    asked = planner.tx.cell, demand, gang.size, gang.replaced
+    return not (quotas.excess(*asked) or pools.lacking(*asked))
 
 
 def domains(planner: Planner, demand: Demand) -> Iterator[tuple[int, Demand]]:
     """The demand, confined in turn to each value of its `same` labels that is large enough."""
     large = room_in_domains(planner, demand)[0] >= demand.instances
+    if not large.any():
+        return
     if not demand.requirements.same:
-        if large.any():
-            yield _ANY_DOMAIN, demand
+        yield _ANY_DOMAIN, demand
         return
     codes = planner.tx.cell.table.domains(demand.requirements.same)
     if not demand.may_evict:

@@ -7,7 +7,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor, lateness, members
 from scheduler.policy.reservations import for_trials
 from scheduler.search.gang_members import GangPlan, place_members
-from scheduler.search.gang_room import Gang, domains, gang_of, has_room
+from scheduler.search.gang_room import Gang, domains, gang_of, is_within_limits
 from scheduler.search.gang_victims import Attempt, with_victims
 from scheduler.search.planner import Planner
 
@@ -107,7 +107,7 @@ def _without_victims(
     planner: Planner, demand: Demand, gang: Gang, too_full: set[int]
 ) -> GangPlan | None:
     demand = replace(demand, instances=gang.size, may_evict=False)
-    if not has_room(planner, demand, gang):
+    if not is_within_limits(planner, demand, gang):
         return None
     for code, confined in domains(planner, demand):
         if code not in too_full:

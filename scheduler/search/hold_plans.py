@@ -1,7 +1,6 @@
 """What a hold keeps, where, and from when."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
 from math import inf
 from operator import itemgetter
 
@@ -20,6 +19,7 @@ from scheduler.search.earliest_start import EarliestStart, Opening
 from scheduler.search.limits import short_limits
 from scheduler.search.reserved_grants import ClaimWindow, Run, paired, runs
 from scheduler.specs.claims import Grant
+from scheduler.specs.derived import derived
 
 MOST_HELD = 64  # Instances, of a request that is no gang.
 _SPARE_NODES = 16  # That are tried when the nearest turn out to be booked.
@@ -107,7 +107,7 @@ class HoldPlanner:
         found = self._as_held(paired(on_nodes, list(runs(pooled, most - left))), start, False)
         return [replace(each, keeps_node=False) for each in found]
 
-    @cached_property
+    @derived
     def _limits_free_at(self) -> float:
         return self.future.within_limits(self.future.cell.now, self._together)
 

@@ -13,6 +13,7 @@ from operator import attrgetter
 import numpy as np
 
 from scheduler.model.cache import LruCache
+from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Request, Victim
 from scheduler.model.table import Mask
 from scheduler.model.transaction import Transaction
@@ -36,7 +37,7 @@ _NODES_TRIED = 64
 _HOLDERS_WEIGHED = 2048  # In all, when each node's try weighs the same holders again.
 _LEAVING_WEIGHED = 128  # Of the work on other nodes that has notice, the last to leave.
 _SEARCHES_KEPT = 16
-_SEARCH = 12  # In units of the budget.
+_SEARCH, _BOUNDS = 4, 8  # In units of the budget.
 
 
 class Preemptor:
@@ -56,7 +57,7 @@ class Preemptor:
         if not limits.may_be_cured(self.tx.cell, search.short):
             return
         self.budget.check()
-        self.budget.left -= _SEARCH + self.tx.cell.table.size // 1000
+        self.budget.left -= _SEARCH + _cost_of_bounds(self.tx.cell)
         is_exact = not search.short and all(each.is_timed for each in search.others)
         for victims in search.options():
             # An eviction can reach beyond its node, and shift a skew or take a network target away.
@@ -86,6 +87,10 @@ def last_to_leave(evictor: Evictor) -> list[Victim]:
     noticed = evictor.cell.timelines.noticed
     last = nlargest(_LEAVING_WEIGHED, noticed, key=attrgetter("leaves_at", "serial"))
     return evictor.candidates(last)
+
+
+def _cost_of_bounds(cell: Cell) -> int:
+    return _BOUNDS + cell.table.size // 1000
 
 
 class _Search:
@@ -149,6 +154,8 @@ class _Search:
         if key and (earlier := searches.get(key)):
             self._estimator.most_free = earlier.most_free
             if (best := earlier.best_again(self._solve)) and not self._estimator.is_at_its_bound:
+                # A turn's allowance must not depend on what is cached, so only the step gains.
+                self._budget.owed -= _cost_of_bounds(self._cell)
                 yield best
             searches.discard(key)
             self._estimator = self._preemptor.estimator()

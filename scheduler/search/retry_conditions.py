@@ -23,7 +23,7 @@ from scheduler.policy.filters import stranding
 from scheduler.policy.filters.bandwidth import lacking_links
 from scheduler.policy.filters.scopes import could_free
 from scheduler.policy.pipeline import Profile
-from scheduler.policy.reservations import uninterrupted_for
+from scheduler.policy.reservations import for_trials, uninterrupted_for
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.resources.resize import grant_of
 from scheduler.search.gang_room import room_in_domains
@@ -134,7 +134,7 @@ def diagnose(
 
 def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
     """What so many instances lack together. `replaced` are evicted, in a trial."""
-    wait = Wait()
+    wait, demand = Wait(), for_trials(planner.tx.cell, demand)  # So its rank is worked out once.
     for each in demand.by_kind_of_node(planner.tx.cell):
         wait.extend(_as_entitled(planner.tx.cell, each, _wait_for(planner, each, replaced, size)))
     if not (replaced or demand.waiter.standing or demand.requirements.is_booking):
