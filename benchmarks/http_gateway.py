@@ -28,6 +28,7 @@ from benchmarks.workload import Request, Workload
 
 _EVENTS = "/api/events"
 _AT_ONCE = 128
+_OPEN_BEFORE = 32  # Connections, as many as the registration of nodes leaves open to Kubernetes.
 _LIST = 500
 _LONGEST_RUN = 120
 
@@ -72,7 +73,9 @@ async def _gateway(
         url = re.findall(r"https://[0-9.:]+", driver.scheduler.output)[0]
         api = Api(url, headers, trust)
         try:
-            await api.call("POST", f"{_EVENTS}?wait=60s", {"type": "renew", "id": "warm-up"})
+            renewal = {"type": "renew", "id": "warm-up"}
+            warm_up = partial(api.call, "POST", f"{_EVENTS}?wait=60s")
+            await for_each([renewal] * _OPEN_BEFORE, warm_up, _OPEN_BEFORE)
             async with (
                 aiohttp.ClientSession(url, headers=headers) as session,
                 session.get(_EVENTS, ssl=trust, raise_for_status=True) as stream,

@@ -72,15 +72,18 @@ class Writes:
 
     async def _body(self, request: web.Request, token: bytes, taken: ExitStack) -> bytes:
         """Its bytes count against the limit from when they arrive until `taken` closes."""
-        taken.enter_context(self._bytes.taking(token, _BYTES_PER_CALL))
-        body = bytearray()
+        content, body = request.content, bytearray()
+        deadline = asyncio.get_running_loop().time() + limits.SLOWEST_PEER
         try:
-            async with asyncio.timeout(limits.SLOWEST_PEER):
-                while max(len(body), request.content_length or 0) <= limits.BODY_BYTES:
-                    if not (part := await request.content.readany()):
-                        return bytes(body)
-                    taken.enter_context(self._bytes.taking(token, len(part)))
-                    body += part
+            body += content.read_nowait()  # Most bodies come with their headers, and need no timer.
+            taken.enter_context(self._bytes.taking(token, _BYTES_PER_CALL + len(body)))
+            while max(len(body), request.content_length or 0) <= limits.BODY_BYTES:
+                if content.at_eof():
+                    return bytes(body)
+                async with asyncio.timeout_at(deadline):
+                    part = await content.readany()
+                taken.enter_context(self._bytes.taking(token, len(part)))
+                body += part
         except TimeoutError:
             problem = f"it has not arrived in {limits.SLOWEST_PEER:g} s"
             raise BadQuery(408, f"body: {problem}; send fewer events at once") from None

@@ -36,8 +36,8 @@ def admit(cell: Cell, sent: Restricted) -> Command:
         way = "topic" if sent.is_by_topic else "token"
         error = f"id: {_not_of(sent, command.id)}; use another id, or its owner's {way}"
         return Invalid(error, command.id, token=_unless_owners(cell, command.id, command.token))
-    if error := _foreign_tenant(cell, sent):
-        return Invalid(error, command.id, token=command.token)
+    if problem := _foreign_tenant(cell, sent):
+        return Invalid(problem, command.id, token=command.token)
     return command
 
 
