@@ -12,6 +12,7 @@ from allot.local import stack
 from allot.local.servers import RedisServer
 from tests.support.cell import LiveCell
 from tests.support.rig import RedisRig
+from tests.support.transports import GatewayCell
 
 # Hypothesis draws on the constants of whatever modules are loaded. With all of them loaded, a test
 # gets the same examples alone as in any worker of a whole run.
@@ -69,9 +70,16 @@ def servers(tmp_path_factory):
 
 
 @pytest.fixture
-def cell(servers, cell_name, tmp_path):
+def transport():
+    """How clients reach the cell. A test with the mark `over_both` also runs with "http"."""
+    return "kafka"
+
+
+@pytest.fixture
+def cell(servers, cell_name, tmp_path, transport):
     """With no scheduler yet."""
-    with LiveCell(servers.settings(cell_name), tmp_path) as made:
+    kind = {"kafka": LiveCell, "http": GatewayCell}[transport]
+    with kind(servers.settings(cell_name), tmp_path) as made:
         yield made
 
 

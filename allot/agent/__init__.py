@@ -1,1 +1,1 @@
-"""`allot agent`: a machine as a node. It needs Kafka only."""
+"""`allot agent`: a machine as a node. It needs only Kafka, or only a gateway."""

@@ -13,7 +13,7 @@ from typing import Any
 import structlog
 
 from allot.agent import own_secrets, state
-from allot.agent.assignments import SYNC_AGAIN_AFTER, Assignments
+from allot.agent.assignments import Assignments
 from allot.agent.cleanups import Cleanups
 from allot.agent.command_driver import LOGS, CommandDriver
 from allot.agent.driver import Driver
@@ -22,13 +22,11 @@ from allot.agent.link_prober import LinkProber
 from allot.agent.send_buffer import SendBuffer
 from allot.agent.start_log import StartLog
 from allot.agent.supervisor import Supervisor
+from allot.common.errors import Unavailable
 from allot.common.retrier import Retrier
 from allot.common.settings import Settings
 from allot.common.tasks import race
-from consumers.broker import BrokerAway, Denied
-from consumers.by_node import subscribe_to_node
-from consumers.subscriber import Subscriber, subscribe
-from producers.publisher import Publisher
+from allot.common.transport import Subscription
 from scheduler.events.durations import parse_ttl
 
 log = structlog.get_logger()
@@ -37,7 +35,6 @@ _REFRESH_EVERY = 1.0
 _LONGEST_HEARTBEAT = 10.0
 _POLL_SECONDS = 5.0
 _LAST_SEND_WITHIN = 2.0
-_RETRY_DENIED_AFTER = 300.0
 
 
 async def run_agent(
@@ -47,6 +44,8 @@ async def run_agent(
     kafka: str | None = None,
     cell: str | None = None,
     stop_work: bool = False,
+    url: str | None = None,
+    token: str | None = None,
 ) -> None:
     """Runs an agent until it is cancelled. `driver` takes the place of `[driver] command`.
 
@@ -55,7 +54,7 @@ async def run_agent(
     path = None if config is None else Path(config)
     if driver and getattr(driver.recover, "__func__", None) is Driver.recover:
         stop_work = True
-    await Agent(path, Settings.of(kafka, None, cell), driver, stop_work).run()
+    await Agent(path, Settings.of(kafka, None, cell, url=url, token=token), driver, stop_work).run()
 
 
 async def run_until_signalled(config: Path | None, settings: Settings, stop_work: bool) -> None:
@@ -84,11 +83,10 @@ class Agent:
         self._own_driver, self._stops_work = driver, stop_work
         self._fingerprinter = Fingerprinter(path, has_own_driver=driver is not None)
         self._id: str = self._fingerprinter.event["id"]
-        self._retrier = Retrier(BrokerAway)
-        self._publisher = Publisher(settings.broker, settings.topics)
-        self._send_buffer = SendBuffer(self._publisher, self._retrier)
+        self._retrier = Retrier(Unavailable)
+        self._sender = settings.sender()
+        self._send_buffer = SendBuffer(self._sender, self._retrier)
         self._awake_at = time.time()  # The wall clock counts a suspend too.
-        self._last = (0, 0)  # The epoch and seq of the latest event, on either topic.
 
     async def run(self) -> None:
         fingerprinter, cell = self._fingerprinter, self._settings.cell
@@ -120,7 +118,7 @@ class Agent:
         self._assignments.placed = {each.allocation: each for each in await supervisor.recover()}
         await cleanups.recover()
         await race(
-            self._retrier.retry("read Kafka", self._follow),
+            self._retrier.retry("read events", self._follow),
             self._refresh_fingerprint(),
             LinkProber(self._id, self._report).run(lambda: self._fingerprinter.config.measure),
         )
@@ -132,53 +130,34 @@ class Agent:
         await cleanups.close()
         try:
             await asyncio.wait_for(self._send_buffer.flush(), _LAST_SEND_WITHIN)
-        except (BrokerAway, TimeoutError):
+        except (Unavailable, TimeoutError):
             log.warning("Kafka has not taken the last reports; the next agent will send its own")
-        await self._publisher.close()
+        await self._sender.close()
 
     def _report(self, event: dict[str, Any]) -> None:
         if not self._assignments.is_displaced:
             self._send_buffer.send(event)
 
     async def _follow(self) -> None:
-        """Reads the node's own partition while the scheduler writes there, and else all events."""
-        while True:
-            try:
-                await self._follow_own()
-            except BrokerAway as error:
-                pause = _RETRY_DENIED_AFTER if isinstance(error, Denied) else SYNC_AGAIN_AFTER
-                await race(self._follow_all(str(error)), self._until_own_opens(pause))
+        # Each transport is imported on use, so that an agent loads only its own.
+        if gateway := self._settings.gateway:
+            from allot.common.gateway.subscription import subscribe_on_gateway
 
-    async def _follow_own(self) -> None:
-        settings = self._settings
-        async with subscribe_to_node(settings.broker, settings.topics, self._id) as own:
-            why = "no scheduler has been seen to copy them by node"
-            await race(self._follow_all(why), own.until_live())
-            own.last = self._last
-            log.info("reading this node's events only", topic=settings.topics.by_node)
-            await self._read(own, lambda: own.is_live)
+            async with subscribe_on_gateway(gateway, node=self._id) as subscription:
+                log.info("reading this node's events only", url=gateway.url)
+                await self._read(subscription, lambda: True)
+        else:
+            from allot.agent.kafka_feed import KafkaFeed
 
-    async def _follow_all(self, why: str) -> None:
-        async with subscribe(self._settings.broker, self._settings.topics) as subscriber:
-            log.info("reading the whole cell's events", why=why)
-            await self._read(subscriber, lambda: True)
+            await KafkaFeed(self._settings, self._id, self._read).follow()
 
-    async def _until_own_opens(self, pause: float) -> None:
-        settings = self._settings
-        while True:
-            await asyncio.sleep(pause)
-            with suppress(BrokerAway):
-                async with subscribe_to_node(settings.broker, settings.topics, self._id):
-                    return
-
-    async def _read(self, subscriber: Subscriber, goes_on: Callable[[], bool]) -> None:
-        self._retrier.clear("read Kafka")
+    async def _read(self, subscription: Subscription, goes_on: Callable[[], bool]) -> None:
+        self._retrier.clear("read events")
         self._assignments.sync()
         while goes_on():
-            breaks, events = subscriber.breaks, await subscriber.poll(_POLL_SECONDS)
-            self._last = subscriber.last
+            breaks, events = subscription.breaks, await subscription.poll(_POLL_SECONDS)
             self._sync_if_stalled()
-            if subscriber.breaks != breaks or self._assignments.is_answer_overdue:
+            if subscription.breaks != breaks or self._assignments.is_answer_overdue:
                 self._assignments.sync()
             for event in events:
                 if getattr(event, "node", None) == self._id:

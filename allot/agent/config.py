@@ -171,6 +171,9 @@ def _check_driver(driver: DriverSection, folder: Path) -> None:
         if not name or "=" in name:
             problem = f"{quote(name)} is not a variable's name; set a value in driver.env"
             raise InvalidEvent("driver.inherit", problem)
+        if name == "ALLOT_TOKEN":
+            problem = "work never gets the agent's own ALLOT_TOKEN; set another in driver.env"
+            raise InvalidEvent("driver.inherit", problem)
     for name in ("command", "teardown", "cleanup"):
         if (command := getattr(driver, name)) is not None:
             _check_command(command, f"driver.{name}")

@@ -30,7 +30,8 @@ def inherited(more: Sequence[str], user: User | None = None) -> dict[str, str]:
 
 def _matching(patterns: Sequence[str]) -> dict[str, str]:
     names = [name for name in os.environ if any(fnmatchcase(name, each) for each in patterns)]
-    return {name: os.environ[name] for name in names}
+    # With the agent's token, work could report for the node.
+    return {name: os.environ[name] for name in names if name != "ALLOT_TOKEN"}
 
 
 def of_placement(placed: Placed) -> dict[str, str]:

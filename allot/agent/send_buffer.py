@@ -4,14 +4,20 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
+import structlog
+
+from allot.common.errors import Forbidden
 from allot.common.retrier import Retrier
+from allot.common.transport import EventSender
 from producers.encoding import EncodedEvent, encode
-from producers.publisher import Publisher
+from scheduler.events.errors import InvalidEvent
+
+log = structlog.get_logger()
 
 
 class SendBuffer:
-    def __init__(self, publisher: Publisher, retrier: Retrier) -> None:
-        self._publisher, self._retrier = publisher, retrier
+    def __init__(self, sender: EventSender, retrier: Retrier) -> None:
+        self._sender, self._retrier = sender, retrier
         self._unsent: dict[tuple[str, bytes], EncodedEvent] = {}
         self._has_unsent = asyncio.Event()
 
@@ -23,9 +29,20 @@ class SendBuffer:
     async def run(self) -> None:
         while await self._has_unsent.wait():
             self._has_unsent.clear()
-            await self._retrier.retry("send to Kafka", self.flush)
+            await self._retrier.retry("send events", self.flush)
 
     async def flush(self) -> None:
         sending = dict(self._unsent)
-        await self._publisher.publish(list(sending.values()))
+        await self._send(list(sending.values()))
         self._unsent = {k: v for k, v in self._unsent.items() if sending.get(k) is not v}
+
+    async def _send(self, events: list[EncodedEvent]) -> None:
+        """Drops an event that a gateway refuses, or it would hold up every later heartbeat."""
+        try:
+            await self._sender.send(events)
+        except (Forbidden, InvalidEvent) as error:
+            if len(events) == 1:
+                log.error("the gateway refused an event", problem=str(error))
+                return
+            for each in events:
+                await self._send([each])

@@ -8,6 +8,7 @@ import typer
 from allot.cli import (
     admin_commands,
     confirm_command,
+    connections,
     cordon_commands,
     daemon_commands,
     event_commands,
@@ -27,6 +28,7 @@ from allot.cli.common import (
     KafkaFlag,
     RedisFlag,
     TenantTopicFlag,
+    UrlFlag,
     reporting_errors,
 )
 from allot.common.users import sender
@@ -66,6 +68,7 @@ def _show_version(is_asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -89,7 +92,10 @@ def _before_any_command(
     \b
     Exit codes: 0 done, 1 failed, 2 bad usage, 3 pending, 4 rejected, 5 closed, 6 work failed.
     """
-    given = {"ALLOT_KAFKA": kafka, "ALLOT_REDIS": redis, "ALLOT_CELL": cell}
+    connections.leading_flags.update(url=url, kafka=kafka, redis=redis)
+    if kafka or redis:
+        os.environ.pop("ALLOT_URL", None)  # Or a program that this starts would still use it.
+    given = {"ALLOT_URL": url, "ALLOT_KAFKA": kafka, "ALLOT_REDIS": redis, "ALLOT_CELL": cell}
     given["ALLOT_TENANT_TOPIC"] = tenant_topic
     given["ALLOT_USER"] = None if user is None else sender(user)
     os.environ.update({name: value for name, value in given.items() if value})

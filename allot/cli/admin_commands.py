@@ -13,12 +13,14 @@ from allot.cli.common import (
     KafkaFlag,
     PathsArgument,
     RedisFlag,
+    RefusedUrlFlag,
     TenantTopicFlag,
+    UrlFlag,
     UserFlag,
     fail,
     flag,
 )
-from allot.cli.connections import read_snapshot, run, settings_of, with_store
+from allot.cli.connections import run, settings_of, warn_about
 
 commands = typer.Typer()
 
@@ -39,6 +41,7 @@ def apply(
     ] = False,
     as_json: JsonFlag = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -60,7 +63,7 @@ def apply(
 
     if yes and not prune:
         fail("--yes only confirms --prune; add that, or leave it out", Exit.USAGE)
-    settings = settings_of(kafka, redis, cell, tenant_topic, user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
     events = configuring.read(paths)
     if diff:
         configuring.show_diff(settings, events, prune=prune, as_json=as_json)
@@ -111,6 +114,7 @@ def quota(
     ] = None,
     remove: Remove = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -155,7 +159,7 @@ def quota(
         fail("give either what to set or --remove; allot quotas shows what is set", Exit.USAGE)
     if weight is not None and not isfinite(weight):  # JSON would have it as null.
         fail(f"--weight {weight}: give a number, such as 2", Exit.USAGE)
-    settings = settings_of(kafka, redis, cell, user=user)
+    settings = settings_of(kafka, redis, cell, user=user, url=url)
     if remove:
         configuring.apply(settings, [{"type": "remove_quota", "tenant": tenant}])
     else:
@@ -169,6 +173,7 @@ def pool(
     resource: Annotated[str | None, typer.Argument(metavar="[RESOURCE]")] = None,
     remove: Remove = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -185,7 +190,7 @@ def pool(
         fail("give either a resource or --remove; allot pools shows those there are", Exit.USAGE)
     fields = {} if resource is None else {"resource": flags.value_of("the resource", resource)}
     event = {"type": "remove_pool" if remove else "pool", "name": name}
-    configuring.apply(settings_of(kafka, redis, cell, user=user), [event | fields])
+    configuring.apply(settings_of(kafka, redis, cell, user=user, url=url), [event | fields])
 
 
 @commands.command()
@@ -194,6 +199,7 @@ def check(
         bool, flag("--repair", help="Correct the totals, if no entry is missing or damaged.")
     ] = False,
     as_json: JsonFlag = False,
+    url: RefusedUrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -207,21 +213,33 @@ def check(
     from allot.cli import check_report, output
     from scheduler.store.audit import audit, mend
 
-    settings = settings_of(kafka, redis, cell)
-    live, differences = audit(read_snapshot(settings, ["outcomes"], history=True))
-    repaired = None
-    # A repair would make the loss of entries final, though the commit log still has them.
-    if repair and differences and not any(each.is_loss for each in differences):
-        found, differences = differences, with_store(settings, mend)
-        repaired = [each for each in found if each not in differences]
-    output.say_view(check_report.result(live, differences, repaired), as_json, check_report.lines)
-    if differences:
+    settings = settings_of(kafka, redis, cell, url=url)
+
+    async def examine() -> check_report.CheckResult:
+        store = settings.store()
+        try:
+            snapshot = await store.snapshot(outbox=False, also=["outcomes"], history=True)
+            await warn_about(settings, store, snapshot)
+            live, differences = audit(snapshot)
+            repaired = None
+            # A repair would make the loss of entries final, though the commit log still has them.
+            if repair and differences and not any(each.is_loss for each in differences):
+                found, differences = differences, await mend(store)
+                repaired = [each for each in found if each not in differences]
+            return check_report.result(live, differences, repaired)
+        finally:
+            await store.close()
+
+    result = run(examine())
+    output.say_view(result, as_json, check_report.lines)
+    if not result.ok:
         raise typer.Exit(Exit.FAILED)
 
 
 @commands.command()
 def recover(
     dry_run: Annotated[bool, flag("--dry-run", help="Only say whether it could be done.")] = False,
+    url: RefusedUrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -237,4 +255,4 @@ def recover(
     from allot.cli.output import say
     from allot.server import recover as recovery
 
-    run(recovery.recover(settings_of(kafka, redis, cell), say, is_dry=dry_run))
+    run(recovery.recover(settings_of(kafka, redis, cell, url=url), say, is_dry=dry_run))

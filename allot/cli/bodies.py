@@ -10,13 +10,13 @@ import msgspec
 from allot.cli.connections import with_store
 from allot.common.errors import BadSetting
 from allot.common.settings import Settings
+from allot.common.transport import CellStore
 from scheduler.events import outbound
 from scheduler.events.errors import clip
 from scheduler.specs.request_updates import BY_NAME
 from scheduler.specs.terms import DEFAULT_FIELDS
 from scheduler.store.documents import RequestDocument
 from scheduler.store.errors import StoreError
-from scheduler.store.store import Store
 
 Body = dict[str, Any]
 _PATIENCE = 1.0  # Seconds. A submit does not need Redis.
@@ -41,7 +41,7 @@ def shown(value: object) -> str:
     return value if isinstance(value, str) else outbound.encode(value).decode()
 
 
-async def stored_request(store: Store, id: str) -> RequestDocument | None:
+async def stored_request(store: CellStore, id: str) -> RequestDocument | None:
     value = await store.field("requests", id)
     return msgspec.json.decode(value, type=RequestDocument) if value else None
 
@@ -76,7 +76,7 @@ async def without_kept_defaults(settings: Settings, id: str, names: list[str]) -
     """Leaves out the fields that the request still has, since its tenant has defaults for them."""
     if set(names).isdisjoint(DEFAULT_FIELDS):
         return names
-    store, after = settings.store(), Body()
+    store, after = settings.cell_store(), Body()
     with suppress(*_UNREADABLE):
         stored = await asyncio.wait_for(stored_request(store, id), _PATIENCE)
         after = body_of(stored) if stored else {}

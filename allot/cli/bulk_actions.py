@@ -8,18 +8,18 @@ import typer
 from allot.cli import bodies, bulk_report, output, selecting, updating
 from allot.cli.bulk_report import Outcome, Touched
 from allot.cli.common import Exit, fail, note
-from allot.cli.connections import read_cell, with_client, with_store
+from allot.cli.connections import holder_of_token, read_cell, with_client, with_store
 from allot.cli.selector_flags import Bulk, pattern_hint
 from allot.client.apply_result import Applied
 from allot.client.client import Client
 from allot.client.selection import Selection, open_waiters, state_of, tenant_of, user_of
 from allot.common.settings import Settings
+from allot.common.transport import CellStore
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.inbound import Update
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request, Waiter
 from scheduler.specs.request_updates import as_upsert, changed
-from scheduler.store.store import Store
 
 _MOST_NAMED = 10
 
@@ -53,7 +53,7 @@ def run(
     if ids:
         waiters = _named(settings, cell, action, ids, selection)
     else:
-        waiters = _selected(cell, action, selection, settings.tenant_topic)
+        waiters = _selected(settings, cell, action, selection)
     waiters = _without_those_done(action, waiters)
     _check_bodies(action, waiters)
     outcome = Outcome(action.name, "applied", [_touched(cell, action, each) for each in waiters])
@@ -91,20 +91,20 @@ def _can_take(action: Action, waiter: Waiter) -> bool:
     return not waiter.service and (action is RELEASE or not waiter.closing)
 
 
-def _selected(
-    cell: Cell, action: Action, selection: Selection, tenant_topic: str | None
-) -> list[Waiter]:
-    """A tenant's topic can change only that tenant's requests, so no others are selected."""
+def _selected(settings: Settings, cell: Cell, action: Action, selection: Selection) -> list[Waiter]:
+    """A tenant's topic or token can change only that tenant's requests, so it selects no others."""
     matching = [each for each in open_waiters(cell) if selection.has(cell, each)]
-    found = [
-        each
-        for each in matching
-        if _can_take(action, each) and tenant_topic in (None, tenant_of(cell, each))
-    ]
+    found, source = [each for each in matching if _can_take(action, each)], ""
+    if tenant := settings.tenant_topic:
+        found = [each for each in found if tenant_of(cell, each) == tenant]
+        source = f" on the topic of {quote(tenant)}"
+    elif (holder := holder_of_token(settings)) and holder.tenant:
+        lineage = cell.tree.lineage
+        found = [each for each in found if holder.tenant in lineage(tenant_of(cell, each) or "")]
+        source = f" with a token of {quote(holder.tenant)}"
     if not matching:
         note(selecting.why_none(cell, selection))
     elif left_out := sorted({each.id for each in matching} - {each.id for each in found}):
-        source = f" on the topic of {quote(tenant_topic)}" if tenant_topic else ""
         note(f"left out, since no {action.name}{source} can change them: {_some(left_out)}")
     return found
 
@@ -133,7 +133,7 @@ def _named(
     return found
 
 
-async def _why_not_open(store: Store, id: str) -> str:
+async def _why_not_open(store: CellStore, id: str) -> str:
     return await updating.not_open(store, id, await bodies.stored_request(store, id))
 
 
@@ -170,7 +170,7 @@ def _touched(cell: Cell, action: Action, waiter: Waiter) -> Touched:
 
 def _send(settings: Settings, action: Action, ids: list[str], timeout: float) -> Applied:
     # Without a scheduler, Redis may lack events that would change the selection.
-    if not with_store(settings, Store.has_leader):
+    if not with_store(settings, lambda store: store.has_leader()):
         fail("no scheduler is running, so nothing was sent; start one with allot serve")
 
     def send(client: Client) -> Awaitable[Applied]:

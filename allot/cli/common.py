@@ -19,6 +19,16 @@ def flag(*names: str, help: str, metavar: str | None = None, **more: Any) -> Any
     return typer.Option(*names, help=help, metavar=metavar, **more)
 
 
+UrlFlag = Annotated[
+    str | None,
+    flag(
+        "--url",
+        metavar="URL",
+        help="Use this gateway, with ALLOT_TOKEN, and not Kafka and Redis. Or ALLOT_URL.",
+    ),
+]
+# For the commands that need the servers themselves, and take the flag only to say so.
+RefusedUrlFlag = Annotated[str | None, flag("--url", help="", hidden=True)]
 KafkaFlag = Annotated[
     str | None, flag("--kafka", metavar="HOST:PORT", help="Or ALLOT_KAFKA, or localhost:9092.")
 ]
@@ -93,6 +103,8 @@ def reporting_errors() -> Iterator[None]:
         yield
     except BrokenPipeError:
         os._exit(0)  # Whoever read the output, such as `head`, has had enough.
+    except typer.Exit:
+        raise
     except Exception as error:
         if (code := _code_for(error)) is None:
             raise
@@ -104,12 +116,14 @@ def _code_for(error: Exception) -> Exit | None:
     from allot.common.errors import BadSetting, NotFound
     from allot.files.text import BadFile
     from allot.local.process import SetupFailed
-    from consumers.broker import BrokerAway, DataLoss
     from scheduler.store.errors import StoreError
 
     if isinstance(error, InvalidEvent | BadFile):
         return Exit.REJECTED
     if isinstance(error, BadSetting):
         return Exit.USAGE
-    is_outside = isinstance(error, OSError | BrokerAway | DataLoss | StoreError | SetupFailed)
-    return Exit.FAILED if is_outside or isinstance(error, NotFound) else None
+    if isinstance(error, OSError | StoreError | SetupFailed | NotFound):
+        return Exit.FAILED
+    from consumers.broker import BrokerAway, DataLoss  # Last, since it loads the Kafka client.
+
+    return Exit.FAILED if isinstance(error, BrokerAway | DataLoss) else None

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, UserFlag, fail, note
+from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, UrlFlag, UserFlag, fail, note
 from allot.cli.connections import read_snapshot, settings_of, with_client, with_store
 from scheduler.events.errors import quote
 
@@ -18,6 +18,7 @@ commands = typer.Typer()
 def confirm(
     allocations: Annotated[list[str], typer.Argument(metavar="ALLOCATION...")],
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -33,7 +34,10 @@ def confirm(
     """
     from allot.cli import output, stored_stopping
 
-    settings, names = settings_of(kafka, redis, cell, user=user), list(dict.fromkeys(allocations))
+    settings, names = (
+        settings_of(kafka, redis, cell, user=user, url=url),
+        list(dict.fromkeys(allocations)),
+    )
     for name in names:
         if not name.isprintable():
             _refuse(settings, name)

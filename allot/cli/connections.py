@@ -1,6 +1,6 @@
-"""Reaching Kafka and Redis from a command, which is not async and loads only what it uses."""
+"""Reaching a cell from a command, which is not async and loads only what it uses."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from allot.cli.common import note
@@ -8,13 +8,16 @@ from allot.cli.common import note
 if TYPE_CHECKING:
     from allot.client.client import Client
     from allot.client.queries import Reader
+    from allot.common.gateway.reads import Status
     from allot.common.settings import Settings
+    from allot.common.transport import CellStore
     from scheduler.model.cell import Cell
     from scheduler.store.snapshot import Snapshot
-    from scheduler.store.store import Store
 
 T = TypeVar("T")
 _LARGE_CELL = 20_000  # Allocations.
+# The flags --url, --kafka and --redis where they stand before the command's name.
+leading_flags: dict[str, str | None] = {}
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -32,21 +35,59 @@ def settings_of(
     cell: str | None,
     tenant_topic: str | None = None,
     user: str | None = None,
+    url: str | None = None,
 ) -> "Settings":
     from allot.common.settings import Settings
 
-    return Settings.of(kafka, redis, cell, tenant_topic, user)
+    kafka, redis = kafka or leading_flags.get("kafka"), redis or leading_flags.get("redis")
+    return Settings.of(kafka, redis, cell, tenant_topic, user, url or leading_flags.get("url"))
 
 
 def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -> T:
     from allot.client.client import Client
 
-    async def main() -> T:
+    if gateway := settings.gateway:
+        client = Client(cell=gateway.cell, user=settings.user, url=gateway.url, token=gateway.token)
+    else:
         where = settings.kafka, settings.redis, settings.cell
-        async with Client(*where, tenant_topic=settings.tenant_topic, user=settings.user) as client:
+        client = Client(*where, tenant_topic=settings.tenant_topic, user=settings.user)
+
+    async def main() -> T:
+        async with client:
             return await use(client)
 
     return run(main())
+
+
+def as_received(
+    settings: "Settings", events: Sequence[Mapping[str, Any]]
+) -> list[Mapping[str, Any]]:
+    """The events as the scheduler would get them, with the user and tenant of their sender."""
+    from allot.common.users import sender, with_user
+
+    user = sender(settings.user)
+    sent = [with_user(each, user) for each in events]
+    holder = holder_of_token(settings)
+    if holder and holder.user:
+        sent = [{**each, "user": holder.user} for each in sent]
+    if holder and holder.tenant:
+        sent = [{"tenant": holder.tenant, **e} if e["type"] == "allocate" else e for e in sent]
+    return sent
+
+
+def holder_of_token(settings: "Settings") -> "Status | None":
+    """The tenant and the user that a gateway has for the token. None without a gateway."""
+    if not settings.gateway:
+        return None
+    from allot.common.gateway.store import GatewayStore
+
+    async def ask(store: GatewayStore) -> "Status":
+        try:
+            return await store.status()
+        finally:
+            await store.close()
+
+    return run(ask(GatewayStore(settings.gateway)))
 
 
 def with_queries(settings: "Settings", use: Callable[["Reader"], Awaitable[T]]) -> T:
@@ -61,7 +102,7 @@ def with_queries(settings: "Settings", use: Callable[["Reader"], Awaitable[T]]) 
     return run(main())
 
 
-async def _warn_if_stale(settings: "Settings", store: "Store") -> None:
+async def _warn_if_stale(settings: "Settings", store: "CellStore") -> None:
     if await store.has_leader():
         return
     if await store.field("meta", "format"):
@@ -70,9 +111,9 @@ async def _warn_if_stale(settings: "Settings", store: "Store") -> None:
         note(f"no scheduler has run the cell {settings.cell}; start one, or check --cell")
 
 
-def with_store(settings: "Settings", use: Callable[["Store"], Awaitable[T]]) -> T:
+def with_store(settings: "Settings", use: Callable[["CellStore"], Awaitable[T]]) -> T:
     async def main() -> T:
-        store = settings.store()
+        store = settings.cell_store()
         try:
             return await use(store)
         finally:
@@ -82,9 +123,9 @@ def with_store(settings: "Settings", use: Callable[["Store"], Awaitable[T]]) -> 
 
 
 def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
-    """Whether Redis has any of these keys' fields."""
+    """Whether the cell has any of these keys' fields."""
 
-    async def look(store: "Store") -> bool:
+    async def look(store: "CellStore") -> bool:
         return any([await store.field(key, name) for key, name in fields])
 
     return with_store(settings, look)
@@ -103,7 +144,7 @@ def read_cell_of_request(settings: "Settings", name: str) -> "Cell | None":
     """Enough of the cell to explain a request that runs or has closed, or else None."""
     from allot.views.reading import read_excerpt
 
-    async def read(store: "Store") -> "Cell | None":
+    async def read(store: "CellStore") -> "Cell | None":
         if cell := await read_excerpt(store, name):
             await _warn_if_stale(settings, store)
         return cell
@@ -111,16 +152,19 @@ def read_cell_of_request(settings: "Settings", name: str) -> "Cell | None":
     return with_store(settings, read)
 
 
-def read_snapshot(
-    settings: "Settings", also: Sequence[str] = (), history: bool = False
-) -> "Snapshot":
-    """Reads the cell from Redis, and warns if no scheduler keeps it up to date."""
+def read_snapshot(settings: "Settings", also: Sequence[str] = ()) -> "Snapshot":
+    """Reads the cell, and warns if no scheduler keeps it up to date."""
 
-    async def read(store: "Store") -> "Snapshot":
-        snapshot = await store.snapshot(outbox=False, also=also, history=history)
-        await _warn_if_stale(settings, store)
-        if not snapshot.may_scan and len(snapshot.hashes["allocations"]) > _LARGE_CELL:
-            note("reading a cell this large holds up Redis; allow its user +hscan +sscan")
+    async def read(store: "CellStore") -> "Snapshot":
+        snapshot = await store.snapshot(outbox=False, also=also)
+        await warn_about(settings, store, snapshot)
         return snapshot
 
     return with_store(settings, read)
+
+
+async def warn_about(settings: "Settings", store: "CellStore", snapshot: "Snapshot") -> None:
+    """Warns if a snapshot may be out of date, or if reading it has held up Redis."""
+    await _warn_if_stale(settings, store)
+    if not snapshot.may_scan and len(snapshot.hashes["allocations"]) > _LARGE_CELL:
+        note("reading a cell this large holds up Redis; allow its user +hscan +sscan")

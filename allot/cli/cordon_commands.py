@@ -14,6 +14,7 @@ from allot.cli.common import (
     KafkaFlag,
     RedisFlag,
     StartAtFlag,
+    UrlFlag,
     UserFlag,
     fail,
     flag,
@@ -49,6 +50,7 @@ def cordon(
     until: Until = None,
     reason: Reason = None,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -63,7 +65,10 @@ def cordon(
     """
     from allot.cli import subjects
 
-    settings, terms = settings_of(kafka, redis, cell, user=user), flags.window(start_at, until)
+    settings, terms = (
+        settings_of(kafka, redis, cell, user=user, url=url),
+        flags.window(start_at, until),
+    )
     target = subjects.find(settings, "cordon", node, resource, item, pool)
     _send_cordon(settings, target, target.event | flags.given(reason=reason) | terms)
 
@@ -104,6 +109,7 @@ def drain(
     ] = False,
     as_json: JsonFlag = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -120,7 +126,10 @@ def drain(
     """
     from allot.cli import subjects
 
-    settings, terms = settings_of(kafka, redis, cell, user=user), flags.window(start_at, until)
+    settings, terms = (
+        settings_of(kafka, redis, cell, user=user, url=url),
+        flags.window(start_at, until),
+    )
     event = flags.given(deadline=deadline, let_finish=let_finish or None, reason=reason) | terms
     if where:
         others = {"NODE": node, "--item": item, "--resource": resource, "--pool": pool}
@@ -153,6 +162,7 @@ def uncordon(
     resource: Resource = None,
     pool: Pool = None,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -167,7 +177,7 @@ def uncordon(
     """
     from allot.cli import subjects
 
-    settings = settings_of(kafka, redis, cell, user=user)
+    settings = settings_of(kafka, redis, cell, user=user, url=url)
     target = subjects.find(settings, "uncordon", node, resource, item, pool)
     apply_events(settings, target.event)
     for remark in subjects.after_uncordon(settings, target):
@@ -180,6 +190,7 @@ def cleaned(
     failed: Annotated[bool, flag("--failed", help="It failed, so cordon the items.")] = False,
     reason: Annotated[str | None, flag(metavar="TEXT", help="Why it failed.")] = None,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -196,7 +207,7 @@ def cleaned(
 
     if reason is not None and not failed:
         fail("--reason says why a cleanup failed; add --failed, or leave it out", Exit.USAGE)
-    settings = settings_of(kafka, redis, cell, user=user)
+    settings = settings_of(kafka, redis, cell, user=user, url=url)
     subjects.check_uncleaned(settings, allocation)
     event = flags.given(type="cleaned", allocation=allocation, ok=not failed, reason=reason)
     apply_events(settings, event)
@@ -240,7 +251,7 @@ async def _drain_and_wait(
     from allot.cli.drain_progress import DrainProgress
     from allot.cli.item_drain_progress import ItemDrainProgress
 
-    store = settings.store()
+    store = settings.cell_store()
     try:
         if target.key:
             await ItemDrainProgress(client, store, event, target.key, as_json).run()

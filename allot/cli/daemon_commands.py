@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, flag
+from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, UrlFlag, flag
 from allot.cli.connections import run, settings_of
 from allot.cli.flag_groups import with_flags
 from allot.cli.scheduling_flags import Scheduling
@@ -145,6 +145,7 @@ def agent(
     stop_work: Annotated[
         bool, flag("--stop-work", help="When the agent is stopped, end its work and report that.")
     ] = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -165,7 +166,8 @@ def agent(
     if show:
         output.say_json(run(agents.fingerprint_of(config)))
     else:
-        run(agents.run_until_signalled(config, settings_of(kafka, redis, cell), stop_work))
+        settings = settings_of(kafka, redis, cell, url=url)
+        run(agents.run_until_signalled(config, settings, stop_work))
 
 
 def _exit_on_signals() -> None:

@@ -11,18 +11,18 @@ from allot.cli import stored_stopping
 from allot.cli.progress import LOOK_EVERY, Progress
 from allot.client.client import Client
 from allot.common.tasks import race
+from allot.common.transport import CellStore
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import Assigned, Evicting, OutboundEvent, Placed, Released
 from scheduler.specs.nodes import CordonState
 from scheduler.store.errors import StoreAway
-from scheduler.store.store import Store
 
 
 class DrainProgress:
     def __init__(
         self,
         client: Client,
-        store: Store,
+        store: CellStore,
         drain: dict[str, Any],
         as_json: bool = False,
         prefix: str = "",

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from allot.cli import output, times
+from allot.common.transport import CellStore
 from scheduler.events.durations import timestamp
 from scheduler.specs.requests import parse_body
 from scheduler.store.documents import AllocationDocument, RequestDocument
 from scheduler.store.entries import decode_request
 from scheduler.store.errors import StoreAway
-from scheduler.store.store import Store
 
 _NAMED = 10
 _decode_allocation = msgspec.json.Decoder(AllocationDocument).decode
@@ -27,14 +27,14 @@ class Waits(NamedTuple):
     leaving: set[str]  # They have notice.
 
 
-async def describe(store: Store, instances: Iterable[str], *, let_finish: bool) -> str:
+async def describe(store: CellStore, instances: Iterable[str], *, let_finish: bool) -> str:
     """For instances such as "train/0". It is empty if they are gone, or Redis is away."""
     with suppress(StoreAway):
         return _in_words(await _read(store, sorted(instances), let_finish))
     return ""
 
 
-async def _read(store: Store, instances: list[str], let_finish: bool) -> Waits:
+async def _read(store: CellStore, instances: list[str], let_finish: bool) -> Waits:
     waits = Waits(set(), set(), {}, set())
     names = sorted({each.rpartition("/")[0] for each in instances})
     if not names:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allot.cli.common import CellFlag, JsonFlag, KafkaFlag, RedisFlag, flag
+from allot.cli.common import CellFlag, JsonFlag, KafkaFlag, RedisFlag, UrlFlag, flag
 from allot.cli.connections import settings_of, with_client
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ commands = typer.Typer()
 def sync(
     node: Annotated[str, typer.Argument(metavar="NODE")],
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -28,7 +29,9 @@ def sync(
     """
     from allot.cli import formatting, output
 
-    placed = with_client(settings_of(kafka, redis, cell), lambda c: c.sync(node, timeout=10))
+    placed = with_client(
+        settings_of(kafka, redis, cell, url=url), lambda c: c.sync(node, timeout=10)
+    )
     output.say_view(placed, as_json, lambda each: [*map(formatting.event, each)] or ["nothing"])
 
 
@@ -38,6 +41,7 @@ def watch(
     node: Annotated[str | None, flag(metavar="ID", help="Only this node's.")] = None,
     from_start: Annotated[bool, flag("--from-start", help="Begin with the oldest.")] = False,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -61,4 +65,4 @@ def watch(
                 else:
                     output.say(f"{event.time} {formatting.event(event)}")
 
-    with_client(settings_of(kafka, redis, cell), follow)
+    with_client(settings_of(kafka, redis, cell, url=url), follow)

@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from allot.cli import flags
-from allot.cli.common import CellFlag, Exit, JsonFlag, KafkaFlag, RedisFlag, fail, flag, note
+from allot.cli.common import (
+    CellFlag,
+    Exit,
+    JsonFlag,
+    KafkaFlag,
+    RedisFlag,
+    UrlFlag,
+    fail,
+    flag,
+    note,
+)
 from allot.cli.connections import settings_of, with_queries
 from allot.common.errors import NoAnswer
 from scheduler.events.errors import InvalidEvent, nearest, quote
@@ -29,6 +39,7 @@ def wait(
         bool, flag("--unseen", help="Also wait for an id that has not been submitted yet.")
     ] = False,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -47,7 +58,8 @@ def wait(
     seconds = None if timeout is None else flags.seconds("--timeout", timeout)
     try:
         closed = with_queries(
-            settings_of(kafka, redis, cell), lambda q: q.wait(id, timeout=seconds, unseen=unseen)
+            settings_of(kafka, redis, cell, url=url),
+            lambda q: q.wait(id, timeout=seconds, unseen=unseen),
         )
     except NoAnswer as error:
         fail(times.localised(str(error)), Exit.PENDING)
@@ -77,6 +89,7 @@ def history(
     at: Annotated[str | None, flag(metavar="TIME", help="Under way at this moment.")] = None,
     limit: Annotated[int, flag(min=1, max=500_000, help="The most rows of each kind.")] = 50,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -97,7 +110,7 @@ def history(
         fail("--at stands for both --since and --until; give it or them", Exit.USAGE)
     first, last = _window(since, until) if at is None else [_moment(at, "--at")] * 2
     found = with_queries(
-        settings_of(kafka, redis, cell),
+        settings_of(kafka, redis, cell, url=url),
         lambda q: q.history(
             id,
             name=name,
@@ -132,6 +145,7 @@ def usage(
     user: User = None,
     as_csv: Annotated[bool, flag("--csv", help="Print CSV.")] = False,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -155,7 +169,7 @@ def usage(
     _check_among("--by", groups, USAGE_GROUPS)
     first, last = _window(since, until, utc_days=True)
     found = with_queries(
-        settings_of(kafka, redis, cell),
+        settings_of(kafka, redis, cell, url=url),
         lambda q: q.usage(since=first, until=last, tenant=tenant, user=user, by=groups),
     )
     if as_json:
@@ -185,6 +199,7 @@ def audit(
     until: Annotated[str | None, flag(metavar="TIME", help="Not after this.")] = None,
     limit: Annotated[int, flag(min=1, max=100_000, help="The most entries.")] = 50,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -205,7 +220,7 @@ def audit(
     _check_among("--kind", [] if kind is None else [kind], AUDIT_KINDS)
     first, last = _window(since, until)
     found = with_queries(
-        settings_of(kafka, redis, cell),
+        settings_of(kafka, redis, cell, url=url),
         lambda q: q.audit(
             name, kind=kind, user=user, tenant=tenant, since=first, until=last, limit=limit
         ),
@@ -218,6 +233,7 @@ def audit(
 @commands.command()
 def snapshot(
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -232,7 +248,7 @@ def snapshot(
     """
     from allot.cli import formatting, output
 
-    found = with_queries(settings_of(kafka, redis, cell), lambda q: q.snapshot())
+    found = with_queries(settings_of(kafka, redis, cell, url=url), lambda q: q.snapshot())
     if as_json:
         output.say_json(found)
     else:

@@ -16,6 +16,7 @@ from allot.cli.subjects import ledger_of
 from allot.client.apply_result import last_committed
 from allot.client.client import Client
 from allot.common.tasks import race
+from allot.common.transport import CellStore
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import Evicting, OutboundEvent, Placed, Released
 from scheduler.model.item_status import ItemStatus
@@ -23,7 +24,6 @@ from scheduler.specs.nodes import ItemKey
 from scheduler.store.documents import text
 from scheduler.store.errors import StoreAway
 from scheduler.store.keys import holder_field
-from scheduler.store.store import Store
 
 _CATCH_UP_SECONDS = 5  # For the last moves to come through Kafka.
 
@@ -34,7 +34,7 @@ class ItemDrainProgress:
     def __init__(
         self,
         client: Client,
-        store: Store,
+        store: CellStore,
         drain: dict[str, Any],
         key: ItemKey,
         as_json: bool = False,

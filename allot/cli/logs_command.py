@@ -8,16 +8,26 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from allot.cli.common import CellFlag, Exit, JsonFlag, KafkaFlag, RedisFlag, fail, flag, note
+from allot.cli.common import (
+    CellFlag,
+    Exit,
+    JsonFlag,
+    KafkaFlag,
+    RedisFlag,
+    UrlFlag,
+    fail,
+    flag,
+    note,
+)
 from allot.cli.connections import settings_of, with_queries
 from scheduler.events.errors import printable, quote
 
 if TYPE_CHECKING:
     from allot.cli.log_file import LogFile
     from allot.client.queries import Reader
+    from allot.common.transport import CellStore
     from allot.views.types.records import AllocationRecord
     from scheduler.store.documents import AllocationDocument
-    from scheduler.store.store import Store
 
 commands = typer.Typer()
 
@@ -37,6 +47,7 @@ def logs(
     tail: Annotated[int | None, flag(metavar="N", min=0, help="Only the last N lines.")] = None,
     limit: Annotated[int, flag(min=1, max=500_000, help="The most attempts to list.")] = 50,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -72,7 +83,7 @@ def logs(
         shown = min(attempts, key=lambda each: each.index)
         return await _show(reader.store, shown, tail, follow)
 
-    if problem := with_queries(settings_of(kafka, redis, cell), show):
+    if problem := with_queries(settings_of(kafka, redis, cell, url=url), show):
         fail(problem)
 
 
@@ -85,7 +96,7 @@ def _nothing_found(id: str, allocation: str | None, has_history: bool) -> str:
 
 
 async def _show(
-    store: "Store", attempt: "AllocationRecord", tail: int | None, follow: bool
+    store: "CellStore", attempt: "AllocationRecord", tail: int | None, follow: bool
 ) -> str | None:
     """Prints an attempt's output, or returns why it cannot."""
     from allot.cli import log_report
@@ -111,7 +122,7 @@ async def _show(
     return None
 
 
-async def _open(store: "Store", attempt: "AllocationRecord", follow: bool) -> "LogFile":
+async def _open(store: "CellStore", attempt: "AllocationRecord", follow: bool) -> "LogFile":
     """To follow work that was placed a moment ago, it waits for the node to start that work."""
     from allot.cli.log_file import LogFile, Unreadable
 
@@ -129,7 +140,7 @@ async def _open(store: "Store", attempt: "AllocationRecord", follow: bool) -> "L
         is_starting = stored is not None and not stored.started
 
 
-async def _stored(store: "Store", attempt: "AllocationRecord") -> "AllocationDocument | None":
+async def _stored(store: "CellStore", attempt: "AllocationRecord") -> "AllocationDocument | None":
     """The allocation as Redis has it while it runs, or was released and has yet to stop."""
     from scheduler.store.documents import AllocationDocument
 

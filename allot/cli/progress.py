@@ -11,10 +11,10 @@ import typer
 from allot.cli import drain_waits, formatting, output, stored_stopping, times
 from allot.cli.common import Exit, note
 from allot.client.client import Client
+from allot.common.transport import CellStore
 from scheduler.events.durations import parse_time
 from scheduler.events.outbound import OutboundEvent
 from scheduler.store.errors import StoreAway
-from scheduler.store.store import Store
 
 LOOK_EVERY = 0.25  # No event says that a drain has begun or ended.
 _SUBJECT = ("id", "resource", "item", "pool")
@@ -46,7 +46,7 @@ class Progress:
             verb = "finish" if self._drain.get("let_finish") else "move or finish"
             self.status("draining", f"draining {self.name}: {len(requests):,} to {verb}", requests)
 
-    async def say_what_is_left(self, store: Store, instances: Collection[str]) -> None:
+    async def say_what_is_left(self, store: CellStore, instances: Collection[str]) -> None:
         """Says what instances such as "train/0" wait for, unless that is what it last said."""
         let_finish = bool(self._drain.get("let_finish"))
         waiting = await drain_waits.describe(store, instances, let_finish=let_finish)
@@ -55,7 +55,10 @@ class Progress:
             self.status("waiting", waiting, [each.rpartition("/")[0] for each in instances])
 
     async def await_stopped(
-        self, store: Store, allocations: Iterable[str], is_in_force: Callable[[], Awaitable[bool]]
+        self,
+        store: CellStore,
+        allocations: Iterable[str],
+        is_in_force: Callable[[], Awaitable[bool]],
     ) -> None:
         """Returns once these allocations are confirmed. Exits 1 if the drain ends first."""
         left, said = sorted(allocations), ""

@@ -1,4 +1,4 @@
-"""Commands that show the live cell, from Redis. They change nothing."""
+"""Commands that show the live cell. They change nothing."""
 
 import time
 from collections.abc import Iterable
@@ -18,6 +18,7 @@ from allot.cli.common import (
     RunForFlag,
     StartAtFlag,
     TenantTopicFlag,
+    UrlFlag,
     UserFlag,
     did_you_mean,
     fail,
@@ -25,6 +26,7 @@ from allot.cli.common import (
     note,
 )
 from allot.cli.connections import (
+    as_received,
     read_cell,
     read_cell_of_request,
     settings_of,
@@ -46,6 +48,7 @@ def why(
     id: Annotated[str, typer.Argument(metavar="ID")],
     node: Annotated[str | None, flag(help="Add every filter's verdict on this node.")] = None,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -64,7 +67,7 @@ def why(
     from allot.views.state import find_waiter
     from allot.views.why import why as explain
 
-    settings = settings_of(kafka, redis, cell)
+    settings = settings_of(kafka, redis, cell, url=url)
     live = (read_cell_of_request(settings, id) if node is None else None) or read_cell(settings)
     if (waiter := find_waiter(live, id)) is None:
         left = left_of(live, id)
@@ -88,6 +91,7 @@ def plan(
     start_at: StartAtFlag = None,
     as_json: JsonFlag = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -104,7 +108,6 @@ def plan(
       echo '{"type": "drain", "id": "n1"}' | allot plan -
     """
     from allot.cli import configuring, listings, output
-    from allot.common.users import sender, with_user
     from allot.simulation.plan import plan as work_out
 
     fields = flags.given(run_for=run_for, grace=grace) | flags.window(start_at)
@@ -112,9 +115,8 @@ def plan(
     if fields and not any(each["type"] == "allocate" for each in events):
         fail("--run-for, --grace and --start-at change requests, and there are none", Exit.USAGE)
     also = ["outcomes"] if any(each.get("after") for each in events) else []
-    settings = settings_of(kafka, redis, cell, tenant_topic, user)
-    user = sender(settings.user)
-    sent = [with_user(each, user) for each in events]
+    settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
+    sent = as_received(settings, events)
     found = work_out(read_cell(settings, also), sent, time.time(), settings.tenant_topic)
     output.say_view(found, as_json, listings.plan)
 
@@ -123,6 +125,7 @@ def plan(
 def nodes(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show it in full.")] = None,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -138,7 +141,7 @@ def nodes(
     from allot.views import state
     from allot.views.cordons import cordon
 
-    live = read_cell(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell, url=url))
     found = live.nodes
     if id is None:
         output.say_view(lists.nodes(live), as_json, listings.nodes)
@@ -160,6 +163,7 @@ def requests(
     *,
     selectors: dict[str, Any],
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -174,7 +178,7 @@ def requests(
     from allot.common.users import sender
 
     selection = selecting.read(selectors)
-    live = read_cell(settings := settings_of(kafka, redis, cell))
+    live = read_cell(settings := settings_of(kafka, redis, cell, url=url))
     found = selection.queue(live) if pending else selection.requests(live)
     output.say_view(found, as_json, lambda views: listings.requests(views, sender(settings.user)))
     if selection.is_given and not found:
@@ -184,6 +188,7 @@ def requests(
 @commands.command()
 def stopping(
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -196,13 +201,14 @@ def stopping(
     from allot.cli import output, stopping_report
     from allot.views import listings as lists
 
-    found = lists.stopping_allocations(read_cell(settings_of(kafka, redis, cell)))
+    found = lists.stopping_allocations(read_cell(settings_of(kafka, redis, cell, url=url)))
     output.say_view(found, as_json, stopping_report.listing)
 
 
 @commands.command()
 def bookings(
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -216,13 +222,16 @@ def bookings(
     from allot.views import listings as lists
 
     output.say_view(
-        lists.bookings(read_cell(settings_of(kafka, redis, cell))), as_json, listings.bookings
+        lists.bookings(read_cell(settings_of(kafka, redis, cell, url=url))),
+        as_json,
+        listings.bookings,
     )
 
 
 @commands.command()
 def quotas(
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -236,13 +245,16 @@ def quotas(
     from allot.views import listings as lists
 
     output.say_view(
-        lists.quotas(read_cell(settings_of(kafka, redis, cell))), as_json, quota_report.quotas
+        lists.quotas(read_cell(settings_of(kafka, redis, cell, url=url))),
+        as_json,
+        quota_report.quotas,
     )
 
 
 @commands.command()
 def pools(
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -255,7 +267,7 @@ def pools(
     from allot.cli import listings, output
     from allot.views import listings as lists
 
-    live = read_cell(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell, url=url))
     output.say_view(lists.pools(live), as_json, listings.pools)
     _note_absent(live, [k for k in live.items.cordoned if not (k.node or live.resource_of(k))])
 
@@ -264,6 +276,7 @@ def pools(
 def services(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show it in full.")] = None,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -278,7 +291,7 @@ def services(
     from allot.views import listings as lists
     from allot.views.services import Services
 
-    live = read_cell(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell, url=url))
     if name is None:
         output.say_view(lists.services(live), as_json, network_report.services)
     elif name in live.services:
@@ -294,6 +307,7 @@ def links(
     reserved: Annotated[bool, flag("--reserved", help="Only those with a reservation.")] = False,
     limit: Annotated[int, flag(metavar="N", min=1, help="The most rows.")] = 1000,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -307,7 +321,7 @@ def links(
     from allot.cli import network_report, output
     from allot.views.links import LinkList
 
-    live = read_cell(settings_of(kafka, redis, cell))
+    live = read_cell(settings_of(kafka, redis, cell, url=url))
     found = LinkList(live, live.now, node, site, only_reserved=reserved)
     output.say_view([*map(found.view, sorted(found.names)[:limit])], as_json, network_report.links)
     if (total := len(found.names)) > limit:

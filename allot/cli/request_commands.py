@@ -19,6 +19,7 @@ from allot.cli.common import (
     RedisFlag,
     TenantTopicFlag,
     TimeoutFlag,
+    UrlFlag,
     UserFlag,
     fail,
     flag,
@@ -96,6 +97,7 @@ def submit(
     timeout: AnswerTimeout = None,
     as_json: JsonFlag = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -138,12 +140,12 @@ def submit(
         fields.pop("suspended", None)  # A repeat must not undo a resume.
         return client.submit(name, until_placed=keeps_waiting, timeout=limit, token=token, **body)
 
-    settings = settings_of(kafka, redis, cell, tenant_topic, user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
     may_replace = id is not None and not fields.get("create_only")
     # A Redis at the default address is this cell's only if Kafka is at the default too.
     has_redis = _is_given(redis, "ALLOT_REDIS") or not _is_given(kafka, "ALLOT_KAFKA")
     dropped = []
-    if may_replace and has_redis:
+    if may_replace and (has_redis or settings.gateway):
         from allot.cli import bodies
 
         dropped = bodies.dropped(settings, name, fields)
@@ -179,6 +181,7 @@ def release(
     timeout: TimeoutFlag = 10,
     as_json: JsonFlag = False,
     as_user: AsUserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -195,7 +198,7 @@ def release(
       allot release --user student1 --state pending --dry-run
       allot release --tenant ml --pattern 'sweep-*' --yes
     """
-    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user, url=url)
     bulk.check(ids, token)
     if bulk.selectors or bulk.dry_run:
         from allot.cli import bulk_actions
@@ -222,6 +225,7 @@ def renew(
     token: Token = None,
     force: Force = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -234,8 +238,8 @@ def renew(
     \b
       allot renew build-7
     """
-    settings = settings_of(kafka, redis, cell, tenant_topic, user)
-    if _is_given(redis, "ALLOT_REDIS"):
+    settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
+    if _is_given(redis, "ALLOT_REDIS") and not settings.gateway:
         event = flags.given(type="renew", id=id, token=token, force=force or None)
         applied = with_client(settings, lambda client: client.apply([event]))
         if applied.rejected:
@@ -271,6 +275,7 @@ def resolve(
     timeout: AnswerTimeout = None,
     as_json: JsonFlag = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -302,7 +307,7 @@ def resolve(
             timeout=limit,
         )
 
-    settings = settings_of(kafka, redis, cell, tenant_topic, user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
     _report(with_client(settings, _with_first_deadline(ask, until_placed, timeout)), as_json)
 
 
@@ -310,6 +315,7 @@ def resolve(
 def lookup(
     service: ServiceName,
     as_json: JsonFlag = False,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -323,7 +329,9 @@ def lookup(
 
     from allot.cli import output
 
-    entry = with_client(settings_of(kafka, redis, cell), lambda client: client.lookup(service))
+    entry = with_client(
+        settings_of(kafka, redis, cell, url=url), lambda client: client.lookup(service)
+    )
     if entry is None:
         fail(f"there is no service {quote(service)}; allot services lists those there are")
     if as_json:

@@ -18,9 +18,9 @@ from allot.cli.rolling_record import Record
 from allot.client.client import Client
 from allot.common.settings import Settings
 from allot.common.tasks import cancel, race
+from allot.common.transport import CellStore
 from scheduler.store.errors import StoreAway
 from scheduler.store.restore import restore_to_read
-from scheduler.store.store import Store
 
 GOES_ON = "nodes that were drained stay so, and the same command goes on from here"
 
@@ -43,7 +43,7 @@ async def roll_through(client: Client, settings: Settings, roll: Roll) -> None:
     asyncio.get_running_loop().add_signal_handler(
         signal.SIGTERM, signal.raise_signal, signal.SIGINT
     )
-    store = settings.store()
+    store = settings.cell_store()
     try:
         cell = restore_to_read(await store.snapshot(outbox=False))[0]
         wanted = roll.where.items()
@@ -63,7 +63,7 @@ async def roll_through(client: Client, settings: Settings, roll: Roll) -> None:
 
 class RollingDrain:
     def __init__(
-        self, client: Client, store: Store, roll: Roll, record: Record, nodes: list[str]
+        self, client: Client, store: CellStore, roll: Roll, record: Record, nodes: list[str]
     ) -> None:
         self._client, self._store, self._roll = client, store, roll
         self._record, self._nodes = record, nodes

@@ -17,6 +17,7 @@ from allot.cli.common import (
     KafkaFlag,
     RedisFlag,
     TenantTopicFlag,
+    UrlFlag,
     UserFlag,
     fail,
     flag,
@@ -84,6 +85,7 @@ def run(
     until_placed: Annotated[bool, flag("--until-placed", help="Always so.", hidden=True)] = True,
     as_json: Annotated[bool, flag("--json", help="Show events as JSON on standard error.")] = False,
     user: UserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -116,7 +118,7 @@ def run(
         note(f"{quote(command[0])} {'cannot be run' if is_there else 'is not found'}; {cure}")
         raise typer.Exit(CANNOT_RUN if is_there else NOT_FOUND)
     logs.configure("warning")
-    settings = settings_of(kafka, redis, cell, tenant_topic, user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
     show = _Progress(asks.units(fields), as_json)
     borrower = Borrower(command, _tell)
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from allot.common.transport import CellStore
 from scheduler.store.documents import AllocationDocument
-from scheduler.store.store import Store
 
 _decode = msgspec.json.Decoder(AllocationDocument).decode
 
@@ -35,7 +35,7 @@ def allocation_of(field: str) -> str | None:
     return None if request else rest
 
 
-async def read(store: Store, allocations: Sequence[str]) -> list[Stopping]:
+async def read(store: CellStore, allocations: Sequence[str]) -> list[Stopping]:
     """Those of these allocations that are stopping."""
     values = await store.fields("allocations", [*map(field_of, allocations)]) if allocations else []
     return [
@@ -45,7 +45,7 @@ async def read(store: Store, allocations: Sequence[str]) -> list[Stopping]:
     ]
 
 
-async def on_node(store: Store, node: str) -> list[str]:
+async def on_node(store: CellStore, node: str) -> list[str]:
     stored = (await store.snapshot(outbox=False)).hashes["allocations"]
     stopping = [_decode(value) for field, value in stored.items() if allocation_of(field.decode())]
     return [each.allocation for each in stopping if each.node == node]

@@ -2,7 +2,15 @@
 
 import typer
 
-from allot.cli.common import AsUserFlag, CellFlag, JsonFlag, KafkaFlag, RedisFlag, TenantTopicFlag
+from allot.cli.common import (
+    AsUserFlag,
+    CellFlag,
+    JsonFlag,
+    KafkaFlag,
+    RedisFlag,
+    TenantTopicFlag,
+    UrlFlag,
+)
 from allot.cli.connections import settings_of
 from allot.cli.flag_groups import with_flags
 from allot.cli.selector_flags import Bulk, Ids, bulk_flags
@@ -18,6 +26,7 @@ def suspend(
     bulk: Bulk,
     as_json: JsonFlag = False,
     as_user: AsUserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -35,7 +44,7 @@ def suspend(
     from allot.cli import bulk_actions
 
     bulk.check(ids)
-    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user, url=url)
     bulk_actions.run(settings, bulk_actions.SUSPEND, ids or [], bulk, as_json)
 
 
@@ -47,6 +56,7 @@ def resume(
     bulk: Bulk,
     as_json: JsonFlag = False,
     as_user: AsUserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -64,5 +74,5 @@ def resume(
     from allot.cli import bulk_actions
 
     bulk.check(ids)
-    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user, url=url)
     bulk_actions.run(settings, bulk_actions.RESUME, ids or [], bulk, as_json)

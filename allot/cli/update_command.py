@@ -14,6 +14,7 @@ from allot.cli.common import (
     KafkaFlag,
     RedisFlag,
     TenantTopicFlag,
+    UrlFlag,
     fail,
     flag,
     note,
@@ -69,6 +70,7 @@ def update(
     force: Force = False,
     as_json: JsonFlag = False,
     as_user: AsUserFlag = None,
+    url: UrlFlag = None,
     kafka: KafkaFlag = None,
     redis: RedisFlag = None,
     cell: CellFlag = None,
@@ -99,7 +101,7 @@ def update(
         fail("nothing to change; give a flag such as --count, or --clear FIELD", Exit.USAGE)
     bulk.check(ids, token)
     updating.check(event := Update(ids[0] if ids else "any", fields, clear or [], token, force))
-    settings = settings_of(kafka, redis, cell, tenant_topic, as_user)
+    settings = settings_of(kafka, redis, cell, tenant_topic, as_user, url=url)
     if bulk.selectors or bulk.dry_run or len(ids or ()) > 1:
         if token and len(ids or ()) > 1:
             fail("--token is that of one request; name one id, or leave it out", Exit.USAGE)

@@ -11,13 +11,13 @@ from allot.cli.bodies import Body, Change, body_of, changes, stored_request
 from allot.cli.common import Exit, fail
 from allot.client.client import Client
 from allot.common.settings import Settings
+from allot.common.transport import CellStore
 from allot.views.archive import last_close
 from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, nearest, quote
 from scheduler.specs.request_updates import changed, parse_update
 from scheduler.specs.terms import DEFAULT_FIELDS
 from scheduler.store.documents import RequestDocument
-from scheduler.store.store import Store
 
 
 class Updated(msgspec.Struct):
@@ -35,14 +35,14 @@ def check(event: inbound.Update) -> None:
 
 
 async def update(client: Client, settings: Settings, event: inbound.Update) -> Updated:
-    store = settings.store()
+    store = settings.cell_store()
     try:
         return await update_with(client, store, event)
     finally:
         await store.close()
 
 
-async def update_with(client: Client, store: Store, event: inbound.Update) -> Updated:
+async def update_with(client: Client, store: CellStore, event: inbound.Update) -> Updated:
     id = event.id
     stored = await stored_request(store, id)
     if stored is None or stored.closing or stored.service:
@@ -80,7 +80,7 @@ def lines(done: Updated) -> list[str]:
     return [f"updated  {done.id}", *shown] if shown else [f"{done.id} already has these values"]
 
 
-async def not_open(store: Store, id: str, stored: RequestDocument | None) -> str:
+async def not_open(store: CellStore, id: str, stored: RequestDocument | None) -> str:
     if stored and stored.service:
         return f"{quote(id)} stands for a service; change that with allot apply"
     if stored:

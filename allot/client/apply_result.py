@@ -2,17 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from allot.common.errors import NoAnswer
+from allot.common.transport import CellStore, Receipt, Subscription
 from consumers.inbox import topic_of
-from consumers.subscriber import Subscriber
-from producers.publisher import Receipt
 from scheduler.events.outbound import Rejected
 from scheduler.events.topics import tenant_of
-
-if TYPE_CHECKING:
-    from scheduler.store.store import Store
 
 _POLL_EVERY = 0.01
 
@@ -22,7 +18,7 @@ class Applied(NamedTuple):
     rejected: list[Rejected]  # For what only the cell could tell, such as a changed tenant.
 
 
-async def await_read(store: "Store", receipts: Sequence[Receipt], timeout: float) -> bool:
+async def await_read(store: CellStore, receipts: Sequence[Receipt], timeout: float) -> bool:
     """Waits until the scheduler has read these events. Returns False if it goes away.
 
     `timeout` is the longest wait without progress.
@@ -48,15 +44,15 @@ async def await_read(store: "Store", receipts: Sequence[Receipt], timeout: float
         await asyncio.sleep(_POLL_EVERY)
 
 
-async def last_committed(store: "Store") -> tuple[int, int]:
+async def last_committed(store: CellStore) -> tuple[int, int]:
     """Returns the epoch and seq of the last event committed to Redis."""
     epoch, seq = [int(await store.field("meta", name) or 0) for name in ("epoch", "seq")]
     return epoch, seq
 
 
 async def rejections(
-    store: "Store",
-    published: Subscriber,
+    store: CellStore,
+    published: Subscription,
     before: tuple[int, int],
     receipts: Sequence[Receipt],
     timeout: float,
@@ -68,7 +64,9 @@ async def rejections(
     latest = await last_committed(store)
     found: list[Rejected] = []
     while latest[1] and max(published.last, before) < latest:
-        if not (events := await published.poll(timeout)):
+        reached = published.last
+        events = await published.poll(timeout)
+        if published.last == reached:
             break
         found += [event for event in events if isinstance(event, Rejected)]
     return [each for each in found if any(covers(receipt, each) for receipt in receipts)]

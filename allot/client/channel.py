@@ -1,4 +1,4 @@
-"""A client's traffic on Kafka: sending events, and awaiting their answers."""
+"""A client's traffic: sending events, and awaiting their answers."""
 
 import asyncio
 import secrets
@@ -6,19 +6,17 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from allot.client.answers import Answer, AnswerCollector
 from allot.client.apply_result import covers
 from allot.client.event_router import EventQueue, EventRouter, Subject, receive
 from allot.client.fields import in_seconds
-from allot.client.reachable import reachable
 from allot.client.tokens import new_token
 from allot.common.errors import NoAnswer
 from allot.common.settings import Settings
 from allot.common.users import sender, with_user
 from producers.encoding import EncodedEvent, encode
-from producers.publisher import Publisher
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.outbound import Assigned, Closed, Pending, Rejected
 from scheduler.events.reading import read_event
@@ -28,13 +26,13 @@ class Channel:
     """Its calls raise Unavailable for an outage, and NoAnswer after a `timeout` in seconds."""
 
     def __init__(self, settings: Settings) -> None:
-        self.publisher = Publisher(settings.broker, settings.topics, settings.requests_topic)
+        self.sender = settings.sender()
         self.router = EventRouter(settings)
         self._settings, self._tenant = settings, settings.tenant_topic
         self._user = sender(settings.user)
 
     async def close(self) -> None:
-        await asyncio.gather(self.router.close(), self.publisher.close())
+        await asyncio.gather(self.router.close(), self.sender.close())
 
     def encode(self, event: Mapping[str, Any]) -> EncodedEvent:
         """Checks and encodes an event, which may have a `timedelta` for any duration.
@@ -51,8 +49,7 @@ class Channel:
         await self.publish(*map(self.encode, events))
 
     async def publish(self, *events: EncodedEvent) -> None:
-        with reachable():
-            await self.publisher.publish(events)
+        await self.sender.send(events)
 
     async def ask(
         self,
@@ -120,12 +117,12 @@ class Channel:
         an unused id does. So one is sent behind it, on the same partition.
         """
         encoded, unused = self.encode(event), f"renew-check-{secrets.token_hex(6)}"
-        marker = replace(self.encode({"type": "renew", "id": unused}), key=encoded.key)
+        marker = self.encode({"type": "renew", "id": unused})
         is_open = True
         async with self._listening(
             timeout, ("request", str(event["id"])), ("request", unused)
         ) as queue:
-            receipts = await self.publisher.publish([encoded, marker])
+            receipts = await self.sender.send([encoded, marker], encoded.key)
             async with asyncio.timeout(timeout):
                 while getattr(heard := await receive(queue), "request", None) != unused:
                     if isinstance(heard, Rejected) and any(covers(r, heard) for r in receipts):
@@ -153,9 +150,8 @@ class Channel:
     ) -> AsyncIterator[EventQueue]:
         """Yields the subjects' queue, and turns the block's errors into the client's own."""
         try:
-            with reachable():
-                async with self.router.listening(*subjects) as queue:
-                    yield queue
+            async with self.router.listening(*subjects) as queue:
+                yield queue
         except TimeoutError:
             raise NoAnswer(f"no answer in {timeout:g} s; {self._why_late(collector)}") from None
 

@@ -30,8 +30,7 @@ from allot.client.reachable import reachable
 from allot.client.resolver import Resolver
 from allot.client.tokens import Tokens
 from allot.common.settings import Settings
-from consumers.subscriber import subscribe
-from producers.publisher import Receipt
+from allot.common.transport import Receipt
 from scheduler.events import inbound
 from scheduler.events.outbound import Placed
 
@@ -44,7 +43,7 @@ class Client(Queries):
     Settings default to the ALLOT_* variables. A bad event raises InvalidEvent. Only `apply`,
     `lookup` and the calls of `Queries` need Redis. With a tenant's name as `tenant_topic`, requests
     go on that tenant's topic. An event that names no user gets `user`, which defaults to ALLOT_USER
-    and then to the login name.
+    and then to the login name. With a gateway's `url` and a `token`, every call goes over HTTP.
     """
 
     def __init__(
@@ -55,8 +54,10 @@ class Client(Queries):
         *,
         tenant_topic: str | None = None,
         user: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
-        settings = self._settings = Settings.of(kafka, redis, cell, tenant_topic, user)
+        settings = self._settings = Settings.of(kafka, redis, cell, tenant_topic, user, url, token)
         self._channel = Channel(settings)
         self._router = self._channel.router
         self._tokens = Tokens()
@@ -94,12 +95,12 @@ class Client(Queries):
         with reachable():
             store = self._store
             is_served, before = await store.has_leader(), await last_committed(store)
-            async with subscribe(self._settings.broker, self._settings.topics) as published:
+            async with self._settings.subscribe() as published:
                 # Kafka keeps the order only in a partition, so with several each wave waits.
-                if len(waves) > 1 and await self._channel.publisher.partitions_of("requests") == 1:
+                if len(waves) > 1 and await self._channel.sender.keeps_order():
                     waves = [[each for wave in waves for each in wave]]
                 for group in (setup, *waves):
-                    receipts += await self._channel.publisher.publish(group)
+                    receipts += await self._channel.sender.send(group)
                     is_served = is_served and await await_read(store, receipts, timeout)
                 if not is_served:
                     return Applied(False, [])
@@ -413,10 +414,8 @@ class Client(Queries):
         """
         if from_start and snapshot:
             raise ValueError("snapshot: it stands for all earlier events; leave out from_start")
-        settings = self._settings
-        with reachable():
-            async with subscribe(settings.broker, settings.topics, from_start=from_start) as events:
-                yield EventStream(events, from_start, await self.snapshot() if snapshot else None)
+        async with self._settings.subscribe(from_start=from_start) as events:
+            yield EventStream(events, from_start, await self.snapshot() if snapshot else None)
 
 
 def _given(**fields: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One subscription to the placements topic, shared by all of a client's calls."""
+"""One subscription to the published events, shared by all of a client's calls."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from allot.common.settings import Settings
 from allot.common.tasks import cancel
-from consumers.subscriber import Subscriber, subscribe
+from allot.common.transport import Subscription
 from scheduler.events.outbound import Assigned, OutboundEvent, Rejected
 from scheduler.events.topics import tenant_of
 
@@ -22,16 +22,16 @@ class EventRouter:
         self._queues: dict[Subject, list[EventQueue]] = {}
         self._task: asyncio.Task[None] | None = None
         self._subscribed = asyncio.Event()
-        self._subscriber: Subscriber | None = None
+        self._subscription: Subscription | None = None
 
     @property
     def breaks(self) -> int:
         """How often events may have been missed."""
-        return self._subscriber.breaks if self._subscriber else 0
+        return self._subscription.breaks if self._subscription else 0
 
     @property
     def is_hearing(self) -> bool:
-        return self._subscriber is not None and self._subscriber.is_hearing
+        return self._subscription is not None and self._subscription.is_hearing
 
     @asynccontextmanager
     async def listening(self, *subjects: Subject) -> AsyncIterator[EventQueue]:
@@ -59,22 +59,27 @@ class EventRouter:
 
     async def _route(self, on_subscribed: Callable[[], None]) -> None:
         try:
-            async with subscribe(self._settings.broker, self._settings.topics) as events:
-                self._subscriber = events
+            async with self._settings.subscribe() as subscription:
+                self._subscription = subscription
                 on_subscribed()
-                async for event in events:
-                    if isinstance(event, Rejected) and self._is_from_another_tenant(event):
-                        continue
-                    is_for_node = isinstance(event, Assigned)
-                    name = event.node if isinstance(event, Assigned) else event.request
-                    for queue in self._queues.get(("node" if is_for_node else "request", name), ()):
-                        queue.put_nowait(event)
+                while True:
+                    for event in await subscription.poll():
+                        self._deliver(event)
         except Exception as error:
             for queues in self._queues.values():
                 for queue in queues:
                     queue.put_nowait(error)
         finally:
             on_subscribed()
+
+    def _deliver(self, event: OutboundEvent) -> None:
+        if isinstance(event, Rejected) and self._is_from_another_tenant(event):
+            return
+        subject = (
+            ("node", event.node) if isinstance(event, Assigned) else ("request", event.request)
+        )
+        for queue in self._queues.get(subject, ()):
+            queue.put_nowait(event)
 
     def _is_from_another_tenant(self, rejected: Rejected) -> bool:
         """Whether it rejects a record of another tenant, who may have copied an id and token."""

@@ -4,10 +4,9 @@ import warnings
 from collections import deque
 from typing import Self
 
-from allot.client.reachable import reachable
 from allot.common.errors import EventsMissed
+from allot.common.transport import Subscription
 from allot.views.types.records import Snapshot
-from consumers.subscriber import Subscriber
 from scheduler.events.outbound import OutboundEvent
 
 _CURE = "follow(snapshot=True) gives the present state"
@@ -16,20 +15,20 @@ _CURE = "follow(snapshot=True) gives the present state"
 class EventStream:
     """The events of a `snapshot`, if there is one, and then each published event once."""
 
-    def __init__(self, subscriber: Subscriber, from_start: bool, snapshot: Snapshot | None) -> None:
-        """Takes a subscriber that is older than the snapshot, so nothing falls between them."""
+    def __init__(
+        self, subscription: Subscription, from_start: bool, snapshot: Snapshot | None
+    ) -> None:
+        """Takes a subscription that is older than the snapshot, so nothing falls between them."""
         self.snapshot = snapshot
         self.has_missed = False
-        self._subscriber, self._breaks = subscriber, subscriber.breaks
+        self._subscription, self._breaks = subscription, subscription.breaks
         self._ready: deque[OutboundEvent] = deque(snapshot.events if snapshot else ())
-        if from_start and subscriber.first > 0:
-            self._warn(
-                f"the topic's first {subscriber.first:,} records are past retention; {_CURE}"
-            )
-        if snapshot and (snapshot.epoch, snapshot.seq) < subscriber.last:
+        if from_start and subscription.lacks_start:
+            self._warn(f"the topic's first records are past retention; {_CURE}")
+        if snapshot and (snapshot.epoch, snapshot.seq) < subscription.last:
             self._warn("Redis is behind the topic; check that both are of the same cell")
         elif snapshot:
-            subscriber.last = (snapshot.epoch, snapshot.seq)
+            subscription.skip_to((snapshot.epoch, snapshot.seq))
 
     def __aiter__(self) -> Self:
         return self
@@ -46,10 +45,9 @@ class EventStream:
 
     async def _fill(self) -> None:
         while not self._ready:
-            with reachable():
-                self._ready += await self._subscriber.poll()
-            if self._subscriber.breaks != self._breaks:
-                self._breaks = self._subscriber.breaks
+            self._ready += await self._subscription.poll()
+            if self._subscription.breaks != self._breaks:
+                self._breaks = self._subscription.breaks
                 self._warn(f"events were lost, to retention or with an epoch; {_CURE}")
 
     def _warn(self, message: str) -> None:

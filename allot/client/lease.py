@@ -306,7 +306,7 @@ class Lease(KeepAlive):
             return self._loss(notice.reason, _cause(notice)) if notice else self._loss("time_limit")
         if self._until(_LOST_AFTER) <= 0:
             ttl = show_duration(self._ttl)
-            cure = "check Kafka, or give a longer ttl"
+            cure = "check Kafka or the gateway, or give a longer ttl"
             return self._loss("unconfirmed", f"no renewal of its {ttl} ttl was confirmed; {cure}")
         if self._channel.router.breaks != self._breaks:
             return self._loss("unconfirmed", "the cell lost events, which may have ended it")

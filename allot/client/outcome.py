@@ -2,26 +2,23 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from allot.client.apply_result import last_committed
 from allot.client.event_router import EventQueue, EventRouter, receive
 from allot.common.errors import NoAnswer, NotFound
+from allot.common.transport import CellStore
 from scheduler.events.durations import timestamp
 from scheduler.events.errors import quote
 from scheduler.events.outbound import Closed, Pending
 from scheduler.store.errors import StoreAway
 
-if TYPE_CHECKING:
-    from scheduler.store.store import Store
-
 _LOOK_EVERY = 5.0  # In case the topic has lost the event.
 
 
 async def await_close(
-    store: "Store", router: EventRouter, id: str, timeout: float | None, unseen: bool = False
+    store: CellStore, router: EventRouter, id: str, timeout: float | None, unseen: bool = False
 ) -> Closed:
     """Returns the `closed` of an open id when it comes, and of any other at once.
 
@@ -49,7 +46,7 @@ async def await_close(
 
 
 async def _await_if_gone(
-    store: "Store", queue: EventQueue, id: str, before: tuple[int, int], unseen: bool
+    store: CellStore, queue: EventQueue, id: str, before: tuple[int, int], unseen: bool
 ) -> Closed | None:
     """Gives up on an id that has closed with no record, if its event does not come either."""
     if unseen or await is_open(store, id):
@@ -67,7 +64,7 @@ async def _next_close(queue: EventQueue, before: tuple[int, int]) -> Closed | No
     return None
 
 
-async def _look(store: "Store", id: str, unseen: bool) -> Closed | None:
+async def _look(store: CellStore, id: str, unseen: bool) -> Closed | None:
     if await is_open(store, id):
         return None
     from allot.views.archive import last_close, not_found
@@ -80,11 +77,11 @@ async def _look(store: "Store", id: str, unseen: bool) -> Closed | None:
     raise NotFound(await not_found(store, id))
 
 
-async def _state(store: "Store", id: str) -> str:
+async def _state(store: CellStore, id: str) -> str:
     if waiting := await store.field("waiting", id):
         return f"still waits: {msgspec.json.decode(waiting, type=Pending).message}"
     return "is still open" if await is_open(store, id) else "has not been seen"
 
 
-async def is_open(store: "Store", id: str) -> bool:
+async def is_open(store: CellStore, id: str) -> bool:
     return bool(await store.field("requests", id) or await store.field("resolves", id))

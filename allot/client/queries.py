@@ -1,4 +1,4 @@
-"""The client's calls that read a cell. They need Redis, and import the scheduler on first use."""
+"""The client's calls that read a cell. They import the scheduler on first use."""
 
 import asyncio
 import time
@@ -30,8 +30,8 @@ from scheduler.events import outbound
 from scheduler.events.errors import quote
 
 if TYPE_CHECKING:
+    from allot.common.transport import CellStore
     from allot.views.reading import Copy
-    from scheduler.store.store import Store
 
 V = TypeVar("V", bound=View)
 
@@ -238,8 +238,8 @@ class Queries:
         return [*map(_as_in_json, listings.links((await self._read()).cell, node, site, reserved))]
 
     @cached_property
-    def _store(self) -> "Store":
-        return self._settings.store()
+    def _store(self) -> "CellStore":
+        return self._settings.cell_store()
 
     async def _read(self, also: Sequence[str] = ()) -> "Copy":
         from allot.views.reading import read_cell

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from allot.common.errors import Unavailable
-from consumers.broker import BrokerAway
 from scheduler.store.errors import StoreAway
 
 
 @contextmanager
 def reachable() -> Iterator[None]:
-    """Raises Unavailable for an outage of Kafka or Redis."""
+    """Raises Unavailable for an outage of the cell's store, as senders and subscriptions do."""
     try:
         yield
-    except (BrokerAway, StoreAway) as error:
+    except StoreAway as error:
         raise Unavailable(str(error)) from None

@@ -10,7 +10,6 @@ from allot.client.channel import Channel
 from allot.client.event_router import EventQueue, receive
 from allot.client.fields import Timeout, in_seconds
 from allot.client.keepalive import DEFAULT_TTL, RENEW_AFTER, KeepAlive, OnEvent, no_scheduler, now
-from allot.client.reachable import reachable
 from allot.common.errors import NoAnswer, NotGranted, Unavailable
 from allot.common.tasks import cancel
 from scheduler.events.durations import parse_ttl
@@ -85,8 +84,7 @@ class Resolver(KeepAlive):
         """Sends the resolve and waits for its first answer. `close` must follow, in any case."""
         # An instance's end is published under its service's id, and not under its callers'.
         listening = self._channel.router.listening(("request", self.id), ("request", self._owner))
-        with reachable():
-            self._start(self._listen(await self._stack.enter_async_context(listening)))
+        self._start(self._listen(await self._stack.enter_async_context(listening)))
         self._is_sent, breaks = True, self._channel.router.breaks
         await self._ask()
         self._sender = self._start(self._keep_open(breaks))

@@ -45,8 +45,12 @@ class SyncClient:
         *,
         tenant_topic: str | None = None,
         user: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
-        self._client = Client(kafka, redis, cell, tenant_topic=tenant_topic, user=user)
+        self._client = Client(
+            kafka, redis, cell, tenant_topic=tenant_topic, user=user, url=url, token=token
+        )
         self._background = Background()
         self._blocks: dict[Lease, tuple[Thread, Event]] = {}  # Whose it is, and whether it ended.
 

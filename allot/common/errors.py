@@ -2,7 +2,11 @@
 
 
 class Unavailable(ConnectionError):
-    """Kafka or Redis cannot serve now. Whatever was being sent may or may not have gone."""
+    """Kafka, Redis or the gateway cannot serve now. What was being sent may still have gone."""
+
+
+class Forbidden(Unavailable):
+    """The token's role does not allow this, and the gateway has done nothing."""
 
 
 class NoAnswer(TimeoutError):

@@ -1,6 +1,7 @@
 """An index of a replica's history, which tells which records a search has to read."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from allot.views.history_search import Search, full_name, searchable
 from scheduler.model.history import Span
 from scheduler.store.keys import HISTORY, PAST_ALLOCATIONS, PAST_REQUESTS
-from scheduler.store.mirror import Mirror
+
+if TYPE_CHECKING:
+    from scheduler.store.mirror import Mirror
 
 BLOCK = 1024  # Records with consecutive numbers. Only the newest block is not indexed.
 
@@ -58,7 +61,7 @@ class _Block:
 class IndexedMirror:
     """A mirror's stored fields, with an index of its history."""
 
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: "Mirror") -> None:
         self.mirror = mirror
         self.field, self.fields = mirror.field, mirror.fields
         self._blocks: dict[str, dict[int, _Block]] = {key: {} for key in HISTORY}

@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from allot.common.transport import CellStore
 from allot.views.archive import last_close
 from scheduler.model.cell import Cell
 from scheduler.store.restore import Damage, restore_to_read
 from scheduler.store.snapshot import Snapshot
-from scheduler.store.store import Store
 
 
 class Copy(NamedTuple):
@@ -19,14 +19,14 @@ class Copy(NamedTuple):
     stored: Snapshot
 
 
-async def read_cell(store: Store, also: Sequence[str] = ()) -> Copy:
+async def read_cell(store: CellStore, also: Sequence[str] = ()) -> Copy:
     """The cell as of one commit. A thread restores it, so that the caller's loop goes on."""
     stored = await store.snapshot(outbox=False, also=also)
     cell, _ = await asyncio.to_thread(restore_now, stored)
     return Copy(cell, stored)
 
 
-async def read_excerpt(store: Store, name: str) -> Cell | None:
+async def read_excerpt(store: CellStore, name: str) -> Cell | None:
     """Enough of the cell to explain a request that runs or has closed, or else None."""
     if (stored := await store.excerpt(name)) is None:
         return None

@@ -7,6 +7,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from allot.common.gateway import reads
 from allot.views.types.health import Error, Health
 from allot.web import api, metrics, openapi
 from allot.web.access import Access, access_of
@@ -18,6 +19,7 @@ from allot.web.process import Briefing
 from allot.web.query import BadQuery
 from allot.web.replica import Replica
 from allot.web.scheduler_link import SchedulerLink
+from allot.web.stored_cell import StoredCell
 from allot.web.streams import Streams
 from allot.web.tokens import READER, Tokens
 from allot.web.writes import Writes
@@ -47,6 +49,7 @@ class Site:
         listeners = Allowance(MOST_LISTENERS, "open streams and calls with wait")
         self._streams = Streams(feed, replica, tokens, listeners)
         self._writes = Writes(briefing.settings, feed, replica, listeners)
+        self._stored_cell = StoredCell(briefing.settings, replica, scheduler)
         self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
         self._files["openapi.yaml"] = openapi.document()
 
@@ -55,6 +58,7 @@ class Site:
         app.on_response_prepare.append(_add_headers)
         app.router.add_post(_EVENTS, self._writes.post)
         app.router.add_get(_EVENTS, self._streams.get, allow_head=False)
+        app.router.add_post(reads.PATH, self._stored_cell.answer)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._health)
         app.router.add_get("/metrics", self._metrics)

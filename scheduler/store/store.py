@@ -11,7 +11,7 @@ import msgspec
 from redis import exceptions
 
 from scheduler.events.errors import printable
-from scheduler.store import excerpt, journal, keys, snapshot
+from scheduler.store import excerpt, journal, keys, slices, snapshot
 from scheduler.store.commits import Commit, Write
 from scheduler.store.connection import Connection
 from scheduler.store.errors import Fenced, Refused, StoreAway, UnsafeRedis
@@ -138,7 +138,7 @@ class Store:
         self, outbox: bool = True, also: Sequence[str] = (), history: bool = False
     ) -> Snapshot:
         async with self._connection.use(_SNAPSHOT_SECONDS) as redis:
-            return await snapshot.take(redis, self.prefix, outbox, also, history)
+            return await slices.take(redis, self.prefix, outbox, also, history)
 
     async def excerpt(self, request: str) -> Snapshot | None:
         async with self._connection.use(_SNAPSHOT_SECONDS) as redis:

@@ -6,6 +6,7 @@ import pytest
 
 import allot
 from tests.support.cell import allocate, node
+from tests.support.transports import over_both
 
 
 async def test_answers(served):
@@ -123,6 +124,7 @@ async def test_an_answer_finds_a_caller_who_wrote_numbers_loosely(served):
         assert len(await client.sync(1, timeout=10)) == 2
 
 
+@over_both
 async def test_many_calls_at_once_each_get_their_own_answer(served):
     async with served.client() as client:
         await client.apply([node(port={"kind": "dynamic", "ranges": [[1, 300]]})])
@@ -135,6 +137,7 @@ async def test_many_calls_at_once_each_get_their_own_answer(served):
     assert len({each.placed[0].grants["port"].items for each in answers}) == 300
 
 
+@over_both
 async def test_operators_calls(served):
     async with served.client() as client, client.follow() as events:
         await client.set_pool("seat", 2)

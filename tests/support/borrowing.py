@@ -12,11 +12,12 @@ def without_redis(settings):
     return {k: v for k, v in stack.environment(settings).items() if k != "ALLOT_REDIS"}
 
 
-def start_run(settings, script, *flags, asks=("-r", "phone=1")):
+def start_run(settings, script, *flags, asks=("-r", "phone=1"), variables=None):
     """Only --attach gets to know where Redis is."""
+    env = stack.environment(settings) if "--attach" in asks else without_redis(settings)
     return subprocess.Popen(
         [sys.executable, "-m", "allot", "run", *asks, *flags, "--", "sh", "-c", script],
-        env=stack.environment(settings) if "--attach" in asks else without_redis(settings),
+        env=env | (variables or {}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from redis import Redis
 
-from allot import Client
+from allot import Client, SyncClient
 from allot.agent import strays
 from allot.local import stack
 from producers.encoding import key_of
@@ -85,10 +85,16 @@ class LiveCell:
     def client(self, **options):
         return Client(self.settings.kafka, self.settings.redis, self.settings.cell, **options)
 
+    def sync_client(self):
+        return SyncClient(self.settings.kafka, self.settings.redis, self.settings.cell)
+
+    def variables_for(self, command):
+        return self.variables
+
     def start(self, *arguments):
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
         process = stack.allot_process(self.settings, log, *arguments)
-        process.env |= self.variables
+        process.env |= self.variables_for(arguments[0])
         self.processes.append(process)
         process.start()
         return process
@@ -101,7 +107,7 @@ class LiveCell:
     def run(self, *arguments, code=0, stdin=None):
         done = subprocess.run(
             [sys.executable, "-m", "allot", *map(str, arguments)],
-            env=stack.environment(self.settings) | self.variables,
+            env=stack.environment(self.settings) | self.variables_for(arguments[0]),
             input=stdin,
             capture_output=True,
             text=True,

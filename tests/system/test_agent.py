@@ -13,6 +13,7 @@ import allot
 from allot.local.process import free_port
 from tests.support.cell import allocate, eventually
 from tests.support.machine import Machine
+from tests.support.transports import over_both
 
 
 @pytest.fixture
@@ -82,6 +83,7 @@ def test_two_holders_of_a_static_port_never_overlap(served, machine, linger):
     assert "failed" not in {each.get("reason") for each in served.poll() and served.events}
 
 
+@over_both
 def test_an_agent_that_is_killed_and_restarted_converges(served, machine):
     agent = machine.start()
     served.send(*map(allocate, ("stays", "goes", "finishes")))
@@ -198,6 +200,7 @@ exit $(cat "$ALLOT_REQUEST.clean")
 CLEANS = {"cleanup": ["sh", "-c", CLEANUP], "cleanup_timeout": 60}
 
 
+@over_both
 def test_a_board_is_cleaned_between_holders_across_restarts(served, machine):
     board = {"items": [{"id": "b0", "labels": {"slot": 7}}], "cleanup": True}
     agent = machine.start(resources={"board": board}, driver=machine.config["driver"] | CLEANS)

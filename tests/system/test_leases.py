@@ -15,10 +15,12 @@ from allot.common.errors import Unavailable
 from allot.local.servers import KafkaServer
 from tests.support.borrowing import is_alive
 from tests.support.cell import allocate, node
+from tests.support.transports import over_both
 
 PHONE = {"resources": {"phone": 1}}
 
 
+@over_both
 async def test_leases(served, monkeypatch):
     async with served.client() as client:
         items = [allot.Item("p1", {"os": "ios"}), allot.Item("p2", {"os": "android"})]
@@ -71,9 +73,9 @@ async def test_leases(served, monkeypatch):
             await until_lost(cut_off, ttl=0.6)
 
 
+@over_both
 def test_the_sync_client(served):
-    where = served.settings
-    with allot.SyncClient(where.kafka, where.redis, where.cell) as client:
+    with served.sync_client() as client:
         client.apply([node(phone=["p1"])])
 
         with pytest.raises(KeyboardInterrupt), client.lease("a", **PHONE):
@@ -98,6 +100,7 @@ def test_the_sync_client(served):
         client.renew("a")
 
 
+@over_both
 async def test_a_lost_lease_keeps_its_grant_until_its_block_has_stopped(served):
     async def stop_slowly(disturb):
         async with client.lease("a", ttl=2, **PHONE) as lease:

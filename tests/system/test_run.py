@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
@@ -11,14 +12,17 @@ from typer.testing import CliRunner
 from allot.cli import app
 from tests.support.borrowing import ended, is_alive, start_attached, start_run
 from tests.support.cell import allocate, eventually, node, whole_lines
+from tests.support.transports import over_both
 
 
+@over_both
 def test_it_waits_runs_forwards_and_gives_back(served):
     served.apply(node(phone=["p1"]))
     script = "trap 'exit 7' TERM; echo $ALLOT_RESOURCE_PHONE; sleep 60 & wait"
-    holder = start_run(served.settings, script, "--id", "first", "--run-for", "1h")
+    start = partial(start_run, served.settings, variables=served.variables_for("run"))
+    holder = start(script, "--id", "first", "--run-for", "1h")
     assert holder.stdout.readline() == "p1\n"
-    waiter = start_run(served.settings, 'grep -c p1 "$ALLOT_PLACED_FILE"', "--id", "second")
+    waiter = start('grep -c p1 "$ALLOT_PLACED_FILE"', "--id", "second")
     served.expect("pending", "second")
 
     holder.send_signal(signal.SIGTERM)

@@ -17,6 +17,7 @@ from allot.client.reachable import reachable
 from allot.client.tokens import new_token
 from allot.common.errors import NoAnswer, NotGranted, Unavailable
 from allot.common.settings import Settings
+from allot.common.transport import CellStore
 from allot.views.reading import read_cell
 from scheduler.events.durations import parse_ttl
 from scheduler.events.errors import quote
@@ -25,7 +26,6 @@ from scheduler.model.announcements import as_booked
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.store.errors import StoreAway
-from scheduler.store.store import Store
 
 _MARK = "attach-"  # The start of the token with which a command claims a grant.
 _LOOK_EVERY = 60.0  # In case the topic has lost an event.
@@ -46,7 +46,7 @@ async def attached(
     """Yields a lease on the request's allocation, once it has one. Raises NotGranted."""
     ttl = parse_ttl(terms.ttl)
     async with AsyncExitStack() as stack:
-        channel, store = Channel(settings), settings.store()
+        channel, store = Channel(settings), settings.cell_store()
         stack.push_async_callback(channel.close)
         stack.push_async_callback(store.close)
         try:
@@ -71,7 +71,7 @@ class _Attachment(Lease):
     def __init__(
         self,
         channel: Channel,
-        store: Store,
+        store: CellStore,
         terms: Terms,
         request: Request,
         ttl: float,
@@ -104,7 +104,7 @@ class _Attachment(Lease):
 
 
 async def _until_placed(
-    channel: Channel, store: Store, terms: Terms, on_event: OnEvent, tell: Callable[[str], None]
+    channel: Channel, store: CellStore, terms: Terms, on_event: OnEvent, tell: Callable[[str], None]
 ) -> Request:
     async with channel.router.listening(("request", terms.id)) as events:
         cell = (await read_cell(store)).cell
@@ -131,7 +131,7 @@ async def _next_change(events: EventQueue, seconds: float, on_event: OnEvent) ->
                 on_event(event)
 
 
-async def _read_patiently(store: Store) -> Cell:
+async def _read_patiently(store: CellStore) -> Cell:
     """The wait for a booking may be long, so it rides out an outage of Redis."""
     while True:
         with suppress(StoreAway):

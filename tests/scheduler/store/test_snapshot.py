@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from redis import Redis
 
-from scheduler.store import journal, scan, snapshot
+from scheduler.store import journal, scan, slices
 from scheduler.store.audit import audit, mend
 from scheduler.store.commits import Commit
 from scheduler.store.errors import StoreAway
@@ -101,8 +101,8 @@ def thin_slices(rig, monkeypatch):
     """Redis returns a compact key whole, so none may be compact."""
     for module in (scan, journal):
         monkeypatch.setattr(module, "SLICE_BYTES", 600)
-    monkeypatch.setattr(snapshot, "_DOCUMENTS", 1)
-    monkeypatch.setattr(snapshot, "_LEDGER_FIELDS", 4)
+    monkeypatch.setattr(slices, "_DOCUMENTS", 1)
+    monkeypatch.setattr(slices, "_LEDGER_FIELDS", 4)
     before = rig.redis.config_get("*-max-listpack-entries")
     for name in before:
         rig.redis.config_set(name, 0)

@@ -1,0 +1,1 @@
+"""The transport over HTTP, through the gateway that `allot serve --http` runs."""
