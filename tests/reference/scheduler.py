@@ -87,7 +87,7 @@ def take_turn(cell):
 
 
 def adopt(cell, kept):
-    services.bind_holders(cell, kept)
+    services.bind_quietly(cell, kept)
     cell.is_review = isinstance(kept, Review)
     booked = [one for k in kept if k.kind == BOOKING and k.is_promise for one in k.one_by_one()]
     own = bookings.all_windows(cell)

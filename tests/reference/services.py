@@ -4,6 +4,7 @@ from itertools import count
 from math import inf
 
 from tests.reference import ending, handover, moving, placing, preemption, rollouts, room
+from tests.reference.model import AWAITED
 from tests.reference.room import Demand
 
 
@@ -26,9 +27,16 @@ def answer(cell, caller):
     return True
 
 
-def bind_holders(cell, kept):
-    """A holder that takes a starting instance publishes nothing, and only gives up its room."""
-    for name in dict.fromkeys(each.request for each in cell.kept if each not in kept):
+def bind_quietly(cell, kept):
+    """A caller that takes a starting instance publishes nothing.
+
+    It shows only in that the caller gives up its room, or that a later caller has to await some.
+    """
+    names = [each.request for each in cell.kept if each not in kept]
+    awaiting = {each.request for each in kept if each.kind == AWAITED and each not in cell.kept}
+    if any(cell.requests[name].calls for name in awaiting):
+        names += [name for name in cell.requests if name not in awaiting]
+    for name in dict.fromkeys(names):
         caller = cell.requests.get(name)
         if caller and caller.calls and not caller.instance:
             run = best_for_a_caller(cell, caller.calls)
