@@ -1,4 +1,8 @@
-"""An event loop in a thread of its own, for ordinary code to call into."""
+"""An event loop in a thread of its own, for ordinary code to call into.
+
+AnyIO's blocking portal does not fit. Once a call is cancelled, it also cancels every `await` in the
+call's `finally`, so an interrupted lease would not be released.
+"""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator

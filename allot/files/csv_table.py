@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from allot.files.text import BadFile
@@ -111,6 +112,8 @@ def to_whole(cell: str, column: str, name: str, line: int) -> int:
     """Parses a whole number, in which a mark before three digits can only group thousands."""
     if re.fullmatch(r"[1-9]\d{0,2}([,.' \u2019]\d{3})+", cell):
         return int(re.sub(r"\D", "", cell))
-    if match := re.fullmatch(r"(\d{1,18})([.,]0+)?", cell):
-        return int(match[1])
+    if re.fullmatch(r"\d{1,18}([.,]\d{1,18})?([eE][+-]?\d\d?)?", cell):
+        number = Fraction(cell.replace(",", "."))
+        if number.denominator == 1:
+            return number.numerator
     raise BadFile(name, line, f"{column} is {quote(cell)}; give a whole number")

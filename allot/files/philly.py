@@ -35,11 +35,11 @@ def read_philly(path: Path) -> tuple[list[Job], dict[str, int]]:
             if len(zoned) > 1:
                 raise InvalidEvent("timestamp", "only some rows have a zone; give all one, or none")
             submitted = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 3)
-            run_time = _duration(row["duration"], mark)
+            run_time = _duration(row["duration"] or "0", mark)
             tenant = check_name(row["cluster"], "cluster")
         except InvalidEvent as error:
             raise BadFile(name, line, str(error)) from None
-        size = to_whole(row["num_gpus"], "num_gpus", name, line)
+        size = to_whole(row["num_gpus"] or "0", "num_gpus", name, line)
         if run_time and size:
             jobs.append(Job(line, submitted, run_time, inf, size, tenant))
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from math import inf
 from operator import attrgetter
 from pathlib import Path
 
@@ -54,7 +55,6 @@ def _reason_to_drop(job: Job, processors: int, is_partial: bool) -> str | None:
         "part of a job already listed": is_partial,
         "no submit time": job.submitted < 0,
         "no run time": job.run_time <= 0,
-        "no requested time": job.requested_time <= 0,
         "no size": job.size <= 0,
         "larger than the machine": job.size > processors,
     }
@@ -91,14 +91,14 @@ def _row(fields: list[str], name: str, line: int) -> tuple[Job, int]:
         raise BadFile(name, line, f'{problem} between spaces; {found}. Comments start with ";"')
     try:
         requested_time = _seconds(fields, 9, "requested time")
-        run_time = _seconds(fields, 4, "run time")
+        limit = requested_time if requested_time > 0 else inf
         size = _whole(fields, 8, "requested processors")
         group = float(fields[12]) if _NUMBER.fullmatch(fields[12]) else -1
         job = Job(
             _whole(fields, 1, "job number"),
             _seconds(fields, 2, "submit time"),
-            min(run_time, requested_time) if requested_time > 0 else run_time,
-            requested_time,
+            min(_seconds(fields, 4, "run time"), limit),
+            limit,
             _whole(fields, 5, "allocated processors") if size == -1 else size,
             f"{group:.15g}" if group >= 0 else DEFAULT_TENANT,
         )

@@ -1,5 +1,6 @@
 """The nodes that stand for a log's machine, and the request that stands for a job on them."""
 
+from math import inf
 from typing import Any, NamedTuple
 
 from allot.files.jobs import Job, Workload
@@ -47,14 +48,14 @@ class Machine(NamedTuple):
         It names no tenant, since the machine has no quotas.
         """
         count = divide_up(job.size, self.node_size)
-        return {
+        event = {
             "type": "allocate",
             "id": name,
             "count": count,
             "gang": count > 1,
             "resources": {"cpu": to_number(divide_up(job.size * ONE, count))},
-            "run_for": job.requested_time,
         }
+        return event | ({"run_for": job.requested_time} if job.requested_time < inf else {})
 
 
 def divide_up(amount: int, by: int) -> int:

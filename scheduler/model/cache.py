@@ -1,4 +1,8 @@
-"""A cache that forgets what was used longest ago."""
+"""A cache that forgets what was used longest ago.
+
+Every placement reads several of these, and a read of `cachetools.LRUCache` takes twice as long.
+Their limit also changes with the size of the cell.
+"""
 
 from collections import OrderedDict
 from collections.abc import Hashable

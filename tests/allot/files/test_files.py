@@ -5,7 +5,7 @@ import pytest
 
 from allot.files.events import read_events
 from allot.files.text import BadFile
-from allot.files.traces import read_pods
+from allot.files.traces import read_nodes, read_pods
 
 EVENTS = [{"type": "node", "id": "né", "resources": {"cpu": 1.5}}, {"type": "cordon", "id": "no"}]
 NODE, CORDON = (json.dumps(event, ensure_ascii=False) for event in EVENTS)
@@ -201,3 +201,10 @@ def test_pods_of_a_trace(tmp_path):
             "constraints": [{"label": "model", "op": "in", "value": ["A", "B"]}],
         }
     ]
+
+
+@pytest.mark.parametrize("number", ["6.4000E+04", "6,4E+04", "64e3", "64000.00", "64,000"])
+def test_a_whole_number_is_read_as_a_spreadsheet_saves_it(tmp_path, number):
+    (path := tmp_path / "n.csv").write_text(f"sn;cpu_milli;memory_mib;gpu\nn1;{number};1024;0\n")
+
+    assert read_nodes(path)[0]["resources"]["cpu"] == "64000m"

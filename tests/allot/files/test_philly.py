@@ -51,8 +51,10 @@ def test_jobs_read_the_same_however_they_were_saved(read, form):
 
 def test_jobs_with_no_time_or_no_gpus_are_dropped_and_counted(read):
     jobs, dropped = read(TEXT + "2017-10-09,0,1,a\n2017-10-09,5,0,a\n")
+    with_blanks = read(TEXT + "2017-10-09,,1,a\n2017-10-09,5,,a\n")
 
     assert (len(jobs), dropped) == (3, {"no run time": 1, "no size": 1})
+    assert with_blanks == (jobs, dropped)
 
 
 @pytest.mark.parametrize(

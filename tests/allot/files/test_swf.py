@@ -5,6 +5,9 @@ import pytest
 from allot.files.jobs import Job
 from allot.files.swf import read_swf
 from allot.files.text import BadFile
+from allot.simulation.machine import Machine
+from allot.simulation.replay import replay
+from scheduler.model.options import EngineOptions
 from tests.support.swf import log, row
 
 ROWS = (row(7, 0, 50, 4), row(8, 10, 2000, -1, allocated=2), row(9, 20, 12.5, 8, allocated=1))
@@ -43,7 +46,7 @@ def test_a_log_reads_the_same_however_it_was_saved(read, form):
 
 
 def test_dropped_jobs_are_counted_by_reason(read):
-    bad = [row(1, 0, 0, 1), row(2, 0, -1, 1), row(3, 0, 5, 1, -1), row(4, 0, 5, -1)]
+    bad = [row(1, 0, 0, 1), row(2, 0, -1, 1), row(4, 0, 5, -1)]
     bad += [row(5, 0, 5, 9), row(6, -1, 5, 1), row(7, 0, 20, 4, status=2)]
 
     workload = read(log(*ROWS, *bad))
@@ -51,12 +54,19 @@ def test_dropped_jobs_are_counted_by_reason(read):
     assert workload.jobs == JOBS
     assert workload.dropped == {
         "no run time": 2,
-        "no requested time": 1,
         "no size": 1,
         "larger than the machine": 1,
         "no submit time": 1,
         "part of a job already listed": 1,
     }
+
+
+def test_jobs_with_no_requested_time_are_replayed_with_no_limit(read):
+    workload = read(log(row(1, 0, 5000, 8, -1), row(2, 1, 7, 8, -1)))
+
+    schedule = replay(workload.jobs, Machine.of(workload, None), EngineOptions())
+
+    assert [(each.started, each.ended) for each in schedule] == [(0, 5000), (5000, 5007)]
 
 
 def test_a_repeated_number_is_another_job(read):
@@ -87,7 +97,7 @@ BAD = {
     r"swf:2: requested time .* out of range": log(row(1, 0, 1, 1, 10**12)),
     r'swf:2: requested processors .*"1.5" is not a whole': log(row(1, 0, 1, 1.5)),
     r"has no jobs": log(),
-    r"no job to replay; dropped 1: no requested time": log(row(1, 0, 5, 1, -1)),
+    r"no job to replay; dropped 1: no run time": log(row(1, 0, -1, 1)),
 }
 
 
