@@ -4,11 +4,12 @@ Such work is charged for what it strands, against the capacity that is guarantee
 charge only keeps new work out. It ends nothing, so it cannot make a cell flap.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, product, takewhile
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -296,7 +297,7 @@ def _borrowed_bookings(
     """
     bookings = _bookings(cell, name)
     during = [each for each in bookings if each.start < end and start < each.end]
-    starts = [each.start for each in during]
+    starts = sorted({each.start for each in during})
     left: dict[str, dict[float, int]] = {}  # Of the guarantee, by resource and start.
     for k in {each.resource for each in cell.tenants.get(name, NO_TENANT).guarantees}:
         own = non_preemptible.room(cell, name, Part(k)).guaranteed
@@ -305,12 +306,13 @@ def _borrowed_bookings(
     gangs = set[Waiter]()
     for each in sorted(during, key=attrgetter("waiter.arrival", "index"), reverse=True):
         held = {k: n for k, n in amounts_of(each.grants + each.pools).items() if k in left}
-        too_many = [-(left[k][each.start] // amount) for k, amount in held.items()]
+        moments = starts[bisect_left(starts, each.start) : bisect_left(starts, each.end)]
+        too_many = [-(min(map(left[k].__getitem__, moments)) // n) for k, n in held.items()]
         borrowed = min(max(too_many, default=each.count), each.count)
         if cell.requests[each.waiter.owner].is_gang and (borrowed > 0 or each.waiter in gangs):
             borrowed = each.count
             gangs.add(each.waiter)
         if borrowed > 0:
-            for k, amount in held.items():
-                left[k][each.start] += amount * borrowed
+            for (k, amount), moment in product(held.items(), moments):
+                left[k][moment] += amount * borrowed
             yield each, borrowed

@@ -243,7 +243,10 @@ def _of_guarantee(
     """Room in a guarantee, with which it ranks higher, may evict covered work, or may reclaim."""
     wanted, source = demand.requirements, Source("tenant", guarantee.tenant)
     needs = [(guarantee, guarantees.unused(cell, guarantee) + over)]
-    yield RetryCondition(source, needs, is_entitled=True)
+    lower = guarantees.held_by_lower_work(cell, wanted, guarantee)
+    # It may shed lower work, even work that is placed while it sleeps.
+    sheds_below = wanted.priority if wanted.preempt and lower < over else -inf
+    yield RetryCondition(source, needs, sheds_below, is_entitled=True)
     entitlement = demand.entitled(cell)
     is_its_cover = entitlement.cover == guarantee.tenant
     # Elsewhere `may_reclaim` rests on a bound, so it may still have too much to shed.
@@ -253,14 +256,12 @@ def _of_guarantee(
     if (guarantee.tenant, guarantee.resource) in cell.timelines.awaited:
         yield RetryCondition(source)  # Room that is awaited becomes work that it might evict.
         return
-    if not (lower := guarantees.held_by_lower_work(cell, wanted, guarantee)):
+    if not lower:
         return
     borrows = guarantees.most_borrowed(cell, guarantee.tenant, guarantee.resource)
     if not is_plain or (borrows and not is_its_cover):
         # What is borrowed takes no room from it, so no amount is a threshold.
         yield RetryCondition(source)
-    elif lower < over:
-        yield RetryCondition(source, needs, wanted.priority)
 
 
 def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
