@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 RELEASE = "70ca85f"
 
@@ -14,6 +15,13 @@ RELEASE = "70ca85f"
 @contextmanager
 def running_release(commit: str | None) -> Iterator[None]:
     """Has each `allot` process that starts meanwhile run that commit. None is this tree."""
+    # The release rejects events that name a user, so the clients of both have no login name.
+    with patch("getpass.getuser", side_effect=KeyError), _importing(commit):
+        yield
+
+
+@contextmanager
+def _importing(commit: str | None) -> Iterator[None]:
     if commit is None:
         yield
         return
