@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q
 # The tests start hundreds of short-lived interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint system recovery simulation evictions histories planted chaos deployments browser artifacts bench constraints
+.PHONY: demo test lint system recovery simulation evictions histories planted chaos deployments browser artifacts bench reference constraints
 
 demo: .venv/with-local
 	@$(BIN)/allot demo
@@ -63,6 +63,9 @@ artifacts: .venv/with-dev
 
 bench: .venv/with-dev
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+reference: .venv/with-dev
+	$(BIN)/python -m manual
 
 # Needs uv.
 constraints:

@@ -82,6 +82,29 @@ class Exit(IntEnum):
     WORK_FAILED = 6
 
 
+EXIT_MEANINGS = {
+    0: "The command is done, or the request is placed, booked or resolved.",
+    Exit.FAILED: (
+        "A server is away, no answer came, or a name is unknown. Some commands have other "
+        "failures, which their help names."
+    ),
+    Exit.USAGE: (
+        "A flag or a setting is bad, an item is given in place of a node, or the change needs "
+        "`--yes`."
+    ),
+    Exit.PENDING: (
+        "The request is pending, and stays in the queue until you release it. With "
+        "`--until-placed` it may also still be booked at the timeout, and for `wait` still open."
+    ),
+    Exit.REJECTED: "An event was rejected, or a file is bad.",
+    Exit.CLOSED: (
+        "The request closed without being placed, or is not open for `renew`, `update`, `suspend` "
+        "or `resume`. For `wait`, it closed as neither `finished` nor `failed`."
+    ),
+    Exit.WORK_FAILED: "For `wait`, the request closed as `failed`.",
+}
+
+
 def fail(message: object, code: Exit = Exit.FAILED) -> NoReturn:
     note(message)
     sys.exit(code)

@@ -17,6 +17,7 @@ Schema = dict[str, Any]
 PUBLISHED = {cls.__struct_config__.tag: cls for cls in get_args(outbound.OutboundEvent)}
 _UNIONS = {"InboundEvent": inbound.TYPES, "OutboundEvent": PUBLISHED}
 _ENVELOPE = outbound.Published.__struct_fields__
+_ALWAYS_PUBLISHED = (*_ENVELOPE, "fence")  # Their defaults are never published.
 _WHOLE_AS_TEXT = r"^-?(0|[1-9][0-9]*)(\.0+)?([eE]\+?[0-9]+)?$"
 _NUMBER_AS_TEXT = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?$"
 _JSON_TYPES = {
@@ -158,4 +159,4 @@ def _members(annotation: inspect.Type) -> list[inspect.Type]:
 
 def _is_required(cls: type, field: inspect.Field) -> bool:
     is_published = issubclass(cls, outbound.Published)
-    return field.required or (is_published and field.name in _ENVELOPE)
+    return field.required or (is_published and field.name in _ALWAYS_PUBLISHED)

@@ -1,18 +1,21 @@
 import json
 import re
+from functools import cache
 
 import pytest
 from jsonschema import Draft7Validator
 
 import allot
 from allot.cli.schema import asyncapi
+from manual.markdown import anchor
 from producers.encoding import encode
 from scheduler.events import inbound, outbound
 from scheduler.events.reading import conform_event
 from scheduler.events.topics import Topics
 from tests.support.cell import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HAND_WRITTEN = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 DOCUMENT = asyncapi(Topics("default"))
 
@@ -76,18 +79,43 @@ def test_the_schema_and_the_decoder_agree_on_types(event, value):
         assert errors_of(event) == []
 
 
+def test_a_placed_always_has_its_fence():
+    assert "fence" in DOCUMENT["components"]["schemas"]["Placed"]["required"]
+
+
 def test_every_type_field_and_export_is_documented():
     schemas = DOCUMENT["components"]["schemas"].values()
-    names = {*DOCUMENT["components"]["messages"], *allot.__all__}
-    names |= {field for schema in schemas for field in schema.get("properties", ())}
+    fields = {field for schema in schemas for field in schema.get("properties", ())}
+    events, python = (
+        (ROOT / f"docs/reference/{name}.md").read_text() for name in ("events", "python")
+    )
 
-    assert {name for name in names if not re.search(rf'[`".]{name}[`"(]', TEXT)} == set()
+    assert [n for n in DOCUMENT["components"]["messages"] if f"### {n}\n" not in events] == []
+    assert [name for name in fields if f"`{name}`" not in events] == []
+    assert [n for n in allot.__all__ if not re.search(rf"(?m)^(### |\| \[?`){n}\b", python)] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose_of(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+@cache
+def anchors_of(page):
+    return {anchor(heading) for heading in re.findall(r"(?m)^#+ (.*)", prose_of(page))}
+
+
+def leads_somewhere(page, link):
+    path, _, fragment = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not fragment or fragment in anchors_of(target))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text())
+    links = [each for each in re.findall(r"\]\(([^)]+)\)", prose_of(page)) if "://" not in each]
 
-    assert [
-        each for each in targets if "://" not in each and not (page.parent / each).exists()
-    ] == []
+    assert [each for each in links if not leads_somewhere(page, each)] == []
+
+
+def test_the_hand_written_manual_has_under_20000_words():
+    assert sum(len(page.read_text().split()) for page in HAND_WRITTEN) < 20_000

@@ -24,7 +24,7 @@ def test_every_command_has_an_example_and_is_in_the_docs():
     assert len(names) > 20
     for name in names:
         assert f"allot {name}" in run(name, "--help").partition("\n")[2]
-        assert f"`{name}" in (ROOT / "docs/commands.md").read_text()
+        assert f"## allot {name}\n" in (ROOT / "docs/reference/commands.md").read_text()
 
 
 def test_help_loads_no_server_client():
