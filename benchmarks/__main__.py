@@ -13,14 +13,17 @@ from allot.common.quiet import quieten_libraries
 from allot.local import stack, tools
 from benchmarks import chart, speed, traces, weights
 from benchmarks.bench import Bench
-from benchmarks.suites import SECTIONS, SHARING
+from benchmarks.suites import BY_DEFAULT, SECTIONS, SHARING
 
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
+_SOAK_MINUTES = 60
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument(
+        "sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all but soak by default"
+    )
     parser.add_argument("--nodes", type=Path, help="a trace's nodes; made up by default")
     parser.add_argument("--pods", type=Path, nargs="+", help="its pods; packing uses every file")
     parser.add_argument("--swf", type=Path, nargs="+", help="logs for backfill; made up by default")
@@ -31,7 +34,8 @@ def parse_arguments() -> argparse.Namespace:
     mixes = [",".join(mix) for mix in weights.MIXES]
     parser.add_argument("--mix", nargs="+", choices=mixes, metavar="MIX", help=f"like {mixes[1]}")
     parser.add_argument("--runs", type=int, default=3, help="of Allot, for a median (%(default)s)")
-    parser.add_argument("--no-peers", action="store_true", help="leave out Kubernetes and Nomad")
+    parser.add_argument("--no-peers", action="store_true", help="leave out the other schedulers")
+    parser.add_argument("--minutes", type=float, help=f"of the soak ({_SOAK_MINUTES})")
     parser.add_argument("--chart", type=Path, help="draw the speed section into this file")
     arguments = parser.parse_args()
     if not SECTIONS.keys() >= set(arguments.sections):
@@ -45,6 +49,10 @@ def parse_arguments() -> argparse.Namespace:
     is_about_sharing = arguments.philly or arguments.only or arguments.mix
     if is_about_sharing and "sharing" not in (arguments.sections or SECTIONS):
         parser.error("--philly, --only and --mix are for the section sharing")
+    if arguments.minutes is not None and (
+        "soak" not in arguments.sections or arguments.minutes < 1
+    ):
+        parser.error("--minutes is for the section soak, and is at least 1")
     return arguments
 
 
@@ -80,8 +88,11 @@ def main() -> None:
         mixes = [tuple(mix.split(",")) for mix in arguments.mix or ()] or weights.MIXES
         runs, with_peers = arguments.runs, not arguments.no_peers
         matrix = arguments.matrix or traces.generate_matrix(Path(scratch))
-        bench = Bench(start, nodes, pods, logs, philly, matrix, only, mixes, runs, with_peers, {})
-        for name in arguments.sections or SECTIONS:
+        minutes = arguments.minutes or _SOAK_MINUTES
+        bench = Bench(
+            start, nodes, pods, logs, philly, matrix, only, mixes, runs, with_peers, minutes, {}
+        )
+        for name in arguments.sections or BY_DEFAULT:
             rows = [(*row[:3], _VERDICTS[row.is_met]) for row in SECTIONS[name](bench)]
             say("", *table((name.upper(), "RESULT", "TARGET", ""), rows), "")
     if arguments.chart and bench.rates:

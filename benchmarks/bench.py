@@ -40,6 +40,7 @@ class Bench:
     mixes: list[tuple[str, ...]]
     runs: int
     with_peers: bool
+    minutes: float  # Of the soak.
     rates: dict[str, dict[str, float]]  # By work and scheduler, for the chart.
 
     @cached_property

@@ -69,12 +69,12 @@ async def size_under_churn(servers: Stack) -> Figures:
         for _ in range(_CHURN_ROUNDS):
             await driver.timed(map(request_event, load.requests), len(releases))
             await driver.timed(releases, len(releases), lambda event: type(event) is Closed)
-            sizes.append(_mib(folder, (await consumer.beginning_offsets([log]))[log]))
+            sizes.append(kept_mib(folder, (await consumer.beginning_offsets([log]))[log]))
     quarter = _CHURN_ROUNDS // 4
     return {"third": max(sizes[-2 * quarter : -quarter]), "last": max(sizes[-quarter:])}
 
 
-def _mib(folder: Path, first_offset: int) -> float:
+def kept_mib(folder: Path, first_offset: int) -> float:
     """The size of the segments that still have a record.
 
     The broker unlinks the others at its next check of retention, which comes every five minutes.

@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count, islice
 from typing import NamedTuple
 
 from allot import Closed, Pending, Placed
@@ -56,32 +57,38 @@ def featured(*, is_grouped: bool = False) -> Mix:
 
 
 def shared_day() -> Mix:
-    """Jobs end at random, and each tenant submits others until it wants as much as before."""
-    chance = random.Random(0)
+    cell, jobs, churn = endless_day()
+    return Mix(cell, jobs, list(islice(churn, REQUESTS)))
+
+
+def endless_day() -> tuple[list[Event], list[Event], Iterator[Event]]:
+    """A cell, its first jobs, and what follows.
+
+    Jobs end at random, and each tenant submits others until it wants as much as before.
+    """
+    chance, numbers = random.Random(0), count()
     quota = {"type": "quota", "guaranteed": {"gpu": _GUARANTEE}, "limits": {"gpu": _LIMIT}}
     cell = [quota | {"tenant": f"t{i}", "weight": 1 + i % 5} for i in range(_TENANTS)]
     cell += [node_event(Node(f"node-{i}", 64_000, 512 * 1024, 8)) for i in range(_GPU_NODES)]
-    events: list[Event] = []
     open_jobs: list[dict[str, int]] = [{} for _ in range(_TENANTS)]  # Their GPUs, oldest first.
 
-    def submit(tenant: int) -> None:
+    def submit(tenant: int) -> Iterator[Event]:
         while sum(open_jobs[tenant].values()) < _WANTED[tenant] - 4:
-            [(gpus, count)] = chance.choices(list(_JOBS), list(_JOBS.values()))
-            job = Request(f"job-{len(events)}", 6000 * gpus, 48 * 1024 * gpus, gpus, count)
+            [(gpus, size)] = chance.choices(list(_JOBS), list(_JOBS.values()))
+            job = Request(f"job-{next(numbers)}", 6000 * gpus, 48 * 1024 * gpus, gpus, size)
             run_for = chance.choice(["1h", "4h", "24h"])
-            events.append(request_event(job, tenant=f"t{tenant}", gang=count > 1, run_for=run_for))
-            open_jobs[tenant][job.name] = gpus * count
+            open_jobs[tenant][job.name] = gpus * size
+            yield request_event(job, tenant=f"t{tenant}", gang=size > 1, run_for=run_for)
 
-    for tenant in range(_TENANTS):
-        submit(tenant)
-    before = len(events)
-    while len(events) < before + REQUESTS:
-        jobs = open_jobs[tenant := chance.randrange(_TENANTS)]
-        ended = chance.choice(list(jobs)[: len(jobs) // 2])  # The older half is running.
-        del jobs[ended]
-        events.append({"type": "release", "id": ended})
-        submit(tenant)
-    return Mix(cell, events[:before], events[before:])
+    def churn() -> Iterator[Event]:
+        while True:
+            jobs = open_jobs[tenant := chance.randrange(_TENANTS)]
+            ended = chance.choice(list(jobs)[: len(jobs) // 2])  # The older half is running.
+            del jobs[ended]
+            yield {"type": "release", "id": ended}
+            yield from submit(tenant)
+
+    return cell, [job for tenant in range(_TENANTS) for job in submit(tenant)], churn()
 
 
 def contended_day() -> Mix:
@@ -111,12 +118,12 @@ async def rate(servers: Stack, mix: Mix) -> Figures:
     async with driving(servers, *mix.flags) as driver:
         await driver.register(mix.cell)
         if mix.jobs:
-            await driver.timed(mix.jobs, len(mix.jobs), _first_answers(mix.jobs))
-        seconds = await driver.timed(mix.timed, len(mix.timed), _first_answers(mix.timed))
+            await driver.timed(mix.jobs, len(mix.jobs), first_answers(mix.jobs))
+        seconds = await driver.timed(mix.timed, len(mix.timed), first_answers(mix.timed))
     return {"rate": len(mix.timed) / seconds}
 
 
-def _first_answers(events: list[Event]) -> Callable[[object], int]:
+def first_answers(events: list[Event]) -> Callable[[object], int]:
     """Counts the events that each answers. A job that is released before its turn has `closed`."""
     unanswered = {(each["id"], each["type"] == "release") for each in events}
 

@@ -31,9 +31,9 @@ _NODES = 5000
 _JOBS_ON_A_NODE = 20
 _CLOSED_REQUESTS, _TASKS = 100_000, 5  # History has a record for each task of each.
 _WAITING = 300
-_PAGE = ("summary", "heatmap", "waiting", "quotas", "pools", "services")
+PAGE = ("summary", "heatmap", "waiting", "quotas", "pools", "services")
 _LISTS = (
-    *_PAGE,
+    *PAGE,
     "nodes",
     "requests",
     "running",
@@ -83,7 +83,7 @@ async def questions(servers: Stack) -> Figures:
     """Each figure is the median of three tries. Every try is in a second of its own."""
     async with (
         driving(servers, "--http", "0") as driver,
-        aiohttp.ClientSession(_url(driver), raise_for_status=True) as session,
+        aiohttp.ClientSession(url_of(driver), raise_for_status=True) as session,
     ):
         await _fill(driver)
         await _until_caught_up(session)
@@ -92,14 +92,14 @@ async def questions(servers: Stack) -> Figures:
             tries = []
             for _ in range(3):
                 await asyncio.sleep(1 - time.time() % 1)  # So that no answer is shared.
-                tries.append(await _timed_get(session, route))
+                tries.append(await timed_get(session, route))
             say(f"  {route}: {median(tries):.3f} s")
             return median(tries)
 
         async def ask_why_forever() -> None:
             while True:
                 for number in range(_WAITING - 50, _WAITING):
-                    await _timed_get(session, f"why?id=waits-{number}")
+                    await timed_get(session, f"why?id=waits-{number}")
 
         async def read_meanwhile() -> None:
             found["list"] = max([await seconds(route) for route in _LISTS])
@@ -144,7 +144,7 @@ async def _until_caught_up(session: aiohttp.ClientSession) -> None:
                 return
 
 
-async def _timed_get(session: aiohttp.ClientSession, route: str) -> float:
+async def timed_get(session: aiohttp.ClientSession, route: str) -> float:
     began = time.perf_counter()
     async with session.get(f"api/{route}") as response:
         await response.read()
@@ -182,8 +182,8 @@ async def watched(servers: Stack, load: Workload, pages: int) -> float:
 
     async def poll(session: aiohttp.ClientSession) -> None:
         while True:
-            for route in _PAGE:
-                await _timed_get(session, route)
+            for route in PAGE:
+                await timed_get(session, route)
             await asyncio.sleep(2)
 
     async def place(driver: Driver) -> None:
@@ -194,13 +194,13 @@ async def watched(servers: Stack, load: Workload, pages: int) -> float:
     rates: list[float] = []
     async with (
         driving(servers, "--http", "0") as driver,
-        aiohttp.ClientSession(_url(driver), raise_for_status=True) as session,
+        aiohttp.ClientSession(url_of(driver), raise_for_status=True) as session,
     ):
         await driver.register(map(node_event, load.nodes))
-        await _timed_get(session, "summary")
+        await timed_get(session, "summary")
         await race(place(driver), *[poll(session) for _ in range(pages)])
     return rates[0]
 
 
-def _url(driver: Driver) -> str:
+def url_of(driver: Driver) -> str:
     return str(re.findall(r'http://[^"]+', driver.scheduler.output)[0])
