@@ -20,7 +20,7 @@ class DiscoveryFailed(Exception):
 
 
 async def discover(
-    command: list[str], folder: Path, env: dict[str, str] | None, is_amount: bool
+    command: list[str], folder: Path, env: dict[str, str], is_amount: bool
 ) -> dict[str, Any]:
     """Runs the command, and returns a resource's fields from its output.
 
@@ -37,7 +37,7 @@ async def discover(
     return value if isinstance(value, dict) else {"items": value}
 
 
-async def _output(command: list[str], folder: Path, env: dict[str, str] | None) -> str:
+async def _output(command: list[str], folder: Path, env: dict[str, str]) -> str:
     try:
         child = await asyncio.create_subprocess_exec(
             *command,

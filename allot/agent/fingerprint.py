@@ -162,7 +162,7 @@ class Fingerprinter:
         subject, before = f"discover for {name}", self._found.get(name, {})
         is_amount = block.capacity is not None or self.event["resources"][name]["kind"] in _AMOUNTS
         # Work can read the environment of this command, as it runs as the same user.
-        env = environment.inherited(self.config.driver.inherit) if self.config.driver else None
+        env = environment.inherited(self.config.driver.inherit if self.config.driver else ())
         try:
             self._found[name] = await discover(block.discover, self.source.folder, env, is_amount)
             if not self._rebuild(subject, self.source):

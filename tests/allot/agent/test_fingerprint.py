@@ -117,6 +117,17 @@ async def test_discovery_keeps_its_last_good_result(configured, tmp_path, output
         assert fields.items() <= prints.event["resources"]["x"].items()
 
 
+async def test_discovery_gets_no_secret_on_an_agent_with_no_driver(configured, monkeypatch):
+    for name in ("ALLOT_TOKEN", "KAFKA_PASSWORD", "TZ"):
+        monkeypatch.setenv(name, name)
+    script = "echo $ALLOT_TOKEN$KAFKA_PASSWORD$TZ"
+    prints = configured(f"resources: {{x: {{discover: [sh, -c, '{script}']}}}}", "node.yaml")
+
+    await prints.refresh()
+
+    assert prints.event["resources"]["x"]["items"] == ["TZ"]
+
+
 @pytest.mark.parametrize(
     ("files", "limits"),
     [
