@@ -5,19 +5,19 @@ import json
 import math
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from threading import Thread
+from typing import Any
 from urllib.parse import unquote
 
 from allot.agent import cgroups, deadlines, environment, placed_copy, shim, strays
 from allot.agent.command_user import User
 from allot.agent.config import DriverSection, Source, parse_notice_signal
 from allot.agent.process_work import ProcessWork, tail_of, write_placed
+from allot.agent.shim_job import Job
+from allot.agent.shim_pool import ShimPool
 from scheduler.events import outbound
 from scheduler.events.durations import parse_duration
 from scheduler.events.errors import clip
@@ -38,6 +38,9 @@ class Launcher:
         self._work, self._logs, self._source = work, logs, source
         self._work.mkdir(exist_ok=True)
         self._logs.mkdir(exist_ok=True)
+        self._shims = ShimPool()
+        ended = [each for each in logs.iterdir() if not (work / each.stem).exists()]
+        self._old_logs = dict.fromkeys(sorted(ended, key=os.path.getmtime))  # Oldest first.
 
     def log_of(self, placed: Placed) -> Path:
         return self._logs / log_name(placed.allocation)
@@ -60,7 +63,7 @@ class Launcher:
         if command is None:
             raise StartFailed("the file's [driver] no longer has the command")
         folder = self._work / file_name(placed.allocation)
-        self._forget_old_logs()
+        self._old_logs.pop(self.log_of(placed), None)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         if user and user.is_another:
@@ -70,10 +73,10 @@ class Launcher:
             "command": command,
             "teardown": teardown,
             "user": user and user._asdict(),
-            "cores": cores,
+            "cores": list(cores),
             "cgroup": str(cgroups.create_for(folder) or ""),
             "grace": parse_duration(self._section.grace, "grace"),
-            "notice_signal": parse_notice_signal(self._section.notice_signal),
+            "notice_signal": int(parse_notice_signal(self._section.notice_signal)),
             "timeout": timeout,
             "notice_at": math.inf if timeout else deadlines.notice_at(placed),
             "kill_at": math.inf if timeout else deadlines.kill_at(placed),
@@ -81,9 +84,9 @@ class Launcher:
         (folder / "order.json").write_text(json.dumps(order))
         os.mkfifo(folder / "orders")
         os.mkfifo(folder / "alive")
-        work = self._work_in(folder, placed)
+        work = self._work_in(folder, placed, teardown)
         try:
-            self._spawn(folder, placed, user=user)
+            self._spawn(folder, placed, order, user)
             await work.until_spawned()
             if work.number(shim.GROUP_FILE) is None:
                 log = self.log_of(placed)
@@ -102,11 +105,13 @@ class Launcher:
             with suppress(OSError):
                 placed = outbound.decode((folder / "placed.json").read_bytes())
             if isinstance(placed, Placed) and (folder / "alive").exists():
-                found.append((placed, work := self._work_in(folder, placed)))
+                work = self._work_in(folder, placed, _teardown_in(folder))
+                found.append((placed, work))
                 await work.until_spawned()
             else:
                 placed_copy.remove(folder)
                 shutil.rmtree(folder)
+                self._forget(folder)
         return found
 
     async def stop_strays(self) -> list[str]:
@@ -121,41 +126,46 @@ class Launcher:
     def _section(self) -> DriverSection:
         return self._source().config.driver or DriverSection()
 
-    def _work_in(self, folder: Path, placed: Placed) -> ProcessWork:
-        tear_down = None
-        with suppress(OSError, ValueError):
-            if json.loads((folder / "order.json").read_bytes()).get("teardown"):
-                tear_down = partial(self._spawn, folder, placed, "teardown")
-        return ProcessWork(folder, placed, self._section, self.log_of(placed), tear_down)
+    def _work_in(self, folder: Path, placed: Placed, teardown: list[str] | None) -> ProcessWork:
+        order = {"command": None, "teardown": teardown}
+        tear_down = partial(self._spawn, folder, placed, order) if teardown else None
+        forget = partial(self._forget, folder)
+        return ProcessWork(folder, placed, self._section, self.log_of(placed), tear_down, forget)
 
-    def _spawn(self, folder: Path, placed: Placed, *mode: str, user: User | None = None) -> None:
+    def _spawn(
+        self, folder: Path, placed: Placed, order: dict[str, Any], user: User | None = None
+    ) -> None:
         own = environment.of_placement(placed) | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
         inherited = environment.inherited(self._section.inherit, user)
         if copy := placed_copy.path_of(folder):
             own |= {"ALLOT_TRACKED_AS": own["ALLOT_PLACED_FILE"], "ALLOT_PLACED_FILE": str(copy)}
         with (
-            (folder / "alive").open("wb") as alive,
+            (folder / "alive").open("wb", buffering=0) as alive,
             (folder / "orders").open("r+b", buffering=0) as orders,
-            self.log_of(placed).open("ab") as output,
+            self.log_of(placed).open("ab", buffering=0) as output,
         ):
             if user and user.is_another:
                 with suppress(OSError):  # Without this, it could not open /dev/stdout again.
                     os.fchown(output.fileno(), user.uid, user.gid)
-            pipes = [alive.fileno(), orders.fileno()]
-            child = subprocess.Popen(
-                [sys.executable, "-I", "-S", shim.__file__, str(folder), *map(str, pipes), *mode],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=self._source().folder,
-                env=inherited | self._section.env | own,
-                pass_fds=pipes,
-                start_new_session=True,
-            )
-        # Not an asyncio subprocess: the event loop kills those as it closes.
-        Thread(target=child.wait, daemon=True).start()
+            cwd, env = str(self._source().folder.absolute()), inherited | self._section.env | own
+            files = alive.fileno(), orders.fileno(), output.fileno()
+            self._shims.start(Job(folder, order, cwd, env, *files))
 
-    def _forget_old_logs(self) -> None:
-        ended = [each for each in self._logs.iterdir() if not (self._work / each.stem).exists()]
-        for each in sorted(ended, key=os.path.getmtime)[:-_OLD_LOGS_KEPT]:
-            each.unlink()
+    def _forget(self, folder: Path) -> None:
+        """Frees the shim of work that is gone, and counts its log among the old ones."""
+        self._shims.release(folder)
+        self._old_logs[self._logs / f"{folder.name}.log"] = None
+        while len(self._old_logs) > _OLD_LOGS_KEPT:
+            del self._old_logs[oldest := next(iter(self._old_logs))]
+            with suppress(OSError):
+                oldest.unlink()
+
+
+def _teardown_in(folder: Path) -> list[str] | None:
+    try:
+        teardown: list[str] | None = json.loads((folder / "order.json").read_bytes()).get(
+            "teardown"
+        )
+    except (OSError, ValueError):
+        return None
+    return teardown

@@ -33,11 +33,13 @@ class ProcessWork:
         section: DriverSection,
         log: Path,
         tear_down: Callable[[], None] | None,
+        on_stopped: Callable[[], None],
     ) -> None:
-        """`tear_down` starts a new shim that runs only the driver's `teardown`."""
+        """`tear_down` has another shim run only the driver's `teardown`."""
         self.folder = folder
         self._placed, self._section, self._log = placed, section, log
         self._tear_down, self._is_gone = tear_down, False
+        self._on_stopped = on_stopped
         self._takes_orders = (folder / "orders").exists()
         self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
 
@@ -126,7 +128,7 @@ class ProcessWork:
         return tail_of(self._log, self._section.output_lines)
 
     async def stop(self) -> None:
-        if not self._order("stop"):
+        if not (self._is_gone or self._order("stop")):
             await strays.stop(self.folder, parse_duration(self._section.grace, "grace"))
         await self.wait()
         os.close(self._pipe)
@@ -134,6 +136,7 @@ class ProcessWork:
             cgroups.remove(cgroup)
         placed_copy.remove(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
+        self._on_stopped()
 
     def update(self, placed: Placed) -> bool:
         if not self._section.restart_on_resize:

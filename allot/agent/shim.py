@@ -1,18 +1,20 @@
 """The parent of one allocation's processes. It outlives the agent, and keeps their time limit.
 
-Run as a plain script, with the standard library only: shim.py FOLDER ALIVE ORDERS [teardown].
-It holds the pipe ALIVE open for as long as any of the work may be running. The pipe ORDERS brings
-lines of `stop` and `times NOTICE_AT KILL_AT`. SIGTERM is the same as `stop`.
+Run as a plain script, with the standard library only: shim.py LINE. The socket LINE brings one job
+at a time (see shim_job.py). SIGTERM is the same as the order `stop`.
 
 The shim is two processes, both subreapers. The inner one watches the work. The outer one kills
 whatever the inner one leaves behind, so that no work escapes when either of them is killed.
+
+Once none of the work is left, the shim waits a while for another job. After anything unusual, such
+as a teardown, a SIGTERM or a lost folder, it exits instead.
 """
 
-import json
 import math
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -23,6 +25,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[2]))
 
+from allot.agent.shim_job import Job, receive
 from allot.common import process_tree
 
 # The files that it writes in FOLDER.
@@ -36,28 +39,30 @@ _TIMED_OUT, _CANNOT_RUN = 124, 127
 _READ_CLOCK_EVERY = 1.0  # A timeout does not count a suspend, or a step of the wall clock.
 _KILL_EVERY = 0.02
 _TEARDOWN_WITHIN = 60.0
+_IDLE_FOR = 10.0
 _PR_SET_NO_NEW_PRIVS = 38  # Programs such as sudo then gain no rights.
 
 
 class Watcher:
     """Runs the command, and returns only once no descendant is left."""
 
-    def __init__(self, folder: Path, order: dict[str, Any], orders: int) -> None:
-        self._folder, self._order, self._orders = folder, order, orders
+    def __init__(self, job: Job, wakeup: int) -> None:
+        """`wakeup` is a pipe that each signal makes readable."""
+        self._job, self._wakeup, order = job, wakeup, job.order
+        self._folder, self._order, self._orders = job.folder, order, job.orders
         self._notice_at, self._kill_at = order["notice_at"], order["kill_at"]
         self._timeout_at = time.monotonic() + (order["timeout"] or math.inf)
         self._grace_ends_at = math.inf
         self._group, self._unread = 0, b""
         self._code: int | None = None
         self._must_stop = self._has_notice = self._was_ever_noticed = False
-        self._wakeup, writer = os.pipe()
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_must_stop", True))
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        self.was_terminated = False
+        signal.signal(signal.SIGTERM, self._terminate)
 
-    def run(self, alive: int) -> int:
+    def _terminate(self, *_: object) -> None:
+        self._must_stop = self.was_terminated = True
+
+    def run(self) -> int:
         """Returns the exit code of the inner shim."""
         try:
             child = self._spawn()
@@ -69,9 +74,10 @@ class Watcher:
         self._group = child.pid
         _write(self._folder / GROUP_FILE, child.pid)
         with suppress(OSError):
-            os.write(alive, b"!")
+            os.write(self._job.alive, b"!")
         while self._reap():
             self._listen(self._enforce())
+        child.returncode = 0  # It is reaped. Popen must not wait for its pid, which may be reused.
         # An exit code without the record of its notice could be taken for a finish.
         is_whole = not self._was_ever_noticed or _write(self._folder / NOTICE_FILE, 1)
         if self._code is not None and is_whole:
@@ -79,7 +85,7 @@ class Watcher:
         return 0
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        order = self._order
+        job, order = self._job, self._order
         user = order.get("user")  # Only a request's own command has one.
 
         def prepare() -> None:
@@ -93,7 +99,9 @@ class Watcher:
                 _become(user)
 
         with open(os.devnull if user else self._folder / "placed.json", "rb") as given:
-            return subprocess.Popen(order["command"], stdin=given, preexec_fn=prepare)
+            return subprocess.Popen(
+                order["command"], stdin=given, cwd=job.cwd, env=job.env, preexec_fn=prepare
+            )
 
     def _reap(self) -> bool:
         """Notes the command's exit. Returns whether any of the work is left."""
@@ -149,24 +157,88 @@ class Watcher:
                 self._has_notice = False  # A limit that has moved on earns its own notice.
 
 
-def main(folder: Path, alive: int, orders: int, is_teardown: bool) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    order = json.loads((folder / "order.json").read_bytes())
-    process_tree.adopt_orphans()
-    status = 0
-    if not is_teardown:
-        if (inner := os.fork()) == 0:
-            process_tree.adopt_orphans()
-            os._exit(Watcher(folder, order, orders).run(alive))
-        signal.signal(signal.SIGTERM, lambda *_: os.write(orders, b"stop\n"))
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        status = os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1])
+class Guard:
+    """The outer process. It passes each job to the inner one, and says when the work is gone."""
+
+    def __init__(self, agent: socket.socket, inner: socket.socket, inner_pid: int) -> None:
+        self._agent, self._inner, self._inner_pid = agent, inner, inner_pid
+        self._is_last_job = False
+
+    def run(self) -> None:
+        while not self._is_last_job and (job := self._next_job()):
+            job.enter()
+            self._guard(job)
+            self._is_last_job |= not _write(job.folder / GONE_FILE, 1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if self._is_last_job:
+                self._agent.close()  # Before the agent can take this shim for an idle one.
+            job.leave()
+
+    def _next_job(self) -> Job | None:
+        poll = select.poll()
+        poll.register(self._agent, select.POLLIN)
+        poll.register(self._inner, select.POLLIN)  # It has been killed.
+        if [ready for ready, _ in poll.poll(1000 * _IDLE_FOR)] != [self._agent.fileno()]:
+            # A job that was sent before this is still read, and a later one fails to be sent.
+            self._agent.shutdown(socket.SHUT_RD)
+            self._is_last_job = True
+        return receive(self._agent)
+
+    def _guard(self, job: Job) -> None:
+        """Returns once none of the work is left, and its teardown has succeeded."""
+
+        def terminate(*_: object) -> None:
+            self._is_last_job = True
+            os.write(job.orders, b"stop\n")
+
+        signal.signal(signal.SIGTERM, terminate)
+        if job.order["command"]:
+            with suppress(OSError):
+                job.send(self._inner)
+                if self._inner.recv(1):
+                    return
+        self._is_last_job = True
+        self._inner.close()
+        status = os.waitstatus_to_exitcode(os.waitpid(self._inner_pid, 0)[1])
         _kill_descendants()
+        if job.order["teardown"] and status != _CANNOT_RUN:
+            _tear_down(job)
+
+
+def _watch_each(outer: socket.socket) -> int:
+    """The inner process. It answers each job that leaves nothing to do, and else exits."""
+    wakeup, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while job := receive(outer):
+        job.enter()
+        watcher = Watcher(job, wakeup)
+        status = watcher.run()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if status or watcher.was_terminated or job.order["teardown"]:
+            return status
+        job.leave()
+        with suppress(OSError):  # The outer process has been killed.
+            outer.send(b".")
+    return 0
+
+
+def main(agent: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    if order.get("teardown") and status != _CANNOT_RUN:
-        _tear_down(order["teardown"])
-    _write(folder / GONE_FILE, 1)
-    os._exit(0)  # The next holder is waiting, and Python's own exit takes some milliseconds.
+    inner, outer = socket.socketpair()
+    inner_pid = os.fork()
+    process_tree.adopt_orphans()
+    if inner_pid == 0:
+        agent.close()
+        inner.close()
+        os._exit(_watch_each(outer))
+    outer.close()
+    Guard(agent, inner, inner_pid).run()
+    inner.close()
+    with suppress(ChildProcessError):
+        os.waitpid(inner_pid, 0)
+    os._exit(0)
 
 
 def _become(user: dict[str, Any]) -> None:
@@ -190,12 +262,12 @@ def _kill_descendants() -> None:
         time.sleep(_KILL_EVERY)
 
 
-def _tear_down(command: list[str]) -> None:
+def _tear_down(job: Job) -> None:
     """Runs the command until it succeeds, since the work may be running until then."""
-    pause = 1.0
+    command, pause = job.order["teardown"], 1.0
     while True:
         try:
-            subprocess.run(command, timeout=_TEARDOWN_WITHIN, check=True)
+            subprocess.run(command, cwd=job.cwd, env=job.env, timeout=_TEARDOWN_WITHIN, check=True)
             return
         except (OSError, subprocess.SubprocessError) as error:
             problem = getattr(error, "returncode", None) or type(error).__name__
@@ -216,12 +288,13 @@ def _has_members(group: int) -> bool:
 
 def _write(path: Path, number: int) -> bool:
     try:
-        path.with_suffix(".new").write_text(str(number))
-        path.with_suffix(".new").rename(path)
+        with open(new := f"{path}.new", "wb", buffering=0) as file:
+            file.write(b"%d" % number)
+        os.rename(new, path)
     except OSError:  # A full disk must not leave the work without its shim.
         return False
     return True
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:] == ["teardown"])
+    main(socket.socket(fileno=int(sys.argv[1])))

@@ -2,6 +2,7 @@
 
 Such work is known by its cgroup, if it has one, and by the ALLOT_PLACED_FILE in its environment.
 Work that runs as another user has that file elsewhere, so its ALLOT_TRACKED_AS stands in.
+A shim has that variable too, for as long as it serves the allocation.
 """
 
 import asyncio
