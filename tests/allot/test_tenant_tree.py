@@ -1,7 +1,6 @@
 """The tree of tenants, their terms and their users, in `quotas`, `why` and the API."""
 
 import json
-import re
 
 from allot.cli import quota_report, why_report
 from allot.views import listings, users
@@ -11,7 +10,7 @@ from scheduler.events import outbound
 from tests.allot.test_forecasts import rig_with, stored
 from tests.allot.test_tenants import quota
 from tests.support import openapi
-from tests.support.cell import ROOT, allocate, node
+from tests.support.cell import allocate, node
 
 
 def work(name, tenant, user=None, **resources):
@@ -36,12 +35,33 @@ def views(rig):
     return {each.tenant: each for each in listings.quotas(cell)}
 
 
-def test_quotas_prints_what_the_manual_shows():
-    shown = re.search(
-        r"(?s)allot quotas\n```\n\n```text\n(.*?)```", (ROOT / "docs/accounts.md").read_text()
-    )
+def test_quotas_prints_the_tree_its_terms_and_its_users():
+    shown = """\
+TENANT   RESOURCE     GUARANTEED  USED  BORROWED  LENT  LIMIT
+*        (instances)              0                     2
+science  (instances)              3
+science  gpu          4           6     2
+  bio    (instances)              0
+  nlp    (instances)              3
+  nlp    gpu          2           6     4
 
-    assert quota_report.quotas([*views(organisation()).values()]) == shown[1].splitlines()
+TENANT   WEIGHT  SHARE   WAITING
+science  1       0.0234  1
+  bio    1       0.0000  0
+  nlp    1       0.0234  1
+
+TENANT   TERMS
+*        each tenant with no quota has this one
+science  defaults: run_for=1h
+science  max_run_for: 1d
+nlp      each user may hold: gpu=4
+
+TENANT  USER      INSTANCES  WAITING  USED
+nlp     student1  2          1        gpu=4
+nlp     ci        1          0        gpu=2
+"""
+
+    assert quota_report.quotas([*views(organisation()).values()]) == shown.splitlines()
 
 
 def test_a_tenant_with_no_quota_has_that_of_any_tenant():

@@ -1,4 +1,4 @@
-"""A filter added by the recipe in docs/architecture.md has a say in every kind of search."""
+"""A filter added by the recipe in CONTRIBUTING.md has a say in every kind of search."""
 
 import pytest
 

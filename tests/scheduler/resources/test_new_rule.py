@@ -1,4 +1,4 @@
-"""A resource rule added by the recipe in docs/architecture.md binds every kind of search."""
+"""A resource rule added by the recipe in CONTRIBUTING.md binds every kind of search."""
 
 import pytest
 
