@@ -1,4 +1,9 @@
-"""Timing how long a request has lacked room, which has more of its alternatives count."""
+"""Timing how long a request has lacked room, which has more of its alternatives count.
+
+Time before `start_at`, for a dependency or at `max_running` does not count. The wait starts again
+once the request has had all that it could place, and goes on through a restart. An update that adds
+the only `after_waiting` still to pass starts the wait then.
+"""
 
 from scheduler.actions import allocate
 from scheduler.actions.context import Context

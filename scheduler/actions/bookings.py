@@ -1,4 +1,8 @@
-"""Requests with `start_at`: booking their windows, and clearing and starting them."""
+"""Requests with `start_at`: booking their windows, and clearing and starting them.
+
+A changed booking is booked again ahead of any other request, so asking for less keeps its window.
+`wait` limits any time for which a booking is pending.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice

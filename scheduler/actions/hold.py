@@ -17,7 +17,7 @@ from scheduler.policy.competition import Interest
 from scheduler.policy.guarantees import is_entitled_to
 from scheduler.specs.requests import Requirements
 
-_LARGE = 16  # Reservations.
+_LARGE = 16  # Reservations. A larger hold looks for a sooner start only after a pause.
 _PAUSE_PER_RESERVATION = 0.05
 _PAUSE_AFTER_LINKS = 1.0
 _MOST_DOUBLINGS = 30

@@ -2,6 +2,9 @@
 
 Holds are reviewed before every turn. All that the review goes by is stored with the cell, so a new
 leader keeps the same holds.
+
+A hold that gives way keeps its turn, so no request that competes with it gets a hold meanwhile. A
+request's one hold is for one alternative, which is chosen again when another comes to count.
 """
 
 from collections.abc import Sequence

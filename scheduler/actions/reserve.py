@@ -1,4 +1,14 @@
-"""Keeping room for a waiter while its victims have notice, or its items are being cleaned."""
+"""Keeping room for a waiter while its victims have notice, or its items are being cleaned.
+
+- A request with `max_skew`, `same` or a network need of another request awaits room for only one
+  instance at a time.
+- The waiter evicts no more for the instances whose room is kept, and its `wait` drops none of them.
+  A gang is placed once all its victims are gone.
+- The room is for the alternative that evicted. If another fits meanwhile, the waiter takes that,
+  and the notices stand.
+- An instance whose victims get notice starts late, and must still end before any promise that binds
+  it. If it would not, it takes other victims or waits.
+"""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,8 @@
-"""A resolve's turn, which the nearest instance or a new one answers."""
+"""A resolve's turn, which the nearest instance or a new one answers.
+
+An instance that is still starting takes callers too, so a burst of callers starts no more instances
+than it needs. During a rollout, `prefer_rtt_ms` alone starts no instance.
+"""
 
 import math
 from functools import partial

@@ -1,4 +1,8 @@
-"""Suspecting a node on which everything fails at once, so that it cannot drain a backlog."""
+"""Suspecting a node on which everything fails at once, so that it cannot drain a backlog.
+
+A start that was promised on a suspect node may move, but a window that was booked there is kept. An
+`uncordon` that clears the node leaves its planned drains as they are.
+"""
 
 from math import ceil, inf
 

@@ -28,7 +28,7 @@ _NODES_PER_EXPLANATION = 5000
 _EXPLANATIONS_PER_STEP = 20
 _REVIEWS_AT_ONCE = 3
 _REVIEW_PAUSE = 0.05
-_SORTED_AT_ONCE = 128  # Classes.
+_SORTED_AT_ONCE = 128  # Classes. With more, a message does not work out who is ahead.
 _LOOKS_PER_STEP = 256  # At classes that need no review after all.
 
 

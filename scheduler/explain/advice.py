@@ -1,4 +1,13 @@
-"""Changes that would place a waiter. Each is tried against the same rules that a search asks."""
+"""Changes that would place a waiter. Each is tried against the same rules that a search asks.
+
+Amounts to ask for are rounded down, limits to raise never are, and dropping a resource is not
+offered. These get only hints, because their outcome depends on choices that a search makes one by
+one:
+
+- a gang with `max_skew`, a `match`, a scoped limit, or a need of another request;
+- a scoped limit or a guarantee to raise, a pool of items to grow, and a path to measure;
+- a further change to a request whose update is under way.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence

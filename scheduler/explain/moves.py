@@ -1,4 +1,7 @@
-"""The fewest moves of preemptible work that would admit a request where room is only fragmented."""
+"""The fewest moves of preemptible work that would admit a request where room is only fragmented.
+
+Each move goes straight to free room. No gang, service or item that needs cleaning is moved.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice

@@ -1,4 +1,10 @@
-"""The end of a cleanup: its node's report, or the lack of one."""
+"""The end of a cleanup: its node's report, or the lack of one.
+
+- An item that is no longer offered is still cleaned before it is given again.
+- A failed cleanup does not end the item's drain.
+- A request that could evict waits instead, if a cleanup that is under way would free enough. A
+  gang, an update and a resolve do not wait for that.
+"""
 
 from collections.abc import Collection
 

@@ -1,4 +1,8 @@
-"""The catalog of services."""
+"""The catalog of services.
+
+A service's tenant cannot change while an instance runs. A lower `callers_per_instance` moves no
+caller. A caller whose `reserve_mbps` rises past what is left waits again.
+"""
 
 from scheduler.actions import (
     callers,

@@ -2,6 +2,13 @@
 
 It is reserved on a path, and counts against whichever link serves that path now. So it moves when
 a more specific measurement appears or its own expires, and a link may be overdrawn.
+
+- With no measurement left, a reservation counts nowhere until its path is measured again.
+- Both directions share a link if only one is measured.
+- An unmeasured path within a site counts against that site's bound, and takes nothing of the link
+  that gave the bound.
+- A need of a request or a service reserves the path to the best instance at placement, and stays on
+  that path.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Which of a request's instances put its group over `max_skew`."""
+"""Which of a request's instances put its group over `max_skew`.
+
+After a lower `count`, these are moved. A gang is not moved, and a request with alternatives is
+balanced by its first.
+"""
 
 import numpy as np
 

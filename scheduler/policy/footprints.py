@@ -2,6 +2,8 @@
 
 A tenant is guaranteed 4 H100s, and asks for any GPU. On a node of H100s the instance would be
 covered, and on a node of A100s it would be borrowed. So each kind of node is judged separately.
+
+A gang reclaims on nodes of one kind.
 """
 
 from collections.abc import Mapping

@@ -1,6 +1,9 @@
 """Scoped limits: which amounts and items a tenant may still be given.
 
 For a claim whose size varies from node to node, a plain limit is one whose scope is everything.
+
+Where several claims are under two scoped limits that both bind, only the tighter limit is searched
+exactly.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence

@@ -2,6 +2,9 @@
 
 Such work is charged for what it strands, against the capacity that is guaranteed to nobody. The
 charge only keeps new work out. It ends nothing, so it cannot make a cell flap.
+
+All members of a gang are charged together. If several resources are short, or the gang is a booking
+or has victims, it is arranged greedily, and may wait although some arrangement exists.
 """
 
 from bisect import bisect_left

@@ -1,4 +1,11 @@
-"""Where a booking goes."""
+"""Where a booking goes.
+
+- A window must leave a promised hold a second to spare. Where it crosses one, only run limits count
+  as freeing an amount or a shared item that the hold needs too.
+- A booking does not get in line on a node, pool or limit where a hold has a promise in its window.
+- A borrowed booking is charged for what it strands throughout its window. In a tree, it is charged
+  unless it fits in what is guaranteed to no other tenant below the same ancestor.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,15 @@
-"""What a hold keeps, where, and from when."""
+"""What a hold keeps, where, and from when.
+
+- A promise takes the items that are busy until its start, and leaves the idle ones to others.
+- A promise leaves time for the notice of all that the holder could evict on its nodes. It moves if
+  an update raises a victim's priority or makes it not preemptible.
+- A holder with a promise takes only victims that would leave by its start.
+- A request with a required `match` is promised only a time at which its whole run is clear of
+  bookings and planned drains.
+- A hold or a booking is planned wholly inside a scoped limit, or wholly outside it.
+- No node is held on which the request would strand too much.
+- A hold keeps bandwidth too, but with no backfill and no promised start.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from math import inf

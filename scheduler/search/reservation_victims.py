@@ -1,4 +1,8 @@
-"""The work that has to end, so that a hold or a booking can have its room."""
+"""The work that has to end, so that a hold or a booking can have its room.
+
+A booking first takes work that came after it or that it may evict. Of that, it takes borrowed work
+before covered work, and then work that came after it before older work.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
