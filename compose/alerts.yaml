@@ -5,6 +5,8 @@ groups:
     rules:
       - alert: AllotHasNoLeader
         # A cell whose schedulers are all gone has no series, so cells are remembered for a day.
+        # Silence this alert for that long when you retire a cell. To be paged for as long as a
+        # cell is missing, even if it never started, add: or absent(allot_leader{cell="NAME"})
         expr: |
           (count by (cell) (count_over_time(allot_leader[1d])) unless on (cell) allot_leader == 1)
           or absent_over_time(allot_leader[1d])

@@ -23,7 +23,7 @@ from scheduler.store.version import Version, version_of
 
 _POLL = 0.1
 _START = "Redis is whole, so start a scheduler, which writes the log again"
-_NO_CURE = "Bring back another replica of it or a backup of Redis, or see docs/guarantees.md"
+_NO_CURE = "Bring back another replica of it or a backup of Redis, or see docs/deployment.md"
 _IN_USE = "a scheduler is running on this cell; stop all of them, and run allot recover again"
 
 

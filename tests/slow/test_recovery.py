@@ -1,4 +1,4 @@
-"""The procedures of docs/recovery.md, with a real agent whose work must not restart."""
+"""The procedures of docs/deployment.md, with a real agent whose work must not restart."""
 
 import json
 import secrets

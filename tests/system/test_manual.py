@@ -25,9 +25,9 @@ from allot.local import stack
 from allot.local.process import Process
 from tests.support.cell import ROOT, LiveCell
 
-PAGES = ["tutorial", "gpu-cluster", "device-lab", "edge-services"]
+PAGES = ["tutorial", "gpu-cluster", "training", "device-lab", "edge-services", "maintenance"]
 # These change nothing, and a reader types them later than a test, so they are run until they agree.
-READS = re.compile(r"allot (bookings|history|nodes|requests|services|why)\b|cat ")
+READS = re.compile(r"allot (nodes|requests|services|why)\b")
 PATIENCE = 120
 ALLOCATION = r"\b[0-9a-f]{8}-\d+\b"
 CLOCK = r"\b\d\d:\d\d:\d\d\b"
@@ -59,9 +59,18 @@ class Reader:
         for language, block in blocks(name):
             if language == "console":
                 for entry in re.split(r"(?m)^\$ ", block)[1:]:
-                    self.check(*entry.split("\n", 1))
+                    self.check(*re.split(r"(?<!\\)\n", entry, maxsplit=1))
             elif block.startswith("allot agent"):
-                self.cell.start(*shlex.split(block)[1:])
+                for line in block.splitlines():
+                    self.start_agent(*shlex.split(line)[2:])
+
+    def start_agent(self, flag, config):
+        """Root first adds a user to a file that has `run_commands`, as the training guide says."""
+        text = (ROOT / config).read_text()
+        if os.geteuid() == 0 and "run_commands" in text:
+            config = self.cell.folder / (ROOT / config).name
+            config.write_text(text + 'user = "nobody"\n')
+        self.cell.start("agent", flag, str(config))
 
     def check(self, command, shown):
         command = re.sub(ALLOCATION, lambda found: self.allocations[found[0]], command)
@@ -152,7 +161,7 @@ def test_the_tutorial_shows_the_agents_real_file():
     assert tomllib.loads(shown) == tomllib.loads((ROOT / "examples/tutorial/node.toml").read_text())
 
 
-@pytest.mark.parametrize("name", [*PAGES, "coming-from"])
+@pytest.mark.parametrize("name", [*PAGES, "agent", "http", "deployment", "coming-from"])
 def test_commands_in_the_text_parse(name):
     commands = typer.main.get_command(app).commands
 
@@ -160,3 +169,13 @@ def test_commands_in_the_text_parse(name):
         verb, *arguments = shlex.split(line.replace("$(mktemp -d)", "FOLDER"))
         command = commands[verb]
         command.make_parser(command.context_class(command)).parse_args(arguments)
+
+
+def test_the_labs_fence_script_refuses_an_earlier_holder(tmp_path):
+    def use(fence):
+        command = [ROOT / "examples/ci-farm/fenced.sh", tmp_path / "fence", fence, "echo", "used"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        return done.returncode, done.stdout
+
+    assert [use("9"), use("10"), use("10")] == [(0, "used\n")] * 3
+    assert [use("9"), use(""), use("9")] == [(1, "")] * 3
