@@ -139,15 +139,15 @@ def _replace(ctx: Context, service: Service) -> None:
     while len(stuck) < _MOST_STUCK and service.table.outdated:
         if (old := next((each for each in in_turn(service) if each not in stuck), None)) is None:
             return
-        if not stuck or ctx.budget.has_decided:
+        if not stuck:
             ctx.budget.check()
         if old.id in service.table.successors or not old.callers:
             _hand_over(ctx, service, old)
         if service.is_replaceable(old) and not _start_successor(ctx, service, old):
-            if ctx.budget.has_decided:
-                raise Interrupted
+            ctx.budget.end_if_decided()
             _hand_over(ctx, service, old)  # Others may have room for them.
             stuck.update([old] if service.is_replaceable(old) else ())
+        ctx.budget.end_if_decided()  # Those that were stuck may have a successor now.
 
 
 def _start_successor(ctx: Context, service: Service, old: Allocation) -> bool:

@@ -42,6 +42,11 @@ class Budget:
         if self.left <= 0 or self.has_decided:
             raise Interrupted
 
+    def end_if_decided(self) -> None:
+        """Raises Interrupted if the turn has made its decision."""
+        if self.has_decided:
+            raise Interrupted
+
     @contextmanager
     def part(self) -> Iterator[None]:
         """One of several parts of a turn, each of which may use all that is left.

@@ -30,12 +30,13 @@ def answer(cell, caller):
 def bind_quietly(cell, kept):
     """A caller that takes a starting instance publishes nothing.
 
-    It shows only in that the caller gives up its room, or that a later caller has to await some.
+    It shows only in that the caller gives up its room, or that a later caller's turn has failed.
     """
     names = [each.request for each in cell.kept if each not in kept]
-    awaiting = {each.request for each in kept if each.kind == AWAITED and each not in cell.kept}
-    if any(cell.requests[name].calls for name in awaiting):
-        names += [name for name in cell.requests if name not in awaiting]
+    new = [each for each in kept if each not in cell.kept]
+    failed = {k.request for k in new if k.kind == AWAITED or not cell.requests[k.request].since}
+    if any(cell.requests[name].calls for name in failed):
+        names += [name for name in cell.requests if name not in failed]
     for name in dict.fromkeys(names):
         caller = cell.requests.get(name)
         if caller and caller.calls and not caller.instance:

@@ -142,13 +142,18 @@ def held_in_zones(cell, runs):
     return sum([with_scopes(each.asks, zones.get(each.node)) for each in runs], Counter())
 
 
+def zone_of(cell, request):
+    """The zone that a waiting request names, if some node is in it."""
+    zones = {node["labels"]["zone"] for node in cell.nodes.values()}
+    return next((each for each in zones if request.alternative.zones == {each}), None)
+
+
 def as_instance(cell, request, size=None, runs=()):
     if runs:  # An update may not have reached them.
         holds = held_in_zones(cell, runs)
     else:
         asks = {name: n * (size or request.size) for name, n in request.asks.items()}
-        zones = request.alternative.zones  # Two of them rule out every node.
-        holds = with_scopes(asks, min(zones) if len(zones) == 1 else None)
+        holds = with_scopes(asks, zone_of(cell, request))
     terms = request.tenant, request.priority, holds, request.preemptible, request.preempt
     return eviction.Instance(request.id, *terms, tuple(lineage(cell, request.tenant)[1:]))
 

@@ -84,6 +84,7 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("an evictor that is late for a booking waits for longer notice", [200_392]),
         ("a waiter may shed lower work that was placed while it slept", [4504]),
         ("the latest booking is borrowed, wherever in its window the guarantee is full", [103_697]),
+        ("a rollout goes on once a place is free for a successor", [202_141]),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )
