@@ -47,7 +47,7 @@ class Answers:
         key = route, tenant, tuple(query.items()), id(mirror), mirror.batch, int(time.time())
         if kept := self._kept.get(key):
             return kept._replace(as_of=self._replica.as_of)
-        encode = partial(encode_for, tenant, self._replica.is_within)
+        encode = partial(encode_for, self._replica.owned_by(tenant))
         if _needs_trials(mirror.cell(), route, query):
             answer = await self._explain_in_a_fork(mirror, query, encode)
         elif _is_costly(route, query):

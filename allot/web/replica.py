@@ -8,6 +8,7 @@ from allot.server.commit_log.follower import Follower
 from allot.server.commit_log.reader import BrokenLog
 from allot.server.commit_log.records import Topic
 from allot.views.history_index import IndexedMirror
+from allot.web.hiding import Owns
 from allot.web.query import BadQuery
 from consumers.broker import BrokerAway
 from consumers.subscriber import Number
@@ -51,6 +52,12 @@ class Replica:
         if owner is None or owner == tenant:
             return owner == tenant
         return (cell := self.cell) is not None and tenant in cell.tree.lineage(owner)
+
+    def owned_by(self, tenant: str | None) -> Owns | None:
+        """The test for what a token of this tenant owns. A token with no tenant sees everything."""
+        if tenant is None:
+            return None
+        return lambda owner: self.is_within(owner, tenant)
 
     async def require_scopes(self) -> None:
         """Raises BadQuery unless the leader is sure to obey the header that restricts a record.

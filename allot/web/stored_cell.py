@@ -6,7 +6,7 @@ So commands and `Client` work out their answers with the same code over either t
 import asyncio
 import gzip
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -14,8 +14,9 @@ from aiohttp import web
 
 from allot.common.gateway import reads
 from allot.common.settings import Settings
-from allot.web.access import Access, access_of
+from allot.web.access import access_of
 from allot.web.forks import Forks
+from allot.web.hiding import Owns
 from allot.web.limits import SLOWEST_PEER
 from allot.web.published import open_topic
 from allot.web.query import BadQuery
@@ -54,10 +55,10 @@ class StoredCell:
             async with self._turn():
                 start = await self._before_oldest_event()
             return web.Response(body=msgspec.msgpack.encode(start), content_type=_TYPE)
-        mirror = await self._caught_up()
+        mirror, owns = await self._caught_up(), self._replica.owned_by(access.tenant)
         if not _is_small(mirror, read):
-            return await self._answer_in_a_fork(request, mirror, read)
-        return web.Response(body=_encoded(mirror, read, access), content_type=_TYPE)
+            return await self._answer_in_a_fork(request, lambda: _encoded(mirror, read, owns))
+        return web.Response(body=_encoded(mirror, read, owns), content_type=_TYPE)
 
     async def _caught_up(self) -> Mirror:
         """A copy with every commit that was logged before the call, or else BadQuery.
@@ -102,12 +103,11 @@ class StoredCell:
             self._forks.turn.release()
 
     async def _answer_in_a_fork(
-        self, request: web.Request, mirror: Mirror, read: reads.ReadFields | reads.ReadKeys
+        self, request: web.Request, encode: Callable[[], bytes]
     ) -> web.StreamResponse:
         """It keeps its turn until the answer is written, so few large answers are in memory."""
-        access = access_of(request)
         async with self._turn():
-            body = await self._forks.run(lambda: gzip.compress(_encoded(mirror, read, access), 1))
+            body = await self._forks.run(lambda: gzip.compress(encode(), 1))
             response = web.Response(
                 body=body, content_type=_TYPE, headers={"Content-Encoding": "gzip"}
             )
@@ -131,6 +131,9 @@ async def _read_of(request: web.Request) -> reads.Question:
             read: reads.Question = _decode(await request.read())
     except (TimeoutError, ConnectionError, web.RequestPayloadError):
         raise BadQuery(400, "body: it is cut short or badly encoded; send it again") from None
+    except web.HTTPRequestEntityTooLarge:
+        problem = f"it is over {request.client_max_size >> 20}MiB"
+        raise BadQuery(413, f"body: {problem}; ask for fewer names at once") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cure = "this route is for Allot's own client, of the server's version"
         raise BadQuery(400, f"body: {clip(str(error))}; {cure}") from None
@@ -166,12 +169,11 @@ def _is_state(key: str) -> bool:
     return key not in (*HISTORY, "outcomes") and not key.startswith(DAY_PREFIXES)
 
 
-def _encoded(mirror: Mirror, read: reads.ReadFields | reads.ReadKeys, access: Access) -> bytes:
+def _encoded(mirror: Mirror, read: reads.ReadFields | reads.ReadKeys, owns: Owns | None) -> bytes:
     hashes = _chosen(mirror, read)
     if _size(hashes.values()) > LARGEST_ANSWER:
         raise BadQuery(403, "the answer would have over 1 GiB; read this cell with --redis")
-    if access.role not in ("admin", "reader"):
-        lineage = mirror.cell().tree.lineage
-        view = TenantsView(mirror.keys, lambda tenant: access.tenant in lineage(tenant))
+    if owns is not None:
+        view = TenantsView(mirror.keys, owns)
         hashes = {key: view.of(key, fields) for key, fields in hashes.items()}
     return msgspec.msgpack.encode(reads.Keys(FORMAT, hashes))

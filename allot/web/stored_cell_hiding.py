@@ -1,7 +1,8 @@
 """A cell's stored keys as a tenant's token may see them.
 
 Other tenants' `meta`, tokens, commands, messages and output are left out. Every list here names
-what is shown, so a key or a field that is added later stays hidden until it is listed.
+what is shown, so a key or a field that is added later stays hidden until it is listed. The audit
+log follows the rule in hiding.py.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from allot.web.hiding import Owns, visible_changes
 from scheduler.model.history import AuditEntry
 from scheduler.specs.requests import SERVICE_PREFIX
 from scheduler.store.keys import (
@@ -119,7 +121,6 @@ _OPEN_META = {b"format", b"incarnation", b"batch", b"epoch", b"seq", b"arrivals"
 _OPEN_META |= {b"published_offset", b"strategy", b"listings", b"queue_order", b"max_grace"}
 _OPEN_META |= {b"half_life", b"min_run", b"keep_history", b"usage_label"}
 _OPEN_META |= {b"history", b"history_marks"}
-_OPEN_AUDIT_KINDS = ("quota", "pool", "node")
 
 
 class _Owned(msgspec.Struct):
@@ -158,10 +159,8 @@ _decode_meta = msgspec.json.Decoder(_WithMeta).decode
 
 
 class TenantsView:
-    """`is_own` says whether a tenant is the token's own, or is below it."""
-
-    def __init__(self, keys: Mapping[str, Hash], is_own: Callable[[str], bool]) -> None:
-        self._keys, self._is_own = keys, is_own
+    def __init__(self, keys: Mapping[str, Hash], owns: Owns) -> None:
+        self._keys, self._owns = keys, owns
         self._tenants_of_requests: dict[bytes, str | None] = {}
 
     def of(self, key: str, fields: Hash) -> Hash:
@@ -186,17 +185,13 @@ class TenantsView:
             return self._audit_entry(value)
         if key not in _DOCUMENTS:
             return None
-        owner = self._owner(key, name, value)
-        if owner is not None and self._is_own(owner):
+        if self._owns(self._owner(key, name, value)):
             return value
         return msgspec.json.encode(_DOCUMENTS[key].of(value))
 
     def _audit_entry(self, value: bytes) -> bytes:
-        """The changes to a request or a service have the names and values of its `meta`."""
         entry = msgspec.json.decode(value, type=AuditEntry)
-        if entry.kind in _OPEN_AUDIT_KINDS or (entry.tenant and self._is_own(entry.tenant)):
-            return value
-        entry.more, entry.fields = entry.more + len(entry.fields), []
+        entry.fields = visible_changes(self._owns, entry, entry.fields, entry.more)
         return msgspec.json.encode(entry)
 
     def _owner(self, key: str, name: bytes, value: bytes) -> str | None:

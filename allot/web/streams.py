@@ -4,7 +4,6 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from aiohttp import web
 
@@ -49,6 +48,8 @@ class Streams:
 
         with self._listeners.taking(token_of(request)):
             await self._feed.until_reading()
+            if access.tenant is not None and self._replica.cell is None:
+                await self._replica.fresh()  # Only the replica knows the tenants below this one.
             if after is not None and after > self._feed.last:
                 await self._check_exists(after)
             stream = _Stream(request, self._replica, after or self._feed.last, is_allowed)
@@ -119,6 +120,7 @@ class _Stream:
         self.response = web.StreamResponse(headers=_HEADERS)
         self._request, self._replica, self._is_allowed = request, replica, is_allowed
         self._access = access_of(request)
+        self._owns = replica.owned_by(self._access.tenant)
 
     async def send(self, entries: list[Entry], position: Number) -> None:
         """Sends all the selected events up to a position. With none, it sends the position."""
@@ -126,11 +128,10 @@ class _Stream:
             await self.response.prepare(self._request)
         if nodes := self._access.nodes:
             entries = [each for each in entries if each.node in nodes]
-        await learn_tenants(self._replica, self._access, entries)
+        await self._learn_tenants(entries)
         text = bytearray()
         for each in entries:
-            data = data_for(self._replica, self._access, each)
-            text += b"id: %d-%d\ndata: %b\n\n" % (*each.number, data)
+            text += b"id: %d-%d\ndata: %b\n\n" % (*each.number, self._visible_data(each))
             if len(text) >= _WRITE_BYTES:
                 await self._write(text)
                 text = bytearray()
@@ -145,28 +146,26 @@ class _Stream:
         if transport := self._request.transport:
             transport.abort()
 
+    async def _learn_tenants(self, entries: list[Entry]) -> None:
+        """Lets the replica reach these events, if the tree of tenants decides who sees them."""
+        tenant = self._access.tenant
+        if tenant is None or all(each.tenant == tenant for each in entries):
+            return
+        if self._replica.last_event < entries[-1].number:
+            await self._replica.fresh()
+
+    def _visible_data(self, entry: Entry) -> bytes:
+        """The event's JSON, as the holder of this token may see it."""
+        if self._owns is None or self._owns(entry.tenant):
+            return entry.data
+        return encode_for(self._owns, entry.event)
+
     async def _write(self, text: bytearray) -> None:
         if not self._is_allowed():
             raise _Ended
         async with asyncio.timeout(SLOWEST_PEER):
             await self.response.write(bytes(text))
         await asyncio.sleep(0)  # A write that fits the socket lets nothing else run.
-
-
-async def learn_tenants(replica: Replica, access: Access, entries: list[Entry]) -> None:
-    """Lets the replica reach these events, if the tree of tenants decides who sees them."""
-    if access.tenant is None or all(each.tenant == access.tenant for each in entries):
-        return
-    if replica.cell and replica.last_event < entries[-1].number:
-        with suppress(BadQuery):
-            await replica.fresh()
-
-
-def data_for(replica: Replica, access: Access, entry: Entry) -> bytes:
-    """The event's JSON, as the holder of this token may see it."""
-    if access.tenant is None or replica.is_within(entry.tenant, access.tenant):
-        return entry.data
-    return encode_for(access.tenant, replica.is_within, entry.event)
 
 
 def _selection(request: web.Request, access: Access) -> Selection:

@@ -18,10 +18,13 @@ from allot.common.gateway.subscription import subscribe_on_gateway
 from allot.common.retrier import Retrier
 from allot.common.settings import Settings
 from allot.web import stored_cell_hiding as hiding
+from allot.web.hiding import PRIVATE
 from scheduler.events import inbound, outbound
 from scheduler.model.entities import Handover
+from scheduler.model.history import AuditEntry, FieldChange
 from scheduler.model.item_status import Cleanup
 from scheduler.store import documents, history
+from scheduler.store.keys import AUDIT_LOG
 
 URL, SECRET = "http://127.0.0.1:1", "the-secret"  # Nothing is sent to this address.
 
@@ -196,6 +199,7 @@ async def test_another_server_is_one_clear_error_and_no_redirect_is_followed(sta
 def test_every_stored_field_is_shown_to_other_tenants_or_hidden_on_purpose(shown, kind, hidden):
     """A new field that stayed hidden by accident would make a tenant's `plan` and `why` wrong."""
     assert set(kind.__struct_fields__) - shown.as_stored - set(shown.changed) == set(hidden.split())
+    assert not shown.as_stored & PRIVATE
 
 
 def test_what_is_unknown_or_damaged_is_hidden_from_a_tenant():
@@ -213,3 +217,24 @@ def test_the_tenant_that_takes_over_a_service_does_not_see_its_earlier_meta():
     instances = {b"service:s/0": b'{"meta":{"k":"old"}}', b"service:s/1": b'{"meta":{"k":"new"}}'}
 
     assert list(view.of("allocations", instances).values()) == [b"{}", b'{"meta":{"k":"new"}}']
+
+
+@pytest.mark.parametrize(
+    ("tenant", "changed", "unlisted", "shows_meta"),
+    [
+        ("ml", "image", 0, True),
+        ("web", "image", 0, False),
+        ("ml", "allocation.tenant", 0, False),  # The service was moved to the reader.
+        ("ml", "image", 1, False),  # It may have been.
+    ],
+)
+def test_a_stored_audit_entry_shows_only_the_readers_meta(tenant, changed, unlisted, shows_meta):
+    public, private = FieldChange(changed, "a", "b"), FieldChange("allocation.meta.k", "old", None)
+    fields = [public, private]
+    entry = AuditEntry(1.0, "service", "s", "change", tenant=tenant, fields=fields, more=unlisted)
+    view = hiding.TenantsView({}, lambda tenant: tenant == "ml")
+
+    (shown,) = view.of(AUDIT_LOG, {b"1": msgspec.json.encode(entry)}).values()
+
+    expected = [public, private] if shows_meta else [public]
+    assert msgspec.json.decode(shown, type=AuditEntry).fields == expected
