@@ -12,6 +12,7 @@ import uvloop
 from aiohttp import web
 
 from allot.common import logs
+from allot.common.quiet import quieten_libraries
 from allot.common.tasks import race
 from allot.server.commit_log.kafka import KafkaTopic
 from allot.web.feed import Feed
@@ -58,6 +59,7 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     logs.configure()
+    quieten_libraries()  # aiohttp would log a malformed header whole, with any secret in it.
     uvloop.run(_serve(*[socket.socket(fileno=int(each)) for each in sys.argv[1:]]))
 
 

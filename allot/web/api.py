@@ -184,5 +184,6 @@ CELL_ROUTES = {name: (answer, PARAMETERS[name]) for name, answer in _FROM_THE_CE
 
 def check(route: str, query: Query) -> None:
     if route not in PARAMETERS:
-        raise BadQuery(404, f"there is no route {quote(route)}; {nearest(route, PARAMETERS)}")
+        cure = nearest(route, [*PARAMETERS, "events"])
+        raise BadQuery(404, f"there is no route {quote(route)}; {cure}")
     check_names(query, PARAMETERS[route], route)

@@ -4,6 +4,7 @@ import time
 from functools import partial
 from importlib.resources import files
 
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -25,6 +26,9 @@ from allot.web.tokens import READER, Tokens
 from allot.web.writes import Writes
 from scheduler.events import outbound
 from scheduler.events.durations import timestamp
+from scheduler.events.errors import quote
+
+log = structlog.get_logger()
 
 _EVENTS = "/api/events"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "yaml": "text/yaml"}
@@ -74,6 +78,17 @@ class Site:
             return await handler(request)
         except BadQuery as error:
             return _json(Error(error=str(error)), error.status)
+        except web.HTTPMethodNotAllowed as error:
+            problem = f"there is no route {request.method} {quote(request.path)}"
+            response = _json(Error(error=f"{problem}; events go to POST {_EVENTS}"), error.status)
+            response.headers["Allow"] = error.headers["Allow"]
+            return response
+        except web.HTTPNotFound as error:
+            problem = f"there is no route {quote(request.path)}"
+            return _json(Error(error=f"{problem}; /openapi.yaml lists the routes"), error.status)
+        except Exception:
+            log.exception("an HTTP call failed", path=request.path)
+            raise
 
     async def _health(self, request: web.Request) -> web.Response:
         """Answers /healthz and /readyz, for the scheduler: one that hangs gives no answer."""

@@ -126,6 +126,7 @@ def parse_tokens(content: bytes, path: str) -> dict[bytes, Access]:
 
 
 def _parse_entry(fields: Any) -> tuple[bytes, Access]:
+    _check_no_stray_secret(fields)
     try:
         entry = msgspec.convert(fields, _Entry)
     except msgspec.ValidationError as error:
@@ -145,6 +146,14 @@ def _parse_entry(fields: Any) -> tuple[bytes, Access]:
         if name is not None:
             check_name(name, field)
     return _digest_in(entry), Access(entry.role, entry.tenant, entry.nodes, entry.user)
+
+
+def _check_no_stray_secret(fields: Any) -> None:
+    """The error for an unknown field or role quotes it, and it may be a misplaced secret."""
+    quotable = [*fields, fields.get("role")] if isinstance(fields, dict) else []
+    if any(isinstance(each, str) and len(each) >= _SHORTEST_SECRET for each in quotable):
+        problem = "a field's name or the role looks like a secret"
+        raise InvalidEvent("", f'{problem}; write it as secret = "..."')
 
 
 def _digest_in(entry: _Entry) -> bytes:
