@@ -1,11 +1,9 @@
 """What is special about a client that has only a gateway. tests/system has more."""
 
-import asyncio
-
 import pytest
 
 import allot
-from allot.common.gateway import reads, sender
+from allot.common.gateway import reads
 from allot.common.gateway.address import Address
 from allot.common.gateway.connection import Connection
 from scheduler.store.keys import HISTORY
@@ -84,24 +82,3 @@ async def test_a_tenant_reads_the_whole_cell_but_for_what_is_private_to_others(s
 
         await admin.apply([{"type": "quota", "tenant": "web", "parent": "ml"}])
         assert "planted-web-output" in await everything_stored(served, "ml")
-
-
-async def test_sends_are_split_and_shared_and_each_gets_its_own_result(served, monkeypatch):
-    monkeypatch.setattr(sender, "MOST_EVENTS", 7)
-    async with served.client() as admin, served.client("ml") as ml:
-        requests = [{"type": "allocate", "id": f"r{i}"} for i in range(20)]
-        await admin.send(*requests, node())
-        applied = await admin.apply([*requests, requests[17] | {"tenant": "other"}])
-        assert [each.request for each in applied.rejected] == ["r17"]
-        assert len(await admin.allocations()) == 20
-
-        before, refused, after = await asyncio.gather(
-            ml.send({"type": "allocate", "id": "own"}),
-            ml.cordon("n1"),
-            ml.submit("own", count=2),
-            return_exceptions=True,
-        )
-
-    assert (before, after.placed[1].tenant) == (None, "ml")
-    assert isinstance(refused, allot.Unavailable)
-    assert "a tenant cannot send" in str(refused)

@@ -13,6 +13,7 @@ import pytest
 import trustme
 
 import allot
+from allot.common.gateway import sender
 from allot.local import stack
 from tests.integration.test_client import (  # noqa: F401
     test_a_holder_whose_lock_expired_cannot_end_the_next_holders,
@@ -178,3 +179,24 @@ async def test_following_from_the_start_begins_with_the_oldest_event_that_is_kep
                 first = await anext(events)
 
     assert first.seq == 2
+
+
+async def test_sends_are_split_and_shared_and_each_gets_its_own_result(served, monkeypatch):
+    monkeypatch.setattr(sender, "MOST_EVENTS", 7)
+    async with served.client() as admin, served.client("ml") as ml:
+        requests = [{"type": "allocate", "id": f"r{i}"} for i in range(20)]
+        await admin.send(*requests, node())
+        applied = await admin.apply([*requests, requests[17] | {"tenant": "other"}])
+        assert [each.request for each in applied.rejected] == ["r17"]
+        assert len(await admin.allocations()) == 20
+
+        before, refused, after = await asyncio.gather(
+            ml.send({"type": "allocate", "id": "own"}),
+            ml.cordon("n1"),
+            ml.submit("own", count=2),
+            return_exceptions=True,
+        )
+
+    assert (before, after.placed[1].tenant) == (None, "ml")
+    assert isinstance(refused, allot.Unavailable)
+    assert "a tenant cannot send" in str(refused)
