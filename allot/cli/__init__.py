@@ -1,27 +1,14 @@
 """The `allot` command. Each command imports what it needs when it runs, to start quickly."""
 
+import atexit
+import gc
 import os
 from typing import Annotated
 
 import typer
 
-from allot.cli import (
-    admin_commands,
-    confirm_command,
-    connections,
-    cordon_commands,
-    daemon_commands,
-    event_commands,
-    history_commands,
-    logs_command,
-    query_commands,
-    request_commands,
-    run_command,
-    schema_command,
-    simulate_command,
-    suspend_commands,
-    update_command,
-)
+from allot.cli import connections
+from allot.cli.command_table import LazyGroup
 from allot.cli.common import (
     AsUserFlag,
     CellFlag,
@@ -34,28 +21,12 @@ from allot.cli.common import (
 from allot.common.users import sender
 
 app = typer.Typer(
+    cls=LazyGroup,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _module in (
-    daemon_commands,
-    request_commands,
-    run_command,
-    update_command,
-    suspend_commands,
-    admin_commands,
-    cordon_commands,
-    confirm_command,
-    query_commands,
-    event_commands,
-    history_commands,
-    logs_command,
-    simulate_command,
-    schema_command,
-):
-    app.add_typer(_module.commands)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -104,5 +75,9 @@ def _before_any_command(
 def main() -> None:
     # NumPy's BLAS starts a thread for every core, and Allot multiplies no matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and little garbage, and the default would search them often.
+    gc.set_threshold(20_000)
+    # At its exit Python would search all the modules for garbage, only to free their memory.
+    atexit.register(gc.freeze)
     with reporting_errors():
         app(prog_name="allot")

@@ -19,7 +19,6 @@ from scheduler.store.documents import RequestDocument
 from scheduler.store.errors import StoreError
 
 Body = dict[str, Any]
-_PATIENCE = 1.0  # Seconds. A submit does not need Redis.
 _MOST_NAMED = 12
 _ALWAYS_KEPT = ("tenant", "user", "suspended")
 _UNREADABLE = (StoreError, OSError, BadSetting, UnicodeError, msgspec.DecodeError)
@@ -60,11 +59,11 @@ def changes(before: Body, after: Body) -> list[Change]:
     return [Change(k, old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)]
 
 
-def dropped(settings: Settings, id: str, body: Body) -> list[str]:
+def dropped(settings: Settings, id: str, body: Body, patience: float) -> list[str]:
     """Names the fields that the open request has and this body lacks. Without Redis, none."""
     before: Body = {}
     with suppress(*_UNREADABLE):
-        stored = with_store(settings, lambda s: asyncio.wait_for(stored_request(s, id), _PATIENCE))
+        stored = with_store(settings, lambda s: asyncio.wait_for(stored_request(s, id), patience))
         before = body_of(stored) if stored else {}
     before = {name: value for name, value in before.items() if name not in _ALWAYS_KEPT}
     names = [clip(each.field) for each in changes(before, body) if each.after is None]
@@ -72,13 +71,15 @@ def dropped(settings: Settings, id: str, body: Body) -> list[str]:
     return [*names[:_MOST_NAMED], f"{more:,} more"] if more > 0 else names
 
 
-async def without_kept_defaults(settings: Settings, id: str, names: list[str]) -> list[str]:
+async def without_kept_defaults(
+    settings: Settings, id: str, names: list[str], patience: float
+) -> list[str]:
     """Leaves out the fields that the request still has, since its tenant has defaults for them."""
     if set(names).isdisjoint(DEFAULT_FIELDS):
         return names
     store, after = settings.cell_store(), Body()
     with suppress(*_UNREADABLE):
-        stored = await asyncio.wait_for(stored_request(store, id), _PATIENCE)
+        stored = await asyncio.wait_for(stored_request(store, id), patience)
         after = body_of(stored) if stored else {}
     await store.close()
     return [name for name in names if name not in after]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
-from rich.cells import cell_len
 
 from allot.views.types.allocations import GrantView
 from scheduler.events import outbound
@@ -62,6 +61,8 @@ def _escaped(character: str) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    from rich.cells import cell_len
+
     cells = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return [

@@ -47,20 +47,24 @@ from scheduler.events.errors import InvalidEvent, quote
 if TYPE_CHECKING:
     from allot.client.answers import Answer
     from allot.client.client import Client
+    from allot.common.settings import Settings
     from scheduler.events.outbound import OutboundEvent
 
 commands = typer.Typer()
 
 _HANDOVER_PATIENCE = 3.0  # Seconds.
+_REDIS_PATIENCE = 1.0  # Seconds. A submit does not need Redis.
 _COMMAND = "allot.command"  # Its key in the context's `meta`.
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
 AnswerTimeout = Annotated[
     float | None,
-    flag(metavar="SECONDS", min=0, help="For an answer (15), and with --until-placed (none)."),
+    flag(metavar="SECONDS", min=0, help="The longest wait: 15, or no limit with --until-placed."),
 ]
-UntilPlaced = Annotated[bool, flag("--until-placed", help="Wait through pending and booked.")]
+UntilPlaced = Annotated[
+    bool, flag("--until-placed", help="Go on waiting while it is pending or booked.")
+]
 
 
 class _SubmitCommand(TyperCommand):
@@ -80,7 +84,9 @@ class _SubmitCommand(TyperCommand):
 @with_flags(request_fields, "fields")
 def submit(
     context: typer.Context,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Made up if left out.")] = None,
+    id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="Its id, which is made up if left out.")
+    ] = None,
     *,
     fields: dict[str, Any],
     holder: Annotated[
@@ -88,7 +94,7 @@ def submit(
     ] = None,
     token: Annotated[
         str | None,
-        token_flag("Names this run, so that a repeat starts no other."),
+        token_flag("Name this run, so that a repeat starts no other."),
     ] = None,
     force: Annotated[
         bool, flag("--force", help="Replace even another's lock, or another user's request.")
@@ -103,13 +109,7 @@ def submit(
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
 ) -> None:
-    """Create or update a request, and print its answer.
-
-    --start-at with --run-for books that window. Exits 0 when placed or booked, 3 when pending,
-    4 when rejected and 5 when it closed unplaced. Over an open id it replaces the whole body;
-    allot update changes single fields. Over a closed id it starts a new run. To borrow for one
-    command on this machine, use allot run. The words after -- run on the node, with no shell, if
-    its agent has run_commands = true.
+    """Create a request or replace its body, and print the answer.
 
     \b
       allot submit build-7 -r cpu=2 -r memory=4GiB -r 'serial=[ttyUSB0]'
@@ -119,15 +119,42 @@ def submit(
       allot submit demo -r board=1 --start-at "tomorrow 09:00" --run-for 2h
       allot submit sweep -n 500 --max-running 20 --retries 1 --on-failure continue --after prep
       allot submit ui -r 'phone=1 where os==android' -r serial=1 --match phone,serial:slot
+      allot submit big --alternative "-r gpu=8" --alternative "-r gpu=4 --after-waiting 10m"
+
+    Each flag sets a field of the allocate event. It exits 0 when the request is placed or booked, 3
+    when it is pending, 4 when it is rejected, and 5 when it closed unplaced. It waits up to 3 s
+    before it reports a wait for a handover, which usually takes milliseconds. It needs only Kafka.
+
+    If the id is open, submit replaces its whole body, whereas allot update changes single fields. A
+    suspended request stays suspended, and another user's request needs --force. If the id has
+    closed, submit starts a new run, unless it repeats the --token of the last run.
+
+    The words after -- run on the node, with no shell, if its agent has run_commands = true. To
+    borrow for one command on this machine, use allot run. With --holder client, submit prints the
+    release command with which to give the grant back.
 
     \b
-    An ASK is one of these, or JSON:
+    Give --resource or --pool once for each name. An ASK is one of these, or JSON:
       2, 0.5, 4GiB                an amount, a count of items, or a share of one
       [g0,g1]                     these items
       all                         every item on the node
       10GiB of one                so much of one item's capacity
       ASK where TEST and TEST     only items whose labels pass, as for --constraint
       ASK plus ASK                several claims, met by different items
+
+    \b
+    --start-at with --run-for books that window. A TIME is one of these:
+      09:00, 09:00:30             the next such time in the local zone
+      tomorrow 09:00              that day in the local zone; also today, or 2027-01-05
+      +2h                         that long from now, rounded up to a second
+      2027-01-05T09:00:00Z        RFC 3339 with a zone, which is the only form in files
+
+    A local time that daylight saving skips is an error, and a time that comes twice is the first
+    that is still ahead.
+
+    An --alternative takes --resource, --pool, --constraint, --match, --prefer-match, --run-for and
+    --after-waiting. In --after, an id that has a colon needs its ending. Without --retries, six
+    failures in a row are final, if each came within 10 minutes of its start.
     """
     name = f"request-{secrets.token_hex(4)}" if id is None else id
     token = token or secrets.token_hex(8)  # A command that waits sends twice, as one run.
@@ -145,19 +172,20 @@ def submit(
     # A Redis at the default address is this cell's only if Kafka is at the default too.
     has_redis = _is_given(redis, "ALLOT_REDIS") or not _is_given(kafka, "ALLOT_KAFKA")
     dropped = []
-    if may_replace and (has_redis or settings.gateway):
+    if may_replace and (settings.gateway or (has_redis and _is_open(settings, name))):
         from allot.cli import bodies
 
-        dropped = bodies.dropped(settings, name, fields)
+        dropped = bodies.dropped(settings, name, fields, _REDIS_PATIENCE)
 
     async def warn() -> None:
-        if dropped and (gone := await bodies.without_kept_defaults(settings, name, dropped)):
+        if gone := await bodies.without_kept_defaults(settings, name, dropped, _REDIS_PATIENCE):
             cure = "allot update changes single fields"
             note(f"{name} was open, and its new body drops {', '.join(gone)}; {cure}")
 
     hint = "to have it given back however your command ends, use allot run"
+    asking = _with_first_deadline(ask, until_placed, timeout, warn if dropped else None, hint)
     try:
-        answer = with_client(settings, _with_first_deadline(ask, until_placed, timeout, warn, hint))
+        answer = with_client(settings, asking)
     except InvalidEvent as error:
         fail(f"rejected: {_with_flags_as_cure(name, str(error))}", Exit.REJECTED)
     if holder is Holder.client and not answer.closed:
@@ -189,14 +217,34 @@ def release(
 ) -> None:
     """Close requests or resolves. What they hold is free once their work has stopped.
 
-    Without --token it is an operator's release, which also ends a lock. With the token of a request
-    that has --holder client, it also confirms that the work has stopped. Selectors that match more
-    than one request need --yes.
-
     \b
       allot release build-7 train
       allot release --user student1 --state pending --dry-run
       allot release --tenant ml --pattern 'sweep-*' --yes
+
+    Without --token it is an operator's release, which also ends a lock. With the token of a request
+    that has --holder client, it also confirms that the work has stopped. It says if an id was not
+    open. Any user may release a request. It needs Kafka, and for selectors and --dry-run also
+    Redis.
+
+    release, update, suspend and resume take the selectors of allot requests. In these commands
+    --user selects requests, so give the sender as --as-user. If the selectors match more than one
+    request, the command lists them, changes nothing and exits 2, unless you give --yes. --dry-run
+    prints the same list and exits 0, and so does a command whose selectors match nothing. The list
+    has the first 50 requests, and then totals by state, tenant and user.
+
+    Ids that you name need no --yes, and are never read as patterns. If you give selectors too, each
+    id must meet them. Services are left out, and only release takes resolves. With --tenant-topic,
+    other tenants' requests are left out.
+
+    The command selects once, and then sends one event for each id. A request that arrives later is
+    not touched, unless it reuses one of those ids. If no scheduler runs, nothing is sent. If the
+    scheduler rejects some events, the others still take effect and the command exits 4, which
+    --dry-run does not foresee.
+
+    With selectors, --json prints the action, a status, the rejected events, and all the requests,
+    each with its id, state, placed, tenant, user and changes. The status is applied, dry_run,
+    unconfirmed, or sent if the scheduler stopped meanwhile.
     """
     settings = settings_of(kafka, redis, cell, tenant_topic, as_user, url=url)
     bulk.check(ids, token)
@@ -262,13 +310,16 @@ def resolve(
     service: ServiceName,
     node: Annotated[str | None, flag("--node", "--from-node", help="The caller's node.")] = None,
     site: Annotated[str | None, flag("--site", "--from-site", help="The caller's site.")] = None,
-    id: Annotated[str | None, flag(help="To renew or release it by. Made up if left out.")] = None,
+    id: Annotated[
+        str | None, flag(help="The id to renew or release it by; made up by default.")
+    ] = None,
     max_rtt_ms: MaxRtt = None,
     prefer_rtt_ms: PreferRtt = None,
     min_bandwidth_mbps: MinBandwidth = None,
     reserve_mbps: ReserveMbps = None,
     avoid: Annotated[
-        list[str] | None, flag(metavar="ALLOCATION", help="A broken instance; up to 64 of them.")
+        list[str] | None,
+        flag(metavar="ALLOCATION", help="Leave this broken instance. Give up to 64."),
     ] = None,
     ttl: Ttl = None,
     until_placed: UntilPlaced = False,
@@ -283,8 +334,9 @@ def resolve(
 ) -> None:
     """Find an instance of a service near a caller, or start one.
 
-    The resolve keeps its instance running until it is released, or its --ttl passes. To leave a
-    broken instance, repeat the whole command with the same --id, and add --avoid.
+    It prints the allocation that answered. The resolve keeps its instance running until it is
+    released, or its --ttl passes. To leave a broken instance, repeat the whole command with the
+    same --id, and add --avoid. It needs only Kafka, and has the exit codes of allot submit.
 
     \b
       allot resolve thumbs --site eu-west-1 --ttl 5m
@@ -347,6 +399,12 @@ def _with_flags_as_cure(name: str, error: str) -> str:
         cure = "give its --token, or --force to replace its body"
         return f"{quote(name)} is a lock that another token holds; {cure}"
     return error.replace('"force": true', "--force") if error.startswith("user:") else error
+
+
+def _is_open(settings: "Settings", id: str) -> bool:
+    from allot.cli.open_request import is_open
+
+    return is_open(settings, id, _REDIS_PATIENCE)
 
 
 def _is_given(value: str | None, variable: str) -> bool:

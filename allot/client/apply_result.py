@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from allot.common.errors import NoAnswer
 from allot.common.transport import CellStore, Receipt, Subscription
-from consumers.inbox import topic_of
 from scheduler.events.outbound import Rejected
 from scheduler.events.topics import tenant_of
 
@@ -23,6 +22,8 @@ async def await_read(store: CellStore, receipts: Sequence[Receipt], timeout: flo
 
     `timeout` is the longest wait without progress.
     """
+    from consumers.inbox import topic_of  # It loads the scheduler's model, and NumPy.
+
     loop = asyncio.get_running_loop()
     seen, deadline = None, 0.0
     # A scheduler that reads its other topics may still leave out a tenant's.

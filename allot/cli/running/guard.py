@@ -6,6 +6,7 @@ descendant is killed. Once none is left, the guard answers `exit CODE`, `late CO
 command, or `unrun ERRNO`.
 """
 
+import math
 import os
 import select
 import signal
@@ -14,12 +15,10 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
-
-import psutil
+from importlib import import_module
 
 if __name__ == "__main__":
-    sys.path.append(str(Path(__file__).parents[3]))
+    sys.path.append(os.path.abspath(os.path.join(__file__, "../../../..")))
 
 from allot.common import process_tree
 
@@ -31,11 +30,14 @@ FORWARDED = (
     signal.SIGUSR1,
     signal.SIGUSR2,
 )
+_QUICK_COMMAND = 0.05  # Seconds. For a command that ends sooner, psutil is never loaded.
 _LEFTOVERS_GET = 5.0  # Seconds from SIGTERM to SIGKILL, for what outlives the command.
 
 
 def signal_descendants(number: int) -> bool:
     """Signals every descendant of this process, and returns whether any was alive."""
+    import psutil
+
     is_any = False
     for each in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
@@ -71,8 +73,10 @@ class Guard:
             )
         except OSError as error:
             return f"unrun {error.errno}"
-        while self._reap(child.pid) and self._code is None and self._left() > 0:
-            self._listen(self._left())
+        self._wait_for(child.pid, _QUICK_COMMAND)
+        if self._code is None and self._left() > 0:
+            import_module("psutil")  # Now, so that loading it does not delay a kill.
+        self._wait_for(child.pid, math.inf)
         is_late = self._code is None
         if not is_late:
             self._let_leftovers_end(child.pid)
@@ -80,6 +84,14 @@ class Guard:
             signal_descendants(signal.SIGKILL)
             time.sleep(0.005)
         return f"{'late' if is_late else 'exit'} {self._code}"
+
+    def _wait_for(self, child: int, seconds: float) -> None:
+        """Waits until the command has exited or its time is up, but for at most these seconds."""
+        until = time.monotonic() + seconds
+        while self._reap(child) and self._code is None:
+            if (left := min(self._left(), until - time.monotonic())) <= 0:
+                return
+            self._listen(left)
 
     def _let_leftovers_end(self, child: int) -> None:
         """Lets the descendants that are left use a notice, which may have ended only a wrapper."""
