@@ -73,7 +73,12 @@ def _prose(text: str) -> str:
 
 def _flags(command: Command, parameters: list[Parameter]) -> str:
     context = command.context_class(command)
-    rows = [(f"`{each.get_help_record(context)[0]}`", _meaning(each)) for each in parameters]
+    rows = []
+    for each in parameters:
+        is_flag = each.param_type_name == "option"
+        rows.append(
+            (f"`{each.get_help_record(context)[0] if is_flag else each.metavar}`", _meaning(each))
+        )
     return table(("Flag or argument", "Meaning"), rows)
 
 

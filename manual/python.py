@@ -97,6 +97,7 @@ def _signature(function: Function, name: str) -> str:
     if "property" in decorators:
         return code(f"{name}: {result}", "python")
     arguments = ast.unparse(function.args).removeprefix("self").removeprefix(", ")
+    arguments = arguments.replace("=", " = ")  # Every parameter has an annotation.
     call = f"{name}({arguments})"
     if decorators & {"contextmanager", "asynccontextmanager"}:
         keyword = "with" if "contextmanager" in decorators else "async with"

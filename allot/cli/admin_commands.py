@@ -47,17 +47,56 @@ def apply(
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
 ) -> None:
-    """Send the events in JSON, JSON Lines, YAML or TOML files, or a latency matrix in CSV.
-
-    A folder stands for the files in it and below it. One bad event sends nothing. Config and node
-    events are applied first, and each request is sent after those that it depends on. Applying a
-    file again runs its closed jobs again.
+    """Send the events in files, and wait until they are applied.
 
     \b
       allot apply nodes.yaml requests.jsonl
       allot apply --diff --prune config/
       allot apply rtt-ms.csv
       echo '{"type": "node", "id": "n1", "resources": {"cpu": 8}}' | allot apply -
+
+    Every event is checked before any is sent, and a mistake is given with its file and line. Config
+    and node events are applied first, and each request is sent after those that it depends on.
+    Applying the same quotas, pools and services again changes nothing, but closed jobs run again.
+    It needs Kafka and Redis. --json prints a status, which is applied, or sent if no scheduler
+    runs, with counts by type and the rejected events.
+
+    \b
+    The format is told from a file's name or its content:
+      JSON, JSON Lines    objects, or lists of objects
+      YAML 1.2            documents or lists, in which no, on and dates are text
+      TOML                one event, or [[events]] tables
+      CSV                 round trips between sites in ms, which are sent as links
+
+    \b
+    A CSV has a row for each source, and an empty cell is unmeasured:
+      from,london,dublin
+      london,,11
+      dublin,11,
+
+    UTF-8 and UTF-16 are read, with or without a BOM, and with any line ending. Where text is
+    wanted, a number keeps its spelling, as in 1.10, 1e3 and YAML's 007. A CSV may have semicolons
+    or tabs, decimal commas, units, title rows, blank rows, and columns of remarks or totals. Its
+    header may be in any letter case, and a site is spelled as in its row. These are errors: a
+    duplicate key, a number that could be read in two ways, an odd space that changes how a file
+    parses, and a Kubernetes, Compose or Nomad file.
+
+    A folder stands for up to 10,000 files in it and below it, whose names end in .yaml, .yml,
+    .json, .jsonl, .ndjson, .toml, .csv or .tsv. Hidden names and .md, .rst and .txt files are left
+    out. Any other file, and any link to a folder, is left out with a warning. The folder's quotas
+    are sent first, each after its parent's.
+
+    --diff lists each field that would change, and then what allot plan says of the same events.
+    Each part has at most 500 lines, and --json has all the changes, the plan and the warnings. It
+    exits 4 if the scheduler would reject an event.
+
+    --prune also removes every quota, pool and service that the files do not mention, even one that
+    was set by a command. Removing a service stops its instances. Nodes and requests are never
+    pruned. --prune sends nothing if the files have no quota, pool or service, if they have a
+    mistake, or if no scheduler runs.
+
+    It gives the same warnings as allot quota, and also warns of a quota, pool or service that is
+    given twice.
     """
     from allot.cli import configuring
 
@@ -76,32 +115,43 @@ def apply(
 @commands.command()
 def quota(
     tenant: Annotated[str, typer.Argument(metavar="TENANT")],
-    limits: Annotated[list[str] | None, typer.Argument(metavar="[RESOURCE=LIMIT]...")] = None,
-    max_instances: Annotated[int | None, flag(help="Most instances at once.")] = None,
+    limits: Annotated[list[str] | None, typer.Argument(metavar="RESOURCE=LIMIT")] = None,
+    max_instances: Annotated[int | None, flag(help="The most instances that run at once.")] = None,
     guaranteed: Annotated[
         list[str] | None,
-        flag("--guaranteed", "-g", metavar="NAME=AMOUNT", help="Its own, and lent while idle."),
+        flag(
+            "--guaranteed",
+            "-g",
+            metavar="NAME=AMOUNT",
+            help="Guarantee this amount, which is lent while idle.",
+        ),
     ] = None,
-    weight: Annotated[float | None, flag(help="Divides its share: 0.01 to 1000, or 1.")] = None,
-    max_priority: Annotated[int | None, flag(help="A higher priority is rejected.")] = None,
+    weight: Annotated[
+        float | None, flag(help="What its share is divided by: 0.01 to 1000; 1 by default.")
+    ] = None,
+    max_priority: Annotated[int | None, flag(help="Reject requests of a higher priority.")] = None,
     scoped_limit: Annotated[
-        list[str] | None, flag(metavar="LIMIT", help='Such as "gpu=4 where model==A100".')
+        list[str] | None,
+        flag(metavar="LIMIT", help='Limit a part, as in "gpu=4 where model==A100".'),
     ] = None,
     scoped_guarantee: Annotated[
-        list[str] | None, flag(metavar="AMOUNT", help='Such as "gpu=4 where model==H100".')
+        list[str] | None,
+        flag(metavar="AMOUNT", help='Guarantee a part, as in "gpu=4 where model==H100".'),
     ] = None,
     parent: Annotated[
-        str | None, flag(metavar="TENANT", help="Whose limits and guarantees include it.")
+        str | None,
+        flag(metavar="TENANT", help="The tenant whose limits and guarantees include it."),
     ] = None,
     user_limit: Annotated[
-        list[str] | None, flag(metavar="NAME=AMOUNT", help="The most for each of its users.")
+        list[str] | None,
+        flag(metavar="NAME=AMOUNT", help="The most that each of its users may hold."),
     ] = None,
     default: Annotated[
         list[str] | None,
-        flag(metavar="FIELD=VALUE", help="For its requests: run_for, grace, retries or wait."),
+        flag(metavar="FIELD=VALUE", help="A default for run_for, grace, retries or wait."),
     ] = None,
     max_run_for: Annotated[
-        str | None, flag(metavar="DURATION", help="A longer --run-for is rejected.")
+        str | None, flag(metavar="DURATION", help="Reject requests with a longer time limit.")
     ] = None,
     admit: Annotated[
         bool | None,
@@ -110,7 +160,7 @@ def quota(
     update: Annotated[bool, flag("--update", help="Keep all that is not given.")] = False,
     clear: Annotated[
         list[str] | None,
-        flag(metavar="FIELD", help="Unset weight, limits.gpu or the like, and keep the rest."),
+        flag(metavar="FIELD", help="Unset a field, such as weight or limits.gpu."),
     ] = None,
     remove: Remove = False,
     user: UserFlag = None,
@@ -121,9 +171,6 @@ def quota(
 ) -> None:
     """Set a tenant's whole quota, or with --update or --clear change a part of it.
 
-    A guarantee or a weight makes the cell share fairly. The quota of the tenant '*' is that of
-    every tenant that has none.
-
     \b
       allot quota ml gpu=16 memory=1TiB --max-instances 200
       allot quota ml --update --guaranteed gpu=8 --weight 2
@@ -133,6 +180,29 @@ def quota(
       allot quota '*' --no-admit
       allot quota ml --clear weight --clear limits.memory
       allot quota ml --remove
+
+    Each flag sets a field of the quota event. A guarantee or a weight makes the cell share fairly.
+    The quota of the tenant '*' is that of every tenant that has none. A request's own --grace 0 or
+    --retries 0 overrides a default. It needs Kafka and Redis.
+
+    Without --update, it replaces the whole quota, and warns of what that dropped. With --update, a
+    scoped limit or guarantee replaces the one that has the same resource and tests. --clear implies
+    --update, and comes before the other flags. Two updates at once both take effect.
+
+    quota, pool and apply warn on standard error of a setting that can have no effect. The setting
+    is still applied, and the exit code stays 0. They judge the cell as it is after all the events,
+    including the tenants below a changed quota, and print at most 20 warnings.
+
+    \b
+    They warn of:
+      a resource that no node or pool offers, and a scope that covers nothing
+      guarantees that add up to more than the parent's or the cell's, or pass an ancestor's limit
+      a limit above what the cell has, or above another limit that binds the same work
+      a default run_for, a max_run_for or a max_priority above an ancestor's maximum
+      a grace above the scheduler's --max-grace
+      a parent that has no quota, and other settings of '*' beside --no-admit
+      a removal or a --clear of what is not there, and a removed quota with open requests
+      an --update of a missing quota, if its name is near another's or '*' has a quota
     """
     from allot.cli import configuring
 
@@ -170,7 +240,7 @@ def quota(
 @commands.command()
 def pool(
     name: Annotated[str, typer.Argument(metavar="NAME")],
-    resource: Annotated[str | None, typer.Argument(metavar="[RESOURCE]")] = None,
+    resource: Annotated[str | None, typer.Argument(metavar="RESOURCE")] = None,
     remove: Remove = False,
     user: UserFlag = None,
     url: UrlFlag = None,
@@ -179,6 +249,8 @@ def pool(
     cell: CellFlag = None,
 ) -> None:
     """Set a resource that belongs to the whole cell.
+
+    RESOURCE is a quantity, a list of items such as [a,b], or JSON. It needs Kafka and Redis.
 
     \b
       allot pool matlab 10

@@ -24,41 +24,54 @@ UrlFlag = Annotated[
     flag(
         "--url",
         metavar="URL",
-        help="Use this gateway, with ALLOT_TOKEN, and not Kafka and Redis. Or ALLOT_URL.",
+        help="Use this gateway, and not Kafka and Redis. Or set ALLOT_URL.",
     ),
 ]
 # For the commands that need the servers themselves, and take the flag only to say so.
 RefusedUrlFlag = Annotated[str | None, flag("--url", help="", hidden=True)]
 KafkaFlag = Annotated[
-    str | None, flag("--kafka", metavar="HOST:PORT", help="Or ALLOT_KAFKA, or localhost:9092.")
+    str | None,
+    flag(
+        "--kafka",
+        metavar="HOST:PORT",
+        help="Kafka's servers. Or set ALLOT_KAFKA; localhost:9092 by default.",
+    ),
 ]
 RedisFlag = Annotated[
-    str | None, flag("--redis", metavar="URL", help="Or ALLOT_REDIS, or redis://localhost:6379.")
+    str | None,
+    flag(
+        "--redis", metavar="URL", help="Redis's URL. Or set ALLOT_REDIS; localhost:6379 by default."
+    ),
 ]
-CellFlag = Annotated[str | None, flag("--cell", metavar="NAME", help="Or ALLOT_CELL, or default.")]
+CellFlag = Annotated[
+    str | None, flag("--cell", metavar="NAME", help="The cell's name. Or set ALLOT_CELL.")
+]
 TenantTopicFlag = Annotated[
     str | None,
     flag(
         "--tenant-topic",
         metavar="TENANT",
-        help="Send requests as this tenant, on its own topic. Or ALLOT_TENANT_TOPIC.",
+        help="Send requests on this tenant's topic. Or set ALLOT_TENANT_TOPIC.",
     ),
 ]
-_SENDER = "Who sends it. Or ALLOT_USER, or the login name."
+_SENDER = "Who sends it. Or set ALLOT_USER; the login name by default."
 UserFlag = Annotated[str | None, flag("--user", "--as-user", metavar="NAME", help=_SENDER)]
 # For the commands in which --user selects requests.
 AsUserFlag = Annotated[str | None, flag("--as-user", metavar="NAME", help=_SENDER)]
 PathsArgument = Annotated[
-    list[Path], typer.Argument(metavar="FILE...", help="Or a folder. - is standard input.")
+    list[Path], typer.Argument(metavar="FILE", help="Files or folders. - is standard input.")
 ]
 JsonFlag = Annotated[bool, flag("--json", help="Print JSON.")]
 TimeoutFlag = Annotated[float, flag(metavar="SECONDS", min=0, help="How long to await an answer.")]
-RunForFlag = Annotated[str | None, flag(metavar="DURATION", help="End it after this long.")]
+RunForFlag = Annotated[
+    str | None, flag(metavar="DURATION", help="End each instance after this long.")
+]
 GraceFlag = Annotated[
-    str | None, flag(metavar="DURATION", help="Notice before an eviction or its time limit.")
+    str | None,
+    flag(metavar="DURATION", help="Give this much notice of an eviction or the time limit."),
 ]
 StartAtFlag = Annotated[
-    str | None, flag(metavar="TIME", help='Not before 09:00, "tomorrow 09:00", +2h or RFC 3339.')
+    str | None, flag(metavar="TIME", help="Start no earlier than this, such as 09:00 or +2h.")
 ]
 
 

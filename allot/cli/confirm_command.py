@@ -16,7 +16,7 @@ commands = typer.Typer()
 
 @commands.command()
 def confirm(
-    allocations: Annotated[list[str], typer.Argument(metavar="ALLOCATION...")],
+    allocations: Annotated[list[str], typer.Argument(metavar="ALLOCATION")],
     user: UserFlag = None,
     url: UrlFlag = None,
     kafka: KafkaFlag = None,
@@ -27,7 +27,8 @@ def confirm(
 
     Their node or client does this by itself. Use it when that is gone for good, and you have seen
     that the work is gone too. allot stopping lists the allocations that await it. If any that you
-    name is not stopping, it sends nothing and exits 1.
+    name is not stopping, it sends nothing and exits 1. To end work that still runs, release its
+    request. It needs Kafka and Redis.
 
     \b
       allot confirm 3fa9c2d1-17

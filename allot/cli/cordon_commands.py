@@ -29,15 +29,27 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-NodeId = Annotated[str | None, typer.Argument(metavar="[NODE]", help="Left out with --pool.")]
-Item = Annotated[str | None, flag("--item", metavar="ID", help="Only this item.")]
+NodeId = Annotated[
+    str | None, typer.Argument(metavar="NODE", help="The node's id, unless you give --pool.")
+]
+Item = Annotated[
+    str | None,
+    flag("--item", metavar="ID", help="Act on this one item, and not on the whole node."),
+]
 Resource = Annotated[
     str | None,
-    flag("--resource", "-r", metavar="NAME", help="The item's, unless only one has such an item."),
+    flag(
+        "--resource",
+        "-r",
+        metavar="NAME",
+        help="The item's resource, if several have such an item.",
+    ),
 ]
-Pool = Annotated[str | None, flag("--pool", metavar="NAME", help="The item's, in place of NODE.")]
-Until = Annotated[str | None, flag(metavar="TIME", help="It ends by itself then.")]
-Reason = Annotated[str | None, flag(metavar="TEXT", help="Shown wherever the cordon is.")]
+Pool = Annotated[
+    str | None, flag("--pool", metavar="NAME", help="The item's pool, in place of NODE.")
+]
+Until = Annotated[str | None, flag(metavar="TIME", help="End it at this time.")]
+Reason = Annotated[str | None, flag(metavar="TEXT", help="Why, for people to read.")]
 
 
 @commands.command()
@@ -62,6 +74,14 @@ def cordon(
       allot cordon n1 --until 14:00 --reason "fan swap"
       allot cordon lab1 --resource phone --item px1 --reason battery
       allot cordon --pool vlan --item 100
+
+    A TIME is written as for allot submit, and a bare time for --until is the next one after the
+    start. A node has at most 64 planned cordons and drains. A node or an item that is not there
+    gets a warning, and its cordon holds when it comes. It needs Kafka and Redis.
+
+    If no node has the name, but it names an item, as lab1/px1 or px1 may, the command prints the
+    right command for that item and exits 2. To cordon a future node that has an item's name, use
+    allot apply.
     """
     from allot.cli import subjects
 
@@ -80,7 +100,7 @@ def drain(
     resource: Resource = None,
     pool: Pool = None,
     deadline: Annotated[
-        str | None, flag(metavar="DURATION", help="Then end what could not be moved.")
+        str | None, flag(metavar="DURATION", help="End the work that is left after this long.")
     ] = None,
     let_finish: Annotated[
         bool, flag("--let-finish", help="Move nothing: work ends by itself, or at the deadline.")
@@ -102,7 +122,11 @@ def drain(
     ] = None,
     command: Annotated[
         str | None,
-        flag("--exec", metavar="COMMAND", help="Run it for each emptied {node}, then uncordon."),
+        flag(
+            "--exec",
+            metavar="COMMAND",
+            help="Run this for each emptied {node}, and then uncordon it.",
+        ),
     ] = None,
     start_over: Annotated[
         bool, flag("--start-over", help="Forget which nodes an unfinished --where has done.")
@@ -116,13 +140,21 @@ def drain(
 ) -> None:
     """Cordon a node or one item, and move its work as soon as that fits elsewhere.
 
-    By default, work that has a time limit or is not preemptible finishes instead.
-
     \b
       allot drain n1 --deadline 10m --wait
       allot drain n1 --start-at "tomorrow 06:00" --until 08:00 --reason firmware
       allot drain lab1 --resource phone --item px1 --let-finish --wait
       allot drain --where rack=r1 --at-a-time 2 --exec "./upgrade.sh {node}"
+
+    By default, work that has a time limit or is not preemptible finishes instead of moving. Times
+    and items are given as for allot cordon. It needs Kafka and Redis.
+
+    --wait also waits through a planned start, and exits 1 if the drain ends with work left. --where
+    exits 1 if it stopped or left nodes out.
+
+    --json prints what allot apply prints. With --wait, it prints a line for each event that moves
+    work, and lines of the type drain. Those have the number of allocations left, their requests,
+    and a status: planned, draining, waiting, stopping, and last empty.
     """
     from allot.cli import subjects
 
@@ -169,7 +201,7 @@ def uncordon(
 ) -> None:
     """End a cordon or a drain. If none has begun, cancel those that are planned.
 
-    A node's items keep their own cordons.
+    A node's items keep their own cordons, and an item that awaits its cleanup goes on awaiting it.
 
     \b
       allot uncordon n1
@@ -197,7 +229,8 @@ def cleaned(
 ) -> None:
     """Report that the items of a released allocation are ready for their next holder.
 
-    allot nodes and allot pools name the allocations that await this.
+    allot nodes and allot pools name the allocations that await this. An agent with a cleanup
+    program reports it by itself. If the allocation awaits no cleanup, it exits 1.
 
     \b
       allot cleaned 3fa9-17

@@ -24,7 +24,7 @@ class Broker(StrEnum):
     memory = "memory"
 
 
-BrokerFlag = Annotated[Broker, flag(help="auto is Apache Kafka, unless its jars cannot be had.")]
+BrokerFlag = Annotated[Broker, flag(help="auto is Apache Kafka, if its jars can be had.")]
 
 
 @commands.command()
@@ -35,12 +35,14 @@ def serve(
         flag(metavar="[HOST:]PORT", envvar="ALLOT_HTTP", help="Serve the page, API and metrics."),
     ] = None,
     http_token: Annotated[
-        str | None, flag(envvar="ALLOT_HTTP_TOKEN", help="Require it to read the API and metrics.")
+        str | None, flag(envvar="ALLOT_HTTP_TOKEN", help="Require this reader's token.")
     ] = None,
     http_tokens: Annotated[
         Path | None,
         flag(
-            metavar="FILE", envvar="ALLOT_HTTP_TOKENS", help="Tokens with roles, which may write."
+            metavar="FILE",
+            envvar="ALLOT_HTTP_TOKENS",
+            help="Tokens with roles, which may also write.",
         ),
     ] = None,
     http_cert: Annotated[
@@ -49,13 +51,17 @@ def serve(
     ] = None,
     http_key: Annotated[
         Path | None,
-        flag(metavar="FILE", envvar="ALLOT_HTTP_KEY", help="Its key, if that is in another file."),
+        flag(
+            metavar="FILE",
+            envvar="ALLOT_HTTP_KEY",
+            help="The certificate's key, if in another file.",
+        ),
     ] = None,
     *,
     scheduling: Scheduling,
     wait_replicas: Annotated[
         int,
-        flag(min=0, envvar="ALLOT_WAIT_REPLICAS", help="Publish once so many replicas have it."),
+        flag(min=0, envvar="ALLOT_WAIT_REPLICAS", help="Publish once N Redis replicas have it."),
     ] = 0,
     accept_data_loss: Annotated[
         bool,
@@ -73,8 +79,19 @@ def serve(
 
     \b
       allot serve --http 8080
-      allot serve --http 8080 --http-tokens tokens.toml
+      allot serve --http 0.0.0.0:8443 --http-tokens tokens.toml --http-cert chain.pem
       allot serve --cell gpus --strategy tight --wait-replicas 1
+
+    It needs Kafka and Redis. Give every scheduler of a cell the same flags. It logs to standard
+    error, in JSON unless that is a terminal.
+
+    --http with only a port listens on loopback. With neither --http-token nor --http-tokens, anyone
+    may read and nobody may write. The certificate and its key are in PEM, and the key has no
+    passphrase. Restart the scheduler to change them.
+
+    --hold-for doubles each time that a hold gives way. --queue-order shortest serves equal
+    priorities by run_for times size. A --half-life of 0 counts only the present use. A
+    --keep-history of 0 keeps no history, and deletes what there is.
     """
     from allot.common import logs
     from allot.common.errors import BadSetting
@@ -96,10 +113,14 @@ def serve(
 @commands.command()
 @with_flags(Scheduling, "scheduling")
 def dev(
-    data_dir: Annotated[Path, flag(metavar="DIR", help="For data, logs and env.")] = Path(".allot"),
-    kafka_port: Annotated[int, flag(help="0 picks a free one.")] = 9092,
-    redis_port: Annotated[int, flag(help="0 picks a free one.")] = 6379,
-    http_port: Annotated[int | None, flag(help="For the page: 8080, or else a free one.")] = None,
+    data_dir: Annotated[
+        Path, flag(metavar="DIR", help="The folder for data, logs and env.")
+    ] = Path(".allot"),
+    kafka_port: Annotated[int, flag(help="Kafka's port. 0 picks a free one.")] = 9092,
+    redis_port: Annotated[int, flag(help="Redis's port. 0 picks a free one.")] = 6379,
+    http_port: Annotated[
+        int | None, flag(help="The page's port: 8080, or else a free one.")
+    ] = None,
     scheduler: Annotated[bool, flag(help="Run a scheduler too.")] = True,
     *,
     scheduling: Scheduling,
@@ -112,6 +133,13 @@ def dev(
       allot dev
       allot dev --data-dir /tmp/cell --kafka-port 0 --redis-port 0
       allot dev --hold-after 0 --queue-order shortest
+
+    The file env in --data-dir has the servers' addresses. Port 0 picks a free port at each start.
+
+    dev and demo need the extra local. They use redis-server (7 or later), java (17 or later) and
+    mvn from PATH, or else install them from conda-forge, and have Maven fetch Apache Kafka's jars.
+    All that goes into ~/.cache/allot, once. If the jars cannot be had, they say so and use
+    librdkafka's in-memory broker, which is slow, keeps nothing and picks its own port.
     """
     from allot.local.dev import DevOptions, run_dev
 
@@ -140,7 +168,9 @@ def demo(broker: BrokerFlag = Broker.auto) -> None:
 
 @commands.command()
 def agent(
-    config: Annotated[Path | None, flag(metavar="FILE", help="TOML, YAML or JSON.")] = None,
+    config: Annotated[
+        Path | None, flag(metavar="FILE", help="The agent's file, in TOML, YAML or JSON.")
+    ] = None,
     show: Annotated[bool, flag("--show", help="Print the fingerprint, and exit.")] = False,
     stop_work: Annotated[
         bool, flag("--stop-work", help="When the agent is stopped, end its work and report that.")

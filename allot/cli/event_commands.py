@@ -37,9 +37,11 @@ def sync(
 
 @commands.command()
 def watch(
-    request: Annotated[str | None, flag(metavar="ID", help="Only this request's.")] = None,
-    node: Annotated[str | None, flag(metavar="ID", help="Only this node's.")] = None,
-    from_start: Annotated[bool, flag("--from-start", help="Begin with the oldest.")] = False,
+    request: Annotated[
+        str | None, flag(metavar="ID", help="Print only this request's events.")
+    ] = None,
+    node: Annotated[str | None, flag(metavar="ID", help="Print only this node's events.")] = None,
+    from_start: Annotated[bool, flag("--from-start", help="Begin with the oldest event.")] = False,
     as_json: JsonFlag = False,
     url: UrlFlag = None,
     kafka: KafkaFlag = None,

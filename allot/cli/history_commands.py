@@ -24,8 +24,8 @@ from scheduler.events.errors import InvalidEvent, nearest, quote
 
 commands = typer.Typer()
 
-Tenant = Annotated[str | None, flag(help="Only this tenant's own, and not those below it.")]
-User = Annotated[str | None, flag(metavar="NAME", help="Only this user's.")]
+Tenant = Annotated[str | None, flag(help="Only this tenant's own work, and not that below it.")]
+User = Annotated[str | None, flag(metavar="NAME", help="Only this user's work.")]
 _EXITS = {"finished": 0, "failed": Exit.WORK_FAILED}
 
 
@@ -47,7 +47,9 @@ def wait(
     """Wait until a request has closed, and exit by its outcome. It may have closed earlier.
 
     Exits 0 if it finished, 6 if it failed, 5 if it closed in any other way, 3 if it is still
-    open at the timeout, and 1 if the id is unknown.
+    open at the timeout, and 1 if the id is unknown. A request has finished only if every instance
+    has: a time limit is a failure, and one that dropped instances closes as timed_out. A request
+    that closed earlier is found for as long as history has it. --json prints the closed event.
 
     \b
       allot wait train && allot submit report
@@ -70,13 +72,13 @@ def wait(
 @commands.command()
 def history(
     id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only this request, or task: sweep/7.")
+        str | None, typer.Argument(metavar="ID", help="Only this request, or task: sweep/7.")
     ] = None,
     name: Annotated[
         str | None, flag(metavar="PART", help="Only ids that contain this, in any case.")
     ] = None,
     reason: Annotated[
-        str | None, flag(metavar="HOW", help="Only what ended so: failed, preempted, ...")
+        str | None, flag(metavar="HOW", help="Only what ended for this reason, such as failed.")
     ] = None,
     tenant: Tenant = None,
     user: User = None,
@@ -84,9 +86,13 @@ def history(
     item: Annotated[
         str | None, flag(metavar="ID", help="Only what held this item, of a node or a pool.")
     ] = None,
-    since: Annotated[str | None, flag(metavar="TIME", help="Not over before this.")] = None,
-    until: Annotated[str | None, flag(metavar="TIME", help="Begun by this.")] = None,
-    at: Annotated[str | None, flag(metavar="TIME", help="Under way at this moment.")] = None,
+    since: Annotated[
+        str | None, flag(metavar="TIME", help="Only what was not over before this.")
+    ] = None,
+    until: Annotated[str | None, flag(metavar="TIME", help="Only what had begun by this.")] = None,
+    at: Annotated[
+        str | None, flag(metavar="TIME", help="Only what was under way at this moment.")
+    ] = None,
     limit: Annotated[int, flag(min=1, max=500_000, help="The most rows of each kind.")] = 50,
     as_json: JsonFlag = False,
     url: UrlFlag = None,
@@ -96,13 +102,27 @@ def history(
 ) -> None:
     """List closed requests, and allocations that run or have ended, the latest first.
 
-    A TIME is how long ago (2h), 15:00, "yesterday 15:00", 2027-01-05, or RFC 3339.
-
     \b
       allot history sweep --reason failed
+      allot history sweep/7
       allot history --name bert
       allot history --item px1 --at 15:00
       allot history --tenant ml --since 2d --json
+
+    A record matches if any of its time is between --since and --until, and --at stands for both.
+    --node and --item find only allocations.
+
+    \b
+    A TIME is one of these:
+      2h, 30d                 that long ago
+      15:00                   the last such local time; for --until, the first after --since
+      yesterday 15:00         that local time; also 2027-01-05 15:00
+      today, 2027-01-05       the start of that day in the local zone
+      2027-01-05T09:00:00Z    RFC 3339 with a zone
+
+    Standard error says if the limit cut a list short, if matching records may have been dropped, or
+    if history is off. The command reads Redis back 512 records at a time, until it reaches --limit
+    or --since. So in a large cell give --since, or use the indexed search of the page or the API.
     """
     from allot.cli import history_report, output
 
@@ -133,15 +153,17 @@ def history(
 
 @commands.command()
 def usage(
-    since: Annotated[str | None, flag(metavar="TIME", help="30d by default.")] = None,
-    until: Annotated[str | None, flag(metavar="TIME", help="Now by default.")] = None,
+    since: Annotated[
+        str | None, flag(metavar="TIME", help="The start of the window; 30d by default.")
+    ] = None,
+    until: Annotated[
+        str | None, flag(metavar="TIME", help="The end of the window; now by default.")
+    ] = None,
     by: Annotated[
         list[str] | None,
-        flag(
-            metavar="GROUPS", help="Any of tenant, user and model, with commas. [default: tenant]"
-        ),
+        flag(metavar="GROUPS", help="Any of tenant (the default), user and model, with commas."),
     ] = None,
-    tenant: Annotated[str | None, flag(help="Only this tenant's, and those below it.")] = None,
+    tenant: Annotated[str | None, flag(help="Only this tenant and those below it.")] = None,
     user: User = None,
     as_csv: Annotated[bool, flag("--csv", help="Print CSV.")] = False,
     as_json: JsonFlag = False,
@@ -186,17 +208,20 @@ def usage(
 def audit(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="[NAME]", help="Only what has this name or id."),
+        typer.Argument(metavar="NAME", help="Only what has this name or id."),
     ] = None,
     kind: Annotated[
-        str | None, flag("--kind", metavar="KIND", help="quota, pool, service, node or request.")
+        str | None,
+        flag("--kind", metavar="KIND", help="Only a quota, pool, service, node or request."),
     ] = None,
     user: Annotated[str | None, flag(metavar="NAME", help="Only what this user changed.")] = None,
     tenant: Annotated[
         str | None, flag(help="Only this tenant's quota, services and requests.")
     ] = None,
-    since: Annotated[str | None, flag(metavar="TIME", help="Not before this.")] = None,
-    until: Annotated[str | None, flag(metavar="TIME", help="Not after this.")] = None,
+    since: Annotated[
+        str | None, flag(metavar="TIME", help="Only changes from this time on.")
+    ] = None,
+    until: Annotated[str | None, flag(metavar="TIME", help="Only changes up to this time.")] = None,
     limit: Annotated[int, flag(min=1, max=100_000, help="The most entries.")] = 50,
     as_json: JsonFlag = False,
     url: UrlFlag = None,
@@ -241,7 +266,9 @@ def snapshot(
     """Print the live allocations, bookings and waiting requests, as of one epoch and seq.
 
     To go on from there, read the placements topic from its offset, and skip the events up to
-    that epoch and seq.
+    that epoch and seq. It has a placed for each allocation, a booked for each booked instance, and
+    the last pending of all that wait, but no resolved. An allocation that has had notice has its
+    deadline, and one that is stopping is left out.
 
     \b
       allot snapshot --json

@@ -54,13 +54,25 @@ def logs(
 ) -> None:
     """Say where each attempt's output is, and show one attempt's if it can be read here.
 
-    It shows the latest attempt of the lowest index. The list goes to standard error, and the output
-    to standard output. Exits 1 if the output cannot be read from this machine.
-
     \b
       allot logs train --follow
       allot logs sweep/7 --tail 20
+      allot logs fit --allocation 5f0c2a9e-41
       allot logs train --json
+
+    It shows the latest attempt of the lowest index. The list of attempts goes to standard error,
+    and the output to standard output. --json prints only the list, with each path as log. Ended
+    attempts are listed for as long as history has them, and an agent keeps the files of its last
+    200.
+
+    Allot does not copy logs between machines. A file can be read on its node, and on any machine
+    that mounts the agent's state_dir at the same path, by the agent's user. If the file cannot be
+    read, logs names the node, prints the last lines if the attempt failed, and exits 1. It needs
+    Redis.
+
+    It reads only a plain file that is named after the allocation, and refuses a symbolic or hard
+    link, so a node cannot make it show another file. A terminal's escapes are shown as text, so
+    read the file itself for the exact bytes.
     """
     if as_json and (follow or tail is not None):
         fail("--json only lists the attempts; leave out --follow and --tail", Exit.USAGE)

@@ -55,11 +55,30 @@ def why(
 ) -> None:
     """Explain why a request waits and when it starts, why it went where it did, or how it ended.
 
-    ID may also be that of an allocation that runs, or that was released and is stopping.
-
     \b
       allot why train
       allot why train --node gpu-7
+      allot why service:thumbs
+
+    For a request that waits, it shows the place in the queue, what is kept for it, the blocked
+    nodes, advice, and the nearest misses with who holds what they lack. For a placed request, it
+    shows what ranked its node first, its time limit, its fence and any notice. For a closed
+    request, it shows the codes and messages, and the last lines of a failure. ID may also be that
+    of an allocation that runs or is stopping. --json adds the whole body.
+
+    \b
+    It says one of these about the start:
+      starts by 14:20            a promise, from its hold or from its victims' notice
+      may start at 14:20         an estimate, if all work runs to its limit
+      has no expected start      it depends on work with no limit, which is named
+
+    Only a higher priority, work within its guarantee or a lost resource makes a promised start
+    later. An estimate lets up to 200 requests ahead go first. The expected time in a pending line
+    is always a promise.
+
+    It needs Redis, and reads only the keys of one request if that runs or has closed. It reads the
+    whole cell for a request that waits, is booked, lists alternatives, has over 2,000 instances, or
+    whose tenant has a guarantee.
     """
     from allot.cli import output, why_report
     from allot.views.archive import not_found
@@ -99,13 +118,18 @@ def plan(
 ) -> None:
     """Show what events would do to the live cell, victims included. It changes nothing.
 
-    It says when a request that would wait would start. --run-for, --grace and --start-at replace
-    those fields in every allocate.
-
     \b
       allot plan urgent.yaml
       allot plan train.yaml --run-for 2h --start-at 18:00
       echo '{"type": "drain", "id": "n1"}' | allot plan -
+
+    It reads files as allot apply does, and needs Redis. --run-for, --grace and --start-at replace
+    those fields in every allocate.
+
+    It says when the first 20 requests that would wait would start, and names the resources that a
+    node event would add or take away. For a changed service, it shows the first successor and
+    counts the instances that would be outdated. In a plan no timer fires, no new hold begins, and
+    released work stops at once.
     """
     from allot.cli import configuring, listings, output
     from allot.simulation.plan import plan as work_out
@@ -123,7 +147,7 @@ def plan(
 
 @commands.command()
 def nodes(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show it in full.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="Show this node in full.")] = None,
     as_json: JsonFlag = False,
     url: UrlFlag = None,
     kafka: KafkaFlag = None,
@@ -135,6 +159,11 @@ def nodes(
     \b
       allot nodes
       allot nodes gpu-7
+
+    FREE leaves out cordoned, draining and uncleaned items. For one node, it lists the items of each
+    resource that has labels, capacities or items out of use: the first 32, and up to 256 that are
+    out of use or due to be. It marks an allocation as borrowed if no guarantee covers it now. It
+    needs Redis.
     """
     from allot.cli import formatting, listings, output
     from allot.views import listings as lists
@@ -173,6 +202,17 @@ def requests(
     \b
       allot requests --pending
       allot requests --tenant science --user student1 --state placed --pattern 'sweep-*'
+
+    A request is selected if it meets all the selectors that you give. A --pattern must match the
+    whole id, with *, ? and [a-z] as in a shell, and letter case counts. A resolve has no user. The
+    column USER appears when the list has another user's request. It needs Redis.
+
+    \b
+    A request has the first of these states that applies:
+      suspended    it is suspended
+      placed       at least one instance has a node, or a resolve has its answer
+      booked       at least one instance is promised a window
+      pending      it has neither
     """
     from allot.cli import listings, output, selecting
     from allot.common.users import sender
@@ -197,6 +237,10 @@ def stopping(
 
     \b
       allot stopping
+
+    It shows what each one holds, who has to confirm, and since when. A confirmation is overdue
+    after the scheduler's --max-grace, or once the node is down. If the holder is gone for good, see
+    allot confirm. It needs Redis.
     """
     from allot.cli import output, stopping_report
     from allot.views import listings as lists
@@ -240,6 +284,21 @@ def quotas(
 
     \b
       allot quotas
+
+    Each tenant is indented under its parent, and its figures include the tenants below it, over
+    nodes and pools together. Scoped limits and guarantees, instances and the highest priority have
+    rows of their own. Two more tables give each tenant's own terms, and what each user holds. A
+    last line names the resources whose guarantees add up to more than the cell has. It needs Redis.
+
+    \b
+    The columns of fair share appear once the cell shares fairly:
+      BORROWED    use above the guarantees, of a resource that any tenant is guaranteed
+      LENT        the idle guarantee that others use now
+      SHARE       among siblings, the lowest share is served first
+      WAITING     the requests and resolves in the queue
+
+    Borrowers count first against capacity that is guaranteed to nobody, and then against each idle
+    guarantee in proportion.
     """
     from allot.cli import output, quota_report
     from allot.views import listings as lists
@@ -261,6 +320,8 @@ def pools(
 ) -> None:
     """List the pools and their holders.
 
+    It lists a pool's items as allot nodes lists those of one node. It needs Redis.
+
     \b
       allot pools
     """
@@ -274,7 +335,9 @@ def pools(
 
 @commands.command()
 def services(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show it in full.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Show this service in full.")
+    ] = None,
     as_json: JsonFlag = False,
     url: UrlFlag = None,
     kafka: KafkaFlag = None,
@@ -286,6 +349,20 @@ def services(
     \b
       allot services
       allot services thumbs
+
+    The list has each service's first 20 instances, and NAME shows them all. It needs Redis.
+
+    \b
+    An instance has its node, its callers, its own image, and a status:
+      running            none of those below
+      starting           its started has yet to come, and something waits for that
+      outdated           it runs an earlier definition of a service with replace_on_change
+      avoided by 2       so many open resolves avoid it
+      leaves by 14:20    it has notice
+      node down          its node is down
+
+    An outdated instance gets new callers only if no started instance of the present definition can
+    take them, or while the rollout is paused.
     """
     from allot.cli import network_report, output
     from allot.views import listings as lists
@@ -302,9 +379,15 @@ def services(
 
 @commands.command()
 def links(
-    node: Annotated[str | None, flag(metavar="ID", help="Only its own and its site's.")] = None,
-    site: Annotated[str | None, flag(metavar="NAME", help="Only those with an end there.")] = None,
-    reserved: Annotated[bool, flag("--reserved", help="Only those with a reservation.")] = False,
+    node: Annotated[
+        str | None, flag(metavar="ID", help="Only the links of this node and its site.")
+    ] = None,
+    site: Annotated[
+        str | None, flag(metavar="NAME", help="Only the links with an end in this site.")
+    ] = None,
+    reserved: Annotated[
+        bool, flag("--reserved", help="Only the links with a reservation.")
+    ] = False,
     limit: Annotated[int, flag(metavar="N", min=1, help="The most rows.")] = 1000,
     as_json: JsonFlag = False,
     url: UrlFlag = None,
@@ -317,6 +400,15 @@ def links(
     \b
       allot links
       allot links --site london --reserved
+
+    There is a row for each metric of each path. A row serves both directions until the reverse is
+    measured. To load a CSV of round trips, use allot apply. It needs Redis.
+
+    \b
+    A row may be marked:
+      derived               the bound for paths within a site that has no measurement of its own
+      no longer measured    bandwidth that is still reserved on a path whose measurement expired
+      overdrawn             a path that has shrunk below what is reserved
     """
     from allot.cli import network_report, output
     from allot.views.links import LinkList

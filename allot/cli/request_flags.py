@@ -20,13 +20,23 @@ def token_flag(meaning: str) -> Any:
 
 
 Many = list[str] | None
-Ttl = Annotated[str | None, flag(metavar="DURATION", help="Close unless renewed within this.")]
-Token = Annotated[str | None, token_flag("Act as the holder that submitted with it.")]
+Ttl = Annotated[
+    str | None, flag(metavar="DURATION", help="Close it unless it is renewed within this time.")
+]
+Token = Annotated[str | None, token_flag("Act as the holder that submitted with this token.")]
 Force = Annotated[bool, flag("--force", help="Act even on a lock that has another token.")]
-MaxRtt = Annotated[float | None, flag(metavar="MS", help="The longest round trip allowed.")]
-PreferRtt = Annotated[float | None, flag(metavar="MS", help="The round trip to aim for.")]
-MinBandwidth = Annotated[float | None, flag(metavar="MBPS", help="The least bandwidth allowed.")]
-ReserveMbps = Annotated[float | None, flag(metavar="MBPS", help="Bandwidth to keep for it.")]
+MaxRtt = Annotated[
+    float | None, flag(metavar="MS", help="The longest round trip that the path may have.")
+]
+PreferRtt = Annotated[
+    float | None, flag(metavar="MS", help="Prefer a path whose round trip is within this.")
+]
+MinBandwidth = Annotated[
+    float | None, flag(metavar="MBPS", help="The least bandwidth that the path must have left.")
+]
+ReserveMbps = Annotated[
+    float | None, flag(metavar="MBPS", help="Reserve this much bandwidth on the path.")
+]
 
 
 class OnFailure(StrEnum):
@@ -64,82 +74,131 @@ def perf_of(
 def request_fields(
     resource: Annotated[
         Many,
-        flag("--resource", "-r", metavar="NAME=ASK", help="cpu=2, port=[80,443]; see submit."),
+        flag(
+            "--resource",
+            "-r",
+            metavar="NAME=ASK",
+            help="Ask the node for a resource, as in cpu=2 or port=[80,443].",
+        ),
     ] = None,
-    pool: Annotated[Many, flag(metavar="NAME=ASK", help="The same, from a pool.")] = None,
+    pool: Annotated[
+        Many, flag(metavar="NAME=ASK", help="Ask one of the cell's pools, as in licence=1.")
+    ] = None,
     match: Annotated[
-        Many, flag(metavar="NAMES:LABEL", help="Their items share its value: phone,serial:slot.")
+        Many,
+        flag(
+            metavar="NAMES:LABEL", help="Take items that agree on a label, as in phone,serial:slot."
+        ),
     ] = None,
     prefer_match: Annotated[
-        Many, flag(metavar="NAMES:LABEL", help="The same, but it only ranks: gpu:island.")
+        Many,
+        flag(metavar="NAMES:LABEL", help="Prefer items that agree on a label, as in gpu:island."),
     ] = None,
     replace_on_item_loss: Annotated[
         bool, flag("--replace-on-item-loss", help="Place an instance again if its item vanishes.")
     ] = False,
-    count: Annotated[int | None, flag("--count", "-n", help="Instances.")] = None,
+    count: Annotated[
+        int | None, flag("--count", "-n", help="How many instances it has; 1 by default.")
+    ] = None,
     gang: Annotated[bool, flag("--gang", help="Place all instances or none.")] = False,
-    same: Annotated[Many, flag(metavar="LABEL", help="A label that all instances share.")] = None,
+    same: Annotated[
+        Many,
+        flag(metavar="LABEL", help="Keep all instances on nodes with one value of this label."),
+    ] = None,
     prefer_same: Annotated[
-        Many, flag(metavar="LABEL", help="Span few of its values. Give the narrowest first.")
+        Many, flag(metavar="LABEL", help="Span few values of this label. Give the narrowest first.")
     ] = None,
     constraint: Annotated[
-        Many, flag("--constraint", "-c", metavar="TEST", help='zone==a, "zone in a,b", cores>8.')
+        Many,
+        flag(
+            "--constraint",
+            "-c",
+            metavar="TEST",
+            help='Test a label of the node, as in zone==a or "zone in a,b".',
+        ),
     ] = None,
-    tolerate: Annotated[Many, flag(metavar="TAINT", help="Accept nodes with it.")] = None,
-    prefer: Annotated[Many, flag(metavar="TEST[:WEIGHT]", help="Rank by it; weight 50.")] = None,
-    spread: Annotated[Many, flag(metavar="LABEL[:MAX_SKEW]", help="Balance over it.")] = None,
-    max_per_node: Annotated[int | None, flag(help="Most instances on a node.")] = None,
-    group: Annotated[str | None, flag(help="Count with these requests for spreading.")] = None,
+    tolerate: Annotated[
+        Many, flag(metavar="TAINT", help="Accept nodes that have this taint.")
+    ] = None,
+    prefer: Annotated[
+        Many,
+        flag(
+            metavar="TEST[:WEIGHT]",
+            help="Prefer nodes that pass the test; the weight is 50 by default.",
+        ),
+    ] = None,
+    spread: Annotated[
+        Many,
+        flag(metavar="LABEL[:MAX_SKEW]", help="Balance the instances over this label's values."),
+    ] = None,
+    max_per_node: Annotated[int | None, flag(help="The most instances on one node.")] = None,
+    group: Annotated[
+        str | None, flag(help="Spread together with the other requests of this group.")
+    ] = None,
     near: Annotated[
-        Many, flag(metavar="KIND:NAME", help="node:, site:, request:, service:")
+        Many,
+        flag(metavar="KIND:NAME", help="The far end of a path: a node, site, request or service."),
     ] = None,
     max_rtt_ms: MaxRtt = None,
     prefer_rtt_ms: PreferRtt = None,
     min_bandwidth_mbps: MinBandwidth = None,
     reserve_mbps: ReserveMbps = None,
-    strategy: Annotated[Strategy | None, flag(help="Instead of the cell's.")] = None,
-    tenant: Annotated[str | None, flag(help="Whose quota it counts against.")] = None,
-    priority: Annotated[int | None, flag(help="Higher is served first.")] = None,
-    preempt: Annotated[bool, flag(help="May evict lower priorities.")] = True,
-    preemptible: Annotated[bool, flag(help="May be evicted.")] = True,
+    strategy: Annotated[
+        Strategy | None, flag(help="How to choose a node, in place of the cell's strategy.")
+    ] = None,
+    tenant: Annotated[str | None, flag(help="The tenant whose quota it counts against.")] = None,
+    priority: Annotated[
+        int | None, flag(help="A higher priority is served first; 0 by default.")
+    ] = None,
+    preempt: Annotated[bool, flag(help="Whether it may evict other work.")] = True,
+    preemptible: Annotated[bool, flag(help="Whether other work may evict it.")] = True,
     ttl: Ttl = None,
-    wait: Annotated[str | None, flag(metavar="DURATION", help="Give up after this.")] = None,
+    wait: Annotated[
+        str | None, flag(metavar="DURATION", help="Drop an instance that has waited for this long.")
+    ] = None,
     retries: Annotated[
         str | None,
-        flag(metavar="N|unlimited", help="By default, six quick failures in a row are final."),
+        flag(metavar="N|unlimited", help="How often an instance may fail and be tried again."),
     ] = None,
     lost_after: Annotated[
-        str | None, flag(metavar="DURATION", help="Outlive a down node: 0, or never with --pool.")
+        str | None, flag(metavar="DURATION", help="How long work outlives a down node, or never.")
     ] = None,
     run_for: RunForFlag = None,
     grace: GraceFlag = None,
     start_at: StartAtFlag = None,
-    meta: Annotated[Many, flag(metavar="KEY=VALUE", help="Passed through to placed.")] = None,
-    max_running: Annotated[int | None, flag(help="Most instances placed at once.")] = None,
+    meta: Annotated[
+        Many, flag(metavar="KEY=VALUE", help="Text that the placed event passes on.")
+    ] = None,
+    max_running: Annotated[
+        int | None, flag(help="The most instances that are placed at once.")
+    ] = None,
     on_failure: Annotated[
-        OnFailure | None, flag(help="When an instance fails for good; close by default.")
+        OnFailure | None, flag(help="What an instance's final failure does; close by default.")
     ] = None,
     on_time_limit: Annotated[
-        OnTimeLimit | None, flag(help="With requeue, an instance waits again; fail by default.")
+        OnTimeLimit | None, flag(help="What the time limit does to an instance; fail by default.")
     ] = None,
     on_drain: Annotated[
-        OnDrain | None, flag(help="By default, work with a limit or not preemptible finishes.")
+        OnDrain | None, flag(help="Whether a drain moves an instance, or lets it finish.")
     ] = None,
     max_unavailable: Annotated[
-        int | None, flag(help="Most instances that moves may have out at once.")
+        int | None, flag(help="The most instances that moves may have out at once.")
     ] = None,
     after: Annotated[
-        Many, flag(metavar="ID[:ON]", help="Wait for its success (the default), failure or any.")
+        Many,
+        flag(
+            metavar="ID[:ON]", help="Wait for that request's success (the default), failure or any."
+        ),
     ] = None,
     alternative: Annotated[
         Many,
-        flag(metavar="FLAGS", help='In order of preference: "-r gpu=8 --after-waiting 10m".'),
+        flag(metavar="FLAGS", help="One way to meet it. Repeat this in order of preference."),
     ] = None,
     suspended: Annotated[
         bool, flag("--suspended", help="Queue it, and serve it only after allot resume.")
     ] = False,
     create_only: Annotated[
-        bool, flag("--create-only", help="Be rejected if the id is open.")
+        bool, flag("--create-only", help="Make the id a lock, which is rejected if the id is open.")
     ] = False,
 ) -> dict[str, Any]:
     """The fields of an `allocate` that these flags set. Those at their defaults are left out."""

@@ -67,9 +67,9 @@ class _RunCommand(TyperCommand):
 @commands.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
 @with_flags(request_fields, "fields")
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")],
     id: Annotated[
-        str | None, flag("--id", metavar="ID", help="Made up if left out. It must not be open.")
+        str | None, flag("--id", metavar="ID", help="An id that is not open; made up by default.")
     ] = None,
     *,
     fields: dict[str, Any],
@@ -80,7 +80,8 @@ def run(
         bool, flag("--any-node", help="Accept a gpu or cores of another machine.")
     ] = False,
     timeout: Annotated[
-        float | None, flag(metavar="SECONDS", min=0, help="Give up unless placed within this.")
+        float | None,
+        flag(metavar="SECONDS", min=0, help="Give up unless it is placed within this time."),
     ] = None,
     until_placed: Annotated[bool, flag("--until-placed", help="Always so.", hidden=True)] = True,
     as_json: Annotated[bool, flag("--json", help="Show events as JSON on standard error.")] = False,
@@ -91,22 +92,58 @@ def run(
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
 ) -> None:
-    """Borrow resources, run a command here, and give them back.
-
-    The command finds its grant in ALLOT_RESOURCE_<NAME>. The flags are those of allot submit, for
-    one instance with no retries. --ttl is 30s by default, and is renewed for you. With a gpu or
-    cores it takes a node on this machine: one whose label hostname is this machine's name.
+    """Borrow resources, run a command on this machine, and give them back.
 
     \b
       allot run -r phone=1 -- pytest
       allot run -r gpu=2 --wait 1h --run-for 4h --grace 2m -- python train.py
       allot run --attach demo -- ./present.sh
 
+    The flags are those of allot submit, for one instance with no retries. --ttl is 30s by default,
+    and is renewed for you. --wait is the scheduler's limit on the wait, and --timeout goes by this
+    machine's clock. With no scheduler it gives up after 15 s. It needs only Kafka, or a gateway.
+    Its own messages go to standard error.
+
+    The command inherits the caller's whole environment, including ALLOT_TOKEN and any other secret.
+    It also gets the driver's variables, such as ALLOT_RESOURCE_<NAME> and ALLOT_FENCE, which
+    replace those of an outer allot run. CUDA_VISIBLE_DEVICES is empty unless it was granted a gpu.
+    It gets no CPU affinity.
+
+    With a gpu or cores, it takes a node whose label hostname is this machine's name, and exits 125
+    if there is none. Every agent gives its node that label. --any-node lifts this rule. In a
+    container with a host name of its own, use --any-node -c hostname==HOST.
+
+    SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2 are passed to the command and all its
+    descendants, except those that a terminal's keyboard has sent to the command too. Processes that
+    the command leaves running get SIGTERM, and SIGKILL 5 s later. On Linux that includes daemons,
+    so start a shared one beforehand.
+
     \b
-    Exits with the command's code, or 128 plus its signal, or:
-      124  the grant was lost, and the command was stopped
+    A guard process stops the command and its descendants when the grant is lost:
+      allot run is killed            SIGKILL at once
+      allot run is frozen            SIGKILL at 95% of the ttl since the last renewal
+      no renewal is confirmed        SIGTERM at 80% of the ttl, and SIGKILL at 95%
+      an eviction or a time limit    SIGTERM at the notice, and SIGKILL 0.25 s before the deadline
+      the allocation is released     SIGKILL at once
+
+    It renews every fifth of the ttl, so it rides out an outage of at least 60% of the ttl. A lost
+    command is never started again. While it waits, a suspended request goes on waiting, but a
+    command that has begun loses its grant.
+
+    --attach waits until an open request with one instance is placed, runs the command on its grant,
+    and closes the request afterwards. It changes nothing until then, so a booking stays if you stop
+    waiting. Submit that request with --holder client, or --attach refuses it on a node whose agent
+    has a driver. A request has one command at most. --attach also needs Redis, and of the request's
+    flags it takes only --ttl.
+
+    \b
+    It exits with the command's code, or 128 plus its signal, or:
+      124  the grant was lost or had notice, even if the command then exited cleanly
       125  allot run failed, was used wrongly, or was granted nothing
       126  the command cannot be run; 127 if it is not found
+
+    The request closes as finished only for code 0. A command that was told to stop by a signal has
+    failed, even if it exits with 0.
     """
     from allot.cli.running import locality
     from allot.cli.running.borrower import CANNOT_RUN, NOT_FOUND, Borrower

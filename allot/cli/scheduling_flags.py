@@ -17,27 +17,34 @@ def _duration(variable: str, help: str) -> Any:
 
 @dataclass(frozen=True)
 class Scheduling:
-    strategy: Annotated[Strategy, flag(envvar="ALLOT_STRATEGY", help="For requests with none.")] = (
-        Strategy.pack
-    )
+    strategy: Annotated[
+        Strategy, flag(envvar="ALLOT_STRATEGY", help="For requests that name no strategy.")
+    ] = Strategy.pack
     hold_after: Annotated[str, _duration("ALLOT_HOLD_AFTER", "The wait that earns a hold.")] = "30s"
-    hold_for: Annotated[str, _duration("ALLOT_HOLD_FOR", "A first hold with no promise.")] = "1h"
+    hold_for: Annotated[
+        str, _duration("ALLOT_HOLD_FOR", "How long a first hold with no promise lasts.")
+    ] = "1h"
     max_holds: Annotated[
         int, flag(metavar="N", min=0, envvar="ALLOT_MAX_HOLDS", help="The most holds at once.")
     ] = 16
-    max_grace: Annotated[str, _duration("ALLOT_MAX_GRACE", "The longest notice given.")] = "10m"
+    max_grace: Annotated[str, _duration("ALLOT_MAX_GRACE", "Cut a longer grace to this.")] = "10m"
     queue_order: Annotated[
-        QueueOrder, flag(envvar="ALLOT_QUEUE_ORDER", help="Among equal priorities.")
+        QueueOrder, flag(envvar="ALLOT_QUEUE_ORDER", help="The order among equal priorities.")
     ] = QueueOrder.arrival
     half_life: Annotated[
-        str, _duration("ALLOT_HALF_LIFE", "Of past use in a share; 0 has none.")
+        str, _duration("ALLOT_HALF_LIFE", "How fast past use fades from a share.")
     ] = "24h"
     min_run: Annotated[str, _duration("ALLOT_MIN_RUN", "Younger work is not reclaimed.")] = "0"
     keep_history: Annotated[
-        str, _duration("ALLOT_KEEP_HISTORY", "Of what has ended; 0 keeps none.")
+        str, _duration("ALLOT_KEEP_HISTORY", "How long to keep what has ended.")
     ] = "7d"
     usage_label: Annotated[
-        str, flag(metavar="LABEL", envvar="ALLOT_USAGE_LABEL", help="For allot usage --by model.")
+        str,
+        flag(
+            metavar="LABEL",
+            envvar="ALLOT_USAGE_LABEL",
+            help="The label that tells models apart in usage.",
+        ),
     ] = "model"
 
     def engine_options(self) -> "EngineOptions":

@@ -18,9 +18,10 @@ class SchemaFormat(StrEnum):
 @commands.command()
 def schema(
     form: Annotated[
-        SchemaFormat, flag("--format", help="Code generators read json-schema.")
+        SchemaFormat,
+        flag("--format", help="Code generators read json-schema."),
     ] = SchemaFormat.ASYNCAPI,
-    cell: Annotated[str, flag(help="For the topics' names in asyncapi.")] = "default",
+    cell: Annotated[str, flag(help="The cell whose topics asyncapi names.")] = "default",
 ) -> None:
     """Print every event's schema, as an AsyncAPI 3 document or as one JSON Schema.
 

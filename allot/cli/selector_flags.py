@@ -10,7 +10,7 @@ from allot.cli.common import Exit, fail, flag
 from allot.cli.flag_groups import with_flags
 
 Ids = Annotated[
-    list[str] | None, typer.Argument(metavar="ID", help="Or leave them out, and select.")
+    list[str] | None, typer.Argument(metavar="ID", help="The requests, unless you give selectors.")
 ]
 
 
@@ -23,12 +23,15 @@ class State(StrEnum):
 
 def selector_flags(
     tenant: Annotated[
-        str | None, flag(metavar="NAME", help="Select this tenant's, and those below it.")
+        str | None,
+        flag(metavar="NAME", help="Select the requests of this tenant and those below it."),
     ] = None,
-    user: Annotated[str | None, flag(metavar="NAME", help="Select this user's.")] = None,
-    state: Annotated[list[State] | None, flag(help="Select those in it; may be repeated.")] = None,
+    user: Annotated[str | None, flag(metavar="NAME", help="Select this user's requests.")] = None,
+    state: Annotated[
+        list[State] | None, flag(help="Select the requests in this state. It may be repeated.")
+    ] = None,
     pattern: Annotated[
-        str | None, flag(metavar="GLOB", help="Select ids such as 'sweep-*'.")
+        str | None, flag(metavar="GLOB", help="Select the ids that match, such as 'sweep-*'.")
     ] = None,
 ) -> dict[str, Any]:
     """The arguments of `Selection.of` that are given."""

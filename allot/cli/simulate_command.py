@@ -19,17 +19,22 @@ commands = typer.Typer()
 
 @commands.command()
 def simulate(
-    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Events.")] = None,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE", help="Files of events.")
+    ] = None,
     nodes: Annotated[Path | None, flag(metavar="CSV", help="Nodes of a GPU trace.")] = None,
     pods: Annotated[Path | None, flag(metavar="CSV", help="Pods of a GPU trace.")] = None,
     strategy: Annotated[
-        list[Strategy] | None, flag(help="Repeat it; all by default, or pack in a replay.")
+        list[Strategy] | None,
+        flag(help="The strategies to try; all by default, or pack in a replay."),
     ] = None,
     load: Annotated[
         str | None,
         flag(metavar="RESOURCE=FACTOR", help="Shuffle, and scale demand to so many capacities."),
     ] = None,
-    seeds: Annotated[int | None, flag(min=1, help="Shuffles to average, with --load.")] = None,
+    seeds: Annotated[
+        int | None, flag(min=1, help="How many shuffles to average, with --load.")
+    ] = None,
     elapse: Annotated[
         str | None, flag(metavar="DURATION", help="Run the clock this long after the events.")
     ] = None,
@@ -48,7 +53,13 @@ def simulate(
         flag(metavar="N", min=1, help="Nodes of N cpu with --swf, or N GPUs (8) with --gpus."),
     ] = None,
     max_procs: Annotated[
-        int | None, flag(metavar="N", min=1, max=10**9, help="In place of the log's MaxProcs.")
+        int | None,
+        flag(
+            metavar="N",
+            min=1,
+            max=10**9,
+            help="Use this in place of the log's MaxProcs.",
+        ),
     ] = None,
     schedule: Annotated[
         Path | None, flag(metavar="CSV", help="Write when each job of the log ran.")
@@ -68,16 +79,76 @@ def simulate(
     grace: Annotated[
         str | None, flag(metavar="DURATION", help="Each job's notice of eviction, with --jobs.")
     ] = None,
-    plot: Annotated[Path | None, flag(metavar="FILE", help="A chart: .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, flag(metavar="FILE", help="Draw a chart, as .png, .svg or .pdf.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run events, a trace or a log of jobs through the real engine.
+    """Run events, a trace or a log of jobs through the real engine, with no servers.
 
     \b
       allot simulate nodes.yaml requests.jsonl
       allot simulate --nodes nodes.csv --pods pods.csv --load gpu=1.3 --seeds 10 --plot gpu.png
       allot simulate --swf log.swf.gz --queue-order shortest --hold-after 24h --schedule out.csv
       allot simulate --jobs jobs.csv --gpus 704 quotas.yaml --min-run 10m --plot tenants.png
+
+    Files of events are read as allot apply reads them, and run in order, once for each strategy.
+    The report has what was placed, what stayed pending and why, and each resource's use. Stranded
+    is what is free, but out of reach of a request drawn at random from those that ask for that
+    resource. --load gpu=1.3 shuffles the requests, and repeats or drops some until they ask for
+    130% of the GPUs. --plot needs the extra plot.
+
+    No time passes unless you give --elapse. Work then ends only at its run_for or ttl, nodes never
+    expire, and released work stops at once. Booked counts the instances whose window is still to
+    come, and ended counts those that reached their time limit.
+
+    \b
+    --nodes and --pods have the columns of Alibaba's GPU trace:
+      sn,cpu_milli,memory_mib,gpu,model
+      name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec
+
+    --swf replays a log in the Standard Workload Format, gzipped or not, on one node of MaxProcs
+    cpu, or of MaxNodes if the header has only that. A row has 18 fields: 1 is the job's number, 2
+    its submit time, 4 its run time, 9 its requested time, and 8 its size, or 5 where that is -1.
+    Rows may be in any order, and times may have decimals. The requested time is the job's run_for,
+    and cuts its run short. A job with no requested time has no limit. A job is dropped, and counted
+    by reason, if it has no submit time, run time or size, or is larger than the machine. A row that
+    repeats a job number is another job, unless its status (field 11) is 2, 3 or 4.
+
+    With --swf, --node-size N rounds the machine up to whole nodes of N cpu. A job is then a gang in
+    equal parts, rounded up to 0.001 cpu, so 9 on nodes of 8 is 2 x 4.5. N must keep gangs within
+    10,000 and nodes within 100,000. The report has waits and mean bounded slowdown by job size, and
+    utilisation from the first submission to the last end. Bounded slowdown is max(1, (wait + run) /
+    max(run, 10 s)). A log with groups (field 13) also gets the figures by tenant. --schedule writes
+    request,submitted,started,ended, with each job's number and the log's own seconds.
+
+    \b
+    --jobs replays a CSV like Microsoft's Philly trace, gzipped or not, under the files' quotas:
+      timestamp,duration,num_gpus,cluster
+      2017-10-09 07:01:55,3600,16,vision
+
+    The timestamp is the submission, as an ISO time (UTC if no row has a zone) or Unix seconds. The
+    duration is in seconds, and the cluster is the tenant. Rows and columns may be in any order, and
+    other columns are ignored. A job with no duration or no GPUs is dropped, and counted. The nodes
+    come from --gpus, from --nodes, or from node events that have gpu. Events other than nodes and
+    quotas are left out.
+
+    Each of these jobs asks only for gpu, is preemptible at priority 0, and has no run_for. A job
+    that is larger than a node is a gang over the fewest nodes, in equal parts rounded up to whole
+    GPUs. So on nodes of 8, a job of 9 is 2 x 5, which a quota counts as 10 and the report as 9. An
+    evicted job works until its deadline, which is up to 10 minutes away, and later goes on where it
+    stopped. Its wait is all the time that it did not run. Jobs that the idle cluster would not
+    place are in no other figure, and are listed by tenant and reason. --schedule writes
+    request,submitted,started,ended,wait,evictions, with each job's line in the file and Unix
+    seconds.
+
+    \b
+    The table has the 20 tenants that used most, the plot 16, and JSON 1,000, with times in seconds:
+      by_tenant       jobs, mean_wait, median_wait, p95_wait, longest_wait, evictions, hours,
+                      and any guaranteed or limit; tenants counts them all
+      use, waiting    a tenant's mean GPUs in use and jobs waiting, in each of 160 steps of
+                      interval seconds from start
+      never_run       tenant, reason, jobs, smallest and first_line; never_run_total counts the jobs
     """
     from scheduler.model.options import EngineOptions
 

@@ -34,12 +34,16 @@ def suspend(
 ) -> None:
     """Stop serving requests until allot resume. They keep their places in the queue.
 
-    Running instances get their notice, are stopped, and then wait. Selectors that match more than
-    one request need --yes. Exits 5 if an id that you name is not open.
-
     \b
       allot suspend train
       allot suspend --tenant ml --state pending --yes
+
+    Running instances get their notice, are released, and are placed anew after allot resume. The
+    time under suspension does not count against --wait, but a ttl must still be renewed. A submit
+    --until-placed goes on waiting.
+
+    Selectors work as for allot release. It exits 5 if an id that you name is not open. It needs
+    Kafka and Redis.
     """
     from allot.cli import bulk_actions
 

@@ -60,10 +60,10 @@ def update(
     *,
     fields: dict[str, Any],
     others: Annotated[
-        Many, flag("--set", metavar="FIELD=VALUE", help="Any other field, as JSON or text.")
+        Many, flag("--set", metavar="FIELD=VALUE", help="Set any other field, as JSON or text.")
     ] = None,
     clear: Annotated[
-        Many, flag(metavar="FIELD", help="Unset run_for, resources.gpu or the like.")
+        Many, flag(metavar="FIELD", help="Unset a field, such as run_for or resources.gpu.")
     ] = None,
     bulk: Bulk,
     token: Token = None,
@@ -76,19 +76,25 @@ def update(
     cell: CellFlag = None,
     tenant_topic: TenantTopicFlag = None,
 ) -> None:
-    """Change single fields of open requests, and keep the rest.
-
-    --resource, --pool and --meta change only the names given, and new meta restarts instances.
-    --constraint, --tolerate, --prefer and --alternative replace the whole list.
-
-    Two updates at once both take effect. Exits 4 when the change is rejected, and 5 when the
-    request is not open. Selectors that match more than one request need --yes.
+    """Change single fields of open requests, and print what changed.
 
     \b
       allot update sweep --max-running 50 --priority 5
       allot update train -r memory=64GiB --run-for 6h
       allot update train --clear constraints --clear meta.note --set preemptible=false
       allot update --user ci --state pending --priority -1 --yes
+
+    --resource, --pool and --meta change only the names that you give, and new meta starts every
+    running instance again. --constraint, --tolerate, --prefer and --alternative replace the whole
+    list. --set takes any field but tenant and user. --clear comes before the other flags, and a
+    cleared field gets the tenant's default if there is one.
+
+    The scheduler merges the change into the request, so two updates at once both take effect. An
+    update restarts the ttl, and a running instance that cannot be changed in place is replaced.
+
+    It exits 4 when the change is rejected, and 5 when the request is not open. An update that would
+    make any selected request invalid sends nothing, and so does one with no scheduler running.
+    Selectors work as for allot release. It needs Kafka and Redis.
     """
     from allot.cli import bulk_actions, output, updating
     from scheduler.events.inbound import Update

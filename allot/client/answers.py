@@ -22,8 +22,10 @@ T = TypeVar("T")
 class Answer(Struct, frozen=True):
     """The scheduler's answer to a request, a resolve or a release.
 
-    `placed` has the instances that have a node, and `booked` those that are promised a window.
-    Both are by index, and are filled even while others are pending.
+    `status` is `placed`, `booked`, `pending`, `resolved` or `closed`, and a field of each of those
+    names has the events. `placed` lists the instances that have a node, and `booked` those that are
+    promised a window. Both lists are by index, and are filled even while other instances are
+    pending.
     """
 
     status: Literal["placed", "pending", "resolved", "closed", "booked"]

@@ -40,10 +40,21 @@ Event = Mapping[str, Any]
 class Client(Queries):
     """Sends events to a cell and awaits their answers: `async with Client() as client`.
 
-    Settings default to the ALLOT_* variables. A bad event raises InvalidEvent. Only `apply`,
-    `lookup` and the calls of `Queries` need Redis. With a tenant's name as `tenant_topic`, requests
-    go on that tenant's topic. An event that names no user gets `user`, which defaults to ALLOT_USER
-    and then to the login name. With a gateway's `url` and a `token`, every call goes over HTTP.
+    One client serves any number of concurrent calls. Its settings default to the `ALLOT_*`
+    variables. Only `apply`, `update_many`, `release_many`, `lookup` and the calls that read the
+    cell need Redis. With a gateway's `url` and a `token`, every call goes over HTTP, and none needs
+    Kafka or Redis.
+
+    With a tenant's name as `tenant_topic`, requests go on that tenant's topic. A name that no topic
+    can have raises ValueError, and a topic that is missing and cannot be created raises
+    Unavailable.
+
+    An event that names no user gets `user`, which defaults to `ALLOT_USER` and then to the login
+    name. A program that acts for many people can give `user` to each call.
+
+    Any duration or timeout may be a `timedelta`, and any time a `datetime` with a zone, also in the
+    events for `send` and `apply`. A `timeout` of None has no limit. A bad event raises
+    InvalidEvent, an outage raises Unavailable, and a timeout raises NoAnswer.
     """
 
     def __init__(
@@ -69,6 +80,7 @@ class Client(Queries):
         await self.close()
 
     async def close(self) -> None:
+        """Closes the connections. Leaving an `async with` block does this too."""
         await self._channel.close()
         if "_store" in vars(self):
             await self._store.close()
@@ -82,6 +94,9 @@ class Client(Queries):
 
         With no scheduler running the order holds too: one that starts reads those first. A request
         goes after those that it depends on, and a job with no `token` is a new run.
+
+        The result has `is_served`, which is false with no scheduler running, and the `rejected`
+        events.
         """
         events = as_new_runs(events)
         encoded = [self._channel.encode(each) for each in events]
@@ -114,10 +129,19 @@ class Client(Queries):
         timeout: Timeout = 30,
         **fields: Unpack[RequestFields],
     ) -> Answer:
-        """Creates a request, or replaces its body.
+        """Creates a request or replaces its body, and returns the answer.
+
+            start = datetime.now(UTC) + timedelta(days=1)
+            await client.submit("demo", resources={"board": 1}, start_at=start, run_for="2h")
 
         `until_placed` waits through `pending` and `booked`. Each call is a new run with a new
-        `token`, unless it repeats a call that got no answer.
+        `token`, so submitting the same job again runs it again. A call that repeats one which got
+        no answer has the same token, so the job does not run twice.
+
+        The client owns a request that it submits with `create_only=True` or `holder="client"`, and
+        remembers the tokens of the last 100,000. To keep ownership across processes, give this call
+        and the later ones the same `token`. An id that another user has open raises InvalidEvent,
+        and so does another's lock, unless `force` is set.
         """
         event: dict[str, Any] = {"type": "allocate", "id": id, **fields}
         name, body = str(id), self._channel.encode(event).value
@@ -164,7 +188,13 @@ class Client(Queries):
         user: str | None = None,
         timeout: float | timedelta = 30,
     ) -> Applied:
-        """Sends one update for each id, all at once. One that is rejected stops no other."""
+        """Sends one update for each id, all at once. One that is rejected stops no other.
+
+            waiting = await client.requests(tenant="science", state="pending", pattern="sweep-*")
+            await client.update_many([each.id for each in waiting], set={"suspended": True})
+
+        It returns what `apply` returns.
+        """
         event = _given(type="update", set=in_seconds(set), clear=clear, user=user)
         return await self.apply(self._for_each(ids, event), timeout=timeout)
 
@@ -195,8 +225,36 @@ class Client(Queries):
     ) -> AsyncIterator[Lease]:
         """Waits for one instance, renews it while the block runs, and gives it back.
 
-        A lost grant cancels the block, unless `interrupt` is false, and raises LeaseLost. The
-        grant goes to its next holder only once the block has ended.
+            async with client.lease(resources={"phone": 1}, wait="10m") as lease:
+                await flash_and_test(lease.grants["phone"].items[0])
+
+        The `ttl` is 30 s by default, and no agent starts the work. An `id` that is open raises
+        InvalidEvent at once. `timeout` limits the whole wait, and `answer_timeout` the wait for the
+        scheduler's first answer. Both raise NoAnswer, and withdraw the request. A lease that is
+        suspended while it waits goes on waiting. `on_event` is called with each event about the
+        request, and must not block.
+
+        A lease is lost when it is preempted or suspended, a booking comes due, its time limit
+        passes, an operator releases it, or no renewal has been confirmed for 80% of its `ttl`. So
+        it survives an outage of less than 60% of its `ttl`. After a loss, in this order:
+
+        1. The block is cancelled at its next `await`. With `interrupt=False` it runs on instead.
+        2. The block's `finally` clauses run. The lease keeps renewing, so the next holder waits.
+        3. The lease confirms that the block has stopped, and the grant goes to the next holder.
+        4. The `with` statement raises LeaseLost.
+
+        With a `grace`, notice comes first. Notice interrupts nothing until 0.25 s before its
+        deadline, so the block can save its work:
+
+            async with client.lease(resources={"gpu": 1}, run_for="4h", grace="2m") as lease:
+                while not (lease.notice or model.is_trained):
+                    await model.train_one_step()
+                await model.save()
+
+        The request finishes if the block returns, fails if it raises, and is released if your
+        program cancels it. A block that returns after notice raises nothing, but history shows the
+        notice's reason. Allot stops only the block, so stop its processes, threads and tasks in a
+        `finally` clause. Use `SyncClient` for code that blocks the event loop.
         """
         lease = Lease(self._channel, request_for(id, fields), on_event)
         async with lease.held(in_seconds(timeout), in_seconds(answer_timeout), interrupt=interrupt):
@@ -216,7 +274,10 @@ class Client(Queries):
         until_placed: bool = False,
         timeout: Timeout = 30,
     ) -> Answer:
-        """Finds or starts an instance near the caller. It stays open until released or expired."""
+        """Finds or starts an instance near the caller. It stays open until released or expired.
+
+        It waits through the cause `starting`, and with `until_placed` through any `pending`.
+        """
         event = _resolve(service, node, site, id, perf=perf, ttl=ttl, avoid=avoid, user=user)
         return await self._channel.ask(event, until_placed, in_seconds(timeout))
 
@@ -236,7 +297,18 @@ class Client(Queries):
     ) -> AsyncIterator[Resolver]:
         """Keeps a resolve open and its answer up to date while the block runs, and releases it.
 
-        The block begins at the scheduler's first answer, which may be `pending`.
+            async with client.resolver("thumbs", site="london") as thumbs:
+                for picture in pictures:
+                    instance = await thumbs.wait(timeout=30)
+                    try:
+                        await shrink(instance.address, instance.grants["port"].items[0], picture)
+                    except OSError:
+                        await thumbs.avoid(instance, timeout=30)
+
+        The block begins at the scheduler's first answer, which may be `pending`. With no answer
+        within `answer_timeout`, it raises NoAnswer. The `ttl` is 30 s by default. `on_event` is
+        called with each event about the resolve, and with its instance's `released`, and must not
+        block.
         """
         event = _resolve(service, node, site, id, perf=perf, ttl=ttl, avoid=avoid)
         resolver = Resolver(self._channel, event, on_event)
@@ -328,6 +400,7 @@ class Client(Queries):
         user: str | None = None,
         **item: Unpack[ItemFields],
     ) -> None:
+        """Cordons a node or an item, as `cordon` does, and moves its work elsewhere."""
         event = _given(type="drain", id=node, user=user, **item)
         event |= _given(deadline=deadline, let_finish=let_finish or None)
         await self.send(event | _given(start_at=start_at, until=until, reason=reason))
@@ -335,18 +408,24 @@ class Client(Queries):
     async def uncordon(
         self, node: str | None = None, *, user: str | None = None, **item: Unpack[ItemFields]
     ) -> None:
+        """Ends the cordon or the drain of a node or an item."""
         await self.send(_given(type="uncordon", id=node, user=user, **item))
 
     async def set_quota(
         self, tenant: str, limits: Mapping[str, Any] | None = None, **fields: Unpack[QuotaFields]
     ) -> None:
-        """Replaces a tenant's quota, or with `update` changes only what is given or in `clear`."""
+        """Replaces a tenant's quota, or with `update` changes only what is given or in `clear`.
+
+        It gives none of the warnings of `allot quota`.
+        """
         await self.send(_given(type="quota", tenant=tenant, limits=limits, **fields))
 
     async def set_pool(self, name: str, resource: Any, *, user: str | None = None) -> None:
+        """Sets a resource that belongs to the whole cell."""
         await self.send({"type": "pool", "name": name, "resource": resource} | _given(user=user))
 
     async def started(self, allocation: str) -> None:
+        """Reports that an allocation's work runs."""
         await self.send({"type": "started", "allocation": allocation})
 
     async def exited(
@@ -410,7 +489,13 @@ class Client(Queries):
     ) -> AsyncIterator[EventStream]:
         """Yields the stream of events published from now on, once each and in order.
 
-        With `snapshot` the present state comes first, as `placed`, `booked` and `pending`.
+            async with client.follow() as events:
+                async for event in events:
+                    if isinstance(event, allot.Released):
+                        print(event.request, event.reason)
+
+        With `snapshot` the present state comes first, as `Placed`, `Booked` and `Pending`, which
+        needs Redis. With `from_start` the stream begins at the oldest record.
         """
         if from_start and snapshot:
             raise ValueError("snapshot: it stands for all earlier events; leave out from_start")

@@ -27,6 +27,8 @@ Plain = Mapping[str, Any]  # An object as it is written in an event.
 
 
 class LeaseFields(TypedDict, total=False):
+    """The fields of `allocate` that a lease takes."""
+
     same: list[str]
     resources: Mapping[str, Any]
     pools: Mapping[str, Any]
@@ -58,6 +60,8 @@ class LeaseFields(TypedDict, total=False):
 
 
 class RequestFields(LeaseFields, total=False):
+    """Those of `LeaseFields`, and the other fields of `allocate`."""
+
     count: int
     gang: bool
     retries: int | Literal["unlimited"]
@@ -76,6 +80,8 @@ class RequestFields(LeaseFields, total=False):
 
 
 class Selectors(TypedDict, total=False):
+    """The selectors of `allot requests`."""
+
     tenant: str | None
     user: str | None
     state: State | Sequence[State] | None
@@ -83,12 +89,16 @@ class Selectors(TypedDict, total=False):
 
 
 class ItemFields(TypedDict, total=False):
+    """One item: `resource` and `item` with a node, or `pool` and `item` with none."""
+
     resource: str | None
     item: str | int | None
     pool: str | None
 
 
 class QuotaFields(TypedDict, total=False):
+    """The other fields of `quota`."""
+
     max_instances: int | None
     guaranteed: dict[str, Any]
     weight: float

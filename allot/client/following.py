@@ -13,7 +13,11 @@ _CURE = "follow(snapshot=True) gives the present state"
 
 
 class EventStream:
-    """The events of a `snapshot`, if there is one, and then each published event once."""
+    """The events of a `snapshot`, if there is one, and then each published event once.
+
+    `snapshot` is the `Snapshot` that it began with, or None. If retention has removed the first
+    events, or events are lost later, it warns with EventsMissed, sets `has_missed`, and goes on.
+    """
 
     def __init__(
         self, subscription: Subscription, from_start: bool, snapshot: Snapshot | None

@@ -41,6 +41,9 @@ class Lease(KeepAlive):
 
     The scheduler gives its grants to nobody else until the lease confirms that the block has
     stopped, or stops renewing. So the lease renews until the block has ended, even after a loss.
+
+    `id` is the request's id. `notice` is its `Evicting`, once it has one, and the block may go on
+    until that deadline. `lost` is its LeaseLost, once it is lost.
     """
 
     def __init__(
@@ -79,24 +82,37 @@ class Lease(KeepAlive):
 
     @property
     def node(self) -> str:
+        """The id of its node."""
         return self.placed.node
 
     @property
     def grants(self) -> dict[str, Grant]:
+        """What it holds on its node, by the resource's name."""
         return self.placed.grants
 
     @property
     def pools(self) -> dict[str, Grant]:
+        """What it holds of the cell's pools, by the pool's name."""
         return self.placed.pools
 
     @property
     def fence(self) -> int:
-        """Higher than that of every earlier holder, so that a device can refuse those."""
+        """A number that is higher than that of every earlier holder.
+
+        A holder that is frozen for its whole `ttl` loses its grant, and may act once more when it
+        wakes. A device or a store that checks the fence can refuse that holder:
+
+            await db.execute(
+                "UPDATE reports SET body = $1, fence = $2 WHERE name = 'daily' AND fence <= $2",
+                report,
+                lease.fence,
+            )
+        """
         return self.placed.fence
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that a driver would get."""
+        """The variables that a driver would get, except `ALLOT_PLACED_FILE`."""
         from allot.agent.environment import of_placement
 
         return of_placement(self.placed)
@@ -120,11 +136,13 @@ class Lease(KeepAlive):
         self._result = result
 
     async def wait_for_notice(self) -> Evicting:
+        """Returns its `evicting` once there is one."""
         await self._wait(lambda: self.notice)
         assert self.notice
         return self.notice
 
     async def wait_for_loss(self) -> LeaseLost:
+        """Returns its LeaseLost once there is one."""
         await self._wait(lambda: self.lost)
         assert self.lost
         return self.lost

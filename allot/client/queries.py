@@ -57,7 +57,13 @@ class Queries:
     async def why(self, id: str, *, node: str | None = None) -> Why:
         """Why a request waits, why it went where it did, or how it ended. Raises NotFound.
 
-        The id may also be that of an allocation that runs or is stopping.
+            why = await client.why("train")
+            if isinstance(why, allot.Explanation) and why.waiting:
+                print(why.waiting.message, why.waiting.expected_start)
+
+        It returns an `Explanation` of an open request, a `ClosedRequest` of one that has ended, or
+        a `StoppingOnly` if all that is known is that it is stopping. The id may also be that of an
+        allocation that runs or is stopping. `node` adds every filter's verdict on that node.
         """
         from allot.views.archive import not_found
         from allot.views.ending import ending, left_of
@@ -168,6 +174,7 @@ class Queries:
         return snapshot(await self._read())
 
     async def nodes(self) -> list[NodeView]:
+        """The nodes, with the totals of their resources."""
         from allot.views import listings
 
         return [*map(_as_in_json, listings.nodes((await self._read()).cell))]
@@ -184,7 +191,8 @@ class Queries:
     async def requests(self, **selectors: Unpack[Selectors]) -> list[RequestView]:
         """The open requests and resolves that meet all the selectors, by arrival.
 
-        A `tenant` includes the tenants below it, and a `pattern` is of ids, as in "sweep-*".
+        A `tenant` includes the tenants below it, a `pattern` is of ids, as in "sweep-*", and
+        `state` may be a list. An empty selector or an unknown state raises InvalidEvent.
         """
         from allot.client.selection import Selection
 
@@ -192,13 +200,14 @@ class Queries:
         return [*map(_as_in_json, selection.requests((await self._read()).cell))]
 
     async def queue(self, **selectors: Unpack[Selectors]) -> list[RequestView]:
-        """Those that wait, in the queue's order."""
+        """The requests and resolves that wait and meet the selectors, in the queue's order."""
         from allot.client.selection import Selection
 
         selection = Selection.of(**selectors)
         return [*map(_as_in_json, selection.queue((await self._read()).cell))]
 
     async def allocations(self) -> list[AllocationView]:
+        """The allocations that run."""
         from allot.views import listings
 
         return [*map(_as_in_json, listings.allocations((await self._read()).cell))]
@@ -210,21 +219,25 @@ class Queries:
         return [*map(_as_in_json, listings.stopping_allocations((await self._read()).cell))]
 
     async def bookings(self) -> list[CalendarEntry]:
+        """The bookings, and the cordons and drains that have times, by their start."""
         from allot.views import listings
 
         return [*map(_as_in_json, listings.bookings((await self._read()).cell))]
 
     async def quotas(self) -> list[TenantView]:
+        """Each tenant's quota and use."""
         from allot.views import listings
 
         return [*map(_as_in_json, listings.quotas((await self._read()).cell))]
 
     async def pools(self) -> list[PoolView]:
+        """The pools, with their items and holders."""
         from allot.views import listings
 
         return [*map(_as_in_json, listings.pools((await self._read()).cell))]
 
     async def services(self) -> list[ServiceView]:
+        """The services, with their instances."""
         from allot.views import listings
 
         return [*map(_as_in_json, listings.services((await self._read()).cell))]

@@ -24,8 +24,13 @@ _LOOK_EVERY = 1.0  # Seconds between looks for missed events, and between tries 
 class Resolver(KeepAlive):
     """One resolve, which `Client.resolver` keeps open for the length of a block.
 
-    `resolved` is the instance to call now. While that is None, `pending` says why, once the
-    scheduler has.
+    `id` is the resolve's id. `resolved` is the instance to call now, and is None from when that
+    instance is released or avoided until the next answer. Meanwhile `pending` says why, once the
+    scheduler has. Ask before each call, since the answer changes.
+
+    While Kafka or the scheduler is away, the last answer stands, and a resolve that expired
+    meanwhile is opened again. If someone else releases the id, or sends a resolve with it, the
+    resolver ends and `wait` raises NotGranted.
     """
 
     def __init__(
@@ -47,11 +52,14 @@ class Resolver(KeepAlive):
 
     @property
     def avoided(self) -> tuple[str, ...]:
-        """The allocations that it avoids, the latest last."""
+        """The latest 64 allocations that it avoids, the latest last."""
         return self._avoided
 
     async def wait(self, timeout: Timeout = None) -> Resolved:
-        """Returns the present instance, at once if there is one. NoAnswer after `timeout`."""
+        """Returns the present instance, at once if there is one. NoAnswer after `timeout`.
+
+        The resolve stays open after a timeout.
+        """
         seconds = in_seconds(timeout)
         try:
             async with asyncio.timeout(seconds):

@@ -35,7 +35,13 @@ def _blocking(
 
 
 class SyncClient:
-    """`Client` without `await`: `with SyncClient() as client`. Threads may share one."""
+    """`Client` without `await`, which runs every call of `Client` in a thread of its own.
+
+        with allot.SyncClient() as client, client.lease(resources={"phone": 1}) as lease:
+            subprocess.run(["./soak-test", lease.grants["phone"].items[0]], check=True)
+
+    Threads may share one client, but a forked process needs its own.
+    """
 
     def __init__(
         self,
@@ -64,7 +70,7 @@ class SyncClient:
         """Ends the calls under way, and gives back any lease or resolver.
 
         The blocks of other threads' leases are interrupted first. The grant of a block that does
-        not stop is left to its ttl.
+        not stop within 5 s is left to its ttl.
         """
         others = {
             lease: has_ended
@@ -215,7 +221,22 @@ class SyncEventStream:
 
 
 class SyncLease:
-    """A `Lease` that a thread renews, however long the block's own code takes."""
+    """A `Lease` that a thread renews, however long the block's own code takes.
+
+    When the lease is lost, it raises LeaseInterrupt in the block, once. If the block is waiting for
+    a process, in `subprocess.run` or in a `Popen`'s `wait` or `communicate`, that process and its
+    descendants are killed. The `with` statement then confirms, and raises LeaseLost.
+
+    - The main thread is interrupted at once, also in a sleep, a wait for a lock, or a socket call.
+      This uses the signal `SIGRTMIN+7`, or `SIGURG` outside Linux.
+    - Another thread is interrupted at once in a wait for a process, and otherwise at its next
+      Python instruction, so any other blocking call returns first.
+    - An asyncio task is cancelled at its `await`.
+    - A long call into C is interrupted when it returns.
+
+    The lease keeps renewing until the block has stopped, so a slow block delays the next holder and
+    never shares with it. With `interrupt=False`, the block finds out by `check` or `on_loss`.
+    """
 
     def __init__(self, lease: Lease, background: Background) -> None:
         self.id = lease.id

@@ -28,6 +28,26 @@ from scheduler.policy import order
 _AGES = (10, 60, 600, 3600, 86400)
 _ITEM_STATUSES = ("cordoned", "draining", "cleaning")
 _MOST_SERIES = 2000  # In each metric by tenant, since any request can name a new tenant.
+_RESOURCE_FIGURES = {
+    "capacity": "What is offered",
+    "used": "What is held",
+    "out_of_use": "What nobody holds of cordoned, draining and uncleaned items",
+}
+_TENANT_FIGURES = {
+    "guaranteed": "What a tenant is guaranteed.",
+    "used": "What a tenant and those below it hold, over nodes and pools.",
+    "borrowed": "A tenant's use above its guarantee.",
+    "lent": "A tenant's idle guarantee that others use.",
+}
+_CELL_FIGURES = {
+    "guaranteed": "The sum of all guarantees, which is above the capacity if overcommitted.",
+    "capacity": "All that nodes and pools offer of a guaranteed resource, down nodes too.",
+}
+_STRANDED_GPUS = (
+    "Idle GPUs with no cpu or memory left. If a node has 8 GPUs and 64 cpu, each GPU stands for 8 "
+    "cpu, so 7 idle GPUs with 16 free cpu count as 5 stranded. `cores` count as cpu, and a GPU "
+    "counts once, under the resource of which its node has the smallest part left."
+)
 _RELOADS = {"Refused": "refused", "Fenced": "fenced", "Reload": "restored", "EngineFault": "fault"}
 
 
@@ -74,7 +94,8 @@ def of_scheduler(name: str, status: StatusReport, pid: int) -> bytes:
     found.add("troubles", "Calls to Kafka or Redis that are failing.", len(status.failing))
     found.add("decisions", "Events committed.", status.decisions, "type", kind=counter)
     reloads = {label: status.reloads.get(cause, 0) for cause, label in _RELOADS.items()}
-    found.add("reloads", "Times the cell in memory was dropped.", reloads, "why", kind=counter)
+    meaning = "Times that the cell in memory was dropped. `restored` follows a repair of Redis."
+    found.add("reloads", meaning, reloads, "why", kind=counter)
     meaning = "From fetching a batch to Kafka's acknowledgement of each event that it caused."
     found.add_histogram("decision_latency_seconds", meaning, status.latencies, status.latency_sum)
     if status.lag is not None and status.unpublished is not None:
@@ -87,17 +108,19 @@ def of_scheduler(name: str, status: StatusReport, pid: int) -> bytes:
 def of_cell(name: str, cell: Cell) -> bytes:
     found, usage = _Families(name), resource_use(cell)
     statuses = dict.fromkeys(NODE_STATUSES, 0) | Counter(n.status for n in cell.nodes.values())
-    found.add("epoch", "Grows when commits were lost.", cell.epoch)
-    found.add("nodes", "Nodes.", statuses, "status")
+    found.add("epoch", "The epoch, which grows when commits were lost.", cell.epoch)
+    found.add("nodes", "The number of nodes.", statuses, "status")
     found.add("suspect_nodes", "Nodes on which work keeps failing at once.", len(cell.suspects))
     found.add("allocations", "Instances that have a node.", stopping.running_count(cell))
     _add_stopping(found, cell)
     pools = {name: resource(cell, each) for name, each in cell.pools.resources.items()}
-    for figure in ("capacity", "used", "out_of_use"):
+    for figure, meaning in _RESOURCE_FIGURES.items():
         values = {name: getattr(each, figure) or 0 for name, each in usage.items()}
-        found.add(f"resource_{figure}", "Over nodes that are not down.", values, "resource")
+        found.add(
+            f"resource_{figure}", f"{meaning}, on nodes that are not down.", values, "resource"
+        )
         values = {name: getattr(each, figure) or 0 for name, each in pools.items()}
-        found.add(f"pool_{figure}", "Of a pool.", values, "pool")
+        found.add(f"pool_{figure}", f"{meaning}, in a pool.", values, "pool")
     closed = Counter(dict.fromkeys(_ITEM_STATUSES, 0))
     for node in cell.items.by_node:
         closed.update(closed_counts(cell, node))
@@ -107,8 +130,8 @@ def of_cell(name: str, cell: Cell) -> bytes:
     _add_tenant_waits(found, cell, queue)
     if GPU in cell.offered:
         idle, stranded = idle_gpus(cell)
-        found.add("idle_gpus", "Whole GPUs that are free, and open to new work.", idle)
-        found.add("stranded_gpus", "Idle GPUs with no cpu or memory left.", stranded, "lack")
+        found.add("idle_gpus", "Whole items of `gpu` that are free, and open to new work.", idle)
+        found.add("stranded_gpus", _STRANDED_GPUS, stranded, "lack")
     return found.text()
 
 
@@ -124,41 +147,49 @@ def _add_tenants(found: _Families, cell: Cell) -> None:
     tenants = Tenants(cell, time.time())
     with_quota = sorted(name for name, each in cell.tenants.items() if each.quota)
     views = [tenants.figures(name) for name in with_quota]
-    for figure, key in (("used", "used"), ("limit", "limits")):
+    for figure, key, meaning in (
+        ("used", "used", "A tenant's use of a resource that its quota limits."),
+        ("limit", "limits", "A limit of a tenant's quota."),
+    ):
         sums = {(t.tenant, r): getattr(t, key).get(r, 0) for t in views for r in t.limits}
-        found.add(f"quota_{figure}", "Of a tenant with a quota.", sums, "tenant", "resource")
+        found.add(f"quota_{figure}", meaning, sums, "tenant", "resource")
     highest = {t.tenant: t.max_priority for t in views if t.max_priority is not None}
-    found.add("quota_max_priority", "The highest allowed.", _bounded(highest), "tenant")
-    for figure in ("used", "limit"):
+    found.add(
+        "quota_max_priority", "The highest priority that is allowed.", _bounded(highest), "tenant"
+    )
+    for figure, meaning in (
+        ("used", "The use of a scoped limit."),
+        ("limit", "A scoped limit, by its `number` in the quota and its `scope` in words."),
+    ):
         scoped = {
             (t.tenant, each.resource, str(number), each.name): getattr(each, figure)
             for t in views
             for number, each in enumerate(t.scoped_limits)
         }
         labels = ("tenant", "resource", "number", "scope")
-        found.add(f"quota_scoped_{figure}", "Of a scoped limit.", _bounded(scoped), *labels)
+        found.add(f"quota_scoped_{figure}", meaning, _bounded(scoped), *labels)
     if cell.fair_quotas:
         others = sorted(tenants.names.difference(with_quota))[:_MOST_SERIES]
         _add_shares(found, tenants, views + [tenants.figures(name) for name in others])
 
 
 def _add_shares(found: _Families, tenants: Tenants, views: list[TenantView]) -> None:
-    found.add("tenants", "Those with a quota, or with work.", len(tenants.names))
+    found.add("tenants", "The number of tenants that have a quota or work.", len(tenants.names))
     guarantees = tenants.guarantees()
-    for figure in ("guaranteed", "capacity"):
+    for figure, meaning in _CELL_FIGURES.items():
         totals = {name: getattr(each, figure) for name, each in guarantees.items()}
-        found.add(f"cell_{figure}", "Of a resource with guarantees.", totals, "resource")
+        found.add(f"cell_{figure}", meaning, totals, "resource")
     for figure in ("weight", "share"):
         values = {t.tenant: getattr(t, figure) for t in views}
         found.add(f"tenant_{figure}", f"A tenant's {figure}.", _bounded(values), "tenant")
-    for figure in ("guaranteed", "used", "borrowed", "lent"):
+    for figure, meaning in _TENANT_FIGURES.items():
         sums = {
             (t.tenant, name): getattr(t, figure).get(name, 0)
             for t in views
             for name in t.guaranteed | t.used
             if figure == "used" or name in guarantees
         }
-        found.add(f"tenant_{figure}", "Over nodes and pools.", _bounded(sums), "tenant", "resource")
+        found.add(f"tenant_{figure}", meaning, _bounded(sums), "tenant", "resource")
 
 
 def _bounded(series: Mapping[Any, float]) -> dict[Any, float]:
@@ -178,7 +209,9 @@ def _add_waiting(found: _Families, queue: list[Waiter]) -> None:
             for bound in _AGES:
                 older[pending.cause, str(bound)] += age > bound
     found.add("waiting_requests", "Requests that wait.", counts, "cause", "possible")
-    found.add("waiting_longer", "Those that have waited over `seconds`.", older, "cause", "seconds")
+    found.add(
+        "waiting_longer", "Requests that have waited over `seconds`.", older, "cause", "seconds"
+    )
     found.add("waiting_oldest_seconds", "The longest wait.", oldest, "cause")
 
 
@@ -191,9 +224,9 @@ def _add_tenant_waits(found: _Families, cell: Cell, queue: list[Waiter]) -> None
             ages.setdefault(subject, []).append(max(now - waiter.since, 0))
     longest = nlargest(_MOST_SERIES, ages, key=lambda each: max(ages[each]))
     for name, meaning, figure in (
-        ("requests", "A tenant's requests that wait.", len),
-        ("seconds", "The sum of their waits so far.", sum),
-        ("oldest_seconds", "The longest of their waits.", max),
+        ("requests", "How many of a tenant's own requests wait.", len),
+        ("seconds", "The sum of those requests' waits so far.", sum),
+        ("oldest_seconds", "The longest of those requests' waits.", max),
     ):
         values = {each: figure(ages[each]) for each in longest}
         found.add(f"tenant_waiting_{name}", meaning, values, "tenant", "cause")

@@ -16,7 +16,7 @@ _INFO = {
     "title": "Allot",
     "version": "0.1.0",
     "description": (
-        "The HTTP API of a scheduler. Times are RFC 3339 in UTC, and durations are "
+        "In Allot's HTTP API, times are RFC 3339 in UTC, and durations are "
         "seconds. Amounts are plain numbers, and a `unit` says that one was declared in `bytes` or "
         "`metric`. Answers may gain fields. The header `Allot-Time` has the server's clock. "
         "An answer has every commit from before `Allot-As-Of`, up to the event `Allot-Epoch` and "
@@ -24,10 +24,38 @@ _INFO = {
     ),
 }
 _ERRORS = (
+    "The body's `error` names the field, the problem and the cure. The status is "
     "400 for a bad parameter or event, 401 for a missing or wrong token, 403 outside the token's "
     "role or for a foreign host name, 404 for what does not exist, 408 for a body that is late, "
     "410 for a position that is no longer kept, 413 and 429 beyond a limit, and 503 while Kafka "
-    "is away or there is no copy of the cell."
+    "is away or there is no copy of the cell. After 429, try again in a second."
+)
+_ABOUT_STREAMS = (
+    "The events come in order, with no repeats. A message with only an `id` comes at once, and "
+    "after each 3 s of silence. Once you have the response's headers you miss nothing, so open the "
+    "stream before you send. When a stream ends, open it again with the last `id`, on any "
+    "scheduler of the cell. The reply is 410 if Kafka no longer has the events after that "
+    "position, or if the cell has never reached it. Then read `/api/snapshot`, and go on from its "
+    "`epoch` and `seq`. A stream ends when its reader is 32 MiB behind or takes nothing for 30 s, "
+    "when its token is changed or removed, and when Kafka has not answered for 15 s. A server has "
+    "at most 4,000 open streams and calls with `wait`, and 1,000 for one token. At most 8 streams "
+    "at once resume from before the latest 32 MiB of events, and another gets 429 after 10 s. An "
+    "address has at most 8,000 bytes."
+)
+_ABOUT_WRITES = (
+    "Nothing is sent unless all the events are valid. Config events go to Kafka first, then node "
+    "events, and then requests. There is one receipt for each event, in order, and a later "
+    "`rejected` has the same three fields. With `wait`, `answers` has the first published answer "
+    "of each event that has one, in the order of the events. `unanswered` has the indexes of the "
+    "events whose outcome was not known in time, which the scheduler will still apply. The answer "
+    "to an `allocate` or an `update` is its first `placed`, `booked`, `pending` or `closed`, and "
+    "to a `resolve` its `resolved`, `pending` or `closed`. A `release` gets `closed`, and so does "
+    "a `renew` of an id that is not open. A `sync` gets the first page of `assigned`. Any event "
+    "may get `rejected`, and for the others the call returns once they are applied. An answer is "
+    "recognized by its id and its `token`, so give a token if several events for one id may be "
+    "under way. A body has at most 8 MiB and 10,000 events, and 30 s to arrive. The bodies of "
+    "calls under way have at most 128 MiB, and 32 MiB for one token. After a 503, Kafka may have "
+    "some of the events, and it is safe to send them again."
 )
 _ERROR = {"$ref": "#/components/responses/Error"}
 
@@ -111,7 +139,12 @@ def _event_operations(accepted: Json) -> Json:
         "application/json": {"schema": {"anyOf": [event, {"type": "array", "items": event}]}},
         "application/jsonl": {"schema": text},
     }
-    resume = {"in": "header", "name": "Last-Event-ID", "description": "As `after`.", "schema": text}
+    resume = {
+        "in": "header",
+        "name": "Last-Event-ID",
+        "description": "A header that does what `after` does, and wins over it.",
+        "schema": text,
+    }
     stream = _response(
         "Each `data` is an event, and each `id` a position.", text, "text/event-stream"
     )
@@ -119,12 +152,14 @@ def _event_operations(accepted: Json) -> Json:
         "get": {
             "operationId": "events",
             "summary": "Published events, as server-sent events",
+            "description": _ABOUT_STREAMS,
             "parameters": [*map(_parameter, OF_STREAMS), resume],
             "responses": {"200": stream, "default": _ERROR},
         },
         "post": {
             "operationId": "send",
             "summary": "Send one event, a list, or JSON Lines",
+            "description": _ABOUT_WRITES,
             "security": [{"token": []}],
             "parameters": [*map(_parameter, OF_WRITES)],
             "requestBody": {"required": True, "content": bodies},
@@ -141,6 +176,7 @@ def _api_operation(name: str, route: Route, answer: Json) -> Json:
     return {
         "operationId": name,
         "summary": route.summary,
+        "description": route.description,
         "parameters": [_parameter(each) for each in route.parameters],
         "responses": {"200": _response("OK", answer), "default": _ERROR},
     }

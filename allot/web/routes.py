@@ -49,6 +49,7 @@ class Route(NamedTuple):
     summary: str
     answer: object  # The type of its view, or a union of such types.
     parameters: tuple[Parameter, ...] = ()
+    description: str = ""  # What the summary and the parameters leave unsaid.
 
 
 def _whole_number(low: int, high: int, default: int) -> dict[str, object]:
@@ -56,11 +57,11 @@ def _whole_number(low: int, high: int, default: int) -> dict[str, object]:
 
 
 _PAGED = (
-    Parameter("after", "The `next` of the page before."),
+    Parameter("after", "The `next` of the page before, URL-encoded."),
     Parameter("limit", "The most items in the page.", _whole_number(1, LARGEST_PAGE, 100)),
 )
-_Q = Parameter("q", "Part of a name, in any case.")
-_TENANT = Parameter("tenant", "A tenant's name.")
+_Q = Parameter("q", "Part of a name, in any case. Spaces around it are ignored.")
+_TENANT = Parameter("tenant", "Keeps only this tenant, and not the tenants below it.")
 _SUBTREE = Parameter("tenant", "Keeps only this tenant and the tenants below it.")
 _USER = Parameter("user", "A user's name.")
 _NODE = Parameter("node", "A node's id.")
@@ -77,13 +78,13 @@ _IDS = {"type": "array", "items": {"type": "string"}}
 
 # The parameters of /api/events, which is not answered from the cell.
 OF_STREAMS = (
-    Parameter("after", "A position, as EPOCH-SEQ. With none, the stream starts at the present."),
-    Parameter("request", "Selects the events of these requests.", _IDS),
-    Parameter("node", "Selects the events of these nodes.", _IDS),
+    Parameter("after", "Starts after this position, as `EPOCH-SEQ`, and not at the present."),
+    Parameter("request", "Selects the events of this request. It may be repeated.", _IDS),
+    Parameter("node", "Selects all that this node needs. It may be repeated.", _IDS),
 )
 OF_WRITES = (
-    Parameter("wait", "How long to wait for the answers, as in `10s`."),
-    Parameter("key", "Puts all the events into the partition of this id."),
+    Parameter("wait", "How long to wait for the answers, as in `10s`, up to 60 s."),
+    Parameter("key", "Puts all the events into this id's partition, in order with its own."),
 )
 
 ROUTES = {
@@ -133,7 +134,13 @@ ROUTES = {
     "waiting": Route(
         "The queue, in its order",
         Page[QueuedRequest],
-        (*_PAGED, _Q, _SUBTREE, _USER, Parameter("cause", "That of its last `pending`.")),
+        (
+            *_PAGED,
+            _Q,
+            _SUBTREE,
+            _USER,
+            Parameter("cause", "Keeps only those whose last `pending` has this cause."),
+        ),
     ),
     "bookings": Route(
         "Bookings, and cordons and drains that have times, by start", Page[CalendarEntry], _PAGED
@@ -145,11 +152,16 @@ ROUTES = {
             Parameter("id", "A request's or an allocation's id.", required=True),
             Parameter("node", "A node's id, to add every filter's verdict on that node."),
         ),
+        description=(
+            "It gives what `allot why --json` prints. The estimate of a start allows for up to "
+            "200 requests ahead, or for 50,000 divided by the number of nodes if that is fewer."
+        ),
     ),
     "quotas": Route(
         "Tenants, by name, and each after its parent",
         TenantPage,
         (*_PAGED, Parameter("q", "Part of its name or of an ancestor's, in any case.")),
+        description="`q` also keeps the tenants below one that it matches.",
     ),
     "pools": Route("Pools, by name", Page[PoolView], (*_PAGED, _Q)),
     "services": Route("Services, by name", Page[ServiceView], (*_PAGED, _Q)),
@@ -174,11 +186,16 @@ ROUTES = {
             _NODE,
             Parameter("kind", "Keeps only spans of this kind.", {"enum": SPAN_KINDS}),
         ),
+        description=(
+            "It has holds, bookings, cordons and drains that have times or a deadline, and "
+            "running requests."
+        ),
     ),
     "search": Route(
         "Up to 1,000 of each kind whose name contains `q`",
         SearchPage,
         (*_PAGED, _Q, Parameter("kind", "Searches only this kind.", {"enum": SEARCH_KINDS})),
+        description="It finds open requests, nodes, tenants, pools, services and items.",
     ),
     "item-statuses": Route(
         "The items that are out of use, or due to be", Page[ItemStatusView], _PAGED
@@ -212,7 +229,12 @@ ROUTES = {
         (*_PAGED, _REQUEST, _NODE),
     ),
     "items": Route(
-        "The items of a node or else a pool", Page[ItemView], (*_PAGED, _NODE, _POOL, _Q)
+        "The items of a node or else a pool",
+        Page[ItemView],
+        (*_PAGED, _NODE, _POOL, _Q),
+        description=(
+            "The items that are out of use or held come first. Of a range, only those are listed."
+        ),
     ),
     "history": Route(
         "Closed requests and allocations that overlap a window",
@@ -224,6 +246,11 @@ ROUTES = {
             Parameter("item", "An item's id."),
             Parameter("at", "Both `since` and `until`."),
             Parameter("limit", "The most records of each kind.", _whole_number(1, 10_000, 100)),
+        ),
+        description=(
+            "The filters mean what they do in `allot history`, and `q` is its `--name`. The "
+            "replica has an index of all of them but `item`, so a search reads only the records "
+            "that match."
         ),
     ),
     "usage": Route(
@@ -250,7 +277,11 @@ ROUTES = {
             _UNTIL,
         ),
     ),
-    "snapshot": Route("The live state as events", Snapshot),
+    "snapshot": Route(
+        "The live state as events",
+        Snapshot,
+        description="To go on from there, open `/api/events` after its `epoch` and `seq`.",
+    ),
     "closed": Route(
         "Closed requests, the latest first",
         HistoryPage[RequestRecord],
@@ -267,6 +298,10 @@ ROUTES = {
         (
             Parameter("tenant", "A tenant's name.", required=True),
             Parameter("span", "How many seconds back.", _whole_number(60, 30 * 86_400, 3600)),
+        ),
+        description=(
+            "It reads the cell's last 20,000 ended allocations, and sets `known_from` if older "
+            "ones are missing."
         ),
     ),
 }
