@@ -13,7 +13,8 @@ from manual.markdown import blocks, code, link, names, one_line, table
 from manual.sources import read_toml
 
 # Typer keeps the types of its commands and parameters private.
-Command = Parameter = Any
+Command = Any
+Parameter = Any
 _FLAG_OR_VARIABLE = re.compile(r"(?<![\w-])(--[a-z][a-z-]*[a-z]|ALLOT_[A-Z_]*(?:<NAME>|\*)?)")
 
 
