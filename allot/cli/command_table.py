@@ -54,4 +54,5 @@ class LazyGroup(TyperGroup):
     """A group that builds each command when it is first looked up."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings | {"commands": _Commands()})
+        settings["commands"] = _Commands()
+        super().__init__(**settings)
