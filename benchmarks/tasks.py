@@ -29,7 +29,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         say(f"measuring {name} on short tasks")
         if name == "allot":
             return uvloop.run(rate(bench.servers, _TASKS))
-        return hq.rate(_PEER_TASKS, SLOTS)
+        return hq.rate(_PEER_TASKS, SLOTS, bench.servers.folder)
 
     if bench.with_peers:
         found = in_turns(rate_of, "hyperqueue", "allot", bench.runs)

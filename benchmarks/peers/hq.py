@@ -8,7 +8,7 @@ import sys
 import time
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 import psutil
 
@@ -21,18 +21,19 @@ _SET_UP = 'ip link set lo up && hostname localhost && exec "$@"'
 _ISOLATED = ("unshare", "--map-root-user", "--net", "--uts", "sh", "-c", _SET_UP, "sh")
 
 
-def rate(tasks: int, slots: int) -> float:
-    """Tasks a second, from the submission until the client has seen the last one finish."""
-    path = f"{_installed()}:{Path(__file__).parents[2]}"
-    with TemporaryDirectory(prefix="run-", dir=cache_folder()) as folder:
-        ended = subprocess.run(
-            [*_ISOLATED, sys.executable, "-m", __name__, str(tasks), str(slots)],
-            cwd=folder,
-            env=PEER_ENV | {"PYTHONPATH": path},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+def rate(tasks: int, slots: int, scratch: Path) -> float:
+    """Tasks a second, from the submission until the client has seen the last one finish.
+
+    Their output files stay in `scratch`, since ext4 is slow to make files after many were deleted.
+    """
+    ended = subprocess.run(
+        [*_ISOLATED, sys.executable, "-m", __name__, str(tasks), str(slots)],
+        cwd=mkdtemp(prefix="hyperqueue-", dir=scratch),
+        env=PEER_ENV | {"PYTHONPATH": f"{_installed()}:{Path(__file__).parents[2]}"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if ended.returncode:
         problem = "HyperQueue did not run in a network namespace; --no-peers leaves it out"
         raise PeerError(f"{problem}:\n{ended.stderr[-2000:]}")
