@@ -14,6 +14,10 @@ from scheduler.events.errors import InvalidEvent
 
 log = structlog.get_logger()
 
+# After a send, so that the reports of a stream of short tasks share their sends, and with that the
+# scheduler's commits. A lone event does not wait.
+_PAUSE = 0.01
+
 
 class SendBuffer:
     def __init__(self, sender: EventSender, retrier: Retrier) -> None:
@@ -30,6 +34,7 @@ class SendBuffer:
         while await self._has_unsent.wait():
             self._has_unsent.clear()
             await self._retrier.retry("send events", self.flush)
+            await asyncio.sleep(_PAUSE)
 
     async def flush(self) -> None:
         sending = dict(self._unsent)
