@@ -39,10 +39,8 @@ def delegated(root: Path = Path("/")) -> Path | None:
     return None
 
 
-def create_for(work: Path) -> Path | None:
-    """Makes a group for the work that has this folder, if it may."""
-    if (own := delegated()) is None:
-        return None
+def create_for(work: Path, own: Path) -> Path | None:
+    """Makes a group in a delegated one for the work that has this folder, if it may."""
     cgroup = own / f"allot-{hashlib.sha256(bytes(work)).hexdigest()[:16]}"
     try:
         (work / "cgroup").symlink_to(cgroup)  # The next agent may be in another group.

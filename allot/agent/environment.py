@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 
 import structlog
 
@@ -29,9 +30,14 @@ def inherited(more: Sequence[str], user: User | None = None) -> dict[str, str]:
 
 
 def _matching(patterns: Sequence[str]) -> dict[str, str]:
-    names = [name for name in os.environ if any(fnmatchcase(name, each) for each in patterns)]
+    names = filter(_any_of(*patterns).match, os.environ)
     # With the agent's token, work could report for the node.
     return {name: os.environ[name] for name in names if name != "ALLOT_TOKEN"}
+
+
+@lru_cache(maxsize=8)
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)))
 
 
 def of_placement(placed: Placed) -> dict[str, str]:

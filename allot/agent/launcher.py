@@ -38,7 +38,9 @@ class Launcher:
         self._work, self._logs, self._source = work, logs, source
         self._work.mkdir(exist_ok=True)
         self._logs.mkdir(exist_ok=True)
-        self._shims = ShimPool()
+        # A shim that has run a request's command has given up setuid programs for good.
+        self._shims, self._command_shims = ShimPool(), ShimPool()
+        self._cgroup = cgroups.delegated()
         ended = [each for each in logs.iterdir() if not (work / each.stem).exists()]
         self._old_logs = dict.fromkeys(sorted(ended, key=os.path.getmtime))  # Oldest first.
 
@@ -69,19 +71,21 @@ class Launcher:
         if user and user.is_another:
             placed_copy.create(folder, user.gid)
         write_placed(folder, placed)
+        cgroup = cgroups.create_for(folder, self._cgroup) if self._cgroup else None
         order = {
             "command": command,
             "teardown": teardown,
             "user": user and user._asdict(),
             "cores": list(cores),
-            "cgroup": str(cgroups.create_for(folder) or ""),
+            "cgroup": str(cgroup or ""),
             "grace": parse_duration(self._section.grace, "grace"),
             "notice_signal": int(parse_notice_signal(self._section.notice_signal)),
             "timeout": timeout,
             "notice_at": math.inf if timeout else deadlines.notice_at(placed),
             "kill_at": math.inf if timeout else deadlines.kill_at(placed),
         }
-        (folder / "order.json").write_text(json.dumps(order))
+        if teardown:  # The next agent must run it, if the shim is killed.
+            (folder / "order.json").write_text(json.dumps({"teardown": teardown}))
         os.mkfifo(folder / "orders")
         os.mkfifo(folder / "alive")
         work = self._work_in(folder, placed, teardown)
@@ -149,11 +153,13 @@ class Launcher:
                     os.fchown(output.fileno(), user.uid, user.gid)
             cwd, env = str(self._source().folder.absolute()), inherited | self._section.env | own
             files = alive.fileno(), orders.fileno(), output.fileno()
-            self._shims.start(Job(folder, order, cwd, env, *files))
+            shims = self._command_shims if user else self._shims
+            shims.start(Job(str(folder), order, cwd, env, *files))
 
     def _forget(self, folder: Path) -> None:
         """Frees the shim of work that is gone, and counts its log among the old ones."""
-        self._shims.release(folder)
+        self._shims.release(str(folder))
+        self._command_shims.release(str(folder))
         self._old_logs[self._logs / f"{folder.name}.log"] = None
         while len(self._old_logs) > _OLD_LOGS_KEPT:
             del self._old_logs[oldest := next(iter(self._old_logs))]

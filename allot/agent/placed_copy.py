@@ -33,10 +33,10 @@ def path_of(work: Path) -> Path | None:
     return folder / "placed.json" if is_ours and not found.st_mode & 0o022 else None
 
 
-def update(work: Path) -> None:
+def update(work: Path, content: bytes) -> None:
     if path := path_of(work):
         new = path.with_suffix(".new")
-        new.write_bytes((work / "placed.json").read_bytes())
+        new.write_bytes(content)
         new.chmod(0o644)
         new.rename(path)
 

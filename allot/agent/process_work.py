@@ -40,12 +40,16 @@ class ProcessWork:
         self._placed, self._section, self._log = placed, section, log
         self._tear_down, self._is_gone = tear_down, False
         self._on_stopped = on_stopped
-        self._takes_orders = (folder / "orders").exists()
+        self._takes_orders = self._has("orders")
         self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
+
+    def _has(self, name: str) -> bool:
+        return os.path.exists(f"{self.folder}/{name}")
 
     def number(self, name: str) -> int | None:
         try:
-            return int((self.folder / name).read_text())
+            with open(f"{self.folder}/{name}", "rb", buffering=0) as file:
+                return int(file.read(64))
         except (OSError, ValueError):
             return None
 
@@ -66,7 +70,8 @@ class ProcessWork:
             while self.is_alive and not is_done():
                 readable.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(readable.wait(), 5)
+                    async with asyncio.timeout(5):
+                        await readable.wait()
         finally:
             loop.remove_reader(self._pipe)
 
@@ -101,7 +106,7 @@ class ProcessWork:
 
     async def wait(self) -> bool:
         await self.until(lambda: False)
-        if not (self._is_gone or (self.folder / shim.GONE_FILE).exists()):  # The shim was killed.
+        if not (self._is_gone or self._has(shim.GONE_FILE)):  # The shim was killed.
             await strays.stop(self.folder)
             if self._tear_down:
                 self._tear_down()
@@ -111,7 +116,7 @@ class ProcessWork:
 
     @property
     def _was_interrupted(self) -> bool:
-        return (self.folder / shim.NOTICE_FILE).exists()
+        return self._has(shim.NOTICE_FILE)
 
     def result(self) -> tuple[int | None, str]:
         """Returns the exit code and a message. A signal is 128 plus its number, as in a shell."""
@@ -132,11 +137,14 @@ class ProcessWork:
             await strays.stop(self.folder, parse_duration(self._section.grace, "grace"))
         await self.wait()
         os.close(self._pipe)
+        self._on_stopped()
+        await asyncio.to_thread(self._remove_folders)  # That can wait for the disk.
+
+    def _remove_folders(self) -> None:
         if cgroup := cgroups.of_work(self.folder):
             cgroups.remove(cgroup)
         placed_copy.remove(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._on_stopped()
 
     def update(self, placed: Placed) -> bool:
         if not self._section.restart_on_resize:
@@ -172,9 +180,10 @@ class ProcessWork:
 
 
 def write_placed(folder: Path, placed: Placed) -> None:
-    (folder / "placed.new").write_bytes(outbound.encode(placed) + b"\n")
-    (folder / "placed.new").rename(folder / "placed.json")
-    placed_copy.update(folder)
+    new, content = folder / "placed.new", outbound.encode(placed) + b"\n"
+    new.write_bytes(content)
+    new.rename(folder / "placed.json")
+    placed_copy.update(folder, content)
 
 
 def tail_of(log: Path, lines: int) -> str | None:

@@ -18,7 +18,9 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,39 +71,46 @@ class Watcher:
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             what = "command" if self._order.get("user") else "driver"
             print(f"allot: the {what} cannot be run: {error}", file=sys.stderr, flush=True)
-            _write(self._folder / EXIT_FILE, _CANNOT_RUN)
+            _write(self._folder, EXIT_FILE, _CANNOT_RUN)
             return _CANNOT_RUN
         self._group = child.pid
-        _write(self._folder / GROUP_FILE, child.pid)
+        _write(self._folder, GROUP_FILE, child.pid)
         with suppress(OSError):
             os.write(self._job.alive, b"!")
         while self._reap():
             self._listen(self._enforce())
         child.returncode = 0  # It is reaped. Popen must not wait for its pid, which may be reused.
         # An exit code without the record of its notice could be taken for a finish.
-        is_whole = not self._was_ever_noticed or _write(self._folder / NOTICE_FILE, 1)
+        is_whole = not self._was_ever_noticed or _write(self._folder, NOTICE_FILE, 1)
         if self._code is not None and is_whole:
-            _write(self._folder / EXIT_FILE, self._code)
+            _write(self._folder, EXIT_FILE, self._code)
         return 0
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         job, order = self._job, self._order
-        user = order.get("user")  # Only a request's own command has one.
-
-        def prepare() -> None:
-            os.setpgid(0, 0)
-            if order["cgroup"]:
-                with suppress(OSError):  # The subreapers are enough.
-                    Path(order["cgroup"], "cgroup.procs").write_text(str(os.getpid()))
-            if order["cores"] and hasattr(os, "sched_setaffinity"):
-                os.sched_setaffinity(0, order["cores"])
-            if user:
-                _become(user)
-
-        with open(os.devnull if user else self._folder / "placed.json", "rb") as given:
-            return subprocess.Popen(
-                order["command"], stdin=given, cwd=job.cwd, env=job.env, preexec_fn=prepare
-            )
+        user = order["user"]  # Only a request's own command has one.
+        other = user if user and user["uid"] != os.geteuid() else None
+        options: dict[str, Any] = {}
+        if order["cgroup"] or order["cores"]:
+            # This doubles the cost of a start, since the child then has to run Python.
+            options = {"preexec_fn": partial(_confine, order["cgroup"], order["cores"], other)}
+        elif other:
+            options = {"user": other["uid"], "group": other["gid"], "extra_groups": other["groups"]}
+        with open(os.devnull if user else f"{self._folder}/placed.json", "rb", 0) as given:
+            try:
+                if user:
+                    if 0 in ((other["uid"],) if other else (os.getuid(), os.geteuid())):
+                        raise PermissionError("a request's command never runs as root")
+                    process_tree.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+                    with _acting_as(other), suppress(OSError):
+                        os.chdir(user["home"])
+                else:
+                    os.chdir(job.cwd)
+                return subprocess.Popen(
+                    order["command"], stdin=given, env=job.env, process_group=0, **options
+                )
+            finally:
+                os.chdir("/")
 
     def _reap(self) -> bool:
         """Notes the command's exit. Returns whether any of the work is left."""
@@ -115,7 +124,7 @@ class Watcher:
         now, wall = time.monotonic(), time.time()
         if self._code is None and not self._must_stop and now >= self._timeout_at:
             self._code, self._must_stop = _TIMED_OUT, True
-            _write(self._folder / TIMED_OUT_FILE, 1)
+            _write(self._folder, TIMED_OUT_FILE, 1)
         if wall >= self._kill_at or now >= self._grace_ends_at:
             self._was_ever_noticed |= self._code is None
             self._signal(signal.SIGKILL)
@@ -168,7 +177,7 @@ class Guard:
         while not self._is_last_job and (job := self._next_job()):
             job.enter()
             self._guard(job)
-            self._is_last_job |= not _write(job.folder / GONE_FILE, 1)
+            self._is_last_job |= not _write(job.folder, GONE_FILE, 1)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             if self._is_last_job:
                 self._agent.close()  # Before the agent can take this shim for an idle one.
@@ -241,19 +250,35 @@ def main(agent: socket.socket) -> None:
     os._exit(0)
 
 
-def _become(user: dict[str, Any]) -> None:
-    """Gives up the agent's rights for good, and enters the user's home folder."""
-    if user["uid"] != os.geteuid():
+def _confine(cgroup: str, cores: list[int], user: dict[str, Any] | None) -> None:
+    """Runs in the command's process. It changes user last, since a cgroup takes root to enter."""
+    if cgroup:
+        with suppress(OSError):  # The subreapers are enough.
+            Path(cgroup, "cgroup.procs").write_text(str(os.getpid()))
+    if cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+    if user:
         os.setgroups(user["groups"])
         os.setgid(user["gid"])
         os.setuid(user["uid"])
-    if 0 in (os.getuid(), os.geteuid()):
-        raise PermissionError("a request's command never runs as root")
-    process_tree.prctl(_PR_SET_NO_NEW_PRIVS, 1)
+
+
+@contextmanager
+def _acting_as(user: dict[str, Any] | None) -> Iterator[None]:
+    """Has the user's rights to files. The real ids stay, so the user cannot signal this process."""
+    if user is None:
+        yield
+        return
+    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    os.setgroups(user["groups"])
     try:
-        os.chdir(user["home"])
-    except OSError:
-        os.chdir("/")
+        os.setegid(user["gid"])
+        os.seteuid(user["uid"])
+        yield
+    finally:
+        os.seteuid(uid)
+        os.setegid(gid)
+        os.setgroups(groups)
 
 
 def _kill_descendants() -> None:
@@ -286,11 +311,14 @@ def _has_members(group: int) -> bool:
     return True
 
 
-def _write(path: Path, number: int) -> bool:
+def _write(folder: str, name: str, number: int) -> bool:
+    """A reader may find the file still empty, and takes that for no number."""
     try:
-        with open(new := f"{path}.new", "wb", buffering=0) as file:
-            file.write(b"%d" % number)
-        os.rename(new, path)
+        file = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        try:
+            os.write(file, b"%d" % number)
+        finally:
+            os.close(file)
     except OSError:  # A full disk must not leave the work without its shim.
         return False
     return True

@@ -9,7 +9,6 @@ import marshal
 import os
 import socket
 import struct
-from pathlib import Path
 from typing import Any, NamedTuple
 
 # A shim starts with room in its environment for the longest path. Slashes at a path's end mean
@@ -22,7 +21,7 @@ _getenv.restype = ctypes.c_void_p
 
 
 class Job(NamedTuple):
-    folder: Path
+    folder: str
     order: dict[str, Any]  # With no `command`, only the teardown is run.
     cwd: str
     env: dict[str, str]
@@ -35,14 +34,14 @@ class Job(NamedTuple):
         return [self.alive, self.orders, self.output]
 
     def send(self, line: socket.socket) -> None:
-        body = marshal.dumps((str(self.folder), self.order, self.cwd, self.env))
+        body = marshal.dumps((self.folder, self.order, self.cwd, self.env))
         message = _LENGTH.pack(len(body)) + body
         if rest := message[socket.send_fds(line, [message], self.files) :]:
             line.sendall(rest)
 
     def enter(self) -> None:
         """Makes this process part of the allocation: in its log, and to those who seek strays."""
-        _mark(os.fsencode(self.folder / "placed.json"))
+        _mark(os.fsencode(f"{self.folder}/placed.json"))
         _print_to(self.output)
 
     def leave(self) -> None:
@@ -63,7 +62,7 @@ def receive(line: socket.socket) -> Job | None:
             return None
         body += more
     folder, order, cwd, env = marshal.loads(body)
-    return Job(Path(folder), order, cwd, env, *files)
+    return Job(folder, order, cwd, env, *files)
 
 
 def _mark(path: bytes) -> None:

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import weakref
 from contextlib import suppress
-from pathlib import Path
 from threading import Thread
 
 from allot.agent import environment, shim, shim_job
@@ -22,7 +21,7 @@ class ShimPool:
     """Has a line to each shim. A shim whose line is closed finishes its work, and then exits."""
 
     def __init__(self) -> None:
-        self._busy: dict[Path, socket.socket] = {}  # By the folder of their work, oldest first.
+        self._busy: dict[str, socket.socket] = {}  # By the folder of their work, oldest first.
         self._idle: list[socket.socket] = []
         weakref.finalize(self, _close_all, self._busy, self._idle)
 
@@ -35,7 +34,7 @@ class ShimPool:
         if len(self._busy) > _MOST_KEPT:
             self._busy.pop(next(iter(self._busy))).close()
 
-    def release(self, folder: Path) -> None:
+    def release(self, folder: str) -> None:
         """Frees the shim of the work that had this folder. None of that work may be left."""
         if line := self._busy.pop(folder, None):
             self._idle.append(line)
@@ -76,6 +75,6 @@ def _give_to_new(job: Job) -> socket.socket:
     return line
 
 
-def _close_all(busy: dict[Path, socket.socket], idle: list[socket.socket]) -> None:
+def _close_all(busy: dict[str, socket.socket], idle: list[socket.socket]) -> None:
     for line in (*busy.values(), *idle):
         line.close()

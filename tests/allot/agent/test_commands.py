@@ -5,17 +5,19 @@ import json
 import os
 import pwd
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
 from msgspec.structs import replace
 
+from allot.agent import command_user
 from allot.agent.command_driver import CommandDriver
 from allot.agent.config import Source
 from allot.agent.fingerprint import Fingerprinter
 from allot.agent.launcher import StartFailed
 from allot.files.text import BadFile
-from scheduler.events.outbound import Placed
+from scheduler.events.outbound import Grant, Placed
 from tests.allot.agent.test_deadlines import kill_shim, runs, until
 from tests.support.machine import RUNS_COMMANDS
 
@@ -169,3 +171,27 @@ def test_the_fingerprint_says_what_the_node_can_start(tmp_path, section, command
 def test_an_embedded_driver_cannot_run_commands(tmp_path):
     with pytest.raises(BadFile, match=r"driver\.run_commands: has no effect"):
         Fingerprinter(saved(tmp_path, RUNS_COMMANDS), has_own_driver=True)
+
+
+@as_root
+async def test_a_command_that_was_granted_cores_changes_user_too(tmp_path):
+    nobody, core = pwd.getpwnam("nobody"), str(max(os.sched_getaffinity(0)))
+    script = "id -ru; id -G; grep -E 'NoNewPrivs|Cpus_allowed_list' /proc/self/status | cut -f2"
+    grants = {"cores": Grant("dynamic", items=(core,))}
+
+    work = await driver_in(tmp_path).start(replace(placed("sh", "-c", script), grants=grants))
+    await work.wait()
+    await work.stop()
+
+    assert log_in(tmp_path).split() == [str(nobody.pw_uid), str(nobody.pw_gid), "1", core]
+
+
+@as_root
+@pytest.mark.parametrize("mode", [0o700, 0o755])
+async def test_a_command_starts_at_home_only_if_its_user_may_enter(tmp_path, monkeypatch, mode):
+    with TemporaryDirectory(dir="/tmp") as home:
+        os.chmod(home, mode)
+        user = command_user.find("nobody")._replace(home=home)
+        monkeypatch.setattr(command_user, "find", lambda _: user)
+
+        assert await output_of(tmp_path, "pwd") == ("/\n" if mode == 0o700 else f"{home}\n")

@@ -85,3 +85,12 @@ async def test_only_the_last_logs_stay_in_the_state_folder(tmp_path, monkeypatch
     assert sorted(os.listdir(tmp_path / "logs")) == ["a-1.log", "c.log", "d.log"]
     assert os.listdir(tmp_path / "work") == ["a-1"]
     await running.stop()
+
+
+async def test_the_driver_does_not_get_the_shim_of_a_command(tmp_path):
+    driver = driver_in(tmp_path, command=["grep", "NoNewPrivs", "/proc/self/status"])
+    before = await output_of(driver, tmp_path, "a-1", "", command=())
+
+    await idle_shim(driver, tmp_path)
+
+    assert await output_of(driver, tmp_path, "a-2", "", command=()) == before
