@@ -186,7 +186,7 @@ def _check_what_it_runs(driver: DriverSection) -> None:
     elif driver.user is not None:
         problem = "is only for the commands of requests; add run_commands = true, or remove it"
         raise InvalidEvent("driver.user", problem)
-    elif driver.command is None and driver.cleanup is None:
+    elif driver.command is None and driver.cleanup is None and not driver.inherit:
         problem = "is required, unless there is a cleanup or run_commands is true; add it"
         raise InvalidEvent("driver.command", problem)
 

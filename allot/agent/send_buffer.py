@@ -38,7 +38,9 @@ class SendBuffer:
 
     async def flush(self) -> None:
         sending = dict(self._unsent)
-        await self._send(list(sending.values()))
+        # A replaced event keeps its place, and a `sync` must never overtake its `node`.
+        in_order = sorted(sending, key=lambda key: key[0] != "node")
+        await self._send([sending[key] for key in in_order])
         self._unsent = {k: v for k, v in self._unsent.items() if sending.get(k) is not v}
 
     async def _send(self, events: list[EncodedEvent]) -> None:

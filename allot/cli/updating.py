@@ -57,7 +57,7 @@ async def update_with(client: Client, store: CellStore, event: inbound.Update) -
             id, set=event.set, clear=event.clear, token=event.token, force=event.force
         )
     except InvalidEvent as error:
-        if str(error).startswith("id:"):
+        if str(error).startswith("id:") and "does not belong to" not in str(error):
             fail(f"{quote(id)} has closed meanwhile, so nothing changed", Exit.CLOSED)
         raise
     # A field that was cleared may have got its tenant's default.

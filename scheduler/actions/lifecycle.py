@@ -19,7 +19,7 @@ from scheduler.model.entities import (
     Request,
     Resolve,
 )
-from scheduler.model.instances import PENDING, InstanceState
+from scheduler.model.instances import OUTDATED, PENDING, InstanceState
 from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.model.timers import Timer
@@ -247,11 +247,13 @@ def give_notice(ctx: Context, allocation: Allocation, notice: Notice) -> None:
     if ctx.cell.listings:
         syncs.before_change(ctx, allocation)
     unavailable.leaves(ctx, allocation, notice.reason)
+    awaited_an_update = allocation.state is OUTDATED
     ctx.tx.give_notice(allocation, notice)
     ctx.timers.at(Timer.END, allocation.id, allocation.leaves_at)
     ctx.budget.has_decided = True
-    if allocation.request.service:
-        ctx.enqueue(allocation.request)  # It no longer counts towards the minimum.
+    # It no longer counts towards a service's minimum, and is no longer to be updated.
+    if allocation.request.service or awaited_an_update:
+        ctx.enqueue(allocation.request)
 
 
 def _placed(ctx: Context, alike: list[Allocation]) -> None:

@@ -77,9 +77,11 @@ def wait(ctx: Context, request: Request) -> Wait:
 
 def _try_elsewhere(ctx: Context, cohort: Cohort) -> None:
     """Updates or moves a cohort's instances by index, and stops at the first that fails."""
-    for old in () if cohort.is_sweeping else _members_to_try(cohort):
+    for old in _members_to_try(cohort):
+        if cohort.is_sweeping and old.index in cohort.untried:
+            break  # The sweep comes to it next.
         if not old.is_pinned and (failure := _try(ctx, cohort, old)):
-            if failure.has_room:
+            if failure.has_room and not cohort.is_sweeping:
                 cohort.sweep()
             break
 

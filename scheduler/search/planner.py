@@ -254,7 +254,8 @@ class Planner:
     def _run_length(self, demand: Demand, profile: Profile, placement: Placement, most: int) -> int:
         """How many instances in a row get this placement, as each makes its node rank higher."""
         cell, requirements = self._cell, demand.requirements
-        most = 1 if placement.node.id in cell.suspects else most
+        # A booking that starts late may be owed the notice of its limit before its next instance.
+        most = 1 if placement.node.id in cell.suspects or requirements.is_booking else most
         for each in profile.on_room:
             most = min(most, each.run_length(placement.node))
         if requirements.pools:

@@ -108,6 +108,22 @@ async def test_a_refused_report_does_not_hold_up_the_agents_heartbeats():
     assert taken == [b"n1"]
 
 
+async def test_a_sync_never_overtakes_the_fingerprint_before_it():
+    taken = []
+
+    class Taking:
+        async def send(self, events):
+            taken.extend(b'"sync"' in each.value for each in events)
+
+    buffer = SendBuffer(Taking(), Retrier())
+    for kind in ("sync", "node", "sync"):
+        buffer.send({"type": kind, "id": "n1"})
+
+    await buffer.flush()
+
+    assert taken == [False, True]
+
+
 @asynccontextmanager
 async def serving(handler):
     application = web.Application()

@@ -32,8 +32,8 @@ def too_little(capacities, guarantees, running, new, pools, devices, old=None, p
 
     It may keep the charge of the `old` instance that it replaces.
     """
-    before, found = [each for each in running if not each["preemptible"]], set()
-    tree = guarantees, parents or {}
+    before = [each for each in running if not (each["preemptible"] or each.get("is_gone"))]
+    tree, found = (guarantees, parents or {}), set()
 
     def charge(instance, name):
         above = committed(*tree, [*before, instance], name) - committed(*tree, before, name)

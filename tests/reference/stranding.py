@@ -20,7 +20,7 @@ def allows(cell, runs, kept, replaces=()):
     """Whether these may run where they are. They are one instance, or a whole gang.
 
     They are charged beside all that runs at their start, and the kept room that they run into.
-    Their own tenant's work counts together only where it overlaps.
+    What their own tenant's work holds counts together only where it overlaps.
     """
     request = runs[0].request
     if not applies(cell, request):
@@ -40,23 +40,27 @@ def allows(cell, runs, kept, replaces=()):
     for moment in {start, *[each.start for each in kept if start < each.start < end]}:
         then = [each for each in running if is_others(each.request) or moment < each.leaves_at]
         active = [k for k in kept if is_others(owner_of(cell, k)) or k.start <= moment < k.end]
-        if not allows_beside(cell, runs, then, active, replaces, is_borrowed):
+        gone = [each for each in running if each not in then]
+        if not allows_beside(cell, runs, then, active, replaces, is_borrowed, gone):
             return False
     return True
 
 
 def is_borrowed_now(cell, runs, running, kept):
     """Whether no guarantee would cover these. Room that is awaited counts as placed."""
-    firm = [each for each in running if not (each.request.preemptible or each.notice)]
-    firm += runs_in(cell, [each for each in kept if each.kind == AWAITED])
+    placed = [each for each in running if not each.notice]
+    placed += runs_in(cell, [each for each in kept if each.kind == AWAITED])
     new = as_instance(cell, runs)
     tree = tenants.guarantees(cell), tenants.parents(cell)
-    borrowed = non_preemptible.borrowed(*tree, [*as_instances(cell, firm), new])
+    borrowed = non_preemptible.borrowed(*tree, [*as_instances(cell, placed), new])
     return any(each is new for each in borrowed)
 
 
-def allows_beside(cell, runs, running, kept, replaces, is_borrowed):
-    """Work with notice, and a booking that is only in line, count by what they hold alone."""
+def allows_beside(cell, runs, running, kept, replaces, is_borrowed, gone):
+    """Work with notice, and a booking that is only in line, count by what they hold alone.
+
+    Work that is `gone` by this moment counts by what it strands alone.
+    """
     firm = [each for each in running if not each.request.preemptible]
     others = as_instances(cell, [each for each in firm if not each.notice])
     others += as_instances(cell, [each for each in firm if each.notice], is_borrowed=False)
@@ -72,14 +76,25 @@ def allows_beside(cell, runs, running, kept, replaces, is_borrowed):
     new, old = as_instance(cell, runs), as_instance(cell, replaces) if replaces else None
     if runs[0].request.start_at > cell.now:
         new = as_booked(cell, others, new)
-    elif is_borrowed:
-        new |= {"is_borrowed": True}
+    else:
+        new |= {"is_borrowed": is_borrowed}
+    others += [each | {"is_gone": True} for each in borrowed_among(cell, gone)]
     capacities = {None: {}}
     for name, node in cell.nodes.items():
         capacities[name] = tenants.with_scopes(node["resources"], node["labels"]["zone"])
     devices = {name: node["devices"] for name, node in cell.nodes.items()}
     facts = capacities, tenants.guarantees(cell), others, new, cell.pools, devices
     return not non_preemptible.too_little(*facts, old, tenants.parents(cell))
+
+
+def borrowed_among(cell, runs):
+    """Those of these runs' instances that are not preemptible, and are borrowed now."""
+    firm = [each for each in cell.running if not (each.request.preemptible or each.notice)]
+    own = [each for each in firm if each in runs]
+    instances = as_instances(cell, firm) if own else []
+    borrowed = non_preemptible.borrowed(tenants.guarantees(cell), tenants.parents(cell), instances)
+    found = [each for each in borrowed if any(run in own for run in each["runs"])]
+    return [each | {"is_borrowed": True} for each in found]
 
 
 def as_booked(cell, earlier, instance):
@@ -122,4 +137,4 @@ def as_instance(cell, runs):
     request = runs[0].request
     members = [(each.node, tenants.held_in_zones(cell, [each])) for each in runs]
     terms = {"tenant": request.tenant, "priority": request.priority}
-    return terms | {"preemptible": request.preemptible, "members": members}
+    return terms | {"preemptible": request.preemptible, "members": members, "runs": runs}

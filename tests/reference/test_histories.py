@@ -85,6 +85,12 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("a waiter may shed lower work that was placed while it slept", [4504]),
         ("the latest booking is borrowed, wherever in its window the guarantee is full", [103_697]),
         ("a rollout goes on once a place is free for a successor", [202_141]),
+        ("a gang that needs a node on which it has failed evicts nobody for that", [104_913]),
+        ("work that has notice no longer waits for its update", [105_203]),
+        (
+            "an update takes the lowest index that can go, and a timer comes first",
+            [203_130, 104_623],
+        ),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )

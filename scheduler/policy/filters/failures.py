@@ -51,7 +51,9 @@ class NotFailing(MaskFilter):
             room = capacity.in_domain(
                 cell, demand, capacity.slots(cell, anywhere, steady, empty=True)
             )
-            could_serve = room.max() >= len(request.pending) > 0 or not request.pending
+            # The members that a search has put on such nodes would have to fit elsewhere too.
+            size = len(request.pending) + cell.groups.own_counts(request)[~mask].sum()
+            could_serve = room.max() >= size or not request.pending
         else:
             could_serve = cell.table.all_of([mask, *[f.mask_when_empty() for f in filters]]).any()
         return (cls(cell, mask),) if could_serve else ()
