@@ -1,7 +1,6 @@
 # Each target does its own set-up, in .venv and the user's cache folder, with no root.
 PYTHON ?= python3
 SEEDS ?= 1000
-HISTORIES ?= 10000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 
@@ -36,8 +35,9 @@ evictions: .venv/with-dev
 	$(BIN)/python -m tests.reference.random_cells 0 100000
 
 histories: .venv/with-dev
-	$(BIN)/python -m tests.reference.histories 0 $(HISTORIES)
-	$(BIN)/python -m tests.reference.histories 100000 $(HISTORIES)
+	$(BIN)/python -m tests.reference.histories 0 5200
+	$(BIN)/python -m tests.reference.histories 100000 8400
+	$(BIN)/python -m tests.reference.histories 200000 6400
 	$(BIN)/python -m tests.reference.determinism 0 $(SEEDS)
 	$(BIN)/python -m tests.reference.determinism 100000 $(SEEDS)
 

@@ -13,6 +13,7 @@ from allot.simulation.schedule import Waits
 from benchmarks import (
     agents,
     backfill,
+    commands,
     commit_log,
     cycle,
     features,
@@ -391,6 +392,7 @@ SECTIONS = {
     "costs": cycle.cost_rows,
     "agents": agent_rows,
     "tasks": tasks.rows,
+    "commands": commands.rows,
     "handover": handover_rows,
     "packing": packing_rows,
     "backfill": backfill_rows,

@@ -14,7 +14,7 @@ Json = dict[str, Any]
 
 _INFO = {
     "title": "Allot",
-    "version": "0.1.0",
+    "version": "0.2.0",
     "description": (
         "In Allot's HTTP API, times are RFC 3339 in UTC, and durations are "
         "seconds. Amounts are plain numbers, and a `unit` says that one was declared in `bytes` or "
