@@ -1,6 +1,6 @@
 """Following one node's events, in its partition of the by-node topic.
 
-docs/published.md has the format, and producers/by_node.py writes it.
+docs/reference/events.md has the format, and producers/by_node.py writes it.
 """
 
 import asyncio

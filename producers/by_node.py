@@ -1,6 +1,6 @@
 """Copying each event about a node to that node's partition of the by-node topic, if it exists.
 
-docs/published.md has the format, and consumers/by_node.py reads it.
+docs/reference/events.md has the format, and consumers/by_node.py reads it.
 """
 
 import asyncio

@@ -318,7 +318,13 @@ def recover(
 ) -> None:
     """Rebuild the cell in Redis from its commit log in Kafka, so that no work runs again.
 
-    It replaces the cell's keys. While a scheduler leads the cell, on any Redis, it changes nothing.
+    It replaces the cell's keys with the log's last snapshot, and applies the commits after that. It
+    decides nothing, so holds, bookings, usage and history come back as they were. The epoch and seq
+    go on, so no consumer has to sync. If it is interrupted, run it again.
+
+    It exits 1 and changes nothing while a scheduler leads the cell, on any Redis, and if the log is
+    not whole or ends before the last published event. For the servers of allot dev, first start
+    that with --no-scheduler.
 
     \b
       allot recover --dry-run

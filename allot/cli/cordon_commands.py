@@ -149,12 +149,30 @@ def drain(
     By default, work that has a time limit or is not preemptible finishes instead of moving. Times
     and items are given as for allot cordon. It needs Kafka and Redis.
 
-    --wait also waits through a planned start, and exits 1 if the drain ends with work left. --where
-    exits 1 if it stopped or left nodes out.
+    --wait also waits through a planned start, and exits 1 if the drain ends with work left.
+
+    --where takes the nodes that have the label when the command starts, in the order of their
+    names. Repeat it to require several labels. Work may move to a node whose turn is still to
+    come, and then moves again. A node that is cordoned, draining or down at its turn is left out,
+    so that its cordon is not undone. If a command fails, or a drain is ended early, no further
+    node is begun, and the drained nodes stay drained. In all these cases it exits 1.
+
+    --exec is a program and its arguments, quoted as in a shell but not run by one. The word {node}
+    becomes the node's name. A script for sh -c reads the name from ALLOT_NODE instead. The
+    program's output goes to standard error. If the node is down afterwards, it is uncordoned once
+    it is back.
+
+    Ctrl-C and SIGTERM stop the programs that are running. To go on, give the same --where. A
+    program runs again only if it failed or was interrupted, and a drain that had not emptied its
+    node starts its deadline anew. To get past a node whose program keeps failing, cordon that node.
+    The progress is kept in $XDG_STATE_HOME/allot/drains, by default under ~/.local/state, until
+    all nodes are done.
 
     --json prints what allot apply prints. With --wait, it prints a line for each event that moves
     work, and lines of the type drain. Those have the number of allocations left, their requests,
-    and a status: planned, draining, waiting, stopping, and last empty.
+    and a status: planned, draining, waiting, stopping, and last empty. With --where, it also prints
+    lines of the type rolling_drain, with a status, a message, the node's id, and the counts done
+    and nodes.
     """
     from allot.cli import subjects
 

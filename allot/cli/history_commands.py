@@ -110,7 +110,8 @@ def history(
       allot history --tenant ml --since 2d --json
 
     A record matches if any of its time is between --since and --until, and --at stands for both.
-    --node and --item find only allocations.
+    --node and --item find only allocations. An update in place that changes the grants ends one
+    record as resized, and begins another.
 
     \b
     A TIME is one of these:
@@ -181,6 +182,15 @@ def usage(
       allot usage --since 30d
       allot usage --tenant science --by user,model
       allot usage --since 2027-01-01 --until 2027-02-01 --csv > january.csv
+
+    HOURS is a tenant's own work. In a tree of tenants, a last column adds the work of all the
+    tenants below. Every grouping has the same total. A dash stands for no user or no model, as in
+    use that an earlier release stored, and in use beyond a day's first 100,000 combinations of
+    tenant, resource, user and model. A pool's item has only its own label as its model.
+
+    The CSV has the groups of --by, and then resource, hours, running_hours, unit, since and until.
+    In a tree it ends with parent and subtree_hours. In CSV and JSON, hours have six decimals and
+    at most 15 digits, and byte-hours are whole numbers.
     """
     from allot.cli import output, usage_report
     from allot.views.types.records import USAGE_GROUPS
@@ -238,6 +248,10 @@ def audit(
       allot audit --since 2d
       allot audit nlp --kind quota
       allot audit --user ci --json
+
+    A release with no user counts as the owner's if it has the request's token, or if the request
+    has no user either. An entry has at most 20 fields and 200 characters of each value, and never
+    has a token. New requests, and releases by their own user, are in allot history instead.
     """
     from allot.cli import audit_report, output
     from allot.views.types.records import AUDIT_KINDS

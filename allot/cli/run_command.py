@@ -99,10 +99,10 @@ def run(
       allot run -r gpu=2 --wait 1h --run-for 4h --grace 2m -- python train.py
       allot run --attach demo -- ./present.sh
 
-    The flags are those of allot submit, for one instance with no retries. --ttl is 30s by default,
-    and is renewed for you. --wait is the scheduler's limit on the wait, and --timeout goes by this
-    machine's clock. With no scheduler it gives up after 15 s. It needs only Kafka, or a gateway.
-    Its own messages go to standard error.
+    The flags are those of allot submit, but a --count above 1 or --retries above 0 is refused.
+    --ttl is 30s by default, and is renewed for you. --wait is the scheduler's limit on the wait,
+    and --timeout goes by this machine's clock. With no scheduler it gives up after 15 s. It needs
+    only Kafka, or a gateway. Its own messages go to standard error.
 
     The command inherits the caller's whole environment, including ALLOT_TOKEN and any other secret.
     It also gets the driver's variables, such as ALLOT_RESOURCE_<NAME> and ALLOT_FENCE, which
@@ -128,13 +128,19 @@ def run(
 
     It renews every fifth of the ttl, so it rides out an outage of at least 60% of the ttl. A lost
     command is never started again. While it waits, a suspended request goes on waiting, but a
-    command that has begun loses its grant.
+    command that has begun loses its grant. A scheduler that is away stops nothing.
+
+    The guard cannot stop the command while the whole machine is frozen, or stop work that the
+    command handed to Docker or to another machine. If the guard is killed together with allot run,
+    Linux kills the command but not its children. Where that would do harm, check ALLOT_FENCE.
 
     --attach waits until an open request with one instance is placed, runs the command on its grant,
     and closes the request afterwards. It changes nothing until then, so a booking stays if you stop
     waiting. Submit that request with --holder client, or --attach refuses it on a node whose agent
     has a driver. A request has one command at most. --attach also needs Redis, and of the request's
-    flags it takes only --ttl.
+    flags it takes only --ttl. It refuses a gpu or cores of another machine without --any-node.
+    To release a request whose command runs, leave out the --token that allot submit printed,
+    because that token confirms that the work has stopped.
 
     \b
     It exits with the command's code, or 128 plus its signal, or:

@@ -22,6 +22,7 @@ class Outages:
     """Finds the intervals that timers leave out, and keeps timers from firing meanwhile.
 
     An outage is a long wait for a probe of Kafka, a commit or a publish, or a frozen process.
+    An outage that begins and ends within one step is not seen.
     """
 
     def __init__(self, now: Callable[[], float], take_freeze: Callable[[], Outage | None]) -> None:

@@ -40,7 +40,9 @@ _ABOUT_STREAMS = (
     "when its token is changed or removed, and when Kafka has not answered for 15 s. A server has "
     "at most 4,000 open streams and calls with `wait`, and 1,000 for one token. At most 8 streams "
     "at once resume from before the latest 32 MiB of events, and another gets 429 after 10 s. An "
-    "address has at most 8,000 bytes."
+    "address has at most 8,000 bytes. A stream that its client has closed counts for up to 3 s "
+    "more. A tenant's stream gets 503 until the replica has loaded, because only the replica knows "
+    "the tenants below that tenant. `Allot-Epoch` and `Allot-Seq` of any read give a position too."
 )
 _ABOUT_WRITES = (
     "Nothing is sent unless all the events are valid. Config events go to Kafka first, then node "

@@ -1,1 +1,1 @@
-"""A cell in Redis. No other package knows Redis; docs/redis.md describes the keys."""
+"""A cell in Redis. No other package knows Redis; docs/reference/redis.md describes the keys."""

@@ -119,7 +119,7 @@ class CellMachine(RuleBasedStateMachine):
     def as_judged(self, event):
         """The events to send for one. No work fails, and none is arranged greedily.
 
-        docs/decisions.md says which gangs are, and those may wait although they could be placed.
+        docs/placement.md says which gangs are, and those may wait although they could be placed.
         """
         if event is None or event["type"] not in ("allocate", "exited"):
             return [event]

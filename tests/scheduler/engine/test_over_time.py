@@ -103,7 +103,7 @@ class History:
         ] == []
 
     def may_wait_for_ever(self, request):
-        """By docs/decisions.md a gang with max_skew may, since it is arranged greedily."""
+        """By docs/placement.md a gang with max_skew may, since it is arranged greedily."""
         return request.is_gang and request.requirements.spread
 
 
