@@ -43,6 +43,7 @@ histories: .venv/with-dev
 
 planted: .venv/with-dev
 	$(BIN)/python -m tests.reference.planted
+	$(PYTEST) -n 2 tests/slow/test_planted_faults.py
 
 chaos: .venv/with-dev
 	$(PYTEST) tests/slow/test_chaos.py

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import pkgutil
@@ -20,6 +21,10 @@ for package in ("allot", "benchmarks", "consumers", "producers", "scheduler"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
+
+# Collections over all those modules would take a tenth of the engine tests' time.
+gc.freeze()
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "quick",

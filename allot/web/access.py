@@ -20,7 +20,9 @@ class Access(Struct, frozen=True):
         return Scope(self.tenant, self.nodes) if self.role in ("tenant", "node") else None
 
 
+ACCESS = web.RequestKey("access", Access)
+
+
 def access_of(request: web.Request) -> Access:
     """That of a request under /api/, whose token has been checked."""
-    found: Access = request["access"]
-    return found
+    return request[ACCESS]

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from allot.common.gateway import reads
 from allot.views.types.health import Error, Health
 from allot.web import api, metrics, openapi
-from allot.web.access import Access, access_of
+from allot.web.access import ACCESS, Access, access_of
 from allot.web.answers import Answers
 from allot.web.feed import Feed
 from allot.web.hosts import is_own_name
@@ -74,7 +74,7 @@ class Site:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if request.path.startswith("/api/") or request.path == "/metrics":
-                request["access"] = self._authorize(request)
+                request[ACCESS] = self._authorize(request)
             return await handler(request)
         except BadQuery as error:
             return _json(Error(error=str(error)), error.status)

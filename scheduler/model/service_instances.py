@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +41,7 @@ class InstanceTable:
         self.started: set[str] = set()  # Those that have sent `started`, and have no notice.
         self.outdated: dict[str, Allocation] = {}  # Those that `replace_on_change` replaces.
         self.successors: dict[str, Allocation] = {}  # The latest, by the id that each replaces.
+        self._all_successors: dict[str, set[Allocation]] = {}
         self.version = 0  # Grows when the service is redefined.
 
     @property
@@ -60,10 +62,9 @@ class InstanceTable:
         self.note_start(instance)
         if not is_current:
             self.outdated[instance.id] = instance
-        elif (old := instance.replaces) and (
-            old not in self.successors or self.successors[old].serial < instance.serial
-        ):
-            self.successors[old] = instance
+        elif old := instance.replaces:
+            self._all_successors.setdefault(old, set()).add(instance)
+            self._note_latest_successor(old)
 
     def note_start(self, instance: Allocation) -> None:
         self.is_started[instance.index] = instance.started
@@ -76,5 +77,12 @@ class InstanceTable:
         self.is_open[instance.index] = self.is_started[instance.index] = False
         self.started.discard(instance.id)
         self.outdated.pop(instance.id, None)
-        if instance.replaces and self.successors.get(instance.replaces) is instance:
-            del self.successors[instance.replaces]
+        if (old := instance.replaces) and old in self._all_successors:
+            self._all_successors[old].discard(instance)
+            self._note_latest_successor(old)
+
+    def _note_latest_successor(self, old: str) -> None:
+        if self._all_successors[old]:
+            self.successors[old] = max(self._all_successors[old], key=attrgetter("serial"))
+        else:
+            del self._all_successors[old], self.successors[old]

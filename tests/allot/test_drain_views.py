@@ -1,10 +1,14 @@
 """What the views say that a drain does with work, and when, is what the scheduler does."""
 
+import re
+
 import pytest
 
 from allot.cli import listings, why_report
 from allot.simulation.plan import plan
+from allot.views import listings as views
 from allot.views.why import why
+from allot.web import metrics
 from scheduler.events.durations import timestamp
 from tests.allot.test_api import ask
 from tests.allot.test_forecasts import stored
@@ -96,3 +100,23 @@ def test_a_plan_sorts_what_a_drain_leaves_by_what_it_waits_for():
     left = view.finishing, view.moving_later, view.cannot_move
     assert [[each.request for each in part] for part in left] == [["limited"], ["web"], ["tied"]]
     assert "These stay until they finish or the deadline passes:" in listings.plan(view)
+
+
+def test_a_suspect_node_is_shown_in_the_list_and_the_metrics():
+    rig = Rig()
+    rig.send(node("bad", cpu=3), node("other", memory="1GiB"))
+    placed = rig.send(*[allocate(name, cpu=1) | {"retries": 0} for name in "abc"])
+    rig.send(*[{"type": "exited", "allocation": each["allocation"], "code": 1} for each in placed])
+
+    assert "ready, suspect" in listings.nodes(views.nodes(rig.cell))[1]
+    assert ask(rig.cell, "node", id="bad")["suspect"]["requests"] == ["a", "b", "c"]
+    assert re.search(rb"suspect_nodes\S* 1", metrics.of_cell("default", rig.cell))
+
+
+def test_work_that_runs_into_a_planned_drain_is_told_so():
+    rig = Rig()
+    rig.send(node(cpu=1), {"type": "drain", "id": "n1"} | PLANNED)
+
+    lines = listings.plan(plan(stored(rig), [allocate("a", cpu=1) | {"run_for": 500}], rig.now))
+
+    assert "but a drain or a booking ends it at" in lines[0]

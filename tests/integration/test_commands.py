@@ -32,6 +32,12 @@ def test_a_session_at_the_terminal(served):
     counts = {"nodes": 2, "allocations": 1, "stopping": 0}
     assert served.json("check") == counts | {"ok": True, "differences": []}
 
+    terms = {"on_time_limit": "requeue", "on_drain": "move", "max_unavailable": 1}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in terms.items()]
+    served.run("submit", "d", "-r", "cpu=1", "--run-for=1h", "--prefer-same=zone", *flags)
+    body = json.loads(served.field("requests", "d"))["body"]
+    assert body.items() >= (terms | {"prefer_same": ["zone"]}).items()
+
 
 def test_quotas_pools_and_services(served):
     served.apply(node(cpu=4) | {"site": "x"}, {"type": "service", "name": "s", "image": "s:1"})

@@ -185,6 +185,8 @@ def free_in_place(cell, demand):
     is_set_aside = old.node in room.set_aside(cell, demand)
     if is_drain_ahead or is_set_aside or closures.is_closed(cell, old.node):
         return own
+    if is_only_longer(cell, demand):  # Other items would restart its work.
+        free = {key: amount for key, amount in free.items() if key in old.grants}
     return {key: max(own.get(key, 0), free.get(key, 0)) for key in own | free}
 
 

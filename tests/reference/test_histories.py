@@ -91,6 +91,8 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
             "an update takes the lowest index that can go, and a timer comes first",
             [203_130, 104_623],
         ),
+        ("an earlier successor counts again once a later one has ended", [203_779]),
+        ("a longer run keeps its items", [203_940]),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )
