@@ -41,15 +41,20 @@ class Scorer(Rule, ABC):
         """A score for each of these rows. Lower is better."""
 
 
-class RoomForAll(Scorer):
-    """The `same` domain with room for all instances first, as the first one settles the domain."""
+class RoomScorer(Scorer):
+    """A scorer that counts how many instances the request's filters let each node take."""
 
-    name = "room for all instances"
     depends_on = Dependency.ANYTHING
 
     def __init__(self, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> None:
         super().__init__(cell, demand)
         self._filters = filters
+
+
+class RoomForAll(RoomScorer):
+    """The `same` domain with room for all instances first, as the first one settles the domain."""
+
+    name = "room for all instances"
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:

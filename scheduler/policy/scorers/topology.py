@@ -11,8 +11,7 @@ from scheduler.model.table import Ints, Mask
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
 from scheduler.policy.filter import Filter
-from scheduler.policy.rules import Dependency
-from scheduler.policy.scorers.preferences import Scorer, Scores
+from scheduler.policy.scorers.preferences import RoomScorer, Scores
 from scheduler.specs.requests import Requirements
 
 MOST_AT_ONCE = 1024  # Instances for which domains are chosen together. The rest follow them.
@@ -20,15 +19,10 @@ _PER_LEVEL = 2 * MOST_AT_ONCE  # One more wide domain costs more than all narrow
 _NARROWEST_ROOM = 2**24  # In a tie, the room of the narrowest domains outweighs the others'.
 
 
-class PreferSame(Scorer):
+class PreferSame(RoomScorer):
     """A narrowest domain that the request is in first, and then the best ones for the rest."""
 
     name = "prefer_same"
-    depends_on = Dependency.ANYTHING
-
-    def __init__(self, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> None:
-        super().__init__(cell, demand)
-        self._filters = filters
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
