@@ -95,7 +95,7 @@ def best_nodes(cell, demand, nodes):
     return [
         best
         for each in domains.choices(cell, demand, nodes)
-        for best in least(each, lambda node: by_strategy(cell, demand.request, node))
+        for best in least(each, lambda node: by_strategy(cell, demand, node))
     ]
 
 
@@ -127,9 +127,13 @@ def will_be_ended(cell, demand, node):
     return bool(booked) and room.choose(demand.request, free) is None
 
 
-def by_strategy(cell, request, node):
-    """`pack` leaves devices free and takes the fullest node. `spread` takes the emptiest."""
-    here = [each for each in cell.running if each.node == node]
+def by_strategy(cell, demand, node):
+    """`pack` leaves devices free and takes the fullest node. `spread` takes the emptiest.
+
+    What an instance replaces does not count, even while that is stopping.
+    """
+    request, replaced = demand.request, [each.number for each in demand.replaces]
+    here = [each for each in cell.running if each.node == node and each.number not in replaced]
     offers, used = cell.nodes[node]["resources"], held_by(here)
     fullness = round(sum(used[name] / offers[name] for name in request.resources), 6)
     if request.strategy == "spread":

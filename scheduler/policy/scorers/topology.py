@@ -34,10 +34,12 @@ class PreferSame(RoomScorer):
 
     def scores(self, rows: Ints) -> Scores:
         cell, demand = self.cell, self.demand
-        if demand.preferred is not None and (is_preferred := demand.preferred[rows]).any():
-            return ~is_preferred
+        own, preferred = cell.groups.own_counts(demand.request), demand.preferred
+        # A gang's choice is void once a stronger scorer has put a member elsewhere.
+        if preferred is not None and preferred[rows].any() and not own.any(where=~preferred):
+            return ~preferred[rows]
         codes = _domains(cell, demand.requirements.prefer_same)
-        in_use = np.bincount(codes, cell.groups.own_counts(demand.request)) > 0
+        in_use = np.bincount(codes, own) > 0
         in_use[0] = False
         if (is_in_use := in_use[codes[rows]]).any():
             return ~is_in_use
