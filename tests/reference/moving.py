@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tests.reference import alternatives, closures, ending, handover, placing, preemption, room
-from tests.reference.model import by_resource
+from tests.reference.model import by_resource, resource_of
 from tests.reference.room import Demand
 from tests.reference.unavailable import may_go_out
 
@@ -167,7 +167,7 @@ def fits_in_place(cell, demand):
 
 
 def free_in_place(cell, demand):
-    """It keeps what it has, for as long as it had it. Nothing grows on a node that is closed."""
+    """It keeps a grant that gets no larger and no longer. Nothing grows on a closed node."""
     (old,) = demand.replaces
     kept = [each for each in cell.kept if room.binds(cell, each, demand)]
     is_suitable = demand.request.accepts(cell.nodes[old.node])
@@ -175,13 +175,13 @@ def free_in_place(cell, demand):
         return {}
     free = room.free_on(cell, demand, old.node)
     is_drain_ahead = closures.next_drain(cell, old.node) < demand.ends_at
-    if demand.ends_at > old.ends_at:
-        if is_drain_ahead:
-            return {}
-        lasting = room.free_on(cell, demand, old.node, kept, is_held=True)
-        own = {key: min(n, lasting.get(key, 0)) for key, n in old.grants.items()}
-    else:
-        own = old.grants
+    is_longer = demand.ends_at > old.ends_at
+    if is_longer and is_drain_ahead:
+        return {}
+    own, lasting = dict(old.grants), room.free_on(cell, demand, old.node, kept, is_held=True)
+    for key, name in zip(own, map(resource_of, own), strict=True):
+        if is_longer or demand.request.asks.get(name, 0) > old.asks[name]:
+            own[key] = min(own[key], lasting.get(key, 0))
     is_set_aside = old.node in room.set_aside(cell, demand)
     if is_drain_ahead or is_set_aside or closures.is_closed(cell, old.node):
         return own
