@@ -36,8 +36,8 @@ evictions: .venv/with-dev
 
 histories: .venv/with-dev
 	$(BIN)/python -m tests.reference.histories 0 5200
-	$(BIN)/python -m tests.reference.histories 100000 8400
-	$(BIN)/python -m tests.reference.histories 200000 6400
+	$(BIN)/python -m tests.reference.histories 100000 8600
+	$(BIN)/python -m tests.reference.histories 200000 6700
 	$(BIN)/python -m tests.reference.determinism 0 $(SEEDS)
 	$(BIN)/python -m tests.reference.determinism 100000 $(SEEDS)
 

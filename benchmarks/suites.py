@@ -76,7 +76,7 @@ def _trace_rows(bench: Bench) -> Iterator[Row]:
         return
     found, nomad = in_turns(rate_of, "kube", "allot", bench.runs), rate_of("nomad")
     bench.rates["trace"] = {"kube": found.base, "nomad": nomad, "allot": found.rate}
-    yield Row("trace, against kube", found.result, "40x", found.ratio >= 40)
+    yield Row("trace, against kube", found.result, "55x", found.ratio >= 55)
     yield Row("  nomad", f"{nomad:,.0f}/s")
 
 

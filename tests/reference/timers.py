@@ -37,10 +37,11 @@ def timers(cell):
 
 def fire_one(cell):
     """Returns whether any timer was due."""
-    if cell.upcoming(type="evicting", reason="booked") and not is_open(cell, cell.engine[0]["by"]):
-        bookings.give_notice(cell)
-        return True
     due = [each for each in timers(cell) if each[0] <= cell.now]
+    if cell.upcoming(type="evicting", reason="booked") and not is_open(cell, cell.engine[0]["by"]):
+        # Only the ends of retries' delays and of idle times come before a booking's notice.
+        due = [each for each in due if each[1][0] <= 2]
+        due.append((cell.now, (3, 0), partial(bookings.give_notice, cell)))
     if due:
         min(due, key=lambda each: each[:2])[2]()
     return bool(due)
