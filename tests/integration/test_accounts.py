@@ -10,7 +10,7 @@ def test_accounts_are_the_same_from_every_source(cell, apache_kafka):
     quota = {"type": "quota", "tenant": "ml", "limits": {"gpu": 2}, "user": "admin"}
     cell.apply(node(gpu=2) | {"labels": {"product": "L4"}}, quota)
     cell.apply(allocate("a", gpu=2) | {"tenant": "ml", "user": "ci"})
-    eventually(lambda: get(scheduler, "api/usage")[1]["items"][0]["hours"])
+    eventually(lambda: any(each["hours"] for each in get(scheduler, "api/usage")[1]["items"]))
     cell.apply({"type": "release", "id": "a", "user": "admin"})
     cell.expect("closed", "a")
 
