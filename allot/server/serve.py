@@ -33,8 +33,9 @@ Companion = Callable[[Settings, SchedulerStatus], AbstractAsyncContextManager[No
 async def serve(settings: Settings, options: Options, companion: Companion | None) -> None:
     """The `companion` runs for as long as the scheduler does."""
     # A cell is millions of long-lived objects. At the default thresholds the collector walks
-    # them again and again while they are being made.
-    gc.set_threshold(100_000, 20, 100)
+    # them again and again while they are being made. The middle generation is kept small, because
+    # no request is answered while the collector walks it.
+    gc.set_threshold(100_000, 1, 100)
     settings = replace(settings, role="scheduler")
     store = settings.store()
     deps = Dependencies(

@@ -172,23 +172,31 @@ def repeat(ctx: Context, request: Request) -> None:
     _announce(ctx, request, ctx.cell.timelines.windows_of(request))
 
 
-def cancel(ctx: Context, request: Request, lost: Lost | None = None) -> None:
-    """Has some or all of its booked instances wait again. A gang goes with any member."""
+def cancel(ctx: Context, request: Request) -> None:
+    """Has all of a request's booked instances wait again."""
     if booked := _of(ctx, request):
-        kept = []
-        for each in booked:
-            left = 0 if lost is None or request.is_gang else each.count - lost.get(each, 0)
-            if each.is_sure and left < each.count:
-                ctx.tx.move(request, range(each.index + left, each.index + each.count), PENDING)
-            if left:
-                kept.append(each if left == each.count else replace(each, count=left))
-        edits.set_reservations(ctx.tx, request, kept)
+        _cancel_part(ctx, request, {each: each.count for each in booked})
+
+
+def _cancel_part(ctx: Context, request: Request, lost: Lost) -> None:
+    """Has so many instances of each reservation wait again."""
+    kept = []
+    for each in _of(ctx, request):
+        left = each.count - lost.get(each, 0)
+        if each.is_sure and left < each.count:
+            ctx.tx.move(request, range(each.index + left, each.index + each.count), PENDING)
+        if left:
+            kept.append(each if left == each.count else replace(each, count=left))
+    edits.set_reservations(ctx.tx, request, kept)
 
 
 def recheck(ctx: Context, owner: Owner) -> None:
     """Books again those that a changed node, pool or quota no longer serves."""
     for request, lost in lost_bookings(ctx.pipeline, owner).items():
-        cancel(ctx, request, lost)
+        if request.is_gang:
+            cancel(ctx, request)
+        else:
+            _cancel_part(ctx, request, lost)
         ctx.enqueue(request)
     lifecycle.schedule_booking_evictions(ctx, owner)  # More may now be in the others' way.
     if ctx.cell.scoped and not (isinstance(owner, tuple) and owner[0] == "tenant"):

@@ -39,7 +39,8 @@ class Budget:
 
     def check(self) -> None:
         """Raises Interrupted if the turn has made its decision, or has used up its allowance."""
-        if self.left <= 0 or self.has_decided:
+        self.end_if_decided()
+        if self.left <= 0:
             raise Interrupted
 
     def end_if_decided(self) -> None:
