@@ -1,1 +1,1 @@
-"""`allot serve`: the loop that reads, decides, commits and relays."""
+"""`allot serve`: the loop that reads input, decides, commits to Redis and publishes."""

@@ -1,7 +1,8 @@
-"""What leaders leave in Redis, so that the next one can set aside whatever ended their terms.
+"""A record in Redis of how leaders ended, so that the next leader can set the cause aside.
 
-A suspect is `request:<id>` or `record:<topic>:<partition>:<offset>:<timestamp>`. One is
-quarantined when a step hung on it, or when terms keep ending on it. A single crash proves nothing.
+A suspect is what a step was working on: `request:<id>`, or
+`record:<topic>:<partition>:<offset>:<timestamp>`. A suspect is quarantined when a step hung on it,
+or when several terms in a row ended on it. A single crash proves nothing.
 """
 
 from collections.abc import Mapping
@@ -15,17 +16,18 @@ from scheduler.model.cell import Cell
 log = structlog.get_logger()
 
 # Fields of the `meta` hash.
-CRASH_LOG = "case_file"
+CRASH_LOG = "case_file"  # The name that storage format 2 gave it.
 SUSPECT = "suspect"  # What the step in progress is working on, if it is slow or traced.
-HUNG = "hung"  # What a step was working on when the watchdog gave it up.
+HUNG = "hung"  # What a step was working on when the watchdog interrupted it.
 
 UNKNOWN = "unknown"
 REQUEST = "request:"
 
-_TRACE_AFTER = 2  # Terms.
+# These two count terms.
+_TRACE_AFTER = 2
 _QUARANTINE_AFTER = 3
 _MOST_QUARANTINED = 1000
-_FIRST_NOTES = 5000
+_FIRST_TRACE_LENGTH = 5000
 _MOST_DOUBLINGS = 8
 
 
@@ -34,15 +36,16 @@ def record_suspect(record: InputRecord) -> str:
 
 
 class CrashLog(msgspec.Struct, omit_defaults=True):
-    ended: int = 0  # Terms that ended unexplained since one last caught up, that one included.
-    suspect: str = ""  # What the last of them ended on,
-    strikes: int = 0  # and how many in a row did.
-    # With True once a term has caught up, and so has dealt with it.
+    # How many terms ended with no known cause, counting from the last term that caught up.
+    ended: int = 0
+    suspect: str = ""  # The suspect that the last term ended on.
+    strikes: int = 0  # How many terms in a row ended on that suspect.
+    # By suspect. The value is True once a term has caught up, and so has rejected or parked it.
     quarantined: dict[str, bool] = msgspec.field(default_factory=dict, name="convicts")
 
     @staticmethod
     def open(meta: Mapping[bytes, bytes], cell: Cell) -> "CrashLog":
-        """Reads the stored file, and adds how the last term ended."""
+        """Reads the stored log, and adds how the last term ended."""
         stored, suspect, hung = (
             meta.get(name.encode(), b"").decode(errors="replace")
             for name in (CRASH_LOG, SUSPECT, HUNG)
@@ -52,25 +55,25 @@ class CrashLog(msgspec.Struct, omit_defaults=True):
         except msgspec.DecodeError:  # There is none yet, or it was edited.
             found = CrashLog()
         found._forget_settled(cell)
-        found._judge(suspect, hung)
+        found._record_last_term(suspect, hung)
         return found
 
     @property
-    def notes_to_take(self) -> int:
-        """How many suspects this term stores before it works on them. Mostly that is none."""
+    def suspects_to_trace(self) -> int:
+        """How many suspects this term stores before it works on them. It is normally 0."""
         extra = self.ended - _TRACE_AFTER
-        return 0 if extra < 0 else _FIRST_NOTES << min(extra, _MOST_DOUBLINGS)
+        return 0 if extra < 0 else _FIRST_TRACE_LENGTH << min(extra, _MOST_DOUBLINGS)
 
     def fields(self, *, counting_this_term: bool) -> dict[str, str]:
-        """The log as it is stored. A term counts itself in advance, since it may not live to."""
+        """The fields to store. A term counts itself in advance, since a crash stores nothing."""
         found = msgspec.structs.replace(self, ended=self.ended + counting_this_term)
         return {CRASH_LOG: msgspec.json.encode(found).decode()}
 
     def catch_up(self) -> None:
-        """Records that this term has got past all that earlier ones could have met."""
+        """Records that this term has handled all the input that could have ended earlier terms."""
         self.ended, self.quarantined = 0, dict.fromkeys(self.quarantined, True)
 
-    def _judge(self, suspect: str, hung: str) -> None:
+    def _record_last_term(self, suspect: str, hung: str) -> None:
         self.strikes = (self.strikes + 1 if suspect == self.suspect else 1) if suspect else 0
         self.suspect = suspect
         if hung == UNKNOWN:

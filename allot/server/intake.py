@@ -1,4 +1,4 @@
-"""Keeping the inbox fed from Kafka, through any outage."""
+"""Fetches input from Kafka into the inbox, and retries through any outage."""
 
 import asyncio
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Intake:
         next_due: Callable[[], float],
         is_committing: Callable[[], bool],
     ) -> None:
-        self.has_input = asyncio.Event()  # Records have come, or time is known to have passed.
+        self.has_input = asyncio.Event()  # Records have come, or a probe lets timers run.
         self.has_room = asyncio.Event()
         self.stepped = asyncio.Event()  # A step has ended, and its commit, if any, has started.
         self._deps, self._retrier, self._inbox, self._outages = deps, retrier, inbox, outages
@@ -52,7 +52,8 @@ class Intake:
             for chunk in await reader.fetch():
                 self._add(chunk)
                 records += len(chunk.records)
-            # A lone request's commit goes ahead of the next fetch, unless it has to queue anyway.
+            # To answer a few records sooner, their commit starts before the next fetch. That gains
+            # nothing if the commit would have to wait for an earlier one.
             if 0 < records <= _FEW_RECORDS and not self._is_committing():
                 self.stepped.clear()
                 await self.stepped.wait()

@@ -1,4 +1,4 @@
-"""The service loop's event log, on Kafka."""
+"""The `EventLog` of the service loop, implemented on Kafka."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence

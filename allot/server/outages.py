@@ -1,4 +1,4 @@
-"""Telling time in which clients were cut off from time in which the scheduler was only busy."""
+"""Finds outages, in which clients were cut off. A scheduler that is only busy has no outage."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -29,11 +29,9 @@ class Outages:
         self._now, self._take_freeze = now, take_freeze
         self._ticks = 0
         self._next_probe = _Wait(now(), 0)
-        self._waits = [self._next_probe]  # That one, and at most a commit and a publish.
-        self._ended: Outage | None = (
-            0.0,
-            now(),
-        )  # So a new leader's timers start once it is ready.
+        self._waits = [self._next_probe]  # The probe, and at most one commit and one publish.
+        # The time before the term counts as an outage, so that liveness timers start afresh.
+        self._ended: Outage | None = (0.0, now())
         self._counted_until = 0.0
         self._reconnecting = (0.0, 0.0)
 
@@ -43,7 +41,7 @@ class Outages:
             self._ticks += 1
 
     async def timed(self, call: Awaitable[T]) -> T:
-        """Awaits a call that holds up answers, which clients may be waiting to act on."""
+        """Awaits a commit or a publish. A slow one is an outage, since clients get no answers."""
         wait = self._begin()
         try:
             return await call
@@ -69,8 +67,11 @@ class Outages:
         start, self._counted_until = max(start, self._counted_until), max(end, self._counted_until)
         return (start, end) if start < end else None
 
-    def limit(self, heard_until: float) -> float:
-        """How far timers may run: not into an outage yet to be taken, nor as senders reconnect."""
+    def timer_limit(self, heard_until: float) -> float:
+        """The time up to which timers may fire.
+
+        It is before any outage that `take` has not returned, and waits for senders to reconnect.
+        """
         limits = [heard_until, self._now()]
         limits += [wait.began for wait in self._waits if self._is_long(wait)]
         if self._ended is not None:

@@ -1,4 +1,4 @@
-"""What follows a commit in Redis: it is logged, its events are published, and then trimmed."""
+"""After a commit in Redis: logs the commit, publishes its events, and trims the outbox."""
 
 from functools import partial
 
@@ -20,18 +20,18 @@ class Outlet:
         options: Options,
         status: SchedulerStatus,
         token: str,
-        found: LoadedCell,
+        loaded: LoadedCell,
         outages: Outages,
     ) -> None:
         self.relay = Relay(self._send, self._trim)
         self._deps, self._options, self._status = deps, options, status
-        self._token, self._writer, self._outages = token, found.writer, outages
+        self._token, self._writer, self._outages = token, loaded.writer, outages
         self._retry = status.retrier.retry
-        self._versions: dict[int, Version] = {}  # By batch, until it is logged.
-        self._offset = found.placements_end
-        self._has_failed = False  # In the last attempt to publish.
+        self._versions: dict[int, Version] = {}  # By batch, for those that are not logged yet.
+        self._offset = loaded.placements_end
+        self._has_failed = False  # Whether the last attempt to publish failed.
         self._checked_stalls = 0
-        for each in found.unsent:
+        for each in loaded.unsent:
             self.relay.add(each)
 
     def add(self, batch: OutboxBatch, version: Version) -> None:

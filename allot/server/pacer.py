@@ -1,7 +1,7 @@
-"""Making way for I/O between steps that follow each other at once.
+"""Gives I/O time to finish between steps that would otherwise run back to back.
 
-A step blocks the event loop, and a fetch, a commit or a publish takes many turns of it. With one
-turn between two steps, each of those turns would sit out a whole step.
+A step blocks the event loop, and a fetch, a commit or a publish needs many iterations of that loop.
+With only one iteration between two steps, each of those iterations would wait for a whole step.
 """
 
 import asyncio
@@ -11,12 +11,12 @@ from contextlib import suppress
 from consumers.inbox import Inbox
 from producers.relay import Relay
 
-_PAUSE_EVERY = 0.015  # Of time in steps.
-_LONG_STEP = 0.003  # Answers get through between shorter ones without help.
-_LONGEST_WAIT = 0.05  # For servers. Background work goes on when they are slow.
+_PAUSE_EVERY = 0.015  # Seconds spent in steps between two pauses.
+_LONG_STEP = 0.003  # After a shorter step, answers go out soon enough with no pause.
+_LONGEST_WAIT = 0.05  # For Redis and Kafka, so that a slow server does not stop the engine.
 _LONGEST_PAUSE = 0.01
-_NAP = 0.001  # The shortest that uvloop takes.
-_IDLE_CPU = 0.0003  # In a nap.
+_NAP = 0.001  # The shortest sleep that uvloop has.
+_IDLE_CPU = 0.0003  # The event loop is idle if it uses less CPU time than this during a nap.
 
 
 class Pacer:
@@ -31,7 +31,7 @@ class Pacer:
         self._await_commits, self._cpu_time = await_commits, cpu_time
         self._worked = 0.0
 
-    async def make_way(self, seconds: float, has_read_requests: bool) -> None:
+    async def yield_to_io(self, seconds: float, has_read_requests: bool) -> None:
         """Returns when the next step may start, after one that took `seconds`."""
         self._worked += seconds
         # In a backlog of requests, commits overlap steps, and that answers the last one soonest.

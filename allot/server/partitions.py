@@ -1,4 +1,4 @@
-"""Rejecting a record that another for the same id could overtake, on a topic with partitions.
+"""Rejects a record in the wrong partition, where another for the same id could overtake it.
 
 Kafka orders one partition only. So all the events whose order matters must be in the partition that
 murmur2 gives for their id, whatever key they were sent with.
@@ -26,12 +26,12 @@ _IN_ANY_ORDER = (
 )
 
 
-def misplaced(cell: Cell, record: InputRecord, stream: str, partitions: int) -> str | None:
-    """The error for a record that is in the wrong one of so many partitions."""
+def partition_error(cell: Cell, record: InputRecord, stream: str, partitions: int) -> str | None:
+    """The error for a record that is in the wrong partition, or None if it may be applied."""
     try:
         event = read_event(record.value, stream)
     except InvalidEvent:
-        return None  # It is rejected for that.
+        return None  # The decoder rejects it, with a better error.
     if isinstance(event, _IN_ANY_ORDER) or (key := key_of(asdict(event))) is None:
         return None
     if record.partition == (right := partition_for(key, partitions)):

@@ -1,4 +1,4 @@
-"""All that the service loop needs from outside. The simulation supplies its own."""
+"""The interfaces through which the service loop does I/O. The fault simulation replaces them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from allot.server.commit_log.records import Topic
-from allot.server.commit_log.restore import Target
-from allot.server.commit_log.snapshot_process import Taken
+from allot.server.commit_log.restore import RestoreTarget
+from allot.server.commit_log.snapshot_process import TakenSnapshot
 from consumers.inbox import Chunk, Inbox
 from consumers.subscriber import Tail
 from producers.sender import ProducerRecord
@@ -23,7 +23,7 @@ class Reader(Protocol):
 
 
 class TenantReader(Protocol):
-    """Reads the tenant topics that there are. It retries after any fault, and raises nothing."""
+    """Reads all tenant topics. It retries after any fault, and raises nothing."""
 
     async def run(self) -> None: ...
     async def ends(self) -> dict[str, int]: ...
@@ -43,7 +43,7 @@ class EventLog(Protocol):
     async def close(self) -> None: ...
 
 
-class Store(Target, Protocol):
+class Store(RestoreTarget, Protocol):
     """A cell's keys in Redis. Calls raise a StoreError."""
 
     async def check_settings(self) -> list[str]: ...
@@ -78,23 +78,23 @@ class Watchdog(Protocol):
         """Keeps the lease, and stores the suspect of a slow step. Raises StepHung in the end."""
 
     def note(self, token: str, suspect: str) -> bool:
-        """Stores a suspect, or with "" none. It blocks, and returns whether Redis has it."""
+        """Stores a suspect, or clears it with "". It blocks, and returns whether Redis has it."""
 
     def take_freeze(self) -> Outage | None:
-        """When the process was kept from running, if it was since the last call."""
+        """The interval in which the process was frozen since the last call, if there is one."""
 
 
 @dataclass(frozen=True)
 class Dependencies:
-    name: str  # Of this scheduler, unique among all that ever run.
+    name: str  # This scheduler's name. No other process ever has it.
     event_log: EventLog
     commit_log: Topic
     store: Store
-    take_snapshot: Callable[[], Awaitable[Taken]]  # For the commit log.
+    take_snapshot: Callable[[], Awaitable[TakenSnapshot]]  # For the commit log.
     repair: Callable[[], Awaitable[object]]  # Corrects totals, and drops damaged entries.
     now: Callable[[], float]
-    cpu_time: Callable[[], float]  # Of the event loop's thread.
-    unique: Callable[[], str]
+    cpu_time: Callable[[], float]  # The CPU time of the event loop's thread.
+    unique: Callable[[], str]  # Makes a random id for a new incarnation of the cell.
     watchdog: Watchdog
 
 
@@ -104,4 +104,4 @@ class Options:
     accept_data_loss: bool = False
     wait_replicas: int = 0
     batch_size: int = 1000
-    snapshot_after: int = 32 * 2**20  # At least so many bytes are logged between two snapshots.
+    snapshot_after: int = 32 * 2**20  # The least bytes that are logged between two snapshots.

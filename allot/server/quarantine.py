@@ -1,4 +1,4 @@
-"""Isolating a bad event or request, so that it cannot stop the cell."""
+"""Isolates a bad event or request, so that it cannot stop the cell."""
 
 from collections.abc import Iterable, Sequence
 
@@ -29,13 +29,13 @@ class Quarantine:
     def __init__(self) -> None:
         self.to_park: set[str] = set()
         self.to_reject: dict[str, str] = {}  # Records to reject unread, and why.
-        self.to_isolate = 0  # Records to decide one at a time.
+        self.to_isolate = 0  # How many of the next records get a step each.
         self._refused_before: set[str] = set()
         self._unattributed_faults = 0
         self._clean_commits = 0  # Commits since the last fault or refusal.
 
     def set_aside(self, suspects: Iterable[str]) -> None:
-        """Takes up the suspects that have hung or stopped a leader."""
+        """Parks the requests, and rejects the records, that have hung or stopped a leader."""
         for suspect in suspects:
             if suspect.startswith(REQUEST):
                 self.to_park.add(suspect.removeprefix(REQUEST))
@@ -82,10 +82,10 @@ class Quarantine:
         if self.to_park:
             # A resolve is parked under its service's id, so only its event leads to it.
             resolves = [each.request for each in events if type(each) is Pending]
-            self.let_go(cell, [*self.to_park, *resolves])
+            self.forget_parked(cell, [*self.to_park, *resolves])
 
-    def let_go(self, cell: Cell, names: Iterable[str]) -> None:
-        """Forgets those of these waiters that know they are parked, so they may be sent again."""
+    def forget_parked(self, cell: Cell, names: Iterable[str]) -> None:
+        """Forgets the named waiters whose `parked` was published, so that a repeat is served."""
         waiters = filter(None, map(cell.waiter, names))
         told = {each.owner for each in waiters if each.parked and each.last_pending}
         self.to_park -= told

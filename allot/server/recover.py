@@ -1,4 +1,4 @@
-"""`allot recover`: rebuilding a cell in Redis from its commit log."""
+"""`allot recover`, which rebuilds a cell in Redis from its commit log."""
 
 import asyncio
 import secrets
@@ -22,8 +22,10 @@ from scheduler.store.store import LEASE_SECONDS, Store
 from scheduler.store.version import Version, version_of
 
 _POLL = 0.1
-_START = "Redis is whole, so start a scheduler, which writes the log again"
-_NO_CURE = "Bring back another replica of it or a backup of Redis, or see docs/deployment.md"
+_START_A_SCHEDULER = "Redis is whole, so start a scheduler, which writes the log again"
+_BRING_BACK_A_COPY = (
+    "Bring back another replica of it or a backup of Redis, or see docs/deployment.md"
+)
 _IN_USE = "a scheduler is running on this cell; stop all of them, and run allot recover again"
 
 
@@ -46,7 +48,9 @@ async def recover(settings: Settings, say: Callable[[str], None], *, is_dry: boo
         try:
             contents = await read_contents(topic, end)
         except BrokenLog as error:
-            raise DataLoss(f"{error}. {_START if is_whole else _NO_CURE}") from None
+            raise DataLoss(
+                f"{error}. {_START_A_SCHEDULER if is_whole else _BRING_BACK_A_COPY}"
+            ) from None
         if is_whole:
             say("Redis has all that the commit log has, so there is nothing to recover")
             return
@@ -95,7 +99,7 @@ async def _restore(store: Store, name: str, contents: Contents) -> None:
     await store.check_settings()
     if not await store.acquire(token, f"{name}/", secrets.token_hex(4)):
         raise DataLoss(_IN_USE)
-    is_sound = True
+    has_right_totals = True
 
     async def keep_lease() -> None:
         while True:
@@ -103,8 +107,8 @@ async def _restore(store: Store, name: str, contents: Contents) -> None:
             await store.renew(token)
 
     async def write() -> None:
-        nonlocal is_sound
-        is_sound = await rebuild(store, token, contents)
+        nonlocal has_right_totals
+        has_right_totals = await rebuild(store, token, contents)
 
     try:
         await race(write(), keep_lease())
@@ -115,5 +119,5 @@ async def _restore(store: Store, name: str, contents: Contents) -> None:
     finally:
         with suppress(StoreError):
             await store.resign(token)
-    if not is_sound:
+    if not has_right_totals:
         await mend(store)

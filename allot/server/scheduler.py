@@ -19,7 +19,7 @@ from scheduler.store.errors import Fenced, Refused, StoreError
 
 log = structlog.get_logger()
 
-_ASK_EVERY = 0.125  # For the lease.
+_ASK_FOR_LEASE_EVERY = 0.125
 _FOLLOW_EVERY = 0.25
 _SHUTDOWN_SECONDS = 5.0
 _RESIGN_SECONDS = 1.0
@@ -58,7 +58,7 @@ class Scheduler:
             # A new token fences this process's own earlier commits, should one still be in flight.
             token = f"{deps.name}/{number}"
             await self._stand_by(token)
-            await self._check_redis()  # After a failover it is another server.
+            await self._check_redis()  # After a failover, Redis is another server.
             await self._lead(token)
             if self._stopping.is_set():
                 return
@@ -86,12 +86,12 @@ class Scheduler:
         return await self.status.retrier.retry("reach Redis", acquire)
 
     async def _await_lease(self, token: str) -> None:
-        await asyncio.sleep(_ASK_EVERY)
+        await asyncio.sleep(_ASK_FOR_LEASE_EVERY)
         while not await self._acquire(token):
-            await asyncio.sleep(_ASK_EVERY)
+            await asyncio.sleep(_ASK_FOR_LEASE_EVERY)
 
     async def _follow_forever(self) -> None:
-        """Keeps a copy of the cell. If that cannot be, the cell is loaded at the takeover."""
+        """Keeps a copy of the cell. If that fails, the takeover loads the cell from Redis."""
         while True:
             await self._takeover.watch.look()
             with suppress(BrokerAway, DataLoss):

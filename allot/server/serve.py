@@ -1,4 +1,4 @@
-"""A scheduler on real servers, in a process of its own."""
+"""Runs a scheduler on real Kafka and Redis servers."""
 
 import asyncio
 import gc
@@ -31,7 +31,7 @@ Companion = Callable[[Settings, SchedulerStatus], AbstractAsyncContextManager[No
 
 
 async def serve(settings: Settings, options: Options, companion: Companion | None) -> None:
-    """The `companion` runs for as long as the scheduler does."""
+    """Runs a scheduler until it is stopped. The `companion`, such as HTTP, runs beside it."""
     # A cell is millions of long-lived objects. At the default thresholds the collector walks
     # them again and again while they are being made. The middle generation is kept small, because
     # no request is answered while the collector walks it.

@@ -1,4 +1,4 @@
-"""Bounding the commit log: a leader adds a snapshot now and then, and deletes what is before it."""
+"""Bounds the commit log: the leader adds a snapshot now and then, and deletes the older records."""
 
 import asyncio
 from collections.abc import Callable
@@ -18,12 +18,14 @@ from scheduler.store.errors import StoreAway
 
 log = structlog.get_logger()
 
-# A snapshot is due once so many times its size has been logged. More makes snapshots rarer, and
-# the log and a recovery longer.
+# A snapshot is due once the log has grown by this many times the size of the last snapshot. A
+# higher factor makes snapshots rarer, and the log and a recovery longer.
 _GROWTH = 3
 _LOOK_EVERY = 1.0
-_LOOKS_FOR_RETENTION = 10  # Every so many, Kafka is asked whether it still has the last snapshot.
-_READ_ALL_EVERY = 360  # Of those, so once an hour: the whole log is read to find a corrupt record.
+# A check asks Kafka whether it still has the last snapshot.
+_LOOKS_PER_CHECK = 10
+# Once an hour, a check also reads the whole log, to find a corrupt record.
+_CHECKS_PER_FULL_READ = 360
 _RETRY_AFTER = 10.0
 _POLL = 0.05
 
@@ -35,24 +37,24 @@ class Snapshots:
     state: TakeoverState
     token: str
     writer: LogWriter
-    is_published: Callable[[int], bool]  # By batch.
-    _problem: str = ""  # The last that kept records from being deleted.
+    is_published: Callable[[int], bool]  # Takes the number of a batch.
+    _problem: str = ""  # Why the last deletion failed, so that it is logged only once.
 
     async def keep_forever(self) -> None:
         """Raises Reload if the cell in Redis is damaged, so that the log never gets the damage."""
         is_broken = False
         for number in count():
-            for _ in range(_LOOKS_FOR_RETENTION):
+            for _ in range(_LOOKS_PER_CHECK):
                 await asyncio.sleep(_LOOK_EVERY)
                 if (head := self.writer.head) and (is_broken or self._has_grown(head)):
                     await self._add_snapshot(head)
                     await self._delete_old_records()
                     is_broken = False
             with suppress(BrokerAway):
-                is_broken = not await self._is_whole(read_all=number % _READ_ALL_EVERY == 0)
+                is_broken = not await self._is_whole(read_all=number % _CHECKS_PER_FULL_READ == 0)
 
     async def _is_whole(self, *, read_all: bool) -> bool:
-        """Whether the log could still rebuild the cell. It also deletes what was left to delete."""
+        """Whether the log could still rebuild the cell. It also retries a failed deletion."""
         end = await read_end(self.deps.commit_log)
         if end.head is None or end.span.start > end.head.start:
             return False

@@ -21,13 +21,13 @@ class StatusReport(Struct):
 
     role: str
     is_ready: bool  # A standby is ready, or a rollout would wait on it.
-    failing: list[str]  # What it cannot do.
+    failing: list[str]  # The calls that are being retried.
     decisions: dict[str, int]  # By the type of event.
     reloads: dict[str, int]  # By cause.
-    latencies: list[int]  # By bound.
+    latencies: list[int]  # A count for each of LATENCY_BOUNDS, and one for the rest.
     latency_sum: float
-    lag: dict[str, int] | None  # By partition. Only a leader has it,
-    unpublished: int | None  # and this.
+    lag: dict[str, int] | None  # By partition. It is None unless the scheduler leads.
+    unpublished: int | None  # Events in the outbox. It is None unless the scheduler leads.
 
 
 class SchedulerStatus:

@@ -1,4 +1,4 @@
-"""One turn of the engine: records from the inbox in, a commit and its events out."""
+"""One step of the engine, which turns records from the inbox into a commit and its events."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,7 +8,7 @@ import structlog
 
 from allot.server.crash_log import REQUEST, record_suspect
 from allot.server.outages import Outages
-from allot.server.partitions import misplaced
+from allot.server.partitions import partition_error
 from allot.server.ports import Options
 from allot.server.quarantine import EngineFault, Quarantine
 from allot.server.tracer import Tracer
@@ -52,7 +52,7 @@ class Stepper:
         batch: int,
         term: str,
     ) -> None:
-        self.has_read_requests = False  # In the last step.
+        self.has_read_requests = False  # Whether the last step ended on a request's record.
         self._engine, self._inbox, self._outages = engine, inbox, outages
         self._quarantine, self._tracer = quarantine, tracer
         self._batch_size = options.batch_size
@@ -66,7 +66,7 @@ class Stepper:
         if (serving := self._engine.focus.request) is not None:
             return REQUEST + serving
         records = self._records
-        # A traced step that has a record fires no timer, so all of it is that record's doing.
+        # A traced step that has a record fires no timer, so the record is the only suspect.
         is_to_blame = records and (self._is_applying or self._tracer.is_on)
         return record_suspect(records[-1]) if is_to_blame else ""
 
@@ -104,7 +104,7 @@ class Stepper:
         inbox.catch_up()
         if outage := self._outages.take():
             engine.postpone_timers(*outage)
-        before, self._heard_until = self._heard_until, self._outages.limit(inbox.heard_until)
+        before, self._heard_until = self._heard_until, self._outages.timer_limit(inbox.heard_until)
         is_for_timers = self._tracer.is_on and self._heard_until != before
         read_at = inbox.oldest
         inputs = () if is_for_timers else self._inputs()
@@ -132,7 +132,7 @@ class Stepper:
                 self.has_read_requests = stream == "requests"
                 error = quarantine.error_for(record) if quarantine.to_reject else None
                 if partitions > 1 and not error:
-                    error = misplaced(self._engine.cell, record, stream, partitions)
+                    error = partition_error(self._engine.cell, record, stream, partitions)
                 sent = commands.decode_record(record.value, record.headers, stream, tenant, error)
                 yield sent, record
                 self._is_applying = False

@@ -1,7 +1,7 @@
-"""Taking a cell over after winning its lease: Redis and the commit log are made to agree first.
+"""Takes a cell over after winning its lease. It first makes Redis and the commit log agree.
 
-The log is the record. Redis may be ahead of it by commits that were never published, and the log
-is then given those. If Redis is behind the log or damaged, it is restored from the log.
+The log is the authority. Redis may be ahead of the log by commits that were never published, and
+those are then appended to the log. If Redis is behind the log or damaged, it is restored from it.
 """
 
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class TakeoverState:
     watch: LeaderWatch
     follower: Follower
     must_check_history: bool = False  # A snapshot has found damage.
-    has_rebuilt: bool = False  # So the log is no cure for any damage that is left.
+    has_rebuilt: bool = False  # If damage remains after a rebuild, the log has it too.
 
 
 @dataclass
@@ -75,25 +75,30 @@ class Takeover:
     def __post_init__(self) -> None:
         self._store, self._topic = self.deps.store, self.deps.commit_log
         self._retry = self.status.retrier.retry
-        self._incarnation = ""  # That of Redis.
+        self._incarnation = ""  # The incarnation of the cell that Redis has.
         self._is_warm = False
         self._end: LogEnd
 
     async def run(self) -> LoadedCell:
-        """Raises Reload after it has changed Redis, and DataLoss for an operator."""
+        """Returns the cell to lead.
+
+        Raises Reload after it has changed Redis, and DataLoss if an operator has to act.
+        """
         stored = await self._load()
         await self._retry("reach Kafka", self.deps.event_log.prepare)
         until_free = partial(self.state.watch.until_free, self._on_live_leader)
         self._end = await self._retry("read the commit log", until_free)
         self.status.role = "loading"
         tail = await self._placements_tail(stored)
-        no_cure = await self._restore_if_needed(stored, tail)
-        stored = await self._check_entries(stored, no_cure)
+        why_not_restored = await self._restore_if_needed(stored, tail)
+        stored = await self._check_entries(stored, why_not_restored)
         head = self._end.head
         published = max(tail.last, head.version.last_event) if head else tail.last
         loss = self._loss(stored, published)
         if loss and not self.options.accept_data_loss:
-            await self._stop(f"{loss}, and {no_cure}. Restore a newer backup, or {_ACCEPT}")
+            await self._stop(
+                f"{loss}, and {why_not_restored}. Restore a newer backup, or {_ACCEPT}"
+            )
         unsent = await unpublished.batches(self._topic, self._retry, self._end, stored, tail)
 
         writer = LogWriter(self._topic, self.status.retrier, self.token, self._end)
@@ -104,7 +109,7 @@ class Takeover:
         cell, batch = stored.cell, snapshot.counter("batch")
         crash_log = CrashLog.open(snapshot.hashes["meta"], cell)
         term = term_of(batch + 1, self.token)
-        found = LoadedCell(
+        loaded = LoadedCell(
             cell,
             batch,
             term,
@@ -116,14 +121,14 @@ class Takeover:
             self._is_warm,
         )
         if not sizes.is_counted(snapshot):
-            found = await self._migrate(found, snapshot)
+            loaded = await self._migrate(loaded, snapshot)
         if loss:
-            found = await self._begin_epoch(found, snapshot, published)
+            loaded = await self._begin_epoch(loaded, snapshot, published)
             log.error("accepted data loss", problem=loss, epoch=cell.epoch)
-        return found
+        return loaded
 
     async def _load(self) -> StoredCell | None:
-        """Returns None if a restore was interrupted."""
+        """The cell that Redis has, or None if a restore was interrupted."""
         fields = partial(self._store.fields, "meta", ["incarnation", "restoring", sizes.SIZES])
         incarnation, restoring, counted = await self._retry("load the cell", fields)
         self._incarnation = (incarnation or b"").decode(errors="replace")
@@ -135,7 +140,9 @@ class Takeover:
             stored = await self._retry("load the cell", partial(warm_cell, self._store, mirror))
         self._is_warm = stored is not None
         stored = stored or await self._read(history)
-        return stored if history or await self._has_history(stored.cell) else await self._read(True)
+        if history or await self._has_history(stored.cell):
+            return stored
+        return await self._read(history=True)
 
     async def _read(self, history: bool) -> StoredCell:
         read = partial(self._store.snapshot, history=history)
@@ -144,7 +151,10 @@ class Takeover:
             return load(snapshot)
 
     async def _has_history(self, cell: Cell) -> bool:
-        """A key that was evicted has lost its oldest record, even if it has had others since."""
+        """Whether each key of the history still has its oldest record.
+
+        A key that was evicted lacks that record, even if newer ones have been written since.
+        """
         dropped, last = cell.history.span.dropped, cell.history.span.last
         for key, oldest, newest in (
             (PAST_REQUESTS, dropped.requests + 1, last.requests),
@@ -171,17 +181,21 @@ class Takeover:
         tail = await self._retry("read Kafka", partial(self.deps.event_log.tail, since))
         is_new = stored is not None and stored.snapshot.counter("batch") == 0
         if is_new and tail.first == tail.end > 0 and not self._end.head:
-            return tail._replace(last=(1, 1))  # Retention has deleted the events, but there were.
+            return tail._replace(last=(1, 1))  # There were events, which retention has deleted.
         return tail
 
     async def _restore_if_needed(self, stored: StoredCell | None, tail: Tail) -> str:
-        """Raises Reload once it has restored Redis. Otherwise it says why the log is no cure."""
+        """Restores Redis from the log if that is needed and possible, and then raises Reload.
+
+        Otherwise it returns why the log cannot help, for the message about any loss.
+        """
         if (head := self._end.head) is None:
             return "the commit log has no snapshot of the cell"
         is_log_behind = head.version.last_event < tail.last
-        damage = (
-            stored.damage or unpublished.lost(stored, tail) if stored else "it is half restored"
-        )
+        if stored:
+            damage = stored.damage or unpublished.describe_loss(stored, tail)
+        else:
+            damage = "it is half restored"
         if stored and not damage:
             version = version_of(stored.snapshot)
             if version.includes(head.version) or (
@@ -222,12 +236,16 @@ class Takeover:
                 "the cell in it"
             )
 
-    async def _check_entries(self, stored: StoredCell | None, no_cure: str) -> StoredCell:
+    async def _check_entries(self, stored: StoredCell | None, why_not_restored: str) -> StoredCell:
         if stored is None:
-            await self._stop(f"a restore of Redis was interrupted, and {no_cure}; restore a backup")
+            await self._stop(
+                f"a restore of Redis was interrupted, and {why_not_restored}; restore a backup"
+            )
         if problem := stored.missing or stored.unreadable:
             if not self.options.accept_data_loss:
-                await self._stop(f"{problem}, and {no_cure}. Restore a backup, or {_ACCEPT}")
+                await self._stop(
+                    f"{problem}, and {why_not_restored}. Restore a backup, or {_ACCEPT}"
+                )
             await self._renew()
             await self._retry("reach Redis", self.deps.repair)
             log.error("accepted data loss", problem=problem)
@@ -244,7 +262,7 @@ class Takeover:
         return stored.corrupt_outbox
 
     async def _stop(self, problem: str) -> NoReturn:
-        """Raises DataLoss, or Fenced if what was read is only out of date."""
+        """Raises DataLoss, or Fenced if another scheduler has led since the cell was read."""
         await self._renew()
         end = await self._retry("read the commit log", partial(read_end, self._topic))
         if end.last != self._end.last:
@@ -255,7 +273,7 @@ class Takeover:
         await self._retry("renew the lease", partial(self._store.renew, self.token))
 
     async def _complete_log(self, writer: LogWriter, snapshot: Snapshot) -> Snapshot:
-        """Gives the log all that Redis has. The snapshot that it returns may have the history."""
+        """Appends what only Redis has. Returns the snapshot, with the history if that was read."""
         version, head = version_of(snapshot), writer.head
         if head and version.includes(head.version) and sizes.is_counted(snapshot):
             batches = range(head.version.batch + 1, version.batch + 1)
@@ -281,22 +299,22 @@ class Takeover:
         await writer.add_snapshot(entry, writer.next_offset, version)
         return snapshot
 
-    async def _migrate(self, found: LoadedCell, snapshot: Snapshot) -> LoadedCell:
-        positions = found.positions
+    async def _migrate(self, loaded: LoadedCell, snapshot: Snapshot) -> LoadedCell:
+        positions = loaded.positions
         if snapshot.counter("format") < FORMAT:
-            # Their marks had the timestamp of the last record only, and not the latest one.
+            # Older formats stored the last record's timestamp, and not the highest timestamp.
             now = self.deps.now()
             positions = {
                 k: Position(n, read_until(mark, now)) for k, (n, mark) in positions.items()
             }
-        commit = commit_of(found.cell, Changes(), found.batch + 1, b"", positions)
+        commit = commit_of(loaded.cell, Changes(), loaded.batch + 1, b"", positions)
         migrate(commit, snapshot)
-        return await self._commit(found._replace(positions=positions), commit)
+        return await self._commit(loaded._replace(positions=positions), commit)
 
     async def _begin_epoch(
-        self, found: LoadedCell, snapshot: Snapshot, published: Number
+        self, loaded: LoadedCell, snapshot: Snapshot, published: Number
     ) -> LoadedCell:
-        cell, skipped = found.cell, dict[str, Position]()
+        cell, skipped = loaded.cell, dict[str, Position]()
         if published > (cell.epoch, cell.seq):
             # Nothing shows how far the lost commits had read, and no record may take effect twice.
             ends = await self._retry("read Kafka", self.deps.event_log.input_ends)
@@ -304,14 +322,14 @@ class Takeover:
             skipped = {key: Position(end, mark) for key, end in ends.items() if end}
         cell.epoch, cell.seq = max(cell.epoch, published[0]) + 1, 0
         cell.incarnation = self.deps.unique()
-        commit = commit_of(cell, Changes(), found.batch + 1, b"", skipped)
+        commit = commit_of(cell, Changes(), loaded.batch + 1, b"", skipped)
         commit.write("HDEL", "outbox", [str(number) for number, _ in snapshot.outbox])
-        found = found._replace(positions=found.positions | skipped, unsent=[])
-        return await self._commit(found, commit)
+        loaded = loaded._replace(positions=loaded.positions | skipped, unsent=[])
+        return await self._commit(loaded, commit)
 
-    async def _commit(self, found: LoadedCell, commit: Commit) -> LoadedCell:
-        commit.write("HSET", "meta", [TERM, found.term])
+    async def _commit(self, loaded: LoadedCell, commit: Commit) -> LoadedCell:
+        commit.write("HSET", "meta", [TERM, loaded.term])
         record = await self._retry("commit", partial(self._store.commit, self.token, commit))
-        version = version_after(found.cell, commit.batch, found.term)
-        await found.writer.add_commits([LoggedCommit(commit.batch, record, b"")], version)
-        return found._replace(batch=commit.batch)
+        version = version_after(loaded.cell, commit.batch, loaded.term)
+        await loaded.writer.add_commits([LoggedCommit(commit.batch, record, b"")], version)
+        return loaded._replace(batch=commit.batch)

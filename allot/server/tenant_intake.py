@@ -1,4 +1,4 @@
-"""Keeping the inbox fed from tenant topics, apart from the cell's own, so that none can stop it."""
+"""Fetches input from tenant topics. It has its own reader, so that no tenant can stop the cell."""
 
 import asyncio
 import time
@@ -29,16 +29,16 @@ class TenantIntake:
         self._denied: set[str] = set()
         self._is_asked = asyncio.Event()
         self._answer: asyncio.Future[dict[str, int]] = asyncio.Future()
-        self._problem = "Kafka does not list its topics"  # The last that kept it from reading.
+        self._problem = "Kafka does not list its topics"  # Why the last read failed.
         self._is_given_up = False
-        self._stuck: dict[tuple[str, int], float] = {}  # By key and offset, for how long.
+        self._stuck: dict[tuple[str, int], float] = {}  # Seconds stuck, by partition and offset.
         self._probed_at = time.monotonic()
 
     async def run(self) -> None:
         await race(self._topics.watch_forever(), self._read_forever())
 
     async def ends(self) -> dict[str, int]:
-        """Where the partitions end that timers wait for, which are those that can be read."""
+        """The end offsets of the partitions that can be read. Timers wait only for those."""
         if self._topics.has_looked.is_set() and not self._topics.chosen:
             return {}
         answer = self._answer = asyncio.Future[dict[str, int]]()
@@ -73,7 +73,7 @@ class TenantIntake:
             await race(reader.read_forever(), self._answer_forever(reader))
 
     async def _answer_forever(self, reader: TenantReader | None) -> None:
-        """Answers `ends`. A question that one reader leaves open goes to the next."""
+        """Answers each call of `ends`. If this reader fails first, the next reader answers."""
         while await self._is_asked.wait():
             answer = self._answer
             answer.set_result(await reader.ends() if reader else {})

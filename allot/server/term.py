@@ -33,7 +33,7 @@ from scheduler.store.store import LEASE_SECONDS
 log = structlog.get_logger()
 
 _SHARE_EVERY = 5.0
-_CAUGHT_UP_AFTER = 60.0  # Even if the engine never rests.
+_CAUGHT_UP_AFTER = 60.0  # After this long, a term has caught up even if the engine is busy.
 
 
 class Term:
@@ -54,7 +54,7 @@ class Term:
         self._steps: asyncio.Queue[Step] = asyncio.Queue()
         self._is_committing = False
         self._commit_started = asyncio.Event()
-        self._outages: Outages  # From when the cell is loaded.
+        self._outages: Outages  # These four are set once the cell is loaded.
         self._outlet: Outlet
         self._tracer: Tracer
         self._crash_log: CrashLog
@@ -89,24 +89,24 @@ class Term:
         deps, status, began = self._deps, self._status, self._deps.now()
         status.role = "loading"
         options, token = self._options, self._token
-        found = await Takeover(deps, options, status, self._takeover, token).run()
-        self._writer = writer = found.writer
+        loaded = await Takeover(deps, options, status, self._takeover, token).run()
+        self._writer = writer = loaded.writer
         with deps.watchdog.loading(self._token):
-            engine = Engine(found.cell, deps.now(), self._options.engine)
-        await self._open_crash_log(found.crash_log, writer)
+            engine = Engine(loaded.cell, deps.now(), self._options.engine)
+        await self._open_crash_log(loaded.crash_log, writer)
         self._outages = outages = Outages(deps.now, deps.watchdog.take_freeze)
-        inbox = status.inbox = Inbox(found.positions)
-        self._committed = found.batch
-        self._offsets = {key: at.offset for key, at in found.positions.items()}
-        self._outlet = Outlet(deps, options, status, token, found, outages)
+        inbox = status.inbox = Inbox(loaded.positions)
+        self._committed = loaded.batch
+        self._offsets = {key: at.offset for key, at in loaded.positions.items()}
+        self._outlet = Outlet(deps, options, status, token, loaded, outages)
         relay = status.relay = self._outlet.relay
         status.role = "leader"
         log.info(
             "leading",
-            nodes=len(found.cell.nodes),
-            allocations=len(found.cell.allocations),
-            epoch=found.cell.epoch,
-            warm=found.is_warm,
+            nodes=len(loaded.cell.nodes),
+            allocations=len(loaded.cell.allocations),
+            epoch=loaded.cell.epoch,
+            warm=loaded.is_warm,
             load_seconds=round(deps.now() - began, 2),
         )
         intake = Intake(
@@ -124,8 +124,8 @@ class Term:
             self._quarantine,
             self._tracer,
             self._options,
-            found.batch,
-            found.term,
+            loaded.batch,
+            loaded.term,
         )
         snapshots = Snapshots(deps, options, self._takeover, token, writer, self._is_published)
         await race(
@@ -152,14 +152,15 @@ class Term:
         await race(
             self._decide_forever(engine, inbox, intake, stepper),
             intake.run(),
-            self._close_case(engine, inbox, intake, writer),
+            self._record_catching_up(engine, inbox, intake, writer),
             stop.wait(),
         )
         await self._steps.join()
         await self._outlet.relay.flush()
         # A slow step is not to blame for a stop that was asked for.
         self._deps.watchdog.note(self._token, "")
-        await self._note_case(writer, {})  # The stop may have come between its two writes.
+        # The stop may have come after the crash log reached Redis, and before it reached Kafka.
+        await self._store_crash_log(writer, {})
 
     async def _decide_forever(
         self, engine: Engine, inbox: Inbox, intake: Intake, stepper: Stepper
@@ -177,13 +178,13 @@ class Term:
                 await self._start_commit(step)
             else:
                 if self._quarantine.to_park and not self._is_committing:
-                    self._quarantine.let_go(engine.cell, self._quarantine.to_park)
+                    self._quarantine.forget_parked(engine.cell, self._quarantine.to_park)
                 await asyncio.sleep(0)  # Steps with nothing to commit must not starve other tasks.
             intake.stepped.set()
             if self._tracer.is_on:
-                await self._steps.join()  # What is decided must outlive the next step.
+                await self._steps.join()  # Commit first, since the next step may kill the process.
             if inbox.has_records or engine.has_work:
-                await pacer.make_way(seconds, stepper.has_read_requests)
+                await pacer.yield_to_io(seconds, stepper.has_read_requests)
             if step is not None:
                 await self._outlet.relay.await_room()
 
@@ -198,16 +199,16 @@ class Term:
     async def _open_crash_log(self, crash_log: CrashLog, writer: LogWriter) -> None:
         """Acts on how earlier terms ended, and clears their evidence before the first step."""
         self._crash_log = crash_log
-        await self._note_case(writer, {SUSPECT: "", HUNG: ""})
+        await self._store_crash_log(writer, {SUSPECT: "", HUNG: ""})
         self._quarantine.set_aside(crash_log.quarantined)
-        if notes := crash_log.notes_to_take:
+        if notes := crash_log.suspects_to_trace:
             log.warning("the last leaders did not catch up; deciding one event at a time")
         self._tracer = Tracer(partial(self._deps.watchdog.note, self._token), notes)
 
-    async def _close_case(
+    async def _record_catching_up(
         self, engine: Engine, inbox: Inbox, intake: Intake, writer: LogWriter
     ) -> None:
-        """Tells the next leader, once it is so, that this one got past all that was waiting."""
+        """Waits until the backlog has been handled, and records that in the crash log."""
         began = self._deps.now()
         while not inbox.heard_until or (
             engine.has_work and inbox.heard_until < began + _CAUGHT_UP_AFTER
@@ -217,10 +218,10 @@ class Term:
         await self._steps.join()
         self._tracer.stop()
         self._crash_log.catch_up()
-        await self._note_case(writer, {})
-        await asyncio.Event().wait()
+        await self._store_crash_log(writer, {})
+        await asyncio.Event().wait()  # To return would end the term.
 
-    async def _note_case(self, writer: LogWriter, more: dict[str, str]) -> None:
+    async def _store_crash_log(self, writer: LogWriter, more: dict[str, str]) -> None:
         fields = self._crash_log.fields(counting_this_term=True)
         await self._retry("reach Redis", partial(self._deps.store.note, self._token, fields | more))
         await writer.add_note(fields)
@@ -228,7 +229,7 @@ class Term:
     async def _start_commit(self, step: Step) -> None:
         """Waits for the last commit, and returns once the store has been called with this one.
 
-        A step blocks the event loop, so a commit that had not started would sit out the next.
+        A step blocks the event loop, so a commit that had not started would wait for the next step.
         """
         await self._steps.join()
         self._commit_started.clear()
@@ -260,7 +261,10 @@ class Term:
         return batch <= self._committed and self._outlet.relay.has_sent(batch)
 
     async def _say_alive(self, writer: LogWriter) -> None:
-        """Only after a renewal, so that a leader that has lost its Redis makes way for another."""
+        """Writes "alive" to the commit log after each renewal of the lease.
+
+        A leader that has lost its Redis therefore falls silent, and another can take over.
+        """
         while await self._renewed.wait():
             self._renewed.clear()
             await writer.say_alive()

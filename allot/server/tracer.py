@@ -1,4 +1,4 @@
-"""Storing each suspect before it is worked on, to find one that kills the process at once."""
+"""Stores each suspect before it is worked on, to find one that kills the process at once."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ class Tracer:
         self._left = 0
 
     def follow(self, suspect: str) -> None:
-        """Stores a suspect that is new. After one that was not stored, the step has no more."""
+        """Stores the suspect if it has changed. After a failed write, the step stores no more."""
         if suspect != self._noted and not self._has_given_up:
             self._noted = suspect
             self._left -= 1

@@ -1,4 +1,4 @@
-"""Finding the committed events that the placements topic lacks when a term begins."""
+"""Finds the committed events that the placements topic lacks when a term begins."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 Retry = Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 
-def lost(stored: StoredCell, tail: Tail) -> str:
+def describe_loss(stored: StoredCell, tail: Tail) -> str:
     """Describes the events that Redis has lost from its outbox, if there are any."""
     gap = _gap(stored, tail)
     if gap and not _is_cut_short(stored, tail):

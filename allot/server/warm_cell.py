@@ -1,4 +1,4 @@
-"""Taking a cell over from a standby's copy, so that it need not be loaded from Redis."""
+"""Takes a cell over from a standby's copy, so that it need not be loaded from Redis."""
 
 from allot.server.commit_log.stored_cell import StoredCell, with_cell
 from allot.server.ports import Store
@@ -10,9 +10,9 @@ from scheduler.store.version import version_of
 
 
 async def warm_cell(store: Store, mirror: Mirror) -> StoredCell | None:
-    """The cell that Redis has, or None unless the mirror is sure to lead to that.
+    """Brings the mirror up to date with Redis. Returns None unless the two surely agree.
 
-    The caller must hold the lease, so that Redis stands still.
+    The caller must hold the lease, so that Redis does not change meanwhile.
     """
     meta, outbox = await store.hashes(["meta", "outbox"])
     in_redis = Snapshot({"meta": meta}, {})

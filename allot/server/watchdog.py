@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 _TICK = 0.25
 _LONGEST_STEP = 15.0
-_LONGEST_LOAD = 600.0  # Past this the lease is let go. It is no event's fault.
+_LONGEST_LOAD = 600.0  # A longer load loses the lease, and no event is blamed.
 _SHORTEST_FREEZE = 1.0
 _NOTE_DEADLINE = 1.0
 
@@ -34,7 +34,7 @@ _NOTE_DEADLINE = 1.0
 class _Work:
     token: str
     suspect: Callable[[], str] | None  # None for a load.
-    seconds: float = 0.0  # For which it was seen running.
+    seconds: float = 0.0  # How long the watchdog has seen it running.
     seen: Counter[str] = field(default_factory=Counter)  # Ticks, by suspect.
     is_hung: bool = False
 
@@ -95,10 +95,10 @@ class ThreadWatchdog:
             raise StepHung
 
     def _look(self) -> float:
-        """Returns for how long the process has run since the last look, and keeps any freeze."""
+        """Returns how long the process has run since the last look, and records any freeze."""
         with self._looking:
             (then, used), self._looked = self._looked, (time.time(), time.process_time())
-            # A call that keeps the interpreter to itself delays a look too, but it uses CPU.
+            # A call that holds the GIL delays a look too, but it uses CPU.
             passed, used = self._looked[0] - then, self._looked[1] - used
             if passed - used < _SHORTEST_FREEZE:
                 return max(passed, 0)
@@ -122,7 +122,7 @@ class ThreadWatchdog:
 
     async def _act(self, work: _Work | None) -> None:
         if work is None:
-            await self._rest()
+            await self._tidy_while_idle()
         elif work.is_hung:
             pass  # The interrupt has not reached it, so the lease runs out and a standby leads.
         elif work.suspect and work.seconds >= _LONGEST_STEP:
@@ -133,8 +133,8 @@ class ThreadWatchdog:
             with suppress(StoreError):
                 await self._store.renew(work.token)
 
-    async def _rest(self) -> None:
-        """Withdraws a suspect whose step has ended, and keeps no connection that could go stale."""
+    async def _tidy_while_idle(self) -> None:
+        """Clears a suspect whose step has ended, and closes the connection before it goes stale."""
         if self._work is None and self._noted[1]:
             await self._note(self._noted[0], "")
         async with self._noting:

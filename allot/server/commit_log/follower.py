@@ -1,4 +1,4 @@
-"""Keeping a copy of the cell by following the commit log, for a standby or for readers."""
+"""Keeps a copy of the cell by following the commit log, for a standby or for readers."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ from scheduler.store.mirror import Mirror
 
 log = structlog.get_logger()
 
-_READ_AGAIN_AFTER = 10.0  # A log that is not whole.
+_READ_AGAIN_AFTER = 10.0  # How long to wait before an incomplete log is read again.
 
 
 class _LostTrack(Exception):
@@ -26,7 +26,7 @@ class _LostTrack(Exception):
 
 
 class Follower:
-    """A call may be cancelled at any point, and the next goes on from there."""
+    """Applies the log to a mirror. A call may be cancelled, and the next goes on from there."""
 
     def __init__(self, topic: Topic, *, keeps_history: bool) -> None:
         self.mirror: Mirror | None = None
@@ -49,7 +49,7 @@ class Follower:
         return await self._load()
 
     def take(self) -> Mirror | None:
-        """Gives the mirror away, if it is in step with the log."""
+        """Hands the mirror over to the caller. Returns None if it is out of step with the log."""
         mirror, self.mirror, self._last = self.mirror, None, None
         return None if self._is_lost else mirror
 
@@ -61,7 +61,7 @@ class Follower:
         try:
             contents = await read_contents(self._topic, end)
         except BrokenLog as error:
-            if end.head:  # Finding that out may have meant reading it all.
+            if end.head:  # The whole log may have been read, so do not repeat that at once.
                 self._broken, self._broken_until = str(error), clock() + _READ_AGAIN_AFTER
             raise
         mirror = Mirror(keeps_history=self._keeps_history)

@@ -33,7 +33,7 @@ def meta_and_outbox(snapshot: Snapshot) -> Image:
 
 
 def pack_image(snapshot: Snapshot) -> Entry:
-    """The snapshot must have the outbox and the history."""
+    """Compresses a snapshot for the log. It must have the outbox and the history."""
     image = meta_and_outbox(snapshot)
     image.packed_writes = [Raw(msgspec.msgpack.encode(each)) for each in _writes(snapshot)]
     return pack(image)

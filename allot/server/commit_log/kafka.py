@@ -16,11 +16,11 @@ _HEADER = "frame"
 
 
 class KafkaTopic:
-    """It connects on use, and again after a failure. The topic must exist."""
+    """The commit log's `Topic`, which must exist. It connects on use, and again after a failure."""
 
     def __init__(self, broker: Broker, name: str) -> None:
         self._broker, self._partition = broker, TopicPartition(name, 0)
-        # A record that was sent again unasked could get the offset that an earlier one has lost.
+        # An automatic resend could take the offset of an earlier record that Kafka has lost.
         self._sender = Sender(broker, may_resend=False)
         self._fetcher: Fetcher | None = None
         self._open, self._reading = AsyncExitStack(), asyncio.Lock()
@@ -39,7 +39,7 @@ class KafkaTopic:
                 while not (found := await fetcher.fetch()):
                     pass
             except CorruptBatch:
-                return [], start + 1  # The reader sees from the next frame whether it counted.
+                return [], start + 1  # The next frame tells the reader whether a record is lost.
             finally:
                 fetcher.pause(self._partition)
         records = [
@@ -64,7 +64,7 @@ class KafkaTopic:
         async with self._reading:
             try:
                 if self._fetcher is None:
-                    # With no long poll, since one would hold up the next question.
+                    # A long poll would hold up the next request on this connection.
                     opening = open_fetcher(self._broker, poll_ms=0)
                     self._fetcher = await self._open.enter_async_context(opening)
                     self._fetcher.assign([self._partition])

@@ -1,4 +1,4 @@
-"""Reading the commit log: its last record, or all that rebuilds the cell."""
+"""Reads the commit log: its last record, or everything that is needed to rebuild the cell."""
 
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class BrokenLog(DataLoss):
 
 class LogEnd(NamedTuple):
     span: range
-    last: Frame | None  # The last that is not void.
+    last: Frame | None  # The last record that is not void.
 
     @property
     def head(self) -> Head | None:
@@ -39,8 +39,8 @@ class Contents:
 
     head: Head
     snapshot: bytes = b""
-    note: bytes = b""  # The last one, if there is any.
-    entries: list[bytes] = field(default_factory=list)  # Of commits.
+    note: bytes = b""  # The last note, if there is one.
+    entries: list[bytes] = field(default_factory=list)  # Those of the kind "commits".
 
     def add(self, kind: Kind, entry: bytes) -> None:
         if kind == "commits":
@@ -94,9 +94,10 @@ async def read_contents(topic: Topic, end: LogEnd) -> Contents:
     contents, previous = Contents(end.head), None
     assembler = Assembler()
     async for frame, value in read_frames(topic, end.head.start, end.span.stop):
-        if frame.previous is not None and previous != frame.previous >= end.head.start:
+        expected = frame.previous
+        if expected is not None and expected >= end.head.start and expected != previous:
             raise BrokenLog(
-                f"the record at offset {frame.previous:,} of the commit log is corrupt or missing"
+                f"the record at offset {expected:,} of the commit log is corrupt or missing"
             )
         previous = frame.offset
         if (entry := assembler.add(frame, value)) is not None:

@@ -24,16 +24,16 @@ class Published(Struct, frozen=True):
     """How far the outbox has been published."""
 
     batch: int
-    offset: int  # The next one of the placements topic.
+    offset: int  # The next offset of the placements topic.
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
     """What the log holds, up to and including one record."""
 
-    version: Version  # Of the cell after the last commit.
+    version: Version  # The cell's version after the last commit.
     start: int  # From this offset on, the log has one whole snapshot and all commits after it.
-    snapshot_bytes: int  # Before compression,
-    bytes_since: int = 0  # and the same for what has been written since.
+    snapshot_bytes: int  # The size of that snapshot, before compression.
+    bytes_since: int = 0  # The size of what has been written since, before compression.
     published: Published | None = None
 
 
@@ -65,13 +65,13 @@ class Topic(Protocol):
     """Partition 0 of a cell's commit log. Calls raise BrokerAway."""
 
     async def span(self) -> range:
-        """The offsets that it has."""
+        """The offsets that the partition has."""
 
     async def read(self, start: int) -> tuple[Sequence[Record], int]:
         """Some records from an offset of its span on, and the offset after them."""
 
     async def append(self, header: bytes, value: bytes) -> int:
-        """Returns the record's offset. After a failure it may be there, or come later."""
+        """Returns the record's offset. After a failure, the record may still arrive."""
 
     async def delete_before(self, offset: int) -> None: ...
     async def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Applying the commit log to Redis. It decides nothing, so the result equals what was lost."""
+"""Applies the commit log to Redis. It decides nothing, so the result equals what was lost."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -19,7 +19,7 @@ _STEP_BYTES = 2**20
 _ARGUMENT_BYTES = 32  # What an argument costs Redis, besides its length.
 
 
-class Target(Protocol):
+class RestoreTarget(Protocol):
     """The calls to Redis that a restore needs."""
 
     async def key_names(self) -> list[str]: ...
@@ -38,16 +38,16 @@ def can_catch_up(stored: Snapshot, contents: Contents) -> bool:
     return following is not None and following.batch == version.batch + 1
 
 
-async def catch_up(store: Target, token: str, stored: Snapshot, contents: Contents) -> None:
+async def catch_up(store: RestoreTarget, token: str, stored: Snapshot, contents: Contents) -> None:
     """Applies the commits that came after what Redis has."""
     image = meta_and_outbox(stored)
     await _write(store, token, _commits_onto(image, contents), image)
 
 
-async def rebuild(store: Target, token: str, contents: Contents) -> bool:
+async def rebuild(store: RestoreTarget, token: str, contents: Contents) -> bool:
     """Replaces all of the cell's keys, and returns whether its totals can be trusted.
 
-    They cannot if Redis worked some of them out after it had lost an entry.
+    The totals are wrong if Redis had already lost an entry when it computed them for a commit.
     """
     image = unpack_image(contents.snapshot)
     writes = chain(image.writes, _commits_onto(image, contents))
@@ -56,14 +56,17 @@ async def rebuild(store: Target, token: str, contents: Contents) -> bool:
 
 
 def all_writes(contents: Contents) -> Iterator[Write]:
-    """The writes that make the cell's keys out of nothing, but for the outbox."""
+    """The writes that create all of the cell's keys, except the outbox."""
     image = unpack_image(contents.snapshot)
     yield from chain(image.writes, _commits_onto(image, contents))
     yield "HSET", "meta", [*chain.from_iterable(image.meta.items())]
 
 
 def _commits_onto(image: Image, contents: Contents) -> Iterator[Write]:
-    """Yields the writes of the commits after the image, but puts `meta` and the events in it."""
+    """Yields the writes of the commits after the image.
+
+    Changes to `meta` and the outbox are not yielded. They are applied to the image instead.
+    """
     published = contents.head.published
     last_published = published.batch if published else -1
     image.outbox = {n: events for n, events in image.outbox.items() if int(n) > last_published}
@@ -102,7 +105,7 @@ def _onto_empty_keys(known: list[str], writes: Iterable[Write]) -> Iterator[Writ
         yield write
 
 
-async def _write(store: Target, token: str, writes: Iterable[Write], image: Image) -> None:
+async def _write(store: RestoreTarget, token: str, writes: Iterable[Write], image: Image) -> None:
     step, size = 1, 0
     waiting: list[Write] = []
     for write in writes:

@@ -1,4 +1,4 @@
-"""Taking a snapshot for the commit log in a process of its own, so that the leader goes on.
+"""Takes a snapshot for the commit log in a separate process, so that the leader is not held up.
 
 The process reads the cell from Redis as any reader does, checks it, and compresses it.
 """
@@ -18,22 +18,22 @@ from scheduler.store.snapshot import Snapshot
 from scheduler.store.store import Store
 
 
-class Taken(Struct):
+class TakenSnapshot(Struct):
     owner: str
     batch: int
     entry: Entry
     damage: str  # What is wrong with the cell in Redis, if anything. There is then no entry.
 
 
-def take(snapshot: Snapshot) -> Taken:
+def take(snapshot: Snapshot) -> TakenSnapshot:
     damage = load(snapshot).damage
     owner = snapshot.hashes["meta"].get(b"owner", b"").decode(errors="replace")
     entry = Entry(b"", 0) if damage else pack_image(snapshot)
-    return Taken(owner, snapshot.counter("batch"), entry, damage)
+    return TakenSnapshot(owner, snapshot.counter("batch"), entry, damage)
 
 
-async def take_in_a_process(url: str, cell: str) -> Taken:
-    """Raises StoreAway if the process fails."""
+async def take_in_a_process(url: str, cell: str) -> TakenSnapshot:
+    """Takes a snapshot in a child process. Raises StoreAway if that process fails."""
     pipe = asyncio.subprocess.PIPE
     try:
         child = await asyncio.create_subprocess_exec(
@@ -42,7 +42,7 @@ async def take_in_a_process(url: str, cell: str) -> Taken:
     except OSError as error:
         raise StoreAway(f"a process cannot be started: {error}") from None
     try:
-        # The URL may have a password, so it is no argument.
+        # The URL may have a password, so it must not be on the command line.
         output, errors = await child.communicate(msgspec.msgpack.encode((url, cell)))
     finally:
         if child.returncode is None:
@@ -50,7 +50,7 @@ async def take_in_a_process(url: str, cell: str) -> Taken:
     if child.returncode:
         lines = errors.decode(errors="replace").splitlines()
         raise StoreAway(lines[-1] if lines else f"its process ended with code {child.returncode}")
-    return msgspec.msgpack.decode(output, type=Taken)
+    return msgspec.msgpack.decode(output, type=TakenSnapshot)
 
 
 async def _read(url: str, cell: str) -> Snapshot:

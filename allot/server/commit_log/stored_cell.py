@@ -27,7 +27,7 @@ def load(snapshot: Snapshot) -> StoredCell:
 
 
 def with_cell(snapshot: Snapshot, cell: Cell, entries: list[Damage]) -> StoredCell:
-    """`entries` are those that were left out of the cell."""
+    """Checks a cell that was loaded from this snapshot without the damaged `entries`."""
     missing = unreadable = corrupt_outbox = ""
     if wrong := wrong_sizes(snapshot):
         part, found, expected = wrong[0]

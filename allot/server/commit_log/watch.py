@@ -1,4 +1,4 @@
-"""Telling from the commit log whether a leader is alive, whichever Redis that leader uses.
+"""Tells from the commit log whether a leader is alive, whichever Redis that leader uses.
 
 This only keeps a newcomer from deposing a leader that works. Safety does not rest on it, since a
 leader that was taken for dead is fenced by the log.
@@ -17,7 +17,7 @@ _LOOK_EVERY = 0.1
 
 class LeaderWatch:
     def __init__(self, topic: Topic, name: str) -> None:
-        """`name` starts the tokens of this process's own terms."""
+        """`name` is the prefix of the tokens of this process's own terms."""
         self._topic, self._name = topic, name
         self._end: int | None = None
         self._silent_since = 0.0

@@ -1,4 +1,4 @@
-"""Appending to the commit log for one term, and learning from it that the term is over."""
+"""Appends to the commit log for one term, and learns from the log when the term is over."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -22,22 +22,22 @@ from allot.server.commit_log.records import (
 from scheduler.store.errors import Fenced
 from scheduler.store.version import Version
 
-_RECORD_BYTES = 1024  # What a record counts for besides its content, as it takes time to read.
+_RECORD_BYTES = 1024  # Added to each entry's size, since even an empty one takes time to read.
 _STALL_SECONDS = 0.5
 _EMPTY = Entry(b"", 0)
 
 
 class LogWriter:
-    """Its calls wait out an outage. They raise Fenced once the log has moved on without it."""
+    """Its calls retry through an outage, and raise Fenced once another writer has taken over."""
 
     def __init__(self, topic: Topic, retrier: Retrier, token: str, end: LogEnd) -> None:
         self.head = end.head
         self.next_offset = end.span.stop
         self.published = end.head.published if end.head else None  # Goes with the next record.
-        self.stalls = 0  # How often Kafka has taken so long that it may have been started again.
+        self.stalls = 0  # How many appends took so long that Kafka may have restarted.
         self._topic, self._retrier, self._token = topic, retrier, token
         self._previous = end.last.offset if end.last else None
-        self._is_unsure = False  # Of what became of the last record that was sent.
+        self._is_unsure = False  # Whether the last record that was sent may or may not be stored.
         self._turn = asyncio.Lock()
 
     async def lead(self) -> None:
@@ -57,9 +57,9 @@ class LogWriter:
         )
 
     async def add_snapshot(self, entry: Entry, start: int, version: Version | None = None) -> None:
-        """The log must have, from `start` on, every commit that came after the snapshot.
+        """Appends a snapshot. With a `version`, the snapshot replaces whatever the log had.
 
-        With a `version`, the snapshot replaces whatever the log had.
+        From `start` on, the log must have every commit that came after the snapshot.
         """
 
         def with_snapshot(head: Head | None) -> Head | None:
@@ -100,11 +100,12 @@ class LogWriter:
                 send = partial(self._send, frame, entry.compressed[start : start + PART_BYTES])
                 began = (clock := asyncio.get_running_loop().time)()
                 offset = await self._retrier.retry("write the commit log", send)
-                self.stalls += clock() - began > _STALL_SECONDS
+                if clock() - began > _STALL_SECONDS:
+                    self.stalls += 1
                 self.head, self._previous, self.next_offset = head, offset, offset + 1
 
     async def _send(self, frame: Frame, value: bytes) -> int:
-        """Returns the offset at which the record counts."""
+        """Sends a record until it gets the offset that its frame names, and returns that offset."""
         while True:
             if self._is_unsure and (offset := await self._find_last_sent()) is not None:
                 self._is_unsure = False
