@@ -56,8 +56,10 @@ async def update_with(client: Client, store: CellStore, event: inbound.Update) -
         await client.update(
             id, set=event.set, clear=event.clear, token=event.token, force=event.force
         )
-    except InvalidEvent as error:
-        if str(error).startswith("id:") and "does not belong to" not in str(error):
+    except InvalidEvent:
+        # A rejection is published after its commit, so the store already shows an earlier close.
+        stored = await stored_request(store, id)
+        if stored is None or stored.closing:
             fail(f"{quote(id)} has closed meanwhile, so nothing changed", Exit.CLOSED)
         raise
     # A field that was cleared may have got its tenant's default.

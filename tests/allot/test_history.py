@@ -322,6 +322,19 @@ def test_an_update_keeps_the_rest_and_the_token(past):
     assert update(past, {"meta": {"i": "3"}}, ["meta.j"]).body["meta"] == {"k": "1", "i": "3"}
 
 
+def test_a_rejected_update_of_an_open_request_is_not_taken_for_a_close(past):
+    class Rejecting:
+        async def update(self, id, **given):
+            raise InvalidEvent("id", "is refused, in whatever words")
+
+    past.send(allocate("a"))
+    past.rig.redis.set(past.rig.key("lease"), "held")
+    event = Update("a", {"count": 2})
+
+    with pytest.raises(InvalidEvent, match="in whatever words"):
+        with_store(past, lambda store: updating.update_with(Rejecting(), store, event))
+
+
 def test_an_update_never_reopens_or_overwrites(past):
     past.send(allocate("a") | {"token": "mine"})
     with pytest.raises(SystemExit, match="5"):
