@@ -155,6 +155,9 @@ def _under_a_drain(view: AllocationView) -> list[str]:
 
 
 def _as_a_job(view: RequestView) -> list[str]:
+    body = view.body or {}
+    requeues = body.get("on_time_limit") == "requeue"
+    labels = ", or else the same ".join(body.get("prefer_same") or ())
     lines = [
         (counts := formatting.results(view)) and f"{counts}, of {view.count:,}",
         view.max_running and f"at most {view.max_running:,} run at once",
@@ -162,7 +165,9 @@ def _as_a_job(view: RequestView) -> list[str]:
         view.moves_wait,
         view.on_failure == "continue" and "an instance that fails for good stops no other",
         view.retries not in (None, UNSET) and f"retries: {view.retries}",
-        (words := (view.body or {}).get("command")) and f"command: {shlex.join(words)}",
+        requeues and "at its time limit an instance waits again, which counts as a retry",
+        labels and f"it prefers nodes with the same {labels}",
+        (words := body.get("command")) and f"command: {shlex.join(words)}",
         view.locked and "it is a lock: another token needs force",
     ]
     return [str(each) for each in lines if each] + [

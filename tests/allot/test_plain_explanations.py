@@ -31,6 +31,17 @@ def test_a_wait_for_busy_gpus_says_who_has_them_and_until_when():
     assert "4 other nodes have no gpu. Only waiting or a higher" in view.waiting.message
 
 
+def test_why_names_prefer_same_and_on_time_limit():
+    terms = {"run_for": "1h", "on_time_limit": "requeue", "prefer_same": ["rack", "zone"]}
+    rig = rig_with(*CELL, allocate("train", gpu=1) | terms, allocate("plain", gpu=1))
+
+    _, text = explained(rig, "train")
+
+    assert "  at its time limit an instance waits again, which counts as a retry" in text
+    assert "  it prefers nodes with the same rack, or else the same zone" in text
+    assert "As a job" not in explained(rig, "plain")[1]
+
+
 def test_work_with_no_limit_gives_no_time():
     view, _ = explained(rig_with(*CELL, *BUSY, allocate("train", gpu=1)), "train")
 
