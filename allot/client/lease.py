@@ -192,7 +192,8 @@ class Lease(KeepAlive):
             self._start(self._listen(events))
             await self._channel.publish(self._request)
             self._start(self._renew())
-            first = min(filter(None, (timeout, answer_timeout)), default=None)
+            limits = [each for each in (timeout, answer_timeout) if each is not None]
+            first = min(limits, default=None)
             try:
                 async with asyncio.timeout(timeout):
                     async with asyncio.timeout(first):
