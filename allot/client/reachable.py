@@ -1,16 +1,8 @@
-"""Turning an outage into the one error that a client's caller has to know."""
+"""`with reachable():` raises Unavailable if the cell's store is away."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
-from allot.common.errors import Unavailable
+from allot.common.errors import as_unavailable
 from scheduler.store.errors import StoreAway
 
-
-@contextmanager
-def reachable() -> Iterator[None]:
-    """Raises Unavailable for an outage of the cell's store, as senders and subscriptions do."""
-    try:
-        yield
-    except StoreAway as error:
-        raise Unavailable(str(error)) from None
+reachable = partial(as_unavailable, StoreAway)

@@ -1,5 +1,8 @@
 """What a Client raises, besides InvalidEvent."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Unavailable(ConnectionError):
     """Kafka, Redis or the gateway cannot serve now. What was being sent may still have gone."""
@@ -46,3 +49,12 @@ class EventsMissed(UserWarning):
 
 class BadSetting(ValueError):
     """An address, a cell's name or an ALLOT_* variable cannot be used."""
+
+
+@contextmanager
+def as_unavailable(outage: type[Exception]) -> Iterator[None]:
+    """Raises Unavailable in place of `outage`, so that callers need to know only one error."""
+    try:
+        yield
+    except outage as error:
+        raise Unavailable(str(error)) from None

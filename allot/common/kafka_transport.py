@@ -1,11 +1,12 @@
 """Sending and following events on Kafka itself."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
 
 from msgspec.structs import replace
 
-from allot.common.errors import Unavailable
+from allot.common.errors import as_unavailable
 from allot.common.transport import Number, Receipt
 from consumers.broker import Broker, BrokerAway
 from consumers.subscriber import Subscriber, subscribe
@@ -14,14 +15,7 @@ from producers.publisher import Publisher
 from scheduler.events.outbound import OutboundEvent
 from scheduler.events.topics import Topics
 
-
-@contextmanager
-def reaching_kafka() -> Iterator[None]:
-    """Raises Unavailable for an outage of Kafka."""
-    try:
-        yield
-    except BrokerAway as error:
-        raise Unavailable(str(error)) from None
+reaching_kafka = partial(as_unavailable, BrokerAway)
 
 
 class KafkaSender:
