@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from allot.cli.common import flag
+from allot.cli.common import CellFlag, flag
 
 commands = typer.Typer()
 
@@ -21,7 +21,7 @@ def schema(
         SchemaFormat,
         flag("--format", help="Code generators read json-schema."),
     ] = SchemaFormat.ASYNCAPI,
-    cell: Annotated[str, flag(help="The cell whose topics asyncapi names.")] = "default",
+    cell: CellFlag = None,
 ) -> None:
     """Print every event's schema, as an AsyncAPI 3 document or as one JSON Schema.
 

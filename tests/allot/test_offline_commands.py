@@ -27,6 +27,14 @@ def test_every_command_has_an_example_and_is_in_the_docs():
         assert f"## allot {name}\n" in (ROOT / "docs/reference/commands.md").read_text()
 
 
+def test_the_schema_names_the_topics_of_the_cell_in_the_environment(monkeypatch):
+    monkeypatch.setenv("ALLOT_CELL", "gpus")
+
+    channels = json.loads(run("schema"))["channels"]
+
+    assert channels["placements"]["address"] == "allot.gpus.placements"
+
+
 def test_help_loads_no_server_client():
     code = "import allot.cli, sys; print({'numpy', 'redis', 'aiokafka'} & sys.modules.keys())"
 
