@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from allot.cli.common import Exit, note
+from allot.cli.common import WAITS_IN_KAFKA, Exit, note
 from allot.cli.connections import with_client
 
 if TYPE_CHECKING:
@@ -25,9 +25,10 @@ def apply_events(settings: "Settings", *events: dict[str, Any], as_json: bool = 
     elif not rejected:
         output.say(summary)
     else:
-        others = [f"{summary}, except for {len(rejected):,}:"] * (len(rejected) < len(events))
-        output.say(*others, *map(formatting.event, rejected))
+        if len(rejected) < len(events):
+            output.say(f"{summary}, except for {len(rejected):,}:")
+        output.say(*map(formatting.event, rejected))
     if not applied.is_served:
-        note("no scheduler is running; the events wait in Kafka until allot serve starts")
+        note(WAITS_IN_KAFKA)
     if rejected:
         raise typer.Exit(Exit.REJECTED)

@@ -44,10 +44,12 @@ def units(request: Mapping[str, Any]) -> dict[str, str]:
     asked: dict[str, Any] = {}
     for part in (request, *request.get("alternatives", ())):
         asked |= part.get("resources", {}) | part.get("pools", {})
-    sizes = {n: each.get("amount") if isinstance(each, dict) else each for n, each in asked.items()}
-    return {
-        n: unit for n, size in sizes.items() if isinstance(size, str) and (unit := unit_of(size))
-    }
+    found: dict[str, str] = {}
+    for name, ask in asked.items():
+        size = ask.get("amount") if isinstance(ask, dict) else ask
+        if isinstance(size, str) and (unit := unit_of(size)):
+            found[name] = unit
+    return found
 
 
 def _ask(flag: str, text: str) -> Any:
@@ -59,7 +61,7 @@ def _ask(flag: str, text: str) -> Any:
     if text != "all" and not _KEYWORD.search(outside_lists):
         return flags.value_of(flag, text)
     claims = [_claim(flag, each) for each in _PLUS.split(text)]
-    return claims if claims[1:] else claims[0]
+    return claims if len(claims) > 1 else claims[0]
 
 
 def _claim(flag: str, text: str) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """A request's body as Redis has it, and how another body differs from it."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from allot.cli.common import note
 from allot.cli.connections import with_store
 from allot.common.errors import BadSetting
 from allot.common.settings import Settings
@@ -57,6 +59,14 @@ def decoded(written: bytes | msgspec.Raw, meta: dict[str, str]) -> Body:
 def changes(before: Body, after: Body) -> list[Change]:
     old, new = _flat(before), _flat(after)
     return [Change(k, old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)]
+
+
+def note_restart(changed: Sequence[Change]) -> None:
+    """Warns if these changes make a request's running instances start again."""
+    if any(each.field.startswith("meta") for each in changed):
+        note("new meta replaces the allocations, so any instance that runs starts again")
+    elif any(each.field == "command" for each in changed):
+        note("a new command replaces the allocations, so any instance that runs starts again")
 
 
 def dropped(settings: Settings, id: str, body: Body, patience: float) -> list[str]:

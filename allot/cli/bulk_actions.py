@@ -7,7 +7,7 @@ import typer
 
 from allot.cli import bodies, bulk_report, output, selecting, updating
 from allot.cli.bulk_report import Outcome, Touched
-from allot.cli.common import Exit, fail, note
+from allot.cli.common import NOTHING_SENT, Exit, fail, note
 from allot.cli.connections import holder_of_token, read_cell, with_client, with_store
 from allot.cli.selector_flags import Bulk, pattern_hint
 from allot.client.apply_result import Applied
@@ -71,10 +71,8 @@ def run(
 
 
 def _conclude(outcome: Outcome) -> None:
-    if any(c.field.startswith("meta") for e in outcome.requests if e.placed for c in e.changes):
-        note("new meta replaces the allocations, so any instance that runs starts again")
-    elif any(c.field == "command" for e in outcome.requests if e.placed for c in e.changes):
-        note("a new command replaces the allocations, so any instance that runs starts again")
+    running = [each for each in outcome.requests if each.placed]
+    bodies.note_restart([change for each in running for change in each.changes])
     if outcome.status == "unconfirmed":
         cure = f"add --yes to {outcome.action} them all"
         fail(f"the selectors match {len(outcome.requests):,} requests; {cure}", Exit.USAGE)
@@ -171,7 +169,7 @@ def _touched(cell: Cell, action: Action, waiter: Waiter) -> Touched:
 def _send(settings: Settings, action: Action, ids: list[str], timeout: float) -> Applied:
     # Without a scheduler, Redis may lack events that would change the selection.
     if not with_store(settings, lambda store: store.has_leader()):
-        fail("no scheduler is running, so nothing was sent; start one with allot serve")
+        fail(NOTHING_SENT)
 
     def send(client: Client) -> Awaitable[Applied]:
         if action is RELEASE:

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from allot.cli import formatting
 from allot.cli.bodies import Change
-from allot.cli.output import listing, table
+from allot.cli.output import counted, listing, table
 from scheduler.events.errors import clip
 from scheduler.events.outbound import Rejected
 
 _MOST_ROWS = 50
 _MOST_NAMED = 10
+_DONE = {"release": "Released", "update": "Updated", "suspend": "Suspended", "resume": "Resumed"}
 
 
 class Touched(Struct):
@@ -51,9 +52,9 @@ def _table(outcome: Outcome) -> list[str]:
     lines = table(header, rows)
     if (more := len(outcome.requests) - _MOST_ROWS) > 0:
         lines.append(f"and {more:,} more, which --json lists. In all:")
-        lines.append(f"  states: {_counted(each.state for each in outcome.requests)}")
-        lines.append(f"  tenants: {_counted(each.tenant for each in outcome.requests)}")
-        lines.append(f"  users: {_counted(each.user for each in outcome.requests)}")
+        lines.append(f"  states: {_tally(each.state for each in outcome.requests)}")
+        lines.append(f"  tenants: {_tally(each.tenant for each in outcome.requests)}")
+        lines.append(f"  users: {_tally(each.user for each in outcome.requests)}")
     return lines
 
 
@@ -61,7 +62,7 @@ def _changes(touched: Touched) -> str:
     return listing([clip(str(each), 80) for each in touched.changes]) or "none"
 
 
-def _counted(names: Iterable[str | None]) -> str:
+def _tally(names: Iterable[str | None]) -> str:
     counts = Counter(name or "(none)" for name in names).most_common()
     return listing([f"{name} ({count:,})" for name, count in counts], _MOST_NAMED)
 
@@ -69,16 +70,12 @@ def _counted(names: Iterable[str | None]) -> str:
 def _summary(outcome: Outcome) -> str:
     refused = {each.request for each in outcome.rejected}
     touched = [each for each in outcome.requests if each.id not in refused]
-    what = _so_many(len(touched), "request")
+    what = counted(len(touched), "request")
     if placed := sum(each.placed for each in touched):
-        what += f" with {_so_many(placed, 'placed instance')}"
+        what += f" with {counted(placed, 'placed instance')}"
     if outcome.status == "sent":
         return f"Sent the {outcome.action} of {what}."
     if outcome.status != "applied":
         return f"This would {outcome.action} {what}. Nothing was changed."
-    done = outcome.action.removesuffix("e").capitalize() + "ed"
-    return f"{done} {what}." + (f" The scheduler rejected {len(refused):,}." if refused else "")
-
-
-def _so_many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+    rejections = f" The scheduler rejected {len(refused):,}." if refused else ""
+    return f"{_DONE[outcome.action]} {what}.{rejections}"

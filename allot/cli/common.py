@@ -27,7 +27,7 @@ UrlFlag = Annotated[
         help="Use this gateway, and not Kafka and Redis. Or set ALLOT_URL.",
     ),
 ]
-# For the commands that need the servers themselves, and take the flag only to say so.
+# For commands that need Kafka and Redis themselves. They take --url only to explain the refusal.
 RefusedUrlFlag = Annotated[str | None, flag("--url", help="", hidden=True)]
 KafkaFlag = Annotated[
     str | None,
@@ -116,6 +116,9 @@ EXIT_MEANINGS = {
     ),
     Exit.WORK_FAILED: "For `wait`, the request closed as `failed`.",
 }
+
+WAITS_IN_KAFKA = "no scheduler is running; the events wait in Kafka until allot serve starts"
+NOTHING_SENT = "no scheduler is running, so nothing was sent; start one with allot serve"
 
 
 def fail(message: object, code: Exit = Exit.FAILED) -> NoReturn:

@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from allot.cli.common import CellFlag, KafkaFlag, RedisFlag, UrlFlag, UserFlag, fail, note
+from allot.cli.common import (
+    WAITS_IN_KAFKA,
+    CellFlag,
+    KafkaFlag,
+    RedisFlag,
+    UrlFlag,
+    UserFlag,
+    fail,
+    note,
+)
 from allot.cli.connections import read_snapshot, settings_of, with_client, with_store
 from scheduler.events.errors import quote
 
@@ -35,24 +44,22 @@ def confirm(
     """
     from allot.cli import output, stored_stopping
 
-    settings, names = (
-        settings_of(kafka, redis, cell, user=user, url=url),
-        list(dict.fromkeys(allocations)),
-    )
+    settings = settings_of(kafka, redis, cell, user=user, url=url)
+    names = list(dict.fromkeys(allocations))
     for name in names:
         if not name.isprintable():
             _refuse(settings, name)
-    # An `exited` would end an allocation that runs. One that is stopping never runs again.
+    # An `exited` would end a running allocation, so check first. A stopping one never runs again.
     found = with_store(settings, lambda store: stored_stopping.read(store, names))
-    for name in sorted({*names} - {each.allocation for each in found}):
-        _refuse(settings, name)
+    if not_stopping := set(names) - {each.allocation for each in found}:
+        _refuse(settings, min(not_stopping))
     events = [{"type": "exited", "allocation": name} for name in names]
     if with_client(settings, lambda client: client.apply(events)).is_served:
         output.say(
             *[f"confirmed {e.allocation}: {e.request}/{e.instance} on {e.node}" for e in found]
         )
     else:
-        note("no scheduler is running; the events wait in Kafka until allot serve starts")
+        note(WAITS_IN_KAFKA)
 
 
 def _refuse(settings: "Settings", name: str) -> NoReturn:

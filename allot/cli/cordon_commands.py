@@ -85,10 +85,8 @@ def cordon(
     """
     from allot.cli import subjects
 
-    settings, terms = (
-        settings_of(kafka, redis, cell, user=user, url=url),
-        flags.window(start_at, until),
-    )
+    settings = settings_of(kafka, redis, cell, user=user, url=url)
+    terms = flags.window(start_at, until)
     target = subjects.find(settings, "cordon", node, resource, item, pool)
     _send_cordon(settings, target, target.event | flags.given(reason=reason) | terms)
 
@@ -176,10 +174,8 @@ def drain(
     """
     from allot.cli import subjects
 
-    settings, terms = (
-        settings_of(kafka, redis, cell, user=user, url=url),
-        flags.window(start_at, until),
-    )
+    settings = settings_of(kafka, redis, cell, user=user, url=url)
+    terms = flags.window(start_at, until)
     event = flags.given(deadline=deadline, let_finish=let_finish or None, reason=reason) | terms
     if where:
         others = {"NODE": node, "--item": item, "--resource": resource, "--pool": pool}

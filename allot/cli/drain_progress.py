@@ -60,7 +60,8 @@ class DrainProgress:
                 running.add(event.allocation)
             elif isinstance(event, Released) and is_here:
                 running.discard(event.allocation)
-                gone.update([event.allocation] * has_begun)
+                if has_begun:
+                    gone.add(event.allocation)
                 self._has_moved = True
             is_leaving = is_here and isinstance(event, Released | Evicting)
             if has_begun and (is_leaving or (isinstance(event, Placed) and event.replaces in gone)):

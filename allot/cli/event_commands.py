@@ -29,9 +29,8 @@ def sync(
     """
     from allot.cli import formatting, output
 
-    placed = with_client(
-        settings_of(kafka, redis, cell, url=url), lambda c: c.sync(node, timeout=10)
-    )
+    settings = settings_of(kafka, redis, cell, url=url)
+    placed = with_client(settings, lambda client: client.sync(node, timeout=10))
     output.say_view(placed, as_json, lambda each: [*map(formatting.event, each)] or ["nothing"])
 
 

@@ -38,7 +38,8 @@ from scheduler.events.quantities import MIB
 
 Grants = Mapping[str, Grant | GrantView]
 Units = Mapping[str, str]
-_ONE_INSTANCE = (("finished", 1, 0), ("failed", 0, 1))  # Its counts would only repeat its reason.
+# The reason and counts in the `closed` of a single instance. Those counts would repeat the reason.
+_ONE_INSTANCE = (("finished", 1, 0), ("failed", 0, 1))
 
 
 def event(published: OutboundEvent, units: Units | None = None) -> str:
@@ -125,7 +126,7 @@ def notice(view: NoticeView | Evicting) -> str:
 
 def handover(view: HandoverView) -> str:
     """Who has to confirm, as in "stopping since 14:20, until its node confirms 3fa9-17"."""
-    since, late = times.show(view.since), ", overdue" * view.overdue
+    since, late = times.show(view.since), ", overdue" if view.overdue else ""
     return f"stopping since {since}{late}, until its {view.holder} confirms {view.allocation}"
 
 
@@ -268,7 +269,7 @@ def _assigned(view: Assigned) -> str:
 
 
 def _pending(view: Pending) -> str:
-    if view.cause == "handover":  # Its message has a cure that is seldom needed.
+    if view.cause == "handover":  # The full message gives a cure that is seldom needed.
         return f"{view.request}: the last holder of its room is stopping; allot why names it"
     facts = [outlook(view)]
     if view.unplaced > 1:

@@ -31,12 +31,16 @@ def history(found: History) -> list[str]:
     ]
     closed = _with_users(header, rows, found.requests)
     held = _allocations(found.allocations) + log_report.failures(found.allocations)
-    return [*closed, *[""] * bool(closed and held), *held] or ["nothing matches"]
+    if closed and held:
+        return [*closed, "", *held]
+    return closed or held or ["nothing matches"]
 
 
 def remarks(found: History, limit: int) -> list[str]:
     """What the answer leaves out."""
-    said = [f"only the latest {limit:,} are shown; raise --limit, or filter"] * found.more
+    said = []
+    if found.more:
+        said.append(f"only the latest {limit:,} are shown; raise --limit, or filter")
     if not found.kept_for:
         return [*said, "history is off (allot serve --keep-history), so this is only what runs"]
     if found.dropped_before and not found.more:
@@ -68,15 +72,10 @@ def ending(view: ClosedRequest) -> list[str]:
         ]
         lines += ["", "How its allocations ended", *indented(table((), rows))]
     lines += tasks(view.tasks)
-    more = total - len(view.allocations)
-    rest = [f"and {more:,} more, which allot history lists"] * (more > 0)
-    return [
-        *lines,
-        "",
-        *_allocations(view.allocations),
-        *rest,
-        *log_report.failures(view.allocations),
-    ]
+    lines += ["", *_allocations(view.allocations)]
+    if (more := total - len(view.allocations)) > 0:
+        lines.append(f"and {more:,} more, which allot history lists")
+    return lines + log_report.failures(view.allocations)
 
 
 def whose(user: str | None, tenant: str | None) -> list[str]:

@@ -43,7 +43,7 @@ class ItemDrainProgress:
         self._client, self._store, self._drain, self._key = client, store, drain, key
         self._holding: set[str] = set()  # Instances, as in "train/0".
         self._gone: set[str] = set()  # Allocations.
-        self._seen = (0, 0)
+        self._seen = (0, 0)  # The epoch and seq of the last event that was read.
 
     async def run(self) -> None:
         """Sends the drain, and returns once the item is idle. Exits 1 if the drain ends first."""
@@ -66,11 +66,17 @@ class ItemDrainProgress:
             instance = f"{event.request}/{event.index}"
             has_begun = parse_time(event.time, "time") >= self._progress.start
             if isinstance(event, Placed):
-                (holding.add if self._holds(event) else holding.discard)(instance)
                 is_shown = event.replaces in gone
-            elif (is_shown := instance in holding) and isinstance(event, Released):
-                holding.discard(instance)
-                gone.update([event.allocation] * has_begun)
+                if self._holds(event):
+                    holding.add(instance)
+                else:
+                    holding.discard(instance)
+            else:
+                is_shown = instance in holding
+                if is_shown and isinstance(event, Released):
+                    holding.discard(instance)
+                    if has_begun:
+                        gone.add(event.allocation)
             if has_begun and is_shown:
                 self._progress.event(event, f"[{len(gone)}/{len(gone) + len(holding)}] ")
 

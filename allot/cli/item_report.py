@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from allot.cli import formatting
-from allot.cli.output import amount, table
+from allot.cli.output import amount, and_more, table
 from allot.views.types.nodes import NodeView
 from allot.views.types.resources import PoolView, ResourceDetail, ResourceItem
 from scheduler.events.errors import clip
 
-_ROWS_EACH = 32  # Of one resource, apart from its items that are out of use.
+_ROWS_EACH = 32  # The most rows for one resource, not counting items that are out of use.
 _COLUMNS = ("ITEM", "CAPACITY", "LABELS", "STATUS")
 
 
@@ -39,7 +39,7 @@ def items(
         return []
     filled = [column for column in zip((first, *_COLUMNS), *rows, strict=True) if any(column[1:])]
     header, *body = zip(*filled, strict=True)
-    return ["", *table(header, body), *[f"and {more:,} more"] * (more > 0)]
+    return ["", *table(header, body), *and_more(more)]
 
 
 def _row(name: str, item: ResourceItem, status: str) -> tuple[str, ...]:
@@ -52,6 +52,9 @@ def _row(name: str, item: ResourceItem, status: str) -> tuple[str, ...]:
 
 def _with_use(item: ResourceItem, status: str) -> str:
     held = round(sum(each.share for each in item.holders), 3)
-    use = "held" if held >= 1 else f"{held:g} held" if held else "" if status else "free"
+    if held:
+        use = "held" if held >= 1 else f"{held:g} held"
+    else:
+        use = "" if status else "free"
     is_stopping = any(each.handover for each in item.holders)
-    return ", ".join(filter(None, (use, "stopping" * is_stopping, status)))
+    return ", ".join(filter(None, (use, "stopping" if is_stopping else "", status)))

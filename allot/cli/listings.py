@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from allot.cli import formatting, item_report, stopping_report, times, why_report
-from allot.cli.output import amount, indented, listing, table
+from allot.cli.output import amount, and_more, indented, listing, table
 from allot.cli.times import show_or_dash
 from allot.views.types.allocations import ReservationView
 from allot.views.types.calendar import CalendarEntry
@@ -95,9 +95,8 @@ def node(view: NodeDetail) -> list[str]:
         *stopping_report.section([view]),
     ]
     if kept := [_reservation_row(each) for each in view.reservations]:
-        more = view.reservations_total - len(kept)
         lines += ["", *table(("KEPT FOR", "BY ITS", "FROM", "UNTIL", "WHAT"), kept)]
-        lines += [f"and {more:,} more"] * (more > 0)
+        lines += and_more(view.reservations_total - len(kept))
     return lines
 
 
@@ -108,7 +107,7 @@ def _reservation_row(view: ReservationView) -> tuple[str, ...]:
 
 def _resource_row(name: str, resource: ResourceDetail) -> tuple[str, ...]:
     holders = [
-        f"{item.id}{' (vanished)' * item.vanished}: "
+        f"{item.id}{' (vanished)' if item.vanished else ''}: "
         + _holder(each, each.share != 1 and str(each.share), _size(name, item, each))
         for item in resource.items
         for each in item.holders
@@ -235,7 +234,7 @@ def plan(view: Plan) -> list[str]:
         )
     counts = Counter(map(_counted_as, view.events))
     if changed := len(view.changed_nodes):
-        counts[f"node{'s' * (changed > 1)} changed"] = changed
+        counts["node changed" if changed == 1 else "nodes changed"] = changed
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no effect now"
     return [*lines, f"Plan: {summary}. Nothing was changed."]
 

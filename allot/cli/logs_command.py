@@ -154,9 +154,10 @@ async def _open(store: "CellStore", attempt: "AllocationRecord", follow: bool) -
 
 async def _stored(store: "CellStore", attempt: "AllocationRecord") -> "AllocationDocument | None":
     """The allocation as Redis has it while it runs, or was released and has yet to stop."""
+    from allot.cli.stored_stopping import field_of
     from scheduler.store.documents import AllocationDocument
 
-    for field in (f"{attempt.request}/{attempt.index}", f"/{attempt.allocation}"):
+    for field in (f"{attempt.request}/{attempt.index}", field_of(attempt.allocation)):
         if value := await store.field("allocations", field):
             found = msgspec.json.decode(value, type=AllocationDocument)
             if found.allocation == attempt.allocation:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from allot.cli import formatting, times
-from allot.cli.output import indented, listing, table
+from allot.cli.output import counted, indented, listing, table
 from allot.views.types.links import LinkView
 from allot.views.types.requests import RequestView
 from allot.views.types.services import ServiceInstance, ServiceSummary, ServiceView
@@ -51,7 +51,7 @@ def service(view: ServiceView, most: int | None = None) -> list[str]:
 def instance(view: ExplainedAllocation) -> str:
     """An instance in `why`, as in "5f0c-7 (thumbs:2): 3 callers, running"."""
     image = f" ({view.image})" if view.image else ""
-    return f"{view.allocation}{image}: {_count(view.resolves or 0, 'caller')}, {_status(view)}"
+    return f"{view.allocation}{image}: {counted(view.resolves or 0, 'caller')}, {_status(view)}"
 
 
 def in_why(view: Explanation) -> list[str]:
@@ -105,12 +105,12 @@ def _waits(view: ServiceSummary) -> list[str]:
     if successor := view.awaited_successor:
         lines.append(f"The replacement goes on once {successor} reports started")
     elif view.unavailable:
-        out = f"{_count(view.unavailable, 'instance')} out"
+        out = f"{counted(view.unavailable, 'instance')} out"
         lines.append(f"A drain has {out}, of max_unavailable {view.max_unavailable:,}")
     if count := view.waiting_resolves:
         first = view.first_waiting
         why = f"; {first.id}: {times.localised(first.message)}" if first else ""
-        lines.append(f"{_count(count, 'resolve')} waiting{why}")
+        lines.append(f"{counted(count, 'resolve')} waiting{why}")
     return lines
 
 
@@ -124,10 +124,6 @@ def _status(view: ServiceInstance | ExplainedAllocation) -> str:
         f"avoided by {view.avoided_by:,}" if view.avoided_by else "",
     ]
     return ", ".join(filter(None, facts)) or "running"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _link_row(view: LinkView) -> tuple[str, ...]:

@@ -98,6 +98,16 @@ def _grant(name: str, grant: GrantView) -> str:
     return clip(",".join(grant.items)) + share + (size and f"({size})")
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 node" or "2,000 nodes"."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def and_more(count: int) -> list[str]:
+    """The last line of a list that leaves out `count` entries, or no line if it leaves out none."""
+    return [f"and {count:,} more"] if count > 0 else []
+
+
 def listing(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
     """Joins the first few names. Give the `total` if the list is already cut short."""
     more = (len(names) if total is None else total) - len(names[:most])

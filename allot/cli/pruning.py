@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from allot.cli.common import Exit, fail
+from allot.cli.output import counted
 from allot.simulation.configuration import KINDS, Configuration, Entry, declared_by, entry_of
 
 
@@ -21,7 +22,7 @@ def too_much(present: Configuration, removed: Sequence[Entry]) -> str:
     """Names each kind of which more than half would go. It is empty if there is none."""
     has, loses = Counter(each.kind for each in present), Counter(each.kind for each in removed)
     return ", ".join(
-        f"{loses[kind]:,} of the cell's {has[kind]:,} {kind}{'s' * (has[kind] > 1)}"
+        f"{loses[kind]:,} of the cell's {counted(has[kind], kind)}"
         for kind in KINDS
         if 2 * loses[kind] > has[kind]
     )

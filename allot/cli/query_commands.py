@@ -265,11 +265,8 @@ def bookings(
     from allot.cli import listings, output
     from allot.views import listings as lists
 
-    output.say_view(
-        lists.bookings(read_cell(settings_of(kafka, redis, cell, url=url))),
-        as_json,
-        listings.bookings,
-    )
+    live = read_cell(settings_of(kafka, redis, cell, url=url))
+    output.say_view(lists.bookings(live), as_json, listings.bookings)
 
 
 @commands.command()
@@ -303,11 +300,8 @@ def quotas(
     from allot.cli import output, quota_report
     from allot.views import listings as lists
 
-    output.say_view(
-        lists.quotas(read_cell(settings_of(kafka, redis, cell, url=url))),
-        as_json,
-        quota_report.quotas,
-    )
+    live = read_cell(settings_of(kafka, redis, cell, url=url))
+    output.say_view(lists.quotas(live), as_json, quota_report.quotas)
 
 
 @commands.command()

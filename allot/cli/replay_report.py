@@ -6,7 +6,7 @@ from math import ceil
 from statistics import fmean
 
 from allot.cli.common import note
-from allot.cli.output import table
+from allot.cli.output import counted, table
 from allot.files.jobs import describe_dropped
 from allot.simulation.replay_summary import (
     ClusterSummary,
@@ -40,11 +40,11 @@ def heading(view: MachineSummary | ClusterSummary) -> str:
     if isinstance(view, MachineSummary):
         nodes, policy = f"of {view.node_size:,} cpu", f"{view.queue_order} order"
     else:
-        nodes = f"with {_count(view.capacity, 'GPU')}"
+        nodes = f"with {counted(view.capacity, 'GPU')}"
         settings = {"half-life": view.half_life, "min-run": view.min_run, "grace": view.grace}
         policy = ", ".join(f"{name} {show_duration(each)}" for name, each in settings.items())
     policy += f", holds after {show_duration(view.hold_after)}"
-    return f"{_count(view.jobs, 'job')} on {_count(view.nodes, 'node')} {nodes}, {policy}"
+    return f"{counted(view.jobs, 'job')} on {counted(view.nodes, 'node')} {nodes}, {policy}"
 
 
 def lines(view: MachineSummary | ClusterSummary) -> list[str]:
@@ -110,11 +110,7 @@ def never_run_lines(groups: list[NeverRunGroup], total: int) -> list[str]:
     rows = [(clip(e.tenant, 40), f"{e.jobs:,}", e.smallest, e.first_line, e.reason) for e in shown]
     more = total - sum(each.jobs for each in shown)
     return [
-        f"{_count(total, 'job')} could never run, even on the idle cluster:",
+        f"{counted(total, 'job')} could never run, even on the idle cluster:",
         *table(("TENANT", "JOBS", "FEWEST GPUS", "FIRST LINE", "REASON"), rows),
         *([f"and {more:,} more; see --json"] if more else []),
     ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

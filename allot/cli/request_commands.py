@@ -54,7 +54,7 @@ commands = typer.Typer()
 
 _HANDOVER_PATIENCE = 3.0  # Seconds.
 _REDIS_PATIENCE = 1.0  # Seconds. A submit does not need Redis.
-_COMMAND = "allot.command"  # Its key in the context's `meta`.
+_COMMAND = "allot.command"  # The key in the context's `meta` for the words after --.
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE")]
@@ -157,7 +157,7 @@ def submit(
     failures in a row are final, if each came within 10 minutes of its start.
     """
     name = f"request-{secrets.token_hex(4)}" if id is None else id
-    token = token or secrets.token_hex(8)  # A command that waits sends twice, as one run.
+    token = token or secrets.token_hex(8)  # A command that waits sends twice, and starts one run.
     if (words := context.meta.get(_COMMAND)) == []:
         fail("no command follows --; add one, or leave out --", Exit.USAGE)
     fields |= flags.given(holder=holder, force=force or None, command=words)
@@ -381,9 +381,8 @@ def lookup(
 
     from allot.cli import output
 
-    entry = with_client(
-        settings_of(kafka, redis, cell, url=url), lambda client: client.lookup(service)
-    )
+    settings = settings_of(kafka, redis, cell, url=url)
+    entry = with_client(settings, lambda client: client.lookup(service))
     if entry is None:
         fail(f"there is no service {quote(service)}; allot services lists those there are")
     if as_json:

@@ -68,7 +68,7 @@ class RollingDrain:
         self._client, self._store, self._roll = client, store, roll
         self._record, self._nodes = record, nodes
         left = [each for each in nodes if record.stages.get(each) != "done"]
-        # Those that an earlier run has taken out of use come first.
+        # The nodes that an earlier run has taken out of use come first.
         self._queue = deque(sorted(left, key=lambda each: each not in record.stages))
         self._skipped: list[str] = []
         self._problems: list[str] = []
@@ -101,9 +101,8 @@ class RollingDrain:
         while self._queue and not self._stop.is_set():
             node = self._queue.popleft()
             status = await self._status(node)
-            if status in (None, "cordoned") or not (
-                status == "ready" or node in self._record.stages
-            ):
+            is_begun = node in self._record.stages and status not in (None, "cordoned")
+            if status != "ready" and not is_begun:
                 # To put it back into use would undo somebody else's cordon.
                 self._skipped.append(node)
                 self._say(node, "skipped", f"{node} is left out, as it is {status or 'gone'}")

@@ -22,9 +22,12 @@ def listing(views: Sequence[StoppingAllocation]) -> list[str]:
 def section(owners: Sequence[NodeView | PoolView | Why]) -> list[str]:
     """Those of a node, a request or some pools, after a blank line. With none it is empty."""
     views = {each.allocation: each for owner in owners for each in owner.stopping}
-    is_cut = any(owner.stopping_total > len(owner.stopping) for owner in owners)
-    rest = ["There are more, which allot stopping lists"] * is_cut
-    return ["", *listing([*views.values()]), *rest] if views else []
+    if not views:
+        return []
+    lines = ["", *listing([*views.values()])]
+    if any(owner.stopping_total > len(owner.stopping) for owner in owners):
+        lines.append("There are more, which allot stopping lists")
+    return lines
 
 
 def _row(view: StoppingAllocation) -> tuple[str, ...]:
@@ -34,6 +37,6 @@ def _row(view: StoppingAllocation) -> tuple[str, ...]:
         f"{view.request}/{view.index}",
         view.node,
         times.show(terms.since),
-        f"its {terms.holder}" + " (overdue)" * terms.overdue,
+        f"its {terms.holder}" + (" (overdue)" if terms.overdue else ""),
         formatting.granted(view.grants, view.pools).strip(),
     )

@@ -96,10 +96,10 @@ def _moments(local: datetime) -> tuple[float, float]:
     return local.replace(fold=0).timestamp(), local.replace(fold=1).timestamp()
 
 
-def show(moment: str, *, round_up: bool = False) -> str:
+def show(moment: str) -> str:
     """Formats RFC 3339 as "14:20", "tomorrow 09:00:30" or "2027-01-05 09:00"."""
     seconds = datetime.fromisoformat(moment).timestamp()
-    local = datetime.fromtimestamp(math.ceil(seconds) if round_up else math.floor(seconds))
+    local = datetime.fromtimestamp(math.floor(seconds))
     days = (local.date() - date.today()).days
     day = "" if days == 0 else "tomorrow " if days == 1 else f"{local.date()} "
     zone = f" {local.astimezone():%Z}" if len(set(_moments(local))) > 1 else ""

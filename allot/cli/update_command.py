@@ -17,7 +17,6 @@ from allot.cli.common import (
     UrlFlag,
     fail,
     flag,
-    note,
 )
 from allot.cli.connections import settings_of, with_client
 from allot.cli.flag_groups import with_flags
@@ -96,7 +95,7 @@ def update(
     make any selected request invalid sends nothing, and so does one with no scheduler running.
     Selectors work as for allot release. It needs Kafka and Redis.
     """
-    from allot.cli import bulk_actions, output, updating
+    from allot.cli import bodies, bulk_actions, output, updating
     from scheduler.events.inbound import Update
 
     for name, text in flags.pairs("--set", others).items():
@@ -116,10 +115,7 @@ def update(
         return
     done = with_client(settings, lambda client: updating.update(client, settings, event))
     output.say_view(done, as_json, updating.lines)
-    if any(each.field.startswith("meta") for each in done.changes):
-        note("new meta replaces the allocations, so any instance that runs starts again")
-    elif any(each.field == "command" for each in done.changes):
-        note("a new command replaces the allocations, so any instance that runs starts again")
+    bodies.note_restart(done.changes)
 
 
 def _value(name: str, text: str) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from allot.cli.bodies import Body, Change, body_of, changes, stored_request
-from allot.cli.common import Exit, fail
+from allot.cli.common import NOTHING_SENT, Exit, fail
 from allot.client.client import Client
 from allot.common.settings import Settings
 from allot.common.transport import CellStore
@@ -51,7 +51,7 @@ async def update_with(client: Client, store: CellStore, event: inbound.Update) -
     _check_entries(before, event.clear)
     after = changed(before, event.set, event.clear)
     if not await store.has_leader():
-        fail("no scheduler is running, so nothing was sent; start one with allot serve")
+        fail(NOTHING_SENT)
     try:
         await client.update(
             id, set=event.set, clear=event.clear, token=event.token, force=event.force

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import UNSET
 
 from allot.cli import formatting, history_report, log_report, network_report, stopping_report, times
-from allot.cli.output import amount, bar, indented, listing, table
+from allot.cli.output import amount, and_more, bar, counted, indented, listing, table
 from allot.views.types.allocations import AllocationView
 from allot.views.types.requests import RequestView
 from allot.views.types.why import (
@@ -51,7 +51,7 @@ def _open(view: Explanation) -> list[str]:
         lines.append("")
     for each in view.allocations:
         lines += [formatting.allocation(each), f"  ranked first by: {each.ranked_by}"]
-        runner = ", run by its client" * (each.holder == "client")
+        runner = ", run by its client" if each.holder == "client" else ""
         lines.append(f"  allocation {each.allocation}, fence {each.fence}{runner}")
         lines += [f"  {network_report.instance(each)}"] if view.of_service else []
         if notice := each.notice:
@@ -62,8 +62,7 @@ def _open(view: Explanation) -> list[str]:
             f"  {formatting.item(status)}: {formatting.item_status(status)}"
             for status in each.item_statuses
         ]
-    if (more := view.placed - len(view.allocations)) > 0:
-        lines.append(f"and {more:,} more")
+    lines += and_more(view.placed - len(view.allocations))
     lines = lines or [f"{view.id} has no instances"]
     if view.last_eviction and not view.waiting:
         lines.append(times.localised(view.last_eviction.message))
@@ -181,8 +180,9 @@ def _asked_of_items(view: Explanation) -> list[str]:
         f"{', '.join(each.resources)} {'must' if each.required else 'should'} have one {each.label}"
         for each in view.match or ()
     ]
-    is_replaced = bool(view.replace_on_item_loss)
-    return lines + ["an instance that loses one is placed again"] * is_replaced
+    if view.replace_on_item_loss:
+        lines.append("an instance that loses one is placed again")
+    return lines
 
 
 def _matched(match: MatchView, allocation: AllocationView) -> str:
@@ -208,8 +208,7 @@ def _kept(view: Explanation) -> list[str]:
         (each.node if each.keeps_node else "(no node)", formatting.kept(each))
         for each in view.reservations[:_ROWS]
     ]
-    more = view.reservations_total - len(rows)
-    return table((), rows) + [f"and {more:,} more"] * (more > 0)
+    return table((), rows) + and_more(view.reservations_total - len(rows))
 
 
 def _waiting(request: Explanation, view: Waiting) -> list[str]:
@@ -250,9 +249,10 @@ def _waiting(request: Explanation, view: Waiting) -> list[str]:
 
 
 def _effect(advice: Advice, unplaced: int) -> str:
-    nodes = f"opens {advice.nodes:,} node{'s' * (advice.nodes != 1)}"
-    is_part = advice.instances < unplaced
-    return nodes + f", and places {advice.instances:,} of its {unplaced:,} instances" * is_part
+    effect = f"opens {counted(advice.nodes, 'node')}"
+    if advice.instances < unplaced:
+        effect += f", and places {advice.instances:,} of its {unplaced:,} instances"
+    return effect
 
 
 def _verdict(view: Verdict) -> str:

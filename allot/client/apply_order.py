@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from allot.client.tokens import new_token
+from allot.client.tokens import gives_ownership, new_token
 from scheduler.events.inbound import TYPES_BY_STREAM
 
 Event = Mapping[str, Any]
@@ -22,8 +22,8 @@ def as_new_runs(events: Iterable[Event]) -> list[Event]:
 def _is_job(event: object) -> bool:
     if not isinstance(event, Mapping):  # The encoder says what is wrong with it.
         return False
-    is_owned = event.get("create_only") or event.get("holder") == "client"
-    return event.get("type") == "allocate" and event.get("token") is None and not is_owned
+    lacks_token = event.get("type") == "allocate" and event.get("token") is None
+    return lacks_token and not gives_ownership(event)
 
 
 def by_dependency(events: Sequence[Event]) -> list[list[int]]:
@@ -44,7 +44,7 @@ def by_dependency(events: Sequence[Event]) -> list[list[int]]:
     waves: list[list[int]] = [[]]
     in_wave: set[str | None] = set()
     for slot in _depth_first(earlier):
-        index = of_id[names[slot]].popleft()  # In a cycle, the search can swap those of one id.
+        index = of_id[names[slot]].popleft()  # A cycle must not reorder the events of one id.
         if not in_wave.isdisjoint(needs[index]):
             waves.append([])
             in_wave.clear()

@@ -1,7 +1,6 @@
 """Keeping one resolve open: renewing it, following its answer, and avoiding broken instances."""
 
 import asyncio
-import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ from allot.client.channel import Channel
 from allot.client.event_router import EventQueue, receive
 from allot.client.fields import Timeout, in_seconds
 from allot.client.keepalive import DEFAULT_TTL, RENEW_AFTER, KeepAlive, OnEvent, no_scheduler, now
+from allot.client.tokens import new_token
 from allot.common.errors import NoAnswer, NotGranted, Unavailable
 from allot.common.tasks import cancel
 from scheduler.events.durations import parse_ttl
@@ -39,14 +39,14 @@ class Resolver(KeepAlive):
         super().__init__(channel, on_event)
         self.resolved: Resolved | None = None
         self.pending: Pending | None = None
-        self._event = {"ttl": DEFAULT_TTL, **event, "token": secrets.token_hex(8)}
+        self._event = {"ttl": DEFAULT_TTL, **event, "token": new_token()}
         encoded = channel.encode(self._event)
         sent: Any = read_event(encoded.value, encoded.stream)
         self.id: str = sent.id
         self._owner, self._token = f"service:{sent.service}", sent.token
         self._ttl = parse_ttl(sent.ttl) or DEFAULT_TTL
         self._avoided: tuple[str, ...] = tuple(dict.fromkeys(sent.avoid))
-        self._failure: Exception | None = None  # What has ended it for good.
+        self._failure: Exception | None = None  # The error that has ended the resolver for good.
         self._sender: asyncio.Task[object] | None = None
         self._is_sent = self._is_answered = self._is_closed = self._must_ask = False
 
@@ -176,7 +176,7 @@ class Resolver(KeepAlive):
             self._end(NotGranted(f"{quote(self.id)} {problem}", "replaced"))
         elif isinstance(event, Pending):
             self.resolved, self.pending = None, event
-        elif self._failure or event.allocation in self._avoided:  # It crossed the report.
+        elif self._failure or event.allocation in self._avoided:  # It was sent before our `avoid`.
             self.resolved = None
         else:
             self.resolved, self.pending = event, None

@@ -29,14 +29,14 @@ class Tokens:
 
     def sending(self, id: str, event: Mapping[str, Any]) -> None:
         """Notes an `allocate` that may open a request, even if its answer never comes."""
-        if _gives_ownership(event) and id not in self._owned:
+        if gives_ownership(event) and id not in self._owned:
             _keep(self._owned, id, event["token"])
 
     def accepted(self, id: str, event: Mapping[str, Any]) -> None:
         self._unanswered.pop(id, None)
         if event.get("force"):  # The request keeps the owner that it had.
             return
-        if _gives_ownership(event):
+        if gives_ownership(event):
             _keep(self._owned, id, event["token"])
         elif self._owned.get(id) != event["token"]:
             self._owned.pop(id, None)
@@ -51,7 +51,7 @@ class Tokens:
         return ({} if token is None else {"token": token}) | ({"force": True} if force else {})
 
 
-def _gives_ownership(event: Mapping[str, Any]) -> bool:
+def gives_ownership(event: Mapping[str, Any]) -> bool:
     return bool(event.get("create_only")) or event.get("holder") == "client"
 
 

@@ -39,7 +39,8 @@ def read_swf(path: Path, processors: int | None = None) -> Workload:
             dropped[reason] += 1
         else:
             jobs.append(job)
-            repeats += [line] * is_repeat
+            if is_repeat:
+                repeats.append(line)
     workload = Workload(processors, jobs, dict(dropped.most_common()), warnings)
     if not jobs:
         raise BadFile(name, None, f"has no job to replay; {describe_dropped(workload.dropped)}")
@@ -87,7 +88,7 @@ def _row(fields: list[str], name: str, line: int) -> tuple[Job, int]:
     """Returns a row's job and status."""
     if len(fields) != _FIELDS:
         problem = f"{quote(' '.join(fields))} is not an SWF row, which is {_FIELDS} numbers"
-        found = f"it has {len(fields)} field{'s' * (len(fields) > 1)}"
+        found = "it has 1 field" if len(fields) == 1 else f"it has {len(fields)} fields"
         raise BadFile(name, line, f'{problem} between spaces; {found}. Comments start with ";"')
     try:
         requested_time = _seconds(fields, 9, "requested time")

@@ -34,12 +34,8 @@ class Process:
     def __init__(
         self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None
     ) -> None:
-        self.name, self.command, self.log, self.env = (
-            name,
-            list(command),
-            log,
-            dict(env or os.environ),
-        )
+        self.name, self.command, self.log = name, list(command), log
+        self.env = dict(env or os.environ)
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
 
