@@ -227,7 +227,7 @@ __all__ = [
     "run_agent",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "Answer": "allot.client.answers",
     "Client": "allot.client.client",
     "Driver": "allot.agent.driver",
@@ -249,7 +249,7 @@ _HOMES = {
     "run_agent": "allot.agent.agent",
 }
 # Every other name is a struct from one of these modules, which are quick to import.
-_STRUCTS = [
+_STRUCT_MODULES = [
     "scheduler.events.outbound",
     "scheduler.events.inbound",
     "allot.views.types.allocations",
@@ -270,5 +270,5 @@ def __getattr__(name: str) -> Any:
     """Imports an exported name on first use, so that the command line starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'allot' has no attribute {name!r}")
-    homes = [_HOMES[name]] if name in _HOMES else _STRUCTS
-    return next(getattr(each, name) for each in map(import_module, homes) if hasattr(each, name))
+    modules = [_MODULE_OF[name]] if name in _MODULE_OF else _STRUCT_MODULES
+    return next(getattr(each, name) for each in map(import_module, modules) if hasattr(each, name))

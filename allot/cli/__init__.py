@@ -65,7 +65,7 @@ def _before_any_command(
     """
     connections.leading_flags.update(url=url, kafka=kafka, redis=redis)
     if kafka or redis:
-        os.environ.pop("ALLOT_URL", None)  # Or a program that this starts would still use it.
+        os.environ.pop("ALLOT_URL", None)  # A child process would otherwise still use the gateway.
     given = {"ALLOT_URL": url, "ALLOT_KAFKA": kafka, "ALLOT_REDIS": redis, "ALLOT_CELL": cell}
     given["ALLOT_TENANT_TOPIC"] = tenant_topic
     given["ALLOT_USER"] = None if user is None else sender(user)

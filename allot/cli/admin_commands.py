@@ -20,7 +20,7 @@ from allot.cli.common import (
     fail,
     flag,
 )
-from allot.cli.connections import run, settings_of, warn_about
+from allot.cli.connections import run, settings_of, warn_about_snapshot
 
 commands = typer.Typer()
 
@@ -227,7 +227,7 @@ def quota(
     )
     if remove == bool(fields) or (remove and update):
         fail("give either what to set or --remove; allot quotas shows what is set", Exit.USAGE)
-    if weight is not None and not isfinite(weight):  # JSON would have it as null.
+    if weight is not None and not isfinite(weight):  # It would be sent as null.
         fail(f"--weight {weight}: give a number, such as 2", Exit.USAGE)
     settings = settings_of(kafka, redis, cell, user=user, url=url)
     if remove:
@@ -291,7 +291,7 @@ def check(
         store = settings.store()
         try:
             snapshot = await store.snapshot(outbox=False, also=["outcomes"], history=True)
-            await warn_about(settings, store, snapshot)
+            await warn_about_snapshot(settings, store, snapshot)
             live, differences = audit(snapshot)
             repaired = None
             # A repair would make the loss of entries final, though the commit log still has them.

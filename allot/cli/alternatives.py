@@ -21,7 +21,7 @@ _FLAGS = (
 
 
 def read(text: str) -> dict[str, Any]:
-    """One entry of `alternatives`."""
+    """Parses text such as "-r gpu=4 -c model==H100" into one entry of `alternatives`."""
     given = _values(text)
     return flags.given(
         resources=asks.read("--resource", given["--resource"]),
@@ -35,6 +35,7 @@ def read(text: str) -> dict[str, Any]:
 
 
 def _values(text: str) -> dict[str, list[str]]:
+    """Returns the values that the text gives for each flag, by the flag's long name."""
     try:
         words = iter(shlex.split(text))
     except ValueError:

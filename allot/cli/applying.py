@@ -1,4 +1,4 @@
-"""Sending an operator's events, and saying what became of them."""
+"""Sending an operator's events, and printing whether they were applied."""
 
 from collections import Counter
 from typing import TYPE_CHECKING, Any

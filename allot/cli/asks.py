@@ -1,4 +1,4 @@
-"""The notation of `submit` for claims and matches."""
+"""Parsing the values of --resource, --pool and --match."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _FORMS = '2, all, [a,b] or "10GiB of one", then "where model==A100"; join claims
 
 
 def read(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
-    """The `resources` or `pools` of a request."""
+    """Parses values such as "gpu=2" into the `resources` or `pools` of a request."""
     found: dict[str, Any] = {}
     for each in given or ():
         ((name, text),) = flags.pairs(flag, [each]).items()
@@ -30,6 +30,7 @@ def read(flag: str, given: Iterable[str] | None) -> dict[str, Any]:
 
 
 def match(text: str, *, required: bool) -> dict[str, Any]:
+    """Parses text such as "phone,serial:slot" into one entry of `match`."""
     names, _, label = text.rpartition(":")
     resources = [name.strip() for name in names.split(",")]
     if not (label and all(resources)):
@@ -40,7 +41,7 @@ def match(text: str, *, required: bool) -> dict[str, Any]:
 
 
 def units(request: Mapping[str, Any]) -> dict[str, str]:
-    """The kind of unit of each resource that a request asks for with one."""
+    """Returns the kind of unit of each resource that was asked for with one, as in "4GiB"."""
     asked: dict[str, Any] = {}
     for part in (request, *request.get("alternatives", ())):
         asked |= part.get("resources", {}) | part.get("pools", {})
@@ -53,6 +54,7 @@ def units(request: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _ask(flag: str, text: str) -> Any:
+    """Parses what follows "NAME=": a quantity, a list of items, JSON, or claims in words."""
     if text.startswith("{") or _is_json(text):
         return flags.value_of(flag, text)
     if _FIELD.match(text):

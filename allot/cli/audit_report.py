@@ -8,7 +8,7 @@ from scheduler.model.history import MOST_AUDIT_ENTRIES
 
 
 def audit(found: AuditLog) -> list[str]:
-    """An entry has a line for each field that changed."""
+    """Formats the entries as a table, with a row for each field that changed."""
     rows = []
     for each in found.items:
         first, *others = _details(each) or [""]
@@ -21,7 +21,7 @@ def audit(found: AuditLog) -> list[str]:
 
 
 def remarks(found: AuditLog, limit: int) -> list[str]:
-    """What the answer leaves out."""
+    """Returns notes for standard error about entries that the answer leaves out."""
     if not found.kept_for:
         return ["history is off (allot serve --keep-history), so no change is recorded"]
     if found.next:

@@ -1,4 +1,4 @@
-"""A request's body as Redis has it, and how another body differs from it."""
+"""Reading a request's stored body, and comparing it with a new body."""
 
 import asyncio
 from collections.abc import Sequence
@@ -28,7 +28,9 @@ _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Change(msgspec.Struct):
-    field: str  # Or one name in it, as in "resources.gpu".
+    """One field that differs between two bodies. None stands for a field that is not set."""
+
+    field: str  # Such as "priority" or "resources.gpu".
     before: Any
     after: Any
 
@@ -52,6 +54,7 @@ def body_of(stored: RequestDocument) -> Body:
 
 
 def decoded(written: bytes | msgspec.Raw, meta: dict[str, str]) -> Body:
+    """Returns a stored body with its `meta`, which is stored apart from it."""
     body: Body = _decode_exactly(written)
     return body | ({"meta": meta} if meta else {})
 
@@ -69,11 +72,14 @@ def note_restart(changed: Sequence[Change]) -> None:
         note("a new command replaces the allocations, so any instance that runs starts again")
 
 
-def dropped(settings: Settings, id: str, body: Body, patience: float) -> list[str]:
-    """Names the fields that the open request has and this body lacks. Without Redis, none."""
+def dropped(settings: Settings, id: str, body: Body, timeout: float) -> list[str]:
+    """Names the fields that the open request has and the new body lacks.
+
+    The list is empty if the store does not answer within `timeout` seconds.
+    """
     before: Body = {}
     with suppress(*_UNREADABLE):
-        stored = with_store(settings, lambda s: asyncio.wait_for(stored_request(s, id), patience))
+        stored = with_store(settings, lambda s: asyncio.wait_for(stored_request(s, id), timeout))
         before = body_of(stored) if stored else {}
     before = {name: value for name, value in before.items() if name not in _ALWAYS_KEPT}
     names = [clip(each.field) for each in changes(before, body) if each.after is None]
@@ -82,20 +88,21 @@ def dropped(settings: Settings, id: str, body: Body, patience: float) -> list[st
 
 
 async def without_kept_defaults(
-    settings: Settings, id: str, names: list[str], patience: float
+    settings: Settings, id: str, names: list[str], timeout: float
 ) -> list[str]:
-    """Leaves out the fields that the request still has, since its tenant has defaults for them."""
+    """Removes from `names` the fields that the tenant's defaults have filled in again."""
     if set(names).isdisjoint(DEFAULT_FIELDS):
         return names
     store, after = settings.cell_store(), Body()
     with suppress(*_UNREADABLE):
-        stored = await asyncio.wait_for(stored_request(store, id), patience)
+        stored = await asyncio.wait_for(stored_request(store, id), timeout)
         after = body_of(stored) if stored else {}
     await store.close()
     return [name for name in names if name not in after]
 
 
 def _flat(body: Body) -> Body:
+    """Gives each entry of `resources` and the like a key of its own, such as "resources.gpu"."""
     flat: Body = {}
     for name, value in body.items():
         is_split = name in BY_NAME and isinstance(value, dict)

@@ -8,8 +8,8 @@ import typer
 from allot.cli import bodies, bulk_report, output, selecting, updating
 from allot.cli.bulk_report import Outcome, Touched
 from allot.cli.common import NOTHING_SENT, Exit, fail, note
-from allot.cli.connections import holder_of_token, read_cell, with_client, with_store
-from allot.cli.selector_flags import Bulk, pattern_hint
+from allot.cli.connections import read_cell, token_status, with_client, with_store
+from allot.cli.selector_flags import BulkFlags, pattern_hint
 from allot.client.apply_result import Applied
 from allot.client.client import Client
 from allot.client.selection import Selection, open_waiters, state_of, tenant_of, user_of
@@ -25,6 +25,8 @@ _MOST_NAMED = 10
 
 
 class Action(NamedTuple):
+    """What to do to each request. Every action but a release is sent as an `update`."""
+
     name: str
     set: Mapping[str, Any] = {}
     clear: Sequence[str] = ()
@@ -43,18 +45,18 @@ def run(
     settings: Settings,
     action: Action,
     ids: Sequence[str],
-    bulk: Bulk,
+    bulk: BulkFlags,
     as_json: bool,
     timeout: float = 30,
 ) -> None:
-    """Shows what the action touches, and does it unless it is a dry run or lacks --yes."""
+    """Lists the requests, and acts on them unless it is a dry run or --yes is missing."""
     selection = selecting.read(bulk.selectors)
     cell = read_cell(settings)
     if ids:
         waiters = _named(settings, cell, action, ids, selection)
     else:
         waiters = _selected(settings, cell, action, selection)
-    waiters = _without_those_done(action, waiters)
+    waiters = _without_unchanged(action, waiters)
     _check_bodies(action, waiters)
     outcome = Outcome(action.name, "applied", [_touched(cell, action, each) for each in waiters])
     if bulk.dry_run:
@@ -67,10 +69,10 @@ def run(
         outcome.rejected = applied.rejected
     if as_json or waiters:
         output.say_view(outcome, as_json, bulk_report.lines)
-    _conclude(outcome)
+    _warn_and_exit(outcome)
 
 
-def _conclude(outcome: Outcome) -> None:
+def _warn_and_exit(outcome: Outcome) -> None:
     running = [each for each in outcome.requests if each.placed]
     bodies.note_restart([change for each in running for change in each.changes])
     if outcome.status == "unconfirmed":
@@ -82,40 +84,50 @@ def _conclude(outcome: Outcome) -> None:
         raise typer.Exit(Exit.REJECTED)
 
 
-def _can_take(action: Action, waiter: Waiter) -> bool:
-    """A service changes only through its own event, and a resolve can only be released."""
+def _applies_to(action: Action, waiter: Waiter) -> bool:
+    """Whether the action can change this request or resolve.
+
+    A service changes only through its own event. A resolve, and a request that is closing, can only
+    be released.
+    """
     if not isinstance(waiter, Request):
         return action is RELEASE
     return not waiter.service and (action is RELEASE or not waiter.closing)
 
 
 def _selected(settings: Settings, cell: Cell, action: Action, selection: Selection) -> list[Waiter]:
-    """A tenant's topic or token can change only that tenant's requests, so it selects no others."""
+    """Returns the requests that match the selectors and that the sender may change.
+
+    A tenant's topic or token can change only that tenant's requests, so others are left out.
+    """
     matching = [each for each in open_waiters(cell) if selection.has(cell, each)]
-    found, source = [each for each in matching if _can_take(action, each)], ""
+    found, source = [each for each in matching if _applies_to(action, each)], ""
     if tenant := settings.tenant_topic:
         found = [each for each in found if tenant_of(cell, each) == tenant]
         source = f" on the topic of {quote(tenant)}"
-    elif (holder := holder_of_token(settings)) and holder.tenant:
+    elif (token := token_status(settings)) and token.tenant:
         lineage = cell.tree.lineage
-        found = [each for each in found if holder.tenant in lineage(tenant_of(cell, each) or "")]
-        source = f" with a token of {quote(holder.tenant)}"
+        found = [each for each in found if token.tenant in lineage(tenant_of(cell, each) or "")]
+        source = f" with a token of {quote(token.tenant)}"
     if not matching:
         note(selecting.why_none(cell, selection))
     elif left_out := sorted({each.id for each in matching} - {each.id for each in found}):
-        note(f"left out, since no {action.name}{source} can change them: {_some(left_out)}")
+        note(f"left out, since no {action.name}{source} can change them: {_first_ids(left_out)}")
     return found
 
 
 def _named(
     settings: Settings, cell: Cell, action: Action, ids: Sequence[str], selection: Selection
 ) -> list[Waiter]:
-    """Exits if one of them cannot be changed, or is not among the selected."""
+    """Returns the requests with these ids.
+
+    Exits if one does not match the selectors, or is not open for an action other than a release.
+    """
     found: list[Waiter] = []
     not_open = []
     for name in dict.fromkeys(ids):
         waiter = cell.waiter(name)
-        if waiter is None or not _can_take(action, waiter):
+        if waiter is None or not _applies_to(action, waiter):
             not_open.append(name)
         elif selection.has(cell, waiter):
             found.append(waiter)
@@ -127,7 +139,8 @@ def _named(
         problem = with_store(settings, lambda store: _why_not_open(store, not_open[0]))
         fail(problem + pattern_hint(not_open[0]), Exit.CLOSED)
     if not_open:
-        note(f"not open, so there is nothing to free: {_some(not_open)}{pattern_hint(not_open[0])}")
+        hint = pattern_hint(not_open[0])
+        note(f"not open, so there is nothing to free: {_first_ids(not_open)}{hint}")
     return found
 
 
@@ -135,18 +148,18 @@ async def _why_not_open(store: CellStore, id: str) -> str:
     return await updating.not_open(store, id, await bodies.stored_request(store, id))
 
 
-def _without_those_done(action: Action, waiters: list[Waiter]) -> list[Waiter]:
-    """Leaves out what is already as it should be, since an update would restart its `ttl`."""
+def _without_unchanged(action: Action, waiters: list[Waiter]) -> list[Waiter]:
+    """Leaves out requests that are already suspended or resumed. An update restarts the `ttl`."""
     if action is not SUSPEND and action is not RESUME:
         return waiters
     done = {each.id for each in waiters if (state_of(each) == "suspended") == (action is SUSPEND)}
     if done:
-        note(f"{'already' if action is SUSPEND else 'not'} suspended: {_some(sorted(done))}")
+        note(f"{'already' if action is SUSPEND else 'not'} suspended: {_first_ids(sorted(done))}")
     return [each for each in waiters if each.id not in done]
 
 
 def _check_bodies(action: Action, waiters: Sequence[Waiter]) -> None:
-    """Exits if an update would make any body invalid, so that a slip changes none of them."""
+    """Exits if the update would make any body invalid, so that a mistake changes no request."""
     for each in waiters:
         if action.name == "update" and isinstance(each, Request):
             try:
@@ -179,5 +192,5 @@ def _send(settings: Settings, action: Action, ids: list[str], timeout: float) ->
     return with_client(settings, send)
 
 
-def _some(ids: Sequence[str]) -> str:
+def _first_ids(ids: Sequence[str]) -> str:
     return output.listing(ids, _MOST_NAMED)

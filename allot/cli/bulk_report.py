@@ -22,13 +22,15 @@ class Touched(Struct):
 
     id: str
     state: str
-    placed: int  # Its instances that have a node.
+    placed: int  # How many of its instances have a node.
     tenant: str | None
     user: str | None
     changes: list[Change]
 
 
 class Outcome(Struct):
+    """What a bulk action did or would do. --json prints this."""
+
     action: str
     status: Literal["applied", "sent", "dry_run", "unconfirmed"]
     requests: list[Touched]
@@ -63,6 +65,7 @@ def _changes(touched: Touched) -> str:
 
 
 def _tally(names: Iterable[str | None]) -> str:
+    """Counts equal names, as in "pending (40), placed (12)"."""
     counts = Counter(name or "(none)" for name in names).most_common()
     return listing([f"{name} ({count:,})" for name, count in counts], _MOST_NAMED)
 

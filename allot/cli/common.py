@@ -122,11 +122,13 @@ NOTHING_SENT = "no scheduler is running, so nothing was sent; start one with all
 
 
 def fail(message: object, code: Exit = Exit.FAILED) -> NoReturn:
+    """Prints the message on standard error, and exits with the code."""
     note(message)
     sys.exit(code)
 
 
 def note(message: object) -> None:
+    """Prints the message on standard error as one line, with control characters escaped."""
     print("allot:", *map(printable, str(message).split("\n")), sep=" ", file=sys.stderr, flush=True)
 
 
@@ -138,6 +140,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Turns an expected error into one line and an exit code. A bug keeps its traceback."""
     try:
         yield
     except BrokenPipeError:

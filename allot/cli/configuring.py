@@ -1,4 +1,4 @@
-"""The course of `apply`, `quota` and `pool`: previewing, pruning, sending and warning."""
+"""The steps of `apply`, `quota` and `pool`: previewing, pruning, sending and warning."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -27,7 +27,7 @@ Events = Sequence[dict[str, Any]]
 _MOST_NAMED = 10
 
 
-class _Trial(NamedTuple):
+class _Preview(NamedTuple):
     """What some events did to a copy of the cell."""
 
     events: Events  # With the removals of --prune in front.
@@ -43,7 +43,7 @@ class _Trial(NamedTuple):
 
 
 def read(paths: Sequence[Path]) -> list[dict[str, Any]]:
-    """The events of files and folders. It names what a folder has that is not read."""
+    """Reads the events of files and folders, and warns of files in a folder that it skips."""
     events = read_events(paths)
     for folder in filter(folders.is_folder, paths):
         if skipped := [str(each) for each in folders.list_folder(folder).skipped]:
@@ -55,17 +55,17 @@ def read(paths: Sequence[Path]) -> list[dict[str, Any]]:
 def apply(settings: Settings, events: Events, *, as_json: bool = False) -> None:
     """Sends the events. The cell is read only if some of them configure it."""
     if any(each["type"] in TYPES_BY_STREAM["config"] for each in events):
-        cell = _read_quietly(settings, events)
+        cell = _check_and_read_cell(settings, events)
         _send_and_warn(settings, events, lambda: _warnings_from(cell, events), as_json)
     else:
         apply_events(settings, *events, as_json=as_json)
 
 
 def set_quota(settings: Settings, event: dict[str, Any]) -> None:
-    """As `apply`, and also says what a whole quota that was typed by hand has dropped."""
+    """Applies one quota, and warns of the settings that it drops from the tenant's old quota."""
     from allot.cli import quota_warnings
 
-    cell = _read_quietly(settings, [event])
+    cell = _check_and_read_cell(settings, [event])
     dropped = list(quota_warnings.dropped(cell, event))
     _send_and_warn(settings, [event], lambda: _warnings_from(cell, [event]), as_json=False)
     for warning in dropped:
@@ -78,37 +78,38 @@ def apply_and_prune(settings: Settings, events: Events, *, yes: bool, as_json: b
     if not with_store(settings, lambda store: store.has_leader()):
         problem = "--prune needs the present configuration, and no scheduler is running"
         fail(f"{problem}, so nothing was sent; start one with allot serve, or check --cell")
-    trial = _try_on_a_copy(settings, events, prune=True)
-    named = output.listing([f"{each.kind} {each.name}" for each in trial.removed], _MOST_NAMED)
-    if not yes and (share := pruning.too_much(trial.before, trial.removed)):
+    preview = _preview(settings, events, prune=True)
+    named = output.listing([f"{each.kind} {each.name}" for each in preview.removed], _MOST_NAMED)
+    if not yes and (large := pruning.large_removals(preview.before, preview.removed)):
         cure = "check the path and --diff, and add --yes if that is meant"
-        fail(f"--prune would remove {share} ({named}), so nothing was sent; {cure}", Exit.USAGE)
-    if trial.removed:
-        if trial.errors:
-            problem = f"nothing was sent, since the scheduler would reject: {trial.errors[0]}"
+        fail(f"--prune would remove {large} ({named}), so nothing was sent; {cure}", Exit.USAGE)
+    if preview.removed:
+        if preview.errors:
+            problem = f"nothing was sent, since the scheduler would reject: {preview.errors[0]}"
             fail(problem, Exit.REJECTED)
         note(f"removing what the files do not have: {named}")
-    _send_and_warn(settings, trial.events, lambda: trial.warnings, as_json)
+    _send_and_warn(settings, preview.events, lambda: preview.warnings, as_json)
 
 
 def show_diff(settings: Settings, events: Events, *, prune: bool, as_json: bool) -> None:
-    """Exits 4 if the scheduler would reject an event."""
+    """Prints what the events would change. Exits 4 if the scheduler would reject one."""
     from allot.cli import diff_report, pruning
     from allot.simulation.configuration import differences
 
-    trial = _try_on_a_copy(settings, events, prune=prune)
-    warnings = list(trial.warnings)
-    if share := pruning.too_much(trial.before, trial.removed):
-        warnings.append(f"--prune would remove {share}, so applying this needs --yes")
-    diff = diff_report.Diff(differences(trial.before, trial.after), trial.effects, warnings)
+    preview = _preview(settings, events, prune=prune)
+    warnings = list(preview.warnings)
+    if large := pruning.large_removals(preview.before, preview.removed):
+        warnings.append(f"--prune would remove {large}, so applying this needs --yes")
+    diff = diff_report.Diff(differences(preview.before, preview.after), preview.effects, warnings)
     output.say_view(diff, as_json, diff_report.lines)
     for warning in warnings:
         note(warning)
-    if trial.errors:
+    if preview.errors:
         raise typer.Exit(Exit.REJECTED)
 
 
-def _try_on_a_copy(settings: Settings, events: Events, *, prune: bool) -> _Trial:
+def _preview(settings: Settings, events: Events, *, prune: bool) -> _Preview:
+    """Applies the events, and the removals of --prune, to a copy of the cell."""
     from allot.cli import config_warnings, pruning
     from allot.simulation.configuration import configuration_of, removal_of
     from allot.simulation.plan import plan
@@ -120,11 +121,14 @@ def _try_on_a_copy(settings: Settings, events: Events, *, prune: bool) -> _Trial
     received = as_received(settings, events)
     effects = plan(cell, received, time.time(), settings.tenant_topic)
     warnings = config_warnings.warnings(before, cell, received)
-    return _Trial(events, before, configuration_of(cell), removed, effects, warnings)
+    return _Preview(events, before, configuration_of(cell), removed, effects, warnings)
 
 
-def _read_quietly(settings: Settings, events: Events) -> "Cell":
-    """Checks the events, and then reads the cell. Sending them says if no scheduler runs."""
+def _check_and_read_cell(settings: Settings, events: Events) -> "Cell":
+    """Checks the events, and reads the cell.
+
+    Unlike `read_cell`, it does not warn that no scheduler runs, since sending the events will.
+    """
     from allot.views.reading import restore_now
 
     for each in events:
@@ -147,7 +151,7 @@ def _send_and_warn(
 
 
 def _warnings_from(cell: "Cell", events: Events) -> Iterable[str]:
-    """`cell` is a copy from before the events, which this changes."""
+    """Returns the warnings about the events, which it applies to this copy of the cell."""
     from allot.cli import config_warnings
 
     return config_warnings.on_a_copy(cell, events)

@@ -63,7 +63,7 @@ def confirm(
 
 
 def _refuse(settings: "Settings", name: str) -> NoReturn:
-    """Exits, and says why this is not the id of a stopping allocation, and which may be meant."""
+    """Exits with the reason why `name` cannot be confirmed, and the ids that may be meant."""
     from allot.cli.output import listing
     from allot.views import stopping
     from allot.views.reading import restore_now

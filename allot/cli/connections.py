@@ -1,4 +1,4 @@
-"""Reaching a cell from a command, which is not async and loads only what it uses."""
+"""Helpers with which a synchronous command calls a cell, importing only what it uses."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _LARGE_CELL = 20_000  # Allocations.
-# The flags --url, --kafka and --redis where they stand before the command's name.
+# The values of --url, --kafka and --redis that were given before the command's name.
 leading_flags: dict[str, str | None] = {}
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine to its end, with the libraries' logs turned off."""
     import uvloop
 
     from allot.common.quiet import quieten_libraries
@@ -37,6 +38,7 @@ def settings_of(
     user: str | None = None,
     url: str | None = None,
 ) -> "Settings":
+    """Returns the settings from a command's flags, the flags before its name, and variables."""
     from allot.common.settings import Settings
 
     kafka, redis = kafka or leading_flags.get("kafka"), redis or leading_flags.get("redis")
@@ -44,6 +46,7 @@ def settings_of(
 
 
 def with_client(settings: "Settings", use: Callable[["Client"], Awaitable[T]]) -> T:
+    """Calls `use` with a new Client, closes the client, and returns the result."""
     from allot.client.client import Client
 
     if gateway := settings.gateway:
@@ -67,16 +70,16 @@ def as_received(
 
     user = sender(settings.user)
     sent = [with_user(each, user) for each in events]
-    holder = holder_of_token(settings)
-    if holder and holder.user:
-        sent = [{**each, "user": holder.user} for each in sent]
-    if holder and holder.tenant:
-        sent = [{"tenant": holder.tenant, **e} if e["type"] == "allocate" else e for e in sent]
+    token = token_status(settings)
+    if token and token.user:
+        sent = [{**each, "user": token.user} for each in sent]
+    if token and token.tenant:
+        sent = [{"tenant": token.tenant, **e} if e["type"] == "allocate" else e for e in sent]
     return sent
 
 
-def holder_of_token(settings: "Settings") -> "Status | None":
-    """The tenant and the user that a gateway has for the token. None without a gateway."""
+def token_status(settings: "Settings") -> "Status | None":
+    """Asks the gateway for the token's tenant and user. Returns None if there is no gateway."""
     if not settings.gateway:
         return None
     from allot.common.gateway.store import GatewayStore
@@ -91,7 +94,7 @@ def holder_of_token(settings: "Settings") -> "Status | None":
 
 
 def with_queries(settings: "Settings", use: Callable[["Reader"], Awaitable[T]]) -> T:
-    """Reads the cell, and warns if no scheduler keeps it up to date."""
+    """Calls `use` with a Reader, after a warning if no scheduler is running."""
     from allot.client.queries import Reader
 
     async def main() -> T:
@@ -112,6 +115,8 @@ async def _warn_if_stale(settings: "Settings", store: "CellStore") -> None:
 
 
 def with_store(settings: "Settings", use: Callable[["CellStore"], Awaitable[T]]) -> T:
+    """Calls `use` with the cell's store, closes the store, and returns the result."""
+
     async def main() -> T:
         store = settings.cell_store()
         try:
@@ -123,7 +128,7 @@ def with_store(settings: "Settings", use: Callable[["CellStore"], Awaitable[T]])
 
 
 def is_stored(settings: "Settings", *fields: tuple[str, str]) -> bool:
-    """Whether the cell has any of these keys' fields."""
+    """Whether the store has any of these fields, each given as (key, field)."""
 
     async def look(store: "CellStore") -> bool:
         return any([await store.field(key, name) for key, name in fields])
@@ -141,7 +146,7 @@ def read_cell(settings: "Settings", also: Sequence[str] = ()) -> "Cell":
 
 
 def read_cell_of_request(settings: "Settings", name: str) -> "Cell | None":
-    """Enough of the cell to explain a request that runs or has closed, or else None."""
+    """Reads only the keys that explain one request. Returns None if the whole cell is needed."""
     from allot.views.reading import read_excerpt
 
     async def read(store: "CellStore") -> "Cell | None":
@@ -157,13 +162,15 @@ def read_snapshot(settings: "Settings", also: Sequence[str] = ()) -> "Snapshot":
 
     async def read(store: "CellStore") -> "Snapshot":
         snapshot = await store.snapshot(outbox=False, also=also)
-        await warn_about(settings, store, snapshot)
+        await warn_about_snapshot(settings, store, snapshot)
         return snapshot
 
     return with_store(settings, read)
 
 
-async def warn_about(settings: "Settings", store: "CellStore", snapshot: "Snapshot") -> None:
+async def warn_about_snapshot(
+    settings: "Settings", store: "CellStore", snapshot: "Snapshot"
+) -> None:
     """Warns if a snapshot may be out of date, or if reading it has held up Redis."""
     await _warn_if_stale(settings, store)
     if not snapshot.may_scan and len(snapshot.hashes["allocations"]) > _LARGE_CELL:

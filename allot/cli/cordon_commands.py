@@ -23,7 +23,7 @@ from allot.cli.common import (
 from allot.cli.connections import settings_of, with_client
 
 if TYPE_CHECKING:
-    from allot.cli.subjects import Target
+    from allot.cli.cordon_targets import Target
     from allot.client.client import Client
     from allot.common.settings import Settings
 
@@ -83,11 +83,11 @@ def cordon(
     right command for that item and exits 2. To cordon a future node that has an item's name, use
     allot apply.
     """
-    from allot.cli import subjects
+    from allot.cli import cordon_targets
 
     settings = settings_of(kafka, redis, cell, user=user, url=url)
     terms = flags.window(start_at, until)
-    target = subjects.find(settings, "cordon", node, resource, item, pool)
+    target = cordon_targets.find(settings, "cordon", node, resource, item, pool)
     _send_cordon(settings, target, target.event | flags.given(reason=reason) | terms)
 
 
@@ -172,7 +172,7 @@ def drain(
     lines of the type rolling_drain, with a status, a message, the node's id, and the counts done
     and nodes.
     """
-    from allot.cli import subjects
+    from allot.cli import cordon_targets
 
     settings = settings_of(kafka, redis, cell, user=user, url=url)
     terms = flags.window(start_at, until)
@@ -181,11 +181,11 @@ def drain(
         others = {"NODE": node, "--item": item, "--resource": resource, "--pool": pool}
         others |= {"--start-at": start_at, "--until": until}
         _refuse(others, "does not go with --where, which drains whole nodes in turn; leave it out")
-        _roll(settings, where, at_a_time, event, command, start_over, as_json)
+        _drain_in_turn(settings, where, at_a_time, event, command, start_over, as_json)
         return
     rolling = {"--at-a-time": at_a_time, "--exec": command, "--start-over": start_over or None}
     _refuse(rolling, "is for a rolling drain; add --where LABEL=VALUE, or leave it out")
-    target = subjects.find(settings, "drain", node, resource, item, pool)
+    target = cordon_targets.find(settings, "drain", node, resource, item, pool)
     event = target.event | event
     if not wait:
         _send_cordon(settings, target, event, as_json)
@@ -221,12 +221,12 @@ def uncordon(
       allot uncordon n1
       allot uncordon lab1 --resource phone --item px1
     """
-    from allot.cli import subjects
+    from allot.cli import cordon_targets
 
     settings = settings_of(kafka, redis, cell, user=user, url=url)
-    target = subjects.find(settings, "uncordon", node, resource, item, pool)
+    target = cordon_targets.find(settings, "uncordon", node, resource, item, pool)
     apply_events(settings, target.event)
-    for remark in subjects.after_uncordon(settings, target):
+    for remark in cordon_targets.after_uncordon(settings, target):
         note(remark)
 
 
@@ -250,23 +250,24 @@ def cleaned(
       allot cleaned 3fa9-17
       allot cleaned 3fa9-17 --failed --reason "no power"
     """
-    from allot.cli import subjects
+    from allot.cli import cordon_targets
 
     if reason is not None and not failed:
         fail("--reason says why a cleanup failed; add --failed, or leave it out", Exit.USAGE)
     settings = settings_of(kafka, redis, cell, user=user, url=url)
-    subjects.check_uncleaned(settings, allocation)
+    cordon_targets.check_uncleaned(settings, allocation)
     event = flags.given(type="cleaned", allocation=allocation, ok=not failed, reason=reason)
     apply_events(settings, event)
 
 
 def _refuse(given: Mapping[str, object], problem: str) -> None:
+    """Exits with the problem if any of these flags was given."""
     for name, value in given.items():
         if value is not None:
             fail(f"{name} {problem}", Exit.USAGE)
 
 
-def _roll(
+def _drain_in_turn(
     settings: "Settings",
     where: list[str],
     at_a_time: int | None,
@@ -276,7 +277,7 @@ def _roll(
     as_json: bool,
 ) -> None:
     from allot.cli import node_command
-    from allot.cli.rolling_drain import GOES_ON, Roll, roll_through
+    from allot.cli.rolling_drain import HOW_TO_RESUME, RollingOptions, roll_through
     from producers.encoding import encode
 
     if at_a_time is not None and at_a_time < 1:
@@ -284,11 +285,12 @@ def _roll(
     event = {"type": "drain"} | terms
     encode(event | {"id": "any"})  # Checks the terms.
     words = None if command is None else node_command.parse(command)
-    roll = Roll(flags.pairs("--where", where), at_a_time or 1, event, words, start_over, as_json)
+    labels = flags.pairs("--where", where)
+    options = RollingOptions(labels, at_a_time or 1, event, words, start_over, as_json)
     try:
-        with_client(settings, lambda client: roll_through(client, settings, roll))
+        with_client(settings, lambda client: roll_through(client, settings, options))
     except KeyboardInterrupt:
-        note(f"interrupted; {GOES_ON}")
+        note(f"interrupted; {HOW_TO_RESUME}")
         raise
 
 

@@ -11,7 +11,7 @@ from allot.simulation.configuration import EntryChange
 from allot.views.types.plan import Plan
 from scheduler.events.errors import clip
 
-_MOST_LINES = 500  # Of the changes, and of the plan.
+_MOST_LINES = 500  # For the changes and for the plan, each.
 _LONGEST_VALUE = 500
 # In the order of the report, so that a report which is cut short still has the removals.
 _SIGNS = {"removed": "-", "changed": "~", "added": "+"}

@@ -1,4 +1,4 @@
-"""What the work that is left under a drain waits for, as Redis has it."""
+"""Reading from Redis why the work that is left under a drain has not gone yet."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,7 +14,7 @@ from scheduler.store.documents import AllocationDocument, RequestDocument
 from scheduler.store.entries import decode_request
 from scheduler.store.errors import StoreAway
 
-_NAMED = 10
+_MOST_NAMED = 10
 _decode_allocation = msgspec.json.Decoder(AllocationDocument).decode
 
 
@@ -28,7 +28,7 @@ class Waits(NamedTuple):
 
 
 async def describe(store: CellStore, instances: Iterable[str], *, let_finish: bool) -> str:
-    """For instances such as "train/0". It is empty if they are gone, or Redis is away."""
+    """Says what instances such as "train/0" wait for, or "" if they are gone or Redis is away."""
     with suppress(StoreAway):
         return _in_words(await _read(store, sorted(instances), let_finish))
     return ""
@@ -50,7 +50,7 @@ async def _read(store: CellStore, instances: list[str], let_finish: bool) -> Wai
             waits.leaving.add(name)
         elif let_finish or _finishes(request, allocation):
             waits.finishing.setdefault(name, []).append(allocation.ends_at)
-        elif request.drained or (_has_most_out(request) and int(index) not in request.out):
+        elif request.drained or (_is_at_max_unavailable(request) and int(index) not in request.out):
             waits.successors.add(name)
         else:
             waits.room.add(name)
@@ -58,13 +58,14 @@ async def _read(store: CellStore, instances: list[str], let_finish: bool) -> Wai
 
 
 def _finishes(request: RequestDocument, allocation: AllocationDocument) -> bool:
+    """Whether the allocation stays until it ends, instead of moving."""
     if request.service:
         return False
     spec = parse_body(bytes(request.body)).spec
     return spec.finishes_on_drain(has_limit=allocation.ends_at is not None)
 
 
-def _has_most_out(request: RequestDocument) -> bool:
+def _is_at_max_unavailable(request: RequestDocument) -> bool:
     most = parse_body(bytes(request.body)).spec.max_unavailable if request.out else None
     return most is not None and len(request.out) >= most
 
@@ -85,4 +86,4 @@ def _in_words(waits: Waits) -> str:
 
 
 def _listed(names: Iterable[str]) -> str:
-    return output.listing(sorted(names), _NAMED)
+    return output.listing(sorted(names), _MOST_NAMED)

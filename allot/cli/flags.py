@@ -1,4 +1,4 @@
-"""The short notations of flags, as the values of an event's fields."""
+"""Parsing the short notations of flags into the values of an event's fields."""
 
 import json
 import re
@@ -15,6 +15,7 @@ _CONSTRAINT = re.compile(
 
 
 def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
+    """Parses values of the form NAME=VALUE. Exits if a name comes twice."""
     found: dict[str, str] = {}
     for each in given or ():
         name, equals, value = each.partition("=")
@@ -46,6 +47,7 @@ def value_of(flag: str, text: str) -> Any:
 
 
 def constraint(text: str, flag: str = "--constraint") -> dict[str, Any]:
+    """Parses a test such as "zone==a" or "zone in a,b"."""
     if (match := _CONSTRAINT.fullmatch(text)) is None:
         forms = '"zone==a", "cores>=8", "zone in a,b", "gpu exists" or "kernel version >=6.9"'
         fail(f"{flag} {quote(text)}: write it like {forms}", Exit.USAGE)
@@ -56,11 +58,12 @@ def constraint(text: str, flag: str = "--constraint") -> dict[str, Any]:
 
 
 def where(text: str, flag: str) -> list[dict[str, Any]]:
+    """Parses tests that are joined by "and"."""
     return [constraint(test, flag) for test in re.split(r"\s+and\s+", text)]
 
 
 def scoped(text: str, flag: str, key: str) -> dict[str, Any]:
-    """A scoped limit or guarantee, whose amount goes in the field `key`."""
+    """Parses text such as "gpu=4 where model==A100". The amount goes in the field `key`."""
     if (match := re.fullmatch(r"(?s)\s*([^=]+)=(\S+)\s+where\s+(.+)", text)) is None:
         form = '"gpu=4 where model==A100", and join more tests with "and"'
         fail(f"{flag} {quote(text)}: write it like {form}", Exit.USAGE)
@@ -111,9 +114,11 @@ def window(start_at: str | None, until: str | None = None) -> dict[str, str]:
 
 
 def given(**fields: Any) -> dict[str, Any]:
+    """Returns the fields that have a value, leaving out None and empty lists and dicts."""
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
 
 
 def _with_number(text: str) -> tuple[str, int | None]:
+    """Splits "rack:2" into "rack" and 2. The number is None if there is none."""
     match = re.fullmatch(r"(.*):(-?[0-9]{1,9})", text, re.DOTALL)
     return (match[1], int(match[2])) if match else (text, None)

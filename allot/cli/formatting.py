@@ -43,7 +43,11 @@ _ONE_INSTANCE = (("finished", 1, 0), ("failed", 0, 1))
 
 
 def event(published: OutboundEvent, units: Units | None = None) -> str:
-    """An event has plain numbers, so give the kind of unit of each resource that is known."""
+    """Formats an event as one line.
+
+    Amounts in an event are plain numbers, so `units` gives the kind of unit of each resource for
+    which that is known.
+    """
     return f"{event_type(published):<8} {_describe(published, units or {})}".rstrip()
 
 
@@ -188,18 +192,19 @@ def results(view: RequestView | RequestRecord | ClosedRequest | Closed) -> str:
 
 
 def exit_report(code: int | None, message: str | None = None) -> str:
-    """What an `exited` said, to follow a reason."""
+    """Formats what an `exited` said, as in ", code 1 (out of memory)", to follow a reason."""
     return ("" if code is None else f", code {code}") + (f" ({message})" if message else "")
 
 
 def outlook(view: Waiting | Pending) -> str:
+    """Says in a few words whether a waiting request can ever be placed."""
     if view.cause == "handover":
         return "once the last holder has stopped"
     return "not yet" if view.possible else "never, as the cell stands"
 
 
 def with_units(held: Grants, units: Units) -> dict[str, GrantView]:
-    """Where the unit is not known, a whole number of MiB is taken for a size."""
+    """Returns grants with units. With no known unit, a whole number of MiB counts as bytes."""
     views = {}
     for name, grant in held.items():
         is_size = grant.amount is not None and grant.amount % MIB == 0

@@ -37,7 +37,7 @@ def history(found: History) -> list[str]:
 
 
 def remarks(found: History, limit: int) -> list[str]:
-    """What the answer leaves out."""
+    """Returns notes for standard error about records that the answer leaves out."""
     said = []
     if found.more:
         said.append(f"only the latest {limit:,} are shown; raise --limit, or filter")
@@ -50,6 +50,7 @@ def remarks(found: History, limit: int) -> list[str]:
 
 
 def ending(view: ClosedRequest) -> list[str]:
+    """Formats what `allot why` says of a closed request."""
     when = f" at {_when(view.closed_at)}" if view.closed_at else " a moment ago"
     took = ""
     if view.opened_at and view.closed_at:
@@ -79,6 +80,7 @@ def ending(view: ClosedRequest) -> list[str]:
 
 
 def whose(user: str | None, tenant: str | None) -> list[str]:
+    """The line that names a request's user and tenant, or no line if it has no user."""
     return [f"Its user is {user}, and its tenant is {tenant}"] if user else []
 
 

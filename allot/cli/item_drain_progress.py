@@ -11,8 +11,8 @@ import typer
 
 from allot.cli import stored_stopping
 from allot.cli.common import Exit, note
-from allot.cli.progress import LOOK_EVERY, Progress
-from allot.cli.subjects import ledger_of
+from allot.cli.cordon_targets import ledger_of
+from allot.cli.drain_reporter import LOOK_EVERY, DrainReporter
 from allot.client.apply_result import last_committed
 from allot.client.client import Client
 from allot.common.tasks import race
@@ -39,7 +39,7 @@ class ItemDrainProgress:
         key: ItemKey,
         as_json: bool = False,
     ) -> None:
-        self._progress = Progress(drain, as_json)
+        self._reporter = DrainReporter(drain, as_json)
         self._client, self._store, self._drain, self._key = client, store, drain, key
         self._holding: set[str] = set()  # Instances, as in "train/0".
         self._gone: set[str] = set()  # Allocations.
@@ -50,12 +50,12 @@ class ItemDrainProgress:
         async with self._client.follow() as events:
             self._seen = await last_committed(self._store)
             self._holding, _ = await self._holders()
-            if not await self._progress.send(self._client):
+            if not await self._reporter.send(self._client):
                 note("no scheduler is running; the drain waits in Kafka until allot serve starts")
                 raise typer.Exit(Exit.FAILED)
-            self._progress.begin(_requests(self._holding))
+            self._reporter.begin(_requests(self._holding))
             await race(self._show_moves(events), self._await_idle())
-        self._progress.status("empty", f"{self._progress.name} has no holder", [])
+        self._reporter.status("empty", f"{self._reporter.name} has no holder", [])
 
     async def _show_moves(self, events: AsyncIterable[OutboundEvent]) -> None:
         holding, gone = self._holding, self._gone
@@ -64,7 +64,7 @@ class ItemDrainProgress:
             if not isinstance(event, Placed | Released | Evicting):
                 continue
             instance = f"{event.request}/{event.index}"
-            has_begun = parse_time(event.time, "time") >= self._progress.start
+            has_begun = parse_time(event.time, "time") >= self._reporter.start
             if isinstance(event, Placed):
                 is_shown = event.replaces in gone
                 if self._holds(event):
@@ -78,27 +78,28 @@ class ItemDrainProgress:
                     if has_begun:
                         gone.add(event.allocation)
             if has_begun and is_shown:
-                self._progress.event(event, f"[{len(gone)}/{len(gone) + len(holding)}] ")
+                self._reporter.event(event, f"[{len(gone)}/{len(gone) + len(holding)}] ")
 
     async def _await_idle(self) -> None:
-        """Says what is left whenever that changes."""
+        """Returns once the item has no holder. Meanwhile it prints what is left."""
         while True:
             with suppress(StoreAway):
-                has_begun = time.time() >= self._progress.start
+                has_begun = time.time() >= self._reporter.start
                 is_in_force = await self._is_in_force()
                 left, stopping = await self._holders()
                 await self._catch_up()
                 if has_begun and not left:
-                    await self._progress.await_stopped(self._store, stopping, self._is_in_force)
+                    await self._reporter.await_stopped(self._store, stopping, self._is_in_force)
                     await self._catch_up()
                     return
                 if not is_in_force:
-                    self._progress.give_up()
+                    self._reporter.give_up()
                 if has_begun:
-                    await self._progress.say_what_is_left(self._store, left & self._holding)
+                    await self._reporter.say_what_is_left(self._store, left & self._holding)
             await asyncio.sleep(LOOK_EVERY)
 
     async def _catch_up(self) -> None:
+        """Waits briefly until `_show_moves` has read every event that Redis has committed."""
         latest, deadline = await last_committed(self._store), time.monotonic() + _CATCH_UP_SECONDS
         while latest[1] and self._seen < latest and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
@@ -120,7 +121,7 @@ class ItemDrainProgress:
         """Whether the item drains, or this drain is still to come."""
         stored = await self._store.field("item_cordons", text(self._key)) or b"{}"
         status = msgspec.json.decode(stored, type=ItemStatus)
-        found = [each for each in status.planned if each.start_at == self._progress.start]
+        found = [each for each in status.planned if each.start_at == self._reporter.start]
         return any(each and each.mode == "draining" for each in [status.cordon, *found])
 
 

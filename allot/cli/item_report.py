@@ -15,9 +15,9 @@ _COLUMNS = ("ITEM", "CAPACITY", "LABELS", "STATUS")
 def items(
     first: str, resources: Mapping[str, ResourceDetail], owners: Sequence[NodeView | PoolView]
 ) -> list[str]:
-    """A row for each item, of those resources whose items have labels, sizes or a status.
+    """Formats a table of the items of each resource whose items have labels, sizes or a status.
 
-    `owners` are the views that have the `item_statuses`.
+    `first` is the first column's heading, and `owners` are the node or the pools with the items.
     """
     statuses = {
         (each.pool or each.resource or "", each.item or ""): formatting.item_status(each)
@@ -52,8 +52,10 @@ def _row(name: str, item: ResourceItem, status: str) -> tuple[str, ...]:
 
 def _with_use(item: ResourceItem, status: str) -> str:
     held = round(sum(each.share for each in item.holders), 3)
-    if held:
-        use = "held" if held >= 1 else f"{held:g} held"
+    if held >= 1:
+        use = "held"
+    elif held:
+        use = f"{held:g} held"
     else:
         use = "" if status else "free"
     is_stopping = any(each.handover for each in item.holders)

@@ -29,7 +29,7 @@ def nodes(views: Sequence[NodeView]) -> list[str]:
             f"{view.status}, suspect" if view.suspect else view.status,
             f"{view.instances}" + _stopping(view),
             "  ".join(f"{name} {_free(name, each)}" for name, each in view.resources.items()),
-            _closures(view),
+            _cordons_and_closed_items(view),
         )
         for view in views
     ]
@@ -41,7 +41,7 @@ def _stopping(view: NodeView | RequestView) -> str:
     return f" ({view.stopping_total:,} stopping)" if view.stopping_total else ""
 
 
-def _closures(node: NodeView) -> str:
+def _cordons_and_closed_items(node: NodeView) -> str:
     """A node's cordons that have terms, and then its items that are out of use."""
     own = [f"{kind} {terms}" for kind, terms in _cordons(node) if terms]
     items = [f"{formatting.item(e)} {formatting.item_status(e)}" for e in node.item_statuses]
@@ -133,7 +133,10 @@ def _holder(view: Holder, *facts: str | bool) -> str:
 
 
 def requests(views: Sequence[RequestView], reader: str | None = None) -> list[str]:
-    """It has a column of users unless every request that names one is the `reader`'s own."""
+    """Formats requests as a table, with a column of users if any belongs to another user.
+
+    `reader` is the user who runs the command.
+    """
     has_users = any(_user(view) not in ("", reader) for view in views)
     rows = [
         (

@@ -1,4 +1,4 @@
-"""Reading an allocation's log on this machine, though its path comes from a node."""
+"""Reading an allocation's log safely on this machine, from a path that a node gave."""
 
 import codecs
 import os
@@ -13,13 +13,14 @@ _CHUNK = 64 * 1024
 
 
 class Unreadable(Exception):
-    """Its text completes "the log cannot be read here: ..."."""
+    """The log cannot be read. The message completes "the log cannot be read here: ..."."""
 
 
 class LogFile:
-    """Only a plain file that is named after the allocation is read, and never through a link.
+    """An open log, which must be a plain file that is named after its allocation.
 
-    The scheduler makes up the allocation's id, so a node cannot name any other file.
+    Links are refused. The scheduler makes up the allocation's id, so a node cannot name any other
+    file.
     """
 
     def __init__(self, path: str, allocation: str) -> None:
@@ -42,7 +43,7 @@ class LogFile:
             position, end = start, start + at + 1
         self._file.seek(0 if lines else end)
 
-    def news(self) -> Iterator[str]:
+    def read_new(self) -> Iterator[str]:
         """Yields what has been written since the last call, as text that is safe to print."""
         size = os.fstat(self._file.fileno()).st_size
         if size < self._file.tell():  # The work has emptied the file.

@@ -1,4 +1,4 @@
-"""Where attempts' output is, and the last lines of those that failed, as lines of text."""
+"""Formatting where each attempt's output is, and the last lines of failed attempts."""
 
 from collections.abc import Sequence
 
@@ -45,5 +45,5 @@ def last_failure(request: str, view: LastFailure | None) -> list[str]:
 
 
 def quoted(output: str) -> list[str]:
-    """Marks each line, so that none can pass for one of Allot's. `say` escapes the characters."""
+    """Prefixes each line of a job's output, so that it cannot pass for Allot's own output."""
     return [f"  | {line.expandtabs()}".rstrip(" ") for line in output.split("\n")]

@@ -124,18 +124,18 @@ async def _show(
     with closing(log):
         if tail is not None:
             log.keep_last(tail)
-        _print_news(log)
+        _print_new(log)
         while follow and await _stored(store, attempt):
             for _ in range(_READS_PER_QUERY):
                 await asyncio.sleep(_READ_EVERY)
-                _print_news(log)
+                _print_new(log)
         if follow:
-            _print_news(log)
+            _print_new(log)
     return None
 
 
 async def _open(store: "CellStore", attempt: "AllocationRecord", follow: bool) -> "LogFile":
-    """To follow work that was placed a moment ago, it waits for the node to start that work."""
+    """Opens an attempt's log. With `follow`, it waits for the node to start new work."""
     from allot.cli.log_file import LogFile, Unreadable
 
     if attempt.log is None:
@@ -153,7 +153,7 @@ async def _open(store: "CellStore", attempt: "AllocationRecord", follow: bool) -
 
 
 async def _stored(store: "CellStore", attempt: "AllocationRecord") -> "AllocationDocument | None":
-    """The allocation as Redis has it while it runs, or was released and has yet to stop."""
+    """Returns the stored allocation while it runs or is stopping, and None after that."""
     from allot.cli.stored_stopping import field_of
     from scheduler.store.documents import AllocationDocument
 
@@ -165,7 +165,7 @@ async def _stored(store: "CellStore", attempt: "AllocationRecord") -> "Allocatio
     return None
 
 
-def _print_news(log: "LogFile") -> None:
+def _print_new(log: "LogFile") -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    for text in log.news():
+    for text in log.read_new():
         print(text, end="", flush=True)

@@ -10,7 +10,7 @@ from allot.views.types.services import ServiceInstance, ServiceSummary, ServiceV
 from allot.views.types.why import ExplainedAllocation, Explanation
 from scheduler.events.durations import show_duration
 
-_INSTANCES = 20  # Of each service, unless one is asked for by name.
+_INSTANCES = 20  # The most that are listed for each service in the list of all services.
 _BASES = {
     "derived": "derived from the site's best path to another",
     "unmeasured": "no longer measured",

@@ -14,7 +14,7 @@ _NODE = "{node}"
 
 
 def parse(text: str) -> list[str]:
-    """Exits unless the text is a program with its arguments."""
+    """Splits the text of --exec into words. Exits unless it is a program with its arguments."""
     try:
         words = shlex.split(text)
     except ValueError:
@@ -30,7 +30,10 @@ def parse(text: str) -> list[str]:
 
 
 async def run(words: list[str], node: str) -> str | None:
-    """Returns what went wrong, if anything. A cancel stops the command, and waits for it."""
+    """Runs the command for a node, and returns what went wrong, or None.
+
+    If the call is cancelled, it stops the command and waits for it to end.
+    """
     if node.startswith("-") and _NODE in words:
         return f'was not run, as it would read the name as an option; use "$ALLOT_NODE" for {_NODE}'
     try:

@@ -1,4 +1,4 @@
-"""Whether a request is open, found without loading the store, the scheduler's model and NumPy."""
+"""A quick check that a request is open, which loads neither the model nor NumPy."""
 
 import asyncio
 from contextlib import suppress
@@ -10,14 +10,14 @@ from scheduler.store.errors import StoreError
 from scheduler.store.keys import prefix
 
 
-def is_open(settings: Settings, id: str, patience: float) -> bool:
-    """False also if Redis does not say, or its address is bad."""
+def is_open(settings: Settings, id: str, timeout: float) -> bool:
+    """Whether the request is open. It is False too if Redis does not answer in time."""
 
     async def look() -> bool:
         key = prefix(settings.cell) + "requests"
         connection = Connection(settings.redis, key)
         try:
-            async with asyncio.timeout(patience), connection.use() as redis:
+            async with asyncio.timeout(timeout), connection.use() as redis:
                 return await redis.hget(key, id) is not None
         finally:
             await connection.close()

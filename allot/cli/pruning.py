@@ -18,8 +18,8 @@ def missing(present: Configuration, events: Sequence[Mapping[str, Any]]) -> list
     return sorted(entry for entry in present if entry not in mentioned)
 
 
-def too_much(present: Configuration, removed: Sequence[Entry]) -> str:
-    """Names each kind of which more than half would go. It is empty if there is none."""
+def large_removals(present: Configuration, removed: Sequence[Entry]) -> str:
+    """Names each kind of which more than half would be removed, or returns "" if there is none."""
     has, loses = Counter(each.kind for each in present), Counter(each.kind for each in removed)
     return ", ".join(
         f"{loses[kind]:,} of the cell's {counted(has[kind], kind)}"

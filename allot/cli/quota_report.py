@@ -13,7 +13,7 @@ _PLAIN = ("TENANT", "RESOURCE", "USED", "LIMIT")
 
 
 def quotas(views: Sequence[TenantView]) -> list[str]:
-    """Each tenant is indented below its parent, which must come before it."""
+    """Formats tenants, each indented below its parent. A parent must come before its children."""
     is_fair = any(view.share is not None for view in views)
     header: tuple[str, ...] = _FAIR if is_fair else _PLAIN
     rows = [{"TENANT": _in_tree(view)} | row for view in views for row in _rows(view)]
@@ -65,7 +65,7 @@ def _terms_of(view: TenantView) -> Iterator[str]:
 
 
 def _users(views: Sequence[TenantView]) -> list[str]:
-    """Those of a tenant with `user_limits`, or with several users and with work of its own."""
+    """Formats the users of each tenant that has `user_limits`, or own work and several users."""
     below = Counter[str | None]()
     for view in views:
         below[view.parent] += view.instances + view.waiting

@@ -1,4 +1,4 @@
-"""What the sender of a quota may not have meant, and which of its settings can have no effect."""
+"""Warnings about a quota: likely mistakes, and settings that can have no effect."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -15,23 +15,23 @@ from scheduler.policy import footprints
 from scheduler.specs.quota_updates import is_named, settings
 from scheduler.specs.quotas import INSTANCES, Part, QuotaSpec, parse_quota
 
-_NAMED = 10
+_MOST_NAMED = 10
 _CURE = "lower it, or raise that"
 
 
 def dropped(before: Cell, event: Mapping[str, Any]) -> Iterator[str]:
-    """What a quota that is no update takes away, given the cell as it was."""
+    """Warns of the settings that a quota without `update` drops from the cell's old quota."""
     sent = _parsed(event)
     former, given = _own_quota(before, sent.tenant), settings(sent.written)
     had = settings(former.written if former else None)
     lost = [_setting(key, value) for key, value in had.items() if key not in given]
     if lost and not sent.written.update:
         cure = "--update changes only what is given"
-        yield f"this replaced the whole quota, and dropped {listing(lost, _NAMED)}; {cure}"
+        yield f"this replaced the whole quota, and dropped {listing(lost, _MOST_NAMED)}; {cure}"
 
 
 def warnings(former: inbound.Quota | None, cell: Cell, event: Mapping[str, Any]) -> Iterator[str]:
-    """Takes the tenant's former quota, and the cell as it is after the event."""
+    """Yields the warnings for a quota event, given the old quota and the cell after the event."""
     sent = _parsed(event)
     quota = _own_quota(cell, sent.tenant)
     if quota is None or not settings(sent.written).items() <= settings(quota.written).items():
@@ -45,13 +45,13 @@ def warnings(former: inbound.Quota | None, cell: Cell, event: Mapping[str, Any])
     for name in sent.written.clear:
         if not any(is_named(key, name) for key in settings(former)):
             yield _about(sent, f"{quote(name)} was not set, so there was nothing to clear")
-    for warning in (*_of_offers(cell, sent), *_of_its_own_terms(cell, sent, quota)):
+    for warning in (*_offer_warnings(cell, sent), *_own_term_warnings(cell, sent, quota)):
         yield _about(sent, warning)
-    yield from _of_guarantees(cell, sent)
-    yield from _of_the_tree(cell, quota)
+    yield from _guarantee_warnings(cell, sent)
+    yield from _tree_warnings(cell, quota)
 
 
-def of_grace(cell: Cell, name: str, grace: float) -> Iterator[str]:
+def grace_warnings(cell: Cell, name: str, grace: float) -> Iterator[str]:
     if grace > cell.max_grace:
         problem = f"{name} of {show_duration(grace)} counts as {show_duration(cell.max_grace)}"
         yield f"{problem}; lower it, or raise --max-grace of allot serve"
@@ -69,11 +69,11 @@ def _about(quota: QuotaSpec, warning: str) -> str:
     return f"quota {quote(quota.tenant)}: {warning}"
 
 
-def _of_offers(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
-    """Settings for what the cell does not have."""
+def _offer_warnings(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
+    """Warns of settings for resources, or amounts, that the cell does not have."""
     offered = sorted({*cell.offered, *cell.pools.specs})
     named = {key[1] for key in settings(sent.written) if key[1:] and key[0] != "defaults"}
-    for name in sorted(named.difference(offered))[:_NAMED]:
+    for name in sorted(named.difference(offered))[:_MOST_NAMED]:
         cure = did_you_mean(name.lower(), offered) or "this holds once one does"
         yield f"no node or pool offers {quote(name)}; {cure}"
     for each in (*sent.scoped_limits, *sent.guarantees):
@@ -87,8 +87,11 @@ def _of_offers(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
             yield f"{problem} {cell.show(part.resource, has)}, so it binds only once the cell grows"
 
 
-def _of_its_own_terms(cell: Cell, sent: QuotaSpec, quota: QuotaSpec) -> Iterator[str]:
-    """`quota` is the whole, of which `sent` may be a part."""
+def _own_term_warnings(cell: Cell, sent: QuotaSpec, quota: QuotaSpec) -> Iterator[str]:
+    """Warns of a missing parent, a long grace, and settings that `admit` makes useless.
+
+    `sent` is what the event gave, and `quota` is the tenant's whole quota after the event.
+    """
     if sent.parent is not None and _own_quota(cell, sent.parent) is None:
         known = sorted(
             name for name, each in cell.tenants.items() if each.quota and each.quota is not quota
@@ -96,15 +99,17 @@ def _of_its_own_terms(cell: Cell, sent: QuotaSpec, quota: QuotaSpec) -> Iterator
         cure = did_you_mean(sent.parent, known) or "give it one to bind the tenants below it"
         yield f"the parent {quote(sent.parent)} has no quota; {cure}"
     grace = parse_duration(sent.defaults.get("grace", 0), "grace")
-    yield from of_grace(cell, "the default grace", grace)
+    yield from grace_warnings(cell, "the default grace", grace)
     others = sorted({key[0] for key in settings(quota.written)} - {"admit"})
     if quota.written.admit is False and others:
-        problem = f"admit is false, so {listing(others, _NAMED)} can bind only work that is open"
+        problem = (
+            f"admit is false, so {listing(others, _MOST_NAMED)} can bind only work that is open"
+        )
         yield f"{problem} already; admit new work, or unset the rest"
 
 
-def _of_guarantees(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
-    """Guarantees that add up to more than the cell has, or than their parent's."""
+def _guarantee_warnings(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
+    """Warns of guarantees that add up to more than the cell has, or than their parent's."""
     for part in sent.promised:
         total, capacity = cell.root.promised_below.get(part, 0), footprints.capacity(cell, part)
         if total > capacity > 0:
@@ -120,18 +125,18 @@ def _of_guarantees(cell: Cell, sent: QuotaSpec) -> Iterator[str]:
                 yield f"{problem}, and its own is {has}"
 
 
-def _of_the_tree(cell: Cell, quota: QuotaSpec) -> Iterator[str]:
-    """Its settings that a quota above it overrides, and those below it that it overrides."""
+def _tree_warnings(cell: Cell, quota: QuotaSpec) -> Iterator[str]:
+    """Warns of settings, of this tenant or one below it, that a quota above them overrides."""
     over = [each for name in cell.tree.lineage(quota.tenant) if (each := _own_quota(cell, name))]
     for name in cell.tree.subtree(quota.tenant):
         if lower := _own_quota(cell, name):
             for upper in over:
-                for warning in (*_amounts_over(cell, lower, upper), *_terms_over(lower, upper)):
+                for warning in (*_amounts_above(cell, lower, upper), *_terms_above(lower, upper)):
                     yield _about(lower, f"{warning}; {_CURE}")
 
 
-def _amounts_over(cell: Cell, lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
-    """`upper` is the same quota or an ancestor's, whose limits bind the work of `lower` too."""
+def _amounts_above(cell: Cell, lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
+    """Warns of amounts in `lower` that pass a limit in `upper`, the same quota or an ancestor."""
     guarantees = [("guarantee", each.part, each.amount) for each in lower.guarantees]
     for kind, part, amount in (*_limits(lower), *guarantees):
         for its_kind, its_part, most in _limits(upper):
@@ -142,7 +147,8 @@ def _amounts_over(cell: Cell, lower: QuotaSpec, upper: QuotaSpec) -> Iterator[st
                 yield f"{problem} under {bound} of {quote(upper.tenant)}"
 
 
-def _terms_over(lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
+def _terms_above(lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
+    """Warns of time limits and priorities in `lower` that pass a maximum in `upper`."""
     whose = quote(upper.tenant)
     default = lower.defaults.get("run_for")
     run_for = None if default is None else parse_duration(default, "run_for")
@@ -156,7 +162,7 @@ def _terms_over(lower: QuotaSpec, upper: QuotaSpec) -> Iterator[str]:
 
 
 def _limits(quota: QuotaSpec) -> list[tuple[str, Part, int]]:
-    """Each with its kind, as a warning names it."""
+    """Returns each limit's kind, as a warning names it, with its part and its amount."""
     found = [("limit", each.part, each.amount) for each in (*quota.limits, *quota.scoped_limits)]
     return found + [("user limit", part, amount) for part, amount in quota.user_limits]
 

@@ -40,7 +40,7 @@ from allot.cli.request_flags import (
     request_fields,
     token_flag,
 )
-from allot.cli.selector_flags import Bulk, Ids, bulk_flags, pattern_hint
+from allot.cli.selector_flags import BulkFlags, Ids, bulk_flags, pattern_hint
 from allot.common.errors import NoAnswer
 from scheduler.events.errors import InvalidEvent, quote
 
@@ -52,8 +52,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_HANDOVER_PATIENCE = 3.0  # Seconds.
-_REDIS_PATIENCE = 1.0  # Seconds. A submit does not need Redis.
+_HANDOVER_TIMEOUT = 3.0  # Seconds.
+_REDIS_TIMEOUT = 1.0  # Seconds. A submit does not need Redis.
 _COMMAND = "allot.command"  # The key in the context's `meta` for the words after --.
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
@@ -175,10 +175,10 @@ def submit(
     if may_replace and (settings.gateway or (has_redis and _is_open(settings, name))):
         from allot.cli import bodies
 
-        dropped = bodies.dropped(settings, name, fields, _REDIS_PATIENCE)
+        dropped = bodies.dropped(settings, name, fields, _REDIS_TIMEOUT)
 
     async def warn() -> None:
-        if gone := await bodies.without_kept_defaults(settings, name, dropped, _REDIS_PATIENCE):
+        if gone := await bodies.without_kept_defaults(settings, name, dropped, _REDIS_TIMEOUT):
             cure = "allot update changes single fields"
             note(f"{name} was open, and its new body drops {', '.join(gone)}; {cure}")
 
@@ -187,7 +187,7 @@ def submit(
     try:
         answer = with_client(settings, asking)
     except InvalidEvent as error:
-        fail(f"rejected: {_with_flags_as_cure(name, str(error))}", Exit.REJECTED)
+        fail(f"rejected: {_reworded_for_flags(name, str(error))}", Exit.REJECTED)
     if holder is Holder.client and not answer.closed:
         command = shlex.join(["allot", "release", name, "--token", token])
         note(f"once the work has stopped, give it back with: {command}")
@@ -203,7 +203,7 @@ def submit(
 def release(
     ids: Ids = None,
     *,
-    bulk: Bulk,
+    bulk: BulkFlags,
     token: Token = None,
     force: Force = False,
     timeout: TimeoutFlag = 10,
@@ -392,8 +392,8 @@ def lookup(
         output.say(*output.table((), rows))
 
 
-def _with_flags_as_cure(name: str, error: str) -> str:
-    """Words a rejection of `submit` for the command line, where the scheduler names fields."""
+def _reworded_for_flags(name: str, error: str) -> str:
+    """Rewords a rejection of `submit` so that its cure names flags, and not an event's fields."""
     if "create_only and another token" in error:
         cure = "give its --token, or --force to replace its body"
         return f"{quote(name)} is a lock that another token holds; {cure}"
@@ -403,7 +403,7 @@ def _with_flags_as_cure(name: str, error: str) -> str:
 def _is_open(settings: "Settings", id: str) -> bool:
     from allot.cli.open_request import is_open
 
-    return is_open(settings, id, _REDIS_PATIENCE)
+    return is_open(settings, id, _REDIS_TIMEOUT)
 
 
 def _is_given(value: str | None, variable: str) -> bool:
@@ -419,8 +419,8 @@ def _with_first_deadline(
 ) -> Callable[["Client"], Awaitable["Answer"]]:
     """Wraps `ask` so that its first answer has a deadline, even with `until_placed`.
 
-    That way a missing scheduler is never waited for. Most handovers are over in a moment, so a
-    wait for one is reported only if it lasts.
+    So a command never waits for ever on a cell with no scheduler. Most handovers end in a moment,
+    so a wait for a handover is reported only if it lasts.
     """
 
     async def answer(client: "Client") -> "Answer":
@@ -430,12 +430,12 @@ def _with_first_deadline(
             await on_first()
         if first.pending and first.pending.cause == "handover":
             try:
-                return await ask(client, True, min(_HANDOVER_PATIENCE, limit))
+                return await ask(client, True, min(_HANDOVER_TIMEOUT, limit))
             except NoAnswer:
                 first = await ask(client, False, limit)
         if not (until_placed and (first.pending or first.booked)):
             return first
-        note(_still_to_come(first))
+        note(_describe_wait(first))
         if hint:
             note(hint)
         try:
@@ -446,7 +446,7 @@ def _with_first_deadline(
     return answer
 
 
-def _still_to_come(answer: "Answer") -> str:
+def _describe_wait(answer: "Answer") -> str:
     from allot.cli import times
 
     if pending := answer.pending:
@@ -469,6 +469,10 @@ def _note_ended(name: str, count: int, answer: "Answer") -> None:
 def _report(
     answer: "Answer", as_json: bool, may_close: bool = False, units: dict[str, str] | None = None
 ) -> None:
+    """Prints an answer. Exits 3 if it is pending, and 5 if it closed without finishing.
+
+    With `may_close`, as for a release, a `closed` for any reason is a success.
+    """
     from allot.cli import formatting, output, times
 
     events: list[OutboundEvent] = [*answer.placed, *answer.booked]

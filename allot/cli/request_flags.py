@@ -12,14 +12,14 @@ from scheduler.events.errors import quote
 
 def token_flag(meaning: str) -> Any:
     def check(text: str | None) -> str | None:
-        if text == "":  # As from an unset variable, which must not pass for no token.
+        if text == "":  # An unset shell variable must not be taken for no token.
             fail("--token is empty; give some text, or leave it out", Exit.USAGE)
         return text
 
     return flag("--token", metavar="TEXT", help=meaning, callback=check)
 
 
-Many = list[str] | None
+Repeated = list[str] | None
 Ttl = Annotated[
     str | None, flag(metavar="DURATION", help="Close it unless it is renewed within this time.")
 ]
@@ -60,20 +60,26 @@ class Holder(StrEnum):
 
 
 def perf_of(
-    slowest: float | None, aim: float | None, narrowest: float | None, reserved: float | None
+    max_rtt: float | None,
+    prefer_rtt: float | None,
+    min_bandwidth: float | None,
+    reserve: float | None,
 ) -> dict[str, float]:
     perf = flags.given(
-        max_rtt_ms=slowest, prefer_rtt_ms=aim, min_bandwidth_mbps=narrowest, reserve_mbps=reserved
+        max_rtt_ms=max_rtt,
+        prefer_rtt_ms=prefer_rtt,
+        min_bandwidth_mbps=min_bandwidth,
+        reserve_mbps=reserve,
     )
     for name, value in perf.items():
-        if not math.isfinite(value):  # JSON would have it as null, and so as no need at all.
+        if not math.isfinite(value):  # It would be sent as null, which means no limit.
             fail(f"--{name.replace('_', '-')} is {value}; give a number from 0 to 1e12", Exit.USAGE)
     return perf
 
 
 def request_fields(
     resource: Annotated[
-        Many,
+        Repeated,
         flag(
             "--resource",
             "-r",
@@ -82,16 +88,16 @@ def request_fields(
         ),
     ] = None,
     pool: Annotated[
-        Many, flag(metavar="NAME=ASK", help="Ask one of the cell's pools, as in licence=1.")
+        Repeated, flag(metavar="NAME=ASK", help="Ask one of the cell's pools, as in licence=1.")
     ] = None,
     match: Annotated[
-        Many,
+        Repeated,
         flag(
             metavar="NAMES:LABEL", help="Take items that agree on a label, as in phone,serial:slot."
         ),
     ] = None,
     prefer_match: Annotated[
-        Many,
+        Repeated,
         flag(metavar="NAMES:LABEL", help="Prefer items that agree on a label, as in gpu:island."),
     ] = None,
     replace_on_item_loss: Annotated[
@@ -102,14 +108,15 @@ def request_fields(
     ] = None,
     gang: Annotated[bool, flag("--gang", help="Place all instances or none.")] = False,
     same: Annotated[
-        Many,
+        Repeated,
         flag(metavar="LABEL", help="Keep all instances on nodes with one value of this label."),
     ] = None,
     prefer_same: Annotated[
-        Many, flag(metavar="LABEL", help="Span few values of this label. Give the narrowest first.")
+        Repeated,
+        flag(metavar="LABEL", help="Span few values of this label. Give the narrowest first."),
     ] = None,
     constraint: Annotated[
-        Many,
+        Repeated,
         flag(
             "--constraint",
             "-c",
@@ -118,17 +125,17 @@ def request_fields(
         ),
     ] = None,
     tolerate: Annotated[
-        Many, flag(metavar="TAINT", help="Accept nodes that have this taint.")
+        Repeated, flag(metavar="TAINT", help="Accept nodes that have this taint.")
     ] = None,
     prefer: Annotated[
-        Many,
+        Repeated,
         flag(
             metavar="TEST[:WEIGHT]",
             help="Prefer nodes that pass the test; the weight is 50 by default.",
         ),
     ] = None,
     spread: Annotated[
-        Many,
+        Repeated,
         flag(metavar="LABEL[:MAX_SKEW]", help="Balance the instances over this label's values."),
     ] = None,
     max_per_node: Annotated[int | None, flag(help="The most instances on one node.")] = None,
@@ -136,7 +143,7 @@ def request_fields(
         str | None, flag(help="Spread together with the other requests of this group.")
     ] = None,
     near: Annotated[
-        Many,
+        Repeated,
         flag(metavar="KIND:NAME", help="The far end of a path: a node, site, request or service."),
     ] = None,
     max_rtt_ms: MaxRtt = None,
@@ -167,7 +174,7 @@ def request_fields(
     grace: GraceFlag = None,
     start_at: StartAtFlag = None,
     meta: Annotated[
-        Many, flag(metavar="KEY=VALUE", help="Text that the placed event passes on.")
+        Repeated, flag(metavar="KEY=VALUE", help="Text that the placed event passes on.")
     ] = None,
     max_running: Annotated[
         int | None, flag(help="The most instances that are placed at once.")
@@ -185,13 +192,13 @@ def request_fields(
         int | None, flag(help="The most instances that moves may have out at once.")
     ] = None,
     after: Annotated[
-        Many,
+        Repeated,
         flag(
             metavar="ID[:ON]", help="Wait for that request's success (the default), failure or any."
         ),
     ] = None,
     alternative: Annotated[
-        Many,
+        Repeated,
         flag(metavar="FLAGS", help="One way to meet it. Repeat this in order of preference."),
     ] = None,
     suspended: Annotated[
@@ -256,7 +263,7 @@ def _retries(text: str | None) -> int | str | None:
 
 
 def _dependency(text: str) -> dict[str, str]:
-    """Reads ID[:ON]. An id with a colon needs its ending, so that a slip is not waited for."""
+    """Parses ID[:ON]. An unknown ending is an error, so that a mistyped id is not waited for."""
     name, colon, on = text.rpartition(":")
     if colon and on in ("success", "failure", "any"):
         return {"request": name, "on": on}

@@ -13,8 +13,8 @@ import typer
 from allot.cli import node_command, output, rolling_record
 from allot.cli.common import fail
 from allot.cli.drain_progress import DrainProgress
-from allot.cli.progress import LOOK_EVERY
-from allot.cli.rolling_record import Record
+from allot.cli.drain_reporter import LOOK_EVERY
+from allot.cli.rolling_record import ProgressFile
 from allot.client.client import Client
 from allot.common.settings import Settings
 from allot.common.tasks import cancel, race
@@ -22,12 +22,12 @@ from allot.common.transport import CellStore
 from scheduler.store.errors import StoreAway
 from scheduler.store.restore import restore_to_read
 
-GOES_ON = "nodes that were drained stay so, and the same command goes on from here"
+HOW_TO_RESUME = "nodes that were drained stay so, and the same command goes on from here"
 
 
 @dataclass(frozen=True)
-class Roll:
-    """What the flags ask for."""
+class RollingOptions:
+    """The flags of a rolling drain."""
 
     where: Mapping[str, str]
     at_a_time: int
@@ -37,8 +37,8 @@ class Roll:
     as_json: bool
 
 
-async def roll_through(client: Client, settings: Settings, roll: Roll) -> None:
-    """Exits 1 unless every node is done."""
+async def roll_through(client: Client, settings: Settings, options: RollingOptions) -> None:
+    """Drains the nodes that have the labels, in turn. Exits 1 unless every node is done."""
     # SIGTERM stops the commands that are running, as Ctrl-C does.
     asyncio.get_running_loop().add_signal_handler(
         signal.SIGTERM, signal.raise_signal, signal.SIGINT
@@ -46,15 +46,15 @@ async def roll_through(client: Client, settings: Settings, roll: Roll) -> None:
     store = settings.cell_store()
     try:
         cell = restore_to_read(await store.snapshot(outbox=False))[0]
-        wanted = roll.where.items()
+        wanted = options.where.items()
         nodes = sorted(n.id for n in cell.nodes.values() if wanted <= n.fingerprint.labels.items())
         if not nodes:
             labels = " and ".join(f"{name}={value}" for name, value in wanted)
             fail(f"--where: no node has {labels}; allot nodes NODE shows a node's labels")
         with rolling_record.opened(
-            settings.cell, cell.incarnation, roll.where, start_over=roll.start_over
+            settings.cell, cell.incarnation, options.where, start_over=options.start_over
         ) as record:
-            problem = await RollingDrain(client, store, roll, record, nodes).run()
+            problem = await RollingDrain(client, store, options, record, nodes).run()
     finally:
         await store.close()
     if problem:
@@ -63,9 +63,14 @@ async def roll_through(client: Client, settings: Settings, roll: Roll) -> None:
 
 class RollingDrain:
     def __init__(
-        self, client: Client, store: CellStore, roll: Roll, record: Record, nodes: list[str]
+        self,
+        client: Client,
+        store: CellStore,
+        options: RollingOptions,
+        record: ProgressFile,
+        nodes: list[str],
     ) -> None:
-        self._client, self._store, self._roll = client, store, roll
+        self._client, self._store, self._options = client, store, options
         self._record, self._nodes = record, nodes
         left = [each for each in nodes if record.stages.get(each) != "done"]
         # The nodes that an earlier run has taken out of use come first.
@@ -75,11 +80,11 @@ class RollingDrain:
         self._stop = asyncio.Event()
 
     async def run(self) -> str | None:
-        """Returns why some nodes are not done, if any are not."""
+        """Takes each node in turn. Returns None if all are done, or else why some are not."""
         if self._record.stages:
             self._say(None, "resumed", "going on with an earlier run; --start-over would forget it")
-        lanes = min(self._roll.at_a_time, len(self._queue))
-        tasks = [asyncio.create_task(self._take_nodes()) for _ in range(lanes)]
+        workers = min(self._options.at_a_time, len(self._queue))
+        tasks = [asyncio.create_task(self._take_nodes()) for _ in range(workers)]
         try:
             await asyncio.gather(*tasks)
         except Exception:
@@ -89,7 +94,7 @@ class RollingDrain:
         finally:
             await cancel(*tasks)
         if self._problems:
-            return f"stopped, because {'; '.join(self._problems)}; {GOES_ON}"
+            return f"stopped, because {'; '.join(self._problems)}; {HOW_TO_RESUME}"
         if self._skipped:
             names = output.listing(self._skipped, 10)
             return f"left out {names}; once they are ready, the same command does only those"
@@ -106,13 +111,13 @@ class RollingDrain:
                 # To put it back into use would undo somebody else's cordon.
                 self._skipped.append(node)
                 self._say(node, "skipped", f"{node} is left out, as it is {status or 'gone'}")
-            elif await self._service(node) and await self._put_back(node):
+            elif await self._drain_and_run(node) and await self._put_back(node):
                 self._record.note(node, "done")
                 self._say(node, "done", f"{node} is done")
 
-    async def _service(self, node: str) -> bool:
-        """Empties a node and runs the command, unless that was done. Returns whether it is."""
-        command, stage = self._roll.command, self._record.stages.get(node)
+    async def _drain_and_run(self, node: str) -> bool:
+        """Empties a node and runs the command, unless an earlier run did. Returns True if done."""
+        command, stage = self._options.command, self._record.stages.get(node)
         if stage == "serviced" or (stage == "emptied" and command is None):
             return True
         self._record.note(node, "draining")
@@ -130,22 +135,26 @@ class RollingDrain:
         return True
 
     async def _empty(self, node: str) -> None:
-        drain, as_json = self._roll.drain | {"id": node}, self._roll.as_json
+        drain, as_json = self._options.drain | {"id": node}, self._options.as_json
         try:
             await DrainProgress(self._client, self._store, drain, as_json, f"{node}: ").run()
         except typer.Exit:
             self._stop_for(node, f"the drain of {node} did not empty it")
 
     async def _put_back(self, node: str) -> bool:
-        """Returns whether the node takes work again."""
+        """Uncordons a node whose command succeeded. Returns True once the node takes work."""
         if self._record.stages[node] == "serviced":
-            is_up = await self._await(node, lambda status: status != "down", "to come back up")
+            is_up = await self._await_status(
+                node, lambda status: status != "down", "to come back up"
+            )
             if is_up and await self._status(node) == "draining":
                 await self._client.apply([{"type": "uncordon", "id": node}])
         cure = f"to be ready; allot uncordon {node} puts it back into use"
-        return await self._await(node, lambda status: status in ("ready", None), cure)
+        return await self._await_status(node, lambda status: status in ("ready", None), cure)
 
-    async def _await(self, node: str, is_met: Callable[[str | None], bool], what: str) -> bool:
+    async def _await_status(
+        self, node: str, is_met: Callable[[str | None], bool], what: str
+    ) -> bool:
         """Waits for a node's status. Returns False if the run stops first."""
         has_said = False
         while not is_met(await self._status(node)):
@@ -158,7 +167,7 @@ class RollingDrain:
         return True
 
     async def _status(self, node: str) -> str | None:
-        """It is None for a node that has been removed. It waits while Redis is away."""
+        """Returns a node's status, or None if it was removed. Waits while Redis is away."""
         while True:
             with suppress(StoreAway):
                 stored = await self._store.field(f"node:{node}", "status")
@@ -166,14 +175,14 @@ class RollingDrain:
             await asyncio.sleep(LOOK_EVERY)
 
     def _stop_for(self, node: str, problem: str) -> None:
-        """No other node or command is begun. The commands that are running may end."""
+        """Records a problem, after which no node or command is begun. Running commands go on."""
         self._problems.append(problem)
         self._stop.set()
         self._say(node, "failed", problem)
 
     def _say(self, node: str | None, status: str, text: str) -> None:
         done = sum([self._record.stages.get(each) == "done" for each in self._nodes])
-        if self._roll.as_json:
+        if self._options.as_json:
             view = {"type": "rolling_drain", "status": status, "message": text, "id": node}
             output.say_json(view | {"done": done, "nodes": len(self._nodes)}, compact=True)
         else:

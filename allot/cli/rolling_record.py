@@ -1,4 +1,4 @@
-"""The file in which a rolling drain notes how far each node has come, so that it can go on."""
+"""The file that has each node's stage in a rolling drain, so that the drain can be resumed."""
 
 import fcntl
 import hashlib
@@ -16,7 +16,7 @@ from allot.cli.common import fail
 Stage = Literal["draining", "emptied", "serviced", "done"]
 
 
-class Record:
+class ProgressFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.stages: dict[str, Stage] = {}
@@ -45,11 +45,11 @@ class Record:
 @contextmanager
 def opened(
     cell: str, incarnation: str, where: Mapping[str, str], *, start_over: bool
-) -> Iterator[Record]:
-    """The record for these nodes of this cell. It exits if another process has it."""
+) -> Iterator[ProgressFile]:
+    """Locks and loads the file for this cell and these labels. Exits if it is locked already."""
     home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     digest = hashlib.sha256(repr((incarnation, sorted(where.items()))).encode()).hexdigest()[:12]
-    record = Record(home / "allot" / "drains" / f"{cell}-{digest}.json")
+    record = ProgressFile(home / "allot" / "drains" / f"{cell}-{digest}.json")
     try:
         record.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = record.path.with_suffix(".lock").open("w")

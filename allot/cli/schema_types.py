@@ -94,9 +94,9 @@ class _Builder:
         return {"description": description, **schema}
 
     def _union(self, members: list[inspect.Type], is_input: bool, value_type: str | None) -> Schema:
-        """`value_type` names the field's text or number, also within a list or an object."""
+        """Returns the schema of a union. `value_type` names its text or number, at any depth."""
         options, kinds = [], {type(each) for each in members}
-        if value_type and (replaced := _stood_for(value_type, kinds)):
+        if value_type and (replaced := _replaced_kinds(value_type, kinds)):
             options.append(self._value_type(value_type))
             members = [each for each in members if type(each) not in replaced]
         elif inspect.FloatType in kinds or (is_input and inspect.StrType in kinds):
@@ -144,8 +144,8 @@ class _Builder:
         return self.define(name, description, schema)
 
 
-def _stood_for(value_type: str, kinds: set[type]) -> set[type]:
-    """Those of a union's members that a value type takes the place of."""
+def _replaced_kinds(value_type: str, kinds: set[type]) -> set[type]:
+    """Returns the kinds of a union's members that a value type, such as Duration, replaces."""
     if value_type in _VALUE_SCHEMAS:
         return {*_NUMBER_OR_TEXT} if kinds.issuperset(_NUMBER_OR_TEXT) else set()
     return kinds & {inspect.StrType, inspect.LiteralType}

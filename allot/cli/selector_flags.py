@@ -34,12 +34,12 @@ def selector_flags(
         str | None, flag(metavar="GLOB", help="Select the ids that match, such as 'sweep-*'.")
     ] = None,
 ) -> dict[str, Any]:
-    """The arguments of `Selection.of` that are given."""
+    """Returns the selectors that were given, as arguments for `Selection.of`."""
     states = [each.value for each in state or ()]
     return flags.given(tenant=tenant, user=user, state=states, pattern=pattern)
 
 
-class Bulk(NamedTuple):
+class BulkFlags(NamedTuple):
     """The flags of a command that can change many requests."""
 
     selectors: dict[str, Any]
@@ -64,10 +64,10 @@ def bulk_flags(
     dry_run: Annotated[
         bool, flag("--dry-run", help="Show what it would touch, and change nothing.")
     ] = False,
-) -> Bulk:
-    return Bulk(selectors, yes, dry_run)
+) -> BulkFlags:
+    return BulkFlags(selectors, yes, dry_run)
 
 
 def pattern_hint(id: str) -> str:
-    """What to add to the news that an id is not open."""
+    """Returns a hint to use --pattern if an id that is not open has a wildcard, or else ""."""
     return "; give a pattern of ids as --pattern" if "*" in id else ""

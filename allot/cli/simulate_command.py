@@ -208,6 +208,7 @@ def simulate(
 
 
 def _refuse(problem: str, **values: object) -> None:
+    """Exits with the problem if any of these flags was given."""
     for name in given(**values):
         fail(f"--{name.replace('_', '-')} {problem}", Exit.USAGE)
 

@@ -20,7 +20,7 @@ def listing(views: Sequence[StoppingAllocation]) -> list[str]:
 
 
 def section(owners: Sequence[NodeView | PoolView | Why]) -> list[str]:
-    """Those of a node, a request or some pools, after a blank line. With none it is empty."""
+    """Formats the stopping allocations of a node, a request or pools, after a blank line."""
     views = {each.allocation: each for owner in owners for each in owner.stopping}
     if not views:
         return []

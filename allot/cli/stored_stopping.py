@@ -25,18 +25,18 @@ class Stopping(NamedTuple):
 
 
 def field_of(allocation: str) -> str:
-    """How `allocations` and the lines of an item's holders name one that is stopping."""
+    """The field that a stopping allocation has in `allocations` and among an item's holders."""
     return f"/{allocation}"
 
 
 def allocation_of(field: str) -> str | None:
-    """The reverse, or None for the field of an instance that runs."""
+    """The id of the stopping allocation with this field, or None if the instance runs."""
     request, _, rest = field.rpartition("/")
     return None if request else rest
 
 
 async def read(store: CellStore, allocations: Sequence[str]) -> list[Stopping]:
-    """Those of these allocations that are stopping."""
+    """Returns the allocations among these that are stopping."""
     values = await store.fields("allocations", [*map(field_of, allocations)]) if allocations else []
     return [
         Stopping(each.allocation, left.request, left.index, each.node, left.terms.holder)
@@ -46,6 +46,7 @@ async def read(store: CellStore, allocations: Sequence[str]) -> list[Stopping]:
 
 
 async def on_node(store: CellStore, node: str) -> list[str]:
+    """Returns the ids of the allocations that are stopping on a node."""
     stored = (await store.snapshot(outbox=False)).hashes["allocations"]
     stopping = [_decode(value) for field, value in stored.items() if allocation_of(field.decode())]
     return [each.allocation for each in stopping if each.node == node]

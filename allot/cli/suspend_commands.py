@@ -13,7 +13,7 @@ from allot.cli.common import (
 )
 from allot.cli.connections import settings_of
 from allot.cli.flag_groups import with_flags
-from allot.cli.selector_flags import Bulk, Ids, bulk_flags
+from allot.cli.selector_flags import BulkFlags, Ids, bulk_flags
 
 commands = typer.Typer()
 
@@ -23,7 +23,7 @@ commands = typer.Typer()
 def suspend(
     ids: Ids = None,
     *,
-    bulk: Bulk,
+    bulk: BulkFlags,
     as_json: JsonFlag = False,
     as_user: AsUserFlag = None,
     url: UrlFlag = None,
@@ -57,7 +57,7 @@ def suspend(
 def resume(
     ids: Ids = None,
     *,
-    bulk: Bulk,
+    bulk: BulkFlags,
     as_json: JsonFlag = False,
     as_user: AsUserFlag = None,
     url: UrlFlag = None,

@@ -92,7 +92,11 @@ def _clock(found: re.Match[str]) -> time:
 
 
 def _moments(local: datetime) -> tuple[float, float]:
-    """Both readings of a local time. They differ if it comes twice, and swap if it is skipped."""
+    """Returns the two timestamps that a local time may mean.
+
+    They are equal for an ordinary time. The first is earlier if daylight saving repeats the time,
+    and later if it skips the time.
+    """
     return local.replace(fold=0).timestamp(), local.replace(fold=1).timestamp()
 
 

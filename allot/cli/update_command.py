@@ -20,8 +20,8 @@ from allot.cli.common import (
 )
 from allot.cli.connections import settings_of, with_client
 from allot.cli.flag_groups import with_flags
-from allot.cli.request_flags import Force, Many, Token, request_fields
-from allot.cli.selector_flags import Bulk, Ids, bulk_flags
+from allot.cli.request_flags import Force, Repeated, Token, request_fields
+from allot.cli.selector_flags import BulkFlags, Ids, bulk_flags
 from scheduler.events.errors import quote
 
 commands = typer.Typer()
@@ -59,12 +59,12 @@ def update(
     *,
     fields: dict[str, Any],
     others: Annotated[
-        Many, flag("--set", metavar="FIELD=VALUE", help="Set any other field, as JSON or text.")
+        Repeated, flag("--set", metavar="FIELD=VALUE", help="Set any other field, as JSON or text.")
     ] = None,
     clear: Annotated[
-        Many, flag(metavar="FIELD", help="Unset a field, such as run_for or resources.gpu.")
+        Repeated, flag(metavar="FIELD", help="Unset a field, such as run_for or resources.gpu.")
     ] = None,
-    bulk: Bulk,
+    bulk: BulkFlags,
     token: Token = None,
     force: Force = False,
     as_json: JsonFlag = False,

@@ -1,6 +1,6 @@
 """Sending an `update`, and saying what it changed.
 
-The scheduler merges the update. The stored body is read only for the report, and to catch slips.
+The scheduler merges the update. The stored body is read only for the report, and to catch mistakes.
 """
 
 from collections.abc import Sequence
@@ -43,6 +43,7 @@ async def update(client: Client, settings: Settings, event: inbound.Update) -> U
 
 
 async def update_with(client: Client, store: CellStore, event: inbound.Update) -> Updated:
+    """Sends the update and returns what it changed. Exits 5 if the request is not open."""
     id = event.id
     stored = await stored_request(store, id)
     if stored is None or stored.closing or stored.service:
@@ -83,6 +84,7 @@ def lines(done: Updated) -> list[str]:
 
 
 async def not_open(store: CellStore, id: str, stored: RequestDocument | None) -> str:
+    """Says why this id cannot be updated, and what to do instead."""
     if stored and stored.service:
         return f"{quote(id)} stands for a service; change that with allot apply"
     if stored:

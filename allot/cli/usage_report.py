@@ -47,7 +47,7 @@ def rows(found: Usage) -> list[list[object]]:
 
 
 def remarks(found: Usage, since: datetime | None) -> list[str]:
-    """What the answer leaves out."""
+    """Returns notes for standard error about use that the answer leaves out."""
     said = []
     if not found.kept_for:
         said.append(

@@ -84,7 +84,7 @@ def _open(view: Explanation) -> list[str]:
 
 
 def forecast(name: str, view: Forecast) -> list[str]:
-    """When a request starts and what it waits for, or nothing if more room would not start it."""
+    """Says when a request starts and what it waits for, unless more room would not start it."""
     work = [_work(each) for each in view.waits_for]
     if view.promised and view.expected_start:
         lines = [f"{name} starts by {times.show(view.expected_start)}"]
@@ -154,6 +154,7 @@ def _under_a_drain(view: AllocationView) -> list[str]:
 
 
 def _as_a_job(view: RequestView) -> list[str]:
+    """Returns a line for each of the request's terms that differs from the default."""
     body = view.body or {}
     requeues = body.get("on_time_limit") == "requeue"
     labels = ", or else the same ".join(body.get("prefer_same") or ())

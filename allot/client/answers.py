@@ -37,10 +37,13 @@ class Answer(Struct, frozen=True):
 
 
 class AnswerCollector:
-    """Builds an Answer from the published events that carry one token."""
+    """Builds an Answer from the published events that carry one token.
+
+    With `through_pending`, a `pending` or a `booked` does not complete the answer.
+    """
 
     def __init__(self, token: str, count: int, through_pending: bool) -> None:
-        self.waits_with: Pending | Booked | None = None  # The latest of either.
+        self.latest_wait: Pending | Booked | None = None  # Why the request is not placed yet.
         self.is_acknowledged = False  # Whether any event has had the token.
         self._token, self._count, self._through_pending = token, count, through_pending
         self._placed: dict[int, Placed] = {}
@@ -71,11 +74,11 @@ class AnswerCollector:
             if len(self._placed) + event.done >= self._count:
                 return Answer("placed", _in_order(self._placed))
         elif isinstance(event, Booked):
-            self._booked[event.index] = self.waits_with = event
+            self._booked[event.index] = self.latest_wait = event
             if len(self._booked) >= self._count and not self._through_pending:
                 return Answer("booked", booked=_in_order(self._booked))
         elif isinstance(event, Pending):
-            self.waits_with = event
+            self.latest_wait = event
             if not (self._through_pending or event.cause == "starting"):
                 placed, booked = _in_order(self._placed), _in_order(self._booked)
                 return Answer("pending", placed, event, booked=booked)

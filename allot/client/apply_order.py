@@ -1,4 +1,4 @@
-"""What `apply` and `plan` make of a file's requests: their order, and their tokens."""
+"""The order in which `apply` and `plan` take a file's requests, and the tokens that they add."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +13,8 @@ Event = Mapping[str, Any]
 def as_new_runs(events: Iterable[Event]) -> list[Event]:
     """Gives each `allocate` that has no token a new one, so that a closed job runs again.
 
-    A lock and a client holder are left as they are, since a token would have to be shown to
-    renew, change or confirm them, and nobody would know it.
+    A lock, and a request that a client holds, get no token. Their owner would need it to renew,
+    change or confirm them, and would not know it.
     """
     return [{**each, "token": new_token()} if _is_job(each) else each for each in events]
 
@@ -27,10 +27,11 @@ def _is_job(event: object) -> bool:
 
 
 def by_dependency(events: Sequence[Event]) -> list[list[int]]:
-    """The indexes of valid events, with each request moved ahead of the first that depends on it.
+    """Orders events so that each request comes before the first that depends on it.
 
-    All else keeps its order, and so do the events of one id. The result is cut into waves, in which
-    no event depends on an earlier one. A cycle is left to the scheduler, which names it.
+    The events must be valid. Other events keep their order, and so do the events of one id. It
+    returns their indexes in waves, and no event depends on an earlier one in its own wave. A cycle
+    is left for the scheduler to report.
     """
     names = [str(e["id"]) if e["type"] in TYPES_BY_STREAM["requests"] else None for e in events]
     opened = {names[i]: i for i, each in enumerate(events) if each["type"] == "allocate"}
@@ -54,7 +55,7 @@ def by_dependency(events: Sequence[Event]) -> list[list[int]]:
 
 
 def _needs(event: Event) -> list[str]:
-    """The ids in its `after`. That of an `update` has not been checked yet, so may be anything."""
+    """Returns the ids in an event's `after`, which in an `update` may be of any shape."""
     after = (event.get("set") or {} if event["type"] == "update" else event).get("after")
     return [
         str(each.get("request") if isinstance(each, Mapping) else getattr(each, "request", ""))
@@ -63,7 +64,7 @@ def _needs(event: Event) -> list[str]:
 
 
 def _depth_first(earlier: Sequence[Sequence[int]]) -> list[int]:
-    """Every index, each after those in its entry of `earlier`. A chain may be of any length."""
+    """Orders the indexes so that `i` comes after those in `earlier[i]`, without recursion."""
     order: list[int] = []
     seen: set[int] = set()
     stack = [(index, False) for index in reversed(range(len(earlier)))]

@@ -14,7 +14,7 @@ _POLL_EVERY = 0.01
 
 class Applied(NamedTuple):
     is_served: bool  # False when no scheduler is running, and the events wait in Kafka.
-    rejected: list[Rejected]  # For what only the cell could tell, such as a changed tenant.
+    rejected: list[Rejected]  # Mistakes that only the scheduler can see, such as a changed tenant.
 
 
 async def await_read(store: CellStore, receipts: Sequence[Receipt], timeout: float) -> bool:
@@ -74,6 +74,7 @@ async def rejections(
 
 
 def covers(receipt: Receipt, rejected: Rejected) -> bool:
+    """Whether the rejected record is one of those that the receipt is for."""
     return (
         receipt.key == f"{rejected.topic}:{rejected.partition}"
         and rejected.offset in receipt.offsets

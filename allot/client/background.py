@@ -41,7 +41,7 @@ class Background:
                 value.set_result(made)
                 is_ready.set()
                 if error := await asyncio.shield(asyncio.wrap_future(ending)):
-                    # The caller raises its own. KeyboardInterrupt would end the loop.
+                    # The caller raises the real error. A KeyboardInterrupt here would end the loop.
                     raise error if isinstance(error, Exception) else asyncio.CancelledError
 
         holding = self._submit(hold())

@@ -23,7 +23,10 @@ from scheduler.events.reading import read_event
 
 
 class Channel:
-    """Its calls raise Unavailable for an outage, and NoAnswer after a `timeout` in seconds."""
+    """Sends a client's events, and matches the scheduler's answers to them.
+
+    Its calls raise Unavailable for an outage, and NoAnswer after a `timeout` in seconds.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.sender = settings.sender()
@@ -42,7 +45,7 @@ class Channel:
         event = with_user(event, self._user)
         try:
             return encode(event, self._tenant)
-        except InvalidEvent:  # Most events have none, and are not searched.
+        except InvalidEvent:  # Most events have no timedelta, so look only after a failure.
             return encode(in_seconds(event), self._tenant)
 
     async def send(self, *events: Mapping[str, Any]) -> None:
@@ -89,12 +92,13 @@ class Channel:
     async def release(
         self, event: dict[str, Any], timeout: float | None, *, checks: bool
     ) -> tuple[Answer, bool]:
-        """Sends a `release`, and returns its answer and, if it `checks`, whether the id was open.
+        """Sends a `release`, and returns its answer and whether the id was open.
 
-        To check, a `renew` goes first, since only an id that is not open gets an answer to that.
+        The second result is always True unless `checks` is set. To check, a `renew` goes first,
+        since the scheduler answers a `renew` only if its id is not open.
         """
-        # An operator's release needs a token too, by which to know its answer. A forced release
-        # with a token that no holder has works on a lock, and confirms nothing.
+        # An operator's release gets a new token, so that its answer can be recognised. With
+        # `force` it still ends a lock, and since no holder has the token, it confirms nothing.
         encoded = self.encode(
             event if "token" in event else event | {"token": new_token(), "force": True}
         )
@@ -111,10 +115,11 @@ class Channel:
                 was_open &= not isinstance(heard, Closed)
 
     async def send_checked(self, event: dict[str, Any], timeout: float | None) -> bool:
-        """Sends a `renew` or an `update`, and returns whether its id is still open once it is read.
+        """Sends a `renew` or an `update`, and returns whether its id is still open afterwards.
 
-        Raises InvalidEvent if it is rejected. Neither has an answer of its own, but the `renew` of
-        an unused id does. So one is sent behind it, on the same partition.
+        Raises InvalidEvent if it is rejected. Neither event has an answer of its own. So a `renew`
+        of an unused id follows on the same partition, and the answer to that shows that both were
+        read.
         """
         encoded, unused = self.encode(event), f"renew-check-{secrets.token_hex(6)}"
         marker = self.encode({"type": "renew", "id": unused})
@@ -153,10 +158,12 @@ class Channel:
             async with self.router.listening(*subjects) as queue:
                 yield queue
         except TimeoutError:
-            raise NoAnswer(f"no answer in {timeout:g} s; {self._why_late(collector)}") from None
+            raise NoAnswer(
+                f"no answer in {timeout:g} s; {self._why_no_answer(collector)}"
+            ) from None
 
-    def _why_late(self, collector: AnswerCollector | None) -> str:
-        last = collector.waits_with if collector else None
+    def _why_no_answer(self, collector: AnswerCollector | None) -> str:
+        last = collector.latest_wait if collector else None
         if isinstance(last, Pending):
             return f"{quote(last.request)} still waits: {last.message}"
         if last:

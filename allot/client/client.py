@@ -168,7 +168,7 @@ class Client(Queries):
         Raises InvalidEvent if the request is not open, or the change is rejected.
         """
         event = _given(type="update", id=id, set=in_seconds(set), clear=clear, user=user)
-        event |= self._tokens.authority(id, token, force)
+        event |= self._tokens.ownership_fields(id, token, force)
         await self._channel.send_checked(event, in_seconds(timeout))
 
     async def suspend(self, id: str, *, user: str | None = None, timeout: Timeout = 30) -> None:
@@ -210,7 +210,9 @@ class Client(Queries):
     def _for_each(self, ids: Iterable[str], event: dict[str, Any]) -> list[dict[str, Any]]:
         if isinstance(ids, str):
             raise TypeError("ids: each letter would be an id; give a list of ids")
-        return [event | {"id": id} | self._tokens.authority(id, None, force=False) for id in ids]
+        return [
+            event | {"id": id} | self._tokens.ownership_fields(id, None, force=False) for id in ids
+        ]
 
     @asynccontextmanager
     async def lease(
@@ -359,19 +361,21 @@ class Client(Queries):
         checks: bool,
     ) -> tuple[Answer, bool]:
         event = {"type": "release", "id": id} | _given(user=user)
-        event |= self._tokens.authority(id, token, force)
+        event |= self._tokens.ownership_fields(id, token, force)
         self._tokens.released(str(id))
         return await self._channel.release(event, in_seconds(timeout), checks=checks)
 
     async def renew(self, id: str, *, token: str | None = None, force: bool = False) -> None:
         """Restarts a ttl. It does not say if the id has closed, as `renew_checked` does."""
-        await self.send({"type": "renew", "id": id} | self._tokens.authority(id, token, force))
+        await self.send(
+            {"type": "renew", "id": id} | self._tokens.ownership_fields(id, token, force)
+        )
 
     async def renew_checked(
         self, id: str, *, token: str | None = None, force: bool = False, timeout: Timeout = 30
     ) -> bool:
         """Restarts a ttl, and returns whether the id was open. `token` is as for `release`."""
-        event = {"type": "renew", "id": id} | self._tokens.authority(id, token, force)
+        event = {"type": "renew", "id": id} | self._tokens.ownership_fields(id, token, force)
         return await self._channel.send_checked(event, in_seconds(timeout))
 
     async def cordon(

@@ -82,7 +82,7 @@ class EventRouter:
             queue.put_nowait(event)
 
     def _is_from_another_tenant(self, rejected: Rejected) -> bool:
-        """Whether it rejects a record of another tenant, who may have copied an id and token."""
+        """Whether the rejected record came from another tenant, who may have copied a token."""
         return tenant_of(rejected.topic) not in (None, self._settings.tenant_topic)
 
 

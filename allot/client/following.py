@@ -22,7 +22,7 @@ class EventStream:
     def __init__(
         self, subscription: Subscription, from_start: bool, snapshot: Snapshot | None
     ) -> None:
-        """Takes a subscription that is older than the snapshot, so nothing falls between them."""
+        """The subscription must have begun before the snapshot, so that no event is missed."""
         self.snapshot = snapshot
         self.has_missed = False
         self._subscription, self._breaks = subscription, subscription.breaks

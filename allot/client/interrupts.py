@@ -16,11 +16,11 @@ from types import FrameType
 from allot.client.awaited_process import kill_awaited
 from allot.common.errors import LeaseLost
 
-# Python has no use for either. The handler stays installed, so a late signal does no harm.
+# Python uses neither signal. The handler stays installed, so a late signal does no harm.
 _SIGNAL: int = signal.SIGRTMIN + 7 if sys.platform == "linux" else signal.SIGURG
 _TRY_EVERY = 0.02
-# An exception within these could skip the very code that ends the block.
-_DELICATE = ("allot", "contextlib", "_pytest", "pluggy")
+# An exception raised inside these packages could skip the code that ends the block.
+_UNSAFE_PACKAGES = ("allot", "contextlib", "_pytest", "pluggy")
 
 _blocks: dict[int, list["Interruptible"]] = {}  # By thread, the outermost first.
 
@@ -73,21 +73,21 @@ class Interruptible:
         while not self._is_stopping:
             with self._lock:
                 if self._is_due():
-                    self._try()
+                    self._try_to_interrupt()
             if self._has_ended.wait(_TRY_EVERY):
                 return
 
     def _is_due(self) -> bool:
-        """It waits while another block of its task stops, so as not to cut that cleanup short."""
+        """Whether to interrupt now. Another block of the task that is stopping finishes first."""
         others = [each for each in _blocks.get(self._thread, ()) if each._task is self._task]
         return bool(self._is_open and self._lost) and not any(e._is_stopping for e in others)
 
-    def _try(self) -> None:
+    def _try_to_interrupt(self) -> None:
         if self._is_main:
             signal.pthread_kill(self._thread, _SIGNAL)
         elif self._task:
             self._cancel_soon(self._task)
-        elif not _is_delicate(frame := sys._current_frames().get(self._thread)):
+        elif not _is_unsafe_to_interrupt(frame := sys._current_frames().get(self._thread)):
             self._is_stopping = True
             _raise_in(self._thread, self._kind)
             kill_awaited(frame)
@@ -98,7 +98,7 @@ class Interruptible:
             return
         if self._task and asyncio.current_task(self._task.get_loop()) is not self._task:
             self._cancel_soon(self._task)
-        elif not _is_delicate(frame):
+        elif not _is_unsafe_to_interrupt(frame):
             self._is_stopping = True
             kill_awaited(frame)
             raise self._kind(str(self._lost))
@@ -117,8 +117,10 @@ def _on_signal(_: int, frame: FrameType | None) -> None:
         block._take_signal(frame)
 
 
-def _is_delicate(frame: FrameType | None) -> bool:
-    return frame is None or frame.f_globals.get("__name__", "").partition(".")[0] in _DELICATE
+def _is_unsafe_to_interrupt(frame: FrameType | None) -> bool:
+    return (
+        frame is None or frame.f_globals.get("__name__", "").partition(".")[0] in _UNSAFE_PACKAGES
+    )
 
 
 def _raise_in(thread: int, kind: type[BaseException]) -> None:

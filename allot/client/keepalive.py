@@ -1,4 +1,4 @@
-"""What a lease and a resolver share: an id kept open by tasks, and waiting for it to change."""
+"""What a lease and a resolver share: background tasks, and waiting for a change of state."""
 
 import asyncio
 import time
@@ -12,9 +12,9 @@ from allot.common.tasks import cancel
 from scheduler.events.outbound import OutboundEvent
 
 DEFAULT_TTL = 30
-RENEW_AFTER = 0.2  # Of the ttl.
+RENEW_AFTER = 0.2  # As a fraction of the ttl.
 CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It runs on through a suspend.
-_GIVE_BACK_WITHIN = 5.0  # For each step.
+_GIVE_BACK_WITHIN = 5.0  # Seconds, for each step of giving back.
 
 OnEvent = Callable[[OutboundEvent], object]
 
@@ -41,7 +41,7 @@ class KeepAlive:
         return task
 
     def _announce(self, event: OutboundEvent | None = None) -> None:
-        """Wakes all who wait for a change, and passes on the event that made it."""
+        """Wakes every `_wait`, and passes the event that caused the change to `on_event`."""
         self._changed.set()
         self._changed = asyncio.Event()
         if event and self._on_event:
@@ -52,6 +52,6 @@ class KeepAlive:
             await self._changed.wait()
 
     async def _briefly(self, step: Coroutine[Any, Any, object]) -> None:
-        """Tries one step of giving back. If it fails, the ttl does the rest."""
+        """Tries one step of giving back for up to 5 s. If it fails, the ttl closes the id."""
         with suppress(TimeoutError, Unavailable):
             await asyncio.wait_for(step, _GIVE_BACK_WITHIN)

@@ -30,9 +30,10 @@ from scheduler.events.outbound import (
 from scheduler.events.reading import read_event
 
 TOKEN_MARK = "lease-"  # Starts the token of each lease.
-# Parts of the ttl, counted from the sending of the last renewal that is confirmed.
+# Fractions of the ttl, counted from when the last confirmed renewal was sent. After the first the
+# lease counts as lost, and by the second its work must have stopped.
 _LOST_AFTER, _GONE_AFTER = 0.8, 0.95
-_EARLY = 0.25  # Seconds before a time limit or an eviction's deadline.
+_STOP_EARLY = 0.25  # Seconds before a time limit or an eviction's deadline.
 _CLOSING = ("finished", "failed", "time_limit", "released", "expired")  # `closed` follows these.
 
 
@@ -58,18 +59,18 @@ class Lease(KeepAlive):
         self._request = channel.encode(event)
         sent: Any = read_event(self._request.value, self._request.stream)
         self.id: str = sent.id
-        self._token: str = sent.token  # The answers have it.
-        self._owner_token: str | None = sent.token  # Renewals and the release have it.
+        self._token: str = sent.token  # The token in the scheduler's answers.
+        self._owner_token: str | None = sent.token  # The token for renewals and the release.
         self._user: str | None = sent.user
         self._is_id_made_up = self.id == self._token
         self._ttl = parse_ttl(getattr(sent, "ttl", None)) or DEFAULT_TTL
         self._placed: Placed | None = None
         self._unconfirmed: set[str] = set()  # Allocations that the scheduler may be keeping.
-        self._waits_with: Pending | Booked | None = None
-        self._failure: Exception | None = None  # What ends the wait.
+        self._latest_wait: Pending | Booked | None = None
+        self._failure: Exception | None = None  # The error that ends the wait for the grant.
         self._result: dict[str, Any] | None = None
         self._is_sent = self._is_answered = self._is_granted = self._is_closed = False
-        self._is_leaving = False  # From then on, the end of its grant is no loss.
+        self._is_leaving = False  # Once the block has ended, the grant's end is not a loss.
         self._is_abandoned = False
         self._confirmed_at, self._stop_by, self._breaks = -math.inf, math.inf, 0
 
@@ -122,7 +123,8 @@ class Lease(KeepAlive):
         """How long the work may go on if nothing more is heard. Each renewal raises it."""
         if self.released or self._is_closed:
             return 0.0
-        return max(min(self._until(_GONE_AFTER), self._until_limit(), self._stop_by - now()), 0.0)
+        by_ttl, by_limit = self._seconds_until(_GONE_AFTER), self._seconds_until_limit()
+        return max(min(by_ttl, by_limit, self._stop_by - now()), 0.0)
 
     def check(self) -> None:
         """Raises LeaseLost if the grant has ended, or may have."""
@@ -170,6 +172,8 @@ class Lease(KeepAlive):
             raise self.lost
 
     async def on_loss(self, call: Callable[[LeaseLost], object]) -> None:
+        """Arranges for `call` to be called once the lease is lost."""
+
         async def watch() -> None:
             call(await self.wait_for_loss())
 
@@ -225,7 +229,7 @@ class Lease(KeepAlive):
             await self._wait(lambda: self._placed or self._failure)
             if self._failure:
                 raise self._failure
-            if self._until(_LOST_AFTER) > self._ttl * RENEW_AFTER:
+            if self._seconds_until(_LOST_AFTER) > self._ttl * RENEW_AFTER:
                 return
             # Renewals have lapsed, so this `placed` may be of a grant that has since expired.
             sent_at = now()
@@ -238,7 +242,7 @@ class Lease(KeepAlive):
                 await asyncio.sleep(1)
 
     async def _is_still_open(self) -> bool:
-        """Renews it, and returns once all that the scheduler published before has been heard."""
+        """Renews the request, and returns whether it is open once earlier events are read."""
         try:
             return await self._channel.send_checked(self._as_owner("renew"), None)
         except InvalidEvent:  # The id is another holder's by now.
@@ -256,11 +260,12 @@ class Lease(KeepAlive):
             self._announce()
 
     def _concerns(self, event: OutboundEvent) -> bool:
-        """What comes before the first answer is about an earlier holder of the id."""
+        """Whether an event is about this lease, and not about an earlier holder of its id."""
         is_own = getattr(event, "token", None) == self._token
         return is_own or (self._is_answered and not isinstance(event, Rejected))
 
     def _take(self, event: OutboundEvent) -> None:
+        """Updates the lease's state from an event about its request."""
         self._is_answered = True
         if isinstance(event, Placed):
             self._unconfirmed.add(event.allocation)
@@ -273,13 +278,14 @@ class Lease(KeepAlive):
             self._is_closed, self._failure = True, self._not_granted(event.reason)
             self._lose(self._loss(event.reason))
         elif isinstance(event, Pending | Booked):
-            self._waits_with = event
+            self._latest_wait = event
         elif isinstance(event, Placed) and event.index == 0 and self._placed is None:
             self._placed = event
         elif self._placed and getattr(event, "allocation", None) == self._placed.allocation:
             self._take_own(event)
 
     def _take_own(self, event: OutboundEvent) -> None:
+        """Updates the lease's state from an event about the allocation that it holds."""
         if isinstance(event, Placed):
             self._placed = deadlines.with_deadline(event, self.placed.deadline)
         elif isinstance(event, Evicting):
@@ -302,7 +308,7 @@ class Lease(KeepAlive):
             sent_at = now()
             with suppress(Unavailable):
                 await self._channel.send(self._as_owner("renew"))
-                if self._until(_LOST_AFTER) > 0 and router.is_hearing:
+                if self._seconds_until(_LOST_AFTER) > 0 and router.is_hearing:
                     self._confirmed_at = max(self._confirmed_at, sent_at)
                     self._announce()
 
@@ -311,19 +317,22 @@ class Lease(KeepAlive):
         return {name: value for name, value in event.items() if value is not None}
 
     async def _watch_clock(self) -> None:
+        """Marks the lease as lost once its time limit comes or its renewals lapse."""
         while not (self.lost or self._is_leaving):
+            pause = min(self._seconds_until(_LOST_AFTER), self._seconds_until_limit(), 1)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(self._until(_LOST_AFTER), self._until_limit(), 1)):
+                async with asyncio.timeout(pause):
                     await self.wait_for_change()
             self._lose(self._overdue())
 
     def _overdue(self) -> LeaseLost | None:
+        """Returns the loss that the clock or missed events imply, or None if there is none."""
         if self._is_closed:
             return None
-        if self._until_limit() <= 0:
+        if self._seconds_until_limit() <= 0:
             notice = self.notice
             return self._loss(notice.reason, _cause(notice)) if notice else self._loss("time_limit")
-        if self._until(_LOST_AFTER) <= 0:
+        if self._seconds_until(_LOST_AFTER) <= 0:
             ttl = show_duration(self._ttl)
             cure = "check Kafka or the gateway, or give a longer ttl"
             return self._loss("unconfirmed", f"no renewal of its {ttl} ttl was confirmed; {cure}")
@@ -331,11 +340,12 @@ class Lease(KeepAlive):
             return self._loss("unconfirmed", "the cell lost events, which may have ended it")
         return None
 
-    def _until(self, part_of_ttl: float) -> float:
+    def _seconds_until(self, part_of_ttl: float) -> float:
+        """The seconds until this fraction of the ttl has passed since the last renewal."""
         return self._confirmed_at + self._ttl * part_of_ttl - now()
 
-    def _until_limit(self) -> float:
-        return deadlines.kill_at(self.placed) - _EARLY - time.time()
+    def _seconds_until_limit(self) -> float:
+        return deadlines.kill_at(self.placed) - _STOP_EARLY - time.time()
 
     def _loss(self, reason: str, detail: str | None = None) -> LeaseLost:
         return LeaseLost(f"{quote(self.id)} lost its grant: {detail or reason}", reason)
@@ -344,12 +354,13 @@ class Lease(KeepAlive):
         return NotGranted(f"{quote(self.id)} ended as {reason} before its grant was used", reason)
 
     def _lose(self, lost: LeaseLost | None) -> None:
+        """Records the first loss, if it comes while the block runs."""
         if lost and self._is_granted and not (self.lost or self._is_leaving):
             self.lost, self._stop_by = lost, now() + self.seconds_left
             self._announce()
 
     def _result_of(self, error: BaseException | None) -> dict[str, Any] | None:
-        """The `exited` for a block that ended so. One that its own program cancelled has none."""
+        """Returns the fields of the block's `exited`, or None if its own program cancelled it."""
         if self.lost:
             return {"message": "the lease was lost"} | (self._result or {}) | {"ok": False}
         if self._result:
@@ -359,14 +370,17 @@ class Lease(KeepAlive):
         return {"ok": False, "message": type(error).__name__} if error else {"code": 0}
 
     async def _report_exit(self, result: dict[str, Any]) -> None:
-        if self._until_limit() <= 0 and not self.notice:
+        if self._seconds_until_limit() <= 0 and not self.notice:
             # It stopped just before its time limit, which the scheduler should name as the reason.
             await self._wait(lambda: self.released or self._is_closed)
         if not self.released and await self._report({"type": "exited"} | result):
             await self._wait(lambda: self.released or self._is_closed)
 
     async def _report(self, event: dict[str, Any]) -> bool:
-        """Returns whether Kafka took it. A tenant may have no right to the nodes' topic."""
+        """Sends `started` or `exited`, and returns whether Kafka took it.
+
+        A tenant may have no right to write to the nodes' topic.
+        """
         try:
             await self._channel.send({"allocation": self.placed.allocation} | event)
         except Unavailable:
@@ -386,7 +400,7 @@ class Lease(KeepAlive):
         if self.released and self.released.reason in _CLOSING:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wait(lambda: self._is_closed), 1)
-        if not self._is_closed and self._until(_GONE_AFTER) <= 0:
+        if not self._is_closed and self._seconds_until(_GONE_AFTER) <= 0:
             self._is_closed = not await self._is_still_open() or self._is_closed
         if not (self._is_closed and await self._confirm_by_allocation()):
             await self._channel.send(self._as_owner("release"))
@@ -394,13 +408,14 @@ class Lease(KeepAlive):
         self.is_given_back = True
 
     async def _confirm_by_allocation(self) -> bool:
+        """Sends an `exited` for each unconfirmed allocation. Returns whether Kafka took all."""
         for allocation in sorted(self._unconfirmed):
             if not await self._report({"type": "exited", "allocation": allocation, "ok": False}):
                 return False
         return True
 
     def _why_late(self, seconds: float | None) -> str:
-        if isinstance(last := self._waits_with, Pending):
+        if isinstance(last := self._latest_wait, Pending):
             return f"{quote(self.id)} was not placed in {seconds:g} s: {last.message}"
         if last:
             return f"{quote(self.id)} was not placed in {seconds:g} s: it starts at {last.start_at}"

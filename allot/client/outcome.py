@@ -20,27 +20,27 @@ _LOOK_EVERY = 5.0  # In case the topic has lost the event.
 async def await_close(
     store: CellStore, router: EventRouter, id: str, timeout: float | None, unseen: bool = False
 ) -> Closed:
-    """Returns the `closed` of an open id when it comes, and of any other at once.
+    """Waits for an open id's `closed`, or returns at once that of an id that has closed.
 
-    Raises NotFound for an id that is unknown, unless `unseen`, and NoAnswer after `timeout`.
+    Raises NotFound for an unknown id, unless `unseen` is set, and NoAnswer after `timeout`.
     """
     # An event is committed before it is published. So if the id is still open once this listens,
-    # its `closed` is still to come. One that is no later than `before` is of an earlier request.
+    # its `closed` is still to come. A `closed` up to `before` is about an earlier run of the id.
     before = await last_committed(store)
-    if closed := await _look(store, id, unseen):
+    if closed := await _recorded_close(store, id, unseen):
         return closed
     try:
         async with asyncio.timeout(timeout), router.listening(("request", id)) as queue:
             while True:
                 with suppress(StoreAway):
-                    if closed := await _look(store, id, unseen=True):
+                    if closed := await _recorded_close(store, id, unseen=True):
                         return closed
                     if closed := await _await_if_gone(store, queue, id, before, unseen):
                         return closed
                 if closed := await _next_close(queue, before):
                     return closed
     except TimeoutError:
-        if closed := await _look(store, id, unseen=True):
+        if closed := await _recorded_close(store, id, unseen=True):
             return closed
         raise NoAnswer(f"after {timeout:g} s, {quote(id)} {await _state(store, id)}") from None
 
@@ -48,10 +48,13 @@ async def await_close(
 async def _await_if_gone(
     store: CellStore, queue: EventQueue, id: str, before: tuple[int, int], unseen: bool
 ) -> Closed | None:
-    """Gives up on an id that has closed with no record, if its event does not come either."""
+    """Handles an id that has closed and left no history: waits briefly for its `closed`.
+
+    Returns None if the id is still open, and raises NotFound if the event does not come.
+    """
     if unseen or await is_open(store, id):
         return None
-    return await _next_close(queue, before) or await _look(store, id, unseen=False)
+    return await _next_close(queue, before) or await _recorded_close(store, id, unseen=False)
 
 
 async def _next_close(queue: EventQueue, before: tuple[int, int]) -> Closed | None:
@@ -64,7 +67,11 @@ async def _next_close(queue: EventQueue, before: tuple[int, int]) -> Closed | No
     return None
 
 
-async def _look(store: CellStore, id: str, unseen: bool) -> Closed | None:
+async def _recorded_close(store: CellStore, id: str, unseen: bool) -> Closed | None:
+    """Returns the id's last `closed` from history, or None while the id is open.
+
+    An unknown id raises NotFound, or with `unseen` gives None.
+    """
     if await is_open(store, id):
         return None
     from allot.views.archive import last_close, not_found

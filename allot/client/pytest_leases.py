@@ -21,7 +21,7 @@ class LeaseInterrupt(pytest.fail.Exception):  # type: ignore[misc,name-defined]
 
 
 class LeasesOfATest:
-    """It is registered as a plugin for one test, so no other test passes through its hooks.
+    """The leases of one test. It is a plugin only during that test, so others skip its hooks.
 
     A loss interrupts the test, or the setup of its fixtures, but never a teardown. The leases are
     given back when this exits, which is after the teardown of each fixture that depends on it.

@@ -121,9 +121,9 @@ class Resolver(KeepAlive):
         await self._wait(lambda: self._is_closed or not self._is_answered)
 
     async def _keep_open(self, breaks: int) -> None:
-        """Renews it, and sends it again when it has changed, has expired or may have missed news.
+        """Renews the resolve, and sends it again if it changed, expired or missed events.
 
-        All is sent from this one task, so an older `avoid` never overtakes a newer.
+        Only this task sends, so an older `avoid` never overtakes a newer one.
         """
         router, renewed_at = self._channel.router, now()
         while not self._failure:

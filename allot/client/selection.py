@@ -19,12 +19,12 @@ _STATES: tuple[str, ...] = get_args(State)
 
 @dataclass(frozen=True)
 class Selection:
-    """It has whatever meets all the selectors that are given. With none, it has everything."""
+    """The selectors that a request must all meet. With no selector, every request matches."""
 
-    tenant: str | None = None  # With all the tenants below it.
+    tenant: str | None = None  # It includes all the tenants below it.
     user: str | None = None
-    states: tuple[str, ...] = ()  # Any of them.
-    pattern: str | None = None  # Of the whole id, with the wildcards of a shell.
+    states: tuple[str, ...] = ()  # A request may be in any of these.
+    pattern: str | None = None  # It must match the whole id, with a shell's wildcards.
 
     @staticmethod
     def of(
@@ -59,11 +59,11 @@ class Selection:
         return self.pattern is None or fnmatchcase(waiter.id, self.pattern)
 
     def requests(self, cell: Cell) -> list[RequestView]:
-        """By arrival."""
+        """Returns the selected requests and resolves, by arrival."""
         return self._among(cell, listings.requests(cell))
 
     def queue(self, cell: Cell) -> list[RequestView]:
-        """Those that wait, in the queue's order."""
+        """Returns the selected requests and resolves that wait, in the queue's order."""
         return self._among(cell, listings.queue(cell))
 
     def _among(self, cell: Cell, views: Iterable[RequestView]) -> list[RequestView]:
@@ -82,7 +82,7 @@ def open_waiters(cell: Cell) -> list[Waiter]:
 
 
 def state_of(waiter: Waiter) -> State:
-    """Each has one state. One with any instance on a node is placed, though others may wait."""
+    """Returns the state for --state. A request is placed if any instance has a node."""
     if not isinstance(waiter, Request):
         return "pending" if waiter.unplaced else "placed"
     if waiter.body.spec.suspended:
@@ -93,12 +93,12 @@ def state_of(waiter: Waiter) -> State:
 
 
 def user_of(waiter: Waiter) -> str:
-    """It is empty for a resolve, and for a request that named no user."""
+    """Returns the request's user, or "" for a resolve or a request that named none."""
     return waiter.requirements.user if isinstance(waiter, Request) else ""
 
 
 def tenant_of(cell: Cell, waiter: Waiter) -> str:
-    """A resolve has the tenant of its topic, or else of its service. It may have none."""
+    """Returns the tenant. A resolve has that of its topic, or else of its service, or else ""."""
     if isinstance(waiter, Resolve):
         service = cell.services.get(waiter.query.service)
         return waiter.tenant or (service.spec.requirements.tenant if service else "")

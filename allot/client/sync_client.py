@@ -58,7 +58,8 @@ class SyncClient:
             kafka, redis, cell, tenant_topic=tenant_topic, user=user, url=url, token=token
         )
         self._background = Background()
-        self._blocks: dict[Lease, tuple[Thread, Event]] = {}  # Whose it is, and whether it ended.
+        # For each lease, the thread that runs its block, and an event that is set at its end.
+        self._blocks: dict[Lease, tuple[Thread, Event]] = {}
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""The times that bound a look into the past."""
+"""Parsing `since`, `until` and `at`, which bound a search of history."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -23,7 +23,7 @@ def parse_past(text: object, field: str, now: float) -> float:
     """Parses RFC 3339, or how long ago. Raises InvalidEvent."""
     if isinstance(text, str) and ":" in text:
         return parse_time(text, field)
-    if isinstance(text, str) and text.strip()[-1:].isalpha():  # A bare number could be either.
+    if isinstance(text, str) and text.strip()[-1:].isalpha():  # A bare number is ambiguous.
         with suppress(InvalidEvent):
             return now - parse_duration(text, field)
     cure = 'give how long ago, like "30d", or a time like "2027-01-05T09:00:00Z"'

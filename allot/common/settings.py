@@ -112,7 +112,7 @@ class Settings:
         return KafkaSender(self.broker, self.topics, self.requests_topic)
 
     def subscribe(self, *, from_start: bool = False) -> AbstractAsyncContextManager["Subscription"]:
-        """Its subscription sees every event that is published after it has been entered."""
+        """Opens a subscription, which sees every event that is published after it is entered."""
         if self.gateway:
             from allot.common.gateway.subscription import subscribe_on_gateway
 
@@ -132,7 +132,10 @@ class Settings:
 def _gateway(
     url: str | None, token: str | None, cell: str | None, names_servers: bool
 ) -> Address | None:
-    """Arguments choose between a gateway and the servers. With none, ALLOT_URL does."""
+    """Returns the gateway's address, or None to use Kafka and Redis.
+
+    The arguments decide, and ALLOT_URL counts only if they name neither a gateway nor a server.
+    """
     if url and names_servers:
         raise BadSetting("give either --url, or --kafka and --redis, and not both")
     if not names_servers:

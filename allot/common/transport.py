@@ -43,7 +43,7 @@ class Subscription(Protocol):
 
     @property
     def last(self) -> Number:
-        """How far it has come."""
+        """The epoch and seq of the last event that it has read or skipped."""
 
     @property
     def breaks(self) -> int:
@@ -55,13 +55,16 @@ class Subscription(Protocol):
 
     @property
     def lacks_start(self) -> bool:
-        """Whether the cell's first events are past retention. It is for those that ask for all."""
+        """Whether retention has removed the cell's first events. It counts with `from_start`."""
 
     def skip_to(self, number: Number) -> None:
         """Leaves out the events up to this one."""
 
     async def poll(self, seconds: float = 1.0) -> list[OutboundEvent]:
-        """New events. It gives none after `seconds`, or if only `last` or `breaks` has changed."""
+        """Returns new events.
+
+        The list is empty after `seconds` with no event, or if only `last` or `breaks` has changed.
+        """
 
 
 class CellStore(StoredFields, Protocol):

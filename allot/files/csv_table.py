@@ -31,9 +31,9 @@ class CsvTable(NamedTuple):
 
 
 def read_csv(text: str, name: str, is_header: Callable[[list[Row]], bool]) -> CsvTable | None:
-    """Finds the header and the rows below it, by the delimiter that gives most columns.
+    """Finds the header and the rows below it, using the delimiter that gives most columns.
 
-    `is_header` sees a row and the few after it. Returns None if it accepts none.
+    `is_header` is given a row and the three after it. Returns None if it accepts no row.
     """
     text, found = with_plain_spaces(text), []
     for delimiter in _DELIMITERS:

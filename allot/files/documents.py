@@ -25,6 +25,7 @@ class Document(NamedTuple):
 
 
 def format_of(suffix: str, text: str) -> str:
+    """Returns "json", "toml", "yaml" or "csv", by the suffix or else by the first line."""
     if known := SUFFIXES.get(suffix.lower()):
         return known
     lines = (line.strip() for line in with_plain_spaces(text[:65536]).split("\n"))
@@ -50,7 +51,10 @@ def parse(text: str, form: str, name: str) -> list[Document]:
 
 
 def _refuse_odd_spaces(text: str, form: str, name: str) -> None:
-    """Names the first odd space that changes how the file parses. One inside a text is data."""
+    """Raises BadFile for the first odd space, such as U+00A0, that changes the parse.
+
+    An odd space inside a string is data, and is kept.
+    """
     if not (spaces := [found.start() for found in ODD_SPACE.finditer(text)]):
         return
 

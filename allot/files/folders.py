@@ -14,7 +14,7 @@ _PROSE = (".md", ".rst", ".txt")
 
 class Listing(NamedTuple):
     read: list[Path]
-    skipped: list[Path]  # What might have been meant to be read. Prose is not among it.
+    skipped: list[Path]  # Files and links that may have been meant to be read, except for prose.
 
 
 def is_folder(path: Path) -> bool:
@@ -47,8 +47,8 @@ def _refuse(error: OSError) -> NoReturn:
 def in_order(events: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Puts quotas first, each after its parent's, so that the names of files do not matter.
 
-    A tree can then be turned round with no cycle on the way, and a service finds its tenant's
-    quota. The events of one tenant keep their order, and so do all the other events.
+    A parent and its child can then swap places without forming a cycle on the way, and a service
+    finds its tenant's quota. The events of one tenant keep their order, and so do all other events.
     """
     quotas = [each for each in events if each["type"] in ("quota", "remove_quota")]
     others = [each for each in events if each["type"] not in ("quota", "remove_quota")]
@@ -57,7 +57,7 @@ def in_order(events: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _depth(tenant: str, parents: Mapping[str, str]) -> int:
-    """A cycle is left to the scheduler, which names it."""
+    """Counts a tenant's ancestors. It stops at a cycle, which the scheduler will report."""
     seen = set()
     while tenant in parents and tenant not in seen:
         seen.add(tenant)

@@ -25,7 +25,7 @@ def find_matrix(text: str, name: str) -> CsvTable:
     table = _with_sources_first(_with_corner(table))
     if _lacks_row_names(table):
         raise _no_row_names(name, table.header)
-    sites = {_plain(cell) for cell in table.header.cells[1:]}
+    sites = {_normalised(cell) for cell in table.header.cells[1:]}
     rows = [row for row in table.rows if _is_site_row(row, sites)]
     for row in rows:
         if any(row.cells[len(table.header.cells) :]):
@@ -38,14 +38,14 @@ def _is_header(rows: list[Row]) -> bool:
     cells = rows[0].cells
     if len(cells) < 2 or len(rows) < 2 or len(cells) < len(rows[1].cells) // 2:
         return False
-    names = {_plain(cell) for cell in cells[1:] if cell}
+    names = {_normalised(cell) for cell in cells[1:] if cell}
     is_full = len([cell for cell in cells[1:] if cell]) * 2 > len(rows[1].cells) - 1
     if is_full and (cells[0].lower() in _CORNERS or "from" in names):
         return True
-    if any(_plain(row.cells[0]) in names for row in rows[1:]):
+    if any(_normalised(row.cells[0]) in names for row in rows[1:]):
         return True
     # The row names may be in another column.
-    named = {_plain(cell) for row in rows[1:] for cell in row.cells if not _is_value(cell)}
+    named = {_normalised(cell) for row in rows[1:] for cell in row.cells if not _is_value(cell)}
     return is_full and any(map(_is_number, rows[1].cells)) and not named.isdisjoint(names)
 
 
@@ -77,18 +77,19 @@ def _with_corner(table: CsvTable) -> CsvTable:
     """Adds the header's first cell where it is left out, as R does."""
     cells = table.header.cells
     is_short = all(len(row.cells) == len(cells) + 1 for row in table.rows)
-    if is_short and _plain(cells[0]) in {_plain(row.cells[0]) for row in table.rows}:
+    if is_short and _normalised(cells[0]) in {_normalised(row.cells[0]) for row in table.rows}:
         return table._replace(header=Row(table.header.line, ["from", *cells]))
     return table
 
 
 def _with_sources_first(table: CsvTable) -> CsvTable:
+    """Moves the column that most looks like the rows' names to the front."""
     header = table.header.cells
-    names = {_plain(cell) for cell in header if not _is_value(cell)}
+    names = {_normalised(cell) for cell in header if not _is_value(cell)}
 
     def evidence(at: int) -> tuple[bool, bool, int]:
         is_named = header[at].lower() == "from", at == 0 and header[at].lower() in _CORNERS
-        return *is_named, len(names.intersection(map(_plain, _column(table, at))))
+        return *is_named, len(names.intersection(map(_normalised, _column(table, at))))
 
     at = max(range(len(header)), key=evidence)
     # A column with no heading before the names is a row number.
@@ -102,15 +103,16 @@ def _with_sources_first(table: CsvTable) -> CsvTable:
 
 
 def _is_site_row(row: Row, sites: set[str]) -> bool:
-    source = _plain(row.cells[0])
+    source = _normalised(row.cells[0])
     return source in sites or (any(row.cells[1:]) and source not in _SUMMARIES)
 
 
 def _without_notes(table: CsvTable) -> CsvTable:
-    sources = set(map(_plain, _column(table, 0)))
+    """Leaves out the columns of remarks and totals."""
+    sources = set(map(_normalised, _column(table, 0)))
 
     def is_site(at: int, heading: str) -> bool:
-        if heading and _plain(heading) in sources:
+        if heading and _normalised(heading) in sources:
             return True
         if _NOTES.fullmatch(heading) or heading.lower() in _SUMMARIES:
             return False
@@ -132,8 +134,10 @@ def _spelled_as_rows(table: CsvTable, name: str) -> CsvTable:
     """Gives each column the spelling of its site's row, since headers get restyled."""
     line, (corner, *written) = table.header
     sources = set(_column(table, 0))
-    spellings = {_plain(source): source for source in _column(table, 0)}
-    targets = [each if each in sources else spellings.get(_plain(each), each) for each in written]
+    spellings = {_normalised(source): source for source in _column(table, 0)}
+    targets = [
+        each if each in sources else spellings.get(_normalised(each), each) for each in written
+    ]
     for i, target in enumerate(targets):
         if target and target in targets[:i]:
             raise BadFile(name, line, f"{quote(target)} has two columns; keep one")
@@ -141,7 +145,7 @@ def _spelled_as_rows(table: CsvTable, name: str) -> CsvTable:
             problem = f"the header spells sites unlike the rows, and {quote(target)} has no row"
             raise BadFile(name, line, f"{problem}; spell them the same in both")
     for row in table.rows:
-        if row.cells[0] not in targets and _plain(row.cells[0]) in map(_plain, targets):
+        if row.cells[0] not in targets and _normalised(row.cells[0]) in map(_normalised, targets):
             problem = f"the site {quote(row.cells[0])} has two spellings; keep one"
             raise BadFile(name, row.line, problem)
     return table._replace(header=Row(line, [corner, *targets]))
@@ -163,5 +167,6 @@ def _is_value(cell: str) -> bool:
     return _is_number(cell) or cell.lower() in UNMEASURED
 
 
-def _plain(site: str) -> str:
+def _normalised(site: str) -> str:
+    """A site's name without differences of letter case, spaces, dashes and underscores."""
     return re.sub(r"[\s_-]+", "-", site.casefold())

@@ -39,7 +39,7 @@ def read_text(path: Path, *, gunzip: bool = False) -> str:
     if len(data) > _LARGEST:
         raise BadFile(name, None, "is over 256MiB; split it")
     text = _decode(data, name).lstrip("\ufeff").rstrip("\x1a\x00")
-    # Files that were joined end to end keep their marks.
+    # Files that were joined end to end have a byte order mark in the middle.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 

@@ -31,7 +31,7 @@ class DevOptions(NamedTuple):
 
 def run_dev(folder: Path, options: DevOptions) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as parts:
-        env_file = _claim(folder, parts)
+        env_file = _lock_folder(folder, parts)
         say("Starting Kafka and Redis")
         servers = parts.enter_context(
             stack.running(folder.resolve(), options.kafka_port, options.redis_port, options.broker)
@@ -55,7 +55,8 @@ def run_dev(folder: Path, options: DevOptions) -> None:
         _watch(children)
 
 
-def _claim(folder: Path, parts: ExitStack) -> Path:
+def _lock_folder(folder: Path, parts: ExitStack) -> Path:
+    """Locks the data folder against a second `allot dev`, and returns its env file's path."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = parts.enter_context((folder / "lock").open("w"))
     try:

@@ -54,7 +54,7 @@ def _fetch(folder: Path) -> None:
 
 
 def _trust(keytool: Path, bundle: Path) -> None:
-    """Adds the certificates in SSL_CERT_FILE, which Java ignores, to the Java Allot installed."""
+    """Makes the Java that Allot installed trust the certificates in SSL_CERT_FILE."""
     store = ["-cacerts", "-storepass", "changeit"]
     listing = subprocess.run([keytool, "-list", "-rfc", *store], capture_output=True, check=False)
     known = {"".join(pem.split()) for pem in _PEM.findall(listing.stdout.decode())}

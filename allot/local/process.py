@@ -18,7 +18,10 @@ class SetupFailed(Exception):
 
 
 def free_port(wanted: int = 0, flag: str = "") -> int:
-    """Checks the wanted port, or picks one, which the system then gives to nobody for a minute."""
+    """Returns the wanted port if it is free, or for 0 a port that the system picks.
+
+    For about a minute afterwards, the system does not pick that port for anyone else.
+    """
     try:
         probe = socket.create_server((HOST, wanted))
     except (OSError, OverflowError):

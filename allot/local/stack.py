@@ -43,7 +43,7 @@ def running(
             kafka.start()
         else:
             kafka = MemoryBroker()
-            # Its records die with it, so offsets that outlived them would look like data loss.
+            # This broker keeps nothing, so offsets that Redis kept would look like data loss.
             redis = RedisServer(folder / "redis-in-memory", redis_port, ["--appendonly", "no"])
         servers.callback(kafka.stop)
         redis.start()

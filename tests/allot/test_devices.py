@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from allot import ItemLost
-from allot.cli import asks, formatting, listings, quota_report, subjects, times
+from allot.cli import asks, cordon_targets, formatting, listings, quota_report, times
 from allot.files.events import read_events
 from allot.simulation import runs
 from allot.simulation.plan import plan
@@ -206,7 +206,9 @@ def test_a_plan_shows_who_cannot_leave_a_draining_item():
 def test_an_item_that_is_given_as_a_node_is_recognised(name, flags):
     cell = rig_with(LAB, VLAN, node("my rack", serial=["/dev/tty0"])).cell
 
-    commands = [subjects.command_for("cordon", key) for key in subjects.items_named(cell, name)]
+    commands = [
+        cordon_targets.command_for("cordon", key) for key in cordon_targets.items_named(cell, name)
+    ]
 
     assert [shlex.split(each)[2:] for each in commands] == ([shlex.split(flags)] if flags else [])
 

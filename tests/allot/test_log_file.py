@@ -16,11 +16,11 @@ def path(tmp_path):
 def test_escapes_are_spelled_out_and_new_output_follows(path):
     path.write_bytes(b"\x1b]0;title\x07a\tb\xff\r")
     with closing(LogFile(str(path), "a-1")) as log, path.open("ab", buffering=0) as more:
-        assert "".join(log.news()) == "\\x1b]0;title\\x07a\tb\\xff\n"
+        assert "".join(log.read_new()) == "\\x1b]0;title\\x07a\tb\\xff\n"
         more.write(b"\n\xc3")
-        assert "".join(log.news()) == ""
+        assert "".join(log.read_new()) == ""
         more.write(b"\xa9\n")
-        assert "".join(log.news()) == "é\n"
+        assert "".join(log.read_new()) == "é\n"
 
 
 @pytest.mark.parametrize("end", ["", "\n"])
@@ -31,7 +31,7 @@ def test_only_the_last_lines_are_kept(path, count, end):
 
     with closing(LogFile(str(path), "a-1")) as log:
         log.keep_last(count)
-        assert "".join(log.news()) == "".join(lines[max(3 - count, 0) :])
+        assert "".join(log.read_new()) == "".join(lines[max(3 - count, 0) :])
 
 
 @pytest.mark.parametrize("make", [os.symlink, os.link, lambda _, path: os.mkfifo(path)])

@@ -1,8 +1,8 @@
 """What each event, field and value means, for `allot schema` and the manual's reference.
 
-The text is in the TOML files beside this one, so that only those two ever load it. The description
-of a struct is its docstring, followed by its `rules`. A field that a struct inherits has the
-description in the nearest base class that gives one.
+The text is in the TOML files in this folder, so that other commands do not load it. A struct's
+description is its docstring, followed by its `rules`. An inherited field is described by the
+nearest base class that has a description of it.
 """
 
 import inspect

@@ -21,7 +21,7 @@ RETRY_EVERY = 0.25
 _CONNECT_WITHIN = 10.0
 _ANSWER_WITHIN = 15.0
 _READ_WITHIN = 120.0  # A read of a large cell waits for its turn, and then takes a while.
-_PATIENCE = 10.0  # With a gateway that is busy, or that has answered before and may be restarting.
+_RETRY_FOR = 10.0  # If the gateway is busy, or has answered before and may be restarting.
 _LONGEST_ERROR = 1000
 _BAD_INPUT = (400, 413)
 
@@ -34,7 +34,7 @@ class Gone(Unavailable):
     """The gateway no longer has the events that a stream asked for."""
 
 
-class _NotTaken(Away):
+class _SafeToRepeat(Away):
     """The call is sure to have had no effect."""
 
 
@@ -55,7 +55,7 @@ class Connection:
         self._open: tuple[aiohttp.ClientSession, asyncio.Task[None]] | None = None
 
     async def close(self) -> None:
-        """A later call starts afresh."""
+        """Closes the session. A later call opens a new one."""
         if self._open and self._open[1].get_loop() is asyncio.get_running_loop():
             (session, keeper), self._open = self._open, None
             await cancel(keeper)
@@ -64,13 +64,13 @@ class Connection:
     async def post(
         self, path: str, body: bytes, query: Mapping[str, str], seconds: float = _ANSWER_WITHIN
     ) -> bytes:
-        """Returns the reply's body. It tries again for a while if nothing can have been taken."""
-        deadline = time.monotonic() + _PATIENCE
+        """Returns the reply's body. A call that surely had no effect is retried for a while."""
+        deadline = time.monotonic() + _RETRY_FOR
         while True:
             try:
                 async with self.call("POST", path, query, body, seconds) as response:
                     return await response.read()
-            except _NotTaken:
+            except _SafeToRepeat:
                 if not self._has_answered or time.monotonic() > deadline:
                     raise
             await asyncio.sleep(RETRY_EVERY)
@@ -126,7 +126,7 @@ class Connection:
         return Unavailable(f"{self.name} gave a reply that is not Allot's; {cure}")
 
     def _session(self) -> aiohttp.ClientSession:
-        """A session ends with its event loop, as between two calls of `asyncio.run`."""
+        """Returns the running loop's session. Each `asyncio.run` needs a session of its own."""
         loop = asyncio.get_running_loop()
         if self._open is None or self._open[1].done() or self._open[1].get_loop() is not loop:
             session = aiohttp.ClientSession()
@@ -156,7 +156,7 @@ class Connection:
         if not said and status < 500 and status != 429:
             # A proxy may answer so while the gateway behind it restarts.
             return Away(f"{self.name} answers {status}; check --url, and any proxy")
-        kinds = {403: Forbidden, 410: Gone, 429: _NotTaken}
+        kinds = {403: Forbidden, 410: Gone, 429: _SafeToRepeat}
         kind = kinds.get(status, Away if status >= 500 else Unavailable)
         return kind(f"{self.name} answers {status}: {said or 'it cannot serve now; try again'}")
 
@@ -169,7 +169,7 @@ class Connection:
         if isinstance(error, aiohttp.ClientConnectorError):
             why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             cure = "check --url, and that allot serve --http runs there"
-            return _NotTaken(f"{self.name} does not answer ({why}); {cure}")
+            return _SafeToRepeat(f"{self.name} does not answer ({why}); {cure}")
         what = "did not answer in time" if isinstance(error, TimeoutError) else "broke off"
         return Away(f"{self.name} {what}; check --url, and try again")
 

@@ -51,5 +51,5 @@ class Keys(Struct):
 
 class Status(Struct):
     is_served: bool  # Whether a scheduler is at work on the cell.
-    tenant: str | None  # These two are the token's.
-    user: str | None
+    tenant: str | None  # The token's tenant.
+    user: str | None  # The token's user.

@@ -16,7 +16,7 @@ from producers.encoding import EncodedEvent
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.inbound import TYPES_BY_STREAM
 
-# Of one POST. Both are within the gateway's limits. A single larger event goes alone.
+# The limits of one POST, which are within the gateway's own. A larger event is sent alone.
 MOST_EVENTS = 2000
 MOST_BYTES = 2**20
 _STREAM_ORDER = {stream: number for number, stream in enumerate(TYPES_BY_STREAM)}
@@ -41,7 +41,7 @@ class _Job(NamedTuple):
 
 
 class GatewaySender:
-    """It has one POST under way at a time, so that a release cannot overtake its request.
+    """Sends one POST at a time, so that a release cannot overtake its request.
 
     Calls that are made meanwhile share the next POST.
     """
@@ -79,7 +79,7 @@ class GatewaySender:
             try:
                 await self._send_group(group)
             except Exception as error:
-                # Those behind it would each wait as long again for a gateway that is away.
+                # Fail the later jobs too, or each would wait as long for a gateway that is away.
                 _fail(jobs, error)
                 return
             for _ in group:
@@ -94,7 +94,7 @@ class GatewaySender:
             if len(group) == 1:
                 _fail(group, error)
                 return
-            for job in group:  # The gateway took none, and only one may be at fault.
+            for job in group:  # The gateway took no event, though only one job may be at fault.
                 await self._send_group([job])
             return
         start = 0

@@ -44,7 +44,7 @@ class GatewayStore:
         return of_keys(await self._hashes(reads.ReadKeys(list(also), state=True)), also)
 
     async def excerpt(self, request: str) -> None:
-        """The gateway has no excerpts, so the whole cell must be read."""
+        """Returns None, since the gateway serves only the whole cell."""
 
     async def offsets(self) -> dict[str, int]:
         stored = (await self._hashes(reads.ReadKeys(["offsets"], state=False)))["offsets"]

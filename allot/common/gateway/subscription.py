@@ -20,7 +20,7 @@ from scheduler.events.outbound import OutboundEvent
 
 _SILENT_AFTER = 15.0  # The gateway sends a keep-alive far more often.
 _START = (1, 0)  # Before a cell's first event.
-_CHUNKS_KEPT = 16  # While nobody polls. The rest waits in the gateway, or in Kafka.
+_CHUNKS_KEPT = 16  # The most that are kept unpolled. The rest waits in the gateway or in Kafka.
 _LONGEST_LINE = 2**24
 _ID = re.compile(rb"([0-9]{1,19})-([0-9]{1,19})")
 
@@ -41,7 +41,7 @@ class GatewaySubscription:
         self._connection = connection
         self._filter = {} if node is None else {"node": node}
         self._chunks: asyncio.Queue[list[_Message] | Exception] = asyncio.Queue(_CHUNKS_KEPT)
-        self._position = after  # That of the task.
+        self._position = after  # How far the task has read, which may be ahead of `last`.
         self._has_gap = False
         self._heard_at = 0.0
         self._failure: Exception | None = None
@@ -70,7 +70,10 @@ class GatewaySubscription:
         return events
 
     async def run(self, opened: asyncio.Future[None]) -> None:
-        """Sets `opened` once the stream's start is fixed, or to the failure of the first call."""
+        """Reads the stream until cancelled.
+
+        It sets `opened` once the stream's start is known, or to the error of the first call.
+        """
         while True:
             try:
                 await self._read_stream(opened)
@@ -86,7 +89,10 @@ class GatewaySubscription:
             await asyncio.sleep(RETRY_EVERY)
 
     def _take(self, message: _Message) -> OutboundEvent | None:
-        """A stream leaves out what its token may not see, so a jump in `seq` is no break."""
+        """Moves `last` to a message, and returns its event unless that is a repeat.
+
+        A stream leaves out what its token may not see, so a jump in `seq` is not a break.
+        """
         if message.follows_gap:
             self.last, self.breaks = message.number, self.breaks + 1
         elif message.number > self.last:

@@ -1,4 +1,4 @@
-"""Finding the node, item or cleanup that a command names, and what its user may have meant."""
+"""Finding the node, item or cleanup that a command names, with hints if it is missing."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -32,11 +32,11 @@ class Target:
     """A node or an item, as it was before the command."""
 
     event: dict[str, Any]  # The `type`, and the fields that name it.
-    key: ItemKey | None = None
+    key: ItemKey | None = None  # None for a whole node.
     absence: str = ""  # As in 'there is no node "n9"'.
-    guess: str = ""
-    is_held: bool = False  # Of an item.
-    is_cordoned: bool = False  # The same.
+    guess: str = ""  # As in ' (did you mean "px1"?)'.
+    is_held: bool = False  # Whether the item has a holder.
+    is_cordoned: bool = False  # Whether the item has a cordon or a drain.
 
     @property
     def listed_by(self) -> str:
@@ -58,7 +58,7 @@ def find(
     item: str | None,
     pool: str | None,
 ) -> Target:
-    """What a cordon, drain or uncordon is for. It exits if the flags do not say."""
+    """Returns the node or item that the flags name. Exits if they name none, or several."""
     if (node is None) == (pool is None) or (pool is not None and resource is not None):
         fail("give a NODE, a NODE with --item, or only --pool with --item", Exit.USAGE)
     if item is None and (resource, pool) != (None, None):
@@ -77,7 +77,7 @@ def find(
 
 
 def after_uncordon(settings: Settings, target: Target) -> Iterator[str]:
-    """What is still out of use, or that there was nothing to end."""
+    """Yields notes if the item had no cordon, or still awaits its cleanup."""
     if (key := target.key) is None:
         return
     name = formatting.subject_of_event(target.event)
@@ -90,7 +90,7 @@ def after_uncordon(settings: Settings, target: Target) -> Iterator[str]:
 
 
 def check_uncleaned(settings: Settings, name: str) -> None:
-    """Exits unless this allocation awaits a `cleaned`, and names those that may be meant."""
+    """Exits unless this allocation awaits a `cleaned`, naming the allocations that do."""
     if is_stored(settings, ("cleanups", name)):
         return
     cell = _cell(settings)
@@ -128,12 +128,14 @@ def command_for(verb: str, key: ItemKey) -> str:
 
 
 def _spellings(key: ItemKey) -> list[str]:
+    """The ways in which a user might write an item in place of a node."""
     node, resource, item = key
     owner = node or "pool"
     return [item, f"{resource}/{item}", f"{owner}/{item}", f"{owner}/{resource}/{item}"]
 
 
 def _node(settings: Settings, event: dict[str, Any]) -> Target:
+    """Returns a whole node as the target. Exits with a hint if the name is an item's instead."""
     name, verb = event["id"], event["type"]
     if is_stored(settings, (f"node:{name}", "status")):
         return Target(event)
@@ -158,6 +160,7 @@ def _offers(settings: Settings, node: str | None, pool: str | None) -> Mapping[s
 
 
 def _only_resource(offers: Mapping[str, Offer] | None, event: dict[str, Any]) -> str:
+    """Returns the one resource of the node that has the item. Exits if none or several do."""
     node, item = quote(event["id"]), event["item"]
     names = sorted(name for name, offer in (offers or {}).items() if _has(offer, item))
     problem = f"{listing(names, 5)} on {node} each have an item {quote(item)}"
@@ -172,6 +175,7 @@ def _only_resource(offers: Mapping[str, Offer] | None, event: dict[str, Any]) ->
 
 
 def _with_absence(target: Target, key: ItemKey, offers: Mapping[str, Offer] | None) -> Target:
+    """Adds to the target which of its node, pool, resource or item is missing, if any is."""
     owner = f"node {quote(key.node)}" if key.node else f"pool {quote(key.resource)}"
     if offers is None:
         return replace(target, absence=f"there is no {owner}")

@@ -1,4 +1,4 @@
-"""What `drain --wait` does alike for a node and for an item: sending it, and printing progress."""
+"""The part of `drain --wait` that nodes and items share: sending, and printing progress."""
 
 import asyncio
 import time
@@ -20,14 +20,14 @@ LOOK_EVERY = 0.25  # No event says that a drain has begun or ended.
 _SUBJECT = ("id", "resource", "item", "pool")
 
 
-class Progress:
+class DrainReporter:
     """Prints the progress of one `drain` event, as lines of text or of JSON."""
 
     def __init__(self, drain: dict[str, Any], as_json: bool, prefix: str = "") -> None:
         self.name = formatting.subject_of_event(drain)
         self.start = parse_time(drain["start_at"], "start_at") if "start_at" in drain else 0.0
         self._drain, self._as_json, self._prefix = drain, as_json, prefix
-        self._said = ""
+        self._last_message = ""
 
     async def send(self, client: Client) -> bool:
         """Sends the drain, and returns whether a scheduler has read it. Exits 4 if rejected."""
@@ -47,11 +47,11 @@ class Progress:
             self.status("draining", f"draining {self.name}: {len(requests):,} to {verb}", requests)
 
     async def say_what_is_left(self, store: CellStore, instances: Collection[str]) -> None:
-        """Says what instances such as "train/0" wait for, unless that is what it last said."""
+        """Prints what instances such as "train/0" wait for, unless that has not changed."""
         let_finish = bool(self._drain.get("let_finish"))
         waiting = await drain_waits.describe(store, instances, let_finish=let_finish)
-        if waiting and waiting != self._said:
-            self._said = waiting
+        if waiting and waiting != self._last_message:
+            self._last_message = waiting
             self.status("waiting", waiting, [each.rpartition("/")[0] for each in instances])
 
     async def await_stopped(
