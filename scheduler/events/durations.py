@@ -11,16 +11,16 @@ from scheduler.events.errors import InvalidEvent, quote
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
 _PART = re.compile(rf"({_NUMBER})\s?(ms|s|m|h|d)\s?")
-_LONGEST = 100 * 365 * 86400
+_LONGEST_SECONDS = 100 * 365 * 86400
 _YEARS = range(1970, 3000)
 
 
 def parse_duration(value: str | float, field: str) -> float:
-    seconds = _read(value.strip()) if isinstance(value, str) else value
+    seconds = _seconds_in(value.strip()) if isinstance(value, str) else value
     if seconds is None:
         example = 'give seconds, or text like "500ms", "30s", "5m" or "1h30m"'
         raise InvalidEvent(field, f"{quote(value)} is not a duration; {example}")
-    if not 0 <= seconds <= _LONGEST:
+    if not 0 <= seconds <= _LONGEST_SECONDS:
         raise InvalidEvent(field, f"{quote(value)} is out of range; give from 0 to 100 years")
     return float(seconds)
 
@@ -47,7 +47,7 @@ def parse_time(value: str, field: str) -> float:
     return round(moment.timestamp(), 3)
 
 
-def _read(text: str) -> float | None:
+def _seconds_in(text: str) -> float | None:
     if not text or len(text) > 64:
         return None
     if re.fullmatch(_NUMBER, text):
@@ -79,7 +79,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def timestamp(seconds: float) -> str:
-    """RFC 3339, in UTC."""
+    """A time as RFC 3339 text, in UTC and to the millisecond."""
     minute, thousandths = divmod(milliseconds(seconds), 60_000)
     return f"{_minute(minute)}:{thousandths // 1000:02d}.{thousandths % 1000:03d}Z"
 

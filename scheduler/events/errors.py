@@ -8,7 +8,7 @@ _LONGEST_WORD = 64
 
 
 class InvalidEvent(ValueError):
-    """The sender's fault. The text names the field, then the problem and its cure."""
+    """An event that its sender must correct. The text names the field, the problem and the cure."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}" if field else problem)

@@ -11,7 +11,8 @@ Quantity = int | float | str
 Duration = int | float | str
 Time = str  # RFC 3339, with a zone.
 Text = str | int | bool
-# What a label is compared with. The mark has a file's 1.10 kept as text, though floats are allowed.
+# What a label is compared with. The annotation makes `shapes.conform` keep a file's 1.10 as text,
+# although the field also takes floats.
 Compared = Annotated[Text | float | list[Text] | None, Meta(extra={"spelled": True})]
 Kind = Literal["ratio", "capped-ratio", "countable", "dynamic", "static"]
 Strategy = Literal["pack", "spread", "tight"]

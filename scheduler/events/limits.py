@@ -8,7 +8,7 @@ from scheduler.events.errors import InvalidEvent, quote
 EVENT_BYTES = 512 * 1024
 META_BYTES = 4 * 1024
 NAME_BYTES = 255
-MESSAGE_LENGTH = 1024  # In characters, of an `exited`.
+MESSAGE_LENGTH = 1024  # The most characters in the message of an `exited`.
 COUNT = 100_000
 PLANNED_CORDONS = 64  # For one node or item.
 CORDONED_ITEMS = 100_000

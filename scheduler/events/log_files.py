@@ -18,7 +18,7 @@ def log_name(allocation: str) -> str:
 def last_lines(text: str, most: int = OUTPUT_LINES) -> str | None:
     """The end of some output, or None if it is blank.
 
-    Of a line that was written over, as a progress bar is, only the last version is kept.
+    If a line was overwritten, as a progress bar is, only its last version is kept.
     """
     lines = [each.rstrip().rpartition("\r")[2] for each in text.rstrip().split("\n")[-most:]]
     found = "\n".join(lines).lstrip("\n")

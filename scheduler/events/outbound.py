@@ -25,8 +25,8 @@ class Grant(Part):
     amount: int | float | None = None
     items: tuple[str, ...] = ()
     share: float | None = None
-    labels: dict[str, dict[str, str]] | None = None  # By item, of those that have any.
-    capacity: int | float | None = None  # The item's, when a share by size was granted.
+    labels: dict[str, dict[str, str]] | None = None  # By item, for the items that have labels.
+    capacity: int | float | None = None  # The item's capacity, if this is a share by size.
 
 
 class Leader(Part):
@@ -76,20 +76,20 @@ class Placed(Published, tag="placed"):
     gang: Gang | None = None
     service: str | None = None
     image: str | None = None
-    ends_at: str | None = None  # Its time limit,
-    grace: float | None = None  # and how many seconds before that its notice comes.
-    deadline: str | None = None  # That of its `evicting`, once it has had one.
-    borrowed: bool = False  # Whether it took its tenant above its guarantee.
+    ends_at: str | None = None  # The allocation's time limit.
+    grace: float | None = None  # How many seconds before the time limit its notice comes.
+    deadline: str | None = None  # The deadline of its `evicting`, once it has had one.
+    borrowed: bool = False  # Whether no guarantee covered it when it was placed.
     reserved: list[ReservedPath] | None = None
     interrupted_at: str | None = None  # When a planned drain or a booking is due to end it.
-    alternative: int | None = None  # The index of the one that it got.
+    alternative: int | None = None  # The index of the alternative that it got.
     fence: int = 0  # Higher than that of every earlier allocation in the cell.
     holder: str = "node"  # With "client", the request's sender runs the work, and no agent does.
-    machine: str | None = None  # That of its node.
+    machine: str | None = None  # The node's machine.
     started: bool = False  # Whether its `started` has been received.
-    command: tuple[str, ...] = ()  # The one that it was placed with.
-    site: str | None = None  # That of its node.
-    count: int = 1  # That of its request.
+    command: tuple[str, ...] = ()  # The request's command when this was placed.
+    site: str | None = None  # The node's site.
+    count: int = 1  # The request's count.
     attempt: int = 1  # How many times this instance, or its gang, has been placed.
 
 
@@ -131,9 +131,9 @@ class Released(Published, tag="released"):
     by: str | None = None
     token: str | None = None
     cleanup: bool = False  # Whether some of its items await a `cleaned`.
-    code: int | None = None  # These two are from its `exited`.
+    code: int | None = None  # `code` and `message` come from the allocation's `exited`.
     message: str | None = None
-    handover: str | None = None  # "node" or "client", if that has to confirm that it has stopped.
+    handover: str | None = None  # Who must confirm that the work has stopped: "node" or "client".
     tenant: str | None = None
 
 
@@ -155,9 +155,9 @@ class Closed(Published, tag="closed"):
     request: str
     reason: str
     token: str | None = None
-    finished: int | None = None  # Of a request's instances,
-    failed: int | None = None  # and those that failed for good.
-    tenant: str | None = None  # For an id that was not open, its sender's, if that is known.
+    finished: int | None = None  # How many of the request's instances finished.
+    failed: int | None = None  # How many failed for good.
+    tenant: str | None = None  # If the id was not open, this is the sender's tenant, if known.
 
 
 class Blocked(Part):
@@ -173,7 +173,7 @@ class Fix(Part):
     relax: list[str]
     nodes: int
     suggest: dict[str, Any]
-    fit: int = 0  # On how many nodes those values are sure to place it, a gang whole.
+    fit: int = 0  # On how many nodes the suggested values surely place an instance or the gang.
 
 
 class Pending(Published, tag="pending"):
@@ -190,7 +190,7 @@ class Pending(Published, tag="pending"):
     fixes: list[Fix]
     token: str | None = None
     expected_start: str | None = None
-    alternative: int | None = None  # The one that `cause`, `blocked` and `fixes` are about.
+    alternative: int | None = None  # The alternative that `cause`, `blocked` and `fixes` describe.
     tenant: str | None = None
 
 
@@ -215,7 +215,7 @@ class Resolved(Published, tag="resolved"):
     reused: bool
     requirements: Requirements
     token: str | None = None
-    tenant: str | None = None  # The resolve's, and not the service's.
+    tenant: str | None = None  # The tenant of the resolve, and not of the service.
 
 
 class Assigned(Published, tag="assigned"):
@@ -228,7 +228,7 @@ class Assigned(Published, tag="assigned"):
     last: bool
     uncleaned: list[Placed] = []  # Released, and awaiting a `cleaned`.
     stopping: list[str] = []  # Released allocations that await the node's `exited`.
-    machine: str | None = None  # The one that has this node's id.
+    machine: str | None = None  # The machine that has this node's id.
 
 
 class Rejected(Published, tag="rejected"):
@@ -241,8 +241,8 @@ class Rejected(Published, tag="rejected"):
     offset: int
     node: str | None = None
     token: str | None = None
-    machine: str | None = None  # That of the `node` or `heartbeat` event.
-    tenant: str | None = None  # That of the record's sender, if it is known.
+    machine: str | None = None  # The machine in the rejected `node` or `heartbeat` event.
+    tenant: str | None = None  # The tenant that sent the record, if it is known.
 
 
 OutboundEvent = (
@@ -264,7 +264,7 @@ _decode = msgspec.json.Decoder(OutboundEvent).decode
 
 
 def decode(value: bytes | None) -> OutboundEvent | None:
-    """None for a record that this version does not understand."""
+    """A published event, or None for a record that this version does not understand."""
     try:
         event: OutboundEvent = _decode(value or b"")
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -54,7 +54,7 @@ def read_number(value: str | float) -> Fraction | None:
 
 
 def parse_quantity(value: str | float, field: str, resource: str = "") -> int:
-    """Thousandths of `resource`'s unit."""
+    """A quantity in thousandths of `resource`'s unit. Raises InvalidEvent."""
     try:
         return _thousandths(value, resource in BYTE_RESOURCES)
     except InvalidEvent as error:
@@ -100,12 +100,12 @@ def _whole_bytes(number: Fraction | int, value: str | float) -> int:
 def share_of(size: int, capacity: int) -> int:
     """The thousandths of an item that a size takes. Unless they are whole, they are a Fraction.
 
-    It is rounded down to FINEST, so sizes that fit an item have shares that fit. The roundings of
-    a hundred million shares are together less than the least size on the largest item, so sizes
-    that do not fit have shares that do not.
+    The share is rounded down to FINEST, so sizes that fit an item have shares that fit too. Sizes
+    that do not fit have shares that do not fit, because the rounding errors of a hundred million
+    shares add up to less than the share of the smallest size on the largest item.
 
-    A Fraction adds and compares with integers exactly, so it is typed as one. Mind it where an
-    amount goes into an array, into JSON or into Redis.
+    A Fraction adds and compares with integers exactly, so its declared type is int. Convert it
+    wherever an amount goes into an array, into JSON or into Redis.
     """
     return to_finest(Fraction(size * ONE, capacity))
 
@@ -123,12 +123,13 @@ def split_fine(thousandths: int) -> tuple[int, str]:
 
 def to_decimal(thousandths: int) -> str:
     """The amount with all of its digits."""
+    if thousandths < 0:
+        return "-" + to_decimal(-thousandths)
     if thousandths.denominator != 1:
-        rounded, digits = split_fine(abs(thousandths))
-        return f"{'-' * (thousandths < 0)}{rounded // ONE}.{rounded % ONE:03d}{digits}"
-    whole, part = divmod(abs(thousandths.numerator), ONE)
-    text = f"{whole}.{part:03d}".rstrip("0") if part else str(whole)
-    return "-" + text if thousandths < 0 else text
+        rounded, digits = split_fine(thousandths)
+        return f"{rounded // ONE}.{rounded % ONE:03d}{digits}"
+    whole, part = divmod(thousandths.numerator, ONE)
+    return f"{whole}.{part:03d}".rstrip("0") if part else str(whole)
 
 
 def to_number(thousandths: int) -> int | float:
@@ -154,7 +155,9 @@ def from_number(number: float | str | Decimal) -> int:
 def unit_of(value: str | float) -> Unit:
     """The kind of unit that a quantity is written in."""
     unit = match[2] if isinstance(value, str) and (match := _NUMBER.fullmatch(value)) else ""
-    return "bytes" if unit.lower().endswith(("b", "i")) else "" if unit in ("", "m") else "metric"
+    if unit.lower().endswith(("b", "i")):
+        return "bytes"
+    return "" if unit in ("", "m") else "metric"
 
 
 def show(resource: str, thousandths: int, unit: Unit = "") -> str:

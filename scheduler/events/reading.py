@@ -1,4 +1,4 @@
-"""From bytes to a typed event, with msgspec's complaints reworded to name the field and cure."""
+"""Decodes bytes into a typed event. Its errors name the field and the cure."""
 
 import codecs
 import re
@@ -67,6 +67,8 @@ def stream_of(document: object) -> str:
 
 
 class _Sender(msgspec.Struct):
+    """The fields that tell whose record it is. They are read even if the event is invalid."""
+
     id: msgspec.Raw = msgspec.Raw()
     token: msgspec.Raw = msgspec.Raw()
     tenant: msgspec.Raw = msgspec.Raw()
@@ -79,7 +81,7 @@ def identify(value: bytes | None) -> tuple[str | None, str | None]:
 
 
 def names_a_tenant(value: bytes | None) -> bool:
-    """Whether a record has a `tenant`, which its decoded form cannot tell from the default."""
+    """Whether a record gives a `tenant`. Once decoded, a missing tenant looks like "default"."""
     return bytes(_sender(value).tenant) not in (b"", b"null")
 
 

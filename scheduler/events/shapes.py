@@ -1,4 +1,4 @@
-"""Fitting a plain document to an event's type: 2.0 to a count, 7 to an id, or else an error.
+"""Converts a plain document to an event's types, such as 2.0 to a count and 7 to an id.
 
 This is the slow path. An event that has its types right is decoded by msgspec alone.
 """
@@ -51,7 +51,7 @@ class Numeral(msgspec.Struct, frozen=True):
 
 
 def conform(document: object, expected: type) -> Any:
-    """A copy of `document` with the types of `expected`. Raises InvalidEvent for a misfit."""
+    """A copy of `document` with the types of `expected`. Raises InvalidEvent if that fails."""
     return _conform(document, _type_info(expected), "")
 
 

@@ -1,4 +1,4 @@
-"""Spaces that look plain, or like nothing, and come with text pasted from a page or a chat."""
+"""Unicode spaces that look like a plain space or are invisible, and come with pasted text."""
 
 import re
 import unicodedata

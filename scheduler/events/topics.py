@@ -6,7 +6,7 @@ from scheduler.events.errors import quote
 from scheduler.events.inbound import TYPES_BY_STREAM
 
 BY_NODE, COMMITS, PLACEMENTS = "by-node", "commits", "placements"
-_OWN = (*TYPES_BY_STREAM, PLACEMENTS, COMMITS, BY_NODE)  # How a cell's own topics end.
+_OWN = (*TYPES_BY_STREAM, PLACEMENTS, COMMITS, BY_NODE)  # The last parts of a cell's own topics.
 _LONGEST = 249  # Kafka's limit on a topic's name.
 
 
@@ -26,7 +26,7 @@ class Topics:
         self.inputs = {stream: f"allot.{cell}.{stream}" for stream in TYPES_BY_STREAM}
         self.placements = f"allot.{cell}.{PLACEMENTS}"
         self.commits = f"allot.{cell}.{COMMITS}"
-        # Those that every cell has.
+        # The topics that every cell has.
         self.all = [*self.inputs.values(), self.placements, self.commits]
         self.by_node = f"allot.{cell}.{BY_NODE}"
         self.tenant_prefix = f"{self.inputs['requests']}."

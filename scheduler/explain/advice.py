@@ -1,8 +1,8 @@
-"""Changes that would place a waiter. Each is tried against the same rules that a search asks.
+"""Finds changes that would place a waiter, and verifies each by the rules that a search uses.
 
-Amounts to ask for are rounded down, limits to raise never are, and dropping a resource is not
-offered. These get only hints, because their outcome depends on choices that a search makes one by
-one:
+An amount to ask for is rounded down, and a limit to raise is never rounded down. Dropping a
+resource is not offered. The following cases get only unverified hints, because their outcome
+depends on choices that a search makes one by one:
 
 - a gang with `max_skew`, a `match`, a scoped limit, or a need of another request;
 - a scoped limit or a guarantee to raise, a pool of items to grow, and a path to measure;
@@ -35,19 +35,19 @@ MOST_CHANGES = 4  # In one piece of advice.
 
 class Advice(NamedTuple):
     text: str
-    nodes: int  # On which an instance would then fit.
-    instances: int  # How many of those that wait it would place.
+    nodes: int  # On how many nodes an instance would then fit.
+    instances: int  # How many of the waiting instances it would place.
 
 
 class _Option(NamedTuple):
     remedies: Sequence[Remedy]
-    node: Node | None = None  # Where an operator's cures take effect,
-    waived: frozenset[str] = frozenset()  # and the filters that they make pass there.
+    node: Node | None = None  # The node on which an operator's remedies take effect.
+    waived: frozenset[str] = frozenset()  # The filters that those remedies make pass there.
     is_own: bool = True  # Whether it changes only this waiter, so that no other gains by it.
 
 
 class Adviser:
-    """Advises one waiter, within the trial of its next demand."""
+    """Advises one waiter. Use it inside the trial that `next_demand` opens."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Adviser:
         self._wanted = max(wanted, demand.instances)
 
     def for_miss(self, miss: NearestMiss) -> list[Advice]:
-        """What comes of making the miss's node pass. The first needs no limit raised, if any."""
+        """Advice that makes the miss's node pass. Any that raises no limit comes first."""
         found = miss.needed()
         remedies = list(found.values())
         if len(remedies) > MOST_CHANGES or not all(each.can_be_tried for each in remedies):
@@ -73,11 +73,11 @@ class Adviser:
         return list(self._try(_Option(remedies, miss.node, waived, is_own)))
 
     def others(self) -> Iterator[Advice]:
-        """Raising limits alone, asking for less or for less long, and a smaller gang."""
+        """Advice to raise limits, to ask for less, to shorten `run_for` or to shrink the gang."""
         demand, is_own = self._demand, self._demand.request.service is None
         yield from self._try(_Option(()))
         smaller = limits.smaller_asks(self._cell, demand, self._replaced)
-        for remedy in chain(smaller, limits.shorter_stays(self._cell, demand)):
+        for remedy in chain(smaller, limits.shorter_runs(self._cell, demand)):
             yield from self._try(_Option([remedy], is_own=is_own))
         if demand.instances > 1:
             for remedy in smaller_claims(self._pipeline, demand):
@@ -99,32 +99,36 @@ class Adviser:
                 yield Advice(f"lower count to {count}", nodes, self._wanted)
 
     def _try(self, option: _Option) -> Iterator[Advice]:
-        """The option as it is, and with limits raised for all that wait and for the fewest."""
+        """Tries the option as it is, and then with raised limits.
+
+        Limits are raised for all the waiting instances, and also for only the next one or gang.
+        """
         if (demand := self._changed(option)) is None:
             return
         remedies, size, alike = option.remedies, self._demand.instances, self._rivals.alike
         texts = [each.text for each in remedies] + limits.more_instances(demand)
-        # A change to the cell or its limits serves those ahead first.
-        is_alone, first = not self._rivals.has_others, 0 if option.is_own else alike
+        is_alone = not self._rivals.has_others
+        # A change to the cell or its limits serves the equal instances that are ahead first.
+        ahead = 0 if option.is_own else alike
         found: list[tuple[int, list[str]]] = []
-        with self._tx.trial(
-            without={a: None for c in remedies for r in c.releases for a in r.placed()}
-        ):
+        released = [request for remedy in remedies for request in remedy.releases]
+        with self._tx.trial(without={each: None for r in released for each in r.placed()}):
             self._tx.assume_clean([key for remedy in remedies for key in remedy.opens])
             nodes, room = self._room(demand, option)
-            placed = self._allowed(demand, min(room, first + self._wanted)) - first
+            placed = self._allowed(demand, min(room, ahead + self._wanted)) - ahead
             if texts and placed >= size and (option.is_own or is_alone):
                 found.append((placed, texts))
             for count in dict.fromkeys([min(room - alike, self._wanted), size]):
                 is_of_use = max(placed + 1, size) <= count <= room - alike
                 if is_of_use and is_alone and not (alike and any(c.change for c in remedies)):
                     raised = limits.raises(self._cell, demand, count + alike, self._replaced)
-                    found += [(count, texts + raised)] * bool(raised)
+                    if raised:
+                        found.append((count, texts + raised))
         for count, steps in found:
             yield Advice(" and ".join(dict.fromkeys(steps)), nodes, count)
 
     def _changed(self, option: _Option) -> Demand | None:
-        """The demand after the cures, or None if their effect cannot be told."""
+        """The demand after the remedies, or None if their effect cannot be verified."""
         demand, wanted = self._demand, self._demand.requirements
         for remedy in option.remedies:
             wanted = remedy.change(wanted) if remedy.change else wanted
@@ -142,8 +146,8 @@ class Adviser:
             if each is request or each.service or any(map(self._cell.to_clean, each.placed())):
                 return True
         if option.waived and any(level.max_skew for level in wanted.spread):
-            return True  # The node may bring a domain of its own.
-        if service is None:  # Another change would start an update that is under way again.
+            return True  # The node may add a value of the label, which changes the skew.
+        if service is None:  # A second change would restart an update that is under way.
             return is_changed and bool(self._replaced or request.unsettled) and not request.is_gang
         if is_changed and waiter.standing:  # A change ends a caller's hold.
             return True
@@ -160,7 +164,7 @@ class Adviser:
             is_open = each.mask().copy()
             is_open[[option.node.row] if option.node else []] = True
             slots *= is_open
-        if self._outdates_for_the_worse(demand, filters):
+        if self._forces_a_move(demand, filters):
             return 0, 0
         room = capacity.together(cell, demand, filters, slots)
         is_greedy = bool(wanted.ties) or wanted.varies or scopes.apply(cell, wanted)
@@ -171,8 +175,8 @@ class Adviser:
         is_update = self._replaced and not demand.request.is_gang
         return int(np.count_nonzero(slots)), min(room, 1) if is_greedy or is_update else room
 
-    def _outdates_for_the_worse(self, demand: Demand, filters: Sequence[Filter]) -> bool:
-        """Whether the change has a running instance judged again, which then has to move first."""
+    def _forces_a_move(self, demand: Demand, filters: Sequence[Filter]) -> bool:
+        """Whether a running instance would have to leave its node after the change."""
         request, is_same = demand.request, demand.requirements is self._demand.requirements
         if is_same or request.service or not request.allocations:
             return False
@@ -184,7 +188,7 @@ class Adviser:
         return any((running & ~mask).any() for mask in masks)
 
     def _allowed(self, demand: Demand, most: int) -> int:
-        """How many instances, of so many, the quota and the pools allow."""
+        """How many instances the quota and the pools allow, up to `most`."""
         is_over = partial(self._is_over, demand)
         if not (most and is_over(most)):
             return most

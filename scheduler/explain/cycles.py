@@ -7,7 +7,7 @@ from functools import partial
 from scheduler.model.entities import Request
 from scheduler.model.paths import PathFinder
 
-_MOST_FOLLOWED = 1000  # Requests.
+_MOST_REQUESTS_FOLLOWED = 1000
 _NAMED = 12
 
 
@@ -22,7 +22,7 @@ def find_cycle(request: Request, targets_of: Callable[[Request], Iterable[Reques
     """The shortest way back to a request, as in "a -> b -> a". It is empty if none is found."""
     came_from: dict[Request, Request] = {}
     frontier = deque([request])
-    while frontier and request not in came_from and len(came_from) < _MOST_FOLLOWED:
+    while frontier and request not in came_from and len(came_from) < _MOST_REQUESTS_FOLLOWED:
         current = frontier.popleft()
         for target in targets_of(current):
             if target not in came_from:

@@ -14,7 +14,7 @@ _VERBS = {"success": "finish", "failure": "fail", "any": "close"}
 
 
 def about_its_own_terms(cell: Cell, request: Request) -> tuple[str, bool, str] | None:
-    """The cause, whether it is possible, and the message."""
+    """The cause, `possible` and the message, or None if the request waits only for room."""
     if request.body.spec.suspended:
         return "suspended", True, "it is suspended, and keeps its place until it is resumed"
     if request.unmet:

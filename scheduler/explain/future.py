@@ -26,7 +26,7 @@ from scheduler.search.hold_plans import HoldPlanner
 from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
-MOST_AHEAD = 200  # Waiters whose own starts an estimate allows for.
+MOST_AHEAD = 200  # The most waiters ahead that an estimate allows for.
 _NAMED = 3
 _NODES_READ = 16
 
@@ -35,7 +35,7 @@ class Estimate(NamedTuple):
     start: float | None  # None if it depends on work with no limit, or could never start.
     is_promised: bool = False
     kept: Sequence[Reservation] = ()  # The room that it would get.
-    behind: Sequence[Waiter] = ()  # Those ahead that get the same room first.
+    behind: Sequence[Waiter] = ()  # The waiters ahead that get the same room first.
     left_out: int = 0  # Waiters ahead that it does not allow for.
 
 
@@ -55,7 +55,7 @@ def estimate(
     queue: Sequence[Waiter],
     most: int = MOST_AHEAD,
 ) -> Estimate:
-    """Lets each of those ahead in the `queue` have its first room, and then this waiter."""
+    """Estimates a start, by giving each waiter ahead its earliest room, and then this waiter."""
     cell, supposed = tx.cell, Timelines(tx.cell.tree)
     if (kept := cell.timelines.held.get(waiter)) and kept[0].keeps_node:
         start = promised_start(cell, waiter)
@@ -67,14 +67,17 @@ def estimate(
             supposed.add(reservation)
     kept = _first_room(tx, pipeline, waiter, supposed)
     start = kept[0].start if kept and kept[0].is_sure else None
-    behind = _behind(pipeline, waiter, kept, supposed)
+    behind = _served_before(pipeline, waiter, kept, supposed)
     return Estimate(start, False, kept, behind, max(len(ahead) - most, 0))
 
 
-def _behind(
+def _served_before(
     pipeline: Pipeline, waiter: Waiter, kept: Sequence[Reservation], supposed: Timelines
 ) -> list[Waiter]:
-    """Those that get the same room first. With none in sight, those that would keep it for good."""
+    """The waiters that get the `kept` room first.
+
+    If no room is in sight, they are the waiters that would take any room that it could use.
+    """
     cell = pipeline.cell
     if not is_ready_to_start(cell, waiter):
         return []
@@ -104,7 +107,7 @@ def _competes(future: EarliestStart, holding: Allocation | Reservation, owner: O
 
 
 def waits_for(cell: Cell, kept: Sequence[Reservation]) -> list[Allocation]:
-    """The work that holds what would be kept: all that ends by then, or else has no limit."""
+    """The holders of the `kept` room that end by its start, or with no sure start, never end."""
     found: dict[Allocation, None] = {}
     for each in kept[:_NODES_READ]:
         wanted = {grant.resource for grant in each.grants + each.pools}
@@ -139,23 +142,21 @@ def about_the_future(
         return None
     if not waiter.requirements.is_booking:
         return Delay("start_at", f"it may not start before {show_time(start)}")
-    future, size = (
-        EarliestStart(pipeline, demand_of(waiter, wanted)),
-        len(waiter.pending) if waiter.is_gang else 1,
-    )
+    future = EarliestStart(pipeline, demand_of(waiter, wanted))
+    size = len(waiter.pending) if waiter.is_gang else 1
     if future.at_once() < size:
         return None
     conflict = booking_strands_too_much(future) or _conflict(future, start, size)
     message = f"from {show_time(start)}, {conflict}"
     if line:
-        names = _listed([each.request.id for each in waits_for(cell, line)])
+        names = _names_with_verb([each.request.id for each in waits_for(cell, line)])
         message += f". It is first in line for that window, and is booked once {names} ended"
-    future.minds_its_own = False  # Another `start_at` is for all of its instances.
+    future.minds_its_own = False  # A new `start_at` would also move its booked instances.
     size = min(waiter.body.spec.count, future.at_once())
     opening = future.earliest(start, size)
     if opening and opening.start % 1:  # It should be a time that a person can type.
         opening = future.earliest(ceil(opening.start), size) or opening
-    if opening is None or opening.start <= start:  # Then where its group is rules it out.
+    if opening is None or opening.start <= start:  # If it is free, the request's group forbids it.
         hope = "" if opening or line else ". No free window is in sight"
         return Delay("booking_conflict", message + hope)
     if cell.guaranteed and not may_be_booked(cell, future.demand, opening, size):
@@ -166,14 +167,14 @@ def about_the_future(
     message += f". The first free window starts at {show_time(opening.start)}"
     gained = size - waiter.instances.count(BOOKED)
     advice = Advice(f"set start_at to {timestamp(opening.start)}", fix.fit, gained)
-    return Delay("booking_conflict", message, fix, [advice] * (gained > 0))
+    return Delay("booking_conflict", message, fix, [advice] if gained > 0 else [])
 
 
 def _about_its_victims(cell: Cell, rooms: Sequence[Reservation]) -> Delay:
     victims = _victims(cell, rooms)
     if victims and all(each.handover for each in victims):
         return Delay("handover", about_handover(victims, is_kept=True))
-    names = _listed([each.request.id for each in victims])
+    names = _names_with_verb([each.request.id for each in victims])
     due = show_time(max(max([each.start for each in rooms]), cell.now))
     once = f"{names} left" if victims else "its items have been cleaned"
     return Delay("awaiting_eviction", f"its room is kept, and is free once {once}, by {due}")
@@ -189,7 +190,7 @@ def _about_its_late_window(cell: Cell, line: Sequence[Reservation]) -> Delay | N
 
 
 def _victims(cell: Cell, rooms: Sequence[Reservation]) -> list[Allocation]:
-    """Those that are still there."""
+    """The victims of these reservations that have not left yet."""
     names = [name for each in rooms for name in each.victims]
     return list(filter(None, map(cell.allocations.get, names)))
 
@@ -197,7 +198,7 @@ def _victims(cell: Cell, rooms: Sequence[Reservation]) -> list[Allocation]:
 def _first_room(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, supposed: Timelines
 ) -> list[Reservation]:
-    """That of the alternative which could start first."""
+    """The earliest room for the waiter, under whichever alternative could start first."""
     if not is_ready_to_start(tx.cell, waiter):
         return []
     wanted, found = waiter.placeable, []
@@ -209,7 +210,7 @@ def _first_room(
 
 
 def _limiting(cell: Cell, reservation: Reservation) -> list[Owner]:
-    """Its node and pools, and its tenant if that has a quota."""
+    """The reservation's node and pools, and those of its tenants that have a limit."""
     wanted = cell.requirements_of(reservation)
     limited = {each.tenant for each in (*quotas.limits(cell, wanted), *scopes.of(cell, wanted))}
     return [
@@ -220,7 +221,7 @@ def _limiting(cell: Cell, reservation: Reservation) -> list[Owner]:
 
 
 def _conflict(future: EarliestStart, start: float, size: int) -> str:
-    """What is in the way of a window: of a pool or quota if one is short, or else of some nodes."""
+    """Says what takes a window: on a pool or quota if one is short, or else on some nodes."""
     cell = future.cell
     for owner, claim in future.limits(size):
         if (
@@ -283,7 +284,8 @@ def _taken_by(future: EarliestStart, owner: Owner, start: float) -> str:
     return " and ".join(list(dict.fromkeys(parts))[:_NAMED])
 
 
-def _listed(names: Sequence[str]) -> str:
+def _names_with_verb(names: Sequence[str]) -> str:
+    """As in "a has", or "a, b, c and 2 more have"."""
     names = list(dict.fromkeys(names)) or ["its victims"]
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
     return f"{', '.join(names[:_NAMED])}{more} {'has' if len(names) == 1 else 'have'}"

@@ -19,7 +19,8 @@ def about_the_gang(pipeline: Pipeline, demand: Demand) -> str:
     need = f"the gang needs {size:,} instances at once{where}"
     if room >= size:
         is_skewed = any(level.max_skew for level in demand.requirements.spread)
-        return f"{need}, and no arrangement was found{' within max_skew' * is_skewed}"
+        within = " within max_skew" if is_skewed else ""
+        return f"{need}, and no arrangement was found{within}"
     filters = capacity.in_any_order(pipeline.filters(demand))
     slots = capacity.slots(pipeline.cell, demand, filters)
     if (scarce := _scarcest(filters, slots, room)) is None:

@@ -50,7 +50,7 @@ def stopping_in(cell: Cell, rooms: Sequence[Reservation]) -> list[Allocation]:
 
 
 def about_handover(stopping: Sequence[Allocation], *, is_kept: bool) -> str:
-    """Names the one that has been stopping longest, and what to do if it never confirms."""
+    """Names the allocation that has been stopping longest, and what to do if it never confirms."""
     first = min(
         stopping, key=lambda each: (each.handover.since if each.handover else 0, each.serial)
     )

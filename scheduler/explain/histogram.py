@@ -1,4 +1,4 @@
-"""Every filter's verdict on every node, folded into the `blocked` rows and the minimal `fixes`."""
+"""Groups the nodes by the filters that they fail, for `blocked` and `fixes` in `pending`."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -17,8 +17,10 @@ from scheduler.specs.derived import derived
 MOST_ROWS = 32
 MOST_FIXES = 8
 _TIE_BREAKER = 1e-6
-_MOST_CODES = 64  # For each row. Past that, those in use are numbered again.
-_NAME_BUDGET = 64 * 1024  # Of filter names in all rows, and again in all fixes, to bound the event.
+# With more possible codes than this for each row, the codes that are in use are renumbered.
+_MOST_CODES = 64
+# The most bytes of filter names in `blocked`, and again in `fixes`. It bounds the event's size.
+_NAME_BUDGET = 64 * 1024
 
 
 class Combination(NamedTuple):
@@ -37,19 +39,19 @@ class NearestMiss(NamedTuple):
     remedies: dict[Filter, Remedy]  # For each filter that the node fails.
 
     def needed(self) -> dict[Filter, Remedy]:
-        """Its remedies. Of the filters that a shorter `run_for` passes, the strictest is enough."""
+        """The remedies that it needs. If several shorten `run_for`, the shortest is enough."""
         timed = [each for each, remedy in self.remedies.items() if each.is_timed and remedy.value]
         timed.sort(key=lambda each: cast(int, self.remedies[each].value))
         return {each: remedy for each, remedy in self.remedies.items() if each not in timed[1:]}
 
 
-class _Folded(NamedTuple):
-    codes: Ints  # Of each row's combination.
+class _Grouped(NamedTuple):
+    codes: Ints  # For each row, the code of its combination.
     combinations: list[Combination]
 
 
 class Histogram:
-    """It asks the filters when it is first read, so read it before the cell changes."""
+    """The filters' verdicts on all nodes. They are lazy, so read them before the cell changes."""
 
     def __init__(self, table: NodeTable, filters: Sequence[Filter]) -> None:
         self.table, self._filters = table, filters
@@ -68,7 +70,7 @@ class Histogram:
 
     @property
     def combinations(self) -> list[Combination]:
-        return self._folded.combinations
+        return self._grouped.combinations
 
     def among(self, rows: Mask) -> "Histogram":
         """The same verdicts, on only these nodes."""
@@ -79,7 +81,7 @@ class Histogram:
         return found
 
     @derived
-    def _folded(self) -> _Folded:
+    def _grouped(self) -> _Grouped:
         bits = {
             name: reduce(or_, [mask for _, mask in each]) for name, each in self.failures.items()
         }
@@ -97,7 +99,9 @@ class Histogram:
             if self._rows[row := examples.item(code)]:
                 names = tuple([name for name, failing in bits.items() if failing[row]])
                 combinations.append(Combination(names, counts.item(code), code))
-        return _Folded(codes, sorted(combinations, key=lambda c: (-c.nodes, len(c.names), c.names)))
+        return _Grouped(
+            codes, sorted(combinations, key=lambda c: (-c.nodes, len(c.names), c.names))
+        )
 
     @property
     def passing(self) -> int:
@@ -114,7 +118,7 @@ class Histogram:
         return sorted(found, key=lambda entry: -np.count_nonzero(entry[1]))
 
     def rows(self, combination: Combination) -> Ints:
-        return np.flatnonzero(self._folded.codes == combination.code)
+        return np.flatnonzero(self._grouped.codes == combination.code)
 
     def blocked(self) -> list[Blocked]:
         shown = _within_budget(self.combinations[:MOST_ROWS])

@@ -1,4 +1,4 @@
-"""Reasons other than the nodes' filters: quotas, pools, and what is kept from a longer limit."""
+"""Reasons other than the nodes' filters: quotas, pools, and what stops a longer `run_for`."""
 
 from collections.abc import Iterator, Sequence
 from math import ceil
@@ -101,6 +101,7 @@ def over_scoped_limit(pipeline: Pipeline, demand: Demand) -> str:
 
 
 def _is_decisive(pipeline: Pipeline, demand: Demand, claim: Claim) -> bool:
+    """Whether the demand would fit, now or in an empty cell, but for the claim's scoped limits."""
     cell, size = pipeline.cell, demand.instances
     short = scopes.binding(cell, demand, claim, size)
     if claim in demand.requirements.pools:
@@ -132,7 +133,7 @@ def short_of_pools(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -
 
 
 def raises(cell: Cell, demand: Demand, count: int, replaced: Sequence[Allocation]) -> list[str]:
-    """How to raise the quota and the pools for so many instances. It is empty if that is unsure."""
+    """How to raise the quota and the pools for `count` instances. It is empty if unsure."""
     wanted, found = demand.requirements, []
     for short, beyond in quotas.excess(cell, demand, count, replaced).items():
         if short.non_preemptible or wanted.varies:
@@ -166,8 +167,8 @@ def more_instances(demand: Demand) -> list[str]:
     return [f"raise max_instances to {running + 1}"] if demand.waiter is not demand.request else []
 
 
-def shorter_stays(cell: Cell, demand: Demand) -> Iterator[Remedy]:
-    """A `run_for` that ends before what it needs of a pool is kept for another."""
+def shorter_runs(cell: Cell, demand: Demand) -> Iterator[Remedy]:
+    """Remedies that shorten `run_for`, to end before a pool is reserved for another request."""
     for claim in demand.requirements.pools:
         if claim.resource in cell.pools.specs:
             owner = "pool", claim.resource
@@ -178,7 +179,7 @@ def shorter_stays(cell: Cell, demand: Demand) -> Iterator[Remedy]:
 
 
 def smaller_asks(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterator[Remedy]:
-    """As much of a node's resource as the quota has left."""
+    """Remedies that ask for only as much of a node's resource as the quota has left."""
     excess: dict[str, int] = {}
     for limit, beyond in quotas.excess(cell, demand, demand.instances, replaced).items():
         if not limit.non_preemptible:
@@ -210,7 +211,7 @@ def hints(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> Iterato
             yield reopening(cell, "", cell.pools.resources[name], claim) or f"grow pool {name}"
 
 
-def not_longer(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> str:
+def why_no_longer_run(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> str:
     """Why instances may not run for longer where they are. It is empty if that is not the cause."""
     first = replaced[0]
     if (
@@ -222,13 +223,15 @@ def not_longer(cell: Cell, demand: Demand, replaced: Sequence[Allocation]) -> st
     if any(n > held.get(name, 0) for name, n in demand.requirements.usage.items()):
         return ""  # It also grows, so it may move.
     for old in replaced:
-        if found := next(_kept_of_its_own(cell, demand, old, until), ""):
+        if found := next(_reserved_for_others(cell, demand, old, until), ""):
             limit = show_time(first.ends_at)
             return f"a longer run_for waits, because {found}. Its limit stays {limit}"
     return ""
 
 
-def _kept_of_its_own(cell: Cell, demand: Demand, old: Allocation, until: float) -> Iterator[str]:
+def _reserved_for_others(
+    cell: Cell, demand: Demand, old: Allocation, until: float
+) -> Iterator[str]:
     """What an allocation holds that is kept for something else before `until`."""
     if (drain := next_drain_at(cell, old.node)) < until:
         yield f"{old.node.id} is to be drained at {show_time(drain)}"

@@ -19,8 +19,9 @@ from scheduler.search.budget import Budget
 from scheduler.search.demands import demand_of, demands_of, is_ready_to_start
 from scheduler.search.planner import Planner
 
-MOST_TRIES = 2000  # Searches for a node, and each twentieth set of allocations that is weighed.
+MOST_TRIES = 2000  # A search for a node is one try.
 MOST_MOVES = 6  # For one instance.
+_TRIES_PER_SET = 0.05  # What it costs to check whether one set of allocations frees enough.
 _MOST_NODES = 64
 _MOST_MEMBERS = 16
 
@@ -30,8 +31,9 @@ Move = tuple[Allocation, Node]
 def fewest_moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, tries: int) -> list[Move]:
     """Moves after which its next instance, or its whole gang, fits and all that was moved runs.
 
-    It is empty if the search found none within its bounds. A gang's members take turns to make
-    their own fewest, and the first alternative that has any is taken. The cell is left as it was.
+    It is empty if the search found none within its bounds. For a gang, it finds the fewest moves
+    for each member in turn. It takes the first alternative that moves would admit. The cell is left
+    as it was.
     """
     if (
         not isinstance(waiter, Request)
@@ -91,7 +93,7 @@ class _Search:
         ]
 
     def _movable(self, node: Node) -> list[Allocation]:
-        """The largest first, since those are the hardest to find a node for."""
+        """The work that may move, the largest first, since that is the hardest to place again."""
         found = [
             each
             for each in node.allocations
@@ -116,7 +118,7 @@ class _Search:
         for chosen in combinations(
             [each for alike in kinds.values() for each in alike[:size]], size
         ):
-            self._tries -= 0.05
+            self._tries -= _TRIES_PER_SET
             if self._tries <= 0:
                 return
             parts = [(shortfall, shortfall.freed_by(chosen)) for shortfall in shortfalls]
@@ -157,7 +159,7 @@ class _Search:
 
 
 def _size(allocation: Allocation) -> float:
-    """Its largest part of any resource of its node."""
+    """The largest fraction that an allocation holds of any resource of its node."""
     resources = allocation.node.resources
     parts = [g.amount / (resources[g.resource].offer.capacity or 1) for g in allocation.grants]
     return max(parts, default=0.0)

@@ -19,7 +19,12 @@ from scheduler.explain.gangs import about_the_gang
 from scheduler.explain.handovers import about_handover, stopping_in_the_way
 from scheduler.explain.histogram import Histogram, as_fix
 from scheduler.explain.rivals import ALONE, Rivals
-from scheduler.explain.services import at_its_limit, fewest_callers, for_its_own_sake, no_successor
+from scheduler.explain.services import (
+    at_its_limit,
+    fewest_callers,
+    no_successor,
+    why_an_instance_is_wanted,
+)
 from scheduler.explain.sharing import about_the_guarantee, about_the_queue
 from scheduler.explain.stranding import strands_too_much
 from scheduler.model.cell import Cell
@@ -34,7 +39,7 @@ from scheduler.search.demands import next_demand
 from scheduler.search.gang_room import room_for
 from scheduler.specs.requests import Requirements
 
-LACKS = ("no_fit", "gang", "quota", "pool")  # The causes that others' leaving ends.
+LACKS = ("no_fit", "gang", "quota", "pool")  # The causes that end when other work leaves.
 _OF_THE_WHOLE_REQUEST = (
     "awaiting_eviction",
     "handover",
@@ -53,20 +58,20 @@ _PARKED = (
 class Reason(Struct, frozen=True):
     cause: str
     possible: bool
-    headline: str  # The message's first sentence, but for until when.
+    headline: str  # The message's first sentence, without the expected start.
     nodes: int
     blocked: list[Blocked]
     fixes: list[Fix]
     details: str = ""
-    advice: Sequence[Advice] = ()  # Each is sure to place it,
-    hints: Sequence[str] = ()  # and none of these is.
-    alternative: int | None = None  # The one that all this is about, if the request lists any.
+    advice: Sequence[Advice] = ()  # Changes that were verified to place the waiter.
+    hints: Sequence[str] = ()  # Changes that may help, and were not verified.
+    alternative: int | None = None  # The alternative that this describes, if the request lists any.
     others: Sequence[str] = ()  # A sentence about each other alternative.
     need: str = ""  # What an instance lacks on the nodes that could serve it, as in "4 free gpu".
     has_no_remedy: bool = False  # Whether remedies were looked for, and there is none.
 
     def message(self, wanted: int, start: float | None = None) -> str:
-        """For a waiter with so many instances to place, which is expected to start then."""
+        """The whole message, for a waiter with `wanted` instances to place and this `start`."""
         until = f", until {show_time(start)}" if start and self.cause in LACKS else ""
         offer = "" if self.cause == "booking_conflict" else wording.offer(self.advice, wanted)
         hints = "" if offer else wording.hints(self.hints)
@@ -77,8 +82,8 @@ class Reason(Struct, frozen=True):
 
 class _Cause(NamedTuple):
     name: str
-    headline: str = ""  # It is empty if the nodes' verdicts have to say it.
-    tells_of_nodes: bool = False  # Whether those verdicts follow it.
+    headline: str = ""  # If it is empty, the headline comes from the nodes' verdicts.
+    tells_of_nodes: bool = False  # Whether the message goes on with the nodes' verdicts.
 
 
 def explain(
@@ -90,8 +95,8 @@ def explain(
 ) -> Reason:
     """Why the waiter waits. The cell is left as it was.
 
-    With no `queue` it does not say who is ahead. With no `rivals` it is only sure to give the
-    cause, and whether it is possible.
+    If `queue` is None, the reason does not say who is ahead. If `rivals` is None, only `cause` and
+    `possible` are sure to be filled in, which is faster.
     """
     cell = tx.cell
     if waiter.parked:
@@ -153,10 +158,10 @@ def _about_one(
     cell = tx.cell
     if found := about_the_future(cell, pipeline, waiter, wanted):
         is_for_room = found.cause == "booking_conflict"
-        lent = about_the_guarantee(cell, waiter, wanted, found.cause) if is_for_room else ""
+        guarantee = about_the_guarantee(cell, waiter, wanted, found.cause) if is_for_room else ""
         reason = _regardless_of_nodes(cell, found.cause, True, found.message)
         return replace(
-            reason, fixes=[found.fix] if found.fix else [], details=lent, advice=found.advice
+            reason, fixes=[found.fix] if found.fix else [], details=guarantee, advice=found.advice
         )
     return _about_room(tx, pipeline, waiter, wanted, ahead, rivals)
 
@@ -169,35 +174,33 @@ def _about_room(
     ahead: str,
     rivals: Rivals | None,
 ) -> Reason:
-    cell, wanted, own = tx.cell, waiter.placeable, for_its_own_sake(waiter)
+    cell, wanted, purpose = tx.cell, waiter.placeable, why_an_instance_is_wanted(waiter)
     backoff = _backoff(cell.requests[waiter.owner])
     with next_demand(tx, waiter, alternative) as (demand, replaced):
-        if replaced and (message := limits.not_longer(cell, demand, replaced)):
+        if replaced and (message := limits.why_no_longer_run(cell, demand, replaced)):
             return _regardless_of_nodes(cell, "would_delay", True, message)
         if not backoff and (stopping := stopping_in_the_way(tx, pipeline, demand)):
             message = about_handover(stopping, is_kept=False)
             return _regardless_of_nodes(cell, "handover", True, message)
         filters = pipeline.filters(demand)
         histogram = Histogram(cell.table, filters)
-        in_time = replace(demand, minds_pauses=False)
+        without_pauses = replace(demand, minds_pauses=False)
         held_up = backoff or _pinned(replaced) or _leaving(replaced)
         cause = _Cause(*held_up) if held_up else _cause(pipeline, demand, replaced, histogram)
-        is_possible = _fits_beside_its_own(pipeline, in_time) or (
-            bool(demand.request.allocations) and _fits_alone(pipeline, in_time)
+        is_possible = _fits_beside_its_own(pipeline, without_pauses) or (
+            bool(demand.request.allocations) and _fits_alone(pipeline, without_pauses)
         )
         if rivals is None:
             return Reason(cause.name, is_possible, "", histogram.nodes, [], [])
-        lasting = pipeline.filters(in_time) if cell.suspects else filters
+        lasting = pipeline.filters(without_pauses) if cell.suspects else filters
         could_serve = histogram.among(cell.table.all_of(f.mask_when_empty() for f in lasting))
         headline, details = _in_words(pipeline, demand, cause, histogram, could_serve)
         # The trial has taken out the replaced, so the guarantee is judged without them.
-        lent = about_the_guarantee(cell, waiter, alternative, cause.name)
+        guarantee = about_the_guarantee(cell, waiter, alternative, cause.name)
         cycle = describe_cycle(cell.paths, demand.request)
         change = "The change waits, and what runs stays as it is" if replaced else ""
-        misses, adviser = (
-            histogram.misses(demand),
-            Adviser(tx, pipeline, demand, replaced, rivals, wanted),
-        )
+        misses = histogram.misses(demand)
+        adviser = Adviser(tx, pipeline, demand, replaced, rivals, wanted)
         is_due = not held_up and histogram.nodes and (demand.requirements.start_at or 0) <= cell.now
         found = [adviser.for_miss(each) if is_due else [] for each in misses]
         hints = [] if held_up or cycle else list(limits.hints(cell, demand, replaced))
@@ -215,7 +218,7 @@ def _about_room(
             histogram.nodes,
             histogram.blocked(),
             [as_fix(r, _fit(each, cause.name)) for r, each in zip(misses, found, strict=True)],
-            wording.sentences(details, cycle, lent, ahead, change, own),
+            wording.sentences(details, cycle, guarantee, ahead, change, purpose),
             list(advice.values()),
             [each for each in dict.fromkeys(hints) if each and each not in advice],
             need=wording.need(could_serve) if cause.name == "no_fit" else "",
@@ -263,7 +266,7 @@ def _about_the_service(
 
 
 def _has_bandwidth(pipeline: Pipeline, demand: Demand) -> bool:
-    """Whether enough is left on the way to some node that could serve."""
+    """Whether enough bandwidth is left on the path to some node that could serve the caller."""
     masks = []
     for each in pipeline.filters(demand):
         is_on_a_path = Dependency.PATHS in each.dependencies(demand.requirements)
@@ -331,13 +334,15 @@ def _in_words(
     if cause.name == "gang":
         details = nodes if histogram.passing < could_serve.nodes else ""
         return about_the_gang(pipeline, demand), details
-    if could_serve.nodes and 1 < demand.instances > (
-        most := room_for(pipeline, demand, empty=True)
-    ):
-        need = f"the gang needs {demand.instances:,} instances at once"
-        return f"{need}, and even an empty cell has room for {most:,}", nodes
-    size = f"The gang needs {demand.instances:,} instances at once" * (demand.instances > 1)
-    return wording.headline(histogram, could_serve), wording.sentences(nodes, size)
+    if demand.instances > 1:
+        need = f"gang needs {demand.instances:,} instances at once"
+        if (
+            could_serve.nodes
+            and (most := room_for(pipeline, demand, empty=True)) < demand.instances
+        ):
+            return f"the {need}, and even an empty cell has room for {most:,}", nodes
+        nodes = wording.sentences(nodes, f"The {need}")
+    return wording.headline(histogram, could_serve), nodes
 
 
 def _needs_a_suspect(pipeline: Pipeline, demand: Demand) -> bool:
@@ -365,5 +370,5 @@ def _fits_beside_its_own(pipeline: Pipeline, demand: Demand) -> bool:
     filters = pipeline.filters(demand)
     passing = cell.table.all_of(each.mask_when_empty() for each in filters)
     if np.count_nonzero(passing) > running:
-        return True  # One of them holds none of its instances.
+        return True  # At least one of those nodes has none of its instances.
     return bool(passing.any() and capacity.slots(cell, demand, filters, empty=True).any())

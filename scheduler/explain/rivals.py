@@ -12,17 +12,17 @@ _MOST_WEIGHED = 64
 
 
 class Rivals(NamedTuple):
-    alike: int = 0  # The instances of others that need just the same, and could come first.
-    has_others: bool = False  # Whether any with other needs could.
+    alike: int = 0  # How many instances of other waiters with equal needs could be served first.
+    has_others: bool = False  # Whether a waiter with different needs could take the room first.
 
 
 ALONE = Rivals()
 
 
 def rivals_of(cell: Cell, waiter: Waiter, ahead: Iterable[tuple[Waiter, int]]) -> Rivals:
-    """From those that could be served first, each with how many instances it stands for.
+    """A waiter's rivals. `ahead` has those that could be served first, with their instance counts.
 
-    Past 64 different needs, it takes one of them to compete.
+    Past 64 different needs, it assumes that one of them competes.
     """
     alike, own = 0, _needs(cell, waiter)
     others: set[object] = set()
@@ -37,7 +37,7 @@ def rivals_of(cell: Cell, waiter: Waiter, ahead: Iterable[tuple[Waiter, int]]) -
 
 
 def may_come_first(cell: Cell, other: Waiter, waiter: Waiter) -> bool:
-    """Whether it is ahead in the queue, or could get there by its share or by a hold."""
+    """Whether `other` is ahead in the queue, or could get ahead by its share or by a hold."""
     if cell.fair_quotas or position(other) < position(waiter):
         return True
     is_service = isinstance(waiter, Request) and waiter.service is not None  # It gets no hold.

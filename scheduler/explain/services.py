@@ -6,14 +6,16 @@ from scheduler.explain.wording import plural
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Request, Resolve, Service, Waiter
 
-_MOST_TOLD = 1000  # Instances that are looked at.
+_MOST_INSTANCES_READ = 1000
 _TOO_FAR, _FULL = "out of reach", "full"
 
 
 def at_its_limit(cell: Cell, service: Service, resolve: Resolve) -> str:
     """Why none of a service's instances takes a caller, when it may start no more."""
     instances, spec = service.request.placed(), service.spec
-    counts = Counter([_obstacle(cell, service, resolve, each) for each in instances[:_MOST_TOLD]])
+    counts = Counter(
+        [_obstacle(cell, service, resolve, each) for each in instances[:_MOST_INSTANCES_READ]]
+    )
     found = f"{spec.name} has {plural(len(instances), 'instance')}"
     if counts.keys() <= {_TOO_FAR}:
         return f"{found}, the most that it may, and none meets the caller's needs"
@@ -22,8 +24,8 @@ def at_its_limit(cell: Cell, service: Service, resolve: Resolve) -> str:
 
 
 def fewest_callers(cell: Cell, service: Service, resolve: Resolve) -> int | None:
-    """Those of the least busy instance that lacks only a place for one more."""
-    instances = service.request.placed()[:_MOST_TOLD]
+    """The fewest callers of any instance that refuses this caller only because it is full."""
+    instances = service.request.placed()[:_MOST_INSTANCES_READ]
     full = [each for each in instances if _obstacle(cell, service, resolve, each) == _FULL]
     return min([service.table.callers.item(each.index) for each in full], default=None)
 
@@ -38,12 +40,8 @@ def _obstacle(cell: Cell, service: Service, resolve: Resolve, instance: Allocati
         return "outdated"
     if instance.node.down:
         return "on a node that is down"
-    return (
-        _FULL
-        if cell.paths.meeting(need, cell.links.left)[instance.node.row]
-        and service.spec.callers_per_instance
-        else _TOO_FAR
-    )
+    is_in_reach = cell.paths.meeting(need, cell.links.left)[instance.node.row]
+    return _FULL if is_in_reach and service.spec.callers_per_instance else _TOO_FAR
 
 
 def no_successor(service: Service) -> str:
@@ -55,7 +53,7 @@ def no_successor(service: Service) -> str:
     return f"{found}, and max_instances lets no successor start"
 
 
-def for_its_own_sake(waiter: Waiter) -> str:
+def why_an_instance_is_wanted(waiter: Waiter) -> str:
     """What a service wants an instance for, when it waits under its own id."""
     if not (isinstance(waiter, Request) and (service := waiter.service) and service.wanted):
         return ""

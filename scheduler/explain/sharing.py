@@ -27,7 +27,7 @@ def about_the_queue(cell: Cell, waiter: Waiter, queue: Iterable[Waiter]) -> str:
 
 
 def about_the_guarantee(cell: Cell, waiter: Waiter, wanted: Requirements, cause: str) -> str:
-    """It is empty if nobody is guaranteed anything that the waiter asks for."""
+    """Says whether the waiter would borrow. It is empty if nothing that it wants is guaranteed."""
     if not cell.guaranteed:
         return ""
     request = cell.requests[waiter.owner]
@@ -107,13 +107,16 @@ def _ahead(cell: Cell, waiter: Waiter, own: FairPosition, queue: Iterable[Waiter
 
 
 def _why_ahead(place: FairPosition, own: FairPosition, levels: int) -> str:
-    """The tenant that is ahead has so many `levels` in its lineage."""
-    if place[0] - place[2][0] < own[0] - own[2][0]:
+    """Why the waiter at `place` is ahead. Its tenant's lineage has `levels` tenants."""
+    # A position has its rank and its priority negated, so that lower is served first.
+    its_rank, its_shares, (its_priority, _, _) = place
+    own_rank, own_shares, (own_priority, _, _) = own
+    if its_rank - its_priority < own_rank - own_priority:
         return "which is within its guarantee"
-    if place[0] < own[0]:
-        return f"at priority {-place[2][0]}"
-    if place[1] < own[1]:
-        pairs = zip(place[1], own[1], strict=False)
+    if its_rank < own_rank:
+        return f"at priority {-its_priority}"
+    if its_shares < own_shares:
+        pairs = zip(its_shares, own_shares, strict=False)
         level, (its, mine) = next((e for e in enumerate(pairs) if e[1][0] != e[1][1]), (0, (0, 0)))
         whose = "whose share" if level >= levels - 1 else "whose ancestor's share"
         digits = next((n for n in range(3, 7) if f"{its:.{n}g}" != f"{mine:.{n}g}"), None)

@@ -33,7 +33,12 @@ def smaller_claims(pipeline: Pipeline, demand: Demand) -> Iterator[Remedy]:
 def _most(cell: Cell, demand: Demand, claim: Claim, slots: Ints) -> int:
     free = np.maximum(room(cell, claim), 0)
     is_in_bytes = claim.resource in BYTE_RESOURCES or cell.unit_of(claim.resource) == "bytes"
-    step = MIB * ONE if is_in_bytes else 1 if claim.amount % ONE else ONE
+    if is_in_bytes:
+        step = MIB * ONE
+    elif claim.amount % ONE:
+        step = 1
+    else:
+        step = ONE
 
     def is_too_much(amount: int) -> bool:
         fitting = capacity.in_domain(cell, demand, np.minimum(free // amount, slots))

@@ -35,7 +35,7 @@ def strands_too_much(pipeline: Pipeline, demand: Demand) -> str:
 
 
 def booking_strands_too_much(future: EarliestStart) -> str:
-    """The same for a booking, on the nodes that have room in its window."""
+    """As `strands_too_much`, for a booking and the nodes that have room in its window."""
     cell, demand, request = future.cell, future.demand, future.demand.request
     if not cell.guaranteed:
         return ""
@@ -57,7 +57,7 @@ def booking_strands_too_much(future: EarliestStart) -> str:
 
 
 def may_be_booked(cell: Cell, demand: Demand, opening: Opening, size: int) -> bool:
-    """Whether so many instances would strand little enough in another window."""
+    """Whether `size` instances would strand little enough in another window."""
     budget = stranding.BookingStrandingBudget(cell, demand, opening.start)
     for node, room in opening.nodes.items():
         size -= budget.take(node, min(room, size))

@@ -15,7 +15,7 @@ _NAMED = 2
 def summary(
     waiter: Waiter, reason: Reason, estimate: Estimate, holders: Sequence[Allocation]
 ) -> str:
-    """`holders` have the room that the waiter would get."""
+    """The leading sentence. `holders` now have the room that the waiter would get."""
     problem = _problem(waiter.id, reason)
     if not reason.possible or reason.cause not in LACKS:
         return _sentence(problem, _help(reason))

@@ -48,7 +48,7 @@ def _listed(found: Sequence[str]) -> str:
 
 
 def headline(histogram: Histogram, could_serve: Histogram) -> str:
-    """What it waits for among the nodes that could serve it."""
+    """What a request waits for among the nodes that could serve it."""
     nodes = could_serve.nodes
     if not nodes:
         return _why_no_node_could(histogram)
@@ -98,8 +98,8 @@ def tally(histogram: Histogram) -> str:
     failing = sorted([c for c in histogram.combinations if c.names], key=lambda c: len(c.names))
     told = failing[:_ROWS_TOLD]
     # A filter's figures are given once, for the nodes that miss by the least.
-    homes = {name: each for each in told[::-1] for name in each.names}
-    parts = [_row(histogram, each, homes) for each in told]
+    figures_in = {name: each for each in told[::-1] for name in each.names}
+    parts = [_row(histogram, each, figures_in) for each in told]
     if rest := sum(each.nodes for each in failing[_ROWS_TOLD:]):
         parts.append(f"{rest:,} more in other ways")
     summary = f"{histogram.passing:,} of {plural(histogram.nodes, 'node')} fit"
@@ -136,14 +136,14 @@ def sentences(*parts: str) -> str:
     return clip(". ".join(part for part in parts if part), 4000)
 
 
-def _row(histogram: Histogram, combination: Combination, homes: dict[str, Combination]) -> str:
+def _row(histogram: Histogram, combination: Combination, figures_in: dict[str, Combination]) -> str:
     rows, phrases = histogram.rows(combination), []
     for name in combination.names[:_FILTERS_TOLD]:
         for each, failing in histogram.failures[name]:
             if len(own := rows[failing[rows]]):
                 phrase, figures = each.refusal(own)
                 phrase = _singular(phrase) if combination.nodes == 1 else phrase
-                is_told = figures and homes[name] is combination
+                is_told = figures and figures_in[name] is combination
                 phrases.append(f"{phrase} ({figures})" if is_told else phrase)
     if (more := len(combination.names) - _FILTERS_TOLD) > 0:
         phrases.append(f"{more} more")

@@ -1,4 +1,4 @@
-"""`alternatives`: each one added to the request's own fields, which gives a plain request."""
+"""Adds one of a request's `alternatives` to the request's own fields, to get a plain request."""
 
 from msgspec import structs
 

@@ -43,7 +43,7 @@ class ServiceSpec(Struct, frozen=True):
     callers_per_instance: int | None = None
     replace_on_change: bool = False
     max_unavailable: int = 1
-    user: str | None = None  # Who sent it. It is no part of `written`.
+    user: str | None = None  # Who sent it. `written` leaves the user out.
 
     @property
     def body(self) -> Body:
@@ -58,7 +58,7 @@ class Query(Struct, frozen=True, cache_hash=True):
     service: str
     caller: Endpoint
     perf: Perf
-    avoid: tuple[str, ...] = ()  # Allocations.
+    avoid: tuple[str, ...] = ()  # The ids of allocations.
 
 
 class ResolveSpec(Struct, gc=False):
@@ -66,7 +66,7 @@ class ResolveSpec(Struct, gc=False):
     query: Query
     ttl: float | None
     token: str | None
-    tenant: str | None = None  # That of the tenant topic or the HTTP token that sent it.
+    tenant: str | None = None  # Set if it came on a tenant's topic or with a tenant's HTTP token.
 
 
 class PoolSpec(Struct, frozen=True):

@@ -36,9 +36,9 @@ class Grant(Struct, frozen=True, gc=False):
     """What one instance holds of one resource."""
 
     resource: str
-    amount: int  # In all: a whole item counts as ONE.
+    amount: int  # The total, in which a whole item counts as ONE.
     items: tuple[str, ...]
-    share: int  # Of each item; 0 when there are no items.
+    share: int  # How much it holds of each item, or 0 if it has no items.
     published: outbound.Grant
 
     @staticmethod
@@ -54,27 +54,27 @@ class Grant(Struct, frozen=True, gc=False):
         labels: dict[str, dict[str, str]] | None = None,
     ) -> "Grant":
         published = outbound.Grant(
-            kind, None, items, None if share == ONE else _shown(share), labels
+            kind, None, items, None if share == ONE else _published_share(share), labels
         )
         return Grant(resource, share * len(items), items, share, published)
 
     def of_size(self, size: int, capacity: int) -> "Grant":
-        """The same item's share for this much of its capacity."""
+        """A grant of the same item, for `size` out of the item's `capacity`."""
         share = share_of(size, capacity)
         sizes = {"amount": to_number(size), "capacity": to_number(capacity)}
-        published = replace(self.published, share=_shown(share), **sizes)
+        published = replace(self.published, share=_published_share(share), **sizes)
         return Grant(self.resource, share, self.items, share, published)
 
     def is_like(self, other: "Grant | None") -> bool:
-        """Whether both hold the same."""
+        """Whether both grants have the same amount and the same items."""
         return other is not None and (self.amount, self.items) == (other.amount, other.items)
 
     def as_kind(self, kind: str) -> "Grant":
         return replace(self, published=replace(self.published, kind=kind))
 
 
-def _shown(share: int) -> float:
-    """It is rounded down to the digits that a float keeps, so an item's shares stay within 1."""
+def _published_share(share: int) -> float:
+    """A share as it is published. It is rounded down, so an item's shares add up to at most 1."""
     if isinstance(share, int):
         return share / ONE
     return float(_FLOAT_DIGITS.create_decimal(to_decimal(share)))
@@ -84,13 +84,16 @@ class Claim(Struct, frozen=True, dict=True, cache_hash=True):
     """What one instance asks of one resource: an amount on one node may be items on another."""
 
     resource: str
-    amount: int  # Without the named items. For all items, the least. For a size, 1.
+    # It leaves out the named items. With `is_all` it is one item, and with `size` it is 1.
+    amount: int
     named: tuple[str, ...] = ()
     where: tuple[Condition, ...] = ()
     needs_items: bool = False
-    parts: tuple["Claim", ...] = ()  # Claims that different items must meet. It is their sum.
+    parts: tuple[
+        "Claim", ...
+    ] = ()  # Claims that different items must meet. This claim is their sum.
     is_all: bool = False  # Whether it is for every item that passes `where`.
-    size: int = 0  # If it is for so much of one item's capacity.
+    size: int = 0  # How much of one item's capacity it asks for, or 0 if it is no share by size.
 
     @derived
     def is_simple(self) -> bool:
@@ -110,7 +113,7 @@ class Claim(Struct, frozen=True, dict=True, cache_hash=True):
 
     @derived
     def particular(self) -> tuple["Claim", ...]:
-        """Itself or those of its parts, that only certain items can meet."""
+        """Those of its parts that only certain items can meet. A claim with no parts is one."""
         return tuple([c for c in self.parts or (self,) if c.named or c.where or c.size])
 
     @derived
@@ -123,12 +126,12 @@ class Claim(Struct, frozen=True, dict=True, cache_hash=True):
 
     @derived
     def takes_any_items(self) -> bool:
-        """Whether, of a resource made of items, any whole ones will do."""
+        """Whether any whole items will do, where the resource is made of items."""
         return self.suits_items and self.divides_room and not self.where
 
     @derived
     def divides_room(self) -> bool:
-        """Whether as many instances fit as its amount goes into the room for it."""
+        """Whether the number of instances that fit is the room divided by its amount."""
         return self.is_simple and not (self.is_share or self.named)
 
     @derived
@@ -152,7 +155,7 @@ class Claim(Struct, frozen=True, dict=True, cache_hash=True):
         return self.shown()
 
     def shown(self, unit: Unit = "") -> str:
-        """For a person, with a size or an amount in this kind of unit."""
+        """The claim as text for a person, with its size or amount in this kind of unit."""
         if self.parts:
             return clip(", and ".join(map(str, self.parts)), 300)
         parts = [clip(", ".join(self.named))] if self.named else []
@@ -253,7 +256,7 @@ def _parse_items(name: str, given: inbound.Items, field: str) -> Claim:
     return Claim(name, count, named, where, bool(named or where) or name in BYTE_RESOURCES)
 
 
-# Shapes that differ in one claim share the others, and what is derived from them.
+# Requests that differ in one claim share their other claims, with the derived attributes.
 _cached_claim: Callable[..., Claim] = lru_cache(4096, typed=True)(_parse_claim)
 
 

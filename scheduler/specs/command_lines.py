@@ -9,7 +9,7 @@ MOST_BYTES = 8 * 1024  # As JSON. Every allocation and every `placed` has a copy
 
 
 def parse_command(event: inbound.Allocate) -> tuple[str, ...]:
-    """No error quotes a word, since an argument may be a secret."""
+    """Checks `command`. No error quotes a word, since an argument may be a secret."""
     if not event.command:
         return ()
     if event.holder == "client":

@@ -1,4 +1,4 @@
-"""From a Kafka record to a command that the engine can trust."""
+"""Turns a Kafka record into a checked command for the engine."""
 
 import codecs
 from collections.abc import Callable
@@ -97,7 +97,7 @@ def _parse_heartbeat(event: inbound.Heartbeat) -> Command:
 
 
 def _parse_exited(event: inbound.Exited) -> Command:
-    """A long message is cut short, since to reject the report would leave the work running."""
+    """Cuts a long message short, since a rejected report would leave the allocation running."""
     check_name(event.allocation, "allocation")
     if event.code is not None:
         check_range(event.code, "code", -(2**63), 2**63 - 1)
@@ -169,7 +169,7 @@ def parse_from(value: bytes | None, tenant: str) -> Command:
 
 
 def _read_as(tenant: str | None, value: bytes | None, stream: str) -> inbound.InboundEvent:
-    """An `allocate` that names no tenant gets its sender's, before its body is looked up."""
+    """Reads an event, and gives the sender's tenant to an `allocate` that names none."""
     event = read_event(value, stream)
     is_default = isinstance(event, inbound.Allocate) and event.tenant == "default"
     if tenant and is_default and not names_a_tenant(value):
@@ -229,16 +229,16 @@ def invalid(value: bytes | None, stream: str, error: str) -> Invalid:
         return Invalid(error, request=sender, token=token)
     if stream == "nodes":
         return Invalid(error, node=sender, token=token)
-    return Invalid(error + _whose(value), token=token)
+    return Invalid(error + _subject_in(value), token=token)
 
 
 def subject_of(command: Command) -> str:
-    """The end of an error about a quota, a service or a pool, which has no id to go by."""
+    """Names a quota, a service or a pool for the end of an error, since they have no id."""
     if isinstance(command, quotas.QuotaSpec):
-        return _in("quota", command.tenant)
+        return _subject("quota", command.tenant)
     if isinstance(command, catalog.ServiceSpec):
-        return _in("service", command.name)
-    return _in("pool", command.name) if isinstance(command, catalog.PoolSpec) else ""
+        return _subject("service", command.name)
+    return _subject("pool", command.name) if isinstance(command, catalog.PoolSpec) else ""
 
 
 class _Named(Struct):
@@ -247,15 +247,15 @@ class _Named(Struct):
     name: Any = None
 
 
-def _whose(value: bytes | None) -> str:
+def _subject_in(value: bytes | None) -> str:
     """As `subject_of`, for a bad record, as far as it can be read."""
     try:
         event = json.decode((value or b"").removeprefix(codecs.BOM_UTF8), type=_Named)
     except (DecodeError, UnicodeDecodeError, RecursionError):
         return ""
     name = {"quota": event.tenant, "service": event.name, "pool": event.name}.get(event.type)
-    return _in(event.type, str(name)) if name and isinstance(name, str | int) else ""
+    return _subject(event.type, str(name)) if name and isinstance(name, str | int) else ""
 
 
-def _in(kind: str, name: str) -> str:
+def _subject(kind: str, name: str) -> str:
     return f" (in the {'quota of' if kind == 'quota' else kind} {quote(name)})"

@@ -12,12 +12,12 @@ from scheduler.specs.claims import Claim
 
 class Match(Struct, frozen=True, cache_hash=True):
     label: str
-    members: tuple[int, ...]  # Indexes into an instance's claims, followed by those on pools.
+    members: tuple[int, ...]  # Indexes into `Requirements.all_claims`.
     is_required: bool
 
 
 def parse_matches(given: list[inbound.Match], claims: Sequence[Claim]) -> tuple[Match, ...]:
-    """The required ones first, and of those the widest. The others keep their order."""
+    """Required matches come first, those with the most claims leading. Others keep their order."""
     check_length(given, "match", limits.MATCHES)
     found, asked = [], [claim.resource for claim in claims]
     for i, each in enumerate(given):
@@ -37,7 +37,7 @@ def parse_matches(given: list[inbound.Match], claims: Sequence[Claim]) -> tuple[
 
 
 def tied(matches: Sequence[Match]) -> list[tuple[Match, ...]]:
-    """The matches in sets, of which no two have a claim in common."""
+    """Groups the matches, so that no two groups have a claim in common."""
     found: list[tuple[Match, ...]] = []
     for match in matches:
         near = [each for each in found if not set(match.members).isdisjoint(members_of(each))]

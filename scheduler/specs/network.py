@@ -21,7 +21,7 @@ _PLACES, _TARGETS = inbound.Place.__struct_fields__, inbound.Target.__struct_fie
 
 
 class Endpoint(NamedTuple):
-    """One end of a path. Only nodes and sites are measured; the rest stand for their nodes."""
+    """One end of a path. A request or a service stands for the nodes that it runs on."""
 
     kind: str  # "node", "site", "request" or "service"
     name: str
@@ -73,7 +73,7 @@ class Perf(Struct, frozen=True, dict=True, cache_hash=True):
 
     @derived
     def reserves(self) -> int:
-        """The bandwidth that it takes, in thousandths."""
+        """The bandwidth that it reserves, in thousandths of a Mbps."""
         return round((self.reserve_mbps or 0) * ONE)
 
     @derived

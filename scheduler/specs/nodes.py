@@ -1,4 +1,4 @@
-"""A validated fingerprint."""
+"""Validated `node` events, which are called fingerprints, and cordons and drains."""
 
 from math import inf
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Fingerprint(Struct, frozen=True):
     location: Location
     reports: bool = False
     machine: str | None = None
-    commands: str = "refused"  # Or "allowed", or "required" if it can start nothing else.
+    commands: str = "refused"  # Or "allowed", or "required" if the node runs only commands.
     logs: str | None = None  # The folder of its allocations' output.
 
     def log_of(self, allocation: str) -> str | None:
@@ -49,7 +49,8 @@ class CordonState(Struct, frozen=True, omit_defaults=True):
     until: float | None = None
     reason: str | None = None
     let_finish: bool = False
-    serial: int | None = None  # Of the cell's youngest allocation, if it was planned ahead.
+    # If it was planned ahead, the serial of the cell's newest allocation at that time.
+    serial: int | None = None
     user: str | None = None  # Who sent it. Only the audit log keeps that.
 
     @property
@@ -62,7 +63,7 @@ class CordonState(Struct, frozen=True, omit_defaults=True):
 
     @property
     def remark(self) -> str:
-        """Its reason and its end, as far as it has them."""
+        """Its reason and its end for a message, or "" if it has neither."""
         until = None if self.until is None else f"until {show_time(self.until)}"
         return ", ".join(filter(None, (self.reason, until)))
 
@@ -81,7 +82,7 @@ class ItemKey(NamedTuple):
     item: str
 
 
-Subject = str | ItemKey  # Of a cordon: a node's id, or an item.
+Subject = str | ItemKey  # What a cordon applies to: a node's id, or an item.
 
 
 class ItemCordon(Struct, frozen=True):

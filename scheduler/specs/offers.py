@@ -36,7 +36,7 @@ class ItemSet:
         static_ranges: list[Range],
         capacities: dict[int, int],
     ) -> None:
-        self.capacities = capacities  # By position, of the items that have one.
+        self.capacities = capacities  # By position, for the items that have a capacity.
         self.label_names = frozenset().union(*listed.values())
         self.listed = tuple(listed)
         self.ranges = ranges + static_ranges
@@ -62,7 +62,7 @@ class ItemSet:
         return self.position_in_ranges(item) if found is None else found
 
     def set_of(self, items: Iterable[str]) -> int:
-        """The set of those of these items that it has."""
+        """The set of these items, without any that are not offered."""
         return sum({1 << at for item in items if (at := self.position(item)) is not None})
 
     def position_in_ranges(self, item: str) -> int | None:
@@ -83,7 +83,7 @@ class ItemSet:
         return self._labels[position] if position < len(self.listed) else {}
 
     def names(self, items: int) -> list[str]:
-        """Those in a set, by position."""
+        """The names of the items in a set, in order of position."""
         return [self.name(position) for position in positions(items)]
 
     def groups(self, label: str) -> dict[str, int]:
@@ -100,7 +100,7 @@ class ItemSet:
     def matching(self, where: tuple[Condition, ...], otherwise: Values = ()) -> int:
         """The set of items that meet every condition.
 
-        `otherwise` has a value for each condition, that stands in where an item lacks the label.
+        `otherwise` has a value for each condition, which is used if an item lacks the label.
         """
         found = self._matching.get(key := (where, otherwise))
         if found is None:
@@ -125,7 +125,7 @@ class ItemSet:
 
 
 def positions(items: int) -> Iterator[int]:
-    """Those in a set, from the lowest."""
+    """The positions of the items in a set, from the lowest."""
     while items:
         first = items & -items
         yield first.bit_length() - 1
@@ -133,7 +133,7 @@ def positions(items: int) -> Iterator[int]:
 
 
 def lowest(items: int, count: int) -> int:
-    """The first so many of a set of items."""
+    """The set of the first `count` items of a set."""
     if items.bit_count() <= count:
         return items
     ends = range(items.bit_length())
@@ -162,8 +162,8 @@ class Offer:
         self.items = items
         self.capacity = items.size * ONE if items else capacity
         self.shareable = shareable
-        self.unit: Unit = ""  # Of its capacity, or of its items' own.
-        self.cleanup_timeout: float | None = None  # If its items are cleaned after each holder.
+        self.unit: Unit = ""  # How its capacity, or that of its items, was written.
+        self.cleanup_timeout: float | None = None  # None unless its items need cleanup.
         self.is_devices = items is not None and (shareable or not items.are_like_ports())
         self.magnitude = int(8 * log2(self.capacity + 1))  # Under 512; it orders nodes by size.
         # The set of items that can be given without being asked for by name.
@@ -261,7 +261,7 @@ def _parse_items(given: inbound.Resource, field: str) -> ItemSet:
 
 
 def parse_size(given: inbound.Quantity, field: str) -> int:
-    """An item's capacity, or an amount of that."""
+    """Checks an item's capacity, or the `amount` of a claim on that capacity."""
     if not (size := parse_quantity(given, field)):
         raise InvalidEvent(field, "is 0; give more, or leave it out")
     return size

@@ -1,6 +1,6 @@
 """A `quota` with `update`, which changes only what it names.
 
-The scheduler merges it, and not its sender, so that two at once cannot lose each other's change.
+The scheduler merges the update, so that two senders at once cannot lose each other's change.
 """
 
 from typing import Any
@@ -56,7 +56,7 @@ def merged(before: inbound.Quota | None, update: inbound.Quota) -> inbound.Quota
 
 
 def settings(quota: inbound.Quota | None) -> dict[tuple[Any, ...], Any]:
-    """All that a quota sets, by its field, and then its resource and conditions if it has them."""
+    """A quota's settings, keyed by (field,), (field, resource) or (field, resource, conditions)."""
     if quota is None:
         return {}
     given = asdict(quota) | {"defaults": to_builtins(quota.defaults) or {}}

@@ -15,13 +15,13 @@ from scheduler.specs.quota_updates import check_clear
 from scheduler.specs.terms import Defaults, parse_defaults, parse_run_for
 
 INSTANCES = ""  # Stands for a resource of which every instance holds 1. No resource has this name.
-ANY_TENANT = "*"  # Its quota is that of each tenant that has none.
+ANY_TENANT = "*"  # Each tenant that has no quota gets the quota of this one.
 _NOT_FOR_ANY_TENANT = ("parent", "guaranteed", "scoped_guarantees", "scoped_limits")
 _LIGHTEST, _HEAVIEST = 0.01, 1000
 
 
 class Part(Struct, frozen=True, cache_hash=True):
-    """The part of a resource that meets some conditions. With none, it is all of the resource."""
+    """The part of a resource that meets some conditions. With no conditions, it is the whole."""
 
     resource: str
     where: tuple[Condition, ...] = ()
@@ -53,7 +53,7 @@ class Limit(Struct, frozen=True, cache_hash=True):
     # Whether it counts only the tenant's own work that is not preemptible.
     non_preemptible: bool = False
     is_guarantee: bool = False  # A guarantee bounds the work that is covered.
-    user: str | None = None  # If it counts only one user's work.
+    user: str | None = None  # Set if the limit counts only this user's work.
 
     @property
     def resource(self) -> str:
@@ -65,7 +65,7 @@ class Limit(Struct, frozen=True, cache_hash=True):
 
     @property
     def form(self) -> Hashable:
-        """It is equal for limits that differ only in their amounts."""
+        """A key that is equal for limits that differ only in their amounts."""
         return self.tenant, self.part, self.non_preemptible, self.is_guarantee, self.user
 
 
@@ -75,13 +75,13 @@ class QuotaSpec(Struct, frozen=True, dict=True):
     parent: str | None
     limits: tuple[Limit, ...]  # On whole resources, and on INSTANCES.
     scoped_limits: tuple[Limit, ...]
-    guarantees: tuple[Limit, ...]  # Scoped or not. None has an amount of 0.
+    guarantees: tuple[Limit, ...]  # Scoped and unscoped, without those whose amount is 0.
     weight: float
     max_priority: int | None
     user_limits: tuple[tuple[Part, int], ...]
     defaults: Defaults
     max_run_for: float | None
-    user: str | None  # Who sent it. It is no part of `written`.
+    user: str | None  # Who sent it. `written` leaves the user out.
 
     def limits_for(self, tenant: str, user: str) -> list[Limit]:
         """Its limits on whole resources, as they bind one user of a tenant that has this quota."""
@@ -90,7 +90,7 @@ class QuotaSpec(Struct, frozen=True, dict=True):
 
     @derived
     def promised(self) -> dict[Part, int]:
-        """What its guarantees keep of each part. Scoped ones are also of the whole resource."""
+        """The guaranteed amount of each part. A scoped one also counts for the whole resource."""
         found: dict[Part, int] = {}
         for each in self.guarantees:
             if each.where:
@@ -108,7 +108,7 @@ class QuotaSpec(Struct, frozen=True, dict=True):
 
     @property
     def is_fair(self) -> bool:
-        """Whether it makes its cell share fairly."""
+        """Whether it has a guarantee or a weight, which makes its cell share fairly."""
         written = self.written
         return bool(written.guaranteed or written.scoped_guarantees) or written.weight is not None
 
@@ -199,7 +199,10 @@ def _parse_amounts(given: dict[str, inbound.Quantity], field: str) -> list[tuple
 def _parse_scoped(
     given: inbound.ScopedLimit | inbound.ScopedGuarantee, key: str, field: str, unscoped: str
 ) -> tuple[Part, int]:
-    """Its amount is in the field `key`. `unscoped` is the field to use if it has no conditions."""
+    """Checks a scoped limit or guarantee, whose amount is in the field `key`.
+
+    If it has no conditions, the error suggests the field `unscoped` instead.
+    """
     resource = check_name(given.resource, f"{field}.resource")
     if not given.where:
         raise InvalidEvent(f"{field}.where", f'is empty; add a condition, or use "{unscoped}"')

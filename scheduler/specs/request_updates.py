@@ -1,6 +1,6 @@
 """The `update` event, which changes only the fields of a request that it names.
 
-The scheduler merges it, and not its sender, so that two at once cannot lose each other's change.
+The scheduler merges the update, so that two senders at once cannot lose each other's change.
 """
 
 from collections.abc import Mapping, Sequence

@@ -74,11 +74,11 @@ class Requirements(Struct, frozen=True, dict=True):
     user: str = ""
     prefer_same: tuple[str, ...] = ()  # The narrowest first.
     command: tuple[str, ...] = ()
-    is_run_by_client: bool = False  # Then no node has to start it.
+    is_run_by_client: bool = False  # If so, its node needs no driver.
 
     @derived
     def all_claims(self) -> tuple[Claim, ...]:
-        """Those on a node, and then those on pools. A match's `members` are indexes into it."""
+        """The claims on a node and then those on pools, which a match's `members` index."""
         return self.claims + self.pools
 
     @derived
@@ -93,7 +93,7 @@ class Requirements(Struct, frozen=True, dict=True):
 
     @derived
     def varies(self) -> bool:
-        """Whether how much an instance gets depends on where."""
+        """Whether the size of an instance's grants depends on its node."""
         return any(claim.most > claim.total for claim in self.all_claims)
 
     @derived
@@ -117,7 +117,7 @@ class Requirements(Struct, frozen=True, dict=True):
         return self.start_at is not None and self.run_for is not None
 
     def ends_at(self, placed_at: float) -> float:
-        """When an allocation's limit is reached. A booking's does not move with its start."""
+        """When an allocation reaches its time limit. A booking's end ignores a late start."""
         if self.run_for is None:
             return math.inf
         return (placed_at if self.start_at is None else self.start_at) + self.run_for
@@ -143,7 +143,7 @@ class Requirements(Struct, frozen=True, dict=True):
 
     @derived
     def is_bulky(self) -> bool:
-        """Whether it would pass the limit on items, if all that it asks for were items."""
+        """Whether it would exceed the limit on items, if all that it asks for were items."""
         claims = [
             a for a in self.claims + self.pools if a.needs_items or a.resource not in BYTE_RESOURCES
         ]
@@ -151,7 +151,7 @@ class Requirements(Struct, frozen=True, dict=True):
 
     @derived
     def usage(self) -> dict[str, int]:
-        """What one instance adds to its tenant's sums. If that `varies`, it is the least."""
+        """What one instance adds to its tenant's sums. If that `varies`, this is the minimum."""
         usage = {claim.resource: claim.least for claim in self.claims}
         for claim in self.pools:
             usage[claim.resource] = usage.get(claim.resource, 0) + claim.least
@@ -168,8 +168,8 @@ class After(Struct, frozen=True):
 
 
 class RequestSpec(Struct, frozen=True, dict=True):
-    # Those of the first alternative. The others differ only in their claims, pools, constraints,
-    # matches and `run_for`.
+    # The first alternative. The others differ from it only in their claims, pools, constraints,
+    # matches, `run_for` and `after_waiting`.
     requirements: Requirements
     count: int = 1
     gang: bool = False
@@ -177,18 +177,18 @@ class RequestSpec(Struct, frozen=True, dict=True):
     wait: float | None = None
     retries: float | None = None  # It is inf if unlimited, and None if it was not given.
     max_running: int | None = None
-    continues: bool = False  # After an instance has failed for good.
+    continues: bool = False  # Whether it goes on after an instance has failed for good.
     after: tuple[After, ...] = ()
     fallbacks: tuple[Requirements, ...] = ()  # The alternatives after the first.
     holder: str = "node"
     suspended: bool = False
-    requeues: bool = False  # At its time limit.
+    requeues: bool = False  # Whether an instance waits again after its time limit.
     on_drain: str | None = None  # It is None if it was not given.
     max_unavailable: int | None = None
 
     @derived
     def alternatives(self) -> tuple[Requirements, ...]:
-        """In order of preference. A request that lists none has one."""
+        """The alternatives in order of preference. A request that lists none has one."""
         return self.requirements, *self.fallbacks
 
     @derived
@@ -203,7 +203,7 @@ class RequestSpec(Struct, frozen=True, dict=True):
 
     @derived
     def revision_key(self) -> object:
-        """What an update cannot change without having the running instances judged again."""
+        """If an update changes this key, the running instances are judged again."""
         is_tied = self.gang and bool(self.fallbacks)  # A gang's members need the same alternative.
         return [each.revision_key for each in self.alternatives], is_tied
 
@@ -240,7 +240,10 @@ class Upsert(Struct, gc=False):
 
 
 def parse_allocate(event: inbound.Allocate) -> Upsert:
-    """Checks an `allocate`. It blanks what is no part of the event's body, to look that up."""
+    """Checks an `allocate`, and changes the event.
+
+    It blanks the fields that are not in the body, so that the rest is a key for the cache.
+    """
     request, token, meta = check_request_id(event.id), event.token, NO_META
     event.id = ""
     if token is not None:
@@ -278,7 +281,9 @@ def _body_in(blanked: bytes) -> Body:
 
 def _parse_body(blanked: bytes) -> Body:
     event = _decode_allocate(blanked)
-    requirements, *fallbacks = _alternatives(event) if event.alternatives else [_timed(event)]
+    requirements, *fallbacks = (
+        _parse_alternatives(event) if event.alternatives else [_parse_alternative(event)]
+    )
     most = limits.GANG_COUNT if event.gang or requirements.is_booking else limits.COUNT
     spec = RequestSpec(
         requirements,
@@ -326,16 +331,17 @@ def _dependencies(given: list[inbound.After]) -> tuple[After, ...]:
     return tuple(found.values())
 
 
-def _alternatives(event: inbound.Allocate) -> list[Requirements]:
+def _parse_alternatives(event: inbound.Allocate) -> list[Requirements]:
     check_length(event.alternatives, "alternatives", limits.ALTERNATIVES)
-    _timed(structs.replace(event, match=[]))  # Its matches may name the alternatives' resources.
+    # The request's own fields are checked first, but its matches may name alternatives' resources.
+    _parse_alternative(structs.replace(event, match=[]))
     if event.lost_after is None and any(each.pools for each in event.alternatives):
         event.lost_after = "never"  # All alternatives share it.
     found = []
     for index, given in enumerate(event.alternatives):
         field, plain = f"alternatives[{index}]", merged(event, index)
         try:
-            requirements = _timed(plain)
+            requirements = _parse_alternative(plain)
         except InvalidEvent as error:
             raise InvalidEvent(field, f"added to the request, it fails at {error}") from None
         wait = parse_duration(given.after_waiting, f"{field}.after_waiting")
@@ -343,7 +349,8 @@ def _alternatives(event: inbound.Allocate) -> list[Requirements]:
     return found
 
 
-def _timed(event: inbound.Allocate) -> Requirements:
+def _parse_alternative(event: inbound.Allocate) -> Requirements:
+    """The requirements in an `allocate`, with the fields that a service does not have."""
     requirements = parse_requirements(event, event.user or "")
     if event.prefer_same or event.command:
         labels, words = parse_prefer_same(event), parse_command(event)
@@ -442,7 +449,7 @@ def _at_least_one(number: int | None, field: str) -> int | None:
 
 
 def _lost_after(given: inbound.Placement) -> float:
-    """A silent node's work may still use a pool's grant, so by default no other gets that."""
+    """The default is "never" with pools, since work on a silent node may still use its grant."""
     if given.lost_after is None:
         return math.inf if given.pools else 0.0
     if given.lost_after == "never":

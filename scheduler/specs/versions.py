@@ -22,7 +22,7 @@ _BUILD = re.compile(
     r"(?:(?![ab][0-9]|x)[a-z][0-9]*|(?=.*[0-9])[-+_][A-Za-z0-9]+)(?:[-+_.~][A-Za-z0-9]+)*"
 )
 _BUILD_PART = re.compile(r"([0-9]{1,20})|([a-z]+)")
-_ONE_WORD = re.compile(r"[\w:/@.+-]*")  # "kernel>=6" is a slip, and no name.
+_ONE_WORD = re.compile(r"[\w:/@.+-]*")  # "kernel>=6" is a mistake, and not a product's name.
 _CLAUSE = re.compile(r"\s*(>=|<=|==|!=|>|<|=|)(.*)", re.DOTALL)
 _STAGES = ("dev", "alpha", "beta", "pre", "rc", "")
 _WIDTH = 10
