@@ -47,7 +47,7 @@ def _used_by_user(cell: Cell, limit: Limit, user: str) -> int:
 
 
 def counted(cell: Cell, limit: Limit, instance: Placed) -> int:
-    """What one instance counts for in a limit. A placement is taken to be one that it binds."""
+    """How much one instance counts for in a limit. A placement is assumed to be bound by it."""
     if isinstance(instance, Allocation):
         request = instance.request
     elif isinstance(instance, Reservation) and instance.waiter.owner in cell.requests:
@@ -82,7 +82,7 @@ def held_by(cell: Cell, owner: str | Account) -> dict[str, int]:
 
 
 def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign: int) -> None:
-    """Adds equal allocations to their tenants' sums, or with a `sign` of -1 takes them off."""
+    """Adds equal allocations to their tenants' sums. A `sign` of -1 subtracts them."""
     allocation, name = alike[0], requirements.tenant
     tenant = cell.tenants.get(name) or _add_tenant(cell, name)
     _count_totals(tenant, alike, requirements, sign)
@@ -101,7 +101,10 @@ def count(cell: Cell, alike: list[Allocation], requirements: Requirements, sign:
 
 
 def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
-    """Raises InvalidEvent, and changes nothing, if its parent is not allowed."""
+    """Sets or removes a quota.
+
+    Raises InvalidEvent, and changes nothing, if the quota's parent is not allowed.
+    """
     parent, former = quota.parent if quota else None, cell.tree.parent(name)
     cell.tree.check_parent(name, parent)
     tenant = cell.tenants.get(name) or _add_tenant(cell, name)
@@ -128,7 +131,7 @@ def set_quota(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
 
 @contextmanager
 def relabelling(cell: Cell, allocations: Iterable[Allocation]) -> Iterator[None]:
-    """Counts these again for scoped parts and stranding, around a change of labels or offers."""
+    """Wraps a change of labels or offers, and recounts allocations for scopes and stranding."""
     running = list(allocations) if cell.scoped or cell.guaranteed else []
     _count_by_labels(cell, running, -1)
     yield
@@ -140,9 +143,9 @@ def relabelling(cell: Cell, allocations: Iterable[Allocation]) -> Iterator[None]
 def record_usage(
     cell: Cell, moved: list[Allocation], regrouped: Iterable[str | Account]
 ) -> list[str | Account]:
-    """Brings the past use up to date, of these allocations' accounts and of their tenants.
+    """Updates the past use of these allocations' accounts and tenants.
 
-    The `regrouped` tenants have gained or lost a subtree. Returns whose use has changed.
+    The `regrouped` tenants have gained or lost a subtree. Returns the owners whose use has changed.
     """
     history, now = cell.usage, cell.now
     owners: list[str | Account] = []
@@ -174,6 +177,7 @@ def _count_quota(cell: Cell, quota: QuotaSpec | None, sign: int) -> None:
 
 
 def _keep_accounts(cell: Cell) -> None:
+    """Builds the sums by account if shares or user limits need them, and otherwise drops them."""
     if not (cell.fair_quotas or cell.quotas_with_user_limits):
         cell.accounts = None
     elif cell.accounts is None:
@@ -189,7 +193,7 @@ def _count_account(cell: Cell, accounts: Accounts, allocation: Allocation, times
 
 
 def _indexes_all_holders(cell: Cell) -> bool:
-    """Whether a limit or a reclaim may need the holders even of a tenant with no quota."""
+    """Whether a limit or a reclaim may need the holders of every tenant, even without a quota."""
     return bool(cell.guaranteed or cell.default_quota)
 
 
@@ -264,7 +268,10 @@ def _count_by_labels(cell: Cell, allocations: Iterable[Allocation], sign: int) -
 
 
 def _pass_up(cell: Cell, lineage: Sequence[Tenant], sums: _Sums, part: Part, more: int) -> None:
-    """Adds to a sum of the first tenant. Each passes on only what changes above its guarantee."""
+    """Adds to a sum of the first tenant, and of its ancestors.
+
+    Each tenant passes on to its parent only the change above its own guarantee.
+    """
     for tenant in lineage:
         before, own = sums(tenant).get(part, 0), tenant.promised(part)
         _add(sums(tenant), part, more)
@@ -280,7 +287,7 @@ def _add(sums: dict[Part, int], part: Part, amount: int) -> None:
 
 
 def _counted_parts(quota: QuotaSpec | None) -> object:
-    """What of a quota the sums and covers depend on."""
+    """The parts of a quota that the sums and covers depend on."""
     return (quota.guarantees, quota.scoped_parts) if quota else ((), ())
 
 
@@ -341,7 +348,7 @@ def _count_guarantees(cell: Cell, tenant: Tenant, sign: int) -> None:
 
 
 def _recount_non_preemptible(cell: Cell) -> None:
-    """Counts all such work afresh, since other parts are guaranteed than before."""
+    """Recounts all work that is not preemptible, after the guaranteed parts have changed."""
     cell.stranded = StrandedIndex()
     for tenant in (cell.root, *cell.tenants.values()):
         tenant.non_preemptible, tenant.committed = {}, dict(tenant.promised_below)
@@ -351,7 +358,7 @@ def _recount_non_preemptible(cell: Cell) -> None:
 
 
 def _index_holders(cell: Cell, name: str) -> None:
-    """Keeps a subtree's preemptible work by size for as long as a limit or reclaim needs it."""
+    """Builds a subtree's index of preemptible work if limits or reclaims need it, or drops it."""
     tenant = cell.tenants[name]
     if not (tenant.quota or _indexes_all_holders(cell)):
         tenant.preemptible = None

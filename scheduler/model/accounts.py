@@ -34,13 +34,13 @@ class Accounts:
     """The sums of the accounts that have running work."""
 
     def __init__(self) -> None:
-        self._by_user: dict[str, dict[str, Sums]] = {}  # And then by tenant.
+        self._by_user: dict[str, dict[str, Sums]] = {}  # By user, and then by tenant.
 
     def of(self, account: Account) -> Sums:
         return self.of_user(account.user).get(account.tenant, NO_SUMS)
 
     def of_user(self, user: str) -> dict[str, Sums]:
-        """By tenant."""
+        """A user's sums, by tenant."""
         return self._by_user.get(user) or {}
 
     def all(self) -> list[Account]:

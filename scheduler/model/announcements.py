@@ -14,7 +14,7 @@ MOST_PEERS = 256  # Each member's `placed` lists all members, so the bytes grow 
 
 
 def all_as_placed(cell: Cell, allocations: Iterable[Allocation]) -> list[Placed]:
-    """`as_placed` for each allocation. The members of a gang share one description of it."""
+    """`as_placed` for each allocation. The members of a gang share one `Gang` object."""
     gangs: dict[Request, Gang] = {}
     found = []
     for each in allocations:
@@ -39,8 +39,8 @@ def as_placed(cell: Cell, allocation: Allocation, gang: Gang | None = None) -> P
         allocation.meta,
         grants,
         {each.resource: each.published for each in allocation.pools} if allocation.pools else {},
-        # An allocation that awaits an update does not answer the new body. One with notice gets
-        # no update, so it does.
+        # An allocation that awaits an update does not answer the new body, so it has no token. An
+        # allocation with notice will get no update, so it has the token.
         request.token if allocation.revision == request.revision or allocation.notice else None,
         request.done if request.instances.by_state else 0,
         allocation.replaces,
@@ -64,10 +64,8 @@ def as_placed(cell: Cell, allocation: Allocation, gang: Gang | None = None) -> P
         ]
     if allocation.leaves_at != inf:
         if allocation.ends_at != inf:
-            placed.ends_at, placed.grace = (
-                timestamp(allocation.ends_at),
-                cell.notice_of_limit(allocation) or None,
-            )
+            placed.ends_at = timestamp(allocation.ends_at)
+            placed.grace = cell.notice_of_limit(allocation) or None
         placed.deadline = timestamp(allocation.notice.deadline) if allocation.notice else None
     return placed
 
@@ -97,7 +95,7 @@ def _gang(request: Request) -> Gang:
     first = request.allocations.get(0) or request.allocations[min(request.allocations)]
     grants = {each.resource: each.published for each in first.grants}
     leader = Leader(first.node.id, first.node.fingerprint.address, grants)
-    # Members that a raised count still waits for are not in this attempt.
+    # Members that were added by raising `count`, and still wait, are not in this attempt.
     size = request.body.spec.count - len(request.pending)
     return Gang(request.attempt, size, leader, _peers(request, size) if size <= MOST_PEERS else ())
 

@@ -1,7 +1,7 @@
 """Reserved bandwidth.
 
-It is reserved on a path, and counts against whichever link serves that path now. So it moves when
-a more specific measurement appears or its own expires, and a link may be overdrawn.
+Bandwidth is reserved on a path, and counts against whichever link serves that path now. So it moves
+when a more specific measurement appears or its link expires, and a link may be overdrawn.
 
 - With no measurement left, a reservation counts nowhere until its path is measured again.
 - Both directions share a link if only one is measured.
@@ -32,24 +32,26 @@ _SMALLEST = Grant.of_amount(MBPS, "countable", 1)
 class LinkChange(Struct):
     """What a step has done to one link's total."""
 
-    capacity: int | None  # As it was before, or None if nothing was reserved.
-    claimed: int = 0  # By grants and releases since the link last changed, which Lua checks.
-    carried: int = 0  # By those before that, and by paths that have come or gone.
+    capacity: int | None  # The capacity before the step, or None if nothing was reserved.
+    # The change by grants and releases since the link last changed. Lua checks it.
+    claimed: int = 0
+    carried: int = 0  # The change by earlier grants and releases, and by paths that came or went.
 
 
 class _OnPath(Struct):
     link: LinkKey | None
     amount: int = 0
-    holders: dict[Allocation, None] = {}  # Those that are allocations, and not resolves.
+    holders: dict[Allocation, None] = {}  # Only allocations are listed, and not resolves.
 
 
 class ReservedBandwidth:
     def __init__(self, links: Links) -> None:
-        self.resources: dict[LinkKey, AmountState] = {}  # Of the links that have any reserved.
+        self.resources: dict[LinkKey, AmountState] = {}  # For each link with reserved bandwidth.
         self.version = 0
         self._links = links
         self._paths: dict[Path, _OnPath] = {}
-        self._by_link: dict[LinkKey | None, dict[Path, None]] = {}  # None has the unmeasured.
+        # Unmeasured paths are under None.
+        self._by_link: dict[LinkKey | None, dict[Path, None]] = {}
         self._by_node: dict[Endpoint, dict[Path, None]] = {}
         self._changes: dict[LinkKey, LinkChange] = {}
 
@@ -71,7 +73,7 @@ class ReservedBandwidth:
     def take(
         self, grants: Iterable[PathGrant], sign: int, holder: Allocation | None = None
     ) -> None:
-        """Reserves these, or with a `sign` of -1 gives them back."""
+        """Reserves these grants. A `sign` of -1 gives them back."""
         for path, amount in grants:
             if (on_path := self._paths.get(path)) is None:
                 on_path = self._paths[path] = _OnPath(self._serving(path))
@@ -88,7 +90,7 @@ class ReservedBandwidth:
 
     @contextmanager
     def without(self, grants: Sequence[PathGrant]) -> Iterator[None]:
-        """Gives these back for a search."""
+        """Gives these grants back for the length of a search."""
         self.take(grants, -1)
         try:
             yield
@@ -129,7 +131,7 @@ class ReservedBandwidth:
         }
 
     def capacity(self, key: LinkKey) -> int | None:
-        """That of a link which has any reserved."""
+        """The capacity of a link, or None if nothing is reserved on it."""
         return resource.offer.capacity if (resource := self.resources.get(key)) else None
 
     def _serving(self, path: Path) -> LinkKey | None:
@@ -144,7 +146,7 @@ class ReservedBandwidth:
         return self._by_link.get(None, {}) | self._by_link.get((metric, target, source), {})
 
     def _carry(self, key: LinkKey, amount: int) -> None:
-        """Adds to a link what nobody has asked of it, and gives it its present capacity."""
+        """Moves reserved bandwidth on to or off a link unchecked, and updates its capacity."""
         self._links.note(key)
         change = self._add(key, amount, is_remeasured=True)
         change.carried, change.claimed = change.carried + change.claimed + amount, 0

@@ -1,7 +1,7 @@
 """A cache that forgets what was used longest ago.
 
-Every placement reads several of these, and a read of `cachetools.LRUCache` takes twice as long.
-Their limit also changes with the size of the cell.
+Every placement reads several such caches, and a read of `cachetools.LRUCache` takes twice as long.
+The limit of a cache also changes with the size of the cell.
 """
 
 from collections import OrderedDict

@@ -57,43 +57,50 @@ _UNITS: tuple[Unit, ...] = ("bytes", "metric")
 class Cell:
     def __init__(self, epoch: int = 1, incarnation: str = "a") -> None:
         self.epoch = epoch
-        self.incarnation = incarnation  # Starts allocation ids, so that none outlives its Redis.
+        # The prefix of allocation ids, so that none is valid in a new Redis.
+        self.incarnation = incarnation
         self.strategy = "pack"  # For requests that name none.
         self.queue_order = "arrival"
         self.max_grace = 600.0
         self.half_life = 86_400.0
         self.min_run = 0.0
-        self.now = 0.0  # That of the step or the question at hand.
+        self.now = 0.0  # The time of the present step or query.
         self.seq = 0
         self.version = 0  # Grows whenever a reason for waiting may have changed. It is not stored.
         self.arrivals = 0
         self.serial = 0
         self.nodes: dict[str, Node] = {}
         self.suspects: dict[str, Node] = {}
-        self.cordons: dict[str, CordonState] = {}  # Those in effect,
-        self.planned: dict[str, list[CordonState]] = {}  # and each node's others, by their start.
+        self.cordons: dict[str, CordonState] = {}  # The cordon or drain in effect, by node.
+        # Each node's other cordons, by their start.
+        self.planned: dict[str, list[CordonState]] = {}
         self.items = ItemStatuses()
         self.contention = Contention()
         self.workload = Workload()
         self.requests: dict[str, Request] = {}
         self.resolves: dict[str, Resolve] = {}
         self.allocations: dict[str, Allocation] = {}  # By id, in no order.
-        self.stopping: dict[str, AllocationSet] = {}  # Those of them that have ended, by request.
+        self.stopping: dict[str, AllocationSet] = {}  # The stopping allocations, by request id.
         self.closed = OrderedDict[str, ClosedRequest]()  # The oldest first.
         self.history = History()
-        self.dependents: dict[str, dict[Request, None]] = {}  # By the id that they wait for.
+        # By the id of the request they wait for.
+        self.dependents: dict[str, dict[Request, None]] = {}
         self.tenants: dict[str, Tenant] = {}
         self.tree = TenantTree()
-        self.root = Tenant()  # It has only `promised_below` and `committed`.
-        self.fair_quotas = 0  # While there is any, the cell shares fairly.
-        self.quotas_with_terms = 0  # Those with `defaults` or `max_run_for`.
+        # The top of the tenant tree. Only `promised_below` and `committed` are used.
+        self.root = Tenant()
+        # Counts the quotas with a guarantee or a weight. One is enough to turn on fair sharing.
+        self.fair_quotas = 0
+        self.quotas_with_terms = 0  # Counts quotas with `defaults` or `max_run_for`.
         self.quotas_with_user_limits = 0
         self.quotas_with_max_priority = 0
-        self.default_quota: QuotaSpec | None = None  # That of the tenant "*".
+        self.default_quota: QuotaSpec | None = None  # The quota of the tenant "*".
         self.accounts: Accounts | None = None  # Kept while shares or user limits need them.
-        self.guaranteed: dict[str, int] = {}  # To all tenants together. It has no entry of 0.
+        # The sum of all guarantees, by resource. No entry is 0.
+        self.guaranteed: dict[str, int] = {}
         self.guaranteed_scopes: list[Part] = []  # The parts that scoped guarantees name.
-        self.guaranteed_tenants: set[str] = set()  # Those with a guarantee, or below one.
+        # The tenants with a guarantee, and those below them.
+        self.guaranteed_tenants: set[str] = set()
         self.unbuilt_covers: set[str] = set()  # The tenants whose covers were dropped.
         self.stranded = StrandedIndex()  # It is empty while there are no guarantees.
         self.scoped: set[str] = set()  # The tenants that scoped limits bind.
@@ -104,16 +111,20 @@ class Cell:
         self.links = Links()
         self.bandwidth = ReservedBandwidth(self.links)
         self.timelines = Timelines(self.tree)
-        self.timers: dict[tuple[str, Hashable], float] = {}  # The stored ones, by kind and subject.
-        self.listings: list[Listing] = []  # Unfinished, in turn. Only the first has begun.
+        # The stored timers, by kind and subject.
+        self.timers: dict[tuple[str, Hashable], float] = {}
+        # The unfinished listings, in order. Only the first has begun.
+        self.listings: list[Listing] = []
         self.table = NodeTable()
         self.paths = PathFinder(self.table, self.links, self.bandwidth, self.nodes, self.requests)
-        self.offered: Counter[str] = Counter()  # Nodes that offer each resource,
-        self.offered_as_items: Counter[str] = Counter()  # and those that do so as items.
-        self.offered_in: Counter[tuple[str, Unit]] = Counter()  # By resource and kind of unit.
-        self.capacity: Counter[str] = Counter()  # Of all nodes together.
-        self.scale: dict[str, int] = {}  # That and the pools', when the queue was last ranked.
-        # By priority and tenant. It has no empty entry, so read it with `get`.
+        self.offered: Counter[str] = Counter()  # How many nodes offer each resource.
+        self.offered_as_items: Counter[str] = Counter()  # How many of them offer it as items.
+        # How many offer it in each kind of unit.
+        self.offered_in: Counter[tuple[str, Unit]] = Counter()
+        self.capacity: Counter[str] = Counter()  # The capacity of all nodes together.
+        # The capacity of nodes and pools when the queue was last ranked.
+        self.scale: dict[str, int] = {}
+        # By priority and then tenant. No entry may be empty, so read it with `get`.
         self.preemptible = defaultdict[int, defaultdict[str, AllocationSet]](
             lambda: defaultdict(AllocationSet)
         )
@@ -130,11 +141,11 @@ class Cell:
         return tenant is not None and (tenant.quota is not None or self.tree.has_children(name))
 
     def quota_of(self, name: str) -> QuotaSpec | None:
-        """A tenant's own quota. One that is not known has that of the tenant "*"."""
+        """A tenant's own quota. A tenant that is not known has the quota of the tenant "*"."""
         return self.tenants[name].quota if self.is_known(name) else self.default_quota
 
     def quotas_over(self, name: str) -> list[QuotaSpec]:
-        """The quotas that bind a tenant: its own, and then those of its ancestors."""
+        """The quotas that bind a tenant: its own, and then its ancestors' quotas."""
         return [quota for each in self.tree.lineage(name) if (quota := self.quota_of(each))]
 
     @property
@@ -150,7 +161,7 @@ class Cell:
         return [*([present] if present else []), *self.planned.get(subject, ())]
 
     def cordon_of(self, subject: Subject) -> CordonState | None:
-        """The one in effect."""
+        """The cordon or drain that is in effect on a node or an item."""
         return (
             self.items.of(subject).cordon
             if isinstance(subject, ItemKey)
@@ -176,12 +187,12 @@ class Cell:
         return bool(self.items.cordoned) and any(each and each.moves_work for each in cordons)
 
     def is_in_use_by_a_client(self, allocation_id: str) -> bool:
-        """Whether it has ended, and the client that held it has yet to confirm that."""
+        """Whether an allocation has ended, and its client has yet to confirm that it stopped."""
         found = self.allocations.get(allocation_id)
         return found is not None and found.awaits("client")
 
     def to_clean(self, allocation: Allocation) -> list[tuple[ItemKey, float]]:
-        """Those of its items that have to be cleaned after it, each with the time allowed."""
+        """The items that must be cleaned after an allocation, each with its cleanup timeout."""
         found = []
         for at, grants in ((allocation.node, allocation.grants), (self.pools, allocation.pools)):
             for grant in grants:
@@ -217,13 +228,16 @@ class Cell:
         return min(request.body.spec.requirements.grace, self.max_grace)
 
     def requirements_of(self, reservation: Reservation) -> Requirements:
-        """Those of the alternative that the room is kept for."""
+        """The requirements of the alternative that a reservation is for."""
         return self.requests[reservation.waiter.owner].body.spec.alternative(
             reservation.alternative
         )
 
     def notice_of_limit(self, allocation: Allocation) -> float:
-        """How long before `ends_at` the notice comes. With too long a grace, that is halfway."""
+        """How long before `ends_at` an allocation gets notice.
+
+        That is its grace, or half of `run_for` if the grace is at least `run_for`.
+        """
         grace, run_for = self.grace_of(allocation.request), allocation.requirements.run_for
         return run_for / 2 if run_for is not None and grace >= run_for else grace
 
@@ -336,7 +350,7 @@ class Cell:
         self.table.changes.rows.append(first.node.row)
 
     def remove_allocation(self, allocation: Allocation) -> None:
-        """Undoes `add_allocations` for one."""
+        """Undoes `add_allocations` for one allocation."""
         request = allocation.request
         requirements = request.body.spec.requirements
         del allocation.node.allocations[allocation]
@@ -362,11 +376,11 @@ class Cell:
         self.table.changes.record_gain(allocation.node.row)
 
     def touch(self, allocations: Iterable[Allocation]) -> None:
-        """Has what is cached about these allocations' nodes worked out again."""
+        """Invalidates what is cached about the nodes of these allocations."""
         self.table.changes.rows += {each.node.row for each in allocations}
 
     def _count(self, alike: list[Allocation], requirements: Requirements, sign: int) -> None:
-        """Adds the allocations' grants to every total, or with a `sign` of -1 takes them off."""
+        """Adds the allocations' grants to every total. A `sign` of -1 subtracts them."""
         allocation, times = alike[0], sign * len(alike)
         node, request = allocation.node, allocation.request
         for grant in allocation.grants:

@@ -1,4 +1,4 @@
-"""Which rows of the node table have changed, so that a cache redoes only those."""
+"""Which rows of the node table have changed, so that a cache recomputes only those rows."""
 
 
 class ChangeLog:
@@ -10,27 +10,23 @@ class ChangeLog:
         self.rows: list[int] = []
         self.start = 0
         self.last_gain = 0  # The position after the last change that was not a placement.
-        self.checkpoints: list[tuple[int, int]] = []  # The end and `last_gain` at each.
-        self.readers: set[Cursor] = set()  # Those that have read since the first checkpoint.
+        self.checkpoints: list[tuple[int, int]] = []  # `end` and `last_gain` at each checkpoint.
+        self.readers: set[Cursor] = set()  # The cursors that have read during a trial.
 
     @property
     def end(self) -> int:
         return self.start + len(self.rows)
 
     def record_gain(self, row: int) -> None:
-        """Records a change that may let more fit. A placement is only appended to `rows`."""
+        """Records a change that may make room. A placement is appended to `rows` directly."""
         self.rows.append(row)
         self.last_gain = self.start + len(self.rows)
-
-    def since(self, position: int) -> list[int] | None:
-        """The rows that changed after a position, or None when that is too long ago to say."""
-        return self.rows[position - self.start :] if position >= self.start else None
 
     def checkpoint(self) -> None:
         self.checkpoints.append((self.end, self.last_gain))
 
     def rollback(self) -> None:
-        """Drops the entries since the last checkpoint. Whoever read them reads those rows again."""
+        """Drops the entries since the last checkpoint. Cursors that read them read them again."""
         end, self.last_gain = self.checkpoints.pop()
         for cursor in self.readers:
             if cursor.position > end:

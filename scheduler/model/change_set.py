@@ -24,7 +24,7 @@ Listeners = dict[type[Change], Callable[[Any], None]]
 
 
 class Enqueued(Change):
-    """A waiter is new or waits for something else than before, so it needs a turn."""
+    """A waiter is new, or what it waits for has changed, so it needs a turn."""
 
     waiter: Waiter
 
@@ -67,21 +67,21 @@ class Repeated(Change):
 
 
 class BodyChanged(Change):
-    """A request has a new body or another alternative that counts, or a resolve's service has."""
+    """A request has a new body or a newly eligible alternative, or a resolve's service changed."""
 
     waiter: Waiter
-    before: Requirements | None = None  # Of a request.
+    before: Requirements | None = None  # A request's former requirements.
 
 
 class FailuresChanged(Change):
-    """Other nodes than before are set aside for a request."""
+    """The nodes that are set aside for a request have changed."""
 
     request: Request
 
 
 class Allocated(Change):
     first: Allocation
-    count: int  # Of allocations on that node with the same grants.
+    count: int  # How many allocations have that node and the same grants.
     had_a_hold: bool
 
 
@@ -103,12 +103,12 @@ class Reserved(Change):
 
     waiter: Waiter
     changed: Sequence[Reservation]
-    gone: Collection[Reservation]  # Those of the changed that have gone.
-    has_new_standing: bool  # Whether that has moved it in the queue.
+    gone: Collection[Reservation]  # The part of `changed` that has gone.
+    has_new_standing: bool  # Whether the change has moved the waiter in the queue.
 
 
 class NodeChanged(Change):
-    """A node's fingerprint or status is new, or that of one of its items."""
+    """A node's fingerprint or status has changed, or the status of one of its items."""
 
     node: Node
 
@@ -128,7 +128,10 @@ class TermsChanged(Change):
 
 
 class LinkChanged(Change):
-    """What a link has left is new. None stands for no link, which uncovers a less specific one."""
+    """What a link has left has changed.
+
+    None stands for no link, so that a less specific link serves its paths.
+    """
 
     key: LinkKey
     now: float | None

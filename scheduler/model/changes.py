@@ -22,13 +22,13 @@ class Changes(Struct):
 
     events: list[OutboundEvent] = []
     granted: dict[Allocation, None] = {}
-    freed: list[Allocation] = []  # Only those that an earlier commit granted.
-    amended: list[Allocation] = []  # They still hold the same.
-    # Resources whose items have other holders.
+    freed: list[Allocation] = []  # Only allocations that an earlier commit granted.
+    amended: list[Allocation] = []  # Allocations that changed, but have the same grants.
+    # The resources whose items have changed holders.
     item_resources: dict[ResourceState, Node | Pools] = {}
     nodes: set[str] = set()
     cordons: set[str] = set()
-    items: set[ItemKey] = set()  # Whose status is new.
+    items: set[ItemKey] = set()  # The items whose status has changed.
     cleanups: set[str] = set()  # By allocation.
     pools: set[str] = set()
     quotas: set[str] = set()
@@ -48,7 +48,7 @@ class Changes(Struct):
     ended_requests: list[EndedRequest] = []
     audit_entries: list[AuditEntry] = []
     expired: Expired | None = None
-    marks: bool = False  # Whether the history's have changed.
+    marks: bool = False  # Whether the history's marks have changed.
 
     def __bool__(self) -> bool:
         return any(structs.astuple(self))

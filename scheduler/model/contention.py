@@ -1,19 +1,23 @@
-"""The claims of waiting requests that only certain items can meet, so that others leave those."""
+"""The claims of waiting requests that only certain items can meet.
+
+Other requests avoid those items when they have a choice.
+"""
 
 from bisect import bisect_left, insort
 
 from scheduler.model.entities import Request, Waiter
 from scheduler.specs.claims import Claim
 
-_MOST_HEEDED = 16  # Kinds of claim on one resource, from the one that has waited longest.
+_MOST_RIVALS = 16  # Kinds of claim on one resource. Those that have waited longest count.
 
 
 class Contention:
-    """The queue keeps it up to date."""
+    """The particular claims of the waiters. The queue keeps this index up to date."""
 
     def __init__(self) -> None:
         self.by_waiter: dict[Waiter, list[Claim]] = {}
-        self._arrivals: dict[Claim, list[tuple[int, int]]] = {}  # With the number of the claim.
+        # For each kind of claim, its waiters' arrivals, each with the claim's index in `by_waiter`.
+        self._arrivals: dict[Claim, list[tuple[int, int]]] = {}
         self._kinds: dict[str, list[Claim]] = {}  # By resource, in the order of first arrival.
 
     def add(self, waiter: Waiter) -> None:
@@ -40,11 +44,11 @@ class Contention:
                 del self._arrivals[each]
 
     def rivals(self, claim: Claim) -> list[Claim]:
-        """The waiting claims on the same resource, other than those like this one."""
+        """The waiting claims on the same resource as this claim, except those of its own kind."""
         if not (kinds := self._kinds.get(claim.resource)):
             return []
         own = _kind(claim)
-        return [each for each in kinds[:_MOST_HEEDED] if each != own]
+        return [each for each in kinds[:_MOST_RIVALS] if each != own]
 
     def _list(self, kind: Claim) -> None:
         insort(self._kinds.setdefault(kind.resource, []), kind, key=self._first_arrival)
@@ -61,6 +65,6 @@ class Contention:
 
 
 def _kind(claim: Claim) -> Claim:
-    """Only what decides which items could meet it."""
+    """A claim reduced to the fields that decide which items could meet it."""
     is_open = bool(claim.amount and (claim.where or claim.size))
     return Claim(claim.resource, is_open, claim.named, claim.where, size=claim.size)

@@ -1,4 +1,4 @@
-"""A transaction's changes to what a cell is made of. Each records what the commit must store."""
+"""A transaction's changes to nodes, quotas, requests and so on. Each notes what to store."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ from scheduler.specs.requests import SERVICE_PREFIX, Upsert
 
 def set_node(tx: Transaction, spec: NodeSpec) -> Node:
     tx.changes.nodes.add(spec.fingerprint.id)
-    tx.changes.quotas.update(tx.cell.scoped)  # Their sums follow the labels.
+    tx.changes.quotas.update(tx.cell.scoped)  # The sums for scoped limits depend on labels.
     node = tx.cell.set_node(spec)
     node.is_row_stored = True
     tx.record(NodeChanged(node))
@@ -71,7 +71,7 @@ def remove_node(tx: Transaction, node: Node) -> None:
 def set_cordons(
     tx: Transaction, name: Subject, in_effect: CordonState | None, planned: list[CordonState]
 ) -> None:
-    """Sets the cordon or drain that a node or an item is under, and those that are planned."""
+    """Sets the cordon or drain in effect on a node or an item, and the planned ones."""
     cell = tx.cell
     if isinstance(name, ItemKey):
         _set_item(tx, name, ItemStatus(in_effect, planned, cell.items.of(name).dirty))
@@ -147,7 +147,7 @@ def set_link(tx: Transaction, key: LinkKey, measurement: Measurement | None) -> 
 
 
 def set_reservations(tx: Transaction, waiter: Waiter, reservations: Sequence[Reservation]) -> None:
-    """Sets all that is kept for a waiter."""
+    """Replaces all of a waiter's reservations."""
     standing, before = waiter.standing, tx.cell.timelines.kept_for(waiter)
     if list(reservations) == list(before):
         return
@@ -233,7 +233,7 @@ def bind(
     instance: Allocation | None,
     paths: tuple[PathGrant, ...] = (),
 ) -> None:
-    """Makes a resolve a caller of this instance alone, with this bandwidth."""
+    """Makes a resolve a caller of one instance, or of none, with this reserved bandwidth."""
     if resolve.instance:
         tx.record(CallerLeft(resolve.instance, resolve.paths))
     tx.edit(resolve).bind(instance)
@@ -254,7 +254,7 @@ def set_service(tx: Transaction, spec: ServiceSpec) -> Service:
     service = tx.cell.services.get(spec.name)
     if service is None:
         request = add_request(tx, Upsert(SERVICE_PREFIX + spec.name, spec.body, spec.meta, None))
-        request.instances = Instances()  # Its resolves start them.
+        request.instances = Instances()  # A service's instances exist only while they run.
         service = request.service = tx.cell.services[spec.name] = Service(spec, request)
     else:
         if spec.requirements.revision_key != service.spec.requirements.revision_key:

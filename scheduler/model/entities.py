@@ -49,24 +49,24 @@ class AllocationSet(dict["Allocation", None]):
         return iter(sorted(self.keys(), key=_serial))
 
     def unordered(self) -> KeysView[Allocation]:
-        """A quicker way through, for a result that does not depend on the order."""
+        """Iterates without sorting, for a result that does not depend on the order."""
         return self.keys()
 
 
 class Health(Struct, frozen=True, omit_defaults=True):
-    """The quick failures on a node since work there last did well."""
+    """The quick failures on a node since work there last succeeded or ran for long enough."""
 
-    requests: tuple[str, ...] = ()  # The last few that failed, each once.
+    requests: tuple[str, ...] = ()  # The last few requests that failed, without repeats.
     failed_at: float = 0.0
-    # These are set once it is suspect.
+    # The remaining fields are set once the node is suspect.
     since: float | None = None
     pause: float = 0.0
     paused_at: float = 0.0
-    serial: int | None = None  # Of the cell's youngest allocation, once the pause is over.
+    serial: int | None = None  # The cell's serial when the pause ended.
 
     @property
     def opens_at(self) -> float:
-        """When its pause is over, if it is in one."""
+        """When the node's pause ends, or infinity if it is not paused."""
         return self.paused_at + self.pause if self.pause and self.serial is None else inf
 
 
@@ -74,18 +74,18 @@ class Node(Struct, eq=False):
     id: str
     fingerprint: Fingerprint
     written: inbound.Node
-    row: int = -1  # In the cell's NodeTable. Of nodes that are equal in all else, the lowest wins.
+    row: int = -1  # In the NodeTable. The lowest row wins a tie between nodes.
     is_row_stored: bool = False  # Storage formats 1 and 2 have no rows.
     resources: dict[str, ResourceState] = {}
     allocations: AllocationSet = field(default_factory=AllocationSet)
     down: bool = False
     mode: str = "ready"  # Or "cordoned" or "draining".
-    is_moving: bool = False  # Whether it drains, and does not let its work finish.
+    is_moving: bool = False  # Whether it is draining, and does not let its work finish.
     health: Health | None = None
 
     @property
     def takes_a_trial(self) -> bool:
-        """Of a suspect node: whether its pause is over, and it runs nothing from since then."""
+        """Whether a suspect node's pause is over, and it runs no work placed since then."""
         if self.health is None or (serial := self.health.serial) is None:
             return False
         return all(a.serial <= serial or a.handover for a in self.allocations.unordered())
@@ -96,7 +96,7 @@ class Node(Struct, eq=False):
 
     @property
     def stopping(self) -> list[Allocation]:
-        """The allocations that have ended, and that it has yet to confirm."""
+        """The ended allocations that the node has yet to confirm as stopped."""
         return [each for each in self.allocations if each.awaits("node")]
 
 
@@ -107,7 +107,7 @@ class Pools(Struct):
     holders: dict[str, AllocationSet] = {}
     by_item: dict[tuple[str, str], AllocationSet] = {}  # The holders, by pool and item.
     preemptible: dict[str, Holders] = {}
-    specs: dict[str, PoolSpec] = {}  # A removed pool has none, but stays while it has holders.
+    specs: dict[str, PoolSpec] = {}  # A removed pool has no spec, but stays while it is held.
 
 
 class Placement(Struct, gc=False):
@@ -118,7 +118,7 @@ class Placement(Struct, gc=False):
     pools: tuple[Grant, ...]
     ranked_by: str  # What set the node apart from others that fit.
     paths: tuple[PathGrant, ...] = ()
-    alternative: int | None = None  # Of a request that lists any.
+    alternative: int | None = None  # The alternative that is met, if the request lists any.
 
 
 def items_of(node: Node, grants: Iterable[Grant], pools: Iterable[Grant]) -> list[ItemKey]:
@@ -128,7 +128,7 @@ def items_of(node: Node, grants: Iterable[Grant], pools: Iterable[Grant]) -> lis
 
 
 class Notice(Struct, frozen=True):
-    """That an allocation will be ended, which is never taken back."""
+    """A warning that an allocation will be ended. A notice is never taken back."""
 
     reason: str
     deadline: float
@@ -136,14 +136,14 @@ class Notice(Struct, frozen=True):
 
 
 class Handover(Struct, frozen=True, omit_defaults=True):
-    """Who has to confirm that an ended allocation has stopped, and for how long that is awaited."""
+    """Who has to confirm that an ended allocation has stopped, and how long Allot waits."""
 
     holder: str  # "node" or "client"
     since: float
-    tenant: str | None = None  # That of a client,
-    tokens: tuple[str | None, ...] = ()  # and those with which its `release` confirms.
-    ttl: float | None = None  # Of a client.
-    lost_after: float | None = None  # For how long a node may be down, and keep its pool grants.
+    tenant: str | None = None  # The client's tenant.
+    tokens: tuple[str | None, ...] = ()  # The tokens with which the client's `release` confirms.
+    ttl: float | None = None  # The client's `ttl`.
+    lost_after: float | None = None  # How long pool grants are kept while the node is down.
 
 
 class Allocation(Struct, eq=False):
@@ -159,27 +159,30 @@ class Allocation(Struct, eq=False):
     meta: dict[str, str]
     revision: int
     serial: int  # Higher is younger.
-    placed_at: float | None  # Neither time is known if storage format 1 stored it.
+    placed_at: float | None  # None, like `started_at`, if storage format 1 stored the allocation.
     replaces: str | None = None
     image: str | None = None
     ends_at: float = inf  # Its time limit.
-    leaves_at: float = inf  # That, or the deadline of its notice.
-    alternative: int | None = None  # The one that it got, if its request lists any.
+    leaves_at: float = inf  # The earlier of `ends_at` and the deadline of its notice.
+    alternative: int | None = None  # The alternative that it meets, if its request lists any.
     notice: Notice | None = None
     started: bool = False
     started_at: float | None = None
-    callers: dict[Query, dict[str, Resolve]] | None = None  # Of a service's instance.
-    is_borrowed: bool = False  # As it was when it was placed or last updated.
-    has_draining_item: bool = False  # One whose drain does not let it finish.
+    # The resolves that call a service's instance.
+    callers: dict[Query, dict[str, Resolve]] | None = None
+    is_borrowed: bool = False  # As of its placement or its last update.
+    has_draining_item: bool = False  # Whether it holds an item whose drain moves work.
     resized_at: float | None = None  # When its grants last changed in place.
-    lost: dict[str, float] | None = None  # The cleanup timeouts of resources that lost its items.
-    paths: tuple[PathGrant, ...] = ()  # Its own bandwidth. Its callers have theirs.
-    interrupted_at: float | None = None  # By a drain or a booking, as foreseen when it was placed.
+    # For each resource of which it has lost an item, the cleanup timeout.
+    lost: dict[str, float] | None = None
+    paths: tuple[PathGrant, ...] = ()  # Its own bandwidth, without that of its callers.
+    # When a drain or a booking will interrupt it, as foreseen at its placement.
+    interrupted_at: float | None = None
     is_supposed: bool = False  # Whether a trial made it. No guarantee counts it then.
-    epoch: int = 1  # In which it was placed.
-    handover: Handover | None = None  # Only once it has ended. See model/stopping.py.
-    command: tuple[str, ...] = ()  # The one that it was placed with.
-    attempt: int = 1  # How many times its instance has been placed. A gang counts for itself.
+    epoch: int = 1  # The epoch in which it was placed.
+    handover: Handover | None = None  # Set only once it has ended. See model/stopping.py.
+    command: tuple[str, ...] = ()  # The command that it was placed with.
+    attempt: int = 1  # How often its instance has been placed. A gang uses `Request.attempt`.
 
     @property
     def runs_the_latest(self) -> bool:
@@ -188,14 +191,14 @@ class Allocation(Struct, eq=False):
 
     @property
     def log(self) -> str | None:
-        """The path of its output on its node, if the node keeps any."""
+        """The path of its output on its node, if the node keeps logs."""
         if self.request.body.spec.holder == "client":
             return None
         return self.node.fingerprint.log_of(self.id)
 
     @property
     def fence(self) -> int:
-        """It grows with each allocation, even when a new epoch has lost count of the serials."""
+        """A number that grows with each allocation, even if a new epoch has lost the serials."""
         return (self.epoch - 1) * _SERIALS_PER_EPOCH + self.serial
 
     @property
@@ -213,7 +216,7 @@ class Allocation(Struct, eq=False):
 
     @property
     def requirements(self) -> Requirements:
-        """Those of its alternative, in the request's present body."""
+        """The requirements of its alternative, in the request's present body."""
         return self.request.body.spec.alternative(self.alternative)
 
     @property
@@ -257,15 +260,15 @@ class Allocation(Struct, eq=False):
         )
 
     def ends_after_update(self, requirements: Requirements, now: float) -> float:
-        """Its limit under new requirements, which still counts from its placement."""
+        """Its time limit under new requirements. The limit still counts from its placement."""
         return max(requirements.ends_at(self.placed_at or now), now)
 
     @property
     def is_pinned(self) -> bool:
-        """Whether it must never be lost, and may still run on a node that cannot be told to stop.
+        """Whether its `lost_after` is "never", and its node is down and so cannot stop it.
 
-        Ending it for any reason but its owner's or an operator's word could leave two copies.
-        One that has ended is pinned once its confirmation is overdue.
+        Only its owner or an operator may then end it, since a replacement could leave two copies
+        running. An ended allocation is pinned once its confirmation is overdue.
         """
         if self.handover:
             return self.notice is None
@@ -276,11 +279,11 @@ class Failures(Struct):
     """How often a request's instances have failed lately."""
 
     by_instance: dict[int, int] = {}
-    by_node: dict[str, int] = {}  # The latest last.
+    by_node: dict[str, int] = {}  # The node of the latest failure is last.
 
 
 class Eviction(Struct, frozen=True, gc=False):
-    """An instance had to leave its node for another request."""
+    """A record that an instance had to leave its node for another request."""
 
     index: int
     node: str
@@ -290,7 +293,7 @@ class Eviction(Struct, frozen=True, gc=False):
 
 
 class FailedAttempt(Struct, frozen=True, gc=False):
-    """An allocation failed, and its node reported the last lines of its output."""
+    """A record of a failed allocation, with the last lines of its output."""
 
     index: int
     node: str
@@ -304,16 +307,17 @@ class Waiter(Struct, eq=False, kw_only=True):
 
     id: str
     arrival: int
-    priority: int = 0  # A resolve has its service's.
-    standing: int = 0  # Below 0 while room is held for it.
-    rank: float = 0.0  # What the queue's order makes of it.
+    priority: int = 0  # A resolve has the priority of its service.
+    standing: int = 0  # Below 0 while a hold or an eviction keeps room for it.
+    rank: float = 0.0  # Its sort key under `--queue-order`.
     token: str | None = None
     since: float | None = None  # When it began to wait.
-    last_pending: Pending | None = None  # Only while it waits.
+    last_pending: Pending | None = None  # Set only while it waits.
     last_pending_at: float = 0.0
-    hold_from: float = 0.0  # When its hold began, or when it may have one again.
-    replan_at: float | None = None  # When its hold is planned again, if that has been put off.
-    times_given_way: int = 0  # Since it was last placed. Each doubles the length of its next hold.
+    hold_from: float = 0.0  # When its hold began, or when it may have a hold again.
+    replan_at: float | None = None  # When its hold is planned again, if planning was put off.
+    # How often its hold has paused since it was last placed. Each pause doubles the next hold.
+    times_given_way: int = 0
     parked: bool = False  # Set aside, because serving it failed twice.
 
     @property
@@ -328,7 +332,7 @@ class Waiter(Struct, eq=False, kw_only=True):
 
     @property
     def placeable(self) -> int:
-        """For how many of those room is of any use now."""
+        """How many of the unplaced instances could use room now."""
         return self.unplaced
 
     @property
@@ -342,45 +346,46 @@ class Request(Waiter, kw_only=True):
     meta: dict[str, str]
     revision: int = 0  # Grows when running instances must be judged again.
     instances: Instances = field(default_factory=Instances)
-    allocations: dict[int, Allocation] = {}  # By index, in no order. `placed` has one.
+    allocations: dict[int, Allocation] = {}  # By index, in no order. `placed` sorts them.
     failures: Failures | None = None
     last_eviction: Eviction | None = None  # Only explanations read it.
     last_failure: FailedAttempt | None = None  # Only explanations read it.
-    attempts: dict[int, int] | None = None  # How often each instance that waits again has run.
-    attempt: int = 0  # Of a gang.
-    service: Service | None = None  # If it stands for a service's instances.
+    attempts: dict[int, int] | None = None  # How often each requeued instance has run.
+    attempt: int = 0  # How many times a gang has been placed.
+    service: Service | None = None  # The service whose instances this request owns, if any.
     stamp: int = 0  # Changes with `allocations`, for caches.
-    closing: str | None = None  # The reason, while it gives its allocations back bit by bit.
+    closing: str | None = None  # The reason for closing, while its allocations are still ending.
     is_announcing: bool = False  # Whether `placed` is still to be repeated for its allocations.
     is_rebalancing: bool = False  # Whether a scale-down may have left it over `max_skew`.
-    out: frozenset[int] = frozenset()  # By index. See actions/unavailable.py.
-    is_broken: bool = False  # Of a gang that must start again, but has a pinned member.
+    # The indexes that count against `max_unavailable`. See actions/unavailable.py.
+    out: frozenset[int] = frozenset()
+    is_broken: bool = False  # Whether a gang must start again, but has a pinned member.
     opened_at: float | None = None  # Storage format 1 does not have it.
-    unmet: tuple[After, ...] = ()  # The dependencies that it still waits for,
-    unmeetable: bool = False  # and whether one of them can never hold.
-    results: tuple[int, int] | None = None  # `finished` and `failed`, as it began to close.
+    unmet: tuple[After, ...] = ()  # The dependencies that it still waits for.
+    unmeetable: bool = False  # Whether one of those dependencies can never be met.
+    results: tuple[int, int] | None = None  # The finished and failed counts when it began to close.
     waited: float = 0.0  # The longest `after_waiting` that has passed.
-    lacks_room_since: float | None = None  # Only while it has a longer one.
-    # Those of its first and its latest `allocate`. A forced one does not count.
+    lacks_room_since: float | None = None  # Set only while a longer `after_waiting` remains.
+    # The tokens of its first and its latest `allocate`. A forced `allocate` does not count.
     tokens: tuple[str | None, ...] = (None,)
     is_locked: bool = False  # Whether it obeys only its own token.
-    has_stopped: bool = False  # Whether the client that holds it has released it, or fallen silent.
+    has_stopped: bool = False  # Whether its client has released it, or has let its `ttl` pass.
 
     @property
     def is_expiring(self) -> bool:
         """Whether its `ttl` has passed, and it closes once its instances have had their grace."""
-        return self.closing == "expired" and 0 < len(self.allocations) == self.instances.count(
-            EVICTING
-        )
+        if self.closing != "expired":
+            return False
+        return 0 < len(self.allocations) == self.instances.count(EVICTING)
 
     @property
     def requirements(self) -> Requirements:
-        """Those of its first alternative. Use them only for what all alternatives share."""
+        """The first alternative's requirements. Read only what all alternatives share."""
         return self.body.spec.requirements
 
     @property
     def alternatives(self) -> Sequence[Requirements]:
-        """The alternatives that count by now, in order of preference."""
+        """The alternatives whose `after_waiting` has passed, in order of preference."""
         listed = self.body.spec.alternatives
         if listed[0].alternative is None:
             return listed
@@ -461,12 +466,12 @@ class Request(Waiter, kw_only=True):
 
     @property
     def is_held_back(self) -> bool:
-        """Whether it is suspended, or waits for other requests. No room is of use to it then."""
+        """Whether it is suspended or has unmet dependencies, and so cannot use any room."""
         return self.body.spec.suspended or bool(self.unmet)
 
     @property
     def may_place(self) -> int:
-        """How many more instances its own terms allow at once."""
+        """How many more instances may be placed now, given suspension and `max_running`."""
         if self.is_held_back:
             return 0
         spec = self.body.spec
@@ -482,7 +487,7 @@ class Request(Waiter, kw_only=True):
         return [self.allocations[index] for index in sorted(self.allocations)]
 
     def pinned(self) -> Allocation | None:
-        """One of its allocations that is pinned."""
+        """The first of its allocations that is pinned, if any is."""
         if self.body.spec.requirements.lost_after != inf:
             return None
         return next((each for each in self.placed() if each.node.down), None)
@@ -494,8 +499,8 @@ class Resolve(Waiter, kw_only=True):
     instance: Allocation | None = None
     answered: bool = False
     reused: bool = True
-    paths: tuple[PathGrant, ...] = ()  # To its instance.
-    tenant: str | None = None  # That of the tenant topic or the HTTP token that sent it.
+    paths: tuple[PathGrant, ...] = ()  # The bandwidth reserved to its instance.
+    tenant: str | None = None  # The tenant of the topic or HTTP token that sent it, if any.
 
     @property
     def owner(self) -> str:
@@ -506,7 +511,7 @@ class Resolve(Waiter, kw_only=True):
         return 0 if self.answered else 1
 
     def bind(self, instance: Allocation | None) -> None:
-        """Makes it a caller of this instance, and of no other."""
+        """Makes this resolve a caller of one instance, or of none."""
         if self.instance and (callers := self.instance.callers):
             del callers[self.query][self.id]
             if not callers[self.query]:
@@ -529,7 +534,9 @@ class Service(Struct, eq=False):
     request: Request  # Owns the instances.
     changed_at: int = 0  # The cell's serial when its requirements last changed.
     pause: Pause | None = None
-    out: dict[str, Out] = {}  # By allocation, the earliest first.
+    # The instances that a drain has moved, and whose successors have yet to start. They are by
+    # allocation id, the earliest first.
+    out: dict[str, Out] = {}
     table: InstanceTable = field(default_factory=InstanceTable)
 
     def need_of(self, query: Query) -> Need:
@@ -547,12 +554,12 @@ class Service(Struct, eq=False):
 
     @property
     def may_start(self) -> bool:
-        """Whether it is below `max_instances`, and sits out no delay."""
+        """Whether the service is below `max_instances`, and is not in a retry delay."""
         return self._is_below(self.spec.max_instances)
 
     @property
     def may_start_successor(self) -> bool:
-        """`may_start`, for one that runs beside its predecessor, and so may be one too many."""
+        """Like `may_start`, for a successor, which may exceed `max_instances` for a while."""
         return self._is_below(self.spec.max_instances + self.spec.max_unavailable)
 
     def _is_below(self, most: int) -> bool:
@@ -561,7 +568,7 @@ class Service(Struct, eq=False):
 
     @property
     def missing(self) -> int:
-        """How many it lacks of `min_instances`. Those that have notice do not count."""
+        """How many instances it is short of `min_instances`, not counting those with notice."""
         return max(self.spec.min_instances - self.serving(must_report=False), 0)
 
     def serving(self, *, must_report: bool) -> int:
@@ -571,21 +578,24 @@ class Service(Struct, eq=False):
         return len(self.request.allocations) - self.request.instances.count(EVICTING)
 
     def is_needed(self, instance: Allocation) -> bool:
-        """Whether fewer than `min_instances` would serve without this one, which has no notice."""
+        """Whether fewer than `min_instances` would serve without this instance.
+
+        The instance must not have notice.
+        """
         if self.spec.await_start and not instance.started:
             return False
         return self.serving(must_report=instance.started) <= self.spec.min_instances
 
     @property
     def spare(self) -> int:
-        """By how many its current instances that have no notice exceed `min_instances`."""
+        """How many up-to-date instances without notice it has beyond `min_instances`."""
         request, table = self.request, self.table
         leaving = sum([table.is_current.item(i) for i in request.instances.in_state(EVICTING)])
         return len(request.allocations) - len(table.outdated) - leaving - self.spec.min_instances
 
     @property
     def wanted(self) -> int:
-        """How many instances it waits for on its own account, and not for a new caller."""
+        """How many instances it needs for `min_instances` or a rollout, and not for a caller."""
         return max(self.missing, int(bool(self.table.outdated) and any(self.to_replace())))
 
     @property
@@ -594,12 +604,15 @@ class Service(Struct, eq=False):
 
     @property
     def is_paused(self) -> bool:
-        """A successor that never started has cost nothing, so the next one is still tried."""
+        """Whether the rollout has stopped.
+
+        A successor that never started has cost nothing, so that cause does not stop it.
+        """
         return self.pause is not None and self.pause.cause != "not_started"
 
     @property
     def expects_start(self) -> bool:
-        """Whether an instance is still starting until it sends `started`."""
+        """Whether a new instance counts as starting until it sends `started`."""
         if self.spec.await_start or any(each.had_started for each in self.out.values()):
             return True
         return any(name in self.table.started for name in self.table.outdated)
@@ -615,14 +628,14 @@ class Service(Struct, eq=False):
         }
 
     def to_replace(self) -> Iterator[Allocation]:
-        """The outdated instances whose turn may come now, in no order."""
+        """The outdated instances that may be replaced now, in no order."""
         if self.is_paused or len(out := self.unavailable()) >= self.spec.max_unavailable:
             return iter(())
         outdated = self.table.outdated.values()
         return (each for each in outdated if each.id not in out and self.is_replaceable(each))
 
     def is_replaceable(self, old: Allocation) -> bool:
-        """Whether it runs, is outdated, and has callers to hand over or can be ended."""
+        """Whether an outdated instance has no notice, and either has callers or is not pinned."""
         is_staying = old.id in self.table.outdated and not old.notice
         return is_staying and (bool(old.callers) or not old.is_pinned)
 
@@ -632,7 +645,7 @@ class Service(Struct, eq=False):
         return sorted(filter(None, found), key=_serial)
 
     def has_started(self, new: Allocation, old: Allocation) -> bool:
-        """Whether `new` may have the callers of `old`. Some nodes never send `started`."""
+        """Whether `new` may take over the callers of `old`. Some nodes never send `started`."""
         return new.started or not (self.spec.await_start or old.started)
 
 
@@ -648,11 +661,11 @@ class ClosedRequest(Struct, frozen=True):
 
 
 class Listing(Struct, frozen=True):
-    """How far the pages of one `assigned` have come."""
+    """The progress of one `assigned` listing, which is sent in pages."""
 
     node: str
-    page: int = 0  # The next.
-    serial: int = 0  # Of the last allocation on them.
+    page: int = 0  # The next page to send.
+    serial: int = 0  # The serial of the last allocation that was sent.
 
 
 Victim = Allocation | Request  # What is evicted as one: an allocation, or a whole gang.

@@ -9,7 +9,7 @@ from scheduler.model.entities import Group, Node, Request
 from scheduler.model.table import Ints, NodeTable
 
 _CACHED_COUNTS = 128
-_CACHED_LEVELS = 8  # Of spread, for one group.
+_CACHED_LEVELS = 8  # Levels of `spread` that are cached for one group.
 
 
 class Groups:
@@ -19,7 +19,7 @@ class Groups:
         self._counts: LruCache[Ints] = LruCache()
         # By group and labels: each row's domain, and how many instances each domain has.
         self._by_domain: LruCache[dict[Hashable, tuple[Ints, Ints]]] = LruCache()
-        self.has_counts = False  # Until then, `count` has nothing to do.
+        self.has_counts = False  # Until counts are first cached, `count` has nothing to do.
 
     def add(self, request: Request) -> None:
         """Enters a request that names its group."""
@@ -38,7 +38,7 @@ class Groups:
         """Notes that a node has so many more of a request's instances."""
         for key in (group := request.group, request):
             counts = self._counts.get(key)
-            if counts is not None and node.row < len(counts):  # Else it is counted again.
+            if counts is not None and node.row < len(counts):  # Otherwise the next read recounts.
                 counts[node.row] += times
         for codes, counts in (self._by_domain.get(group) or {}).values():
             if node.row < len(codes):
@@ -53,7 +53,7 @@ class Groups:
         return members
 
     def is_first(self, request: Request) -> bool:
-        """Whether it has no instances, and shares its group with no other request."""
+        """Whether a request has no allocations, and shares its group with no other request."""
         is_alone = request.requirements.group is None and request.group not in self._members
         return is_alone and not request.allocations
 
@@ -62,9 +62,9 @@ class Groups:
         return self._counted(group, lambda: self.members(group))
 
     def in_domains(self, group: Group, labels: Hashable, codes: Ints) -> Ints:
-        """How many of the group's instances each domain has. The caller does not change it.
+        """How many of the group's instances each domain has. The caller must not change it.
 
-        It is counted again whenever the `codes` for these labels are another array.
+        The counts are made again whenever `codes` is a different array for these labels.
         """
         if (known := self._by_domain.get(group)) is None or len(known) > _CACHED_LEVELS:
             known = self._by_domain.put(group, {}, _CACHED_COUNTS)
@@ -79,7 +79,7 @@ class Groups:
         return self._counted(request, lambda: [request])
 
     def _counted(self, key: Hashable, requests: Callable[[], Iterable[Request]]) -> Ints:
-        """Counts that are then kept up to date, so the caller does not change them."""
+        """Cached counts by row, which `count` keeps up to date. The caller must not change them."""
         counts = self._counts.get(key)
         if counts is None or len(counts) != self._table.size:
             rows = [each.node.row for one in requests() for each in one.allocations.values()]

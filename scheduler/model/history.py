@@ -1,4 +1,8 @@
-"""What has ended. Its records are only written, so a cell keeps just their numbers and outcomes."""
+"""The history of what has ended.
+
+The scheduler writes records and never reads them, so a cell keeps only their numbers and how each
+request closed.
+"""
 
 from collections import OrderedDict
 from itertools import takewhile
@@ -15,13 +19,13 @@ MOST_AUDIT_ENTRIES = 100_000
 USAGE_LABEL = "model"
 USAGE_DAYS = 400
 DAY = 86_400
-_MARKS = 1024  # In the time for which history is kept.
-_DROPPED_AT_ONCE = 2000  # Of each kind, beyond as many as the same commit adds.
+_MARKS = 1024  # How many marks span the time for which history is kept.
+_DROPPED_AT_ONCE = 2000  # Records of each kind, in addition to as many as the commit adds.
 _DAYS_AT_ONCE = 16
 
 
 class EndedAllocation(Struct, gc=False):
-    """An allocation as it was, up to its release or a change of its grants."""
+    """An allocation as it was just before its release, or before a change of its grants."""
 
     allocation: Allocation
     at: float
@@ -48,29 +52,29 @@ class FieldChange(NamedTuple):
 
 
 class AuditEntry(Struct, omit_defaults=True):
-    """Who changed what. It is stored as it is, so later versions must go on reading it."""
+    """Who changed what. This struct is stored, so later versions must be able to read it."""
 
     at: float
     kind: str  # "quota", "pool", "service", "node" or "request"
     name: str
     action: str = ""
     user: str | None = None
-    item: str | None = None  # If a cordon is of one item of the node or the pool.
+    item: str | None = None  # Set if the cordon is of one item of the node or pool.
     tenant: str | None = None
     owner: str | None = None  # A request's user.
     fields: list[FieldChange] = []
-    more: int = 0  # Fields that changed too, and are left out.
+    more: int = 0  # How many further changed fields are left out.
 
 
 class Outcome(Struct, frozen=True, array_like=True, gc=False):
     """How an id last closed."""
 
-    number: int  # Of its record.
+    number: int  # The number of its record.
     reason: str
 
 
 class Mark(NamedTuple):
-    """The records up to these numbers had all been written by a time."""
+    """A time by which the records up to these numbers had all been written."""
 
     at: float = 0.0
     requests: int = 0
@@ -79,11 +83,11 @@ class Mark(NamedTuple):
 
 
 class Span(Struct, frozen=True, omit_defaults=True):
-    """The records that are kept: those after the `dropped` numbers, up to the `last`."""
+    """The records that are kept: those after `dropped`, up to `last`."""
 
     dropped: Mark = Mark()
     last: Mark = Mark()
-    days: tuple[int, int] | None = None  # The first and last with any use, counted from 1970.
+    days: tuple[int, int] | None = None  # The first and last day with any use, counted from 1970.
 
 
 class Expired(NamedTuple):
@@ -97,29 +101,29 @@ class Expired(NamedTuple):
 class History:
     def __init__(self) -> None:
         self.keep = 7.0 * DAY
-        self.usage_label = USAGE_LABEL  # Its values are the models by which use is kept.
+        self.usage_label = USAGE_LABEL  # Use is recorded for each value of this label.
         self.span = Span()
         self.marks: list[Mark] = []
-        # The oldest first. A plain dict gets slow to enter once many have left its front.
+        # The oldest first. A plain dict is slow to iterate after many deletions from its front.
         self.outcomes = OrderedDict[str, Outcome]()
 
     def add_request(self, name: str, reason: str, now: float) -> None:
-        last = self._last(now)
+        last = self._last_mark(now)
         mark = Mark(now, last.requests + 1, last.allocations, last.audit_entries)
         self.span = Span(self.span.dropped, mark, self.span.days)
         self.outcomes.pop(name, None)
         self.outcomes[name] = Outcome(last.requests + 1, reason)
 
     def add_allocations(self, count: int, since: float, now: float) -> None:
-        """Numbers so many records, whose use began no earlier than `since`."""
-        last, today = self._last(now), int(now // DAY)
+        """Numbers `count` records of allocations, whose use began no earlier than `since`."""
+        last, today = self._last_mark(now), int(now // DAY)
         first, latest = self.span.days or (today, today)
         days = min(first, max(int(since // DAY), today - USAGE_DAYS)), max(latest, today)
         mark = Mark(now, last.requests, last.allocations + count, last.audit_entries)
         self.span = Span(self.span.dropped, mark, days)
 
     def add_audit_entry(self, now: float) -> None:
-        last = self._last(now)
+        last = self._last_mark(now)
         mark = Mark(now, last.requests, last.allocations, last.audit_entries + 1)
         self.span = Span(self.span.dropped, mark, self.span.days)
 
@@ -139,7 +143,7 @@ class History:
         return min(due, (days[0] + USAGE_DAYS + 1) * DAY) if days else due
 
     def expire(self, now: float, added: int) -> Expired:
-        """Drops a step's worth of what is too old, or too much."""
+        """Drops records that are too old or too many, up to a bound for one step."""
         before, last, most = self.span.dropped, self.span.last, _DROPPED_AT_ONCE + added
         old = [before, *takewhile(lambda each: each.at + self.keep <= now, [*self.marks, last])][-1]
         requests = max(before.requests, old.requests, last.requests - MOST_REQUESTS)
@@ -177,8 +181,8 @@ class History:
             names,
         )
 
-    def _last(self, now: float) -> Mark:
-        """The last record's, which is kept as a mark once time has moved on enough."""
+    def _last_mark(self, now: float) -> Mark:
+        """The mark of the last record. It is added to `marks` once enough time has passed."""
         last, step = self.span.last, self.keep / _MARKS
         if now // step > last.at // step and last[1:] != self.span.dropped[1:]:
             self.marks = [*self.marks[-_MARKS - 1 :], last]

@@ -58,7 +58,7 @@ class Holders:
                 del self.classes[priority], self.totals[priority]
 
     def held_below(self, priority: float, name: str) -> int:
-        """How much of a resource, or how many INSTANCES, those of a lower priority hold."""
+        """How much of a resource, or how many INSTANCES, the holders below a priority have."""
         return sum([held.get(name, 0) for level, held in self.totals.items() if level < priority])
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class IndexSet(Struct, gc=False):
-    """It iterates in order, and must not be changed meanwhile."""
+    """Iterates in order. The set must not be changed during an iteration."""
 
     bounds: list[int] = []  # The start and the stop of each range. No two ranges touch.
     size: int = 0

@@ -45,9 +45,8 @@ TRANSITIONS: Mapping[InstanceState | None, AbstractSet[InstanceState | None]] = 
 }
 
 NO_INDEXES = IndexSet()
-Waits = tuple[
-    tuple[int, float], ...
-]  # From each index on, since when the pending ones have waited.
+# Pairs of an index and a time: the pending instances from that index on have waited since then.
+Waits = tuple[tuple[int, float], ...]
 
 
 class InvalidTransition(Exception):
@@ -55,10 +54,10 @@ class InvalidTransition(Exception):
 
 
 class Instance(Struct, frozen=True, eq=False, gc=False):
-    """An instance's state, and since when. Those that entered it together share one object."""
+    """An instance's state. Instances that entered a state together share one object."""
 
     state: InstanceState
-    since: float  # When it entered the state. It is stored only for those that `wait` limits.
+    since: float  # When it entered the state. This is stored only if the request has `wait`.
 
 
 class Instances(Struct, gc=False):
@@ -67,7 +66,7 @@ class Instances(Struct, gc=False):
     by_index: dict[int, Instance] = {}
     # It leaves out RUNNING, so for most requests it is empty.
     by_state: dict[InstanceState, IndexSet] = {}
-    _waits: Waits | None = None  # It holds until another instance becomes pending.
+    _waits: Waits | None = None  # Valid until another instance becomes pending.
 
     @staticmethod
     def pending(count: int, now: float) -> "Instances":
@@ -77,11 +76,11 @@ class Instances(Struct, gc=False):
         return Instances(by_index, {PENDING: IndexSet([0, count], count)})
 
     def in_state(self, state: InstanceState) -> IndexSet:
-        """The indexes in any state but RUNNING. The set holds only until they change."""
+        """The indexes in a state other than RUNNING. The set is valid until the next change."""
         return self.by_state.get(state, NO_INDEXES)
 
     def count(self, *states: InstanceState) -> int:
-        """How many are in these states, none of which is RUNNING."""
+        """How many instances are in these states, which must not include RUNNING."""
         total = 0
         for state, indexes in self.by_state.items():
             total += indexes.size if state in states else 0
@@ -111,7 +110,8 @@ class Instances(Struct, gc=False):
             self._waits = None
         if type(indexes) is range and after and (pending := self.by_state.get(PENDING)) is not None:
             start, stop, bounds = indexes.start, indexes.stop, pending.bounds
-            if bounds[0] == start < stop <= bounds[1]:  # The first pending ones go together.
+            # The first pending instances move as one range.
+            if bounds[0] == start < stop <= bounds[1]:
                 self._refile(start, stop, PENDING, state)
                 for index in indexes:
                     by_index[index] = after
@@ -125,7 +125,7 @@ class Instances(Struct, gc=False):
                 by_index[index] = after
 
     def put(self, index: int, instance: Instance | None) -> None:
-        """Sets an instance whatever it was before, to load it or to undo a change."""
+        """Sets an instance without checking the transition, to load it or to undo a change."""
         before = self.by_index.pop(index, None)
         was, state = before.state if before else None, instance.state if instance else None
         self._refile(index, index + 1, was, state, is_checked=False)

@@ -14,11 +14,11 @@ class Cleanup(Struct, frozen=True):
     """A released allocation, some of whose items await its node's `cleaned`."""
 
     placed: Placed
-    items: tuple[tuple[ItemKey, float], ...]  # Each with its resource's timeout.
+    items: tuple[tuple[ItemKey, float], ...]  # Each item, with its resource's cleanup timeout.
 
 
 class ItemStatus(Struct, omit_defaults=True):
-    cordon: CordonState | None = None  # The one in effect.
+    cordon: CordonState | None = None  # The cordon or drain in effect.
     planned: list[CordonState] = []
     dirty: list[str] = []  # The allocations after which it is still to be cleaned.
 
@@ -28,13 +28,13 @@ class ItemStatus(Struct, omit_defaults=True):
 
     @property
     def is_for_good(self) -> bool:
-        """Whether its cordon has no end, or is followed at once by one that has none."""
+        """Whether the item's cordon has no end, or leads straight into a cordon with no end."""
         ends = self.cordon.ends if self.cordon else None
         return ends is not None and any(c.until is None and c.begins <= ends for c in self.closures)
 
     @property
     def state(self) -> str | None:
-        """Why it is closed, if it is: "cordoned", "draining" or "cleaning"."""
+        """Why the item is closed, if it is: "cordoned", "draining" or "cleaning"."""
         return self.cordon.mode if self.cordon else "cleaning" if self.dirty else None
 
     def __str__(self) -> str:
@@ -44,12 +44,12 @@ class ItemStatus(Struct, omit_defaults=True):
 
 
 class ItemStatuses:
-    """They are kept by name, and so outlast fingerprints. A pool's node is ""."""
+    """Statuses are kept by item name, so they outlast fingerprints. A pool's node is ""."""
 
     def __init__(self) -> None:
         self.by_node: dict[str, dict[str, dict[str, ItemStatus]]] = {}  # Then resource, then item.
         self.cleanups: dict[str, Cleanup] = {}  # By allocation.
-        self.cordoned: dict[ItemKey, None] = {}  # Those with a cordon or drain, now or planned.
+        self.cordoned: dict[ItemKey, None] = {}  # The items with a cordon or drain, now or planned.
         self.planned: dict[ItemKey, None] = {}
         self.planned_in: dict[tuple[str, str], dict[str, ItemStatus]] = {}  # By node and resource.
 
@@ -93,7 +93,7 @@ class ItemStatuses:
         _apply(status, key.item, resource)
 
     def apply(self, node: str, resource: ResourceState) -> None:
-        """Closes the items of a resource whose offer is new."""
+        """Closes the items that are out of use, in a resource whose offer is new."""
         for item, status in self.of_resource(node, resource.name).items():
             _apply(status, item, resource)
 

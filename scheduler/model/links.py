@@ -8,9 +8,9 @@ import numpy as np
 from scheduler.specs.network import BANDWIDTH, RTT, Endpoint, Location, Measurement, as_falling
 
 LinkKey = tuple[str, Endpoint, Endpoint]  # The metric, the source and the target.
-NODE, SITE = range(2)  # The places in a Location.
-# Which link serves a path, the most specific first: by what stands for its source and its
-# target, and whether it was measured the other way round.
+NODE, SITE = range(2)  # The indexes of the node and the site in a Location.
+# The links that may serve a path, the most specific first. Each entry says whether the node or the
+# site stands for the source, the same for the target, and whether the link was measured in reverse.
 PRECEDENCE = (
     (NODE, NODE, False),
     (NODE, NODE, True),
@@ -30,7 +30,7 @@ class Neighbours:
     """Links that share one end, as arrays that NumPy can read without a copy."""
 
     def __init__(self) -> None:
-        self.numbers = array("q")  # Of the other ends.
+        self.numbers = array("q")  # The numbers of the other ends.
         self.slots = array("q")
         self._places: dict[int, int] = {}
 
@@ -75,11 +75,12 @@ class Links:
         self.slots: dict[LinkKey, int] = {}
         self.keys: dict[int, LinkKey] = {}
         self.values = np.array([math.nan, 0.0, math.inf])  # NaN fails every comparison.
-        self.left = self.values.copy()  # The same, less the bandwidth that is reserved.
-        self.version = 0  # Of `slots` and `values`.
-        # The links that have changed since this was emptied, each with what it had left before.
+        self.left = self.values.copy()  # Like `values`, less the reserved bandwidth.
+        self.version = 0  # Grows when `slots` or `values` changes.
+        # The links that have changed since the cycle last looked, each with what it had left
+        # before.
         self.altered: dict[LinkKey, float | None] = {}
-        self.numbers: dict[Endpoint | None, int] = {}  # From 1, for each end of a link.
+        self.numbers: dict[Endpoint | None, int] = {}  # A number from 1 for each end of a link.
         self.numbers_version = 0
         self.neighbours: dict[_NeighbourKey, Neighbours] = {}
         self._spare_slots: list[int] = []
@@ -108,11 +109,9 @@ class Links:
             return WITHIN_A_NODE[metric]
         for source_part, target_part, is_reversed in PRECEDENCE:
             a, b = source[source_part], target[target_part]
-            if (
-                a
-                and b
-                and (slot := self.slots.get((metric, b, a) if is_reversed else (metric, a, b)))
-            ):
+            if not (a and b):
+                continue
+            if slot := self.slots.get((metric, b, a) if is_reversed else (metric, a, b)):
                 return slot
         return UNMEASURED
 
@@ -123,7 +122,7 @@ class Links:
         return self.left.item(slot) if (slot := self.slots.get(key)) else None
 
     def set(self, key: LinkKey, measurement: Measurement | None) -> list[LinkKey]:
-        """Records or forgets a measurement. Returns the links whose value that changes."""
+        """Records or forgets a measurement. Returns the links whose values have changed."""
         if measurement is None:
             del self.measurements[key]
             self.measured_at.pop(key, None)
@@ -131,27 +130,29 @@ class Links:
             self.measurements[key] = measurement
         value, (metric, source, target) = measurement.value if measurement else None, key
         if source == target and source.kind == "site":
-            return self._put(key, value) if measurement else self._bound([(metric, source)])
-        return self._put(key, value) + self._bound(self._cross(key, value))
+            if measurement:
+                return self._put(key, value)
+            return self._update_site_bounds([(metric, source)])
+        return self._put(key, value) + self._update_site_bounds(self._file_crossing(key, value))
 
     def place(self, node: str, location: Location | None) -> list[LinkKey]:
-        """Notes where a node is, or with None that it is gone. Returns the links that change."""
+        """Records where a node is, or with None that it is gone. Returns the changed links."""
         keys, sites = list(self._by_end.get(Endpoint("node", node), ())), []
         for key in keys:
-            sites += self._cross(key, None)
+            sites += self._file_crossing(key, None)
         self._nodes.pop(node, None)
         if location:
             self._nodes[node] = location
         for key in keys:
-            sites += self._cross(key, self.measurements[key].value)
-        return self._bound(sites)
+            sites += self._file_crossing(key, self.measurements[key].value)
+        return self._update_site_bounds(sites)
 
     def note(self, key: LinkKey) -> None:
         """Puts a link in `altered`, before it changes."""
         self.altered.setdefault(key, self.left_of(key))
 
-    def _cross(self, key: LinkKey, value: float | None) -> list[tuple[str, Endpoint]]:
-        """Files a measurement under its two sites, if it has two, and returns those."""
+    def _file_crossing(self, key: LinkKey, value: float | None) -> list[tuple[str, Endpoint]]:
+        """Files a measurement between two sites under both sites, and returns their keys."""
         metric, one, other = key[0], self.location(key[1]).site, self.location(key[2]).site
         if not (one and other) or one == other:
             return []
@@ -164,8 +165,8 @@ class Links:
                 del self._crossings[metric, site]
         return [(metric, one), (metric, other)]
 
-    def _bound(self, sites: list[tuple[str, Endpoint]]) -> list[LinkKey]:
-        """Gives an unmeasured path within each site the value of its best path to another."""
+    def _update_site_bounds(self, sites: list[tuple[str, Endpoint]]) -> list[LinkKey]:
+        """Gives unmeasured paths within each site the value of its best path to another site."""
         changed: list[LinkKey] = []
         for metric, site in sites:
             if (key := (metric, site, site)) not in self.measurements:
@@ -229,7 +230,7 @@ def name_of(key: LinkKey) -> str:
 
 
 def _listings(key: LinkKey) -> tuple[tuple[_NeighbourKey, Endpoint], ...]:
-    """Under each of its ends, with the other."""
+    """The two keys under which `neighbours` lists a link, each with the link's other end."""
     metric, source, target = key
     forward, backward = (metric, source, True, target.kind), (metric, target, False, source.kind)
     return (forward, target), (backward, source)

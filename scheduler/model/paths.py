@@ -16,19 +16,22 @@ from scheduler.specs.requests import SERVICE_PREFIX
 
 
 class Paths(NamedTuple):
-    """Each row's path, with NaN for unmeasured. Of many instances, it is to the best one."""
+    """Each row's path to a target, with NaN for unmeasured.
+
+    If the target has several instances, each path leads to the best instance.
+    """
 
     rtt: Floats
-    # Only for a need that asks for bandwidth: the slot of the link that serves it,
-    links: Ints
-    targets: Ints  # and the row of the instance's node.
+    # `links` and `targets` are set only for a need that asks for bandwidth.
+    links: Ints  # The slot of the link that serves the path.
+    targets: Ints  # The row of the target instance's node.
     target_exists: bool
 
 
 class _Cached(NamedTuple):
-    version: Hashable  # Of the links and the layout.
-    stamp: int  # Of the target's instances.
-    targets: dict[Location, int]  # Each with the row of a node there.
+    version: Hashable  # The versions of the links and of the table's layout.
+    stamp: int  # The stamp of the target's request.
+    targets: dict[Location, int]  # Each target's location, with the row of a node there.
     to_targets: Paths  # Without the paths within a node.
     paths: Paths
 
@@ -52,7 +55,7 @@ class PathFinder:
         return None if end.is_fixed else self._requests.get(owner_id(end))
 
     def target_nodes(self, need: Need) -> list[Node]:
-        """The nodes that the need's end stands for, but for those that are down."""
+        """The nodes that a need's end stands for. Instances on nodes that are down do not count."""
         if need.end.kind == "node":
             return [self._nodes[need.end.name]] if need.end.name in self._nodes else []
         owner = self.owner(need.end)
@@ -68,7 +71,7 @@ class PathFinder:
         if cached is not None and cached.version != version:
             cached = None
         if cached is None or cached.stamp != stamp:
-            cached = _Cached(version, stamp, *self._work_out(need, cached))
+            cached = _Cached(version, stamp, *self._compute_paths(need, cached))
             self._cache.put(need, cached, self._table.cache_limit // 4)
         return cached.paths
 
@@ -90,9 +93,9 @@ class PathFinder:
         return perf.least_mbps is None or links.measure(BANDWIDTH, *ends) >= perf.least_mbps
 
     def nearness(self, need: Need) -> Floats:
-        """Each row's round trip from a caller, with unmeasured ones last.
+        """Each row's round trip from a caller, with unmeasured rows last.
 
-        Of equals, one within the caller's site comes first.
+        Of rows with equal round trips, those in the caller's site come first.
         """
         site, rtt = self.location(need.end).site, self.paths(need).rtt
         found: Floats = np.where(np.isnan(rtt), np.inf, rtt)
@@ -102,7 +105,7 @@ class PathFinder:
         return found
 
     def grants(self, needs: Iterable[Need], node: Node) -> tuple[PathGrant, ...]:
-        """What these needs reserve for an instance on a node. Within one node, that is nothing."""
+        """The bandwidth that these needs reserve from a node. A path within it reserves none."""
         here, found = Endpoint("node", node.id), []
         for need in needs:
             if not (end := need.end).is_fixed:
@@ -113,7 +116,7 @@ class PathFinder:
                 )
         return tuple(found)
 
-    def _work_out(
+    def _compute_paths(
         self, need: Need, before: _Cached | None
     ) -> tuple[dict[Location, int], Paths, Paths]:
         links, size, nodes = self._links, self._table.size, self.target_nodes(need)
@@ -132,9 +135,10 @@ class PathFinder:
             if need.perf.least_mbps is None:
                 np.fmin(rtt, other, out=rtt)
                 continue
-            wide = self._serving(BANDWIDTH, far, need.inbound)
-            better = self._better((other, wide), (rtt, slots), need.perf)
-            rtt[better], slots[better], rows[better] = other[better], wide[better], targets[far]
+            bandwidth_slots = self._serving(BANDWIDTH, far, need.inbound)
+            better = self._better((other, bandwidth_slots), (rtt, slots), need.perf)
+            rtt[better], slots[better] = other[better], bandwidth_slots[better]
+            rows[better] = targets[far]
         to_targets = Paths(rtt.copy(), slots.copy(), rows.copy(), bool(targets))
         own = [node.row for node in nodes]
         rtt[own], slots[own], rows[own] = 0.0, WITHIN_A_NODE[BANDWIDTH], own
@@ -152,7 +156,7 @@ class PathFinder:
         return np.flatnonzero((misses < before) | ((misses == before) & nearer))
 
     def _serving(self, metric: str, far: Location, inbound: bool) -> Ints:
-        """`Links.serving` between `far` and every row, but for paths within a node."""
+        """`Links.serving` between `far` and every row, except for paths within a node."""
         links, found = self._links, None
         for source_part, target_part, is_reversed in PRECEDENCE:
             far_part, part = (source_part, target_part) if inbound else (target_part, source_part)
@@ -171,7 +175,7 @@ class PathFinder:
         return np.flatnonzero(codes.read() == codes.codes.get(site.name, -1))
 
     def _numbers(self, part: int) -> Ints:
-        """The number that the links have for each row's node or site, or 0."""
+        """For each row, the number of its node or site in `Links.numbers`, or 0."""
         table, numbers = self._table, self._links.numbers
         version = (self._links.numbers_version, table.layout.end)
         if (found := self._numbered.get(part)) is None or found[0] != version:
@@ -181,7 +185,7 @@ class PathFinder:
 
 
 def owner_id(end: Endpoint) -> str:
-    """The id of the request that has the instances of a request or a service."""
+    """The id of the request that owns the instances of a request or a service."""
     return (SERVICE_PREFIX if end.kind == "service" else "") + end.name
 
 

@@ -1,4 +1,4 @@
-"""The shares that have been worked out, until time or what is held changes them."""
+"""Caches shares, until time passes or allocations change."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,14 @@ from scheduler.model.usage import Owner
 
 class ShareCache:
     def __init__(self) -> None:
-        self.second = 0  # All of them are for this one.
+        self.second = 0  # All cached shares are for this second.
         self.among_siblings: dict[Owner, float] = {}
-        # Those of a whole lineage, by the top tenant, since all of its work bears on them.
+        # The shares of whole lineages, by top-level tenant, since any work under that tenant
+        # affects them.
         self.whole: dict[str, dict[Account, tuple[float, ...]]] = {}
 
     def forget(self, owner: Owner, lineage: Sequence[str]) -> None:
-        """Drops all that follows from what an owner holds, given the lineage of its tenant."""
+        """Drops the shares that depend on what an owner holds. `lineage` is that of its tenant."""
         for each in (owner, *lineage):
             self.among_siblings.pop(each, None)
         self.whole.pop(lineage[-1], None)

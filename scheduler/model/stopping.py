@@ -12,7 +12,7 @@ from scheduler.events.limits import PRIORITY
 from scheduler.model.entities import Allocation, Handover, Notice, Request
 from scheduler.specs.requests import NO_META, Body, RequestSpec, parse_requirements
 
-NOBODY = ""  # Their tenant. No event can name it.
+NOBODY = ""  # The tenant of stopping allocations. No event can name it.
 STOPPING = "stopping"  # The reason of their notice.
 
 _WANTED = parse_requirements(inbound.Placement())
@@ -22,12 +22,12 @@ _BODY = Body(
 
 
 def stand_in(name: str) -> Request:
-    """What takes the place of the request with this id, for one stopping allocation."""
+    """A request that stands in for the one with this id, to own one stopping allocation."""
     return Request(id=name, arrival=0, priority=-PRIORITY - 1, body=_BODY, meta=NO_META)
 
 
 def of(ended: Allocation, handover: Handover) -> Allocation:
-    """What is left of an allocation that has just ended."""
+    """The stopping allocation that remains of an allocation that has just ended."""
     left = Allocation(
         ended.id,
         stand_in(ended.request.id),
@@ -41,7 +41,8 @@ def of(ended: Allocation, handover: Handover) -> Allocation:
         ended.serial,
         ended.placed_at,
     )
-    # It is due before the start of any room that awaits it, so the two never count together.
+    # It is due to leave before any reservation that awaits it starts, so the two never count
+    # together.
     left.leaves_at = ended.placed_at or 0.0
     left.notice = Notice(STOPPING, left.leaves_at)
     left.epoch, left.handover = ended.epoch, handover

@@ -53,13 +53,18 @@ class StrandedIndex:
 
     def __init__(self) -> None:
         self.by_allocation: dict[Allocation, Stranded] = {}
-        # By tenant, those that use its guarantee, and so may be covered. No set is empty.
+        # By tenant, the allocations that use its guarantee, and so may be covered. No set is empty.
         self.coverable: dict[str, set[Allocation]] = {}
-        self._borrowed: dict[str, set[Allocation]] = {}  # Of those, as `set_borrowed` was told.
-        self.total: Stranded = {}  # Of those, and of all that no guarantee could cover.
+        self._borrowed: dict[str, set[Allocation]] = {}  # The borrowed part of `coverable`.
+        # The sum for `_borrowed`, and for allocations that are not coverable.
+        self.total: Stranded = {}
 
     def add(self, each: Allocation, guaranteed: Container[str], own: Container[str]) -> None:
-        """Enters an allocation, given the resources guaranteed to anyone and to its own tenant."""
+        """Adds an allocation.
+
+        `guaranteed` has the resources that are guaranteed to any tenant, and `own` has those that
+        are guaranteed to the allocation's tenant.
+        """
         if each.notice or each.is_supposed:
             return
         if not (stranded := stranded_on(each.node, amounts_of(each.grants), guaranteed)):

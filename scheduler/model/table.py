@@ -24,7 +24,7 @@ _CACHE_ENTRIES = 2048
 
 
 class Column:
-    """One value for each row. `blank` is that of a row with no node, and decides the type."""
+    """One value for each row. `blank` is the value of a row with no node, and sets the dtype."""
 
     __slots__ = ("_blank", "_compute", "_cursor", "_nodes", "_values")
 
@@ -74,9 +74,10 @@ class NodeTable:
 
     def __init__(self) -> None:
         self.nodes: list[Node | None] = []
-        self.changes = ChangeLog()  # Of anything about a node.
-        self.layout = ChangeLog()  # Of its fingerprint or status.
-        self._spare_rows: list[int] = []  # A heap, which may also list rows that were loaded.
+        self.changes = ChangeLog()  # Records any change to a node, including its allocations.
+        self.layout = ChangeLog()  # Records only changes to a node's fingerprint or status.
+        # A heap. It may also list rows that loaded nodes have taken.
+        self._spare_rows: list[int] = []
         self._columns: LruCache[Column] = LruCache()
         self._labels: LruCache[LabelColumn] = LruCache()
         self._arrays: LruCache[tuple[int, NDArray[Any]]] = LruCache()
@@ -133,7 +134,7 @@ class NodeTable:
         return found.read()
 
     def for_layout(self, key: Hashable, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        """The array named `key`, computed whole, and again once any node is redefined."""
+        """The cached array named `key`. It is computed again after any node is redefined."""
         found = self._arrays.get(key)
         if found is None or found[0] != self.layout.end:
             found = self._arrays.put(key, (self.layout.end, compute()), self.cache_limit)
@@ -142,7 +143,7 @@ class NodeTable:
 
     def label(self, label: str) -> LabelColumn:
         found = self._labels.get(label)
-        if found is None or len(found.values) > 2 * self.size:  # Mostly values that are gone.
+        if found is None or len(found.values) > 2 * self.size:  # Most of its values are out of use.
             found = self._labels.put(label, LabelColumn(self, label), self.cache_limit // 8)
         return found
 

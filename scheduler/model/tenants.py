@@ -22,20 +22,23 @@ class Tenant(Struct, eq=False):
 
     quota: QuotaSpec | None = None
     ancestors: tuple[Tenant, ...] = ()  # Its parent first.
-    # Its own and then those of its ancestors.
+    # The next three list the tenant's own limits, and then those of its ancestors.
     limits: tuple[Limit, ...] = ()
     scoped_limits: tuple[Limit, ...] = ()
     guarantees: tuple[Limit, ...] = ()
     used: dict[str, int] = {}
     instances: int = 0
     scoped: dict[Part, int] = {}  # What it holds of each scoped part that its quota names.
-    leaving: dict[Part, int] = {}  # What has had notice, of whole resources and of those parts.
+    # What its work with notice holds, of whole resources and scoped parts.
+    leaving: dict[Part, int] = {}
     # Kept only while it has a quota, or the cell has guarantees or a default quota.
     preemptible: Holders | None = None
     cover: Cover | None = None  # If it has a guarantee. Read it through `covers.cover_of`.
-    # These three are kept for the parts that anyone is guaranteed.
-    non_preemptible: dict[Part, int] = {}  # What its own such work holds, without its children's.
-    promised_below: dict[Part, int] = {}  # The guarantees of its children, or else of theirs.
+    # The remaining three are kept only for the parts that some tenant is guaranteed.
+    # What its own non-preemptible work holds, without its children.
+    non_preemptible: dict[Part, int] = {}
+    # The sum, over its children, of each child's guarantee or `promised_below`, whichever is more.
+    promised_below: dict[Part, int] = {}
     # What no reclaim can free for it: its own work that is not preemptible, and for each child
     # the child's guarantee or the child's `committed`, whichever is more.
     committed: dict[Part, int] = {}
@@ -57,7 +60,7 @@ class Placed(Protocol):
 
 
 def held_of(part: Part, instance: Placed, pools: Pools) -> int:
-    """How much of a part one instance holds, by the labels of today."""
+    """How much of a part one instance holds, by the present labels."""
     if part.resource == INSTANCES:
         return 1
     if not part.where:

@@ -24,13 +24,14 @@ class Purpose(StrEnum):
     HOLD = auto()
     EVICTION = auto()  # The room that victims with notice are about to leave.
     BOOKING = auto()
-    PAUSED = auto()  # A hold that gives way. It binds nobody, but keeps its turn among holds.
+    PAUSED = auto()  # A paused hold binds nobody, but keeps its place among holds.
 
 
 HOLD, EVICTION, BOOKING, PAUSED = Purpose
 AWAITING = -2  # The standing of a waiter whose victims have yet to leave.
 _STANDINGS = {EVICTION: AWAITING, HOLD: -1, BOOKING: 0}
-LATENESS = 1.0  # By which a waiter may start after its room is free, and so end after its limit.
+# A waiter may start this many seconds after its room is free, and so end as much later.
+LATENESS = 1.0
 _by_end = attrgetter("leaves_at", "serial")
 
 
@@ -46,16 +47,17 @@ class Reservation(Struct, eq=False):
     start: float
     end: float
     count: int = 1  # Of instances, each with these grants.
-    # Whether its `start` is a promise. If not, it is only the earliest, since other work must go
-    # first. A booking is then first in line for its window: its instances wait, and are not BOOKED.
+    # Whether `start` is a promise. If not, `start` is only the earliest time, since other work must
+    # leave first. Such a booking is first in line for its window: its instances wait, and are not
+    # BOOKED.
     is_sure: bool = True
-    index: int = 0  # Of a booking's first instance.
-    serial: int = 0  # Of the cell's youngest allocation, when a booking was given.
+    index: int = 0  # The index of a booking's first instance.
+    serial: int = 0  # The cell's serial when a booking was given.
     victims: tuple[str, ...] = ()  # The allocations whose end, or whose cleanup, it waits for.
     is_guaranteed: bool = False  # Whether its tenant's guarantee gives it its rank.
     keeps_node: bool = True  # False for a hold that keeps only its part of a quota and of pools.
-    alternative: int | None = None  # The one that it is for, if its request lists any.
-    is_overdue: bool = False  # Of a booking that was promised a start which has passed.
+    alternative: int | None = None  # The alternative that it is for, if its request lists any.
+    is_overdue: bool = False  # Whether a booking's promised start has passed.
 
     @property
     def was_booked(self) -> bool:
@@ -64,12 +66,12 @@ class Reservation(Struct, eq=False):
 
     @property
     def kept_from(self) -> float:
-        """Other work has to end by then, or leave room for it."""
+        """The time by which other work must have ended, unless it leaves enough room."""
         return -inf if self.purpose is EVICTION else self.start
 
 
 class Timeline(Struct):
-    ending: list[Allocation] = []  # Those with a limit or a notice, the first to leave first.
+    ending: list[Allocation] = []  # The allocations with a time limit or a notice, by `leaves_at`.
     reservations: dict[Reservation, None] = {}
 
 
@@ -82,15 +84,18 @@ Owner = Node | tuple[str, str] | Limit
 class Timelines:
     def __init__(self, tree: TenantTree | None = None) -> None:
         self._tree = TenantTree() if tree is None else tree
-        self.by_owner: dict[Owner, Timeline] = {}  # None is empty.
+        self.by_owner: dict[Owner, Timeline] = {}  # No timeline is empty.
         # A waiter's reservations all have one purpose.
         self.held: dict[Waiter, Sequence[Reservation]] = {}  # For holds and evictions.
         self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone, paused or not.
         self.booked: dict[Waiter, Sequence[Reservation]] = {}
-        self.noticed: dict[Allocation, None] = {}  # In the order of their notices.
-        self.awaited: dict[tuple[str, str], int] = {}  # From victims, by subtree and resource.
-        self.awaited_version = 0  # Grows whenever such room is kept or given up.
-        self.memo: dict[Hashable, list[Any]] = {}  # Of pools and quotas. Any change empties it.
+        # The allocations with notice, in the order given.
+        self.noticed: dict[Allocation, None] = {}
+        # The room awaited from victims, by subtree and resource.
+        self.awaited: dict[tuple[str, str], int] = {}
+        self.awaited_version = 0  # Grows whenever awaited room is reserved or given up.
+        # Cached results for pools and quotas. Any change empties it.
+        self.memo: dict[Hashable, list[Any]] = {}
 
     def of(self, owner: Owner) -> Timeline:
         if type(owner) is Limit:
@@ -98,7 +103,7 @@ class Timelines:
         return self.by_owner.get(owner, NO_TIMELINE)
 
     def owners_of(self, holding: Allocation | Reservation) -> Iterator[Node | tuple[str, str]]:
-        """Those on whose timelines it belongs."""
+        """The owners whose timelines list an allocation or a reservation."""
         if isinstance(holding, Allocation):
             yield holding.node
             tenant = holding.request.body.spec.requirements.tenant
@@ -113,7 +118,7 @@ class Timelines:
 
     @contextmanager
     def moving(self, tenant: str) -> Iterator[None]:
-        """Moves a tenant's timeline to its new ancestors, around a change of its parent."""
+        """Wraps a change of a tenant's parent, and moves its entries to the new ancestors."""
         timeline = self.of(("tenant", tenant))
         ending, reservations = set(timeline.ending), dict(timeline.reservations)
         self._count_awaited(reservations, -1)
@@ -125,7 +130,7 @@ class Timelines:
             self._prune(("tenant", name))
         yield
         for name in self._tree.lineage(tenant)[1:] if ending or reservations else ():
-            above = self._made(("tenant", name))
+            above = self._get_or_create(("tenant", name))
             above.ending = sorted([*above.ending, *ending], key=_by_end)
             above.reservations |= reservations
         self._count_awaited(reservations, 1)
@@ -144,7 +149,7 @@ class Timelines:
 
     def add_ending(self, allocation: Allocation) -> None:
         for owner in self.owners_of(allocation):
-            insort(self._made(owner).ending, allocation, key=_by_end)
+            insort(self._get_or_create(owner).ending, allocation, key=_by_end)
         if allocation.notice:
             self.noticed[allocation] = None
 
@@ -156,9 +161,9 @@ class Timelines:
         self.noticed.pop(allocation, None)
 
     def add(self, reservation: Reservation) -> None:
-        """Enters a reservation on its timelines, but not as its waiter's."""
+        """Adds a reservation to its timelines, without listing it under its waiter."""
         for owner in self.owners_of(reservation):
-            self._made(owner).reservations[reservation] = None
+            self._get_or_create(owner).reservations[reservation] = None
 
     def replace(self, waiter: Waiter, reservations: Sequence[Reservation]) -> list[Reservation]:
         """Sets all of a waiter's reservations. Returns those that have come or gone."""
@@ -196,7 +201,7 @@ class Timelines:
                     if total := self.awaited.pop(key, 0) + sign * grant.amount * each.count:
                         self.awaited[key] = total
 
-    def _made(self, owner: Owner) -> Timeline:
+    def _get_or_create(self, owner: Owner) -> Timeline:
         return self.by_owner.get(owner) or self.by_owner.setdefault(owner, Timeline())
 
     def _prune(self, owner: Owner) -> None:

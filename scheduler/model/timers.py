@@ -1,7 +1,9 @@
-"""Timers. One that waits to hear from a client counts only time in which it could be heard.
+"""Timers.
 
-Every other is a moment on the clock, which no outage or new leader moves. One that is set with `at`
-follows from the cell, and one that is started with a duration is stored.
+A timer that waits to hear from a client counts only the time in which the client could be heard.
+Every other timer is a moment on the clock, which no outage or new leader moves. Such a timer is
+stored if it is started with a duration. A timer that is set with `at` is not stored, because a new
+leader works it out from the cell.
 """
 
 from collections.abc import Hashable, Iterator
@@ -23,22 +25,22 @@ class Timer(IntEnum):
     FORGIVE = auto()
     FORGET = auto()
     IDLE = auto()
-    END = auto()  # Of an allocation, or its notice.
-    START = auto()  # Of a request with `start_at`, and then the end of its window.
-    MAKE_WAY = auto()  # The notices that a booking needs.
+    END = auto()  # An allocation's end, or the notice of that end.
+    START = auto()  # A request's `start_at`, and then the end of its window.
+    MAKE_WAY = auto()  # When a booking's victims must get notice.
     CORDON = auto()
     CLEANUP = auto()
-    MIN_RUN = auto()  # After which an allocation may be reclaimed.
-    AFTER_WAITING = auto()  # After which another alternative counts.
-    OVERDUE = auto()  # After which nobody counts on the room of an allocation that is stopping.
-    HOLDER_TTL = auto()  # After which a client that has not confirmed is taken to have stopped.
+    MIN_RUN = auto()  # When an allocation has run long enough to be reclaimed.
+    AFTER_WAITING = auto()  # When another alternative becomes eligible.
+    OVERDUE = auto()  # When searches stop counting on the room of a stopping allocation.
+    HOLDER_TTL = auto()  # When a client that has not confirmed is taken to have stopped.
     HEALTH = auto()  # The end of a suspect node's pause, or when work there has run long enough.
 
 
 Key = tuple[Timer, Any]
-_Turn = tuple[bool, Timer, int, str]
+_Order = tuple[bool, Timer, int, str]
 Outage = tuple[float, float]  # Its start and end.
-_LISTENING = (
+_WAIT_FOR_CLIENTS = (
     Timer.NODE_TTL,
     Timer.LINK_TTL,
     Timer.REQUEST_TTL,
@@ -54,10 +56,10 @@ class Timers:
         self.now = tx.cell.now
         self.heard_until = 0.0  # Everything sent before this has been read.
         self._running: dict[Key, tuple[float, float]] = {}  # The deadline, and the start.
-        self._heap: list[tuple[float, _Turn, Key]] = []  # May hold entries that are early or dead.
+        self._heap: list[tuple[float, _Order, Key]] = []  # May hold entries that are early or dead.
 
     def start(self, kind: Timer, subject: Hashable, seconds: float) -> None:
-        if kind in _LISTENING:
+        if kind in _WAIT_FOR_CLIENTS:
             self._start((kind, subject), self.now + seconds, self.now)
         else:
             self.at(kind, subject, self.now + seconds)
@@ -65,7 +67,7 @@ class Timers:
             self._tx.changes.timers.add((kind.name, subject))
 
     def resume(self, kind: Timer, subject: Hashable) -> bool:
-        """Takes up a stored timer. Returns whether there is one."""
+        """Restarts a stored timer at its stored moment. Returns whether one was stored."""
         if (moment := self._stored.get((kind.name, subject))) is not None:
             self.at(kind, subject, moment)
         return moment is not None
@@ -83,9 +85,9 @@ class Timers:
     def _start(self, key: Key, deadline: float, since: float) -> None:
         before = self._running.get(key)
         self._running[key] = (deadline, since)
-        # A heartbeat only moves a deadline later, which its old entry finds out when it is due.
+        # A heartbeat only moves a deadline later, so `due` requeues the old entry when it comes up.
         if before is None or deadline < before[0]:
-            heappush(self._heap, (deadline, self._turn(key), key))
+            heappush(self._heap, (deadline, self._order_of(key), key))
             if len(self._heap) > 2 * len(self._running) + 1024:
                 self._rebuild()
 
@@ -110,7 +112,7 @@ class Timers:
         return self._heap[0][0] if self._heap else inf
 
     def postpone(self, outage: Outage) -> None:
-        """Makes each timer that waits for a client late by as much of it as it ran through."""
+        """Extends each timer that waits for a client, by its overlap with an outage."""
         self._running = {
             key: (_postponed(since, deadline, outage), since)
             for key, (deadline, since) in self._running.items()
@@ -124,16 +126,17 @@ class Timers:
             if (running := self._running.get(key)) is None:
                 continue
             if running[0] > due:
-                heappush(self._heap, (running[0], self._turn(key), key))
+                heappush(self._heap, (running[0], self._order_of(key), key))
             else:
                 self.cancel(*key)
                 yield key
 
-    def _turn(self, key: Key) -> _Turn:
+    def _order_of(self, key: Key) -> _Order:
         """The order of timers that are due together, which is the same for any leader.
 
-        Starts come last, as they may need the room, and go by arrival. The other kinds go by their
-        subjects, and the ids of allocations by their numbers.
+        Starts come last, since they may need the room that other timers free, and go by arrival.
+        Other timers go by their subjects, with shorter names first, so that allocation ids sort by
+        number.
         """
         kind, text = key[0], str(key[1])
         if kind is Timer.START:
@@ -141,7 +144,7 @@ class Timers:
         return False, kind, len(text), text
 
     def _rebuild(self) -> None:
-        self._heap = [(due, self._turn(key), key) for key, (due, _) in self._running.items()]
+        self._heap = [(due, self._order_of(key), key) for key, (due, _) in self._running.items()]
         heapify(self._heap)
 
 

@@ -1,8 +1,8 @@
-"""The one way to change a cell, whether to try something or for good.
+"""The only way to change a cell, both in a trial and for real.
 
-Every change takes effect at once, so that the next search sees it. `commit` then gives what to
-store and publish. Allocations, instance states and events can be rolled back to a checkpoint,
-which leaves no trace. Other changes cannot, and raise inside one.
+Every change takes effect at once, so that the next search sees it. `commit` then returns what to
+store and publish. Allocations, instance states and events can be rolled back to a checkpoint, which
+leaves no trace. Other changes cannot be rolled back, and raise NotReversible during a trial.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -50,7 +50,8 @@ from scheduler.specs.requests import Body
 
 W = TypeVar("W", bound=Waiter)
 _GRANTED, _FREED = False, True
-_Before = tuple[Allocation, Instance | None, int]  # With its instance and its request's stamp.
+# An allocation, its instance, and its request's stamp.
+_Snapshot = tuple[Allocation, Instance | None, int]
 
 
 class NotReversible(Exception):
@@ -59,7 +60,8 @@ class NotReversible(Exception):
 
 class _Checkpoint(NamedTuple):
     undo: list[Callable[[], object]]  # Restores the cell, when run from the last to the first.
-    logs: list[tuple[list[Any], int]]  # Each of the transaction's lists, and its length then.
+    # Each of the transaction's lists, and its length at the checkpoint.
+    logs: list[tuple[list[Any], int]]
 
 
 class Transaction:
@@ -74,7 +76,7 @@ class Transaction:
         self._moved: list[str] = []  # The requests whose instances have changed state.
         self._rotated: list[tuple[ResourceState, Node | Pools]] = []
         self._checkpoints: list[_Checkpoint] = []
-        self._marks = cell.history.marks  # As they are stored.
+        self._marks = cell.history.marks  # The history's marks as last stored.
 
     @property
     def event_count(self) -> int:
@@ -95,8 +97,8 @@ class Transaction:
     ) -> list[Allocation]:
         """Gives instances a placement, and publishes `placed`.
 
-        All of them get the same grants, so a placement with items takes only one index.
-        They end at `until` if that is given, and otherwise after their whole `run_for`.
+        All the instances get the same grants, so a placement with items takes only one index. They
+        end at `until` if that is given, and otherwise after their whole `run_for`.
         """
         cell, serial, made = self.cell, self.cell.serial, []
         node, grants, pools = placement.node, placement.grants, placement.pools
@@ -120,7 +122,7 @@ class Transaction:
         if self._checkpoints:
             for each in made:
                 each.is_supposed = True
-            self._keep(cell, "serial")
+            self._restore_on_rollback(cell, "serial")
         cell.serial = serial
         self._add(made)
         self.move(request, indexes, made[0].state)
@@ -202,7 +204,7 @@ class Transaction:
             self._changes.ended_allocations.append(ended)
 
     def set_stopping(self, old: Allocation | None, new: Allocation | None) -> None:
-        """Enters, changes or removes what is left of an ended allocation. It publishes nothing."""
+        """Adds, replaces or removes a stopping allocation. It publishes nothing."""
         if old:
             self._remove(old)
             old.request.instances.put(old.index, None)
@@ -211,7 +213,7 @@ class Transaction:
             self.cell.add_allocations([new])
             self._added.append(new)
             new.request.instances.put(new.index, Instance(new.state, self.now))
-        for each in filter(None, (old, new)):  # What is free of their items has changed.
+        for each in filter(None, (old, new)):  # Which of their items are free has changed.
             for provider, grants in ((each.node, each.grants), (self.cell.pools, each.pools)):
                 self._rotated += [
                     (provider.resources[g.resource], provider) for g in grants if g.items
@@ -220,22 +222,22 @@ class Transaction:
     def evict(self, allocations: Iterable[Allocation]) -> None:
         """Releases allocations for a trial, which publishes nothing."""
         cell, waiting = self.cell, Instance(PENDING, self.now)
-        before = _as_they_are(evicted := list(allocations))
+        before = _snapshots(evicted := list(allocations))
         for each in evicted:
             cell.remove_allocation(each)
             self._rotate(each, _FREED)
             each.request.instances.put(each.index, None if each.request.service else waiting)
-        self._checkpoints[-1].undo.append(partial(_put_back, before, cell.add_allocations))
+        self._checkpoints[-1].undo.append(partial(_restore, before, cell.add_allocations))
 
     def reinstate(self, evicted: Iterable[Allocation]) -> None:
         """Puts back allocations that this trial has evicted, in the states that they had."""
-        cell, before = self.cell, _as_they_are(evicted := list(evicted))
+        cell, before = self.cell, _snapshots(evicted := list(evicted))
         for each in evicted:
             each.request.instances.put(each.index, Instance(each.state, self.now))
             cell.add_allocations([each])
             self._rotate(each, _GRANTED)
         remove = cell.remove_allocation
-        self._checkpoints[-1].undo.append(partial(_put_back, before, lambda one: remove(one[0])))
+        self._checkpoints[-1].undo.append(partial(_restore, before, lambda one: remove(one[0])))
 
     def move(self, request: Request, indexes: Collection[int], to: InstanceState | None) -> None:
         """Changes the state of instances. None removes them."""
@@ -251,14 +253,14 @@ class Transaction:
         self._moved.append(request.id)
 
     def count_as_back(self, request: Request, indexes: Collection[int]) -> None:
-        """Stops counting instances against `max_unavailable`, which may let the next one move."""
+        """Stops counting instances against `max_unavailable`, so that others may move."""
         if not request.out.isdisjoint(indexes):
             self.edit(request).out = request.out.difference(indexes)
             if (request.unsettled or request.is_rebalancing) and not request.surplus:
                 self.record(Enqueued(request))
 
     def reassess(self, allocations: Iterable[Allocation]) -> None:
-        """Updates the states of these instances, after their request or node has changed."""
+        """Updates the states of allocations' instances, after their request or node has changed."""
         moves: dict[tuple[Request, InstanceState], list[int]] = {}
         for each in allocations:
             instance, state = each.request.instances.by_index.get(each.index), each.state
@@ -268,7 +270,7 @@ class Transaction:
             self.move(request, sorted(indexes), state)
 
     def reserve(self, pool_grants: Iterable[Grant], times: int = 1) -> None:
-        """Takes grants from their pools for nobody, until the rollback. -1 gives them back."""
+        """Takes grants from their pools until the rollback. A negative `times` gives them back."""
         for grant in pool_grants:
             resource = self.cell.pools.resources[grant.resource]
             self._checkpoints[-1].undo.append(partial(resource.take, grant, -times))
@@ -277,7 +279,7 @@ class Transaction:
             self.cell.timelines.memo.clear()
 
     def assume_stopping(self, evicted: Iterable[Allocation]) -> None:
-        """Keeps what these held out of use until the rollback, as their handover would."""
+        """Keeps evicted allocations' grants in use until the rollback, as a handover would."""
         for each in evicted:
             left = stopping.of(each, Handover(each.confirmer or "", self.now))
             self.cell.add_allocations([left])
@@ -296,12 +298,12 @@ class Transaction:
         cell.timelines.memo.clear()
 
     def announce(self, allocations: Iterable[Allocation]) -> None:
-        """Publishes `placed` for each."""
+        """Publishes `placed` for each allocation."""
         for placed in all_as_placed(self.cell, allocations):
             self.publish(placed)
 
     def publish(self, event: OutboundEvent) -> None:
-        """Numbers and dates an event, which the commit hands on."""
+        """Gives an event its number and time, and adds it to the commit."""
         cell, events = self.cell, self._changes.events
         events.append(event)
         event.epoch, event.seq, event.time = cell.epoch, cell.seq + len(events), self._time
@@ -335,19 +337,19 @@ class Transaction:
 
     @property
     def changes(self) -> Changes:
-        """Where a change that cannot be rolled back is recorded."""
+        """The record for changes that cannot be rolled back. Raises during a trial."""
         if self._checkpoints:
             raise NotReversible
         return self._changes
 
     def record(self, change: Change) -> None:
-        """Adds to the set of changes."""
+        """Adds a change to `change_set`, for the cycle to read. Raises during a trial."""
         if self._checkpoints:
             raise NotReversible
         self.change_set.append(change)
 
     def edit(self, waiter: W) -> W:
-        """The request or resolve, to be changed in place. The commit stores it."""
+        """Marks a request or a resolve to be stored, and returns it to be changed in place."""
         changes = self.changes
         (changes.requests if isinstance(waiter, Request) else changes.resolves).add(waiter.id)
         return waiter
@@ -369,7 +371,7 @@ class Transaction:
         self.learn_from(request)
 
     def learn_from(self, request: Request) -> None:
-        """Brings the cell's workload up to date, as a request arrives, changes or is called."""
+        """Updates the cell's workload, when a request arrives or changes, or a resolve calls it."""
         cell, workload = self.cell, self.cell.workload
         for wanted in request.body.spec.alternatives:
             if wanted.matches:
@@ -380,13 +382,13 @@ class Transaction:
             cell.workload, self.changes.workload = workload, True
 
     def give_notice(self, allocation: Allocation, notice: Notice) -> None:
-        """Publishes `evicting`. The allocation keeps its grants, and is due to leave by then."""
+        """Publishes `evicting`. The allocation keeps its grants until it leaves."""
         self.changes.amended.append(allocation)
         self.cell.remove_allocation(allocation)
         allocation.notice, allocation.leaves_at = notice, min(notice.deadline, allocation.ends_at)
         self.cell.add_allocations([allocation])
         self.reassess([allocation])
-        self.record(Freed((allocation,)))  # Its room can now be planned with.
+        self.record(Freed((allocation,)))  # Searches can now count on its room.
         about = allocation.request.id, allocation.index, allocation.id, allocation.node.id
         self.publish(Evicting(*about, notice.reason, timestamp(allocation.leaves_at), notice.by))
 
@@ -395,15 +397,15 @@ class Transaction:
         allocation.started, allocation.started_at = True, self.now
         if service := allocation.request.service:
             service.table.note_start(allocation)
-        self.cell.touch([allocation])  # As a victim, it is now younger.
+        self.cell.touch([allocation])  # As a victim, its age now counts from this start.
 
     def set_lost(self, allocation: Allocation, resource: str, cleanup_timeout: float) -> None:
-        """Has an allocation's items of a resource cleaned after it, whatever is offered by then."""
+        """Marks an allocation's items of a resource for cleanup, even if the offer is gone."""
         self.changes.amended.append(allocation)
         allocation.lost = {**(allocation.lost or {}), resource: cleanup_timeout}
 
     def set_pending(self, waiter: Waiter, event: Pending | None) -> None:
-        """Publishes why a waiter waits, or with None forgets it."""
+        """Publishes why a waiter waits. With None, it forgets the waiter's last `pending`."""
         self.changes.pending.add(waiter.id)
         waiter.last_pending = event
         if event is not None:
@@ -454,7 +456,7 @@ class Transaction:
 
     def _add(self, alike: list[Allocation]) -> None:
         if self._checkpoints:
-            self._keep(alike[0].request, "stamp")
+            self._restore_on_rollback(alike[0].request, "stamp")
             self._checkpoints[-1].undo.extend(
                 partial(self.cell.remove_allocation, a) for a in alike
             )
@@ -464,29 +466,29 @@ class Transaction:
 
     def _remove(self, allocation: Allocation) -> None:
         if self._checkpoints:
-            self._keep(allocation.request, "stamp")
+            self._restore_on_rollback(allocation.request, "stamp")
             self._checkpoints[-1].undo.append(partial(self.cell.add_allocations, [allocation]))
         self.cell.remove_allocation(allocation)
         self._removed.append(allocation)
 
     def _rotate(self, allocation: Allocation, is_freed: bool) -> None:
-        """Moves on the rotation of each resource of which the allocation has items."""
+        """Advances the rotation of each resource of which the allocation has items."""
         for grant in allocation.grants:
             if grant.items:
-                self._turn(allocation.node, grant, is_freed)
+                self._rotate_resource(allocation.node, grant, is_freed)
         for grant in allocation.pools:
             if grant.items:
-                self._turn(self.cell.pools, grant, is_freed)
+                self._rotate_resource(self.cell.pools, grant, is_freed)
 
-    def _turn(self, provider: Node | Pools, grant: Grant, is_freed: bool) -> None:
+    def _rotate_resource(self, provider: Node | Pools, grant: Grant, is_freed: bool) -> None:
         resource = provider.resources[grant.resource]
         if self._checkpoints:
-            self._keep(resource, "rotation")
+            self._restore_on_rollback(resource, "rotation")
         resource.rotate(grant, is_freed)
         self._rotated.append((resource, provider))
 
-    def _keep(self, owner: object, attribute: str) -> None:
-        """Has the rollback restore an attribute to what it is now."""
+    def _restore_on_rollback(self, owner: object, attribute: str) -> None:
+        """Makes the rollback restore an attribute to its present value."""
         undo = partial(setattr, owner, attribute, getattr(owner, attribute))
         self._checkpoints[-1].undo.append(undo)
 
@@ -496,11 +498,11 @@ def _holds_the_same(one: Allocation, other: Allocation) -> bool:
     return held[0] == held[1]
 
 
-def _as_they_are(allocations: list[Allocation]) -> list[_Before]:
+def _snapshots(allocations: list[Allocation]) -> list[_Snapshot]:
     return [(a, a.request.instances.by_index.get(a.index), a.request.stamp) for a in allocations]
 
 
-def _put_back(before: list[_Before], undo: Callable[[list[Allocation]], None]) -> None:
+def _restore(before: list[_Snapshot], undo: Callable[[list[Allocation]], None]) -> None:
     for allocation, instance, stamp in reversed(before):
         undo([allocation])
         allocation.request.instances.put(allocation.index, instance)

@@ -13,7 +13,7 @@ MOST_LEVELS = 8
 
 class TenantTree:
     def __init__(self) -> None:
-        self._lineages: dict[str, tuple[str, ...]] = {}  # Of those that have a parent.
+        self._lineages: dict[str, tuple[str, ...]] = {}  # Only for tenants that have a parent.
         self._children: dict[str, set[str]] = {}  # No set is empty.
 
     def __bool__(self) -> bool:
@@ -21,14 +21,14 @@ class TenantTree:
         return bool(self._lineages)
 
     def lineage(self, name: str) -> tuple[str, ...]:
-        """The tenant, then its parent, and so on up to the tenant that is below the cell."""
+        """The tenant, then its parent, and so on up to the top-level tenant."""
         return self._lineages.get(name) or (name,)
 
     def parent(self, name: str) -> str | None:
         return self._lineages[name][1] if name in self._lineages else None
 
     def children(self, name: str) -> Iterable[str]:
-        """In no order."""
+        """A tenant's children, in no order."""
         return self._children.get(name, ())
 
     def has_children(self, name: str) -> bool:
@@ -48,7 +48,7 @@ class TenantTree:
         return self.lineage(one)[-1] == self.lineage(other)[-1]
 
     def relatives(self, name: str) -> list[str]:
-        """All that have an ancestor in common with it, and the tenant itself."""
+        """All tenants under the same top-level tenant as this one, including both."""
         return self.subtree(self.lineage(name)[-1])
 
     def check_parent(self, name: str, parent: str | None) -> None:

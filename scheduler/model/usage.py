@@ -1,4 +1,4 @@
-"""What tenants and users have used: an average in which the past counts for less and less."""
+"""What tenants and users have used, as an average that decays with a half-life."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from scheduler.model.accounts import Account
 
-_HALF_LIVES_KEPT = 20  # After which an idle owner's use is a millionth, and is forgotten.
+_HALF_LIVES_KEPT = 20  # By then an idle owner's use has decayed to a millionth, and is forgotten.
 _MOST_IDLE = 50_000
 Owner = str | Account  # A tenant stands for its whole subtree.
 
 
 class Usage(Struct, gc=False):
-    """One owner's average up to its last change. It is exact, as what it holds is steady since."""
+    """One owner's average use at its last change, and what it has held since."""
 
     at: float
     average: dict[str, float]
@@ -31,7 +31,7 @@ class Usage(Struct, gc=False):
 class UsageHistory:
     def __init__(self) -> None:
         self.by_owner: dict[Owner, Usage] = {}
-        self._idle: dict[Owner, None] = {}  # Those that hold nothing, the longest idle first.
+        self._idle: dict[Owner, None] = {}  # The owners that hold nothing, the longest idle first.
 
     def record(self, owner: Owner, used: Mapping[str, int], now: float, half_life: float) -> None:
         """Notes what an owner holds from now on."""

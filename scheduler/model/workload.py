@@ -18,15 +18,16 @@ _LONGEST_PAUSE = 5000  # Arrivals between two samples.
 
 
 class Workload(Struct, frozen=True):
-    # The labels whose groups of items are worth keeping whole: the agent's, and those matched.
+    # The labels whose groups of items are worth keeping whole: those that the agent sets, and those
+    # that requests match on.
     group_labels: tuple[str, ...] = ("island", "numa")
     # For `tight`, a body of each shape with its number of instances, the commonest first.
     mix: tuple[tuple[Body, int], ...] = ()
-    first_sample: int = 0  # These two are numbers of arrivals.
+    first_sample: int = 0  # Both of these are values of the cell's count of arrivals.
     next_sample: int = 0
 
     def with_labels_of(self, requirements: Requirements) -> "Workload":
-        """The same, with any new label that these requirements match on."""
+        """This workload, with any new label that these requirements match on."""
         labels = self.group_labels
         for match in requirements.matches:
             if match.label not in labels:
@@ -34,9 +35,10 @@ class Workload(Struct, frozen=True):
         return self if labels is self.group_labels else replace(self, group_labels=labels)
 
     def with_sample_if_due(self, requests: Iterable[Request], arrival: int) -> "Workload":
-        """The same, with a mix of the open requests and of half the mix before.
+        """This workload, with a new mix if a sample is due.
 
-        A new mix has every node scored again, so samples are taken ever less often.
+        The new mix has the open requests, and the former mix at half its weight. Every node must
+        then be scored again, so samples are taken less and less often.
         """
         if arrival < self.next_sample:
             return self
