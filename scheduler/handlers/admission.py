@@ -22,7 +22,7 @@ def check_new(cell: Cell, spec: RequestSpec) -> None:
 
 
 def check_tenant(cell: Cell, name: str, prefix: str) -> None:
-    """Applies `admit` to the tenant of new work."""
+    """Refuses a tenant with no quota, if the default quota has `admit` off."""
     if name == ANY_TENANT:
         raise InvalidEvent(f"{prefix}tenant", '"*" stands for the tenants with no quota; name one')
     if cell.default_quota and cell.default_quota.written.admit is False and not cell.is_known(name):
@@ -31,19 +31,19 @@ def check_tenant(cell: Cell, name: str, prefix: str) -> None:
 
 
 def _nearest_tenant(cell: Cell, name: str) -> str:
-    """The cure for a mistyped tenant. It is empty if no tenant is known."""
+    """Suggests a known tenant for a mistyped name. It is empty if no tenant is known."""
     known = sorted([each for each in cell.tenants if each != ANY_TENANT and cell.is_known(each)])
     return clip(nearest(name, known), 300) if known else ""
 
 
 def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefix: str) -> None:
-    """Applies `max_priority`, and keeps borrowed work that runs from being made not preemptible.
+    """Checks `max_priority`, and that running work may stop being preemptible.
 
-    A request that is open may keep the priority that it has.
+    An open request may keep the priority that it has.
     """
     highest, whose = quotas.max_priority(cell, wanted.tenant)
-    is_kept = request is not None and wanted.priority <= request.priority
-    if wanted.priority > highest and not is_kept:
+    is_raised = request is None or wanted.priority > request.priority
+    if wanted.priority > highest and is_raised:
         problem = f"is {wanted.priority}, and tenant {quote(whose)} may not go above"
         cure = "lower it, or raise max_priority in the quota"
         if cell.tenants.get(whose, NO_TENANT).quota is None:
@@ -69,7 +69,7 @@ def check_quota(cell: Cell, wanted: Requirements, request: Request | None, prefi
 
 
 def check_items(cell: Cell, requirements: Requirements, prefix: str) -> None:
-    """Applies the limit on items to bare numbers too, which count items only in some cells."""
+    """Checks the limit on items. A bare number counts too, if the cell offers it as items."""
 
     def is_items(name: str) -> bool:
         offered = cell.offered[name]

@@ -1,4 +1,4 @@
-"""The end of a cleanup: its node's report, or the lack of one.
+"""The end of a cleanup: the node reports it, or it times out.
 
 - An item that is no longer offered is still cleaned before it is given again.
 - A failed cleanup does not end the item's drain.
@@ -10,15 +10,11 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from scheduler.actions import (
-    reserve,
-)
+from scheduler.actions import reserve
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.events.durations import show_duration
-from scheduler.handlers import (
-    cordons,
-)
+from scheduler.handlers import cordons
 from scheduler.model import edits
 from scheduler.model.timers import Timer
 from scheduler.specs.nodes import ItemKey
@@ -33,7 +29,7 @@ def cleaned(ctx: Context, event: inbound.Cleaned) -> None:
 def timed_out(ctx: Context, subject: tuple[str, float]) -> None:
     allocation, timeout = subject
     if ctx.cell.is_in_use_by_a_client(allocation):
-        return  # The time starts again once it has stopped.
+        return  # The timeout starts again once the client has stopped.
     late = [key for key, own in ctx.cell.items.cleanups[allocation].items if own == timeout]
     _end(ctx, allocation, late, f"was not reported in {show_duration(timeout)}")
 
@@ -47,7 +43,7 @@ def forget(ctx: Context, node: str) -> None:
 
 
 def _end(ctx: Context, allocation: str, keys: Collection[ItemKey], problem: str | None) -> None:
-    """Stops waiting for these items. With a `problem`, they are cordoned."""
+    """Stops waiting for these items to be cleaned. With a `problem`, they are cordoned."""
     cleanup = ctx.cell.items.cleanups[allocation]
     for key in keys if problem else ():
         reason = f"the cleanup after {cleanup.placed.request} {problem}"

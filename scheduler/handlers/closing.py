@@ -1,25 +1,12 @@
 """How requests and resolves end: released, expired, timed out, finished or failed."""
 
-from scheduler.actions import (
-    allocate,
-    bookings,
-    bulk,
-    handover,
-    lifecycle,
-    reserve,
-)
+from scheduler.actions import allocate, bookings, bulk, handover, lifecycle, reserve
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.events.outbound import Closed
-from scheduler.handlers import (
-    dependencies,
-    resolves,
-    tokens,
-)
+from scheduler.handlers import dependencies, resolves, tokens
 from scheduler.model import edits
-from scheduler.model.change_set import (
-    Dequeued,
-)
+from scheduler.model.change_set import Dequeued
 from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.model.instances import BACKOFF, BOOKED, FAILED, FINISHED, TIMED_OUT
 from scheduler.model.timers import Timer
@@ -27,7 +14,7 @@ from scheduler.model.timers import Timer
 
 def release(ctx: Context, event: inbound.Release) -> None:
     cell, waiter = ctx.cell, ctx.cell.waiter(event.id)
-    # An earlier holder of this id confirms, whoever has the id by now.
+    # An earlier client of this id may be confirming that it has stopped.
     for each in handover.of_client(cell, event.id, event.token):
         handover.confirm(ctx, each)
     if waiter is None:
@@ -71,7 +58,7 @@ def ttl_passed(ctx: Context, name: str) -> None:
 
 
 def _expire_with_notice(ctx: Context, request: Request) -> None:
-    """It closes once the last of its allocations has ended."""
+    """Gives notice to a request's allocations. The request closes when the last has ended."""
     request.results, request.closing = _results(request, "expired", ctx.tx.now), "expired"
     _stop_waiting(ctx, request)
     others = [index for index in request.instances.by_index if index not in request.allocations]
@@ -80,9 +67,10 @@ def _expire_with_notice(ctx: Context, request: Request) -> None:
 
 
 def close(ctx: Context, waiter: Waiter, reason: str, token: str | None = None) -> None:
-    """Discards a request or a resolve, and publishes `closed`. A large one takes some steps.
+    """Discards a request or a resolve, and publishes `closed`.
 
-    The events carry the `token` of the `release`, if it had one.
+    A large request takes several steps. The events carry the `token` of the `release`, if it had
+    one.
     """
     waiter.token = waiter.token if token is None else token
     if not isinstance(waiter, Request):
@@ -107,7 +95,7 @@ def close(ctx: Context, waiter: Waiter, reason: str, token: str | None = None) -
 
 
 def discard(ctx: Context, waiter: Waiter, reason: str) -> None:
-    """Gives back all that it holds, and removes every trace of it."""
+    """Frees all that a waiter holds, and removes the waiter from the cell."""
     if isinstance(waiter, Request):
         _discard_request(ctx, waiter, reason)
     elif isinstance(waiter, Resolve):
@@ -116,7 +104,7 @@ def discard(ctx: Context, waiter: Waiter, reason: str) -> None:
 
 
 def carry_on(ctx: Context, request: Request) -> None:
-    """Goes on with a request whose bulk work is done."""
+    """Closes or requeues a request, once its work that was spread over steps is done."""
     if request.closing:
         close(ctx, request, request.closing)
     else:
@@ -124,7 +112,7 @@ def carry_on(ctx: Context, request: Request) -> None:
 
 
 def close_if_done(ctx: Context, request: Request) -> None:
-    """Closes a request that has no instance left to run, and queues any other."""
+    """Closes a request that has no instance left to run. Any other request is queued."""
     is_left = request.allocations or request.unplaced or request.instances.count(BOOKED)
     if is_left or request in ctx.bulk:
         ctx.enqueue(request)
@@ -137,13 +125,13 @@ def close_if_done(ctx: Context, request: Request) -> None:
 
 
 def limit_wait(ctx: Context, request: Request) -> None:
-    """Times the instance that has waited longest."""
+    """Starts the timer of `wait`, for the instance that has waited longest."""
     wait = request.body.spec.wait
-    # A timer that runs is for an instance that began earlier than any since.
+    # A timer that is already running is for an instance that has waited longer.
     if (
         wait is not None
         and request.pending
-        and not _is_spared(ctx, request)
+        and not _is_exempt_from_wait(ctx, request)
         and not ctx.timers.is_running(Timer.WAIT, request.id)
     ):
         due = min(_waiting_since(request).values()) + wait
@@ -153,7 +141,7 @@ def limit_wait(ctx: Context, request: Request) -> None:
 def wait_passed(ctx: Context, name: str) -> None:
     request, timers = ctx.cell.requests[name], ctx.timers
     wait = request.body.spec.wait
-    if wait is None or _is_spared(ctx, request):
+    if wait is None or _is_exempt_from_wait(ctx, request):
         return
     limit, waiting = timers.heard_until + 1e-6, _waiting_since(request)
     late = [i for i, since in waiting.items() if since + wait <= limit]
@@ -167,8 +155,8 @@ def wait_passed(ctx: Context, name: str) -> None:
     close_if_done(ctx, request)
 
 
-def _is_spared(ctx: Context, request: Request) -> bool:
-    """Whether it is suspended or early, or its room is being freed. `wait` then drops nothing."""
+def _is_exempt_from_wait(ctx: Context, request: Request) -> bool:
+    """Whether a request is suspended, is before its `start_at`, or has room being freed."""
     wanted = request.requirements
     if request.body.spec.suspended:
         return True
@@ -213,14 +201,20 @@ def _stop_waiting(ctx: Context, waiter: Waiter) -> None:
 
 
 def _results(request: Request, reason: str, now: float) -> tuple[int, int]:
-    """How many finished and failed, with those that its failure releases as `time_limit`."""
+    """Counts the finished and the failed instances.
+
+    If the request has failed, its running instances that are out of time count as failed too.
+    """
     running = request.allocations.values() if reason == "failed" else ()
     out_of_time = sum([each.is_out_of_time(now) for each in running])
     return request.instances.count(FINISHED), request.instances.count(FAILED) + out_of_time
 
 
 def _waiting_since(request: Request) -> dict[int, float]:
-    """By index. Time before `start_at` counts only for a booking, which waits to be booked."""
+    """Since when each pending instance has waited, by index.
+
+    Time before `start_at` counts only for a booking, which is then waiting to be booked.
+    """
     since, start = request.instances.pending_since(), request.requirements.start_at
     if start is None or request.requirements.is_booking:
         return since

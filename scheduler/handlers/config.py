@@ -1,22 +1,13 @@
 """Quotas, pools and links."""
 
-from scheduler.actions import (
-    bookings,
-)
+from scheduler.actions import bookings
 from scheduler.actions.context import Context
 from scheduler.events import inbound
-from scheduler.handlers import (
-    item_losses,
-    resolves,
-)
+from scheduler.handlers import item_losses, resolves
 from scheduler.handlers.nodes import check_resource_names
 from scheduler.model import edits
 from scheduler.model.cell import Cell
-from scheduler.model.change_set import (
-    LimitChanged,
-    LinkChanged,
-    TermsChanged,
-)
+from scheduler.model.change_set import LimitChanged, LinkChanged, TermsChanged
 from scheduler.model.links import LinkKey
 from scheduler.model.timers import Timer
 from scheduler.specs.catalog import PoolSpec
@@ -65,7 +56,7 @@ def follow_links(ctx: Context) -> None:
     altered, links.altered = links.altered, {}
     for key, before in altered.items():
         ctx.tx.record(LinkChanged(key, links.left_of(key), before))
-        # A path uses a link only if it has both of its ends, and a node is the narrower.
+        # A link can serve only paths between its ends, so recheck the narrower end: a node, if any.
         resolves.note_moved(ctx, min(key[1:], key=lambda end: end.kind != "node"))
 
 
@@ -79,27 +70,35 @@ def _set_pool(ctx: Context, name: str, pool: PoolSpec | None) -> None:
 
 def _set_quota(ctx: Context, name: str, quota: QuotaSpec | None) -> None:
     cell = ctx.cell
-    before, default, former = _terms(cell, name), cell.default_quota, cell.tree.parent(name)
+    before, default = _sharing_terms(cell, name), cell.default_quota
+    former_parent = cell.tree.parent(name)
     edits.set_quota(ctx.tx, name, quota)
     # A subtree that has moved brings its work under the limits of its new ancestors.
     bookings.recheck_limits(ctx, name)
-    for each in _under_new_default(cell, default, former):
+    for each in _tenants_with_new_default(cell, default, former_parent):
         ctx.tx.record(LimitChanged("tenant", each))
         bookings.recheck_limits(ctx, each)
-    if before != _terms(cell, name):
+    if before != _sharing_terms(cell, name):
         ctx.tx.record(TermsChanged())
 
 
-def _under_new_default(cell: Cell, before: QuotaSpec | None, former: str | None) -> list[str]:
-    """The tenants for which the default quota has changed, or is new since a child has left."""
+def _tenants_with_new_default(
+    cell: Cell, before: QuotaSpec | None, former_parent: str | None
+) -> list[str]:
+    """The tenants that have a different default quota from `before`.
+
+    If the default is unchanged, a former parent comes under it when its last child leaves.
+    """
     if before == cell.default_quota:
-        return [former] if before and former and not cell.is_known(former) else []
+        if before and former_parent and not cell.is_known(former_parent):
+            return [former_parent]
+        return []
     names = {each.requirements.tenant for each in cell.requests.values()}
     return sorted([each for each in names if not cell.is_known(each)])
 
 
-def _terms(cell: Cell, name: str) -> object:
-    """What of a tenant's quota bears on every waiter, or on which nodes its own may use."""
+def _sharing_terms(cell: Cell, name: str) -> object:
+    """The parts of a tenant's quota that affect all waiters, or the nodes that it may use."""
     quota = cell.quota_of(name)
     own = (quota.guarantees, quota.scoped_limits, quota.weight) if quota else ((), (), 1)
     return bool(cell.fair_quotas), cell.tree.parent(name), own

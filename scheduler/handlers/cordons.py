@@ -1,23 +1,17 @@
-"""Cordons and drains, which may begin and end by themselves."""
+"""Cordons and drains, which may be planned to begin and end at given times."""
 
 from collections.abc import Iterator
 from math import inf
 
 from msgspec.structs import replace
 
-from scheduler.actions import (
-    bookings,
-    lifecycle,
-)
+from scheduler.actions import bookings, lifecycle
 from scheduler.actions.context import Context
 from scheduler.events import limits
 from scheduler.events.durations import show_time
 from scheduler.events.errors import InvalidEvent
 from scheduler.model import edits
-from scheduler.model.change_set import (
-    LimitChanged,
-    NodeChanged,
-)
+from scheduler.model.change_set import LimitChanged, NodeChanged
 from scheduler.model.entities import Allocation
 from scheduler.model.timers import Timer
 from scheduler.specs.nodes import CordonState, ItemCordon, ItemKey, Subject
@@ -26,9 +20,9 @@ from scheduler.specs.nodes import CordonState, ItemCordon, ItemKey, Subject
 def set_for(ctx: Context, cordon: CordonState, item: ItemKey | None = None) -> None:
     """Cordons, drains or uncordons a node or an item, now or later.
 
-    One that begins now replaces those that have begun. A planned one replaces any with the same
-    `start_at`.
-    `uncordon` ends those that have begun, and if there are none, those that are planned.
+    A cordon that begins now replaces the cordons that have begun. A planned cordon replaces any
+    with the same `start_at`. `uncordon` ends the cordons that have begun, or the planned ones if
+    none has begun.
     """
     subject: Subject = item or cordon.id
     now, others = ctx.tx.now, ctx.cell.closures(subject)
@@ -51,22 +45,22 @@ def set_for(ctx: Context, cordon: CordonState, item: ItemKey | None = None) -> N
     is_timed = cordon.until is not None or cordon.deadline is not None or cordon.let_finish
     if cordon.start_at is None and is_timed:
         cordon = replace(cordon, start_at=now)
-    # A drain for a while does not reopen a node that is cordoned for longer.
+    # A temporary drain must not reopen a node that is cordoned for longer.
     is_drain = cordon.mode == "draining"
     longer = [c for c in others if is_drain and c.mode == "cordoned" and c.ends > cordon.ends]
     _apply(ctx, subject, [*dict.fromkeys([*later, *longer]), cordon])
 
 
 def set_for_item(ctx: Context, command: ItemCordon) -> None:
-    cordoned, is_more = ctx.cell.items.cordoned, command.state.mode != "ready"
-    if is_more and len(cordoned) >= limits.CORDONED_ITEMS and command.key not in cordoned:
+    cordoned, is_closing = ctx.cell.items.cordoned, command.state.mode != "ready"
+    if is_closing and len(cordoned) >= limits.CORDONED_ITEMS and command.key not in cordoned:
         problem = f"the cell has {len(cordoned):,} cordoned items"
         raise InvalidEvent("item", f"{problem}; uncordon some, or cordon whole nodes")
     set_for(ctx, command.state, command.key)
 
 
 def close_for_good(ctx: Context, item: ItemKey, reason: str) -> None:
-    """Cordons an item, unless it has a cordon with no end already. A drain goes on."""
+    """Cordons an item with no end, unless it already has such a cordon. A drain continues."""
     others = ctx.cell.closures(item)
     if not any(each.until is None and each.begins <= ctx.tx.now for each in others):
         kept = [c for c in others if c.mode == "draining" or c.begins > ctx.tx.now]
@@ -74,20 +68,20 @@ def close_for_good(ctx: Context, item: ItemKey, reason: str) -> None:
 
 
 def forget(ctx: Context, node: str) -> None:
-    """Ends those of a node and its items."""
+    """Ends all cordons and drains of a node and of its items."""
     _apply(ctx, node, [])
     for key, _ in list(ctx.cell.items.on(node)):
         _apply(ctx, key, [])
 
 
 def time_passed(ctx: Context, subject: Subject) -> None:
-    """Begins and ends what is due, and ends the work whose time is up."""
+    """Ends the work whose drain is due, and begins and ends the cordons that are due."""
     _end_work(ctx, subject)
     _apply(ctx, subject, ctx.cell.closures(subject))
 
 
 def changed(ctx: Context, subject: Subject) -> None:
-    """Acts on a node or an item that has opened or closed."""
+    """Wakes waiters and checks bookings, after a node or an item has opened or closed."""
     cell, name = ctx.cell, subject.node if isinstance(subject, ItemKey) else subject
     if node := cell.nodes.get(name):
         ctx.tx.record(NodeChanged(node))
@@ -98,7 +92,7 @@ def changed(ctx: Context, subject: Subject) -> None:
 
 
 def _apply(ctx: Context, subject: Subject, cordons: list[CordonState]) -> None:
-    """Puts the strongest of those that have begun into effect."""
+    """Sets a subject's cordons, puts the strongest that has begun into effect, and sets a timer."""
     cell, now = ctx.cell, ctx.tx.now
     cordons = sorted([each for each in cordons if each.ends > now], key=lambda c: c.begins)
     begun = [each for each in cordons if each.begins <= now]
@@ -114,7 +108,7 @@ def _apply(ctx: Context, subject: Subject, cordons: list[CordonState]) -> None:
                 ctx.enqueue(allocation.request)
         changed(ctx, subject)
     moments = [t for each in cordons for t in (each.begins, each.ends) if now < t < inf]
-    for moment, each in _ends(ctx, subject):
+    for moment, each in _drain_deadlines(ctx, subject):
         moments.append(moment if each.notice else moment - cell.grace_of(each.request))
     if moments:
         ctx.timers.at(Timer.CORDON, subject, min(moments))
@@ -124,7 +118,7 @@ def _apply(ctx: Context, subject: Subject, cordons: list[CordonState]) -> None:
 
 def _end_work(ctx: Context, subject: Subject) -> None:
     cell, heard = ctx.cell, ctx.timers.heard_until
-    for moment, each in list(_ends(ctx, subject)):
+    for moment, each in list(_drain_deadlines(ctx, subject)):
         if cell.allocations.get(each.id) is not each:
             continue
         if moment <= heard:
@@ -137,10 +131,11 @@ def _running(ctx: Context, subject: Subject) -> list[Allocation]:
     return [each for each in ctx.cell.holders(subject) if not each.handover]
 
 
-def _ends(ctx: Context, subject: Subject) -> Iterator[tuple[float, Allocation]]:
-    """Each time at which a drain ends an allocation.
+def _drain_deadlines(ctx: Context, subject: Subject) -> Iterator[tuple[float, Allocation]]:
+    """Each allocation that a drain will end, with the time.
 
-    That is its deadline, and its start for work that came after it was planned.
+    That time is the drain's deadline, or the drain's start for work that was placed after the drain
+    was planned.
     """
     for drain in ctx.cell.closures(subject):
         deadline = inf if drain.deadline is None else drain.begins + drain.deadline

@@ -6,7 +6,10 @@ from scheduler.specs.requests import After
 
 
 def judge(ctx: Context, request: Request, before: tuple[After, ...] = ()) -> None:
-    """Works out what a new or changed request waits for. What was met `before` stays met."""
+    """Works out which dependencies of a new or changed request are unmet.
+
+    A dependency that was in `before`, and was met, stays met.
+    """
     cell, unmet = ctx.cell, []
     request.unmeetable = False
     for each in request.body.spec.after:
@@ -18,11 +21,14 @@ def judge(ctx: Context, request: Request, before: tuple[After, ...] = ()) -> Non
             unmet.append(each)
             request.unmeetable |= reason is not None
     cell.set_unmet(ctx.tx.edit(request), tuple(unmet))
-    ctx.cell.version += 1  # It may complete a cycle, which the others' reasons name.
+    ctx.cell.version += 1  # The request may complete a cycle, which other requests' reasons name.
 
 
 def closed(ctx: Context, request: Request, reason: str) -> None:
-    """Tells those that wait for it. One that can now never start closes at its turn."""
+    """Updates the dependents of a closed request.
+
+    A dependent that can now never start is closed at its turn.
+    """
     cell = ctx.cell
     cell.set_unmet(request, ())
     for other in sorted(cell.dependents.get(request.id, ()), key=lambda each: each.arrival):

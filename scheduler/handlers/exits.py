@@ -3,33 +3,22 @@
 from collections.abc import Sequence
 from math import inf
 
-from scheduler.actions import (
-    bookings,
-    handover,
-    lifecycle,
-    rollouts,
-    suspicion,
-    unavailable,
-)
+from scheduler.actions import bookings, handover, lifecycle, rollouts, suspicion, unavailable
 from scheduler.actions.context import Context
 from scheduler.events import inbound
-from scheduler.handlers import (
-    closing,
-)
-from scheduler.model.change_set import (
-    FailuresChanged,
-    LimitChanged,
-)
+from scheduler.handlers import closing
+from scheduler.model.change_set import FailuresChanged, LimitChanged
 from scheduler.model.entities import Allocation, Failures, Request
 from scheduler.model.instances import BACKOFF, FAILED, FINISHED, PENDING
 from scheduler.model.timers import Timer
 from scheduler.policy.filters.failures import SET_ASIDE_AFTER
 
 FORGIVEN_AFTER = 600.0
-_QUICK, _QUICK_RETRIES = 600.0, 5  # Seconds from its start, and how often it is then tried again.
+_QUICK = 600.0  # A failure is quick if it comes within so many seconds of the start.
+_QUICK_RETRIES = 5  # For quick failures in a row, if a request gives no `retries`.
 _LONGEST_DELAY = 300.0
 _NODES_REMEMBERED = 64
-_PINNED_CHECKED_EVERY = 5.0
+_PINNED_CHECK_INTERVAL = 5.0
 
 
 def started(ctx: Context, event: inbound.Started) -> None:
@@ -80,17 +69,17 @@ def _finished(ctx: Context, allocation: Allocation, report: inbound.Exited) -> N
 
 
 def lost(ctx: Context, allocations: Sequence[Allocation]) -> None:
-    """Ends the work of a lost node. For a job that had started, that is a failure."""
+    """Ends the work of a lost node. That counts as a failure for a job that had started."""
     failed = [a for a in allocations if a.started and not (a.request.service or a.request.closing)]
     for each in failed:
-        if ctx.cell.allocations.get(each.id) is each:  # It may have gone with its gang or request.
+        if ctx.cell.allocations.get(each.id) is each:  # Its gang or request may have ended it.
             _failed(ctx, each, "node_lost", None)
     left = [each for each in allocations if ctx.cell.allocations.get(each.id) is each]
     lifecycle.requeue(ctx, left, "node_lost")
 
 
 def end_passed(ctx: Context, allocation_id: str) -> None:
-    """Gives an allocation the notice of its limit, or ends it at its limit or deadline."""
+    """Gives an allocation notice of its time limit, or ends it at its limit or deadline."""
     allocation, heard = ctx.cell.allocations[allocation_id], ctx.timers.heard_until
     if allocation.request.closing:
         lifecycle.end(ctx, allocation, allocation.request.closing, None)
@@ -99,18 +88,20 @@ def end_passed(ctx: Context, allocation_id: str) -> None:
     elif (notice := allocation.notice) is None or notice.reason == "time_limit":
         out_of_time(ctx, allocation)
     elif allocation.is_pinned and notice.reason != "drained":
-        ctx.timers.at(Timer.END, allocation_id, ctx.tx.now + _PINNED_CHECKED_EVERY)
+        ctx.timers.at(Timer.END, allocation_id, ctx.tx.now + _PINNED_CHECK_INTERVAL)
     else:
         lifecycle.requeue(ctx, [allocation], notice.reason, notice.by)
 
 
 def out_of_time(ctx: Context, allocation: Allocation, report: inbound.Exited | None = None) -> None:
-    request, in_all = allocation.request, _failures_with(ctx, allocation)
-    if not request.body.spec.requeues or in_all > _retries_of(request):
+    """Ends an allocation at its time limit. The instance waits again if its request allows that."""
+    request, failure_count = allocation.request, _failure_count(ctx, allocation)
+    if not request.body.spec.requeues or failure_count > _retries_of(request):
         lifecycle.end(ctx, allocation, "time_limit", BACKOFF, report=report)
         _give_up(ctx, request, allocation.index)
         return
-    # It is a retry, but neither its node nor its program is at fault, so it waits at once.
+    # This counts as a retry, but neither the node nor the program is at fault, so there is no
+    # delay.
     members = request.placed() if request.is_gang else []
     due = [a for a in members if a is not allocation and a.ends_at <= ctx.tx.now and not a.notice]
     lifecycle.end(ctx, allocation, "time_limit", PENDING, report=report)
@@ -118,13 +109,13 @@ def out_of_time(ctx: Context, allocation: Allocation, report: inbound.Exited | N
     if request.is_gang:
         lifecycle.break_gang(ctx, request, PENDING)
     failures = ctx.tx.edit(request).failures = request.failures or Failures()
-    failures.by_instance |= {each.index: in_all for each in (allocation, *due)}
+    failures.by_instance |= {each.index: failure_count for each in (allocation, *due)}
     ctx.timers.start(Timer.FORGIVE, request.id, FORGIVEN_AFTER)
     ctx.enqueue(request)
 
 
 def _give_up(ctx: Context, request: Request, index: int) -> None:
-    """An instance has failed for good. That closes the request, unless it continues."""
+    """Fails an instance for good. That closes its request, unless the request continues."""
     ctx.tx.move(request, [index], FAILED)
     if request.attempts:
         request.attempts.pop(index, None)
@@ -151,11 +142,11 @@ def delay_passed(ctx: Context, subject: tuple[str, int]) -> None:
 
 
 def forgive(ctx: Context, name: str) -> None:
-    """Forgets where a request failed, once it has not done so for a while."""
+    """Forgets on which nodes a request failed, once it has not failed for a while."""
     request = ctx.tx.edit(ctx.cell.requests[name])
     if request.failures and _retries_of(request) < inf:
         # The counts stay, since `retries` limits them.
-        request.failures.by_node = _not_worth_a_last_try(ctx, request, request.failures)
+        request.failures.by_node = _nodes_still_set_aside(ctx, request, request.failures)
     else:
         request.failures = None
     ctx.tx.record(FailuresChanged(request))
@@ -163,8 +154,8 @@ def forgive(ctx: Context, name: str) -> None:
         ctx.enqueue(request)
 
 
-def _not_worth_a_last_try(ctx: Context, request: Request, failures: Failures) -> dict[str, int]:
-    """The nodes that stay set aside, because one more failure would close the request."""
+def _nodes_still_set_aside(ctx: Context, request: Request, failures: Failures) -> dict[str, int]:
+    """The nodes that stay set aside, because one more failure would fail an instance for good."""
     counts = [n for index, n in failures.by_instance.items() if index in request.pending]
     if max(counts, default=-1) != _retries_of(request):
         return {}
@@ -177,8 +168,8 @@ def _retries_of(request: Request) -> float:
     return _QUICK_RETRIES if given is None else given
 
 
-def _failures_with(ctx: Context, failed: Allocation) -> int:
-    """How many of its instance's failures count against `retries`, with this one."""
+def _failure_count(ctx: Context, failed: Allocation) -> int:
+    """How many failures of an instance count against `retries`, including this failure."""
     request = failed.request
     has_run_long = ctx.tx.now - (failed.started_at or failed.placed_at or 0.0) > _QUICK
     if request.body.spec.retries is None and has_run_long:
@@ -187,13 +178,13 @@ def _failures_with(ctx: Context, failed: Allocation) -> int:
 
 
 def _failed(ctx: Context, failed: Allocation, reason: str, report: inbound.Exited | None) -> None:
-    request, in_all = failed.request, _failures_with(ctx, failed)
-    is_last = in_all > _retries_of(request)
+    request, failure_count = failed.request, _failure_count(ctx, failed)
+    is_last = failure_count > _retries_of(request)
     if request.requirements.is_booking and report and not is_last:
         bookings.keep_for_retry(ctx, failed)
     lifecycle.end(ctx, failed, reason, BACKOFF, report=report)
     failures = ctx.tx.edit(request).failures = request.failures or Failures()
-    failures.by_instance[failed.index] = in_all
+    failures.by_instance[failed.index] = failure_count
     failures.by_node[failed.node.id] = failures.by_node.pop(failed.node.id, 0) + 1
     if len(failures.by_node) > _NODES_REMEMBERED:
         del failures.by_node[next(iter(failures.by_node))]
@@ -210,6 +201,6 @@ def _failed(ctx: Context, failed: Allocation, reason: str, report: inbound.Exite
 
 
 def delay_for(request: Request, index: int) -> float:
-    """How long an instance sits out: 1 s after its first failure, doubling with each."""
+    """The delay before a retry: 1 s after the first failure, doubling with each further one."""
     failures = request.failures.by_instance.get(index, 1) if request.failures else 1
     return min(2.0 ** min(max(failures - 1, 0), 20), _LONGEST_DELAY)

@@ -10,11 +10,11 @@ from scheduler.resources.state import ResourceState
 from scheduler.specs.nodes import ItemKey
 from scheduler.specs.offers import Offer
 
-Losses = dict[ItemKey, float | None]  # Each with its resource's cleanup timeout.
+Losses = dict[ItemKey, float | None]  # Each lost item, with its resource's cleanup timeout.
 
 
 def losses(node: str, resources: Iterable[ResourceState], offers: Mapping[str, Offer]) -> Losses:
-    """The items that are held and offered, and that the new `offers` do not have."""
+    """The held items that were offered so far, and that the new `offers` do not have."""
     found: Losses = {}
     for each in resources:
         before, after = each.offer.items, offers[each.name].items if each.name in offers else None
@@ -25,7 +25,7 @@ def losses(node: str, resources: Iterable[ResourceState], offers: Mapping[str, O
 
 
 def tell(ctx: Context, holders: Iterable[Allocation], lost: Losses) -> None:
-    """Publishes `item_lost`, and has those instances placed again that ask for it."""
+    """Publishes `item_lost`, and requeues the holders whose requests ask for a replacement."""
     replaced: dict[Allocation, None] = {}
     for each in [a for a in holders if not a.handover] if lost else ():
         for key in filter(lost.__contains__, each.items):

@@ -2,24 +2,11 @@
 
 from math import inf
 
-from scheduler.actions import (
-    bookings,
-    handover,
-    lifecycle,
-    reserve,
-    suspicion,
-    syncs,
-)
+from scheduler.actions import bookings, handover, lifecycle, reserve, suspicion, syncs
 from scheduler.actions.context import Context
 from scheduler.events import inbound, limits
 from scheduler.events.errors import InvalidEvent, quote
-from scheduler.handlers import (
-    cleanups,
-    cordons,
-    exits,
-    item_losses,
-    resolves,
-)
+from scheduler.handlers import cleanups, cordons, exits, item_losses, resolves
 from scheduler.model import edits
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node
@@ -59,7 +46,7 @@ def heartbeat(ctx: Context, event: inbound.Heartbeat) -> None:
 
 
 def _may_still_run_work(node: Node) -> bool:
-    """Whether it has work that was not given up. Another machine could not stop that."""
+    """Whether a node has work that is not given up, which another machine could not stop."""
     return any(each.pools or not each.handover for each in node.allocations)
 
 
@@ -73,7 +60,11 @@ def _check_machine(node: Node, machine: str | None) -> None:
 
 
 def set_cordon(ctx: Context, cordon: CordonState) -> None:
-    """`uncordon` also clears a suspect node. If that is all there is to end, plans stay."""
+    """Sets a node's cordon.
+
+    `uncordon` also clears a suspect node. If that node has no cordon in effect, its planned cordons
+    stay.
+    """
     node, closures = ctx.cell.suspects.get(cordon.id), ctx.cell.closures(cordon.id)
     if node and cordon.mode == "ready":
         suspicion.clear(ctx, node)
@@ -140,11 +131,11 @@ def _heard_from(ctx: Context, node: Node) -> None:
 def _set_down(ctx: Context, node: Node, down: bool) -> None:
     edits.set_down(ctx.tx, node, down)
     _recheck_bookings(ctx, node)
-    # These are pinned for as long as it is down.
-    kept = [each for each in node.allocations if each.request.requirements.lost_after == inf]
-    ctx.tx.reassess(kept)
-    lifecycle.weigh_again(ctx, members(*dict.fromkeys(map(victim_of, kept))))
-    for request in dict.fromkeys([each.request for each in kept]):
+    # These allocations are pinned for as long as the node is down.
+    never_lost = [each for each in node.allocations if each.request.requirements.lost_after == inf]
+    ctx.tx.reassess(never_lost)
+    lifecycle.weigh_again(ctx, members(*dict.fromkeys(map(victim_of, never_lost))))
+    for request in dict.fromkeys([each.request for each in never_lost]):
         if request.needs_a_turn or request.since is not None:
             ctx.enqueue(request)
 
@@ -156,7 +147,7 @@ def await_loss(timers: Timers, allocation: Allocation) -> None:
 
 
 def check_resource_names(cell: Cell, names: list[str], field: str) -> None:
-    """Raises InvalidEvent if these names would take the cell past its limit on them."""
+    """Raises InvalidEvent if these names would take the cell past its limit on resource names."""
     pools = cell.pools.resources
     new = [name for name in names if name not in cell.offered and name not in pools]
     if new and len(new) + len(cell.offered.keys() | pools.keys()) > limits.RESOURCE_NAMES:

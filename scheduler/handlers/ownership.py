@@ -1,10 +1,11 @@
-"""What a restricted sender may touch: one on a tenant's topic, or one with an HTTP token's scope.
+"""What a restricted sender may touch.
 
-A tenant may touch its own requests, resolves and services, and report on the work that its clients
-hold. A node may report on the work that it has.
+A sender is restricted if it writes to a tenant's topic, or if its HTTP token has a scope. A tenant
+may touch its own requests, resolves and services, and report on the work that its clients hold. A
+node may report on the work that it has.
 
-A resolve may not even reuse another tenant's instance, since a caller keeps it running, and so
-keeps that tenant's quota spent.
+A resolve may not even reuse another tenant's instance, since a caller keeps the instance running,
+and so keeps that tenant's quota spent.
 """
 
 from msgspec import structs
@@ -22,29 +23,32 @@ _ABOUT_AN_ALLOCATION = (inbound.Started, inbound.Exited, inbound.Cleaned)
 
 
 def admit(cell: Cell, sent: Restricted) -> Command:
-    """The command to apply, or an Invalid if it would touch what is not its sender's."""
+    """The command to apply, or an Invalid if the command touches what the sender does not own."""
     command = sent.command
     if isinstance(command, _ABOUT_AN_ALLOCATION):
-        return command if _may_report(cell, sent, command.allocation) else _foreign(sent, command)
+        if _may_report(cell, sent, command.allocation):
+            return command
+        return _refuse_report(sent, command)
     if isinstance(command, Invalid):
         if command.request is None or _may_use(cell, sent, command.request):
             return command
-        return structs.replace(command, token=_unless_owners(cell, command.request, command.token))
+        return structs.replace(command, token=_token_to_echo(cell, command.request, command.token))
     if not isinstance(command, _ABOUT_A_WAITER):
-        return command  # It names its node, which the scope has checked.
+        return command  # The command names its node, which the scope has checked.
     if not _may_use(cell, sent, command.id):
         way = "topic" if sent.is_by_topic else "token"
-        error = f"id: {_not_of(sent, command.id)}; use another id, or its owner's {way}"
-        return Invalid(error, command.id, token=_unless_owners(cell, command.id, command.token))
-    if problem := _foreign_tenant(cell, sent):
+        error = f"id: {_does_not_belong(sent, command.id)}; use another id, or its owner's {way}"
+        return Invalid(error, command.id, token=_token_to_echo(cell, command.id, command.token))
+    if problem := _foreign_tenant_error(cell, sent):
         return Invalid(problem, command.id, token=command.token)
     return command
 
 
 def barred_from(cell: Cell, service: ServiceSpec) -> list[Resolve]:
-    """The resolves that came before this service did, and may not call it.
+    """The resolves that were opened before this service existed, and may not call it.
 
-    A resolve does not record how it came, so only the service's own tenant is let through.
+    A resolve does not record whether it came by topic or by token, so only the service's own tenant
+    is allowed.
     """
     return [
         each
@@ -55,14 +59,20 @@ def barred_from(cell: Cell, service: ServiceSpec) -> list[Resolve]:
 
 
 def _acts_for(cell: Cell, sent: Restricted, owner: str | None) -> bool:
-    """A topic is one tenant's, and a token is also that of the tenants below."""
+    """Whether the sender may act for the tenant `owner`.
+
+    A topic acts only for its own tenant. A token also acts for the tenants below.
+    """
     if owner is None:
         return False
     return sent.scope.tenant in ((owner,) if sent.is_by_topic else cell.tree.lineage(owner))
 
 
 def _may_use(cell: Cell, sent: Restricted, name: str) -> bool:
-    """Whether the id is free or the sender's. A resolve that came unrestricted is no tenant's."""
+    """Whether an id is free, or belongs to the sender.
+
+    A resolve from an unrestricted sender belongs to no tenant.
+    """
     if resolve := cell.resolves.get(name):
         return _acts_for(cell, sent, resolve.tenant)
     if request := cell.requests.get(name):
@@ -74,7 +84,10 @@ def _may_use(cell: Cell, sent: Restricted, name: str) -> bool:
 
 
 def _may_report(cell: Cell, sent: Restricted, name: str) -> bool:
-    """A report on an allocation that the cell does not know changes nothing, so it passes."""
+    """Whether the sender may report on an allocation.
+
+    A report on an unknown allocation changes nothing, so it is allowed.
+    """
     if allocation := cell.allocations.get(name):
         is_on_its_node = allocation.node.id in sent.scope.nodes
         return is_on_its_node or _acts_for(cell, sent, _client_of(allocation))
@@ -92,21 +105,23 @@ def _client_of(allocation: Allocation) -> str | None:
     return spec.requirements.tenant if spec.holder == "client" else None
 
 
-def _foreign_tenant(cell: Cell, sent: Restricted) -> str | None:
+def _foreign_tenant_error(cell: Cell, sent: Restricted) -> str | None:
     """The error for a command that would spend another tenant's quota."""
     command = sent.command
     if isinstance(command, Upsert):
         if not _acts_for(cell, sent, named := command.body.spec.requirements.tenant):
-            return f"tenant: {_not_of(sent, named)}; leave it out, or use that tenant's token"
+            return (
+                f"tenant: {_does_not_belong(sent, named)}; leave it out, or use that tenant's token"
+            )
     elif isinstance(command, ResolveSpec):
         service = cell.services.get(command.query.service)
         if service and not _acts_for(cell, sent, service.spec.requirements.tenant):
             cure = f"resolve a service whose allocation.tenant is {quote(sent.scope.tenant)}"
-            return f"service: {_not_of(sent, service.spec.name)}; {cure}"
+            return f"service: {_does_not_belong(sent, service.spec.name)}; {cure}"
     return None
 
 
-def _foreign(
+def _refuse_report(
     sent: Restricted, report: inbound.Started | inbound.Exited | inbound.Cleaned
 ) -> Invalid:
     if sent.scope.tenant is None:
@@ -116,12 +131,15 @@ def _foreign(
     return Invalid(f"allocation: {quote(report.allocation)} {problem}; let its holder report it")
 
 
-def _not_of(sent: Restricted, name: str) -> str:
+def _does_not_belong(sent: Restricted, name: str) -> str:
     way = "topic" if sent.is_by_topic else "token"
     return f"{quote(name)} does not belong to {quote(sent.scope.tenant)}, whose {way} this is"
 
 
-def _unless_owners(cell: Cell, name: str, token: str | None) -> str | None:
-    """Kafka's readers see the owner's token, and an answer that has it would look like its own."""
+def _token_to_echo(cell: Cell, name: str, token: str | None) -> str | None:
+    """The token for a rejection, or None if it is the token of the id's owner.
+
+    Any reader of Kafka can copy that token, and the owner would take the rejection for its own.
+    """
     waiter = cell.waiter(name)
     return None if waiter and waiter.token == token else token

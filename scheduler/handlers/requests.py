@@ -5,35 +5,18 @@ from itertools import count, filterfalse, islice
 
 from msgspec.structs import replace
 
-from scheduler.actions import (
-    after_waiting,
-    allocate,
-    bookings,
-    bulk,
-    lifecycle,
-    reserve,
-    suspend,
-)
+from scheduler.actions import after_waiting, allocate, bookings, bulk, lifecycle, reserve, suspend
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.events.durations import show_time
 from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.outbound import Closed
-from scheduler.handlers import (
-    closing,
-    dependencies,
-    terms,
-    tokens,
-)
+from scheduler.handlers import closing, dependencies, terms, tokens
 from scheduler.handlers.admission import check_items, check_new, check_quota
 from scheduler.handlers.nodes import await_loss
 from scheduler.model import edits
 from scheduler.model.accounts import NO_USER
-from scheduler.model.change_set import (
-    Dequeued,
-    LimitChanged,
-    Repeated,
-)
+from scheduler.model.change_set import Dequeued, LimitChanged, Repeated
 from scheduler.model.entities import Request
 from scheduler.model.instances import BACKOFF, BOOKED, FAILED, OUTDATED, PENDING, TIMED_OUT
 from scheduler.model.timers import Timer
@@ -44,7 +27,7 @@ from scheduler.specs.requests import RequestSpec, Requirements, Upsert
 
 
 def upsert(ctx: Context, command: Upsert, cleared: Container[str] = ()) -> None:
-    """`cleared` are the fields that an update takes out."""
+    """Opens, repeats or updates a request. `cleared` are the fields that an `update` removes."""
     spec = command.body.spec
     for each in spec.alternatives:
         if each.is_bulky:
@@ -59,7 +42,7 @@ def upsert(ctx: Context, command: Upsert, cleared: Container[str] = ()) -> None:
             command = replace(command, body=terms.completed(ctx.cell, command.body, None, ()))
         _create(ctx, command)
         return
-    _check_it_may_change(request, command)
+    _check_may_change(request, command)
     command = replace(command, body=terms.completed(ctx.cell, command.body, request, cleared))
     spec = command.body.spec
     if spec != request.body.spec:
@@ -81,7 +64,7 @@ def upsert(ctx: Context, command: Upsert, cleared: Container[str] = ()) -> None:
 
 
 def update(ctx: Context, event: inbound.Update) -> None:
-    """With no token it is an operator's, and leaves the request its token."""
+    """Applies an `update`. One with no token is an operator's, and keeps the request's token."""
     request = ctx.cell.requests.get(event.id)
     if request is None:
         raise InvalidEvent("id", f"{quote(event.id)} is not an open request; submit it again")
@@ -94,7 +77,7 @@ def update(ctx: Context, event: inbound.Update) -> None:
     upsert(ctx, command, [*event.clear, *[k for k, value in event.set.items() if value is None]])
 
 
-def _check_it_may_change(request: Request, command: Upsert) -> None:
+def _check_may_change(request: Request, command: Upsert) -> None:
     spec = command.body.spec
     if command.create_only and (command.token is None or command.token not in request.tokens):
         problem = f"{quote(command.id)} is open with another token"
@@ -120,7 +103,10 @@ def _check_user(request: Request, user: str) -> None:
 
 
 def _check_ttl(request: Request, command: Upsert) -> None:
-    """A client renews at the pace of its `ttl`, and only that frees its grant if it dies."""
+    """Lets only a request's own client shorten or remove its `ttl`.
+
+    The client renews at the pace of its `ttl`, and only the `ttl` frees its grants if it dies.
+    """
     before, ttl = request.body.spec, command.body.spec.ttl or 0.0
     is_shorter = ttl < (before.ttl or 0.0)
     if is_shorter and before.holder == "client" and command.token not in request.tokens:
@@ -139,10 +125,11 @@ def body_changed(ctx: Context, request: Request, before: Requirements) -> None:
     has_alternatives = before.alternative is not None or after.alternative is not None
     if has_alternatives or (after.grace, after.run_for) != (before.grace, before.run_for):
         lifecycle.set_end_timers(ctx, request.placed())
-    if reserve.rooms_for(ctx, request):  # A hold stays, and so keeps its place among the holders.
+    # A hold is not given up, so it keeps its place among holds.
+    if reserve.rooms_for(ctx, request):
         reserve.give_up(ctx, request)
     allocate.forget(ctx, request)
-    if _as_a_victim(request.requirements) != _as_a_victim(before):
+    if _victim_traits(request.requirements) != _victim_traits(before):
         lifecycle.weigh_again(ctx, request.placed())
         if ctx.cell.guaranteed and not before.preemptible:
             ctx.tx.record(LimitChanged("unguaranteed", ""))
@@ -189,11 +176,12 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     body_changed(ctx, request, before.requirements)
     if spec.after != before.after:
         dependencies.judge(ctx, request, before.after)
-    _start_afresh(ctx, request, is_revised or spec.retries != before.retries)
+    _retry_failed_and_timed_out(ctx, request, is_revised or spec.retries != before.retries)
     ctx.timers.cancel(Timer.WAIT, request.id)
     if before.suspended:  # Time under suspension does not count against `wait`.
         request.instances.set_waits(((0, ctx.tx.now),))
-    elif before.wait is None and spec.wait is not None:  # Each instance's own time was not stored.
+    elif before.wait is None and spec.wait is not None:
+        # Without `wait`, the time of each instance was not stored.
         request.instances.set_waits(((0, request.since or ctx.tx.now),))
     after_waiting.set_timer(ctx, request)
     if (more := spec.count - len(request.instances.by_index)) > 0:
@@ -224,7 +212,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
 
 
 def _book_again(ctx: Context, request: Request, since: int) -> None:
-    """Books a changed request at once, before another can take what it had."""
+    """Books a changed request at once, before another request can take its former room."""
     if (request.requirements.start_at or 0.0) > ctx.tx.now and not request.is_held_back:
         bookings.book(ctx, request, since)
 
@@ -237,15 +225,17 @@ def _check_times(ctx: Context, wanted: Requirements, request: Request | None) ->
         raise InvalidEvent(
             "start_at", "the request is running; release it first, or use another id"
         )
-    is_firmer = request and request.requirements.preemptible and not wanted.preemptible
-    for each in request.placed() if request and is_firmer and ctx.cell.timelines.booked else ():
+    if request is None or wanted.preemptible or not request.requirements.preemptible:
+        return
+    # The request stops being preemptible, so it must not be in the way of a booking.
+    for each in request.placed() if ctx.cell.timelines.booked else ():
         if booking := booking_that_needs(ctx.cell, each):
             problem = f"it holds what {quote(booking.waiter.id)} has booked"
             raise InvalidEvent("preemptible", f"{problem}; lower run_for first, or release it")
 
 
 def _answer(ctx: Context, request: Request, *, is_announced: bool) -> None:
-    """Repeats `placed` if it `is_announced`, and after that `pending` if it waits."""
+    """Answers an `allocate`: with `placed` if `is_announced`, and then `pending` if it waits."""
     if is_announced and request.is_gang and not request.surplus:
         ctx.tx.announce(request.placed())
     elif is_announced:
@@ -255,10 +245,11 @@ def _answer(ctx: Context, request: Request, *, is_announced: bool) -> None:
     ctx.tx.record(Repeated(request))
 
 
-def _start_afresh(ctx: Context, request: Request, is_other_work: bool) -> None:
-    """Gives instances that failed or timed out another go, as a new body may be the cure.
+def _retry_failed_and_timed_out(ctx: Context, request: Request, is_other_work: bool) -> None:
+    """Makes failed and timed-out instances pending again, since a new body may cure them.
 
-    Those that failed for good get one only if it `is_other_work`, or has other `retries`.
+    Instances that are out of retries are included only with `is_other_work`: when the work or its
+    `retries` has changed.
     """
     if is_other_work:
         ctx.tx.move(request, list(request.instances.in_state(FAILED)), PENDING)
@@ -269,7 +260,7 @@ def _start_afresh(ctx: Context, request: Request, is_other_work: bool) -> None:
     if request.failures:
         failures = request.failures
         failures.by_instance.clear()
-        failures.by_node = dict.fromkeys(failures.by_node, 1)  # Still a last choice.
+        failures.by_node = dict.fromkeys(failures.by_node, 1)  # These nodes remain a last choice.
 
 
 def _check_dependencies(spec: RequestSpec, request: Request) -> None:
@@ -293,8 +284,8 @@ def _follow_drain_terms(ctx: Context, request: Request, before: RequestSpec) -> 
         request.out = frozenset()
 
 
-def _as_a_victim(requirements: Requirements) -> object:
-    """What other waiters can tell of a request's running instances."""
+def _victim_traits(requirements: Requirements) -> object:
+    """The requirements of running instances that matter to other waiters."""
     return (
         requirements.priority,
         requirements.preemptible,

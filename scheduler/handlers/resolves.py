@@ -1,23 +1,16 @@
-"""`resolve`: opening and repeating one, and reopening those whose instance no longer serves."""
+"""`resolve`: opening and repeating resolves, and reopening those whose instance no longer fits."""
 
 from collections.abc import Iterable
 from operator import attrgetter
 
 from msgspec.structs import replace
 
-from scheduler.actions import (
-    callers,
-    lifecycle,
-    reserve,
-    rollouts,
-)
+from scheduler.actions import callers, lifecycle, reserve, rollouts
 from scheduler.actions.context import Context
 from scheduler.events.errors import InvalidEvent
 from scheduler.events.quantities import ONE
 from scheduler.model import edits
-from scheduler.model.change_set import (
-    Repeated,
-)
+from scheduler.model.change_set import Repeated
 from scheduler.model.entities import Allocation, Resolve, Service
 from scheduler.model.timers import Timer
 from scheduler.policy import order
@@ -94,7 +87,7 @@ def recheck(ctx: Context, service: Service) -> None:
 
 
 def follow_service(ctx: Context, service: Service) -> None:
-    """Acts on a new definition: on the bandwidth that callers need, and on what is outdated."""
+    """Checks each caller again after a service has changed, and reopens those that must leave."""
     recheck(ctx, service)
     bound = [each for instance in service.request.placed() for each in instance.resolves]
     for resolve in sorted(bound, key=attrgetter("arrival")):
@@ -103,14 +96,14 @@ def follow_service(ctx: Context, service: Service) -> None:
 
 
 def _may_stay(ctx: Context, service: Service, resolve: Resolve, instance: Allocation) -> bool:
-    """Gives a caller the bandwidth that it now needs, if its link has that left."""
+    """Whether a caller may stay on its instance. If so, it gets the bandwidth it now needs."""
     cell, need = ctx.cell, service.need_of(resolve.query)
     if (
         instance.id in service.table.outdated
         and service.spec.await_start
         and not (instance.started or resolve.answered)
     ):
-        return False  # It may never start.
+        return False  # The instance may never start.
     if (paths := cell.paths.grants((need,), instance.node)) == resolve.paths:
         return True
     if paths and (more := paths[0].amount - sum([each.amount for each in resolve.paths])) > 0:
@@ -122,15 +115,15 @@ def _may_stay(ctx: Context, service: Service, resolve: Resolve, instance: Alloca
 
 
 def _recheck(ctx: Context, instance: Allocation, queries: Iterable[Query]) -> None:
-    service, asking = instance.request.service, instance.callers
+    service, by_query = instance.request.service, instance.callers
     for query in list(queries):
-        if not (service and asking):
+        if not (service and by_query):
             return
         need = service.need_of(query)
-        if need.perf.reserves:  # A path that shrinks takes nothing from those who have it.
+        if need.perf.reserves:  # A link that shrinks takes no reserved bandwidth away.
             need = replace(need, perf=replace(need.perf, reserve_mbps=None))
         if not ctx.cell.paths.meets(need, instance.node):
-            for resolve in list(asking[query].values()):
+            for resolve in list(by_query[query].values()):
                 _reopen(ctx, resolve)
 
 

@@ -4,25 +4,14 @@ A service's tenant cannot change while an instance runs. A lower `callers_per_in
 caller. A caller whose `reserve_mbps` rises past what is left waits again.
 """
 
-from scheduler.actions import (
-    callers,
-    reserve,
-    rollouts,
-)
+from scheduler.actions import callers, reserve, rollouts
 from scheduler.actions.context import Context
 from scheduler.events import inbound
 from scheduler.events.errors import InvalidEvent, quote
-from scheduler.handlers import (
-    closing,
-    ownership,
-    requests,
-    resolves,
-)
+from scheduler.handlers import closing, ownership, requests, resolves
 from scheduler.handlers.admission import check_items, check_quota, check_tenant
 from scheduler.model import edits
-from scheduler.model.change_set import (
-    BodyChanged,
-)
+from scheduler.model.change_set import BodyChanged
 from scheduler.model.entities import Service
 from scheduler.model.timers import Timer
 from scheduler.specs.catalog import ServiceSpec

@@ -1,4 +1,4 @@
-"""Completes a request's body with its tenant's terms, and with what the open request has.
+"""Completes a request's body with its tenant's defaults, and with the open request's values.
 
 A field that an `allocate` leaves out gets the tenant's default when the request opens. From then
 on the request keeps that value, so a new default or maximum never changes work that is open.
@@ -18,7 +18,10 @@ from scheduler.specs.terms import Defaults
 
 
 def completed(cell: Cell, body: Body, request: Request | None, cleared: Container[str]) -> Body:
-    """Raises InvalidEvent. The fields that an update has `cleared` get their defaults anew."""
+    """The body with its missing fields filled in. Raises InvalidEvent.
+
+    The fields that an update has `cleared` get their defaults again.
+    """
     tenant = body.spec.requirements.tenant
     quotas = cell.quotas_over(tenant) if cell.quotas_with_terms else []
     if not quotas and (request is None or request.body is body):
@@ -42,7 +45,7 @@ def completed(cell: Cell, body: Body, request: Request | None, cleared: Containe
 
 
 def check_update(cell: Cell, request: Request, event: inbound.Update) -> None:
-    """The `run_for` that it has may be a default, so a new `start_at` needs one of its own."""
+    """Refuses a new `start_at` without `run_for`, if the present `run_for` may be a default."""
     if event.set.get("start_at") is not None and "run_for" not in event.set:
         quotas = cell.quotas_over(tenant := request.requirements.tenant)
         has_default = any(each.max_run_for or "run_for" in each.defaults for each in quotas)
@@ -56,7 +59,10 @@ def _with_lowest_maximum(quotas: list[QuotaSpec]) -> QuotaSpec | None:
 
 
 def _defaults(quotas: list[QuotaSpec], strictest: QuotaSpec | None) -> Defaults:
-    """The nearest quota's default wins. `run_for` is at most the maximum, and defaults to it."""
+    """The defaults that these quotas give, where the nearest quota wins.
+
+    `run_for` is at most the lowest `max_run_for`, and defaults to that maximum.
+    """
     found: Defaults = {}
     for each in reversed(quotas):
         found |= each.defaults
@@ -76,7 +82,7 @@ def _check_is_booked(request: Request | None, tenant: str) -> None:
 def _check_maximum(
     spec: RequestSpec, sent: inbound.Allocate, quota: QuotaSpec, request: Request | None
 ) -> None:
-    """An open request may keep the `run_for` that it has."""
+    """Checks `max_run_for`. An open request may keep the `run_for` that it has."""
     most = quota.max_run_for or 0.0
     if request:
         own = [each.run_for for each in request.body.spec.alternatives]

@@ -1,4 +1,4 @@
-"""A request's token as its owner's key, and as the mark of a run that must not be repeated."""
+"""A request's token proves who owns the request, and shows when an `allocate` is a late repeat."""
 
 from scheduler.actions.context import Context
 from scheduler.events.errors import InvalidEvent, quote
@@ -19,7 +19,7 @@ def check_owner(request: Request, token: str | None, *, force: bool) -> None:
 
 
 def remember(ctx: Context, request: Request, reason: str, results: tuple[int, int]) -> None:
-    """Keeps a closed request for a while, if a late copy of its `allocate` could be told by it."""
+    """Keeps a closed request for a while, if a late copy of its `allocate` could be recognised."""
     tokens = tuple(filter(None, request.tokens))
     if not (tokens or reason in ("finished", "failed")):
         return
@@ -38,9 +38,10 @@ def forget(ctx: Context, name: str) -> None:
 
 
 def is_a_repeat(command: Upsert, closed: ClosedRequest) -> bool:
-    """Whether it has a token of the closed request, or else neither has one and the body is equal.
+    """Whether an `allocate` repeats a closed request.
 
-    With no token, `create_only` is the next holder of a lock.
+    It does if it has one of that request's tokens, or if neither has a token and the bodies are
+    equal. With `create_only` and no token, it is the next holder of a lock, and no repeat.
     """
     if command.body.spec.requirements.tenant != closed.body.spec.requirements.tenant:
         return False
