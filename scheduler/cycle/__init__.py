@@ -1,1 +1,1 @@
-"""Who waits, whose turn is next, and which changes earn a waiter another turn."""
+"""The queue, whose turn is next, and which changes earn a waiter another turn."""

@@ -1,4 +1,4 @@
-"""How the engine says whose turn made a step fail."""
+"""The error that names the request whose turn made a step fail."""
 
 
 class ServingFailed(Exception):
@@ -6,4 +6,4 @@ class ServingFailed(Exception):
 
     def __init__(self, owner: str) -> None:
         super().__init__(owner)
-        self.owner = owner  # The id of the request to set aside.
+        self.owner = owner  # The id of the request to park.

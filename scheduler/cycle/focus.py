@@ -1,4 +1,4 @@
-"""Which request the engine is working on, so that one which stops it can be named."""
+"""Which request the engine is working on, so that a crash or a hang can be traced to it."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""The cycle: the first waiter in the queue has a turn, again and again, until none can go on.
+"""The cycle gives the first waiter in the queue a turn, until no waiter can make progress.
 
 A turn makes one decision, and then the cycle starts again from the top of the queue. So a step can
 stop between any two turns, and the next step or the next leader decides exactly the same.
@@ -22,12 +22,12 @@ from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.search.budget import TURN, Interrupted
 from scheduler.search.retry_conditions import Wait
 
-_FAILED_TURN = 14  # In units of the budget.
+_FAILED_TURN = 14  # What a failed turn costs, in units of the budget.
 
 
 class Cycle:
     def __init__(self, ctx: Context) -> None:
-        self.to_park: Container[str] = ()  # The requests to set aside at their turn.
+        self.to_park: Container[str] = ()  # The ids of the requests to park at their turn.
         self.focus, self.holds = Focus(), Holds(ctx)
         self._ctx, self._wakeups = ctx, Wakeups(ctx.cell)
         self.queue = Queue(ctx.pipeline, self._wakeups, ctx.updates)
@@ -81,6 +81,7 @@ class Cycle:
         return True
 
     def _serve(self, waiter: Waiter) -> None:
+        """Makes one decision for a waiter, and then removes it, requeues it or puts it to sleep."""
         ctx, queue = self._ctx, self.queue
         if type(waiter) is Request and waiter.unmeetable:
             closing.close(ctx, waiter, "dependency_failed")
@@ -91,7 +92,7 @@ class Cycle:
         if not (waiter.parked or (queue.asleep and queue.is_hopeless(waiter))):
             may_go_on = self._act(waiter)
         if waiter.standing and not may_go_on:
-            # Its room was taken, or was too little, so it may evict again.
+            # The waiter's reserved room was taken or was too small, so it may evict again.
             may_go_on = reserve.after_turn(ctx, waiter)
         self.follow_changes()
         if type(waiter) is Request and waiter.lists_alternatives:
@@ -108,9 +109,9 @@ class Cycle:
         """Returns whether the waiter has got something, and may get more in another turn."""
         ctx = self._ctx
         if isinstance(waiter, Request) and not waiter.service:
-            # Where shares decide, each instance may put another waiter ahead of the next.
-            is_many = ctx.cell.fair_quotas and len(waiter.pending) > 1
-            most = 1 if is_many and self.queue.has_rivals(waiter) else TURN
+            # Under fair sharing, placing one instance may put another waiter ahead.
+            may_lose_its_turn = ctx.cell.fair_quotas and len(waiter.pending) > 1
+            most = 1 if may_lose_its_turn and self.queue.has_rivals(waiter) else TURN
             return allocate.serve(ctx, waiter, most)
         if isinstance(waiter, Resolve):
             resolver.serve(ctx, waiter)
@@ -122,9 +123,9 @@ class Cycle:
         ctx = self._ctx
         if not waiter.unplaced:  # It waits only to move its instances.
             edits.stop_waiting(ctx.tx, waiter)
-        alike = self.queue.block(waiter, self._wait)
+        alike = self.queue.block(waiter, self._retry_conditions)
         if has_advanced and isinstance(waiter, Request):
-            # One instance may be the target, or the balance, for another.
+            # One instance may be another's network target, or may even out its spread.
             self._wakeups.request_moved(waiter, None)
         if waiter.unplaced:
             self.pending.start(waiter, alike)
@@ -132,7 +133,8 @@ class Cycle:
             if isinstance(waiter, Request):
                 closing.limit_wait(ctx, waiter)
 
-    def _wait(self, waiter: Waiter) -> Wait:
+    def _retry_conditions(self, waiter: Waiter) -> Wait:
+        """What must change before the waiter is worth another turn."""
         ctx = self._ctx
         ctx.budget.owed += _FAILED_TURN
         if waiter.parked:

@@ -21,29 +21,29 @@ from scheduler.model import change_set
 from scheduler.model.entities import Request, Resolve, Waiter
 from scheduler.policy.order import fair_position
 
-_GAP = 1.0  # Between two events for one waiter, and between two reviews of the queue.
+_LEAST_GAP = 1.0  # Seconds between two events for one waiter, or two reviews of the queue.
 _EVENTS_PER_STEP = 1000
-# An explanation counts as one, and as one more for every so many nodes.
+# An explanation costs 1, and 1 more for every so many nodes.
 _NODES_PER_EXPLANATION = 5000
 _EXPLANATIONS_PER_STEP = 20
 _REVIEWS_AT_ONCE = 3
 _REVIEW_PAUSE = 0.05
-_SORTED_AT_ONCE = 128  # Classes. With more, a message does not work out who is ahead.
-_LOOKS_PER_STEP = 256  # At classes that need no review after all.
+_SORTED_AT_ONCE = 128  # With more classes than this, a message does not say who is ahead.
+_LOOKS_PER_STEP = 256  # Classes that a step may look at and find in no need of a review.
 
 
 class PendingEvents:
     def __init__(self, ctx: Context, queue: Queue, focus: Focus) -> None:
         self._focus, self._is_on = focus, ctx.options.publishes_pending
         self._tx, self._pipeline, self._queue = ctx.tx, ctx.pipeline, queue
-        self._latest: list[Waiter] = []  # Those that have become due in this step.
-        self._due: dict[Waiter, bool] = {}  # With True, even if nothing has changed.
-        self._deferred: dict[Waiter, bool] = {}  # Told too recently.
+        self._latest: list[Waiter] = []  # The waiters that have become due in this step.
+        self._due: dict[Waiter, bool] = {}  # True means to publish even if nothing has changed.
+        self._deferred: dict[Waiter, bool] = {}  # Like `_due`, for waiters told too recently.
         self._deferred_until: list[tuple[float, int, Waiter]] = []
-        self._put_off: dict[Waiter, str] = {}  # Why each one's promised start has moved.
+        self._promise_causes: dict[Waiter, str] = {}  # Why each waiter's promised start has moved.
         self._tick = count()
         self._to_review: list[EquivalenceClass] = []
-        self._retried: dict[EquivalenceClass, None] = {}  # They are reviewed first.
+        self._retried: dict[EquivalenceClass, None] = {}  # These classes are reviewed first.
         self._reviewed_at = self._next_review = 0.0
         self._reviewed_version = -1
         self._explanations = 0.0
@@ -59,7 +59,7 @@ class PendingEvents:
         return min(self._deferred_until[0][0], review) if self._deferred_until else review
 
     def start(self, waiter: Waiter, alike: EquivalenceClass) -> None:
-        """Records that the waiter was tried and waits, and has it told if that is news."""
+        """Records that a waiter's turn has failed, and makes its `pending` due if that is news."""
         if waiter.since is None:
             self._tx.edit(waiter).since = self._tx.now
             if self._is_on:
@@ -76,12 +76,12 @@ class PendingEvents:
             change_set.StoppedWaiting: self._forget,
             change_set.Repeated: self._repeat,
             change_set.Reserved: self._reconsider,
-            change_set.PromiseMoved: self._note_put_off,
+            change_set.PromiseMoved: self._note_promise_moved,
         }
 
     def _forget(self, change: change_set.StoppedWaiting) -> None:
         self._due.pop(change.waiter, None)
-        self._put_off.pop(change.waiter, None)
+        self._promise_causes.pop(change.waiter, None)
 
     def _repeat(self, change: change_set.Repeated) -> None:
         if self._is_on and change.waiter.since is not None:
@@ -89,17 +89,17 @@ class PendingEvents:
             self._latest.append(change.waiter)
 
     def _reconsider(self, change: change_set.Reserved) -> None:
-        """Has a waiter told if what is reserved for it has changed its cause or its start."""
+        """Makes a waiter's `pending` due, since new reservations may change its cause or start."""
         if change.waiter.last_pending is not None:
             self._due.setdefault(change.waiter, False)
 
-    def _note_put_off(self, change: change_set.PromiseMoved) -> None:
-        """Has a waiter's next event say why the start that it was promised has become later."""
+    def _note_promise_moved(self, change: change_set.PromiseMoved) -> None:
+        """Notes why a promised start has become later, for the waiter's next `pending`."""
         if (last := change.waiter.last_pending) and last.expected_start:
-            self._put_off.setdefault(change.waiter, change.cause)
+            self._promise_causes.setdefault(change.waiter, change.cause)
 
     def flush(self, waiter: Waiter) -> None:
-        """Publishes what is due to one waiter now, ahead of the rest."""
+        """Publishes one waiter's `pending` now, if it is due."""
         if waiter in self._due:
             self._tell(waiter)
 
@@ -122,21 +122,21 @@ class PendingEvents:
             told += waiter in self._due and self._tell(waiter)
 
     def _tell(self, waiter: Waiter) -> bool:
-        """Publishes what is due to this waiter, if it can be now. Returns whether it did."""
+        """Publishes a waiter's `pending`, unless it must wait. Returns whether it published."""
         alike = self._queue.class_of.get(waiter)
         if waiter.since is None or not waiter.unplaced:
             self._due.pop(waiter, None)
             return False
         if alike is None or not self._queue.is_stuck(alike):
-            return False  # It is about to be tried.
-        if self._tx.now < (until := waiter.last_pending_at + _GAP):
+            return False  # The waiter is about to be tried.
+        if self._tx.now < (until := waiter.last_pending_at + _LEAST_GAP):
             if waiter not in self._deferred:
                 heappush(self._deferred_until, (until, next(self._tick), waiter))
             self._deferred[waiter] = self._due.pop(waiter) or self._deferred.get(waiter, False)
             return False
         promise = promised_start(self._tx.cell, waiter)
         start = None if promise is None else timestamp(promise)
-        cause = self._put_off.pop(waiter, None)
+        cause = self._promise_causes.pop(waiter, None)
         if not self._is_news(waiter, alike, start):
             del self._due[waiter]
             return False
@@ -144,8 +144,8 @@ class PendingEvents:
         del self._due[waiter]
         promised = waiter.last_pending and waiter.last_pending.expected_start
         if cause and promised and (start is None or start > promised):
-            put_off = f"Its promised start has moved, because {cause}"
-            reason = replace(reason, details=sentences(put_off, reason.details))
+            moved = f"Its promised start has moved, because {cause}"
+            reason = replace(reason, details=sentences(moved, reason.details))
         self._send(waiter, reason, start)
         return True
 
@@ -153,17 +153,14 @@ class PendingEvents:
         last = waiter.last_pending
         if last is None or self._due[waiter]:
             return True
-        if (last.unplaced, last.token, last.expected_start) != (
-            waiter.unplaced,
-            waiter.token,
-            start,
-        ):
+        told = last.unplaced, last.token, last.expected_start
+        if told != (waiter.unplaced, waiter.token, start):
             return True
         reason = self._reason(alike, in_full=False)
         return (last.cause, last.possible) != (reason.cause, reason.possible)
 
     def _reason(self, alike: EquivalenceClass, *, in_full: bool) -> Reason:
-        """Only its cause, and whether it is possible, are sure to be there unless `in_full`."""
+        """Why a class waits. Without `in_full`, only `cause` and `possible` are sure to be set."""
         before, head = alike.reason, alike.head()[1]
         version = self._tx.cell.version, len(self._queue.classes), len(alike.members)
         if before is not None and alike.reason_version in [(version, True), (version, in_full)]:
@@ -184,7 +181,7 @@ class PendingEvents:
         return reason
 
     def _rivals(self, alike: EquivalenceClass) -> Rivals:
-        """Those that could be served before any member of a class."""
+        """The waiters that could be served before a member of this class."""
         cell, classes, head = self._tx.cell, self._queue.classes, alike.head()[1]
         if len(classes) > _SORTED_AT_ONCE:
             return Rivals(0, True)
@@ -198,7 +195,7 @@ class PendingEvents:
         return found._replace(alike=found.alike + alike.instances - alike.sizes[head])
 
     def _heads(self) -> list[Waiter] | None:
-        """The first of each class in order, in a cell that shares fairly, unless they are many."""
+        """The heads of all classes in fair order. None without fair sharing, or for too many."""
         cell, classes = self._tx.cell, self._queue.classes
         if not cell.fair_quotas or len(classes) > _SORTED_AT_ONCE:
             return None
@@ -208,21 +205,22 @@ class PendingEvents:
         return self._sorted[1]
 
     def _review(self) -> None:
-        """Explains classes again, since a reason can go out of date with nothing woken."""
+        """Explains classes again, since a reason can go out of date while its class sleeps."""
         queue, now, version = self._queue, self._tx.now, self._tx.cell.version
         if now < self._next_review:
             return
-        is_due = now >= self._reviewed_at + _GAP and version != self._reviewed_version
+        is_due = now >= self._reviewed_at + _LEAST_GAP and version != self._reviewed_version
         if is_due and not self._to_review and not queue.has_work:
             self._to_review = list(queue.classes.values())
             self._reviewed_at, self._reviewed_version = now, version
         while (self._retried or self._to_review) and self._explanations < _REVIEWS_AT_ONCE:
             self._next_review = now + _REVIEW_PAUSE
-            # Half go to the round, so that it ends however many are retried.
-            is_rounds = self._to_review and self._explanations >= _REVIEWS_AT_ONCE / 2
+            # Half of the work goes to `_to_review`, so that the round ends however many classes are
+            # retried.
+            favours_round = self._to_review and self._explanations >= _REVIEWS_AT_ONCE / 2
             alike = (
                 self._retried.popitem()[0]
-                if self._retried and not is_rounds
+                if self._retried and not favours_round
                 else self._to_review.pop()
             )
             if queue.is_stuck(alike) and alike.head()[1].unplaced:

@@ -1,4 +1,4 @@
-"""The queue. Waiters with the same problem form one class, and only its head is tried."""
+"""The queue. Equivalent waiters form one class, and only the head of a class is tried."""
 
 from collections.abc import Callable, Hashable
 from heapq import heapify, heappop, heappush
@@ -19,22 +19,22 @@ from scheduler.policy.order import Position, account_of, position, tenant_of
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.retry_conditions import NODES, Wait
 
-_MOST_OFFERS = 64  # That wait for their turn. Any more wake all their takers at once.
-_MOST_MISSED = 10_000  # Subjects that are remembered for a turn that is unfinished.
+_MOST_OFFERS = 64  # Open offers. A further offer wakes all its takers at once.
+_MOST_MISSED_SUBJECTS = 10_000  # Fired subjects that are remembered for one unfinished turn.
 
 
 class EquivalenceClass:
-    """Waiters that all fit or all do not, and for the same reason."""
+    """Waiters that either all fit, or all fail for the same reason."""
 
     def __init__(self, key: Hashable, account: Account) -> None:
         self.key, self.account = key, account
         self.members: dict[Waiter, Position] = {}  # In the order in which they joined.
         self.reason: Reason | None = None
         self.reason_version: object = None
-        self.sizes: dict[Waiter, int] = {}  # How many instances each waits for,
-        self.instances = 0  # and their sum.
-        self.tried_in = -1  # The queue's `round`.
-        self._heap: list[tuple[Position, Waiter]] = []  # May hold some that have left.
+        self.sizes: dict[Waiter, int] = {}  # How many instances each member waits for.
+        self.instances = 0  # The sum of `sizes`.
+        self.tried_in = -1  # The queue's `round` when the head was last tried.
+        self._heap: list[tuple[Position, Waiter]] = []  # May still list former members.
 
     def add(self, waiter: Waiter) -> None:
         self.members[waiter] = place = position(waiter)
@@ -58,17 +58,17 @@ _Entry = Waiter | EquivalenceClass | Offer[EquivalenceClass]
 class Queue:
     """Says whose turn is next.
 
-    A class sleeps from the moment its head fails until what it lacked has changed.
+    When the head of a class fails, the class sleeps until a retry condition of the head is met.
     """
 
     def __init__(self, pipeline: Pipeline, wakeups: Wakeups, updates: Updates) -> None:
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.class_of: dict[Waiter, EquivalenceClass] = {}
-        self.untried: dict[Waiter, Position] = {}  # They are in no class.
-        # Those whose search takes several turns, each with what has changed since it began.
+        self.untried: dict[Waiter, Position] = {}  # The waiters that are in no class yet.
+        # The waiters whose search takes several turns, each with the gains since its search began.
         self.unfinished: dict[Waiter, Gains] = {}
         self.round = 0  # Grows whenever gains are acted on.
-        self._has_new_terms = False  # Of sharing. Then every class is tried again.
+        self._has_new_terms = False  # New terms of sharing have every class tried again.
         self._pipeline, self._wakeups, self._updates = pipeline, wakeups, updates
         self._unschedulable: UnschedulableQueue[EquivalenceClass] = UnschedulableQueue(
             pipeline.cell
@@ -78,7 +78,8 @@ class Queue:
         self.share_watch = ShareWatch(pipeline.cell)
         self._turns = self._new_turns()
         self._offers: dict[Offer[EquivalenceClass], None] = {}
-        self._reasons: dict[Waiter, tuple[Hashable, Reason | None]] = {}  # Of the pushed.
+        # For each requeued waiter, the key and the reason of the class that it left.
+        self._reasons: dict[Waiter, tuple[Hashable, Reason | None]] = {}
 
     def __contains__(self, waiter: Waiter) -> bool:
         return waiter in self.untried or waiter in self.class_of
@@ -88,7 +89,7 @@ class Queue:
         return bool(self._turns or (self.asleep and self._wakeups.gains))
 
     def has_new_waiters(self, count: int) -> bool:
-        """Whether the latest so many that are to be tried have not waited before."""
+        """Whether the last `count` untried waiters are all new, and so have never waited."""
         latest = list(islice(reversed(self.untried), count))
         return len(latest) == count and all(each.since is None for each in latest)
 
@@ -98,11 +99,11 @@ class Queue:
             change_set.Dequeued: lambda change: self.remove(change.waiter),
             change_set.PromiseDue: lambda change: self._retry(change.waiter),
             change_set.PromiseMoved: lambda change: self._retry(change.waiter),
-            change_set.Reserved: self._follow_standing,
+            change_set.Reserved: self._requeue_if_moved,
             change_set.TermsChanged: self._note_new_terms,
         }
 
-    def _follow_standing(self, change: change_set.Reserved) -> None:
+    def _requeue_if_moved(self, change: change_set.Reserved) -> None:
         if change.has_new_standing and change.waiter in self:
             self._push(change.waiter)
 
@@ -120,12 +121,12 @@ class Queue:
             self._turns.push(place, waiter)
 
     def _retry(self, waiter: Waiter) -> None:
-        """Has a waiter tried if it sleeps."""
+        """Wakes a waiter's class, if that class is asleep."""
         if alike := self.class_of.get(waiter):
             self._wake(alike)
 
     def interrupt(self, waiter: Waiter) -> None:
-        """Remembers what changes until a waiter's turn goes on."""
+        """Starts collecting the gains that a waiter misses until its turn continues."""
         self.unfinished.setdefault(waiter, Gains())
         self._wakeups.is_listening = True
 
@@ -140,7 +141,10 @@ class Queue:
             self._leave(waiter, alike)
 
     def block(self, waiter: Waiter, wait: Callable[[Waiter], Wait]) -> EquivalenceClass:
-        """Puts a waiter in its class, after it was tried and still waits."""
+        """Puts a waiter in its class, after a turn that left it waiting.
+
+        If the waiter is the head, the class sleeps until the conditions from `wait` are met.
+        """
         key, alike = self._class_key(waiter), self.class_of.get(waiter)
         missed, before = self.unfinished.pop(waiter, None), self._reasons.pop(waiter, None)
         if alike is None or alike.key != key:
@@ -155,36 +159,36 @@ class Queue:
         place, head = alike.head()
         if head is waiter:
             self._unschedulable.remove(alike)
-            self._unschedulable.add(alike, self._with_its_place(wait(waiter), waiter), place)
+            self._unschedulable.add(alike, self._with_fair_order(wait(waiter), waiter), place)
             alike.tried_in = self.round
             self._wakeups.is_listening = True
             if missed is not None and missed:
                 self._wakeups.gains.extend(missed)
         elif alike not in self.asleep:
             self._give_turn(alike)
-        self._offer_passed_holds()  # The watch must see the shares under which it has failed.
+        self._offer_passed_holds()  # ShareWatch must see the shares at this failure.
         return alike
 
     def is_hopeless(self, waiter: Waiter) -> bool:
-        """Whether one ahead of it with the same problem is known to be stuck."""
+        """Whether an equivalent waiter is ahead of this waiter, and is known to be stuck."""
         if waiter in self.class_of:
             return False
         alike = self.classes.get(self._class_key(waiter))
         return alike is not None and self.is_stuck(alike) and alike.head()[0] < position(waiter)
 
     def is_stuck(self, alike: EquivalenceClass) -> bool:
-        """Whether it sleeps, and no room is still to be offered to it."""
+        """Whether a class is asleep, and no open offer could still wake it."""
         return alike in self.asleep and (not self._offers or alike.tried_in == self.round)
 
     def has_rivals(self, waiter: Waiter) -> bool:
-        """Whether placing one of its instances could put another waiter ahead of it."""
+        """Whether placing one of a waiter's instances could put another waiter ahead of it."""
         turns, tenant = self._turns, tenant_of(self._cell, waiter)
         if self.asleep and tenant in self._cell.guaranteed_tenants:
-            return True  # It may push work out of the guarantee, which another could reclaim.
+            return True  # The placement may push work out of a guarantee, for others to reclaim.
         return isinstance(turns, FairTurns) and turns.has_rivals_of(waiter)
 
     def reorder(self) -> None:
-        """Follows new terms of sharing, and the shares, which change with time and capacity."""
+        """Updates the order for new terms of sharing, and for shares that have changed."""
         if self._has_new_terms:
             self._has_new_terms = False
             before, self._turns = self._turns.drain(), self._new_turns()
@@ -198,7 +202,7 @@ class Queue:
             self._turns.catch_up()
 
     def next(self) -> Waiter | None:
-        """The first in the queue that is worth trying. It must be removed, pushed or blocked."""
+        """The first waiter worth trying. The caller must then remove, requeue or block it."""
         wakeups = self._wakeups
         while True:
             self._catch_up()
@@ -211,9 +215,9 @@ class Queue:
                     del self.untried[entry]
                     return entry
             elif isinstance(entry, Offer):
-                self._pass_on(entry)
+                self._wake_next_taker(entry)
             elif entry.members and entry not in self.asleep:
-                self._give_turn(entry)  # For whoever is next, unless it falls asleep again.
+                self._give_turn(entry)  # For the next member, unless the class sleeps again.
                 if entry.head()[0] <= place:
                     return entry.head()[1]
 
@@ -238,7 +242,7 @@ class Queue:
         unschedulable = self._unschedulable
         self.round += 1
         for missed in self.unfinished.values():
-            if len(missed.fired) < _MOST_MISSED:
+            if len(missed.fired) < _MOST_MISSED_SUBJECTS:
                 missed.extend(gains)
         for request in self._updates.nodes_gained(gains.room.get(NODES, ())):
             if alike := self.class_of.get(request):
@@ -249,17 +253,17 @@ class Queue:
             unschedulable.reopen(list(gains.redefined))
         for source, nodes in gains.room.items():
             for offer in unschedulable.offers(source, list(nodes)):
-                self._make(offer)
+                self._start_offer(offer)
 
-    def _make(self, offer: Offer[EquivalenceClass]) -> None:
+    def _start_offer(self, offer: Offer[EquivalenceClass]) -> None:
         if len(self._offers) < _MOST_OFFERS:
-            self._pass_on(offer)
+            self._wake_next_taker(offer)
         else:
             for alike in offer.takers():
                 self._wake(alike)
 
-    def _pass_on(self, offer: Offer[EquivalenceClass]) -> None:
-        """Wakes the offer's next taker, and has the offer come up again right after it."""
+    def _wake_next_taker(self, offer: Offer[EquivalenceClass]) -> None:
+        """Wakes an offer's next taker, and queues the offer to come up right after that taker."""
         if (taker := offer.take()) is None:
             self._offers.pop(offer, None)
         else:
@@ -278,11 +282,12 @@ class Queue:
         if shrunk and isinstance(self._turns, FairTurns):
             self._turns.reorder(shrunk)
 
-    def _with_its_place(self, wait: Wait, waiter: Waiter) -> Wait:
+    def _with_fair_order(self, wait: Wait, waiter: Waiter) -> Wait:
+        """Gives each retry condition its account and entitlement, which order the offers."""
         if self._cell.fair_quotas:
             account, is_within = account_of(self._cell, waiter), is_entitled(self._cell, waiter)
-            # It may come within a guarantee and not be woken: by a new node in a scope, or while
-            # it waits only for its service.
+            # A waiter can come within a guarantee without being woken: when a node enters a scope,
+            # or while the waiter waits only for its service.
             is_for_a_service = any(each.source.kind == "start" for each in wait.conditions)
             if self._cell.guaranteed_scopes or is_for_a_service:
                 is_within |= account.tenant in self._cell.guaranteed_tenants
@@ -307,7 +312,7 @@ class Queue:
             self._unschedulable.remove(alike)
 
     def _class_key(self, waiter: Waiter) -> Hashable:
-        """Equal for waiters that no filter can tell apart."""
+        """A key that is equal for waiters that no filter can tell apart."""
         if waiter.standing:
             return waiter
         if isinstance(waiter, Resolve) and not waiter.parked:
@@ -318,7 +323,7 @@ class Queue:
             return waiter
         spec = waiter.body.spec
         traits = self._pipeline.profile(spec.requirements).traits
-        # One that waits for others could be part of a cycle, which names it.
+        # A request that depends on other requests could be in a cycle, and its reason names it.
         if len(waiter.pending) < spec.count or traits.on_others or spec.requirements.start_at:
             return waiter
         group = waiter.group if traits.on_group else None

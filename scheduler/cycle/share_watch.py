@@ -13,14 +13,16 @@ _LOWER, _EQUAL, _HIGHER = -1, 0, 1
 
 
 class ShareWatch:
-    """Compares the accounts that wait with those that have a hold which is no promise."""
+    """Compares the shares of waiting accounts with those of holders that have no promise."""
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._waiting: dict[str, Counter[Account]] = {}  # The classes of waiters, by tenant.
-        self._changed: set[str] = set()  # The top tenants, since the last comparison.
+        self._waiting: dict[str, Counter[Account]] = {}  # Counts classes, by tenant and account.
+        # The top-level tenants with changes since the last comparison.
+        self._changed: set[str] = set()
         self._moment: object = None
-        # By a holder's account, how each other account's share last compared with it.
+        # For each holder's account, how each waiting account's share last compared with the
+        # holder's.
         self._compared: dict[Account, dict[Account, int]] = {}
 
     def listeners(self) -> change_set.Listeners:
@@ -39,7 +41,7 @@ class ShareWatch:
             del self._waiting[account.tenant]
 
     def note(self, tenant: str) -> None:
-        """Has a tenant and its relatives compared again."""
+        """Marks a tenant and its relatives to be compared again."""
         if self._compared:
             self._changed.add(self._cell.tree.lineage(tenant)[-1])
 
@@ -62,7 +64,10 @@ class ShareWatch:
         return found
 
     def _compare(self, holder: Account, tenants: set[str] | None) -> bool:
-        """Compares these tenants' accounts, or all. Returns whether any has gained on it."""
+        """Compares a holder with the accounts of these tenants, or of all tenants for None.
+
+        Returns whether any account's share has fallen relative to the holder's.
+        """
         before, held = self._compared[holder], share(self._cell, holder)
         after = self._compared[holder] = {} if tenants is None else before
         has_gained = False

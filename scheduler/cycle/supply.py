@@ -1,4 +1,4 @@
-"""The most room that a source has, to compare with what waiters lack."""
+"""An upper bound on the room that a source has, to compare with retry conditions."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -27,22 +27,26 @@ from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
 from scheduler.specs.quotas import Limit, Part
 
-_MOST_WEIGHED = 2048  # Reservations of one owner. With more, its room is offered as if none were.
-_ONE_BY_ONE = 16  # Nodes. More are read from a column.
+_MOST_RESERVATIONS = 2048  # With more on one timeline, room is offered as if none were reserved.
+_ONE_BY_ONE = 16  # The room of more nodes than this is read from a column.
 
 
 class Supply(NamedTuple):
-    levels: Sequence[int]  # The priorities of its preemptible holders, in order.
-    # The room for a claim of some form: as it is, and after evicting up to each level.
+    levels: Sequence[int]  # The priorities of the source's preemptible holders, in order.
+    # The room for a claim: first with no eviction, and then after evicting up to each level.
     rooms: Callable[[Any], list[int]]
     kept: Sequence["Kept"] = ()
-    # The tenants whose guarantees protect some of those holders, each with their lowest priority;
+    # The tenants whose guarantees protect some holders, each with its lowest protected priority.
     protected: Mapping[str, float] = {}
-    unprotected: Callable[[Any], list[int]] | None = None  # and `rooms` with those left in place.
+    # Like `rooms`, but with the protected holders left in place.
+    unprotected: Callable[[Any], list[int]] | None = None
 
 
 def supply(cell: Cell, source: Source, nodes: Sequence[Node], preempts_below: float) -> Supply:
-    """An upper bound for waiters that evict below this priority, on these nodes if it has any."""
+    """The most room that a source has for waiters that evict below this priority.
+
+    `nodes` are the nodes with new room, for a source that has nodes.
+    """
     if source.kind == "nodes":
         found = (
             _of_node(cell, nodes[0], preempts_below) if len(nodes) == 1 else _of_nodes(cell, nodes)
@@ -81,26 +85,26 @@ def _takes_callers(service: Service, nodes: Sequence[Node]) -> bool:
 
 
 class Kept(NamedTuple):
-    """What is kept of some room for later, and so is no use to work that would last too long."""
+    """Room that is reserved for later, and so is of no use to work that would run too long."""
 
-    precedence: float  # The highest that it surely binds.
-    is_for_booking: (
-        bool  # Whether it is for bookings or a drain, which preemptible work may run into.
-    )
-    # For a claim of some form: after how many seconds the room shrinks, and to what each time.
+    precedence: float  # The highest precedence that the reservations are sure to bind.
+    is_for_booking: bool  # True for bookings and drains, which preemptible work may run into.
+    # For a claim: after how many seconds the room shrinks, and what is left each time.
     steps: Callable[[Any], tuple[list[float], list[int]]]
-    share: Share = ()  # The lowest that it surely binds, at that precedence.
-    lowest: float = -inf  # A lower precedence may be evictable, and so be let on to a held node.
+    share: Share = ()  # The lowest share that they are sure to bind, at that precedence.
+    # Work of a lower precedence than this may be evictable, and so may be let on to a held node.
+    lowest: float = -inf
 
 
 def kept_of(cell: Cell, source: Source, nodes: Sequence[Node]) -> list[Kept]:
+    """What holds, bookings and planned drains keep of a source's room."""
     if source.kind not in ("nodes", "pool", "tenant") or len(nodes) > 1:
         return []
     owner: Owner = nodes[0] if nodes else (source.kind, source.name)
     reserved, found = cell.timelines.of(owner).reservations, []
     if nodes and (drain := next_drain_at(cell, nodes[0])) < inf:
         found.append(Kept(inf, True, lambda _: ([drain - cell.now], [-PLENTY])))
-    if len(reserved) > _MOST_WEIGHED or (
+    if len(reserved) > _MOST_RESERVATIONS or (
         source.kind == "pool" and source.name not in cell.pools.resources
     ):
         return found
@@ -149,7 +153,7 @@ def _of_node(cell: Cell, node: Node, preempts_below: float) -> Supply:
             by_level.setdefault(each.request.priority, []).append(each)
     levels, protected, staying = sorted(by_level), dict[str, float](), set[Allocation]()
     for each in [a for level in levels for a in by_level[level]] if cell.guaranteed else ():
-        # Only the tenants below a cover may reclaim from it.
+        # Only tenants below a cover may reclaim from it, so a cover with no children is safe.
         if (cover := covering(cell, each)) and not cell.tree.has_children(cover):
             protected.setdefault(each.request.requirements.tenant, each.request.priority)
             staying.add(each)
@@ -206,9 +210,9 @@ def _of_pool(cell: Cell, name: str) -> Supply:
 
     levels, protected, staying = sorted(holders.totals), dict[str, float](), Counter[int]()
     for tenant_name, tenant in cell.tenants.items() if name in cell.guaranteed else ():
-        is_kept = tenant.used.get(name) and not cell.tree.has_children(tenant_name)
-        is_kept = is_kept and not (tenant.leaving.get(Part(name)) or name in cell.offered)
-        if is_kept and tenant.preemptible and not most_borrowed(cell, tenant_name, name):
+        is_protected = tenant.used.get(name) and not cell.tree.has_children(tenant_name)
+        is_protected = is_protected and not (tenant.leaving.get(Part(name)) or name in cell.offered)
+        if is_protected and tenant.preemptible and not most_borrowed(cell, tenant_name, name):
             protected[tenant_name] = min(tenant.preemptible.totals, default=inf)
             staying.update(
                 {at: held.get(name, 0) for at, held in tenant.preemptible.totals.items()}

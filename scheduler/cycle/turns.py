@@ -28,23 +28,23 @@ class Turns(Generic[T]):
             heappush(self._heap, (position, next(self._tick), entry))
 
     def extend(self, other: "Turns[T]") -> None:
-        """Takes over all of another's entries."""
+        """Moves all entries of another queue into this one."""
         for position, _, entry in other.drain():
             self.push(position, entry)
 
     def drain(self) -> list[Turn[T]]:
-        """Removes all, in no order."""
+        """Removes and returns all entries, in no order."""
         found = [*self._in_order, *self._heap]
         self._in_order, self._heap = deque(), []
         return found
 
     def first(self) -> Turn[T]:
-        """What `pop` would return, if there is any entry."""
+        """What `pop` would return. The queue must not be empty."""
         in_order, heap = self._in_order, self._heap
         return in_order[0] if in_order and not (heap and heap[0] < in_order[0]) else heap[0]
 
     def pop(self) -> Turn[T] | None:
-        """Removes the entry with the lowest position, and of equals the one pushed first."""
+        """Removes the entry with the lowest position. Of equal entries, the oldest goes first."""
         in_order, heap = self._in_order, self._heap
         if in_order and not (heap and heap[0] < in_order[0]):
             return in_order.popleft()

@@ -1,4 +1,4 @@
-"""The waiters that sleep, found by what they lack and what they watch."""
+"""The sleeping waiters, indexed by their retry conditions and by the subjects that they watch."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
@@ -14,45 +14,45 @@ from scheduler.search.retry_conditions import LENT, Source, Wait
 
 T = TypeVar("T", bound=Hashable)
 
-_OFFERED_ALONE = 8  # Nodes that gain at once. More make one offer together.
-_LOOK_AHEAD = 32
+_OFFERED_ALONE = 8  # Up to this many nodes get an offer each. More nodes share one offer.
+_LOOK_AHEAD = 32  # Slots that an offer checks first, before it checks all the rest.
 
 
 class Offer(Generic[T]):
-    """New room, which goes to one sleeper after another, in order, for as long as any is left."""
+    """New room, which is offered to one sleeping waiter after another while any of it is left."""
 
     def __init__(
-        self, cell: Cell, source: Source, listed: WaitList[T], nodes: Sequence[Node]
+        self, cell: Cell, source: Source, wait_list: WaitList[T], nodes: Sequence[Node]
     ) -> None:
-        self._cell, self._source, self._list, self._nodes = cell, source, listed, nodes
-        self._added, self._preempts_below = listed.added, listed.highest_preempts_below()
-        slots = listed.served_by(nodes)
-        if nodes and listed.has_gangs(slots):
-            slots = listed.count_towards_gangs(slots, self._supply(), len(nodes))
+        self._cell, self._source, self._list, self._nodes = cell, source, wait_list, nodes
+        self._added, self._preempts_below = wait_list.added, wait_list.highest_preempts_below()
+        slots = wait_list.served_by(nodes)
+        if nodes and wait_list.has_gangs(slots):
+            slots = wait_list.count_towards_gangs(slots, self._supply(), len(nodes))
         self._slots: Ints = slots
 
     def take(self) -> tuple[T, FairPosition] | None:
-        """The next sleeper whose lack the room still meets."""
+        """The next sleeping waiter whose retry condition the room still meets, with its place."""
         if not len(slots := self._slots):
             return None
-        now, listed = self._supply(), self._list
+        present, wait_list = self._supply(), self._list
         if self._cell.fair_quotas:
-            met = listed.met_by(slots, now, self._added)
-            first = listed.fairest(met)
+            met = wait_list.met_by(slots, present, self._added)
+            first = wait_list.fairest(met)
             self._slots, met = met[met != first], met[met == first]
-        elif len(met := listed.met_by(slots[:_LOOK_AHEAD], now, self._added)):
+        elif len(met := wait_list.met_by(slots[:_LOOK_AHEAD], present, self._added)):
             self._slots = slots[slots[:_LOOK_AHEAD].tolist().index(met[0]) + 1 :]
         else:
-            met = listed.met_by(slots[_LOOK_AHEAD:], now, self._added)
+            met = wait_list.met_by(slots[_LOOK_AHEAD:], present, self._added)
             self._slots = met[1:]
-        if not (len(met) and (entry := listed.entries[met[0]])):
+        if not (len(met) and (entry := wait_list.entries[met[0]])):
             return None
         waiter, condition, position = entry
-        its_share = share_in_queue(self._cell, condition.account)
-        return waiter, as_fair(position, condition.is_entitled, its_share)
+        account_share = share_in_queue(self._cell, condition.account)
+        return waiter, as_fair(position, condition.is_entitled, account_share)
 
     def takers(self) -> list[T]:
-        """All that it could still go to."""
+        """All the waiters whose retry conditions the room still meets."""
         met = self._list.met_by(self._slots, self._supply(), self._added)
         return [entry[0] for slot in met.tolist() if (entry := self._list.entries[slot])]
 
@@ -63,7 +63,7 @@ class Offer(Generic[T]):
 
 class UnschedulableQueue(Generic[T]):
     def __init__(self, cell: Cell) -> None:
-        self.all: dict[T, tuple[Wait, list[int]]] = {}  # Each with the slots of its lacks.
+        self.all: dict[T, tuple[Wait, list[int]]] = {}  # Each with its conditions' slots.
         self.lists: dict[Source, WaitList[T]] = {}
         self.watchers: dict[Hashable, dict[T, float]] = {}
         self._cell = cell
@@ -79,7 +79,7 @@ class UnschedulableQueue(Generic[T]):
         self.all[waiter] = wait, slots
 
     def remove(self, waiter: T) -> bool:
-        """Returns whether it slept."""
+        """Removes a waiter. Returns whether it was asleep."""
         if (found := self.all.pop(waiter, None)) is None:
             return False
         for condition, slot in zip(found[0].conditions, found[1], strict=True):
@@ -93,28 +93,32 @@ class UnschedulableQueue(Generic[T]):
         return True
 
     def watching(self, fired: Mapping[Hashable, tuple[float, float]]) -> list[T]:
-        """Those whose limit a subject's value has just fallen to, from the second of the pair."""
+        """The waiters to wake for these fired subjects, each with its new and its old value.
+
+        A watch wakes its waiter when the value falls from above the watch's limit to that limit or
+        below.
+        """
         found = []
         for subject in filter(self.watchers.__contains__, fired):
             now, before = fired[subject]
             found += [
                 each for each, limit in self.watchers[subject].items() if now <= limit < before
             ]
-        for source, listed in self.lists.items() if LENT in fired else ():
-            found += listed.kept_by_guarantees() if source.kind in ("nodes", "pool") else ()
+        for source, wait_list in self.lists.items() if LENT in fired else ():
+            found += wait_list.kept_by_guarantees() if source.kind in ("nodes", "pool") else ()
         return found
 
     def reopen(self, nodes: Sequence[Node]) -> None:
-        """Has every lack of a node judge these again, since they were redefined."""
+        """Checks again which retry conditions these nodes could meet, as they were redefined."""
         nodes = [node for node in nodes if self._cell.nodes.get(node.id) is node]
-        for source, listed in self.lists.items():
-            if nodes and listed and source.kind in ("nodes", "instance"):
-                listed.reopen(nodes)
+        for source, wait_list in self.lists.items():
+            if nodes and wait_list and source.kind in ("nodes", "instance"):
+                wait_list.reopen(nodes)
 
     def offers(self, source: Source, nodes: Sequence[Node]) -> Iterator[Offer[T]]:
-        if listed := self.lists.get(source):
+        if wait_list := self.lists.get(source):
             is_few = 0 < len(nodes) <= _OFFERED_ALONE
             for part in [[node] for node in nodes] if is_few else [nodes]:
-                found = supply(self._cell, source, part, listed.highest_preempts_below())
-                if listed.may_be_met_by(found):
-                    yield Offer(self._cell, source, listed, part)
+                found = supply(self._cell, source, part, wait_list.highest_preempts_below())
+                if wait_list.may_be_met_by(found):
+                    yield Offer(self._cell, source, wait_list, part)

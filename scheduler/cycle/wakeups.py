@@ -1,4 +1,4 @@
-"""Turns the set of changes into gains: the room and the events that waiters may be waiting for."""
+"""Turns a transaction's changes into gains: the new room and the events that may help a waiter."""
 
 from collections.abc import Collection, Hashable, Iterable
 from math import inf
@@ -25,9 +25,10 @@ _FIRED = (-inf, inf)
 
 
 class Gains(Struct):
-    room: dict[Source, dict[Node, None]] = {}  # Each source that has more, with the nodes that do.
+    room: dict[Source, dict[Node, None]] = {}  # Each source with new room, and its nodes.
     redefined: dict[Node, None] = {}
-    # The subjects of watches, each with the lowest value that it took and the highest that it had.
+    # The watched subjects that have changed, each with its lowest new value and its highest old
+    # value.
     fired: dict[Hashable, tuple[float, float]] = {}
 
     def __bool__(self) -> bool:
@@ -48,9 +49,9 @@ class Gains(Struct):
 class Wakeups:
     def __init__(self, cell: Cell) -> None:
         self._cell, self._nodes = cell, cell.nodes
-        self.is_listening = False  # Whether anything waits that these could help.
-        self.shrunk: set[str] = set()  # The tenants that hold less, in a cell that shares fairly.
-        self.changed_covers: dict[str, None] = {}  # By tenant.
+        self.is_listening = False  # Whether any waiter exists that a gain could help.
+        self.shrunk: set[str] = set()  # Under fair sharing, the tenants that now hold less.
+        self.changed_covers: dict[str, None] = {}  # The tenants whose covers have changed.
         self.gains = Gains()
 
     def listeners(self) -> change_set.Listeners:
@@ -70,26 +71,26 @@ class Wakeups:
         self._cell.version += 1
         if self.is_listening:
             self._reopen(node := change.node)
-            self._offers_changed()
+            self._capacity_changed()
             subjects = (Dependency.NODE, Dependency.PATHS, ("node", node.id))
             self.gains.fired |= dict.fromkeys(subjects, _FIRED)
             for request in dict.fromkeys([each.request for each in node.allocations]):
-                self._moved(request, node)
+                self._fire_for_moved(request, node)
 
     def _freed(self, change: change_set.Freed) -> None:
         self._cell.version += 1
         if self._cell.fair_quotas:
             self.shrunk.update([each.request.requirements.tenant for each in change.allocations])
         if self.is_listening:
-            self._offer(change.allocations)
+            self._offer_allocations(change.allocations)
 
     def _body_changed(self, change: change_set.BodyChanged) -> None:
-        """Its instances may have left the group that they were in."""
+        """A new body may have taken the request's instances out of their group."""
         if before := change.before:
             for subject in ("group", "left"):
                 self._fire((subject, (before.tenant, before.group or change.waiter.id)))
 
-    def _offer(self, allocations: Collection[Allocation]) -> None:
+    def _offer_allocations(self, allocations: Collection[Allocation]) -> None:
         room, fired = self.gains.room, self.gains.fired
         for each in allocations:
             request = each.request
@@ -136,10 +137,10 @@ class Wakeups:
             self.request_moved(change.first.request, change.first.node)
 
     def request_moved(self, request: Request, node: Node | None) -> None:
-        """The request has instances in other places than before."""
+        """Records that a request's instances are in other places than before."""
         self._cell.version += 1
         if self.is_listening:
-            self._moved(request, node)
+            self._fire_for_moved(request, node)
             if self._cell.guaranteed:
                 self._cover_changed(request.requirements.tenant)
 
@@ -147,12 +148,12 @@ class Wakeups:
         self._cell.version += 1
         self.gains.room[Source(change.kind, change.name)] = {}
         if change.kind == "pool":
-            self._offers_changed()
+            self._capacity_changed()
         elif change.kind == "tenant":
             self.shrunk.add(change.name)
 
     def _reserved(self, change: change_set.Reserved) -> None:
-        """What the reservations that have gone kept is new room."""
+        """Offers the room of the reservations that have gone."""
         for each in change.changed:
             if each.purpose is EVICTION:
                 self._cover_changed(each.tenant)
@@ -184,7 +185,7 @@ class Wakeups:
             return
         if key in self._cell.bandwidth.resources:
             self.gains.fired[Dependency.LINKS] = _FIRED
-        # Those who want a path to one end gain the other: a single node, or a whole site.
+        # A waiter that needs a path to one end may now use the other end, a node or a site.
         for end, other in ((source, target), (target, source)):
             if other.kind == "site":
                 self.gains.fire((metric, end), new, old)
@@ -201,7 +202,10 @@ class Wakeups:
                 self.changed_covers[each] = None
 
     def follow_covers(self) -> None:
-        """Even a release can push work out of a guarantee, by making room for a larger instance."""
+        """Records gains for work that has entered or left a guarantee.
+
+        Even a release can push work out of a guarantee, by making room for a larger instance.
+        """
         tenants, self.changed_covers = self.changed_covers, {}
         for tenant in tenants:
             if self._cell.tree.parent(tenant):
@@ -211,12 +215,12 @@ class Wakeups:
             if cover.has_pushed_out:
                 self.gains.fired[LENT] = _FIRED
                 self._offer_quotas(tenant)
-            if cover.has_taken_in:  # That work is no longer charged for what it strands.
+            if cover.has_taken_in:  # Covered work is not charged for what it strands.
                 self.gains.room[UNGUARANTEED] = {}
             cover.has_pushed_out = cover.has_taken_in = False
 
-    def _offers_changed(self) -> None:
-        """There may be more that is guaranteed to nobody, and less held within scoped limits."""
+    def _capacity_changed(self) -> None:
+        """New capacity or labels may leave more unguaranteed, and less within scoped limits."""
         cell = self._cell
         names = cell.scoped | cell.guaranteed_tenants if cell.guaranteed_scopes else cell.scoped
         sources = [Source("tenant", name) for name in sorted(names)]
@@ -225,6 +229,7 @@ class Wakeups:
             self.gains.fired[LENT] = _FIRED
 
     def _reopen(self, node: Node) -> None:
+        """Offers a node to all waiters again, including those that it could not serve before."""
         gains = self.gains
         gains.redefined[node] = gains.room.setdefault(NODES, {})[node] = None
         gains.fired[Dependency.ROOM] = _FIRED
@@ -232,7 +237,7 @@ class Wakeups:
             if service := each.request.service:
                 gains.room.setdefault(Source("instance", service.spec.name), {})[node] = None
 
-    def _moved(self, request: Request, node: Node | None) -> None:
+    def _fire_for_moved(self, request: Request, node: Node | None) -> None:
         gains = self.gains
         fired = gains.fired
         fired["group", request.group] = fired["request", request.id] = _FIRED

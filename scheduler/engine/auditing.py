@@ -1,8 +1,8 @@
 """The audit log: who changed a quota, a pool, a service, a cordon or a request.
 
-No handler knows of it. What a command is about is described before and after the command's handler
-has run, and the difference is the entry. So a command that is rejected, or that changes nothing,
-leaves none.
+Handlers know nothing of the log. A command's subject is described before and after the command's
+handler has run, and the difference is the entry. So a command that is rejected, or that changes
+nothing, leaves no entry.
 """
 
 from collections.abc import Callable
@@ -27,12 +27,12 @@ from scheduler.specs.requests import Upsert
 
 Fields = dict[str, str]  # As text, by names like "limits.gpu".
 _MOST_FIELDS, _LONGEST_TEXT = 20, 200  # In one entry.
-_CONTEXT = 20  # Characters before a difference.
+_CONTEXT_LENGTH = 20  # Characters that are kept before the first difference of two long values.
 _CORDON_ACTIONS = {"cordoned": "cordon", "draining": "drain", "ready": "uncordon"}
 
 
 def is_audited(command: Command, waiter: Waiter) -> bool:
-    """Whether a command for an open id may leave an entry. Its owner's release never does."""
+    """Whether a command for an open id may leave an entry. A release by the owner never does."""
     if not isinstance(waiter, Request):
         return False
     if not isinstance(command, inbound.Release):
@@ -40,7 +40,7 @@ def is_audited(command: Command, waiter: Waiter) -> bool:
     owner = waiter.body.spec.requirements.user
     if command.user is not None:
         return command.user != owner
-    # A sender with no name shows by the request's token that it is the owner.
+    # A sender that gives no user counts as the owner if it has the request's token.
     return bool(owner) and (command.token is None or command.token not in waiter.tokens)
 
 
@@ -87,7 +87,10 @@ def _service(ctx: Context, command: ServiceSpec | inbound.RemoveService) -> Audi
 def _redefine(
     ctx: Context, command: Any, entry: AuditEntry, written: Callable[[], Struct | None], key: str
 ) -> AuditEntry | None:
-    """Sets or removes what one event defines. That event names it in the field `key`."""
+    """Runs a command that sets or removes a definition, and fills in the entry.
+
+    `written` reads the stored definition. Its field `key` has the name, and is not compared.
+    """
 
     def fields() -> Fields | None:
         if (event := written()) is None:
@@ -95,7 +98,7 @@ def _redefine(
         return _flat({k: v for k, v in to_builtins(event).items() if k not in ("type", key)})
 
     before = fields()
-    _run(ctx, command)
+    _run_without_user(ctx, command)
     if (after := fields()) == before:
         return None
     entry.action = "create" if before is None else "remove" if after is None else "change"
@@ -114,24 +117,24 @@ def _cordon(ctx: Context, command: CordonState | ItemCordon) -> AuditEntry | Non
             entry = AuditEntry(ctx.tx.now, "node", node, item=f"{resource}:{item}")
         else:
             entry = AuditEntry(ctx.tx.now, "pool", resource, item=item)
-    before = _closures(ctx.cell, subject)
-    _run(ctx, command)
+    before = _cordon_fields(ctx.cell, subject)
+    _run_without_user(ctx, command)
     entry.user, entry.action = command.user, _CORDON_ACTIONS[mode]
-    entry.fields = _differences(before, _closures(ctx.cell, subject))
+    entry.fields = _differences(before, _cordon_fields(ctx.cell, subject))
     return entry if entry.fields else None
 
 
 def _remove_node(ctx: Context, command: inbound.RemoveNode) -> AuditEntry | None:
-    """It ends the node's cordons too, even if the node itself never came."""
-    existed, before = command.id in ctx.cell.nodes, _closures(ctx.cell, command.id)
-    _run(ctx, command)
+    """Removing a node ends its cordons too, even if the node never registered."""
+    existed, before = command.id in ctx.cell.nodes, _cordon_fields(ctx.cell, command.id)
+    _run_without_user(ctx, command)
     entry = AuditEntry(ctx.tx.now, "node", command.id, "remove", command.user)
     entry.fields = _differences(before, {})
     return entry if existed or before else None
 
 
-def _closures(cell: Cell, subject: Subject) -> Fields:
-    """The cordon or drain in effect, and under "planned" the others by their starts."""
+def _cordon_fields(cell: Cell, subject: Subject) -> Fields:
+    """Describes the cordon or drain in effect, and under "planned" the others by their starts."""
     found: dict[str, Any] = {}
     if subject in cell.suspects:
         found["suspect"] = True
@@ -165,7 +168,7 @@ def _update(ctx: Context, command: Upsert | inbound.Update) -> AuditEntry | None
     if request.body.spec.suspended != body.spec.suspended:
         action = "resume" if body.spec.suspended else "suspend"
     user = command.body.spec.requirements.user if isinstance(command, Upsert) else command.user
-    entry = _about(ctx, request, action, user)
+    entry = _request_entry(ctx, request, action, user)
     entry.fields = _differences(
         _flat(json.decode(body.written) | {"meta": meta}),
         _flat(json.decode(request.body.written) | {"meta": request.meta}),
@@ -177,17 +180,19 @@ def _release(ctx: Context, command: inbound.Release) -> AuditEntry | None:
     request = ctx.cell.requests.get(command.id)
     was_released = request is not None and request.closing == "released"
     HANDLERS[inbound.Release](ctx, command)
-    return _about(ctx, request, "release", command.user) if request and not was_released else None
+    if request is None or was_released:
+        return None
+    return _request_entry(ctx, request, "release", command.user)
 
 
-def _about(ctx: Context, request: Request, action: str, user: str | None) -> AuditEntry:
+def _request_entry(ctx: Context, request: Request, action: str, user: str | None) -> AuditEntry:
     entry = AuditEntry(ctx.tx.now, "request", request.id, action, user or None)
     entry.tenant, entry.owner = request.requirements.tenant, request.requirements.user or None
     return entry
 
 
-def _run(ctx: Context, command: Any) -> None:
-    """The cell keeps what these commands carry, and their sender is no part of that."""
+def _run_without_user(ctx: Context, command: Any) -> None:
+    """Runs a handler without the sender's name, since the cell stores what the command has."""
     HANDLERS[type(command)](ctx, structs.replace(command, user=None))
 
 
@@ -217,12 +222,12 @@ def _differences(before: Fields, after: Fields) -> list[FieldChange]:
 
 
 def _clipped(change: FieldChange) -> FieldChange:
-    """Of two long values that begin alike, it keeps the part where they first differ."""
+    """Shortens long values. If both begin alike, it keeps the part where they first differ."""
     field, before, after = change
     if before and after and max(len(before), len(after)) > _LONGEST_TEXT:
         pairs = zip(before, after, strict=False)
         alike = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        if (start := alike - _CONTEXT) > 0:
+        if (start := alike - _CONTEXT_LENGTH) > 0:
             before, after = f"...{before[start:]}", f"...{after[start:]}"
     before, after = (each and clip(each, _LONGEST_TEXT) for each in (before, after))
     return FieldChange(clip(field, _LONGEST_TEXT), before, after)
@@ -246,4 +251,4 @@ _AUDITORS: dict[type, _Auditor] = {
     inbound.Update: _update,
     inbound.Release: _release,
 }
-ALWAYS_AUDITED = frozenset(_ALWAYS)  # The types of command. For the others, see `is_audited`.
+ALWAYS_AUDITED = frozenset(_ALWAYS)  # Types of command. For other types, see `is_audited`.

@@ -31,8 +31,8 @@ from scheduler.specs.nodes import NodeSpec
 from scheduler.specs.requests import Upsert
 
 _ABOUT_A_WAITER = (Upsert, catalog.ResolveSpec, inbound.Update, inbound.Release)
-_EVENTS_PER_STEP = 2000  # From commands, and again from timers.
-_MOST_BEHIND = 64  # Arrivals that have had no turn by a step's end, before input has to wait.
+_EVENTS_PER_STEP = 2000  # The bound applies once to commands, and once to timers.
+_MOST_BEHIND = 64  # Input waits once this many new waiters have had no turn by a step's end.
 
 
 class Engine:
@@ -56,12 +56,12 @@ class Engine:
     def has_work(self) -> bool:
         """Whether another step is due at once, even with no commands."""
         cell, cycle = self.cell, self._cycle
-        is_left = cell.listings or cell.history.next_due <= self._ctx.tx.now
-        return self._is_paused or bool(is_left) or cycle.queue.has_work or cycle.pending.has_work
+        has_chores = cell.listings or cell.history.next_due <= self._ctx.tx.now
+        return self._is_paused or bool(has_chores) or cycle.queue.has_work or cycle.pending.has_work
 
     @property
     def next_due(self) -> float:
-        """When a step is next needed for a timer. Reviews need one every second or so besides."""
+        """When a timer next needs a step. Reviews also need a step every second or so."""
         parts = self._ctx.timers, self._cycle.pending, self._cycle.holds, self.cell.history
         return min([each.next_due for each in parts])
 
@@ -81,7 +81,7 @@ class Engine:
         """Decides one batch, and returns what to store and publish.
 
         Timers fire up to `heard_until`, before which every event is known to have been read. The
-        requests in `to_park` are set aside at their turn. After any exception, load a new engine.
+        requests in `to_park` are parked at their turn. After any exception, load a new engine.
         """
         ctx, cycle = self._ctx, self._cycle
         ctx.tx.begin(now)
@@ -96,7 +96,7 @@ class Engine:
                 command, ctx.sender = sent, None
             is_audited = type(command) in auditing.ALWAYS_AUDITED
             if isinstance(command, _ABOUT_A_WAITER) and (waiter := self.cell.waiter(command.id)):
-                self._answer_earlier(waiter, command)
+                self._answer_earlier_event(waiter, command)
                 is_audited = auditing.is_audited(command, waiter)
             self._apply(command, origin, is_audited)
             cycle.follow_changes()
@@ -113,24 +113,25 @@ class Engine:
         return ctx.tx.commit()
 
     def postpone_timers(self, start: float, end: float) -> None:
-        """Leaves a time in which clients could not be heard out of every timer."""
+        """Extends the timers that wait for clients, by a time when clients could not be heard."""
         self._ctx.timers.postpone((start, end))
 
     def _fire_timers(self) -> bool:
         """Fires the timers that are due, up to a bound. Returns whether that was all of them."""
         ctx = self._ctx
-        most, least = ctx.tx.event_count + _EVENTS_PER_STEP, ctx.budget.left - _EVENTS_PER_STEP
+        most_events = ctx.tx.event_count + _EVENTS_PER_STEP
+        least_budget = ctx.budget.left - _EVENTS_PER_STEP
         for kind, subject in ctx.timers.due():
             if kind is Timer.WAIT:  # A request is told why it waited before it times out.
                 self._cycle.pending.flush(self.cell.requests[subject])
             HANDLERS[kind](ctx, subject)
             self._cycle.follow_changes()
-            if ctx.tx.event_count >= most or ctx.budget.left < least:
+            if ctx.tx.event_count >= most_events or ctx.budget.left < least_budget:
                 return False
         return True
 
     def _run_cycle(self, *, fires_timers: bool = True) -> bool:
-        """Gives turns while the budget lasts. Returns whether the cycle has come to rest."""
+        """Gives turns while the budget lasts. Returns whether no waiter is left to try."""
         ctx, cycle = self._ctx, self._cycle
         timers, budget, news = ctx.timers, ctx.budget, cycle.holds.news
         if self.cell.queue_order != "arrival":
@@ -140,7 +141,7 @@ class Engine:
         resolves.follow_paths(ctx)
         cycle.follow_changes()
         cycle.queue.reorder()
-        budget.left = max(budget.left, 1)  # However much the inputs took, the cycle gets further.
+        budget.left = max(budget.left, 1)  # The cycle makes progress however much the inputs cost.
         is_review_due = cycle.holds.next_due <= ctx.tx.now
         # A large release or scale-down comes first, so that the turns see all the room it frees.
         while not ctx.bulk:
@@ -151,22 +152,25 @@ class Engine:
                 is_review_due, left = False, budget.left
                 if not cycle.review_holds():
                     return False
-                budget.left = max(budget.left, min(left, 1))  # A review alone is no progress.
+                # A review must leave budget for a turn.
+                budget.left = max(budget.left, min(left, 1))
             elif budget.left <= 0:
                 return False
             elif not cycle.take_turn():
                 return True
         return False
 
-    def _answer_earlier(self, waiter: Waiter, command: Command) -> None:
-        """Gives an earlier event for this id its own answer, however the two were batched."""
+    def _answer_earlier_event(self, waiter: Waiter, command: Command) -> None:
+        """Answers the earlier event for a waiter, before the next command for its id is applied.
+
+        So each event gets its own answer, even if both events came in one batch.
+        """
         queue = self._cycle.queue
         if isinstance(waiter, Request) and waiter.closing:
-            is_again = isinstance(command, inbound.Release) and command.token in (
-                None,
-                waiter.token,
+            is_repeated_release = isinstance(command, inbound.Release) and (
+                command.token in (None, waiter.token)
             )
-            if not (is_again or waiter.is_expiring):
+            if not (is_repeated_release or waiter.is_expiring):
                 bulk.finish(self._ctx, waiter)
                 closing.carry_on(self._ctx, waiter)
             return

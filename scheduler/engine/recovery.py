@@ -1,4 +1,4 @@
-"""Taking up a cell that was loaded: its timers are set, and whatever waits is tried again.
+"""Resumes a cell that was loaded: sets its timers, and queues every waiter again.
 
 A timer that an earlier storage format does not have starts afresh.
 """
