@@ -89,8 +89,7 @@ class Timelines:
         self.held: dict[Waiter, Sequence[Reservation]] = {}  # For holds and evictions.
         self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone, paused or not.
         self.booked: dict[Waiter, Sequence[Reservation]] = {}
-        # The allocations with notice, in the order given.
-        self.noticed: dict[Allocation, None] = {}
+        self.noticed: dict[Allocation, None] = {}  # The allocations with notice, in no order.
         # The room awaited from victims, by subtree and resource.
         self.awaited: dict[tuple[str, str], int] = {}
         self.awaited_version = 0  # Grows whenever awaited room is reserved or given up.
