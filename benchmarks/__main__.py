@@ -11,7 +11,7 @@ import uvloop
 from allot.cli.output import say, table
 from allot.common.quiet import quieten_libraries
 from allot.local import stack, tools
-from benchmarks import chart, speed, traces, weights
+from benchmarks import speed, traces, weights
 from benchmarks.bench import Bench
 from benchmarks.suites import BY_DEFAULT, SECTIONS, SHARING
 
@@ -36,7 +36,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=3, help="of Allot, for a median (%(default)s)")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other schedulers")
     parser.add_argument("--minutes", type=float, help=f"of the soak ({_SOAK_MINUTES})")
-    parser.add_argument("--chart", type=Path, help="draw the speed section into this file")
     arguments = parser.parse_args()
     if not SECTIONS.keys() >= set(arguments.sections):
         parser.error(f"the sections are {', '.join(SECTIONS)}")
@@ -90,13 +89,11 @@ def main() -> None:
         matrix = arguments.matrix or traces.generate_matrix(Path(scratch))
         minutes = arguments.minutes or _SOAK_MINUTES
         bench = Bench(
-            start, nodes, pods, logs, philly, matrix, only, mixes, runs, with_peers, minutes, {}
+            start, nodes, pods, logs, philly, matrix, only, mixes, runs, with_peers, minutes
         )
         for name in arguments.sections or BY_DEFAULT:
             rows = [(*row[:3], _VERDICTS[row.is_met]) for row in SECTIONS[name](bench)]
             say("", *table((name.upper(), "RESULT", "TARGET", ""), rows), "")
-    if arguments.chart and bench.rates:
-        chart.draw(bench.rates, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,12 +41,16 @@ class Bench:
     runs: int
     with_peers: bool
     minutes: float  # Of the soak.
-    rates: dict[str, dict[str, float]]  # By work and scheduler, for the chart.
 
     @cached_property
     def servers(self) -> Stack:
         """Kafka and Redis, which start when a section first needs them."""
         return self.start_servers()
+
+    @property
+    def trace_arguments(self) -> tuple[str, ...]:
+        """The trace, as a peer's `--workload`."""
+        return "trace", "--nodes", str(self.nodes), "--pods", str(self.pods[0])
 
     def median_of(self, measure: Callable[[], Coroutine[Any, Any, float]]) -> float:
         return median(uvloop.run(measure()) for _ in range(self.runs))
@@ -83,18 +87,22 @@ class Compared(NamedTuple):
     result: str
     rate: float
     ratio: float
-    base: float
 
 
 def in_turns(rate_of: Callable[[T], float], base: T, work: T, runs: int) -> Compared:
-    """Medians and ranges, where each run is compared with a run of `base` just before it."""
+    """Compares each run of `work` with a run of `base` just before it."""
     bases, rates = zip(*[(rate_of(base), rate_of(work)) for _ in range(runs)], strict=True)
+    return compared(bases, rates)
+
+
+def compared(bases: Sequence[float], rates: Sequence[float]) -> Compared:
+    """The medians and ranges of some rates, and of their ratios to the base of the same turn."""
     ratios = [own / before for before, own in zip(bases, rates, strict=True)]
     result = (
         f"{median(rates):,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f}) against "
         f"{median(bases):,.0f}/s: {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
     )
-    return Compared(result, median(rates), median(ratios), median(bases))
+    return Compared(result, median(rates), median(ratios))
 
 
 def in_ms(found: list[Figures], figure: str) -> str:

@@ -123,20 +123,21 @@ async def churn(servers: Stack) -> Figures:
     return {"rate": 2 * REQUESTS / seconds}
 
 
-async def distinct_shapes(servers: Stack) -> Figures:
+def shape(number: int) -> Event:
+    """A request whose resources differ from those of every other number."""
+    return request_event(Request(f"pod-{number}", 50 + number % 200, 100 + number // 200))
+
+
+async def memory_of_shapes(servers: Stack) -> Figures:
     """Memory is read after 10,000 shapes, and again once 40,000 more have come and gone."""
-
-    def shape(i: int) -> Event:
-        return request_event(Request(f"pod-{i}", 50 + i % 200, 100 + i // 200))
-
     async with driving(servers) as driver:
         await driver.register(map(node_event, UNIFORM.nodes))
-        seconds = await driver.timed(map(shape, range(REQUESTS)), REQUESTS)
+        await driver.timed(map(shape, range(REQUESTS)), REQUESTS)
         before = driver.memory_mib
         passing = range(REQUESTS, 5 * REQUESTS)
         events = chain(*((shape(i), {"type": "release", "id": f"pod-{i}"}) for i in passing))
         await driver.timed(events, len(passing), lambda event: type(event) is Closed)
-        return {"rate": REQUESTS / seconds, "memory_mib": before, "later_mib": driver.memory_mib}
+        return {"memory_mib": before, "later_mib": driver.memory_mib}
 
 
 async def idle(servers: Stack) -> Figures:

@@ -26,7 +26,7 @@ from scheduler.store.keys import prefix
 Event = dict[str, Any]
 Prepare = Callable[[Settings], None]  # Is called before a cell's scheduler starts.
 _CHUNK = 500
-_SILENCE = 120
+SILENCE = 120  # Seconds without an answer, after which a run has failed.
 
 
 def node_event(node: Node, **more: Any) -> Event:
@@ -87,7 +87,7 @@ class Driver:
 
     async def receive(self, answers: int, counts: Callable[[Any], int]) -> None:
         while answers > 0:
-            if not (batch := await self.events.poll(_SILENCE)):
+            if not (batch := await self.events.poll(SILENCE)):
                 raise TimeoutError(f"{answers} answers are missing; see {self.scheduler.log}")
             if rejected := [each for each in batch if type(each) is Rejected]:
                 raise ValueError(rejected[0].error)

@@ -35,12 +35,11 @@ _LONGEST_RUN = 120
 
 def rows(bench: Bench) -> Iterator[Row]:
     load = workload.trace(bench.nodes, bench.pods[0])
-    arguments = "trace", "--nodes", str(bench.nodes), "--pods", str(bench.pods[0])
 
     def rate_of(name: str) -> float:
         if name == "allot":
             return uvloop.run(throughput(bench.servers, load, 1, _AT_ONCE))
-        return bench.peer_rates((name,), *arguments)[name]
+        return bench.peer_rates((name,), *bench.trace_arguments)[name]
 
     work = f"the trace, one call for each request, {_AT_ONCE} at a time"
     say(f"measuring {work}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from allot import Closed, Pending, Placed
 from allot.local.stack import Stack
 from benchmarks.garbage import settle_garbage
-from benchmarks.growth import REQUESTS, UNIFORM, Figures, small
+from benchmarks.growth import REQUESTS, UNIFORM, Figures, shape, small
 from benchmarks.harness import Event, driving, node_event, request_event
 from benchmarks.stalls import Stepped
 from benchmarks.workload import Node, Request
@@ -54,6 +54,10 @@ def featured(*, is_grouped: bool = False) -> Mix:
         for i in range(REQUESTS)
     ]
     return Mix(cell, [], [e | {"group": e["tenant"]} for e in timed] if is_grouped else timed)
+
+
+def distinct_shapes() -> Mix:
+    return Mix([*map(node_event, UNIFORM.nodes)], [], [*map(shape, range(REQUESTS))])
 
 
 def shared_day() -> Mix:

@@ -20,6 +20,7 @@ from benchmarks import (
     growth,
     handover,
     http_gateway,
+    librdkafka,
     mixes,
     packing,
     reads,
@@ -35,14 +36,36 @@ from benchmarks import (
     weights,
     workload,
 )
-from benchmarks.bench import SCALES, Bench, Row, in_ms, in_turns
-from benchmarks.harness import Prepare
+from benchmarks.bench import SCALES, Bench, Row, compared, in_ms, in_turns
+from benchmarks.harness import Prepare, node_event, request_event
 from benchmarks.release import RELEASE, running_release
 from scheduler.model.options import EngineOptions
 
 
+def trace_rows(bench: Bench) -> Iterator[Row]:
+    """Kubernetes is the faster peer on the trace, so it takes turns with Allot's two drivers."""
+    load, servers = workload.trace(bench.nodes, bench.pods[0]), bench.servers
+    nodes, requests = [*map(node_event, load.nodes)], [*map(request_event, load.requests)]
+    kube, by_client, by_librdkafka = list[float](), [], []
+    for _ in range(bench.runs):
+        kube += bench.peer_rates(("kube",), *bench.trace_arguments).values()
+        say("measuring allot on the trace")
+        by_client.append(uvloop.run(speed.throughput(servers, load)))
+        by_librdkafka.append(uvloop.run(librdkafka.placement_rate(servers, nodes, requests)))
+    for work, rates, least in (
+        ("the trace", by_client, 55),
+        ("the trace, driven by librdkafka", by_librdkafka, 45),
+    ):
+        if kube:
+            found = compared(kube, rates)
+            yield Row(f"{work}, against kube", found.result, f"{least}x", found.ratio >= least)
+        else:
+            yield Row(work, f"{median(rates):,.0f}/s")
+
+
 def speed_rows(bench: Bench) -> Iterator[Row]:
-    yield from _trace_rows(bench)
+    for name, rate in bench.peer_rates(("nomad",), *bench.trace_arguments).items():
+        yield Row("the trace", f"{name} {rate:,.0f}/s")
     for work, load, names, arguments in (
         ("uniform", workload.uniform(), ("kube", "nomad"), ("uniform",)),
         ("count 1,000", workload.uniform(count=1000), ("nomad",), ("uniform", "--count", "1000")),
@@ -50,34 +73,12 @@ def speed_rows(bench: Bench) -> Iterator[Row]:
         rates = bench.peer_rates(names, *arguments)
         say(f"measuring allot on {work}")
         own = bench.median_of(partial(speed.throughput, bench.servers, load))
-        bench.rates[work] = rates | {"allot": own}
-        result = ", ".join(f"{name} {rate:,.0f}/s" for name, rate in bench.rates[work].items())
+        result = ", ".join(f"{name} {n:,.0f}/s" for name, n in (rates | {"allot": own}).items())
         if ratio := own / max(rates.values(), default=inf):
             yield Row(work, f"{result}: {ratio:.0f}x", "50x", ratio >= 50)
         else:
             yield Row(work, result)
     yield _latency(bench)
-
-
-def _trace_rows(bench: Bench) -> Iterator[Row]:
-    """Kubernetes is the faster peer on the trace, so it takes turns with Allot."""
-    load = workload.trace(bench.nodes, bench.pods[0])
-    arguments = "trace", "--nodes", str(bench.nodes), "--pods", str(bench.pods[0])
-
-    def rate_of(name: str) -> float:
-        if name == "allot":
-            return uvloop.run(speed.throughput(bench.servers, load))
-        return bench.peer_rates((name,), *arguments)[name]
-
-    if not bench.with_peers:
-        own = median(rate_of("allot") for _ in range(bench.runs))
-        bench.rates["trace"] = {"allot": own}
-        yield Row("trace", f"allot {own:,.0f}/s")
-        return
-    found, nomad = in_turns(rate_of, "kube", "allot", bench.runs), rate_of("nomad")
-    bench.rates["trace"] = {"kube": found.base, "nomad": nomad, "allot": found.rate}
-    yield Row("trace, against kube", found.result, "55x", found.ratio >= 55)
-    yield Row("  nomad", f"{nomad:,.0f}/s")
 
 
 def _latency(bench: Bench) -> Row:
@@ -147,9 +148,17 @@ def mix_rows(bench: Bench) -> Iterator[Row]:
     def end_to_end(mix: mixes.Mix) -> float:
         return uvloop.run(mixes.rate(bench.servers, mix))["rate"]
 
+    def by_librdkafka(mix: mixes.Mix) -> float:
+        return uvloop.run(librdkafka.placement_rate(bench.servers, mix.cell, mix.timed))
+
+    work = "quota, pool, ttl, spread, prefer and meta, driven by librdkafka"
+    say(f"measuring {work}")
+    found = in_turns(by_librdkafka, plain, mixes.featured(), bench.runs)
+    yield Row(work, found.result, "0.50x", found.ratio >= 1 / 2)
     for work, mix, least in (
         ("quota, pool, ttl, spread, prefer and meta", mixes.featured(), 1 / 2),
         ("the same, spread in 50 groups", mixes.featured(is_grouped=True), 1 / 2),
+        ("every request a different shape", mixes.distinct_shapes(), 1 / 2),
         ("a day in a shared cell, in events", mixes.shared_day(), 1 / 3),
     ):
         say(f"measuring {work}")
@@ -169,10 +178,9 @@ def growth_rows(bench: Bench) -> Iterator[Row]:
     ):
         found = bench.against(growth.uniform, measure)
         yield _rated(work, found["rate"], found["ratio"], 0.5)
-    shapes = bench.against(growth.uniform, growth.distinct_shapes)
-    yield _rated("every request a different shape", shapes["rate"], shapes["ratio"], 0.2)
+    shapes = bench.figures(growth.memory_of_shapes, 1)
     memory = f"{shapes['memory_mib']:.0f} and {shapes['later_mib']:.0f} MiB"
-    yield Row("  memory after 10,000 and 50,000 shapes", memory)
+    yield Row("memory after 10,000 and 50,000 different shapes", memory)
     extra = bench.figures(growth.ports, 1)["extra_mib"]
     yield Row("12,000 ports on each node", f"{extra:.0f} MiB more", "100 MiB", extra < 100)
     percent = bench.figures(growth.idle, 1)["percent"]
@@ -378,6 +386,7 @@ SHARING = {
     "engine": _engine_rows,
 }
 SECTIONS = {
+    "trace": trace_rows,
     "speed": speed_rows,
     "http": http_gateway.rows,
     "log": log_rows,
