@@ -1,22 +1,25 @@
 """The choice of one node: filters, then scorers, then the strategy."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from math import inf
 
 from scheduler.model.cache import LruCache
 from scheduler.model.entities import Node
-from scheduler.model.table import Ints
+from scheduler.model.table import Floats, Ints
 from scheduler.policy.demand import Demand
+from scheduler.policy.filter import Filter
 from scheduler.policy.forecaster import Forecaster
 from scheduler.policy.pipeline import Pipeline, Profile
 from scheduler.policy.scorers.preferences import Scorer
 from scheduler.policy.scorers.strategies import Fullness, Strategy
 from scheduler.policy.scorers.tight import Tight
+from scheduler.search.finalists import Finalists
 from scheduler.search.score_cache import ScoreCache
 from scheduler.specs.requests import Requirements
 
 ONLY_FIT = "only fit"
 _ONE_OFF_CACHES = 4
+_CACHED_FINALISTS = 16
 
 
 class NodeSelector:
@@ -26,6 +29,7 @@ class NodeSelector:
         self._caches: LruCache[ScoreCache] = LruCache()
         self._one_offs: LruCache[ScoreCache] = LruCache()
         self._seen: LruCache[bool] = LruCache()
+        self._finalists: LruCache[Finalists] = LruCache()
 
     def scores(self, profile: Profile) -> ScoreCache:
         if self._forecaster.drop_if_outdated():
@@ -45,16 +49,17 @@ class NodeSelector:
             if not filters or best is None or all(each.passes(best) for each in filters):
                 return best, strategy, strategy.name
         ranking = [each.key for each in scorers]
-        is_repeatable = not filters and demand.within is None and None not in ranking
+        is_unfiltered = not filters and demand.within is None
+        is_repeatable = is_unfiltered and None not in ranking
         if is_repeatable and (last := scores.recall(ranking)):
             return last[0], strategy, last[1]
         costs = scores.costs()
-        fitting = costs < inf
-        for each in filters:
-            fitting &= each.mask()
-        if demand.within is not None:
-            fitting &= demand.within
-        rows, deciding = narrow(fitting.nonzero()[0], scorers)
+        partitions = tuple([each.partition for each in scorers])
+        if is_unfiltered and not is_repeatable and None not in partitions:
+            rows = self._finalists_for((profile.key, partitions)).rows(costs, scorers)
+        else:
+            rows = _fitting(costs, filters, demand)
+        rows, deciding = narrow(rows, scorers)
         if len(rows) > 1:
             deciding.append(strategy.name)
         node = self._cell.table.nodes[rows[costs[rows].argmin()]] if len(rows) else None
@@ -62,6 +67,10 @@ class NodeSelector:
         if is_repeatable and node:
             scores.remember(ranking, node, ranked_by)
         return node, strategy, ranked_by
+
+    def _finalists_for(self, key: Hashable) -> Finalists:
+        found = self._finalists.get(key)
+        return found or self._finalists.put(key, Finalists(self._cell.table), _CACHED_FINALISTS)
 
     def _new_scores(self, profile: Profile) -> ScoreCache:
         """A cache joins the main list only at its second use, so one-off requests push out none."""
@@ -80,6 +89,15 @@ class NodeSelector:
         if name == "tight":
             return Tight(self._cell.table, requirements, self._forecaster.forecast())
         return Fullness(self._cell.table, requirements.claims, name)
+
+
+def _fitting(costs: Floats, filters: list[Filter], demand: Demand) -> Ints:
+    fitting = costs < inf
+    for each in filters:
+        fitting &= each.mask()
+    if demand.within is not None:
+        fitting &= demand.within
+    return fitting.nonzero()[0]
 
 
 def narrow(rows: Ints, scorers: Iterable[Scorer]) -> tuple[Ints, list[str]]:

@@ -27,6 +27,8 @@ class Scorer(Rule, ABC):
     name: str  # As it appears in `ranked_by`.
     # Equal for scorers that score alike until a node is redefined. None if more can change that.
     key: Hashable = None
+    # Equal for scorers with the same `classes` until a node is redefined. None if it has none.
+    partition: Hashable = None
 
     def __init__(self, cell: Cell, demand: Demand) -> None:
         super().__init__(cell)
@@ -39,6 +41,10 @@ class Scorer(Rule, ABC):
     @abstractmethod
     def scores(self, rows: Ints) -> Scores:
         """A score for each of these rows. Lower is better."""
+
+    def classes(self) -> Ints:
+        """For a scorer with a `partition`, a number for each row. Equal numbers score alike."""
+        raise NotImplementedError
 
 
 class RoomScorer(Scorer):
@@ -136,8 +142,9 @@ class Spread(Scorer):
         super().__init__(cell, demand)
         self.name = f"spread over {labels[-1]}"
         self._labels = labels  # This level's, after those of the levels above.
+        self.partition = ("spread", labels)
         if cell.groups.is_first(demand.request):
-            self.key = ("spread", labels)
+            self.key = self.partition
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
@@ -148,12 +155,15 @@ class Spread(Scorer):
         return [cls(cell, demand, labels) for labels in demand.requirements.spread_labels]
 
     def scores(self, rows: Ints) -> Scores:
-        codes = self.table.for_layout(("labelled domains", self._labels), self._domains)
+        codes = self.classes()
         if self.key:
             return np.where(codes.take(rows), 0, _WORST)
         counts = self.cell.groups.in_domains(self.demand.request.group, self._labels, codes).copy()
         counts[0] = _WORST
         return counts.take(codes.take(rows))
+
+    def classes(self) -> Ints:
+        return self.table.for_layout(self.partition, self._domains)
 
     def _domains(self) -> Ints:
         """A code for each row's domain, which is 0 if it lacks this level's label."""
@@ -217,14 +227,17 @@ class Prefer(Scorer):
 
     def __init__(self, cell: Cell, demand: Demand) -> None:
         super().__init__(cell, demand)
-        self.key = demand.requirements.prefer
+        self.key = self.partition = demand.requirements.prefer
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
         return bool(requirements.prefer)
 
     def scores(self, rows: Ints) -> Scores:
-        return self.table.for_layout(self.key, self._evaluate).take(rows)
+        return self.classes().take(rows)
+
+    def classes(self) -> Ints:
+        return self.table.for_layout(self.key, self._evaluate)
 
     def _evaluate(self) -> Scores:
         prefer = self.demand.requirements.prefer

@@ -1,6 +1,7 @@
 """The choice of victims and of nodes, against brute force."""
 
 from itertools import combinations
+from math import inf
 from random import Random
 
 import pytest
@@ -15,6 +16,7 @@ from scheduler.events.outbound import Placed, Released
 from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
 from scheduler.model.options import EngineOptions
+from scheduler.search import finalists
 from scheduler.search.planner import Planner
 from scheduler.search.score_cache import ScoreCache
 from scheduler.search.selector import ONLY_FIT
@@ -177,3 +179,32 @@ def test_a_repeated_choice_is_the_one_that_a_search_would_make(strategy, monkeyp
     repeating = decide()
     monkeypatch.setattr(ScoreCache, "recall", lambda *_: None)
     assert repeating == decide()
+
+
+@pytest.mark.parametrize("strategy", ["pack", "spread", "tight"])
+def test_a_choice_among_finalists_is_the_one_among_all_nodes(strategy, monkeypatch):
+    chance = Random(0)
+
+    def some_node(number):
+        labels = {"zone": chance.choice("ab"), "rack": chance.choice("xy"), "disk": "nvme"}
+        labels = {name: value for name, value in labels.items() if chance.random() < 0.8}
+        return node(f"n{number}", cpu=chance.choice([3, 4, 6])) | {"labels": labels}
+
+    events = [*map(some_node, range(30))]
+    for i in range(300):
+        if i % 50 == 49:
+            events.append(some_node(chance.randrange(32)))
+        elif i % 4 == 3:
+            events.append({"type": "release", "id": f"r{chance.randrange(i)}"})
+        else:
+            more = {"group": chance.choice("gh"), "spread": [{"label": "zone"}, {"label": "rack"}]}
+            more["prefer"] = [{"label": "disk", "op": "==", "value": "nvme", "weight": 30}]
+            events.append(allocate(f"r{i}", cpu=1) | more | {"priority": i // 100})
+
+    def decide(series):
+        monkeypatch.setattr(finalists, "_WORTHWHILE_SERIES", series)
+        simulator = Simulator(cell := Cell(), 1.0, EngineOptions(strategy))
+        published = [simulator.send([each]) for each in events]
+        return published, {each.id: each.ranked_by for each in cell.allocations.values()}
+
+    assert decide(0) == decide(inf)
