@@ -123,45 +123,56 @@ def _needed(kinds: dict[K, Dependency], built: Sequence[Rule], absent: Dependenc
     ]
 
 
-class Profile:
-    """The rules that apply to one set of requirements.
-
-    Local filters look at one node alone, so they are built once, and their verdicts are cached.
-    """
+class _Family:
+    """What the profiles share whose requirements differ only in the amounts of their claims."""
 
     def __init__(self, cell: Cell, requirements: Requirements) -> None:
-        self._cell, self.requirements = cell, requirements
-        self.on_node: list[Filter] = []  # The local filters that no placement can change.
-        self.on_room: list[Filter] = []  # The local filters that depend on what is free.
-        self._other_filters: dict[type[Filter], Dependency] = {}
+        self.on_node: list[Filter] = []
+        self.on_room: list[type[Filter]] = []
+        self.other_filters: dict[type[Filter], Dependency] = {}
         for kind in FILTERS:
             if not kind.applies(requirements):
                 continue
             if (depends_on := kind.dependencies(requirements)) is _ON_NODE:
                 self.on_node += kind.build(cell, requirements)
             elif depends_on in _ON_ROOM:
-                self.on_room += kind.build(cell, requirements)
+                self.on_room.append(kind)
             else:
-                self._other_filters[kind] = depends_on
-        self._scorers = {
+                self.other_filters[kind] = depends_on
+        self.scorers = {
             kind: kind.dependencies(requirements) for kind in SCORERS if kind.applies(requirements)
         }
-        self.local = self.on_room + self.on_node
-        # Profiles with equal keys share caches. A frozenset is hashed only once.
         self.on_node_key = frozenset([each.key for each in self.on_node])
-        self.key = self.on_node_key.union(
-            [(requirements.strategy,), *[f.key for f in self.on_room]]
+        self.traits = _traits(tuple(self.other_filters.values()), tuple(self.scorers.values()))
+        self.is_unusual = requirements.varies or bool(requirements.matched_pools)
+        self.is_new = True  # Most that are used once are never used again.
+        self.needed: dict[Dependency, _Kinds] = {}  # The rules to build, by what is absent.
+
+
+class Profile:
+    """The rules that apply to one set of requirements.
+
+    Local filters look at one node alone, so they are built once, and their verdicts are cached.
+    """
+
+    def __init__(self, cell: Cell, requirements: Requirements, family: _Family) -> None:
+        self._cell, self.requirements, self._family = cell, requirements, family
+        self.on_node = family.on_node  # The local filters that no placement can change.
+        self.on_room: list[Filter] = []  # The local filters that depend on what is free.
+        for kind in family.on_room:
+            self.on_room += kind.build(cell, requirements)
+        self.local, self.traits = self.on_room + self.on_node, family.traits
+        # Profiles with equal keys share caches. A frozenset is hashed only once.
+        self.on_node_key = family.on_node_key
+        self.key = frozenset(
+            [self.on_node_key, (requirements.strategy,), *[each.key for each in self.on_room]]
         )
-        self._is_unusual = requirements.varies or bool(requirements.matched_pools)
-        self._is_new = True  # Most that are used once are never used again.
-        self._needed: dict[Dependency, _Kinds] = {}  # The rules to build, by what is absent.
-        self.traits = _traits(tuple(self._other_filters.values()), tuple(self._scorers.values()))
 
     def rules(self, demand: Demand) -> tuple[list[Filter], list[Scorer]]:
         """The filters that are not local, and the scorers. They hold until the cell changes."""
-        cell, before, absent = self._cell, self.local, self._absent(demand)
-        needed = None if absent is None else self._needed.get(absent)
-        kinds = needed or (self._other_filters, self._scorers)
+        cell, family, before, absent = self._cell, self._family, self.local, self._absent(demand)
+        needed = None if absent is None else family.needed.get(absent)
+        kinds = needed or (family.other_filters, family.scorers)
         filters: list[Filter] = []
         for kind in kinds[0]:
             if found := kind.for_demand(cell, demand, before):
@@ -170,20 +181,20 @@ class Profile:
         scorers: list[Scorer] = []
         for scorer in kinds[1]:
             scorers += scorer.for_demand(cell, demand, before)
-        if absent is not None and not (needed or self._is_new):
-            self._needed[absent] = (
-                _needed(self._other_filters, filters, absent),
-                _needed(self._scorers, scorers, absent),
+        if absent is not None and not (needed or family.is_new):
+            family.needed[absent] = (
+                _needed(family.other_filters, filters, absent),
+                _needed(family.scorers, scorers, absent),
             )
-        self._is_new = False
+        family.is_new = False
         return filters, scorers
 
     def _absent(self, demand: Demand) -> Dependency | None:
         """The dependencies for which the cell and the demand have nothing now."""
         cell, wanted = self._cell, self.requirements
-        if cell.contention.by_waiter or cell.items.planned or cell.suspects or self._is_unusual:
+        if cell.contention.by_waiter or cell.items.planned or cell.suspects:
             return None
-        if demand.request.failures or wanted.tenant in cell.scoped:
+        if self._family.is_unusual or demand.request.failures or wanted.tenant in cell.scoped:
             return None
         if cell.guaranteed and not wanted.preemptible:
             return None
@@ -206,13 +217,18 @@ class Pipeline:
     def __init__(self, cell: Cell) -> None:
         self.cell = cell
         self._profiles: LruCache[Profile] = LruCache()
+        self._families: LruCache[_Family] = LruCache()
 
     def profile(self, requirements: Requirements) -> Profile:
         found = self._profiles.get(requirements.key)
         if found is None:
-            found = Profile(self.cell, requirements)
+            found = Profile(self.cell, requirements, self._family(requirements))
             self._profiles.put(requirements.key, found, _CACHED_PROFILES)
         return found
 
     def filters(self, demand: Demand) -> list[Filter]:
         return self.profile(demand.requirements).filters(demand)
+
+    def _family(self, requirements: Requirements) -> _Family:
+        found = self._families.get(key := requirements.key_without_amounts())
+        return found or self._families.put(key, _Family(self.cell, requirements), _CACHED_PROFILES)

@@ -44,6 +44,9 @@ class Rule:
 
     A filter whose dependencies are all LOCAL is built once, and then serves every demand with
     the same requirements. Any other rule is built for each search.
+
+    Requirements that differ only in the amounts of their claims share the answers of `applies` and
+    `dependencies`, and the filters that depend on NODE alone. So those must not read the amounts.
     """
 
     depends_on = Dependency.ANYTHING

@@ -125,7 +125,15 @@ class Requirements(Struct, frozen=True, dict=True):
     @derived
     def key(self) -> bytes:
         """Equal for requirements that differ only in their user or their command's words."""
-        return _encode(structs.replace(self, user="", command=("",) if self.command else ()))
+        return self._key_with(self.claims)
+
+    def key_without_amounts(self) -> bytes:
+        """As `key`, and also equal for requirements whose claims have the same forms."""
+        return self._key_with([claim.form for claim in self.claims])
+
+    def _key_with(self, claims: object) -> bytes:
+        command = ("",) if self.command else ()
+        return _encode(structs.replace(self, claims=claims, user="", command=command))
 
     @derived
     def shape(self) -> bytes:

@@ -27,6 +27,7 @@ from scheduler.resources.allocator import Allocator
 from scheduler.resources.matching import values, with_value
 from scheduler.resources.state import NO_ROOM, ResourceState
 from scheduler.specs.claims import Claim
+from scheduler.specs.derived import derived
 from scheduler.specs.matches import Match
 from scheduler.specs.nodes import ItemKey
 from scheduler.specs.requests import Requirements
@@ -48,9 +49,14 @@ class Resources(Filter, Allocator):
     ) -> None:
         Filter.__init__(self, cell)
         Allocator.__init__(self, claims)
-        self._parts = [
-            Resource(cell, claim, [m.label for m in matches if m.is_required and i in m.members])
-            for i, claim in enumerate(claims)
+        self._matches = matches
+
+    @derived
+    def _parts(self) -> list["Resource"]:
+        required = [each for each in self._matches if each.is_required]
+        return [
+            Resource(self.cell, claim, [each.label for each in required if i in each.members])
+            for i, claim in enumerate(self.claims)
         ]
 
     @classmethod
@@ -66,7 +72,7 @@ class Resources(Filter, Allocator):
         return self.claims
 
     def mask(self) -> Mask:
-        return reduce(and_, [each.mask() for each in self._parts])
+        return reduce(and_, [_has_room(self.cell, claim) for claim in self.claims])
 
     def mask_when_empty(self) -> Mask:
         return self.table.for_layout(
@@ -108,7 +114,7 @@ class Resource(Filter):
         return resource is not None and resource.fits(self.claim)
 
     def mask(self) -> Mask:
-        return room(self.cell, self.claim) >= self.claim.amount
+        return _has_room(self.cell, self.claim)
 
     def mask_when_empty(self) -> Mask:
         return self._room_when_empty() >= self.claim.amount
@@ -225,6 +231,10 @@ def room(cell: Cell, claim: Claim) -> Ints:
     """For each row, the largest amount that a claim of this form could get."""
     table = cell.table
     return table.column(("room", claim.form), table.changes, partial(room_on, claim), NO_ROOM)
+
+
+def _has_room(cell: Cell, claim: Claim) -> Mask:
+    return room(cell, claim) >= claim.amount
 
 
 def room_on(claim: Claim, node: Node) -> int:

@@ -51,7 +51,7 @@ class Fullness:
         self.name = name
         self.favours_full = name == "pack"
         self.grants = Allocator(claims).choose
-        names = tuple(claim.resource for claim in claims)
+        names = tuple([claim.resource for claim in claims])
         self._table, self._key = table, (name, names)
         self.cost = _pack_cost(names) if self.favours_full else _spread_cost(names)
 
@@ -62,6 +62,7 @@ class Fullness:
         return self._table.column(self._key, self._table.changes, self.cost, 0.0)
 
 
+@lru_cache(256)
 def _pack_cost(names: tuple[str, ...]) -> Cost:
     """The fewest free devices first, whether asked for or not, and then the fullest.
 
@@ -121,6 +122,7 @@ def _level(free: int) -> float:
     return _LEVELS_PER_DOUBLING * log2(free + 1) // 1 if free > 0 else 0.0
 
 
+@lru_cache(256)
 def _spread_cost(names: tuple[str, ...]) -> Cost:
     """The emptiest first.
 
