@@ -1,1 +1,1 @@
-"""The rules of scheduling, each with one home: order, quotas, eviction, filters and scorers."""
+"""The rules of scheduling: queue order, quotas, guarantees, eviction, filters and scorers."""

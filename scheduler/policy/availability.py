@@ -1,4 +1,4 @@
-"""What a node, a pool or a limit will have free over time, as limits end and reservations begin."""
+"""What a node, a pool or a limit will have free over time, as work ends and reservations begin."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ _UNPUBLISHED = outbound.Grant("countable")
 
 
 class Stock(Struct):
-    """Some of an owner's resources, at one moment or throughout a window."""
+    """Some resources of a node, pool or limit, at one moment or throughout a window."""
 
     resources: dict[str, ResourceState]
 
@@ -46,9 +46,10 @@ class Stock(Struct):
 
 
 class Availability:
-    """It holds until the cell changes.
+    """The stock of one node, pool or limit over time. It is valid until the cell changes.
 
-    The allocations in `without` count as gone already, but for what they share with `promises`.
+    The allocations in `without` count as gone already. They still keep any amount or shared item
+    that one of the reservations in `promises` needs too.
     """
 
     def __init__(
@@ -61,7 +62,8 @@ class Availability:
         promises: Sequence[Reservation] = (),
     ) -> None:
         self.reserved = reserved
-        # Items of a resource, that are left out of the windows whose start passes a test.
+        # Each is a resource, a set of its items, and a test of a window's start. The items are
+        # left out of the windows that pass the test.
         self.closures: list[tuple[str, int, Callable[[float], bool]]] = []
         self.present, self.grants_in = _present(cell, owner, names)
         self._ending: Sequence[Allocation] = cell.timelines.of(owner).ending
@@ -82,9 +84,10 @@ class Availability:
         self.grants_in = lambda each: shared[each] if each in shared else held(each)
 
     def walk(self, reserved: Sequence[Reservation]) -> Iterator[tuple[float, Stock]]:
-        """The stock as it is, and then after each change. It is one object, changed in place.
+        """Yields the present stock, and then the stock after each change.
 
-        Items count as cleaned, and as open if their cordon has an end.
+        The stock is one object, which is changed in place. Items count as cleaned, and as open if
+        their cordon has an end.
         """
         stock, grants_in = self._reopened(), self.grants_in
         yield -inf, stock
@@ -115,16 +118,17 @@ class Availability:
         return found
 
     def throughout(self, start: float, end: float) -> Stock:
-        """What is free for all of a window, as a new object."""
+        """What is free from `start` until `end`, as a new object."""
         starts = [each.start for each in self.reserved if start < each.start < end]
         return self._open_at(start, least(list(self.at([start, *starts]).values())))
 
     def windows(
         self, start: float, length: Callable[[float], float], also: Sequence[float] = ()
     ) -> Iterator[tuple[float, Stock]]:
-        """What is free in a window from `start`, from each later change, and from those `also`.
+        """Yields the start of each window, with the stock that is free throughout it.
 
-        `length` gives a window's length from its beginning.
+        Windows begin at `start`, at each later change, and at the times in `also`. `length` gives a
+        window's length from its start.
         """
         peaks = self.at([each.start for each in self.reserved if each.start > start])
 
@@ -155,7 +159,7 @@ def _changes_of(reserved: Sequence[Reservation]) -> list[_Change]:
 
 
 def _shares(grant: Grant, others: Sequence[Grant]) -> bool:
-    """Whether it is out of the same amount as one of the others, or part of the same item."""
+    """Whether a grant draws on the same amount, or the same shared item, as one of the others."""
     is_divisible = not grant.items or grant.share < ONE
     return is_divisible and any(
         (g.resource, g.items) == (grant.resource, grant.items) for g in others
@@ -163,7 +167,7 @@ def _shares(grant: Grant, others: Sequence[Grant]) -> bool:
 
 
 def least(stocks: Sequence[Stock]) -> Stock:
-    """What is free in all of these."""
+    """The stock that is free in every one of these stocks."""
     if len(stocks) == 1:
         return stocks[0]
     names = stocks[0].resources
@@ -171,7 +175,7 @@ def least(stocks: Sequence[Stock]) -> Stock:
 
 
 def least_free(states: Sequence[ResourceState]) -> ResourceState:
-    """One resource with the most that any of these states has taken, of amounts and each item."""
+    """A resource's state with the highest use that any of these states has, item by item."""
     found = max(states, key=attrgetter("used")).copy()
     for state in states:
         if isinstance(found, ItemState) and isinstance(state, ItemState):
@@ -194,7 +198,7 @@ def _present(cell: Cell, owner: Owner, names: Iterable[str]) -> tuple[Stock, Gra
 
 
 def against(cell: Cell, limit: Limit, holding: Holding) -> list[Grant]:
-    """What one instance counts for in a limit, as a grant. It is empty if that is nothing."""
+    """What one instance uses of a limit, as a list of one grant. With no use, it is empty."""
     amount = accounting.counted(cell, limit, holding)
     return [_amount(limit.resource, amount)] if amount else []
 

@@ -1,7 +1,7 @@
 """Which of a request's instances put its group over `max_skew`.
 
-After a lower `count`, these are moved. A gang is not moved, and a request with alternatives is
-balanced by its first.
+These instances are moved after the request's `count` is lowered. A gang is not moved, and a request
+with alternatives is balanced by its first alternative.
 """
 
 import numpy as np
@@ -15,12 +15,12 @@ _NODES_TRIED = 16
 
 
 def excess(pipeline: Pipeline, demand: Demand) -> list[int]:
-    """For each level of `spread` with a limit, how many instances are past it."""
+    """For each level of `spread` that has a `max_skew`, how many instances exceed it."""
     return [each.total_excess() for each in _skews(pipeline, demand)]
 
 
 def surplus(pipeline: Pipeline, demand: Demand) -> list[Allocation]:
-    """Instances to move, those in the fullest places first: the highest on each of a few nodes."""
+    """The instances to move: the one with the highest index on each of the fullest nodes."""
     cell, request, skews = pipeline.cell, demand.request, _skews(pipeline, demand)
     excesses = [each.excess() for each in skews]
     rows = np.flatnonzero((cell.groups.own_counts(request) > 0) & (sum(excesses) > 0))

@@ -12,7 +12,7 @@ from scheduler.specs.network import Need
 
 
 class Kept(NamedTuple):
-    """Bandwidth that a hold or an eviction keeps. It has no times, so nothing backfills it."""
+    """Bandwidth that is kept for a holder or an evictor. No other work may backfill it."""
 
     slot: int
     mbps: float
@@ -20,7 +20,7 @@ class Kept(NamedTuple):
 
 
 def kept_from(cell: Cell, demand: Demand) -> Iterator[Kept]:
-    """What the waiters whose reservations bind this demand will need of the links."""
+    """The bandwidth that is kept for the waiters whose reservations bind this demand."""
     for waiter, reservations in cell.timelines.held.items():
         for need in _needs_of(cell, waiter):
             if need.perf.least_mbps is None:
@@ -32,7 +32,7 @@ def kept_from(cell: Cell, demand: Demand) -> Iterator[Kept]:
 
 
 def left_for(cell: Cell, demand: Demand) -> Floats:
-    """What the demand may have of each link, by slot. The caller does not change it."""
+    """The bandwidth that the demand may have of each link, by slot. Do not change the array."""
     left = cell.links.left
     if cell.timelines.held and (kept := list(kept_from(cell, demand))):
         left = left.copy()

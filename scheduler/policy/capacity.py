@@ -36,7 +36,7 @@ def slots(cell: Cell, demand: Demand, filters: Sequence[Filter], *, empty: bool 
 
 
 def _take_a_slot_each(cell: Cell, request: Request) -> bool:
-    """False if some of its running instances may be of another size, or hold a cordoned item."""
+    """False if a running instance may be of another size, or may hold a cordoned item."""
     if request.lists_alternatives or request.instances.count(OUTDATED):
         return False
     running = request.allocations.values() if cell.items.cordoned else ()
@@ -56,7 +56,7 @@ def _beside_own(request: Request, claim: Claim, node: Node) -> int:
 
 
 def in_any_order(filters: Sequence[Filter]) -> list[Filter]:
-    """The filters whose refusal of a gang's first member holds for the later ones too."""
+    """The filters whose refusal of a gang's first member also applies to the later members."""
     return [each for each in filters if not each.order_matters]
 
 
@@ -69,7 +69,7 @@ def together(
 
 
 def in_domain(cell: Cell, demand: Demand, by_row: Ints) -> Ints:
-    """For each row, the sum over all nodes that share its `same` labels."""
+    """For each row, the sum of `by_row` over all nodes that share its `same` labels."""
     return _by_domain(cell, demand, by_row)[cell.table.domains(demand.requirements.same)]
 
 

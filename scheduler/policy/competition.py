@@ -16,11 +16,11 @@ from scheduler.specs.requests import Requirements
 
 
 class Interest(NamedTuple):
-    """What a waiter could use. It holds until a node, a pool or a quota is defined again."""
+    """What a waiter could use. It is valid until a node, a pool or a quota is redefined."""
 
-    resources: frozenset[str]  # Of a node.
+    resources: frozenset[str]  # The names of the node resources that it claims.
     limits: frozenset[Hashable]  # Each pool, and each limit of its tenant, that it uses.
-    nodes: Mask  # Those that it would fit if they were empty.
+    nodes: Mask  # The nodes that would have room for it if they were empty.
 
     @staticmethod
     def of(pipeline: Pipeline, wanted: Requirements) -> "Interest":
@@ -31,11 +31,11 @@ class Interest(NamedTuple):
         return Interest(_resources(wanted), _limits(cell, wanted), nodes)
 
     def clear_of(self, holds: Iterable[tuple["Interest", Ints]]) -> Mask | None:
-        """The nodes on which it may hold beside these holds, or None if it may not hold.
+        """The nodes that the waiter may hold beside these holds, or None if it gets no hold.
 
-        Each hold comes with the rows of the nodes that it keeps. This waiter may not hold if it
-        shares a limit with one. If it could use a node that another keeps, it keeps off all nodes
-        that the other could use, and may not hold if that leaves none.
+        Each hold comes with the rows of the nodes that it keeps. The waiter gets no hold if it
+        shares a limit with a holder. If it could use a node that a holder keeps, it must keep off
+        all nodes which that holder could use, and it gets no hold if that leaves none.
         """
         nodes = self.nodes
         for other, rows in holds:
@@ -49,7 +49,7 @@ class Interest(NamedTuple):
 
 
 class Rivalry(Struct, frozen=True, cache_hash=True):
-    """It is equal for waiters that compete with the same holders."""
+    """A key that is equal for waiters that compete with the same holders."""
 
     resources: frozenset[str]
     limits: frozenset[Hashable]
@@ -57,7 +57,11 @@ class Rivalry(Struct, frozen=True, cache_hash=True):
 
 
 def rivalry(pipeline: Pipeline, wanted: Requirements, generation: int) -> Rivalry:
-    """The `generation` must change when a node is of a new size, which may tell waiters apart."""
+    """The rivalry of a waiter with these requirements.
+
+    `generation` must change when a node of a new size appears, since that node may fit only some of
+    the waiters that had one rivalry.
+    """
     cell = pipeline.cell
     profile = pipeline.profile(wanted)
     large_enough = cell.table.all_of([each.mask_when_empty() for each in profile.on_room])
@@ -76,7 +80,7 @@ def _limits(cell: Cell, wanted: Requirements) -> frozenset[Hashable]:
 
 
 def fits_by_size(pipeline: Pipeline, rows: list[int], waiter: Waiter) -> bytes:
-    """A verdict for each of these rows: whether its node, when empty, is large enough."""
+    """For each of these rows, whether its node would be large enough if it were empty."""
     request = pipeline.cell.requests.get(waiter.owner)
     profiles = map(pipeline.profile, request.alternatives if request else ())
     on_room = [each for profile in profiles for each in profile.on_room]
@@ -86,7 +90,10 @@ def fits_by_size(pipeline: Pipeline, rows: list[int], waiter: Waiter) -> bytes:
 def may_be_helped(
     pipeline: Pipeline, redefined: Container[Owner], rows: list[int], waiter: Waiter
 ) -> bool:
-    """Whether new definitions, with nodes in these rows, could make room for a waiter."""
+    """Whether the `redefined` nodes, pools and quotas could make room for a waiter.
+
+    `rows` has the rows of the redefined nodes.
+    """
     request = pipeline.cell.requests.get(waiter.owner)
     if request and request.failures and rows:
         return True  # A node that was set aside is used again once it is the last.

@@ -1,4 +1,4 @@
-"""What one search is for."""
+"""The demand, which says what one search is looking for."""
 
 from math import inf
 
@@ -24,27 +24,32 @@ from scheduler.specs.requests import Requirements
 
 
 class Demand(Struct, gc=False):
-    """A node is wanted for one instance of a request."""
+    """The need for a node for one instance of a request, with the terms of the search."""
 
     request: Request
-    requirements: Requirements  # The request's, and for a resolve also its caller's needs.
-    waiter: Waiter  # Whose turn in the queue it is: the request's own, or a resolve's.
-    instances: int = 1  # How many more are wanted, this one included.
+    requirements: Requirements  # For a resolve, they include the caller's network need.
+    waiter: Waiter  # The request or the resolve whose turn it is.
+    instances: int = 1  # How many more instances are wanted, this one included.
     within: Mask | None = None  # The only rows to try.
-    replaces: Allocation | None = None  # Evicted for the search, whose result keeps what it can.
+    # The allocation to update or move. The caller evicts it in a trial, and the new placement
+    # keeps as many of its grants as it can.
+    replaces: Allocation | None = None
     may_stay: bool = False  # Whether `replaces` may be updated where it is.
-    may_evict: bool = True  # False for a search that may not, whatever the request allows.
-    until: float | None = None  # When `replaces` would end, while it is tried in place.
-    beside_own: bool = False  # Whether it must leave the room that its waiter awaits from victims.
-    entitlement: Entitlement | None = None  # As it was before a search that evicts in trials.
-    behind: list[Reservation] | None = None  # Of the holds that came after it, as of then too.
-    keeps_to_guarantee: bool = False  # Whether the guarantee of its cover binds it as a limit does.
+    may_evict: bool = True  # False forbids evictions, whatever the request allows.
+    until: float | None = None  # When `replaces` would end. Set only for an update in place.
+    # Whether the room that the waiter awaits from victims is for its other instances.
+    beside_own: bool = False
+    # The entitlement, and the holds whose turn comes after the waiter's. Both are fixed before
+    # a search that evicts in trials, so that the trials cannot change the demand's rank.
+    entitlement: Entitlement | None = None
+    behind: list[Reservation] | None = None
+    keeps_to_guarantee: bool = False  # Whether the guarantee of its cover acts as a limit.
     is_on_one_kind: bool = False  # Whether it is a result of `by_kind_of_node`.
-    longest_notice: float = inf  # It takes no victim that would need longer to leave.
-    lateness: float = 0.0  # By how many seconds its victims' notice puts its start off.
-    avoids_bookings: bool = True  # Whether it leaves what is booked, while enough else is free.
-    to_follow: int = 0  # How many members of its gang it must leave room for, within limits.
-    minds_pauses: bool = True  # Those of suspect nodes. False asks whether it could ever fit.
+    longest_notice: float = inf  # No victim may need more seconds than this to leave.
+    lateness: float = 0.0  # By how many seconds the victims' notice delays the start.
+    avoids_bookings: bool = True  # Whether to leave booked room alone while enough else is free.
+    to_follow: int = 0  # How many later members of the gang must still fit within the limits.
+    minds_pauses: bool = True  # False ignores suspect nodes' pauses, to see if it could ever fit.
     preferred: Mask | None = None  # The domains that `prefer_same` has chosen for its whole gang.
 
     @property
@@ -52,7 +57,7 @@ class Demand(Struct, gc=False):
         return self.until is not None
 
     def entitled(self, cell: Cell) -> Entitlement:
-        """What its tenant's guarantee does for it."""
+        """The demand's entitlement under the guarantees of its tenant and the ancestors."""
         if not cell.guaranteed:
             return NO_ENTITLEMENT
         if self.entitlement is not None:
@@ -62,7 +67,7 @@ class Demand(Struct, gc=False):
         )
 
     def is_within_guarantee(self, cell: Cell) -> bool:
-        """The `is_within` of `entitled`, which is all that its rank turns on."""
+        """A quicker way to get `entitled(cell).is_within`, for the demand's rank."""
         if self.entitlement is not None or not cell.guaranteed:
             return self.entitled(cell).is_within
         if has_none_unused(cell, self.request, self.waiter):
@@ -71,16 +76,19 @@ class Demand(Struct, gc=False):
         return any(each.is_within for each in standings(*asked, beside_own=self.beside_own))
 
     def standings(self, cell: Cell) -> list[Standing]:
-        """How the tenants whose guarantees it may use would stand, on the rows that it may take."""
+        """The standing of each tenant whose guarantee the demand may use on its rows."""
         asked = cell, self.request, self.waiter, self.requirements
         return standings(*asked, beside_own=self.beside_own, rows=self.within)
 
     def confined_to(self, rows: Mask) -> "Demand":
-        """The same demand, on those of its rows that are also among these."""
+        """A copy of the demand that may use only those of its rows that are in `rows`."""
         return replace(self, within=rows if self.within is None else rows & self.within)
 
     def by_kind_of_node(self, cell: Cell) -> list["Demand"]:
-        """The demand on each kind of node where a scoped guarantee does more for it, and itself."""
+        """A demand for each kind of node on which a scoped guarantee would cover it differently.
+
+        The demand for all nodes comes last.
+        """
         if not cell.guaranteed_scopes or self.is_on_one_kind:
             return [self]
         found, asked = [], (cell, self.request, self.waiter, self.requirements)
@@ -112,9 +120,10 @@ class Demand(Struct, gc=False):
         return in_time if left else [*in_time, *searches]
 
     def kept_to_its_reclaim(self, cell: Cell) -> "Demand | None":
-        """The demand with only the alternative and the kinds of node that it is reclaiming for.
+        """The demand, confined to the kinds of node on which its waiter is reclaiming room.
 
-        Anywhere else it might be borrowed. Its victims could then evict it, and so on for ever.
+        It is None if the reclaim is for another alternative. Anywhere else the instance might be
+        borrowed. Its victims could then evict it, and so on for ever.
         """
         rooms = () if self.beside_own else cell.timelines.kept_for(self.waiter, EVICTION)
         if not any(each.is_guaranteed for each in rooms):
@@ -126,14 +135,14 @@ class Demand(Struct, gc=False):
         return self.confined_to(np.logical_or.reduce(kinds)) if kinds else self
 
     def if_too_late(self, lateness: float) -> list["Demand"]:
-        """The searches to try once the least harmful victims would leave too late to be of use."""
+        """The searches to try if the least costly victims would leave too late."""
         if self.lateness or not self.longest_notice:
             return []
         at_once, late = replace(self, longest_notice=0.0), replace(self, lateness=lateness)
         return [at_once, replace(late, longest_notice=lateness - LATENESS), late]
 
     def without_shedding(self, cell: Cell) -> "Demand":
-        """The same demand, with no reclaim that would cost its covering tenant some work."""
+        """The demand, with no right to reclaim if that would evict work under its cover."""
         found = self.entitled(cell)
         return (
             replace(self, entitlement=found._replace(may_reclaim=False))
@@ -148,7 +157,7 @@ class Demand(Struct, gc=False):
 
     @property
     def anchor(self) -> Node | None:
-        """The node of the lowest up-to-date instance, which settles the `same` labels' values."""
+        """The node of the first up-to-date instance, which fixes the `same` labels' values."""
         running, index = self.request.allocations, 0
         by_state = self.request.instances.by_state
         if EVICTING in by_state:  # Their state does not tell whether they are up to date.

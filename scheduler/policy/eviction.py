@@ -1,4 +1,4 @@
-"""Who may evict whom, and which of two sets of victims does less harm."""
+"""Who may evict whom, and which of two sets of victims costs less."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf
@@ -19,11 +19,11 @@ from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 Rank = tuple[int, int, Share, int]
-LEAVING: Rank = (-1, 0, (), 0)  # That of work which has notice already. It costs nothing.
+LEAVING: Rank = (-1, 0, (), 0)  # The rank of work that has notice already, which costs nothing.
 
 
 def preempts_below(evictor: Requirements) -> float:
-    """The priority below which it may evict preemptible work.
+    """The priority below which an evictor may evict preemptible work.
 
     Only work that is stopping is below the lowest priority, and any request may wait for that.
     """
@@ -40,12 +40,12 @@ def below(priority: float, allocations: Iterable[Allocation]) -> list[Allocation
 
 
 def is_young(cell: Cell, allocation: Allocation) -> bool:
-    """Whether it has run for less than `min_run`, and so is not reclaimed."""
+    """Whether an allocation has run for less than `min_run`, and so cannot be reclaimed."""
     return cell.now < (allocation.placed_at or -inf) + cell.min_run
 
 
 class Evictor:
-    """What one demand may evict. It holds until the cell changes."""
+    """What one demand may evict. It is valid until the cell changes."""
 
     def __init__(self, cell: Cell, demand: Demand) -> None:
         requirements = demand.requirements
@@ -56,22 +56,22 @@ class Evictor:
         self.cover, self.reclaims = self.entitlement.cover, self.entitlement.may_reclaim
         self.covers_above = _covers_above(cell, self.cover)
         self._longest_notice = demand.longest_notice
-        # No victim's priority is as high.
+        # Every victim's priority is below this.
         self.preempts_below = inf if self.reclaims else self.priority
 
     @property
     def key(self) -> Hashable:
-        """Equal for evictors that may evict the same."""
+        """Equal for evictors that may evict the same allocations."""
         own = self.tenant if self.reclaims else None
         return self.priority, self._longest_notice, self.cover, self.covers_above, own
 
     @property
     def could_evict(self) -> bool:
-        """False if the cell plainly has nothing that it may take."""
+        """False if a quick test shows that the cell has no work that the demand may evict."""
         return min(self.cell.preemptible, default=inf) < self.preempts_below
 
     def may_evict(self, allocation: Allocation) -> bool:
-        """The one rule of eviction. Every search takes its victims from `victims`, which asks it.
+        """The one rule of eviction, which every search for victims goes through.
 
         Evictions always stop under this rule. List the tenants, children before their parents, and
         then the cell. Under each, list the number of instances that it covers, by priority from the
@@ -93,18 +93,18 @@ class Evictor:
         return cover in self.covers_above and (is_lower or self._may_reclaim(allocation))
 
     def victims(self, allocations: Iterable[Allocation]) -> list[Victim]:
-        """Those of these allocations' owners that it may evict."""
+        """The victims to which these allocations belong, as far as the demand may evict them."""
         return as_victims(filter(self.may_evict, allocations))
 
     def may_count_on(self, allocation: Allocation) -> bool:
-        """Whether it may evict this, or may wait for its room since it has notice already."""
+        """Whether the demand may evict an allocation, or may await one that has notice."""
         if allocation.notice is None:
             return self.may_evict(allocation)
         is_own = allocation.request.requirements.tenant == self.tenant
         return bool(below(self.priority if is_own else self.preempts_below, [allocation]))
 
     def candidates(self, allocations: Iterable[Allocation]) -> list[Victim]:
-        """The `victims`, and the allocations with notice that it may count on."""
+        """The `victims`, and the allocations with notice that the demand may wait for."""
         found = list(filter(self.may_count_on, allocations))
         if not self.cell.timelines.noticed:
             return as_victims(found)
@@ -113,7 +113,7 @@ class Evictor:
         return [*leaving, *as_victims([each for each in found if not each.notice])]
 
     def rank(self, victim: Victim) -> Rank:
-        """Lower goes first: what it reclaims, and then what it outranks."""
+        """Lower is evicted first: work with notice, then reclaimed work, then preempted work."""
         if is_leaving(victim):
             return LEAVING
         if self.reclaims:
@@ -130,11 +130,11 @@ class Evictor:
         return depth, tuple([-each for each in share(self.cell, Account(tenant))])
 
     def preempts_below_under(self, tenant: str) -> float:
-        """No victim under its own tenant or an ancestor has a priority as high as this."""
+        """The priority below which it may evict work under its own tenant or an ancestor."""
         return self.preempts_below if self.cell.tree.has_children(tenant) else self.priority
 
     def _may_reclaim(self, allocation: Allocation) -> bool:
-        """Given that the allocation's cover is above its own."""
+        """Whether it may reclaim an allocation whose cover is an ancestor of its own cover."""
         is_others = allocation.request.requirements.tenant != self.tenant
         return self.reclaims and is_others and not is_young(self.cell, allocation)
 
@@ -151,7 +151,7 @@ def reclaimed_among(
     victims: Sequence[Victim],
     planned: Planned = (),
 ) -> list[Victim]:
-    """The victims that go for a guarantee, and not merely for the priority of the waiter.
+    """The victims that are reclaimed for a guarantee. The others are preempted.
 
     The waiter is to get the `planned` grants, if they are known.
     """
@@ -176,7 +176,7 @@ def reclaimed_among(
 
 
 def lateness(cell: Cell, victims: Sequence[Victim]) -> float:
-    """By how many seconds waiting for these victims may put off their evictor's start."""
+    """By how many seconds waiting for these victims may delay their evictor's start."""
     waits = []
     for each in members(*victims):
         if each.notice:
@@ -187,7 +187,7 @@ def lateness(cell: Cell, victims: Sequence[Victim]) -> float:
 
 
 def is_leaving(victim: Victim) -> bool:
-    """Whether it has notice already."""
+    """Whether a victim has notice already."""
     return isinstance(victim, Allocation) and victim.notice is not None
 
 
@@ -199,13 +199,16 @@ def _leaves_alone(allocation: Allocation) -> bool:
 
 
 def as_victims(allocations: Iterable[Allocation]) -> list[Victim]:
-    """What goes with each of these, unless some of that is pinned."""
+    """The victims to which these allocations belong, except those with a pinned allocation."""
     victims = dict.fromkeys(map(victim_of, allocations))
     return [v for v in victims if not (v.pinned() if isinstance(v, Request) else v.is_pinned)]
 
 
 def holders_of(cell: Cell, owner: Owner) -> list[Allocation]:
-    """All that hold part of a node or a pool. Of a tenant's, those that may end or be evicted."""
+    """The allocations that hold part of a node or a pool.
+
+    For a tenant or a limit, they are only the allocations that are preemptible or due to end.
+    """
     if isinstance(owner, Node):
         return list(owner.allocations)
     if not isinstance(owner, Limit) and owner[0] == "pool":
@@ -215,7 +218,7 @@ def holders_of(cell: Cell, owner: Owner) -> list[Allocation]:
 
 
 def victim_of(allocation: Allocation) -> Victim:
-    """What goes if this allocation is evicted: itself, or its whole gang."""
+    """The allocation itself, or its request if that is a gang, which is evicted whole."""
     return allocation.request if allocation.request.body.spec.gang else allocation
 
 
@@ -237,20 +240,23 @@ def priority_of(victim: Victim) -> int:
 
 
 class PreemptionCost(NamedTuple):
-    """Orders sets of victims, the least harmful first."""
+    """Orders sets of victims, the least costly first."""
 
-    priority: float  # The highest among them.
+    priority: float  # The highest priority of any victim.
     instances: float
     stranded: float  # The instances that would not fit elsewhere at once.
     work_lost: float  # The sum of each instance's `weight` times its age.
 
 
 def weight(allocation: Allocation, capacity: Mapping[str, int]) -> float:
-    """Its largest fraction of the cell's capacity for any resource."""
+    """The largest fraction of the cell's capacity that an allocation holds of any resource."""
     fractions = [each.amount / (capacity.get(each.resource) or inf) for each in allocation.grants]
     return max([1e-12, *fractions])
 
 
 def born_at(allocation: Allocation) -> float:
-    """When its age was 0: a second before it began, so that size counts even for the newest."""
+    """The time from which an allocation's age is counted.
+
+    It is a second before the allocation began, so that size counts even for the newest work.
+    """
     return (allocation.started_at or allocation.placed_at or 0.0) - 1.0

@@ -27,14 +27,14 @@ class Refusal(NamedTuple):
 
 
 class Remedy(NamedTuple):
-    """What would make a node pass a filter. With only a text, it is a hint that cannot be tried."""
+    """What would make a node pass a filter. A remedy with only a text cannot be tried."""
 
     text: str  # It is empty if only waiting would help.
     value: object = None  # The value of the request's field with which the node would pass.
-    change: Callable[[Requirements], Requirements] | None = None  # To the request.
+    change: Callable[[Requirements], Requirements] | None = None  # A change to the request.
     releases: Sequence[Request] = ()  # Other requests that have to end.
     opens: Sequence[ItemKey] = ()  # Items that have to be uncordoned.
-    waives: bool = False  # Whether it is an operator's act that makes this one node pass.
+    waives: bool = False  # Whether an operator can make this one node pass, as by an uncordon.
 
     @property
     def can_be_tried(self) -> bool:
@@ -47,7 +47,7 @@ def setting(text: str, value: object = None, **fields: Any) -> Remedy:
 
 
 class GroupRoom(NamedTuple):
-    """A place in a group on a node, as a need. The room is minus the group's instances there."""
+    """The need for a place in a group on a node. Its room is minus the group's count there."""
 
     group: Group
 
@@ -60,18 +60,19 @@ class Retry(NamedTuple):
     """When a waiter that a filter refused is worth another search."""
 
     watches: Watches  # The changes, other than new room, that could let more nodes pass.
-    # Until one of those fires, new room helps only on these rows. None is all rows.
+    # Until a watch fires, new room helps only on these rows. None means all rows.
     rows: Mask | None = None
     # Tests a node that is redefined meanwhile. The waiter keeps it, so it should hold no array.
     judge: Callable[[Node], bool] | None = None
-    # For one new instance, the least room in a group, which then stands for all the above.
+    # The least room that one new instance needs in a group. For such an instance, it replaces
+    # the fields above.
     need: tuple[GroupRoom, int] | None = None
 
 
 class Filter(Rule, ABC):
     """A test that a node must pass.
 
-    A new one needs a `name`, `passes` and `refusal`. The rest adds speed or detail.
+    A new filter needs a `name`, `passes` and `refusal`. The other members add speed or detail.
     """
 
     name: str  # As it appears in `blocked` and `fixes`. Filters of one name are reported as one.
@@ -89,7 +90,7 @@ class Filter(Rule, ABC):
 
     @property
     def key(self) -> Hashable:
-        """Equal for filters that give the same verdicts. Local ones then share their caches.
+        """Equal for filters that give the same verdicts. Local filters then share a cache.
 
         All classes share one space of keys, so include `name`.
         """
@@ -101,7 +102,7 @@ class Filter(Rule, ABC):
     def passes(self, node: Node, /) -> bool: ...
 
     def mask(self) -> Mask:
-        """`passes` for every row. The caller does not change it."""
+        """`passes` for every row. The caller must not change the array."""
         table = self.table
         if self.depends_on is Dependency.NODE:
             return table.column(self.key, table.layout, self.passes, False)
@@ -114,15 +115,18 @@ class Filter(Rule, ABC):
         return self.mask()
 
     def mask_after_evictions(self) -> Mask:
-        """The rows that evictions could make pass, at the most."""
+        """The rows that might pass after evictions. No other row could."""
         return self.mask_when_empty() if self.evictions_help else self.mask()
 
     def slots(self, *, empty: bool) -> Ints | None:
-        """How many more instances it allows on each row, now or if `empty`. None is no limit."""
+        """How many more instances the filter allows on each row, or None for no limit.
+
+        With `empty`, the answer is for nodes on which no other request holds anything.
+        """
         return None
 
     def most(self, slots: Ints, *, empty: bool) -> int:
-        """How many instances it allows on all rows together, if they have these slots."""
+        """How many instances the filter allows on all rows together, given their slots."""
         return MANY
 
     def run_length(self, node: Node, /) -> int:
@@ -140,7 +144,10 @@ class Filter(Rule, ABC):
         return ()
 
     def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
-        """For a filter that is not local. By default it watches all that it depends on."""
+        """When to try a waiter again that this filter refused. Local filters are not asked.
+
+        By default, the waiter watches everything that the filter depends on.
+        """
         request = demand.request
         subjects: dict[Dependency, Hashable] = {
             Dependency.FAILURES: ("failures", request.id),
@@ -161,15 +168,15 @@ class Filter(Rule, ABC):
         return self.refusal(rows).phrase
 
     def why_no_node_passes(self) -> str:
-        """A clause for when no row would pass even if it were empty, or "" to leave it unsaid."""
+        """A clause that says why no row would pass even if empty, or "" to say nothing."""
         return ""
 
     def amount_needed(self) -> str:
-        """What one instance needs to pass, as in "4 free gpu", or "" if it is no amount."""
+        """The amount that one instance needs to pass, as in "4 free gpu", or "" if none."""
         return ""
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
-        """For a node that fails."""
+        """What would make a node pass that fails this filter."""
         return Remedy(f"relax {self.name}")
 
     def closeness(self) -> Floats | None:

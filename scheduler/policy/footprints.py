@@ -21,12 +21,12 @@ from scheduler.specs.offers import Offer
 from scheduler.specs.quotas import Part
 from scheduler.specs.requests import Requirements
 
-_MOST_KINDS = 8  # Of nodes, that are judged separately.
+_MOST_KINDS = 8  # How many kinds of node are judged separately.
 _UNUSABLE = -1
 
 
 class Overlap(IntEnum):
-    """How much of what an instance could be granted of a resource is within a part."""
+    """How much of what an instance could be granted lies within the scope of a guarantee."""
 
     OUTSIDE = 0
     PARTLY = 1
@@ -37,7 +37,7 @@ OUTSIDE, PARTLY, WHOLLY = Overlap
 
 
 def overlap(cell: Cell, wanted: Requirements, part: Part, rows: Mask | None = None) -> Overlap:
-    """Over all the nodes that could take an instance, or those of them in `rows`."""
+    """The overlap with a part, over all nodes that could take an instance, or those in `rows`."""
     if not part.where:
         return WHOLLY
     found = _by_row(cell, wanted, part)
@@ -48,9 +48,10 @@ def overlap(cell: Cell, wanted: Requirements, part: Part, rows: Mask | None = No
 
 
 def kinds_of_nodes(cell: Cell, wanted: Requirements) -> list[Mask]:
-    """The usable nodes, in sets that agree on all scoped guarantees. With one set, it is empty.
+    """The usable nodes, split into sets that overlap each scoped guarantee in the same way.
 
-    Those that are furthest within the nearest guarantees come first.
+    The list is empty if there would be only one set. The sets that are furthest within the nearest
+    guarantees come first.
     """
     guarantees = cell.tenants.get(wanted.tenant, NO_TENANT).guarantees
     parts = [each.part for each in guarantees if each.where and each.resource in wanted.usage]
@@ -62,7 +63,7 @@ def kinds_of_nodes(cell: Cell, wanted: Requirements) -> list[Mask]:
 
 
 def capacity(cell: Cell, part: Part) -> int:
-    """What all nodes and a pool offer of a part."""
+    """How much of a part the nodes and the pools offer together."""
     if not part.where:
         return cell.total(part.resource)
 

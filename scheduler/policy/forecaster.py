@@ -7,6 +7,8 @@ from scheduler.specs.requests import Requirements
 
 
 class Forecaster:
+    """Builds the forecast when it is first needed, and keeps it until it is outdated."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._cell = pipeline, pipeline.cell
         self._forecast: Forecast | None = None
@@ -22,7 +24,7 @@ class Forecaster:
         return self._forecast
 
     def drop_if_outdated(self) -> bool:
-        """Returns whether a forecast that is in use has been outdated by a new mix or new nodes."""
+        """Drops a forecast that a new mix or new nodes have outdated. Returns whether it did."""
         cell = self._cell
         if self._forecast is None:
             return False
@@ -33,7 +35,7 @@ class Forecaster:
         return True
 
     def _allowed(self, requirements: Requirements) -> Mask:
-        """The nodes on which this shape could run, were they empty and open."""
+        """The nodes on which these requirements could run, if the nodes were empty and open."""
         local = self._pipeline.profile(requirements).local
         masks = (each.mask_when_empty() for each in local if not each.admits_only)
         return self._cell.table.all_of(masks)

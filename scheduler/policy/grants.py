@@ -1,4 +1,4 @@
-"""Choosing all of an instance's grants together, from what it may have of a node and the pools."""
+"""Choosing all of an instance's grants together, from one node and the pools."""
 
 from collections.abc import Sequence
 
@@ -20,13 +20,16 @@ Olds = Sequence[Grant | None]
 
 
 def live(cell: Cell, wanted: Requirements, node: Node) -> list[ResourceState | None]:
-    """The resource for each of `all_claims`."""
+    """The present state of the node's resource or the pool, for each of `all_claims`."""
     found = [node.resources.get(claim.resource) for claim in wanted.claims]
     return found + [cell.pools.resources.get(claim.resource) for claim in wanted.pools]
 
 
 def needs_care(cell: Cell, demand: Demand, plain: Placement) -> bool:
-    """Whether anything has a say in the grants that the strategy alone has chosen."""
+    """Whether the grants that the strategy chose have to be chosen again by `choose`.
+
+    They do if item labels, other waiters, planned drains or scoped limits bear on the choice.
+    """
     for grant in plain.grants:
         if grant.items and (
             grant.published.labels or cell.contention.by_waiter or cell.items.planned
@@ -38,9 +41,11 @@ def needs_care(cell: Cell, demand: Demand, plain: Placement) -> bool:
 def choose(
     cell: Cell, demand: Demand, node: Node, ranked_by: str, plain: Sequence[Grant] = ()
 ) -> Placement | None:
-    """The placement on a node, if there is one. In place, it keeps what it can of the old grants.
+    """The placement on a node, if there is one.
 
-    Of `plain` grants, it keeps the choice of an item to share, unless that is better left alone.
+    An update in place keeps as much of its old grants as it can. `plain` has the grants that the
+    strategy chose. If they share an item with other work, that item is preferred, unless some items
+    are to be avoided.
     """
     found = _choose(cell, demand, node, ranked_by, plain)
     if found is None and cell.timelines.booked:  # Perhaps only booked items go together.
@@ -61,7 +66,9 @@ def _choose(
             resource = scopes.usable(cell, demand, node, resource, claim)
         if resource.offer.items:
             resource = items.clear_of_drains(cell, demand, node.id, resource)
-            resource = _wishing(items.considerate(cell, demand, node.id, resource, claim), plain)
+            resource = _preferring_shared_items(
+                items.considerate(cell, demand, node.id, resource, claim), plain
+            )
         left.append(resource)
         olds.append(grant_of(old.grants, claim.resource) if old else None)
     for claim in wanted.pools:
@@ -81,7 +88,7 @@ def _choose(
     return None if is_scoped and scopes.exceeded(cell, demand, placement) else placement
 
 
-def _wishing(resource: ResourceState, plain: Sequence[Grant]) -> ResourceState:
+def _preferring_shared_items(resource: ResourceState, plain: Sequence[Grant]) -> ResourceState:
     if not (plain and isinstance(resource, ItemState)) or resource.terms.avoided:
         return resource
     grant = grant_of(plain, resource.name)
@@ -98,7 +105,7 @@ def _meet(
     left: Sequence[ResourceState],
     olds: Olds,
 ) -> list[Grant] | None:
-    """The grants out of what is `left`, under the labels' values that suit the `searched` best."""
+    """Chooses grants out of `left`, with the label values that suit `searched` best."""
     claims, found = demand.requirements.all_claims, []
     is_longer = reservations.is_longer(cell, demand, demand.replaces)
     narrowed: matching.Resources | None = searched

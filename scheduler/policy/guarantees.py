@@ -19,17 +19,17 @@ from scheduler.policy.footprints import OUTSIDE, WHOLLY
 from scheduler.specs.quotas import Limit, Part
 from scheduler.specs.requests import Requirements
 
-Planned = Sequence[tuple[Placed, int]]  # Placements, each for so many instances.
+Planned = Sequence[tuple[Placed, int]]  # Placements, each with its number of instances.
 
 
 class Entitlement(NamedTuple):
     """What guarantees do for a waiting instance."""
 
-    # It fits beside all the work under the guarantee of its tenant, or under that of an ancestor.
+    # Whether it fits beside all the work under the guarantee of its tenant or of an ancestor.
     is_within: bool = False
-    cover: str | None = None  # The tenant that would cover it, perhaps pushing lower work out.
+    cover: str | None = None  # The tenant that would cover it, perhaps in place of lower work.
     may_reclaim: bool = False
-    must_shed: bool = False  # Whether a reclaim must evict work under the cover, to end within it.
+    must_shed: bool = False  # Whether a reclaim must also evict work under its own cover.
 
     @property
     def is_covered(self) -> bool:
@@ -43,10 +43,10 @@ class Standing(Struct, gc=False):
     """How one tenant would stand against its guarantees, with a waiting instance placed."""
 
     tenant: str
-    # By how much all its work would exceed each guarantee that the instance may use.
+    # By how much the tenant's work would exceed each guarantee that the instance may use.
     excess: dict[Limit, int]
-    is_used: bool = False  # Whether the instance uses one of them wherever it goes.
-    is_exact: bool = True  # Whether it uses the same ones wherever it goes.
+    is_used: bool = False  # Whether the instance uses one of these guarantees on every node.
+    is_exact: bool = True  # Whether the instance uses the same guarantees on every node.
 
     @property
     def is_within(self) -> bool:
@@ -54,7 +54,7 @@ class Standing(Struct, gc=False):
 
 
 def of(cell: Cell, requirements: Requirements) -> list[Limit]:
-    """The guarantees, of its tenant and then of the ancestors, on what it asks for."""
+    """The guarantees on the resources that are asked for: the tenant's, then its ancestors'."""
     guarantees = cell.tenants.get(requirements.tenant, NO_TENANT).guarantees
     return [each for each in guarantees if each.part.resource in requirements.usage]
 
@@ -69,14 +69,14 @@ def entitlement(
     rows: Mask | None = None,
     planned: Planned = (),
 ) -> Entitlement:
-    """That of the request's next instance, or of all that a gang or a booking still lacks.
+    """The entitlement of a request's next instance, or of all that a gang or booking lacks.
 
-    It holds on every node in `rows`, or for the `planned` grants once those are known. Room that
-    the waiter awaits from victims is for that instance, unless it is `beside_own`.
+    It applies on every node in `rows`, or to the `planned` grants once those are known. Room that
+    the waiter awaits from victims counts as this instance's own, unless `beside_own` is set.
     """
     asked = cell, request, waiter, requirements
     found = standings(*asked, beside_own=beside_own, rows=rows, planned=planned)
-    is_nearest = True  # Whether no tenant that was passed over could cover it on some node.
+    is_nearest = True  # False once a skipped tenant might cover the instance on some node.
     for each in found:
         if each.is_within:
             return Entitlement(True, each.tenant, is_nearest)
@@ -100,7 +100,7 @@ def _would_cover(cell: Cell, requirements: Requirements, standing: Standing) -> 
 
 
 def held_by_lower_work(cell: Cell, requirements: Requirements, guarantee: Limit) -> int:
-    """At most how much of a guarantee is held by work that these requirements may evict."""
+    """An upper bound on what is held of a guarantee by work that these requirements may evict."""
     holders = cell.tenants[guarantee.tenant].preemptible
     # Another tenant's work may be reclaimed, whatever its priority.
     priority = inf if cell.tree.has_children(guarantee.tenant) else requirements.priority
@@ -114,7 +114,7 @@ def has_room(
     held: Mapping[str, int],
     rows: Mask | None = None,
 ) -> bool:
-    """Whether some guarantee would cover so much more, wherever in `rows` it is put."""
+    """Whether some guarantee would cover the amounts in `held`, on every node in `rows`."""
     for cover in covers.covers_of(cell, requirements.tenant):
         wanted, is_used = [], False
         for each in cover.guarantees:
@@ -127,7 +127,7 @@ def has_room(
 
 
 def is_entitled(cell: Cell, waiter: Waiter) -> bool:
-    """Whether what it waits for fits within the guarantee of its tenant or of an ancestor."""
+    """Whether a waiter's next instance fits within its tenant's or an ancestor's guarantee."""
     request = cell.requests.get(waiter.owner) if cell.guaranteed else None
     if request is None or has_none_unused(cell, request, waiter):
         return False
@@ -135,10 +135,10 @@ def is_entitled(cell: Cell, waiter: Waiter) -> bool:
 
 
 def has_none_unused(cell: Cell, request: Request, waiter: Waiter) -> bool:
-    """A quick test, which most waiters in a busy cell pass, that no guarantee has room for one."""
+    """True if no guarantee of the tenant has anything unused. It is a quick first test."""
     wanted = request.body.spec.requirements
     if request.allocations or waiter.standing == AWAITING or wanted.start_at is not None:
-        return False  # It may count on room that is taken now.
+        return False  # The request may count on room that is in use now.
     for each in cell.tenants.get(wanted.tenant, NO_TENANT).guarantees:
         if unused(cell, each) > 0:
             return False
@@ -146,18 +146,19 @@ def has_none_unused(cell: Cell, request: Request, waiter: Waiter) -> bool:
 
 
 def is_entitled_to(cell: Cell, waiter: Waiter, requirements: Requirements) -> bool:
-    """`is_entitled`, for one of its alternatives."""
-    found = _in_queue(cell, cell.requests[waiter.owner], waiter, requirements)
+    """`is_entitled`, for one of the waiter's alternatives."""
+    found = _standings_in_queue(cell, cell.requests[waiter.owner], waiter, requirements)
     return any(each.is_within for each in found)
 
 
 def lacking_in_queue(cell: Cell, request: Request, waiter: Waiter) -> dict[Limit, float] | None:
-    """None if it ranks as within a guarantee, whichever alternative it gets.
+    """None if the waiter ranks as within a guarantee, whichever alternative it gets.
 
-    Otherwise it cannot come to rank so until one of these guarantees has so much unused.
+    Otherwise it returns an amount for each of some guarantees. The waiter cannot rank as within a
+    guarantee until one of them has that amount unused.
     """
     for requirements in request.alternatives:
-        found = _in_queue(cell, request, waiter, requirements)
+        found = _standings_in_queue(cell, request, waiter, requirements)
         lacking: dict[Limit, float] = {}
         for each in found:
             if each.is_within:
@@ -165,17 +166,17 @@ def lacking_in_queue(cell: Cell, request: Request, waiter: Waiter) -> dict[Limit
             worst = max(each.excess, key=each.excess.__getitem__)
             lacking[worst] = unused(cell, worst) + each.excess[worst]
         else:
-            # New labels may bring it within a scoped guarantee, or take it out of one that is full.
+            # New labels may bring the instance into a scoped guarantee, or out of a full one.
             if cell.guaranteed_scopes:
                 lacking |= {each: -inf for each in of(cell, requirements) if each.where}
             return lacking
     return None if request.alternatives else {}
 
 
-def _in_queue(
+def _standings_in_queue(
     cell: Cell, request: Request, waiter: Waiter, requirements: Requirements
 ) -> list[Standing]:
-    """As `standings`, in the queue, where a request still holds the instances that it replaces."""
+    """`standings` for a queued request, which still holds the instances that it will replace."""
     found = standings(cell, request, waiter, requirements)
     if not (found and waiter is request and request.allocations):
         return found
@@ -207,7 +208,7 @@ def standings(
     rows: Mask | None = None,
     planned: Planned = (),
 ) -> list[Standing]:
-    """Those of the tenants whose guarantees the instance may use, the nearest first."""
+    """The standing of each tenant whose guarantee the instance may use, the nearest first."""
     if not (guarantees := of(cell, requirements)):
         return []
     is_later = requirements.is_booking and (requirements.start_at or 0.0) > cell.now
@@ -229,7 +230,7 @@ def standings(
         if own:
             excess -= reserved(cell, each, own)
         if is_later:
-            excess += _by_its_window(cell, requirements, each)
+            excess += _growth_by_window(cell, requirements, each)
         if not found or found[-1].tenant != each.tenant:
             found.append(Standing(each.tenant, {}))
         found[-1].excess[each] = excess
@@ -257,7 +258,7 @@ def unused(cell: Cell, guarantee: Limit) -> int:
 
 
 def most_borrowed(cell: Cell, name: str, resource: str) -> int:
-    """At most how much of a resource is held under a tenant by work that is covered above it."""
+    """An upper bound on what is held under a tenant by work whose cover is above that tenant."""
     tenant, cover = cell.tenants[name], covers.cover_of(cell, name)
     staying = tenant.used.get(resource, 0) - tenant.leaving.get(Part(resource), 0)
     return staying - (cover.held(resource) if cover else 0)
@@ -268,7 +269,7 @@ def reserved(cell: Cell, limit: Limit, reservations: Iterable[Reservation]) -> i
     return sum([accounting.counted(cell, limit, each) * each.count for each in reservations])
 
 
-def _by_its_window(cell: Cell, requirements: Requirements, guarantee: Limit) -> int:
+def _growth_by_window(cell: Cell, requirements: Requirements, guarantee: Limit) -> int:
     """How much more the tenant will hold at most, in a booking's window, than it does now."""
     start, timeline = requirements.start_at or 0.0, cell.timelines.of(guarantee)
     end = requirements.ends_at(start)

@@ -1,4 +1,4 @@
-"""Which items a demand must keep off, and which it should leave to others if it has the choice."""
+"""Which items a demand must not take, and which it should leave to others if it has the choice."""
 
 from scheduler.events.quantities import ONE
 from scheduler.model.cell import Cell
@@ -12,7 +12,7 @@ from scheduler.specs.nodes import CordonState
 
 
 def planned_drains(cell: Cell, node: str, resource: str) -> dict[str, CordonState]:
-    """By item, the next drain that is planned."""
+    """The next planned drain of each item that has one."""
     found = {}
     for item, status in cell.items.planned_in.get((node, resource), {}).items():
         for each in reversed(status.planned):
@@ -32,7 +32,7 @@ def drained_before(cell: Cell, node: str, resource: ResourceState, until: float)
 def clear_of_drains(
     cell: Cell, demand: Demand, node: str, resource: ResourceState
 ) -> ResourceState:
-    """A resource of a node, or with "" a pool, without the items that would be drained too soon."""
+    """A resource without the items that would be drained too soon. For a pool, `node` is ""."""
     if not cell.items.planned:
         return resource
     return resource.only(
@@ -43,7 +43,7 @@ def clear_of_drains(
 def considerate(
     cell: Cell, demand: Demand, node: str, resource: ResourceState, claim: Claim
 ) -> ResourceState:
-    """The same resource, set to give out last the items that will drain or that others need."""
+    """The resource, set to grant last the items that will drain or that other waiters need."""
     if not isinstance(resource, ItemState):
         return resource
     avoided: tuple[int, ...] = ()
@@ -57,7 +57,7 @@ def considerate(
 
 
 def only_for(resource: ItemState, rival: Claim) -> int:
-    """The set of items that would suit a waiting claim for particular items."""
+    """The set of items that would suit another waiter's claim for particular items."""
     items = resource.items
     found = items.matching(rival.where) if rival.amount else 0
     if rival.size:

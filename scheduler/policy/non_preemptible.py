@@ -1,7 +1,8 @@
 """The limit on work that is not preemptible, which keeps every guarantee reclaimable.
 
-Such work may take what is guaranteed to its tenant, or to an ancestor, and to no other tenant below
-that one. Beyond that it may take only the capacity that is guaranteed to nobody.
+Such work may take what is guaranteed to its own tenant. It may also take what is guaranteed to an
+ancestor and to no other tenant below that ancestor. Beyond that, it may take only the capacity that
+is guaranteed to nobody.
 """
 
 from collections import Counter
@@ -24,11 +25,12 @@ _NOTHING = Fraction(0)
 class Room(NamedTuple):
     """What a tenant's work that is not preemptible may hold of one part, in all."""
 
-    guaranteed: int  # Of its own guarantee and those of its ancestors.
-    unguaranteed: Fraction  # What others leave of the rest. It is negative if they overdraw that.
+    guaranteed: int  # What it may take of the tenant's own guarantee and of the ancestors'.
+    # What other tenants leave of the unguaranteed capacity. It is negative if they overdraw it.
+    unguaranteed: Fraction
 
     def amount(self, stranded: Fraction | int = 0) -> int:
-        """The limit, if so much more comes to be stranded."""
+        """The limit, if the amount `stranded` is stranded in addition."""
         return self.guaranteed + max(to_finest(self.unguaranteed - stranded), 0)
 
 
@@ -42,16 +44,16 @@ def unguaranteed(cell: Cell, part: Part) -> int:
 
 
 def unguaranteed_left(cell: Cell, part: Part) -> Fraction:
-    """What all work that is not preemptible leaves of that, by what it holds and strands."""
+    """The unguaranteed capacity that work which is not preemptible neither holds nor strands."""
     above = cell.root.committed.get(part, 0) - cell.root.promised_below.get(part, 0)
     stranded = _NOTHING if part.where else covers.stranded(cell).get(part.resource, _NOTHING)
     return unguaranteed(cell, part) - above - stranded
 
 
 def room(cell: Cell, name: str, part: Part, more: Mapping[str, int] | None = None) -> Room:
-    """A tenant's room now, or when other tenants hold so much `more` in such work."""
+    """A tenant's room, if other tenants add the amounts in `more` to their non-preemptible work."""
     held = cell.tenants.get(name, NO_TENANT).non_preemptible.get(part, 0)
-    committed: dict[str, int] = {}  # As it would be, with none of the tenant's own.
+    committed: dict[str, int] = {}  # By tenant, with `more` and without this tenant's own work.
     left = unguaranteed_left(cell, part)
     for changed, change in {**(more or {}), name: -held}.items():
         for each in cell.tree.lineage(changed):
@@ -69,9 +71,10 @@ def room(cell: Cell, name: str, part: Part, more: Mapping[str, int] | None = Non
 def room_for(
     cell: Cell, requirements: Requirements, part: Part, more: Mapping[str, int] | None = None
 ) -> Room:
-    """The room while these requirements run, if other tenants hold so much `more` besides.
+    """`room`, for the time during which these requirements would run.
 
-    Other tenants' bookings take from it, and their work that ends before the start adds to it.
+    Other tenants' bookings take from the room, and their work that ends before the start adds to
+    it.
     """
     start, name = max(requirements.start_at or 0.0, cell.now), requirements.tenant
     if start == cell.now and not cell.timelines.booked:
@@ -94,6 +97,7 @@ def most_when_empty(cell: Cell, name: str, part: Part) -> int:
 
 
 def _more_later(cell: Cell, own: str, part: Part, start: float, end: float) -> Counter[str]:
+    """How much more each other tenant will hold in a window than it does now."""
     more = Counter[str]()
     for kept in cell.timelines.booked.values():
         if (first := kept[0]).tenant != own and first.start < end and start < first.end:

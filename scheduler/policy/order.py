@@ -12,27 +12,27 @@ from scheduler.policy.guarantees import is_entitled
 from scheduler.policy.shares import NO_SHARE, Share, share
 from scheduler.specs.requests import Requirements
 
-_DIGITS = 4  # Binary ones, that are kept of a capacity by which work is weighed.
-Position = tuple[float, float, int]  # Lower is served first. No two waiters have the same.
+_DIGITS = 4  # The binary digits that `rounded` keeps of a capacity.
+Position = tuple[float, float, int]  # Lower is served first. No two waiters are equal.
 FairPosition = tuple[float, Share, Position]
 _GUARANTEED = 2**33  # More than any two priorities differ by.
 RECLAIMED = 2 * _GUARANTEED  # A precedence above that of any waiter.
 
 
 def position(waiter: Waiter) -> Position:
-    """By priority; then evictors and holders; and then by rank and arrival."""
+    """Orders by priority, then puts evictors and holders first, then by rank and arrival."""
     return -waiter.priority, waiter.standing or waiter.rank, waiter.arrival
 
 
 def precedence(priority: float, is_entitled: bool) -> float:
-    """Higher goes first: what fits within its tenant's guarantee, and then by priority."""
+    """Higher goes first. Work within a guarantee outranks the rest, and then priority decides."""
     return priority + _GUARANTEED * is_entitled
 
 
 def fair_position(cell: Cell, waiter: Waiter) -> FairPosition:
-    """By precedence; then by the tenant's share, in a cell that shares fairly; then by position.
+    """Orders by precedence, then by share if the cell shares fairly, and then by position.
 
-    It holds until the tenant's use changes.
+    It is valid until the tenant's usage changes.
     """
     if not cell.fair_quotas:
         return as_fair(position(waiter), False, NO_SHARE)
@@ -46,19 +46,19 @@ def as_fair(place: Position, is_entitled: bool, its_share: Share) -> FairPositio
 
 
 def tenant_of(cell: Cell, waiter: Waiter) -> str:
-    """Whose use it would add to. A resolve of an unknown service has none."""
+    """The tenant that a waiter's work counts against. It is "" for an unknown service."""
     request = cell.requests.get(waiter.owner)
     return request.body.spec.requirements.tenant if request else ""
 
 
 def account_of(cell: Cell, waiter: Waiter) -> Account:
-    """The same, with the user."""
+    """The tenant and the user that a waiter's work counts against."""
     request = cell.requests.get(waiter.owner)
     return request.account if request else Account("")
 
 
 def rank(cell: Cell, waiter: Waiter) -> float:
-    """0 in the order `arrival`. In `shortest`, the size of its largest alternative."""
+    """The size of a waiter's largest alternative in the order `shortest`, and otherwise 0."""
     if cell.queue_order == "arrival":
         return 0.0
     if not isinstance(waiter, Request):
@@ -68,7 +68,7 @@ def rank(cell: Cell, waiter: Waiter) -> float:
 
 
 def _size(cell: Cell, requirements: Requirements) -> float:
-    """`run_for` times the largest share of a resource."""
+    """`run_for` times the largest fraction that one instance takes of any resource of the cell."""
     if requirements.run_for is None:
         return inf
     usage, scale = requirements.usage.items(), cell.scale
@@ -77,16 +77,16 @@ def _size(cell: Cell, requirements: Requirements) -> float:
 
 
 def rounded(capacities: Mapping[str, int]) -> dict[str, int]:
-    """Capacities to within an eighth, so that most changes of a node leave them as they are."""
+    """Capacities rounded down by at most an eighth, so that most node changes do not alter them."""
     dropped = {name: max(n.bit_length() - _DIGITS, 0) for name, n in capacities.items()}
     return {name: n >> dropped[name] << dropped[name] for name, n in capacities.items()}
 
 
 def rank_again(cell: Cell) -> list[Waiter]:
-    """Ranks all anew, if the cell's rounded capacity has changed. Returns those that moved."""
+    """Ranks all waiters again if the rounded capacity has changed. Returns those that moved."""
     totals = Counter(cell.capacity)
     totals.update({name: spec.offer.capacity for name, spec in cell.pools.specs.items()})
-    # It is never empty, so that an empty cell is ranked once.
+    # The key "" keeps the scale from being empty, so that even an empty cell is ranked once.
     if (scale := {"": 0, **rounded(totals)}) == cell.scale:
         return []
     cell.scale, moved = scale, []
@@ -98,7 +98,7 @@ def rank_again(cell: Cell) -> list[Waiter]:
 
 
 def waiting(cell: Cell) -> list[Waiter]:
-    """All that wait, in the order of service."""
+    """All requests and resolves that wait, in queue order."""
     everyone: list[Waiter] = [*cell.requests.values(), *cell.resolves.values()]
     return sorted(
         [each for each in everyone if each.since is not None], key=partial(fair_position, cell)

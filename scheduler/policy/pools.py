@@ -40,7 +40,7 @@ def kept(cell: Cell, demand: Demand, claim: Claim) -> Grant | None:
 
 
 def usable(cell: Cell, demand: Demand, claim: Claim, instances: int = 1) -> ResourceState:
-    """A pool that exists, without what is kept from the demand."""
+    """The state of a pool that exists, without the room that is kept from the demand."""
     name = claim.resource
     left = scopes.usable(cell, demand, ("pool", name), cell.pools.resources[name], claim, instances)
     return items.clear_of_drains(cell, demand, "", left)
@@ -49,17 +49,19 @@ def usable(cell: Cell, demand: Demand, claim: Claim, instances: int = 1) -> Reso
 def lacking(
     cell: Cell, demand: Demand, instances: int = 1, replaced: Sequence[Allocation] = ()
 ) -> list[Claim]:
-    """The claims that their pool cannot meet that many times. `replaced` are already evicted."""
+    """The claims that their pool cannot meet for all `instances`. `replaced` are evicted."""
     return [
         claim
         for claim in demand.requirements.pools
         if claim.resource not in cell.pools.resources
-        or not _meets(_judged(cell, demand, claim, instances, replaced), claim, instances, replaced)
+        or not _meets(
+            _pool_to_judge(cell, demand, claim, instances, replaced), claim, instances, replaced
+        )
     ]
 
 
 def fits_when_empty(cell: Cell, demand: Demand, instances: int) -> bool:
-    """Whether the pools would meet the claims of so many instances if nobody held anything."""
+    """Whether the pools could serve this many instances if nobody held anything."""
     return most_when_empty(cell, demand) >= instances
 
 
@@ -74,7 +76,7 @@ def most_when_empty(cell: Cell, demand: Demand) -> int:
             each for each in scopes.of(cell, demand.requirements) if each.resource == name
         ]:
             size = sizes.when_empty(claim, pool) if claim.is_all else claim.least
-            times = scope.amount // max(size, 1) + 1  # The fewest that it could not take in full.
+            times = scope.amount // max(size, 1) + 1  # The fewest instances that exceed the limit.
             within = scopes.narrowed(pool, ("pool", name), claim, {scope: scope.amount}, times)
             most = min(most, max(within.slots(claim), times - 1))
         found = min(found, most)
@@ -95,13 +97,13 @@ def least_lacking(cell: Cell, demand: Demand, claim: Claim, instances: int) -> i
 def shortfall(
     cell: Cell, demand: Demand, claim: Claim, instances: int, replaced: Sequence[Allocation]
 ) -> Shortfall:
-    """What holders would have to give up for a claim that its pool cannot meet so many times."""
+    """What a pool's holders would have to give up, so that it meets a claim for all `instances`."""
     if not replaced and scopes.binding(cell, demand, claim, instances):
         owner, live = ("pool", claim.resource), cell.pools.resources[claim.resource]
         left = reservations.usable(cell, demand, owner, live, claim, instances)
         return scopes.ScopedShortfall(cell, demand, owner, left, claim, instances)
     return GrantShortfall(
-        _judged(cell, demand, claim, instances, replaced),
+        _pool_to_judge(cell, demand, claim, instances, replaced),
         claim.total * instances,
         lambda each: grant_of(each.pools, claim.resource),
         lambda freed: _meets(freed, claim, instances, replaced),
@@ -111,7 +113,7 @@ def shortfall(
 def short_later(
     cell: Cell, demand: Demand, claim: Claim, instances: int
 ) -> dict[float, ResourceState]:
-    """The pool at the starts of the reservations beside which it is short."""
+    """The pool's state at the start of each reservation beside which the claim does not fit."""
     if demand.replaces or claim.resource not in cell.pools.resources:
         return {}
     steps = reservations.bottlenecks(cell, demand, ("pool", claim.resource), claim, instances)
@@ -121,7 +123,7 @@ def short_later(
 def shortfall_later(
     cell: Cell, demand: Demand, claim: Claim, instances: int, at: float
 ) -> Shortfall:
-    """What the holders that are still there at a time of `short_later` would have to give up."""
+    """What the pool's holders at the time `at`, a key of `short_later`, would have to give up."""
     return GrantShortfall(
         short_later(cell, demand, claim, instances)[at],
         claim.total * instances,
@@ -130,10 +132,10 @@ def shortfall_later(
     )
 
 
-def _judged(
+def _pool_to_judge(
     cell: Cell, demand: Demand, claim: Claim, instances: int, replaced: Sequence[Allocation]
 ) -> ResourceState:
-    """The pool as `usable` has it, unless the instances only keep what they have."""
+    """The `usable` pool, or the whole pool if the instances only keep the grants that they have."""
     held = [grant.amount for old in replaced if (grant := grant_of(old.pools, claim.resource))]
     keeps = len(held) == instances and min(held) >= claim.total and claim.is_simple
     if keeps and not reservations.is_longer(cell, demand, replaced[0]):

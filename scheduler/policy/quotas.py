@@ -30,7 +30,7 @@ def set_by_quotas(cell: Cell, tenant: str, user: str) -> Sequence[Limit]:
 
 
 def limits(cell: Cell, requirements: Requirements) -> Sequence[Limit]:
-    """Those that bind these requirements, with any on work that is not preemptible."""
+    """The limits that bind these requirements, including those on work that is not preemptible."""
     found = set_by_quotas(cell, requirements.tenant, requirements.user)
     if cell.guaranteed and not requirements.preemptible:
         return [*found, *non_preemptible_limits(cell, requirements)]
@@ -38,7 +38,7 @@ def limits(cell: Cell, requirements: Requirements) -> Sequence[Limit]:
 
 
 def limits_for(cell: Cell, demand: Demand) -> Sequence[Limit]:
-    """The same for a search, which must also leave what the holds that bind it will strand."""
+    """`limits` for a search, which must also allow for what the holds that bind it will strand."""
     wanted = demand.requirements
     if not (cell.guaranteed and cell.timelines.held) or wanted.preemptible:
         return limits(cell, wanted)
@@ -62,7 +62,8 @@ def non_preemptible_limits(
 def max_priority(cell: Cell, name: str) -> tuple[int, str]:
     """The highest priority that a tenant may use, and the tenant whose quota says so.
 
-    Once any quota has one, a tenant with no quota has 0, so that a mistyped name gains nothing.
+    Once any quota has a `max_priority`, a tenant with no quota gets 0 by default, so that a
+    mistyped name gains nothing.
     """
     if cell.quotas_with_max_priority and cell.tenants.get(name, NO_TENANT).quota is None:
         default = cell.quota_of(name)
@@ -89,7 +90,7 @@ def left(cell: Cell, limit: Limit) -> int:
 
 
 def current(cell: Cell, limit: Limit) -> Limit | None:
-    """A limit that was read earlier, with its amount of now. It is None if it was lifted."""
+    """The present version of a limit that was read earlier, or None if it has been lifted."""
     if limit.non_preemptible:
         if limit.part not in cell.root.promised_below:
             return None
@@ -105,9 +106,10 @@ def current(cell: Cell, limit: Limit) -> Limit | None:
 def excess(
     cell: Cell, demand: Demand, instances: int = 1, replaced: Sequence[Allocation] = ()
 ) -> dict[Limit, int]:
-    """By how much that many more instances would exceed each limit, now or for a reservation.
+    """By how much the new instances would exceed each limit, now or beside a reservation.
 
-    `replaced` are already evicted. A sum that does not grow passes, even over a lowered limit.
+    `replaced` are evicted already. An update that asks for no more than it replaces passes, even if
+    the limit has been lowered.
     """
     requirements, over = demand.requirements, {}
     for limit in limits_for(cell, demand):
@@ -141,7 +143,7 @@ def excess_later(
 
 
 def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:
-    """Whether so many more would exceed a limit at once, whatever is reserved.
+    """Whether the new instances would exceed a quota's limit now. It ignores reservations.
 
     A booking keeps its window when guarantees change, as running work keeps its place.
     """
@@ -150,13 +152,13 @@ def over_now(cell: Cell, requirements: Requirements, instances: int) -> bool:
 
 
 def over_non_preemptible_limit(cell: Cell, requirements: Requirements, instances: int) -> bool:
-    """Whether so many more would take more than work that is not preemptible may."""
+    """Whether the new instances would exceed the limit on work that is not preemptible."""
     bound = non_preemptible_limits(cell, requirements)
     return any(asked(requirements, each) * instances > left(cell, each) for each in bound)
 
 
 def in_the_way(cell: Cell, demand: Demand, limit: Limit, wanted: int) -> Step | None:
-    """What reservations leave of a limit, unless it is plain that `wanted` fits beside them all."""
+    """What reservations leave of a limit, or None if `wanted` plainly fits beside all of them."""
     if not (kept := cell.timelines.of(limit).reservations):
         return None
     if wanted + guarantees.reserved(cell, limit, kept) <= left(cell, limit):
@@ -165,7 +167,7 @@ def in_the_way(cell: Cell, demand: Demand, limit: Limit, wanted: int) -> Step | 
 
 
 def fits_when_empty(cell: Cell, requirements: Requirements, instances: int) -> bool:
-    """Whether the quotas would allow so many instances if nothing else ran."""
+    """Whether the quotas would allow this many instances if nothing else ran."""
     return most_when_empty(cell, requirements) >= instances
 
 
@@ -186,7 +188,7 @@ def shortfall(cell: Cell, limit: Limit, beyond: int, at: float) -> Shortfall:
 
     def held_by(allocation: Allocation) -> int:
         if limit.is_guarantee and allocation.notice:
-            return 0  # A guarantee counts it as gone already.
+            return 0  # A guarantee counts work with notice as gone already.
         return counted(cell, limit, allocation) if allocation.leaves_at > at else 0
 
     return CountShortfall(beyond, held_by)

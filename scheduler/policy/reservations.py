@@ -21,18 +21,19 @@ from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
 
 _KEPT_PER_NODE = 128
-_MOST_BOTTLENECKS = 8  # That a search for victims weighs, in one pool or limit.
-_TO_START = 1.0  # The least that is worth running, before the notice for a booking or a drain.
+_MOST_BOTTLENECKS = 8  # How many a search for victims weighs, in one pool or limit.
+_TO_START = 1.0  # Seconds that work must be able to run before it would get notice.
 
 
 class ReservationScope(NamedTuple):
-    """All that decides which reservations bind a waiter. Most of one priority have the same."""
+    """Decides which reservations bind a waiter. Most waiters of one priority have equal scopes."""
 
     precedence: float
     own: Waiter | None = None  # The waiter, if any room is kept for it.
     beside_own: bool = False  # Whether the room kept for its own other instances binds it.
-    passed: frozenset[Waiter] = frozenset()  # Its equals that it may pass, but for their promises.
-    lenders: frozenset[Waiter] = frozenset()  # The holders on whose nodes it may run meanwhile.
+    # Holders of equal precedence whose turn comes later. Only their promises bind the waiter.
+    passed: frozenset[Waiter] = frozenset()
+    lenders: frozenset[Waiter] = frozenset()  # Holders whose nodes it may use until evicted.
 
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "ReservationScope":
@@ -51,7 +52,7 @@ class ReservationScope(NamedTuple):
         return ReservationScope(own, itself, beside_own, passed, _lenders(cell, demand))
 
     def is_bound_by(self, reservation: Reservation) -> bool:
-        """A booking binds all. A hold or an eviction binds all but those of a higher precedence."""
+        """A booking binds every waiter. Other room binds those of no higher precedence."""
         other = reservation.waiter
         if reservation.purpose is BOOKING:
             return reservation.is_sure or other is not self.own
@@ -63,23 +64,23 @@ class ReservationScope(NamedTuple):
 
 
 def for_trials(cell: Cell, demand: Demand) -> Demand:
-    """The same demand, with a rank that placing and evicting in a trial cannot change."""
+    """A copy of the demand whose rank cannot be changed by placing and evicting in a trial."""
     if not cell.fair_quotas:
         return demand
     return replace(with_present_shares(cell, demand), entitlement=demand.entitled(cell))
 
 
 def with_present_shares(cell: Cell, demand: Demand) -> Demand:
-    """The same demand, which passes holds by the shares of now, whatever a trial takes out."""
+    """A copy of the demand that passes holds by the present shares, whatever a trial changes."""
     if demand.behind is not None or not cell.fair_quotas:
         return demand
     return replace(demand, behind=_holds_behind(cell, demand))
 
 
 def _holds_behind(cell: Cell, demand: Demand) -> list[Reservation]:
-    """A reservation of each hold with no promise whose turn comes after a demand's.
+    """One reservation of each hold that has no promise, and whose turn is after the demand's.
 
-    Such holds may count on the same room, so those of one precedence have an order.
+    Such holds may count on the same room, so even holds of equal precedence need an order.
     """
     if not (unsure := [kept[-1] for kept in cell.timelines.holds.values() if not kept[-1].is_sure]):
         return []
@@ -95,7 +96,7 @@ def share_of_holder(cell: Cell, kept: Reservation) -> Share:
 
 
 def _first_kept_for(cell: Cell, demand: Demand) -> Reservation | None:
-    """Kept room gives its standing only to the alternative that it is for."""
+    """The waiter's first reservation for the demand's alternative. No other raises its rank."""
     for each in cell.timelines.held.get(demand.waiter, ()):
         if each.alternative == demand.requirements.alternative:
             return each
@@ -105,7 +106,7 @@ def _first_kept_for(cell: Cell, demand: Demand) -> Reservation | None:
 def _lenders(cell: Cell, demand: Demand) -> frozenset[Waiter]:
     """The holders that could evict the demand's work again, in time for any promise."""
     wanted, found = demand.requirements, []
-    if guarantees.of(cell, wanted) or not wanted.preemptible:  # It could come to be covered.
+    if guarantees.of(cell, wanted) or not wanted.preemptible:  # It might not be evictable later.
         return frozenset()
     grace = cell.grace_of(demand.request)
     for holder, kept in cell.timelines.holds.items():
@@ -123,7 +124,7 @@ BOOKINGS_ONLY = ReservationScope(inf)
 
 
 def precedence(kept: Reservation) -> float:
-    """That of a hold's or an eviction's waiter. Room that is being reclaimed outranks all."""
+    """The precedence of a holder or an evictor. Room that is being reclaimed outranks all."""
     if not kept.is_guaranteed:
         return kept.waiter.priority
     if kept.purpose is not EVICTION:
@@ -132,14 +133,18 @@ def precedence(kept: Reservation) -> float:
 
 
 def binds_booking(kept: Reservation, priority: int) -> bool:
-    """A new booking minds promises, and those in line for a window unless it outranks them."""
+    """Whether a new booking of this priority must leave a reservation's room alone.
+
+    It must respect every promise, and every booking in line that is overdue or has no lower
+    priority.
+    """
     if kept.is_sure or kept.purpose is not BOOKING:
         return kept.is_sure
     return kept.is_overdue or kept.waiter.priority >= priority
 
 
 def binding(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Reservation]:
-    """The reservations of one resource that bind the viewer."""
+    """The reservations of one resource that bind a waiter with this scope."""
     kept = list(filter(scope.is_bound_by, cell.timelines.of(owner).reservations))
     # A holder evicts only for its own sake, so a node is lent by all of its holders or by none.
     may_be_lent = scope.lenders and isinstance(owner, Node)
@@ -185,28 +190,28 @@ def uninterrupted_until(cell: Cell, demand: Demand) -> float:
 
 
 def is_longer(cell: Cell, demand: Demand, old: Allocation | None) -> bool:
-    """Whether the demand would hold what `old` holds for longer. A move has a new `run_for`."""
+    """Whether the demand would end later than `old`. A move starts its `run_for` again."""
     return old is not None and ends_at(cell, demand) > old.ends_at
 
 
 class Step(NamedTuple):
-    """What is left of a resource for work that runs past the time at which `cause` begins."""
+    """What is left of a resource for work that is still running when `cause` begins."""
 
-    after: float
-    then: ResourceState  # At its start alone.
-    ahead: ResourceState  # At that and every earlier start.
-    left: ResourceState  # At those, and now.
+    after: float  # The step applies to work that ends after this time.
+    then: ResourceState  # What is free at the start of `cause`.
+    ahead: ResourceState  # What is free both then and at the start of every earlier step.
+    left: ResourceState  # What is free at all those times, and now as well.
     live: ResourceState
     cause: Reservation
 
     def room(self, claim: Claim) -> int:
-        """The room that is left, but for what is lacking now anyway."""
+        """The room that reservations leave for a claim, ignoring what is lacking now anyway."""
         left = self.left.room(claim)
         return left if left < self.live.room(claim) else self.ahead.room(claim)
 
 
 def steps(cell: Cell, scope: ReservationScope, owner: Owner, name: str) -> list[Step]:
-    """A step for each start of a reservation that binds the viewer, in order. They are shared."""
+    """A step for each start of a reservation that binds the scope, in order. They are cached."""
     if isinstance(owner, Node):
         return steps_on(cell, owner, name, binding(cell, scope, owner, name))
     if (found := cell.timelines.memo.get(key := (scope, owner, name))) is None:
@@ -225,7 +230,7 @@ def steps_on(cell: Cell, node: Node, name: str, reserved: Sequence[Reservation])
 
 
 def is_plentiful(cell: Cell, node: Node, claim: Claim, awaiting: Waiter | None) -> bool:
-    """True if an amount has room for a claim now, and beside all of a node's reservations at once.
+    """True if a node's amount has room for a claim now, and beside all its reservations at once.
 
     The claim may have the room that `awaiting` awaits from its victims.
     """
@@ -275,7 +280,7 @@ def _steps(cell: Cell, owner: Owner, name: str, reserved: Sequence[Reservation])
 def in_the_way(
     cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int = 1
 ) -> Step | None:
-    """The last step that a demand must get past, for a claim that it makes so many times."""
+    """The last step that a demand would run into, for a claim that it makes `times` times."""
     crossed = _crossed(cell, demand, owner, claim, times)
     return crossed[-1] if crossed else None
 
@@ -283,7 +288,7 @@ def in_the_way(
 def bottlenecks(
     cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int = 1
 ) -> list[Step]:
-    """The steps at whose start too little is left, and less than at any later one.
+    """The steps at whose start too little is left, and less than at any later step.
 
     An eviction that frees enough for a later step has freed as much for the earlier ones.
     """
@@ -296,7 +301,10 @@ def bottlenecks(
 
 
 def _crossed(cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int) -> list[Step]:
-    """Preemptible work that finds too little may run into bookings, but never into a hold."""
+    """The steps that a demand would run into, in order.
+
+    Preemptible work that finds too little room may run into bookings, but never into a hold.
+    """
     if not cell.timelines.of(owner).reservations:
         return []
     until, scope = ends_at(cell, demand), ReservationScope.of(cell, demand)
@@ -312,7 +320,7 @@ def _crossed(cell: Cell, demand: Demand, owner: Owner, claim: Claim, times: int)
 def usable(
     cell: Cell, demand: Demand, owner: Owner, live: ResourceState, claim: Claim, times: int = 1
 ) -> ResourceState:
-    """The resource without what is kept from the demand. With nothing kept, it is `live` itself."""
+    """The resource without the room that is kept from the demand, or `live` itself if none is."""
     awaiting = None if demand.beside_own else demand.waiter
     if times == 1 and isinstance(owner, Node) and is_plentiful(cell, owner, claim, awaiting):
         return live
@@ -323,7 +331,10 @@ def usable(
 def meet(
     live: ResourceState, left: ResourceState, claim: Claim, old: Grant | None, longer: bool
 ) -> Grant | None:
-    """A grant out of what reservations have `left`. What is kept, and no `longer`, is not asked."""
+    """A grant out of the room that reservations have `left`.
+
+    An update that keeps its old grant passes whatever is reserved, unless it will run for `longer`.
+    """
     kept = allocator.meet(live, claim, old) if old and left is not live else None
     if kept and not grows(kept, old):
         return kept if not longer or left.has_room_for(kept) else None

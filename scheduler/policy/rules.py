@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Dependency(Flag):
-    """What a rule's verdict on a node may change with. Caching and wake-ups follow from it."""
+    """What a rule's verdict on a node depends on. Caching and wake-ups follow from this."""
 
     NODE = auto()  # That node's fingerprint and status.
     ROOM = auto()  # What is free on that node, where more is never worse.
@@ -57,7 +57,7 @@ class Rule:
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
-        """Whether it could refuse or rank any node for these requirements."""
+        """Whether the rule could refuse or rank any node for these requirements."""
         return True
 
     @classmethod
@@ -72,8 +72,8 @@ class Rule:
 
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: "Sequence[Filter]") -> Iterable[Self]:
-        """`build`, for a rule that is not local and has to know who asks. There may be none.
+        """`build`, for a rule that is not local and needs the demand. It may return no rule.
 
-        It is given the local `filters`, and those that come before it in the pipeline.
+        `filters` has the local filters, and the others that come earlier in the pipeline.
         """
         return cls.build(cell, demand.requirements)

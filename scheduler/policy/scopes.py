@@ -29,7 +29,7 @@ Headroom = dict[Limit, int]
 
 
 def apply(cell: Cell, requirements: Requirements) -> bool:
-    """False if these requirements plainly have none."""
+    """False if a quick test shows that no scoped limit binds these requirements."""
     if cell.guaranteed_scopes and not requirements.preemptible:
         return True
     return requirements.tenant in cell.scoped or requirements.varies
@@ -50,13 +50,13 @@ def of(cell: Cell, requirements: Requirements) -> list[Limit]:
 
 
 def headroom(cell: Cell, demand: Demand, scope: Limit, wanted: int) -> int:
-    """What is left of a limit, now and beside reservations. A sum that does not grow passes."""
+    """What is left of a limit, now and beside reservations. An update may keep what it holds."""
     requirements, old = demand.requirements, demand.replaces
     left = quotas.left(cell, scope)
     if demand.to_follow and not scope.where:
         left -= demand.to_follow * sizes.least(cell, requirements)[scope.resource]
     step = reservations.in_the_way(cell, demand, scope, Claim(scope.resource, wanted))
-    # Of those that are replaced together, an earlier one may have taken this one's part.
+    # When instances are replaced together, an earlier one may have taken what this one gave back.
     is_alone = demand.is_in_place or not (demand.request.is_gang or requirements.same)
     kept = counted(cell, scope, old) if old and is_alone else 0
     if step and reservations.is_longer(cell, demand, old):
@@ -65,7 +65,7 @@ def headroom(cell: Cell, demand: Demand, scope: Limit, wanted: int) -> int:
 
 
 def binding(cell: Cell, demand: Demand, claim: Claim, times: int = 1) -> Headroom:
-    """The limits that could not take a claim so many times, with what is left of each."""
+    """The scoped limits that could not take a claim `times` times, with what is left of each."""
     wanted = claim.most * times
     return {
         scope: left
@@ -76,7 +76,7 @@ def binding(cell: Cell, demand: Demand, claim: Claim, times: int = 1) -> Headroo
 
 
 def exceeded(cell: Cell, demand: Demand, placement: Placement, times: int = 1) -> bool:
-    """Whether so many instances with this placement would pass a limit."""
+    """Whether `times` instances with this placement would exceed a scoped limit."""
     return any(
         (amount := counted(cell, scope, placement) * times)
         > headroom(cell, demand, scope, amount or 1)
@@ -85,7 +85,7 @@ def exceeded(cell: Cell, demand: Demand, placement: Placement, times: int = 1) -
 
 
 def over_now(cell: Cell, wanted: Requirements, placement: Placement, times: int) -> bool:
-    """Whether they would at once, whatever is reserved. See `quotas.over_now`."""
+    """`exceeded` for the present moment, ignoring reservations. See `quotas.over_now`."""
     return any(
         0 < counted(cell, each, placement) * times > quotas.left(cell, each)
         for each in of(cell, wanted)
@@ -96,7 +96,7 @@ def over_now(cell: Cell, wanted: Requirements, placement: Placement, times: int)
 def usable(
     cell: Cell, demand: Demand, owner: Owner, live: ResourceState, claim: Claim, times: int = 1
 ) -> ResourceState:
-    """A node's resource or a pool, without what reservations and scoped limits keep from it."""
+    """A node's resource or a pool, without what reservations and scoped limits keep back."""
     left = reservations.usable(cell, demand, owner, live, claim, times)
     if not (apply(cell, demand.requirements) and (short := binding(cell, demand, claim, times))):
         return left
@@ -106,7 +106,7 @@ def usable(
 def narrowed(
     resource: ResourceState, owner: Owner, claim: Claim, short: Headroom, times: int = 1
 ) -> ResourceState:
-    """The resource with no more in each scope than is left of its limit."""
+    """The resource, offering no more within each scope than is left of that scope's limit."""
     labels = labels_of(owner)
     if not (short := {scope: n for scope, n in short.items() if n < claim.most * times}):
         return resource
@@ -118,7 +118,7 @@ def narrowed(
 
 
 def raising(scope: Limit, requirements: Requirements, enough: str) -> str:
-    """The advice to raise a limit to so much."""
+    """The advice to raise a limit to the amount `enough`."""
     if scope.non_preemptible and scope.where:
         return f"raise the guarantee of {scope.part}, or make it preemptible"
     whose = "" if scope.tenant == requirements.tenant else f" of tenant {scope.tenant}"
@@ -131,7 +131,7 @@ def labels_of(owner: Owner) -> Mapping[str, str]:
 
 
 class ScopedShortfall:
-    """What a claim lacks within scoped limits. Victims under those limits free them too."""
+    """What a claim lacks within scoped limits. Evicting work under those limits frees them too."""
 
     def __init__(
         self,
@@ -157,7 +157,7 @@ class ScopedShortfall:
 
     @property
     def resource(self) -> ResourceState:
-        """As the tally leaves it, within what that leaves of the limits."""
+        """The resource as it would be once the tally is freed, within the scoped limits."""
         short = {scope: left + max(self._freed[scope], 0) for scope, left in self._short.items()}
         return narrowed(self._grants.resource, self._owner, self._claim, short, self._times)
 

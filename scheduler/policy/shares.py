@@ -6,8 +6,9 @@ from scheduler.model.cell import Cell
 from scheduler.model.tree import MOST_LEVELS
 from scheduler.model.usage import Owner
 
-# How much of a share is what the tenant holds now. It orders the placements of one moment. A tenant
-# of large jobs is judged just as one has ended, and so gets about this much more than its part.
+# The weight in a share of what the tenant holds now. The rest is its past usage. This part orders
+# the placements that are made at one moment. A tenant with large jobs is judged just after one of
+# them has ended, and so gets about this much more than its fair part.
 PRESENT = 1 / 32
 
 # The shares of an account's lineage from the top down, and then its own, padded with zeros to one
@@ -19,7 +20,7 @@ _NO_PAST: dict[str, float] = {}
 
 
 def share(cell: Cell, account: Account) -> Share:
-    """Lower is served first."""
+    """An account's share. The lower share is served first."""
     if cell.shares.second != int(cell.now):
         _begin_second(cell)
     lineage = cell.tree.lineage(account.tenant)
@@ -31,18 +32,18 @@ def share(cell: Cell, account: Account) -> Share:
 
 
 def in_tenant(cell: Cell, account: Account) -> Share:
-    """The end of its share, which orders it within its own tenant."""
+    """The last part of an account's share, which orders it within its own tenant."""
     own = among_siblings(cell, account)
     return (own, *_PADDING[len(cell.tree.lineage(account.tenant)) :]) if cell.tree else (own,)
 
 
 def share_in_queue(cell: Cell, account: Account) -> Share:
-    """Its share, in a cell that shares fairly. In any other, it is the same for all."""
+    """An account's share if the cell shares fairly, and otherwise NO_SHARE."""
     return share(cell, account) if cell.fair_quotas else NO_SHARE
 
 
 def lowest(cell: Cell, accounts: list[Account]) -> list[Account]:
-    """Those with the lowest share. It reads no shares below a tenant that is behind a sibling."""
+    """The accounts with the lowest share. It skips the subtree of a tenant that is not lowest."""
     lineage = cell.tree.lineage
     paths: list[tuple[Owner, ...]] = [(*reversed(lineage(a.tenant)), a) for a in accounts]
     for level in range(max(map(len, paths))):
@@ -54,7 +55,7 @@ def lowest(cell: Cell, accounts: list[Account]) -> list[Account]:
 
 
 def among_siblings(cell: Cell, owner: Owner) -> float:
-    """The share of an account or a subtree at its own level. The past is read once a second."""
+    """The share of an account or a subtree at its own level. Past usage is read once a second."""
     if cell.shares.second != int(cell.now):
         _begin_second(cell)
     known = cell.shares.among_siblings
@@ -69,7 +70,7 @@ def _begin_second(cell: Cell) -> None:
 
 
 def _largest_fraction(cell: Cell, owner: Owner) -> float:
-    """Of any resource of the cell, by its past use and by what it holds now."""
+    """The owner's largest fraction of any resource, from its past and its present usage."""
     present = PRESENT if cell.half_life else 1.0
     held, past, largest = accounting.held_by(cell, owner), _NO_PAST, 0.0
     if cell.half_life and (usage := cell.usage.by_owner.get(owner)):
@@ -82,10 +83,11 @@ def _largest_fraction(cell: Cell, owner: Owner) -> float:
 
 
 def _weight(cell: Cell, owner: Owner) -> float:
-    """Beside child tenants, a user has a weight of 1.
+    """The weight of a tenant or a user.
 
-    Elsewhere only users compare, so all can have their tenant's weight. Two tenants with one user
-    each and equal shares then stay equal.
+    A user who competes with child tenants has a weight of 1. Any other user competes only with
+    users, and takes the tenant's weight. Two tenants with one user each and equal shares then stay
+    equal.
     """
     if isinstance(owner, Account):
         return 1.0 if cell.tree.has_children(owner.tenant) else _weight(cell, owner.tenant)

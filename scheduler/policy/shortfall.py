@@ -13,7 +13,10 @@ class Shortfall(Protocol):
     """Something that an instance lacks, such as 2 GPUs, with a tally of what victims would free."""
 
     def freed_by(self, allocations: Sequence[Allocation]) -> Hashable:
-        """What evicting these would free, as a part for `worth` and `free`. False if nothing."""
+        """What evicting these allocations would free, as a part for `worth` and `free`.
+
+        The part is falsy if they would free nothing.
+        """
 
     def worth(self, part: Any) -> float:
         """Roughly how much of the shortfall that part covers, up to 1."""
@@ -118,9 +121,9 @@ class JointShortfall:
 def of_claim(
     resource: ResourceState, claim: Claim, node: Node | None, after: float = 0.0
 ) -> GrantShortfall:
-    """What a node's resource, or with no node a pool, lacks for a claim.
+    """What a node's resource lacks for a claim. With no node, the resource is a pool.
 
-    Evicting work that leaves by the time `after` anyway frees none of it.
+    Work that leaves by the time `after` anyway counts as freeing nothing.
     """
 
     def grant_in(each: Allocation) -> Grant | None:

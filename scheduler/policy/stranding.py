@@ -42,9 +42,9 @@ def would_strand(cell: Cell, claims: Sequence[Claim], node: Node) -> Stranded:
 
 
 def later(cell: Cell, requirements: Requirements) -> Stranded:
-    """How much more is stranded while these requirements run than now.
+    """How much more will be stranded while these requirements run than is stranded now.
 
-    Bookings add to it, and work that ends before the start takes from it.
+    Bookings add to the amount, and work that ends before the start takes from it.
     """
     start, end = _window(cell, requirements)
     if start == cell.now and not (cell.timelines.booked or cell.timelines.held):
@@ -58,8 +58,8 @@ def later(cell: Cell, requirements: Requirements) -> Stranded:
 def by_holds(cell: Cell, demand: Demand) -> Stranded:
     """What the holds that bind a demand will take of the capacity that is guaranteed to nobody.
 
-    It leaves out what those of the demand's own tenant will hold, which counts in that tenant's
-    limit. The room that is awaited from victims counts as a hold.
+    The grants of the holds of the demand's own tenant are left out, because they count in that
+    tenant's limit. Room that is awaited from victims counts as a hold.
     """
     stranded = Stranded()
     if not cell.timelines.held:
@@ -79,8 +79,8 @@ def by_holds(cell: Cell, demand: Demand) -> Stranded:
     return stranded
 
 
-def _kept_for_its_tenant(cell: Cell, demand: Demand) -> list[Reservation]:
-    """The tenant's holds, and its bookings that are in line, as far as they bind a demand."""
+def _kept_for_tenant(cell: Cell, demand: Demand) -> list[Reservation]:
+    """The holds and the bookings in line of the demand's tenant, as far as they bind the demand."""
     wanted = demand.requirements
     found = [each for each in _binding(cell, demand) if each.tenant == wanted.tenant]
     is_later = (wanted.start_at or 0.0) > cell.now
@@ -95,8 +95,8 @@ def _kept_for_its_tenant(cell: Cell, demand: Demand) -> list[Reservation]:
 def _binding(cell: Cell, demand: Demand) -> Iterator[Reservation]:
     """The room that is held or awaited for work that is not preemptible, and binds a demand.
 
-    Another tenant's counts whenever it starts, as that tenant's limit counts the demand's work
-    whenever it ends.
+    Another tenant's room counts whenever it starts, because that tenant's limit counts the demand's
+    work whenever it ends.
     """
     scope, (start, end) = ReservationScope.of(cell, demand), _window(cell, demand.requirements)
     for waiter, kept in cell.timelines.held.items():
@@ -136,15 +136,16 @@ def is_covered(
 
 
 class StrandingBudget:
-    """What a tenant may still hold or strand, in work that has these requirements' times.
+    """What a tenant may still hold or strand, during the time that these requirements run.
 
-    It goes by the cell as it was at first, and by the instances that it is told to `take`.
+    The budget reads the cell when it is made, and then counts the instances that are passed to
+    `take`.
     """
 
     def __init__(
         self, cell: Cell, requirements: Requirements, kept: Sequence[Reservation] = ()
     ) -> None:
-        """`kept` is the tenant's room that counts besides its bookings."""
+        """`kept` has the tenant's reservations that count in addition to its bookings."""
         self._cell, self._requirements = cell, requirements
         self._start, end = _window(cell, requirements)
         self._held = _most_held(cell, requirements.tenant, kept, self._start, end)
@@ -157,13 +158,13 @@ class StrandingBudget:
 
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "StrandingBudget":
-        """What is left for a demand, beside all the kept room that binds it."""
-        budget = StrandingBudget(cell, demand.requirements, _kept_for_its_tenant(cell, demand))
+        """The budget of a demand, beside all the reservations that bind it."""
+        budget = StrandingBudget(cell, demand.requirements, _kept_for_tenant(cell, demand))
         add_to(budget._stranded, by_holds(cell, demand))
         return budget
 
     def left(self, name: str, more: int = 0) -> Fraction:
-        """What would be left to strand of a resource, if the tenant held so much more of it."""
+        """How much of a resource could still be stranded, if the tenant held `more` of it."""
         above = self._held[name] + self._taken[name] + more - self._rooms[name].guaranteed
         return self._rooms[name].unguaranteed - self._stranded.get(name, 0) - max(above, 0)
 
@@ -180,9 +181,9 @@ class StrandingBudget:
     def take(
         self, held: Mapping[str, int], stranded: Stranded, is_covered: bool | None = None
     ) -> str | None:
-        """Counts one instance, or else returns a resource of which too little is left for it.
+        """Counts one instance, or else returns the name of a resource that has too little left.
 
-        A gang's member `is_covered` if the whole gang is.
+        For a gang's member, pass `is_covered` to say whether the whole gang is covered.
         """
         if is_covered := self.covers(held) if is_covered is None else is_covered:
             stranded = {}
@@ -201,7 +202,7 @@ class BookingStrandingBudget:
 
     def __init__(self, cell: Cell, demand: Demand, start: float) -> None:
         request, wanted = demand.request, replace(demand.requirements, start_at=start)
-        self.lacking: dict[str, Node] = {}  # Each resource that has refused a node, with the first.
+        self.lacking: dict[str, Node] = {}  # By resource, the first node that it has ruled out.
         self._cell, self._claims = cell, wanted.claims
         then = replace(demand, requirements=wanted)
         self._budget = StrandingBudget.of(cell, then) if cell.guaranteed else None
@@ -212,7 +213,7 @@ class BookingStrandingBudget:
             self._is_covered = self._budget.covers({k: n * size for k, n in self._held.items()})
 
     def take(self, node: Node, wanted: int) -> int:
-        """Counts up to so many instances on a node. Returns how many that was."""
+        """Counts up to `wanted` instances on a node. Returns how many were counted."""
         if self._budget is None:
             return wanted
         stranded = would_strand(self._cell, self._claims, node)
@@ -224,7 +225,7 @@ class BookingStrandingBudget:
 
 
 def short_for_running(cell: Cell, request: Request, wanted: Requirements) -> str | None:
-    """A resource of which the running instances would strand too much, if not preemptible."""
+    """A resource that the running instances would strand too much of, if made non-preemptible."""
     budget, running = StrandingBudget(cell, wanted), request.placed()
     whole = amounts_of(chain(*[each.grants + each.pools for each in running]))
     is_covered = budget.covers(whole) if request.is_gang else None
@@ -257,7 +258,7 @@ def _bookings(cell: Cell, tenant: str) -> list[Reservation]:
 def _held_over_time(
     cell: Cell, tenant: str, resource: str, bookings: Sequence[Reservation]
 ) -> Availability:
-    """Its `used` is what the bookings and the tenant's work that is not preemptible hold."""
+    """What the bookings and the tenant's non-preemptible work hold over time, as `used`."""
     limit = non_preemptible.limit_on(tenant, Part(resource))
     return Availability(cell, limit, [resource], bookings)
 

@@ -11,11 +11,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-    Remedy,
-)
+from scheduler.policy.filter import Filter, Refusal, Remedy
 from scheduler.policy.rules import Dependency
 from scheduler.specs.requests import Requirements
 
@@ -35,7 +31,7 @@ class Ready(Filter):
         return node.mode == "ready" and not node.down
 
     def mask_when_empty(self) -> Mask:
-        """A cordon that ends by itself only needs waiting for, like other work."""
+        """A node passes if its cordons have an end, since waiting is then enough."""
         return self.table.column("will open", self.table.layout, self._will_open, False)
 
     def _will_open(self, node: Node) -> bool:
@@ -90,7 +86,7 @@ class Untainted(Filter):
 
 
 class Taint(Filter):
-    """One taint that is not tolerated, as a part of Untainted."""
+    """One taint that the request does not tolerate. `Untainted.parts` makes these."""
 
     def __init__(self, cell: Cell, taint: str, rows: list[int]) -> None:
         super().__init__(cell)

@@ -15,19 +15,14 @@ from scheduler.model.links import name_of
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    MANY,
-    Filter,
-    Refusal,
-    Remedy,
-)
+from scheduler.policy.filter import MANY, Filter, Refusal, Remedy
 from scheduler.policy.filters.network import PathFilter, path_dependencies
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.policy.shortfall import CountShortfall, Shortfall
 from scheduler.specs.network import Need
 from scheduler.specs.requests import Requirements
 
-_MOST_LINKS = 64  # That one waiter lacks by name. With more, a gain on any link wakes it.
+_MOST_LINKS = 64  # A waiter that lacks bandwidth on more links is woken by a gain on any link.
 
 
 class Bandwidth(PathFilter):
@@ -37,12 +32,12 @@ class Bandwidth(PathFilter):
     def __init__(self, cell: Cell, demand: Demand, need: Need) -> None:
         self.links, self._demand = cell.paths.paths(need).links, demand
         # What the instance's other needs take of the same link.
-        self._beside: Floats | float = 0.0
+        self._other_needs: Floats | float = 0.0
         for other in demand.requirements.reserving:
             if other is not need:
                 is_shared = cell.paths.paths(other).links == self.links
-                self._beside = self._beside + is_shared * (other.perf.reserves / ONE)
-        left = self._less_beside(bandwidth.left_for(cell, demand))
+                self._other_needs = self._other_needs + is_shared * (other.perf.reserves / ONE)
+        left = self._left_by_row(bandwidth.left_for(cell, demand))
         super().__init__(cell, need, need.perf.least_mbps or 0.0, left)
 
     @classmethod
@@ -66,8 +61,8 @@ class Bandwidth(PathFilter):
 
     @property
     def is_plain(self) -> bool:
-        """Whether a node passes just when one known link has `limit` left."""
-        is_alone = isinstance(self._beside, float)
+        """Whether a node passes exactly when one known link has `limit` left."""
+        is_alone = isinstance(self._other_needs, float)
         is_alone &= self.target.is_fixed or not self.cell.bandwidth.resources
         return is_alone and not any(bandwidth.kept_from(self.cell, self._demand))
 
@@ -75,7 +70,7 @@ class Bandwidth(PathFilter):
         return self.values >= self.limit
 
     def mask_when_empty(self) -> Mask:
-        return self._less_beside(self.cell.links.values) >= self.limit
+        return self._left_by_row(self.cell.links.values) >= self.limit
 
     def short_links(self, rows: Mask | None = None) -> list[int]:
         """The slots of the links of these rows that are wide enough, but have too little left."""
@@ -86,7 +81,7 @@ class Bandwidth(PathFilter):
     def most(self, slots: Ints, *, empty: bool) -> int:
         if not (each := self.need.perf.reserves / ONE) or not self.target.is_fixed:
             return MANY
-        left = self._less_beside(self._beside_its_own()) if empty else self.values
+        left = self._left_by_row(self._left_beside_own_instances()) if empty else self.values
         carried = np.nan_to_num(np.floor((left - self.limit) / each + 1e-9) + 1, posinf=MANY)
         by_link = np.zeros(len(self.cell.links.values))
         np.maximum.at(by_link, self.links, carried)
@@ -101,7 +96,7 @@ class Bandwidth(PathFilter):
         return [CountShortfall(lacking, partial(self.cell.bandwidth.held_on, key))]
 
     def holders(self, demand: Demand, rows: Mask) -> Iterator[Allocation]:
-        """Callers keep their bandwidth."""
+        """The allocations that reserve the short links. Callers keep their bandwidth."""
         for slot in self.short_links(rows):
             holders = self.cell.bandwidth.holders(self.cell.links.keys[slot])
             yield from sorted(holders, key=attrgetter("serial"))
@@ -135,7 +130,7 @@ class Bandwidth(PathFilter):
         text = " and ".join(f"set {name} to {most:.15g}" for name in lower)
         return self._relaxing(demand, text, left, **lower)
 
-    def _beside_its_own(self) -> Floats:
+    def _left_beside_own_instances(self) -> Floats:
         """What each link would have left if only the request's own instances reserved any."""
         links, own = self.cell.links, self._demand.request.allocations.values()
         left = links.values.copy()
@@ -144,9 +139,14 @@ class Bandwidth(PathFilter):
                 left[links.slots[key]] -= amount / ONE
         return left
 
-    def _less_beside(self, by_slot: Floats) -> Floats:
+    def _left_by_row(self, by_slot: Floats) -> Floats:
+        """What each row's link has left, less what the instance's other needs take."""
         found: Floats = by_slot[self.links]
-        return found if isinstance(self._beside, float) else np.round(found - self._beside, 6)
+        return (
+            found
+            if isinstance(self._other_needs, float)
+            else np.round(found - self._other_needs, 6)
+        )
 
 
 def lacking_links(

@@ -13,7 +13,10 @@ from scheduler.specs.requests import Requirements
 
 
 class CanStart(Filter):
-    """A command needs a node that runs commands. Other work needs one that does not require any."""
+    """Passes the nodes that can start the request's work.
+
+    A command needs a node that runs commands. Other work needs a node that does not require one.
+    """
 
     name = "command"
     depends_on = Dependency.NODE
@@ -39,7 +42,7 @@ class CanStart(Filter):
         return node.fingerprint.commands != self._refused
 
     def parts(self) -> Sequence[Filter]:
-        """Explanations leave this filter out where neither the request nor a node concerns it."""
+        """Explanations name this filter only if the request has a command, or a node fails."""
         if self._has_command or (self.table.present() & ~self.mask()).any():
             return (self,)
         return ()

@@ -11,20 +11,14 @@ from scheduler.model.entities import Node
 from scheduler.model.table import Ints, Mask
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    MaskFilter,
-    Refusal,
-    Remedy,
-    Retry,
-)
+from scheduler.policy.filter import Filter, MaskFilter, Refusal, Remedy, Retry
 from scheduler.policy.rules import Dependency
 
 SET_ASIDE_AFTER = 2  # Failures on a node, with no success there in between.
 
 
 class NotFailing(MaskFilter):
-    """Sets aside the nodes that keep failing a request, while others could serve it in time."""
+    """Sets aside the nodes that keep failing a request, if other nodes could ever serve it."""
 
     name = "failing"
     depends_on = Dependency.FAILURES
@@ -44,13 +38,9 @@ class NotFailing(MaskFilter):
         mask = np.ones(cell.table.size, np.bool_)
         mask[[node.row for node in nodes if node]] = False
         if request.is_gang:
-            anywhere, steady = (
-                replace(demand, within=mask),
-                [f for f in filters if not f.spans_nodes],
-            )
-            room = capacity.in_domain(
-                cell, demand, capacity.slots(cell, anywhere, steady, empty=True)
-            )
+            steady = [each for each in filters if not each.spans_nodes]
+            slots = capacity.slots(cell, replace(demand, within=mask), steady, empty=True)
+            room = capacity.in_domain(cell, demand, slots)
             # The members that a search has put on such nodes would have to fit elsewhere too.
             size = len(request.pending) + cell.groups.own_counts(request)[~mask].sum()
             could_serve = room.max() >= size or not request.pending
@@ -62,7 +52,7 @@ class NotFailing(MaskFilter):
         return self._mask
 
     def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
-        # It is void once the other nodes could no longer serve.
+        # The filter stops applying once the other nodes could no longer serve the request.
         subjects = [("failures", demand.request.id), Dependency.NODE, Dependency.PATHS]
         return Retry(dict.fromkeys(subjects, 0), self._mask)
 

@@ -12,11 +12,7 @@ from scheduler.model.entities import Node, items_of
 from scheduler.model.table import Ints
 from scheduler.model.timeline import BOOKING, Owner
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-    Remedy,
-)
+from scheduler.policy.filter import Filter, Refusal, Remedy
 from scheduler.resources import matching
 from scheduler.resources.items import ItemState
 from scheduler.specs.matches import Match
@@ -28,12 +24,16 @@ _NAMED = 3
 
 
 class _NearMiss(NamedTuple):
-    lacking: int  # Items, of those with one value of the label.
-    free: ItemKey | None  # One of them that it could have,
-    busy: list[ItemKey]  # and a few that it would need as well.
+    """How near the items with one value of the label come to meeting a match."""
+
+    lacking: int  # How many more items are needed.
+    free: ItemKey | None  # One item that the instance could have.
+    busy: list[ItemKey]  # A few of the items that it needs and cannot have.
 
 
 class Mismatch:
+    """Explains why one node fails the matches on one label, and finds a remedy."""
+
     def __init__(
         self,
         cell: Cell,
@@ -91,7 +91,7 @@ class Mismatch:
         return {number: each for number, each in found.items() if isinstance(each, ItemState)}
 
     def _near_miss(self) -> _NearMiss | None:
-        """Of the values that would do if nothing were held or closed, the one that lacks least."""
+        """The label value that lacks the fewest items, of those that would do if all were free."""
         label, members, found = self._match.label, self._members(), list[_NearMiss]()
         if len(members) < len([n for n in self._match.members if self._resources[n]]):
             return None
@@ -107,7 +107,8 @@ class Mismatch:
         lacking, free, busy = 0, None, list[ItemKey]()
         for number, whole in members.items():
             claim, group = self._claims[number], whole.items.groups(self._match.label)[value]
-            resource, at = whole.only(group), self._node.id * (number < len(self._wanted.claims))
+            resource = whole.only(group)
+            at = self._node.id if number < len(self._wanted.claims) else ""  # A pool has no node.
             got = resource.choose(part).items if (part := resource.nearest(claim)).total else ()
             if not resource.fits(claim):
                 ideal = ItemState(whole.name, whole.offer).on_terms(

@@ -14,26 +14,21 @@ from scheduler.model.entities import Node
 from scheduler.model.paths import owner_id
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    MaskFilter,
-    Refusal,
-    Remedy,
-    Retry,
-)
+from scheduler.policy.filter import MaskFilter, Refusal, Remedy, Retry
 from scheduler.policy.rules import Dependency, Watches
 from scheduler.specs.network import BANDWIDTH, NOWHERE, RTT, Need, as_falling
 from scheduler.specs.requests import Requirements
 
 
 def path_dependencies(requirements: Requirements) -> Dependency:
-    """What the paths to the requirements' targets change with."""
+    """What the paths to the requirements' network targets depend on."""
     if all(need.end.is_fixed for need in requirements.network):
         return Dependency.PATHS
     return Dependency.PATHS | Dependency.OTHERS
 
 
 def path_watches(cell: Cell, need: Need) -> Watches:
-    """The changes that could let more nodes meet a need, but for those to a node's own paths."""
+    """The changes that could let more nodes meet a need, except the redefinition of a node."""
     end, perf = need.end, need.perf
     nodes = cell.paths.target_nodes(need)
     locations = (
@@ -79,11 +74,11 @@ class PathFilter(MaskFilter):
 
     @abstractmethod
     def _measured_refusal(self, rows: Ints) -> Refusal:
-        """For failing rows, of which some have a measured path."""
+        """Why these rows fail, given that some of them have a measured path."""
 
     @abstractmethod
     def _measured_remedy(self, node: Node, demand: Demand) -> Remedy:
-        """For a failing node whose path is measured."""
+        """The remedy for a failing node whose path is measured."""
 
     def refusal(self, rows: Ints) -> Refusal:
         if self.target == NOWHERE:
@@ -107,7 +102,7 @@ class PathFilter(MaskFilter):
         return self._measured_remedy(node, demand)
 
     def _relaxing(self, demand: Demand, text: str, value: float, **limits: float) -> Remedy:
-        """The remedy of giving its need these limits."""
+        """The remedy that sets these limits on the filter's network need."""
         relaxed = replace(self.need, perf=replace(self.need.perf, **limits))
 
         def change(wanted: Requirements) -> Requirements:

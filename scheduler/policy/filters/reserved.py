@@ -1,4 +1,4 @@
-"""Filters on what is kept of a node for others: holds, bookings and planned drains."""
+"""Filters on the room that is kept on a node for holds, bookings and planned drains."""
 
 from abc import abstractmethod
 from bisect import bisect_left
@@ -19,13 +19,7 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import order, quotas, reservations
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-    Remedy,
-    Retry,
-    setting,
-)
+from scheduler.policy.filter import Filter, Refusal, Remedy, Retry, setting
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope, Step
 from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import Shortfall, of_claim
@@ -41,9 +35,9 @@ class _RoomOverTime(NamedTuple):
     """What reservations leave of one node for one form of claim."""
 
     first: float  # Work that ends by this time is not affected.
-    times: list[float]  # Those of the steps.
-    rooms: list[int]  # Before the first step, and after each.
-    # At the same points, at most how much is free in any pieces, once work with notice has gone.
+    times: list[float]  # When each step begins to apply.
+    rooms: list[int]  # The room before the first step, and after each step.
+    # At the same points, an upper bound on the free amount once work with notice has gone.
     spares: list[int]
     steps: list[Step]
 
@@ -59,7 +53,7 @@ _BLANK = np.array([(inf, inf, PLENTY, PLENTY)], _SUMMARY)[0]
 
 
 def shorter(demand: Demand, seconds: int) -> Remedy | None:
-    """A lower `run_for`, unless that would cut short what runs or what is booked."""
+    """The remedy of a lower `run_for`, unless that would cut running or booked work short."""
     request = demand.request
     if request.allocations or request.service or request.requirements.start_at:
         return None
@@ -78,20 +72,23 @@ class Timed(Filter):
 
     @abstractmethod
     def free_until(self, node: Node) -> float:
-        """When work has to end, on a node that fails."""
+        """The time by which work would have to end, on a node that fails."""
 
     def mask_when_empty(self) -> Mask:
         return np.ones(self.table.size, np.bool_)
 
     def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
-        return Retry({})  # What is no longer kept counts as new room.
+        return Retry({})  # The end of a reservation wakes waiters as new room does.
 
     def _closeness(self, free_until: Floats) -> Floats:
         seconds: Floats = (free_until - self.cell.now).clip(0, 1e12)
         return seconds / (seconds + 3600)
 
     def _ending_in_time(self, node: Node, demand: Demand, otherwise: str) -> Remedy:
-        """The longest `run_for` that passes, with a second to spare for sending it, if any does."""
+        """The remedy of the longest `run_for` that passes, or else the hint `otherwise`.
+
+        The `run_for` leaves a second for sending the changed request.
+        """
         if (left := self.free_until(node) - self.cell.now - 1) < 1:
             return Remedy(otherwise)
         seconds = int(left - left % (60 if left > 300 else 1))
@@ -151,7 +148,7 @@ class NotReserved(Timed):
         return min([step for _, step in self._failures(node)], key=lambda step: step.after)
 
     def _names(self, cause: Callable[[Node], Reservation], rows: Ints) -> str:
-        """Whose reservations are in the way on the first of these rows, and on the last."""
+        """The waiters whose reservations block the first and the last of these rows."""
         ends = dict.fromkeys([int(rows[0]), int(rows[-1])])
         first, *others = dict.fromkeys([cause(self.table.node(row)).waiter.id for row in ends])
         return f"{first} and {others[0] if len(rows) == 2 else 'others'}" if others else first
@@ -169,7 +166,7 @@ class NotReserved(Timed):
                     yield claim, step
 
     def room(self, claim: Claim, figure: _Figure = "rooms") -> Ints:
-        """What the reservations that it would run into leave of each row, at their start."""
+        """For each row, the room beside the reservations that the instance would run into."""
         if (room := self._rooms.get(key := (claim.form, figure))) is None:
             column, until, table = self._column(claim), self.until, self.table
             is_crossed = column["first"] < until
@@ -185,7 +182,7 @@ class NotReserved(Timed):
         return _room_over_time(self.cell, self._scope, claim, node)
 
     def _column(self, claim: Claim) -> Any:
-        """A summary for each row. It ignores the waiter's own room, so waiters can share it."""
+        """A summary for each row. It ignores the waiter's own room, so all waiters share it."""
         cell, scope = self.cell, self._scope._replace(own=None, beside_own=False)
 
         def summary(node: Node) -> tuple[float, float, int, int]:
@@ -203,7 +200,7 @@ class NotHeld(NotReserved):
         if not (held := cell.timelines.held):
             return ()
         scope = ReservationScope.of(cell, demand)
-        # The first are the likeliest to have gone, and a dict keeps their empty slots.
+        # A dict is slow to iterate from the front once its oldest entries have been deleted.
         if not any(scope.is_bound_by(each[0]) for each in reversed(held.values())):
             return ()
         return (cls(cell, demand.requirements.claims, scope, reservations.ends_at(cell, demand)),)
@@ -289,7 +286,7 @@ class NoDrainPlanned(Timed):
 
 
 def spare_beside(filters: Sequence[Filter], claim: Claim) -> Floats | float:
-    """At most how much these filters' reservations leave of each row, once notices are over."""
+    """For each row, a bound on what the filters' reservations leave once notices are over."""
     found = [each.room(claim, "spares") for each in filters if isinstance(each, NotReserved)]
     return np.minimum.reduce(found).astype(float) if found else inf
 
@@ -313,7 +310,10 @@ def _next_drain(cell: Cell, node: Node) -> CordonState | None:
 
 
 def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Node) -> _RoomOverTime:
-    """The result is cached until the node changes. Scopes with the same reservations share it."""
+    """What the reservations that bind a scope leave of a node for a claim.
+
+    The result is cached until the node changes. Scopes with the same reservations share it.
+    """
     if not cell.timelines.of(node).reservations:
         return _UNRESERVED
     # Bookings count against a hold's room too, but only where there is a hold.
@@ -334,6 +334,7 @@ def _room_over_time(cell: Cell, scope: ReservationScope, claim: Claim, node: Nod
 
 
 def _spare(cell: Cell, node: Node, step: Step) -> int:
+    """An upper bound on the free amount at a step, once work with notice has gone."""
     then = step.then
     if then.offer.kind == "ratio":
         return PLENTY

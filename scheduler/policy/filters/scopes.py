@@ -16,12 +16,7 @@ from scheduler.model.table import Ints, Mask
 from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import eviction, reservations, scopes, sizes
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-    Remedy,
-    Retry,
-)
+from scheduler.policy.filter import Filter, Refusal, Remedy, Retry
 from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import Shortfall
 from scheduler.specs.claims import Claim
@@ -31,7 +26,7 @@ _OUTSIDE, _PARTLY, _WHOLLY = range(3)
 
 
 class WithinScopedLimits(Filter):
-    """Refuses the nodes that could meet one claim only with what a full scoped limit covers."""
+    """Refuses the nodes on which a claim could be met only by exceeding a scoped limit."""
 
     depends_on = Dependency.QUOTA
     evictions_help = is_shared = judges_grants = True
@@ -64,10 +59,8 @@ class WithinScopedLimits(Filter):
         return _passes_when_empty(claim, self.short, node)
 
     def mask(self) -> Mask:
-        found, timelines = (
-            passing(self.cell, self.claim, self.short, empty=False),
-            self.cell.timelines,
-        )
+        found = passing(self.cell, self.claim, self.short, empty=False)
+        timelines = self.cell.timelines
         for kept in chain(*timelines.held.values(), *timelines.booked.values()):
             if found[row := kept.node.row] and self.table.nodes[row] is kept.node:
                 found[row] = self.passes(kept.node)
@@ -84,7 +77,7 @@ class WithinScopedLimits(Filter):
         return passing(self.cell, self.claim, self.short, empty=True)
 
     def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
-        return Retry({}, self.mask_after_evictions())  # The limits themselves are what it lacks.
+        return Retry({}, self.mask_after_evictions())  # Retry conditions follow the limits.
 
     def shortfalls(self, node: Node) -> Sequence[Shortfall]:
         live = node.resources[self.claim.resource]
@@ -117,7 +110,7 @@ def but_scoped_limits(filters: Sequence[Filter]) -> list[Filter]:
 
 
 def passing(cell: Cell, claim: Claim, short: scopes.Headroom, *, empty: bool) -> Mask:
-    """The rows that these limits do not rule out, as a new array. Reservations are left aside."""
+    """The rows that these limits do not rule out, as a new array. It ignores reservations."""
     table = cell.table
     short = {scope: left for scope, left in short.items() if left < claim.most}
     covered = np.maximum.reduce([np.zeros(table.size), *[coverage(cell, each) for each in short]])
@@ -133,7 +126,7 @@ def passing(cell: Cell, claim: Claim, short: scopes.Headroom, *, empty: bool) ->
 
 
 def could_free(cell: Cell, demand: Demand) -> bool:
-    """Whether the demand may evict work that would free its limits: its own, or a relative's."""
+    """Whether the demand may evict work of its own or a related tenant, to free its limits."""
     wanted = demand.requirements
     top = cell.tree.lineage(wanted.tenant)[-1]
     if not cell.tree.has_children(top):
@@ -157,7 +150,7 @@ def most_within(cell: Cell, demand: Demand, slots: Ints, *, empty: bool) -> int:
 
 
 def coverage(cell: Cell, scope: Limit) -> Ints:
-    """For each row, whether the limit covers none, a part or all of its resource."""
+    """For each row, whether the limit covers none, some or all of the node's resource."""
     key = "coverage", scope.part
     return cell.table.column(key, cell.table.layout, partial(_coverage, scope), _OUTSIDE)
 

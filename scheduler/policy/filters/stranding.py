@@ -17,13 +17,7 @@ from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import capacity, guarantees, non_preemptible, reservations, sizes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.eviction import Evictor
-from scheduler.policy.filter import (
-    Filter,
-    MaskFilter,
-    Refusal,
-    Remedy,
-    Retry,
-)
+from scheduler.policy.filter import Filter, MaskFilter, Refusal, Remedy, Retry
 from scheduler.policy.footprints import kinds_of_nodes
 from scheduler.policy.rules import Dependency
 from scheduler.specs.claims import Claim
@@ -34,7 +28,7 @@ _ROUNDING = 1 + 1e-13  # A gang's charges are added up as floats.
 
 
 class StrandsLittleEnough(MaskFilter):
-    """Refuses the nodes where a demand would strand more of one resource than is left for that."""
+    """Refuses the nodes where a demand would strand more of a resource than its budget allows."""
 
     depends_on = Dependency.QUOTA
 
@@ -42,14 +36,11 @@ class StrandsLittleEnough(MaskFilter):
         self, cell: Cell, demand: Demand, resource: str, left: Fraction, others: Sequence[Filter]
     ) -> None:
         super().__init__(cell)
-        self.name, self.resource, self.left = (
-            f"strands:{resource}",
-            resource,
-            max(left, Fraction(0)),
-        )
+        self.name = f"strands:{resource}"
+        self.resource, self.left = resource, max(left, Fraction(0))
         self.members = _members(demand)
         self.charges = charges_of(cell, demand.requirements.claims, resource)
-        # A scoped guarantee may cover it on some nodes, and there it is not charged.
+        # The instance is not charged on the nodes where a scoped guarantee covers it.
         for rows in kinds_of_nodes(cell, demand.requirements) if self.members == 1 else ():
             if _is_covered(cell, demand, rows):
                 self.charges = np.where(rows, 0.0, self.charges)
@@ -62,7 +53,7 @@ class StrandsLittleEnough(MaskFilter):
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
         wanted = demand.requirements
-        # The search for a window counts a booking's charge, which stands once it is booked.
+        # A booking is charged by the search for its window, and is not judged again afterwards.
         if not cell.guaranteed or (wanted.start_at or 0.0) > cell.now:
             return ()
         most = {
@@ -73,7 +64,11 @@ class StrandsLittleEnough(MaskFilter):
         if _is_covered(cell, demand, demand.within):
             return ()
         budget = stranding.StrandingBudget.of(cell, demand)
-        members, usage, kept = _members(demand), sizes.most(cell, wanted), _kept(cell, demand)
+        members, usage, kept = (
+            _members(demand),
+            sizes.most(cell, wanted),
+            _charge_of_replaced(cell, demand),
+        )
         found = []
         for name in filter(most.__getitem__, most):
             left = budget.left(name, usage.get(name, 0) * members)
@@ -96,7 +91,7 @@ class StrandsLittleEnough(MaskFilter):
         part, most = Part(self.resource), non_preemptible.most_when_empty
         own = [(g.tenant, usage[g.resource] <= g.amount) for g in guarantees.of(cell, wanted)]
         if {name for name, _ in own} - {name for name, fits in own if not fits}:
-            return self.table.present()  # It could be covered.
+            return self.table.present()  # A guarantee could cover the instance.
         spare = non_preemptible.unguaranteed(cell, part)
         left = min(most(cell, wanted.tenant, part) - usage.get(self.resource, 0), spare)
         return self._within(max(Fraction(left), self.left), empty=True)
@@ -106,7 +101,7 @@ class StrandsLittleEnough(MaskFilter):
         return self.charges * self.members <= float(self.left) * _ROUNDING
 
     def _within(self, left: Fraction, *, empty: bool) -> Mask:
-        """The rows that leave enough for the other members, on the nodes that charge the least."""
+        """The rows whose charge leaves enough for the other members on the cheapest nodes."""
         if self.members == 1:
             return self.charges <= float(left)
         slots = capacity.slots(
@@ -122,7 +117,7 @@ class StrandsLittleEnough(MaskFilter):
         return found
 
     def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
-        # What it lacks is capacity that is guaranteed to nobody.
+        # The waiter lacks capacity that is guaranteed to nobody, which a retry condition follows.
         return Retry({}, self.mask_when_empty())
 
     def refusal(self, rows: Ints) -> Refusal:
@@ -133,15 +128,15 @@ class StrandsLittleEnough(MaskFilter):
 
 
 def among(filters: Sequence[Filter]) -> list[StrandsLittleEnough]:
-    """Those of a demand's filters that are about stranding."""
+    """The stranding filters among a demand's filters."""
     return [each for each in filters if isinstance(each, StrandsLittleEnough)]
 
 
 def mask_for_holds(cell: Cell, demand: Demand) -> Mask:
-    """The rows that are worth holding. Waiting for a node's room does not lower a charge.
+    """The rows on which a hold would not strand too much. Waiting does not lower a charge.
 
-    A hold's start is not known yet, so it has to leave enough for all bookings and other holds.
-    A promise keeps its nodes, whatever has come to be charged since.
+    A hold's start is not known yet, so it has to leave enough for all bookings and other holds. A
+    promise keeps its nodes, whatever has been charged since it was made.
     """
     if demand.requirements.preemptible or (demand.requirements.start_at or 0.0) > cell.now:
         return cell.table.present()
@@ -187,10 +182,10 @@ def _charge(cell: Cell, claims: tuple[Claim, ...], resource: str, node: Node) ->
     return float(stranding.would_strand(cell, claims, node).get(resource, 0))
 
 
-def _kept(cell: Cell, demand: Demand) -> Stranded:
-    """The charge of the instance that is replaced. A charge that does not grow passes."""
+def _charge_of_replaced(cell: Cell, demand: Demand) -> Stranded:
+    """The charge of the instance that is replaced. A new charge that is no larger passes."""
     old, wanted = demand.replaces, demand.requirements
-    # Of those that are replaced together, an earlier one may have taken this one's part.
+    # When instances are replaced together, an earlier one may have taken what this one gave back.
     if old is None or (not demand.is_in_place and (demand.request.is_gang or wanted.same)):
         return {}
     if reservations.is_longer(cell, demand, old) and stranding.later(cell, wanted):
@@ -202,5 +197,5 @@ def _kept(cell: Cell, demand: Demand) -> Stranded:
         if running and covers.is_covered(cell, running[0]):
             return {}
     if guarantees.has_room(cell, wanted, level_of(old.request.requirements), held):
-        return {}  # It was covered, and so was not charged.
+        return {}  # The old instance was covered, and so was not charged.
     return stranded_on(old.node, amounts_of(old.grants), cell.guaranteed)

@@ -14,7 +14,7 @@ from scheduler.policy.rules import Dependency
 
 
 class NotPaused(MaskFilter):
-    """Refuses a suspect node during its pause, and while it tries an instance."""
+    """Refuses a suspect node during its pause, and while an instance is on trial there."""
 
     name = "suspect"
     depends_on = Dependency.FAILURES
