@@ -15,6 +15,7 @@ from scheduler.model.timeline import BOOKING, HOLD, LATENESS, Owner, Reservation
 from scheduler.policy import capacity, eviction, scopes, sizes
 from scheduler.policy.availability import Availability, Stock
 from scheduler.policy.demand import Demand
+from scheduler.policy.filter import MANY
 from scheduler.policy.filters.scopes import passing
 from scheduler.policy.filters.stranding import mask_for_holds
 from scheduler.policy.pipeline import Pipeline
@@ -30,11 +31,9 @@ from scheduler.specs.claims import Claim
 from scheduler.specs.nodes import CordonState, ItemKey
 from scheduler.specs.quotas import Limit
 
-_MANY = 2**31
-
 
 class AvailabilityProfile:
-    """Counts as free what will have ended or could be evicted."""
+    """The future room for one demand. Work that will have ended or is evictable counts as gone."""
 
     def __init__(
         self, pipeline: Pipeline, demand: Demand, supposed: Timelines | None = None
@@ -44,18 +43,21 @@ class AvailabilityProfile:
         self.may_evict = True
         self.since = inf  # Preemptible work with a higher serial counts as evictable too.
         self.longest_notice = inf  # Work with a longer grace cannot be evicted in time.
-        self.minds_its_own = True  # Whether the bookings of its other instances stay.
+        self.minds_its_own = True  # Whether the waiter's own reservations count.
         self.only_during = -inf, inf  # Reservations at other times are left out.
-        # For how long it needs its room beside bookings and drains, and beside holds.
+        # For how long an instance needs its room: `length` beside bookings and drains, and
+        # `_whole` beside holds.
         self.length = self._whole = demand.requirements.run_for or inf
         if not demand.requirements.ties:  # Booked items are given last, so they may not match.
             self.length = uninterrupted_for(self.cell, demand.requirements)
-        self.is_estimate = supposed is not None  # It supposes that nothing starts late.
+        self.is_estimate = supposed is not None  # An estimate supposes that nothing starts late.
         if not (demand.requirements.is_booking or self.is_estimate):
             self.length, self._whole = self.length + LATENESS, self._whole + LATENESS
         cell, self._end = self.cell, inf
         if demand.requirements.is_booking and (demand.requirements.start_at or 0.0) <= cell.now:
-            self._end = demand.requirements.ends_at(inf)  # However late it starts.
+            self._end = demand.requirements.ends_at(
+                inf
+            )  # A late start does not move a window's end.
             self.length = self._whole = self._end - cell.now
         demand = for_trials(cell, demand)  # So that its rank is worked out only once.
         self.demand, self.requirements = demand, demand.requirements
@@ -71,9 +73,9 @@ class AvailabilityProfile:
             self._avoid_if_full(scope)
 
     def _avoid_if_full(self, scope: Limit) -> None:
-        """Plans outside a scope whose limit is too short at first, if that can be done at all.
+        """Plans outside a scope whose limit has too little left at the start, if that is possible.
 
-        Otherwise every instance counts as within it.
+        Otherwise every instance counts as within the scope.
         """
         cell, wanted, none = self.cell, self.requirements, {scope: 0}
         name, start = scope.resource, max(wanted.start_at or 0.0, cell.now)
@@ -125,9 +127,10 @@ class AvailabilityProfile:
         return found
 
     def _promises(self, reserved: Sequence[Reservation]) -> list[Reservation]:
-        """The promises that a booking's window crosses.
+        """The promised holds that a booking's window crosses.
 
-        For what they keep it counts only on run limits, since their holders would lose the room.
+        For the room that these holds keep, the booking counts only on run limits. Otherwise the
+        holders would lose that room.
         """
         wanted = self.requirements
         start, end = wanted.start_at or 0.0, wanted.ends_at(inf)
@@ -136,7 +139,7 @@ class AvailabilityProfile:
         return [r for r in reserved if r.purpose is HOLD and r.start < end and start < r.end]
 
     def item_closures(self, owner: Owner) -> list[tuple[ItemKey, CordonState]]:
-        """The cordons and drains of those items of a node or a pool that it may want."""
+        """The cordons and drains of the items that the demand may want of a node or a pool."""
         items, wanted = self.cell.items, self.requirements
         if not items.cordoned or isinstance(owner, Limit):
             return []
@@ -155,27 +158,26 @@ class AvailabilityProfile:
         return [each.ends for each in closures if start < each.ends < inf]
 
     def _narrow(self, owner: Owner, resources: dict[str, ResourceState]) -> None:
-        """Leaves out the scopes that it avoids."""
+        """Takes the avoided scopes out of these resources."""
         wanted = self.requirements
         if not (self.avoided or wanted.varies):
             return
         for claim in wanted.claims if isinstance(owner, Node) else wanted.pools:
             if each := resources.get(claim.resource):
-                most = {
-                    s: s.amount for s in scopes.of(self.cell, wanted) if claim.size
-                } | self.avoided
+                most = {s: s.amount for s in scopes.of(self.cell, wanted) if claim.size}
+                most |= self.avoided
                 own = {scope: left for scope, left in most.items() if scope.resource == each.name}
                 resources[each.name] = scopes.narrowed(each, owner, claim, own)
 
     def window(self, availability: Availability, start: float) -> Stock:
-        """What is free for an instance that starts then."""
+        """What is free for an instance that starts at `start`."""
         return availability.throughout(start, start + self._length_beside(availability)(start))
 
     def _length_beside(self, availability: Availability) -> Callable[[float], float]:
-        """For how long an instance needs its room, by when it starts.
+        """A function from an instance's start to the time for which it needs its room.
 
-        It may run into bookings only if it crosses no other reservation. Those that start before it
-        have become allocations by then.
+        The instance may run into bookings only if it crosses no other reservation. Reservations
+        that start before it have become allocations by then.
         """
         names = availability.present.resources
         starts = [
@@ -193,13 +195,13 @@ class AvailabilityProfile:
         return self.availability(node, [c.resource for c in self.requirements.claims], without)
 
     def when_empty(self, node: Node) -> dict[str, ResourceState]:
-        """What a node that could serve offers the demand, by resource."""
+        """What a suitable node would offer the demand if it were empty, by resource."""
         found = {each.resource: node.resources[each.resource] for each in self.requirements.claims}
         self._narrow(node, found)
         return {name: each.emptied() for name, each in found.items()}
 
     def unlimited(self, owner: Owner) -> list[Allocation]:
-        """The work with no limit on a node, in a pool or under a quota."""
+        """The work with no run limit on a node, in a pool or under a quota."""
         holders: Iterable[Allocation]
         if isinstance(owner, Limit):
             everyone = self.cell.allocations.values()
@@ -209,7 +211,7 @@ class AvailabilityProfile:
         return [each for each in holders if each.leaves_at == inf]
 
     def evictable(self, owner: Owner) -> list[Allocation]:
-        """What the demand could evict. Of a pool or quota, only a booking counts on that."""
+        """The work that the demand could evict. Only a booking counts on it in a pool or quota."""
         cell, requirements = self.cell, self.requirements
         if not (self.may_evict and self.could_evict):
             return []
@@ -232,9 +234,10 @@ class AvailabilityProfile:
         return [each for each in lower if not (each.notice or each.is_pinned)]
 
     def _unprotected(self, holders: list[Allocation]) -> list[Allocation]:
-        """Those that it may evict, and that no guarantee can come to protect.
+        """The holders that the demand may evict, and that no guarantee can come to protect.
 
-        Only a window that is booked within a guarantee counts on work that could yet be covered.
+        Only a future window that is booked within a guarantee counts on work that could yet be
+        covered.
         """
         evictor = self.evictor
         found = eviction.members(*evictor.victims(holders))
@@ -255,7 +258,7 @@ class AvailabilityProfile:
         return False
 
     def closure(self, node: Node, start: float) -> CordonState | None:
-        """A cordon or drain that keeps an instance from starting on the node then."""
+        """A cordon or drain that keeps an instance from starting on the node at `start`."""
         return next((c for c in self.cell.closures(node.id) if self.is_closed_by(c, start)), None)
 
     def is_closed_by(self, closure: CordonState, start: float) -> bool:
@@ -281,7 +284,7 @@ class AvailabilityProfile:
 
 def slots(stock: Stock, claims: Sequence[Claim]) -> int:
     """How many instances with these claims fit together."""
-    resources, most = stock.resources, _MANY
+    resources, most = stock.resources, MANY
     for claim in claims:
         resource = resources.get(claim.resource)
         most = min(most, resource.slots(claim) if resource else 0)
@@ -289,4 +292,5 @@ def slots(stock: Stock, claims: Sequence[Claim]) -> int:
 
 
 def _on_time(kept: Reservation) -> Reservation:
+    """A reservation without its allowance for a late start."""
     return kept if kept.purpose is BOOKING else replace(kept, end=kept.end - LATENESS)

@@ -39,8 +39,7 @@ _DOMAINS_TRIED = 16
 def plan_booking(planner: Planner, request: Request, since: int | None) -> list[Reservation]:
     """Reservations for as many pending instances as can have the window. For a gang, all or none.
 
-    Running work is counted on to be evicted, and a later alternative is taken, only if that books
-    more of them.
+    The plan counts on evictions, or takes a later alternative, only if that books more instances.
     """
     best: list[Reservation] = []
     for may_evict, demand in product((False, True), demands_of(request)):
@@ -53,7 +52,7 @@ def plan_booking(planner: Planner, request: Request, since: int | None) -> list[
 
 
 def plan_line(planner: Planner, request: Request, since: int | None) -> list[Reservation]:
-    """The room that its pending instances could book if the work with no limit had ended."""
+    """The room that the pending instances could book if the work with no run limit had ended."""
     searches = [_Search(planner, each, True, since, is_sure=False) for each in demands_of(request)]
     found = max([each.plan() for each in searches], key=_count, default=[])
     return [] if request.is_gang and _count(found) < len(request.pending) else found
@@ -69,7 +68,7 @@ class _Search:
         *,
         is_sure: bool = True,
     ) -> None:
-        self._is_sure = is_sure  # If not, work with no limit counts as ended.
+        self._is_sure = is_sure  # If false, work with no run limit counts as ended.
         self._planner, self._request, self._cell = planner, demand.request, planner.tx.cell
         self._demand = demand
         self._future = EarliestStart(planner.pipeline, self._demand)
@@ -78,7 +77,7 @@ class _Search:
         self._serial = self._cell.serial if since is None else since
         self._start = demand.requirements.start_at or 0.0
         self._future.only_during = self._start, self._start + self._future.length
-        self._room: dict[Node, int] = {}  # In the window, of the nodes that have been looked at.
+        self._room: dict[Node, int] = {}  # How many instances fit each node seen so far.
 
     def plan(self) -> list[Reservation]:
         future, start, request = self._future, self._start, self._request
@@ -89,13 +88,9 @@ class _Search:
         for domain in self._domains():
             if len(nodes := max(nodes, self._assign(wanted, domain), key=len)) == wanted:
                 break
-        counts: dict[Node, int] = {}
-        for node in nodes:
-            counts[node] = counts.get(node, 0) + 1
-        owner, window = (
-            (BOOKING, request, request.requirements.tenant),
-            (start, start + future.length),
-        )
+        counts = Counter(nodes)
+        owner = BOOKING, request, request.requirements.tenant
+        window = start, start + future.length
         indexes, found = iter(request.pending), list[Reservation]()
         for node, own, pooled in self._grants(counts):
             last = None
@@ -116,7 +111,7 @@ class _Search:
         return [] if self._is_sure else self._future.unlimited(owner)
 
     def _allowed(self, wanted: int) -> int:
-        """How many of them the pools and the quota allow in the window."""
+        """How many of the `wanted` instances the pools and the quota allow in the window."""
         future, start = self._future, self._start
         if any(c.resource not in self._cell.pools.specs for c in future.requirements.pools):
             return 0
@@ -144,8 +139,9 @@ class _Search:
     def _assign(self, wanted: int, rows: Mask) -> list[Node]:
         """A node for each instance, out of these rows.
 
-        If the best nodes would strand too much, it tries those that strand the least first. Then
-        it tries those that strand the most first, since a covered instance is charged nothing.
+        If the best nodes would strand too much, the search starts again with the nodes that strand
+        the least. It then starts with those that strand the most, since a covered instance is
+        charged nothing.
         """
         budget = BookingStrandingBudget(self._cell, self._demand, self._start)
         found = self._assign_in_order(wanted, [rows.copy()], budget)
@@ -160,7 +156,7 @@ class _Search:
     def _assign_in_order(
         self, wanted: int, groups: list[Mask], budget: BookingStrandingBudget
     ) -> list[Node]:
-        """It takes from each group of rows only what the groups before it cannot give."""
+        """Takes from each group of rows only what the groups before it cannot give."""
         if not self._planner.pipeline.profile(self._demand.requirements).traits.allows_runs:
             with self._planner.tx.trial():
                 return self._one_by_one(wanted, groups, budget)
@@ -174,7 +170,10 @@ class _Search:
     def _one_by_one(
         self, wanted: int, groups: list[Mask], budget: BookingStrandingBudget
     ) -> list[Node]:
-        """For rules such as spread, the group is set up as it will be then, but with no grants."""
+        """Assigns one instance at a time in a trial, for rules such as `spread`.
+
+        The trial puts the request's group where it will be during the window, with no grants.
+        """
         tx, request, found = self._planner.tx, self._request, Counter[Node]()
         waiting, end = list(islice(request.pending, wanted)), self._start + self._future.length
         for member in self._cell.groups.members(request.group):
@@ -195,7 +194,7 @@ class _Search:
         return list(found.elements())
 
     def _best_first(self, rows: Mask) -> Iterator[Node]:
-        """Those of the rows that have room. Any that are found to have none are taken out."""
+        """Yields the nodes that have room, the best first. It takes the others out of `rows`."""
         planner, table = self._planner, self._cell.table
         others, scorers = planner.pipeline.profile(self._demand.requirements).rules(self._demand)
         # What is granted is judged for the window, and not by what is held now.
@@ -213,7 +212,7 @@ class _Search:
                 left[row] = False
 
     def _in_order(self, rows: Ints) -> Iterator[int]:
-        """The latest booked, then those with no booking by the strategy, and then the rest."""
+        """Orders rows: the most recently booked, then the unreserved by strategy, then the rest."""
         if len(rows) == 1:
             yield int(rows[0])
             return
@@ -237,7 +236,7 @@ class _Search:
             fitting = min(future.slots_in(stock, start), int(future.most[node.row]))
             wanted = future.requirements
             if fitting > 1 and (wanted.matches or any(each.parts for each in wanted.claims)):
-                counts = {node: min(fitting, self._demand.instances)}  # That was only a bound.
+                counts = {node: min(fitting, self._demand.instances)}  # `fitting` is only a bound.
                 fitting = sum([run.times for _, run, _ in self._grants(counts)])
             self._room[node] = 0 if future.closure(node, start) else fitting
         return self._room[node]

@@ -13,12 +13,12 @@ TURN = 1000  # The allowance of one turn.
 
 
 class Interrupted(Exception):
-    """The turn is over. A search has kept its progress, and goes on in the waiter's next turn."""
+    """The turn is over. The search has kept its progress, and resumes in the waiter's next turn."""
 
 
 class Budget:
     def __init__(self) -> None:
-        self.left = UNLIMITED  # Of the turn in progress, and between turns of the step.
+        self.left = UNLIMITED  # What is left of the turn, or between turns of the step.
         self.owed = 0  # Work that counts for the step, and not against the turn's allowance.
         self.has_decided = False  # Whether the turn has placed or ended work, or awaits room.
         self._left_of_step = 0
@@ -50,17 +50,17 @@ class Budget:
 
     @contextmanager
     def part(self) -> Iterator[None]:
-        """One of several parts of a turn, each of which may use all that is left.
+        """Runs one of several parts of a turn, each of which may use all that is left.
 
-        An interrupted turn starts again from its first part. If that could use up the allowance,
-        the later ones would never be reached.
+        An interrupted turn starts again from its first part. If that part could use up the
+        allowance, the later parts would never be reached.
         """
         before = self.left
         yield
         self.defer_since(before)
 
     def defer_since(self, before: int) -> None:
-        """Charges what was used since `left` had this value only when the turn ends."""
+        """Moves what was used since `left` was `before` from the turn's bill to the step's."""
         self.owed += before - self.left
         self.left = before
 

@@ -18,13 +18,13 @@ from scheduler.specs.requests import Requirements
 
 
 def demand_of(request: Request, requirements: Requirements | None = None) -> Demand:
-    """For one of its alternatives, which is the first unless it is given."""
+    """The demand for one alternative of a request, which by default is the first."""
     wanted = requirements or request.body.spec.requirements
     return Demand(request, wanted, request, len(request.pending) or 1)
 
 
 def demands_of(request: Request, *, may_evict: bool = True) -> list[Demand]:
-    """One for each alternative that counts, in order of preference."""
+    """A demand for each alternative that counts now, in order of preference."""
     instances, found = len(request.pending) or 1, []
     for each in request.alternatives:
         found.append(Demand(request, each, request, instances, may_evict=may_evict))
@@ -34,7 +34,7 @@ def demands_of(request: Request, *, may_evict: bool = True) -> list[Demand]:
 def demands_in_place_of_own(
     cell: Cell, request: Request, *, may_evict: bool = True
 ) -> list[Demand]:
-    """`demands_of`, for a trial without some of its running instances. Call it before that."""
+    """`demands_of`, for a trial without some running instances. Call it before the trial."""
     return [with_present_shares(cell, each) for each in demands_of(request, may_evict=may_evict)]
 
 
@@ -47,7 +47,7 @@ def awaited_alternative(cell: Cell, waiter: Waiter) -> Requirements:
 
 
 def demand_for_caller(service: Service, need: Need, waiter: Waiter) -> Demand:
-    """For an instance of a service that meets one caller's need."""
+    """The demand for an instance of a service that meets one caller's need."""
     own = service.spec.requirements
     return Demand(service.request, structs.replace(own, network=(*own.network, need)), waiter)
 
@@ -96,8 +96,8 @@ def next_demand(
 ) -> Iterator[tuple[Demand, list[Allocation]]]:
     """The next demand that must be met, in a trial without the allocations that it would replace.
 
-    Its `instances` is how many must be placed together. It is for the `awaited_alternative`,
-    unless another is given.
+    The demand's `instances` is how many must be placed together. The demand is for the
+    `awaited_alternative`, unless another alternative is given.
     """
     replaced: list[Allocation] = []
     if isinstance(waiter, Request) and (own := waiter.service) and own.wanted > own.missing:

@@ -1,4 +1,4 @@
-"""When a demand could start, going by the limits of what runs and by what is reserved."""
+"""When a demand could start, going by run limits and reservations."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -18,9 +18,9 @@ from scheduler.search.availability_profile import AvailabilityProfile, slots
 from scheduler.search.first_room import first_room
 from scheduler.specs.claims import Claim
 
-_SPARE_NODES = 512  # That are looked at exactly, beyond twice those needed.
-_ROUNDS = 16  # In which the nodes and the limits may each put the start off.
-_POOL_CHANGES = 16  # Of a matched pool, at which each node is looked at again.
+_SPARE_NODES = 512  # How many nodes get an exact look, beyond twice the number needed.
+_ROUNDS = 16  # How often the nodes and the limits may each delay the start.
+_POOL_CHANGES = 16  # At how many changes of a matched pool each node is looked at again.
 
 Slots = list[tuple[float, int]]  # From each time on, how many instances could start.
 
@@ -35,7 +35,7 @@ class EarliestStart(AvailabilityProfile):
 
     @property
     def is_foreseeable(self) -> bool:
-        """Whether no filter turns on where other work will be by then."""
+        """Whether no filter depends on where other work will be at the start."""
         wanted = self.requirements
         if wanted.max_per_node is not None and wanted.group is not None:
             return False
@@ -45,7 +45,7 @@ class EarliestStart(AvailabilityProfile):
         return not (needs_bandwidth and (self.cell.bandwidth.resources or wanted.reserving))
 
     def at_once(self) -> int:
-        """The most instances that could run together beside its own, if all other work left."""
+        """How many instances could run beside the request's own, if all other work left."""
         cell, demand = self.cell, self.demand
         allowed = min(
             quotas.most_when_empty(cell, self.requirements), pools.most_when_empty(cell, demand)
@@ -55,10 +55,10 @@ class EarliestStart(AvailabilityProfile):
         return min(allowed - len(demand.request.allocations), on_nodes, scoped)
 
     def earliest(self, start: float, size: int, first: Sequence[Node] = ()) -> Opening | None:
-        """The first time from `start` on at which so many instances could start together.
+        """The first time from `start` on at which `size` instances could start together.
 
-        The nodes in `first` are sure to be looked at. None means that work with no limit is in the
-        way, or that the search reached its bounds.
+        The nodes in `first` are sure to be looked at. None means that work with no run limit is in
+        the way, or that the search reached its bounds.
         """
         for _ in range(_ROUNDS):
             if (start := self.within_limits(start, size)) == inf:
@@ -73,7 +73,7 @@ class EarliestStart(AvailabilityProfile):
         return None
 
     def _is_still_open(self, opening: Opening) -> bool:
-        """Whether no node has run into a cordon or a reservation while it waited for the others."""
+        """Whether each node that was free earlier still has its room at the opening's start."""
         start = opening.start
         for node, count in opening.nodes.items():
             if not self._is_steady(node):
@@ -84,7 +84,7 @@ class EarliestStart(AvailabilityProfile):
         return True
 
     def limits(self, size: int) -> Iterator[tuple[Owner, Claim]]:
-        """The pools, and those limits of the quota that could be in the way of so many."""
+        """The pools, and the quota's limits that could be in the way of `size` instances."""
         cell, requirements = self.cell, self.requirements
         for claim in requirements.pools:
             yield ("pool", claim.resource), claim
@@ -99,7 +99,7 @@ class EarliestStart(AvailabilityProfile):
                 yield scope, Claim(scope.resource, max(most, requirements.usage[scope.resource]))
 
     def within_limits(self, start: float, size: int) -> float:
-        """A time before which some pool or limit is too short. It is `start` if none is then."""
+        """A time before which some pool or limit is short. It is `start` if none is short then."""
         latest = start
         for owner, claim in self.limits(size):
             availability = self.availability(owner, [claim.resource])
@@ -130,7 +130,7 @@ class EarliestStart(AvailabilityProfile):
         return found
 
     def _is_steady(self, node: Node) -> bool:
-        """Whether its room only grows, and changes with nothing but its own work."""
+        """Whether a node's room only grows, and depends on nothing but the work on that node."""
         is_closed = self.cell.closures(node.id) or self.item_closures(node)
         return not (is_closed or self.binding(node) or self.requirements.matched_pools)
 
@@ -145,10 +145,10 @@ class EarliestStart(AvailabilityProfile):
         return found
 
     def _on_nodes(self, start: float, size: int, first: Sequence[Node]) -> Opening | None:
-        """Looks at nodes in the order of their bounds, until no other could start it sooner."""
+        """Looks at nodes in the order of their bounds, until no other could start sooner."""
         table, bounds = self.cell.table, self._after_drains(np.maximum(self.bounds(), start))
         rows = np.flatnonzero(bounds < inf)
-        # Of equal bounds, one that rests on no eviction is the likeliest to be met.
+        # Among equal bounds, a node that needs no eviction is the likeliest to meet its bound.
         rows = rows[np.lexsort((self._short_now()[rows], bounds[rows]))]
         needed = int(np.searchsorted(np.cumsum(self.most[rows]), size)) + 1
         seen = {node: self.slots_on(node, start, size) for node in first if self.most[node.row]}
@@ -196,7 +196,7 @@ class EarliestStart(AvailabilityProfile):
         return None
 
     def _after_drains(self, bounds: Floats) -> Floats:
-        """The bounds, but the end of a node's next drain where an instance would run into that."""
+        """Raises a node's bound to the end of its next drain, if an instance would run into it."""
         cell, table = self.cell, self.cell.table
         if not cell.planned:
             return bounds

@@ -1,4 +1,4 @@
-"""A lower bound on what making room would cost on each node, so that few need an exact look."""
+"""A lower bound on the cost of making room on each node, so that few nodes need an exact look."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
@@ -19,7 +19,7 @@ _ROUNDING = 1 + 1e-12
 class Merit(NamedTuple):
     """Orders the nodes on which to evict. The least is the best."""
 
-    rank: Rank  # The highest of the victims'.
+    rank: Rank  # The highest rank of any victim.
     cost: PreemptionCost
     scores: Sequence[Any]  # By each of the request's scorers.
     row: int
@@ -82,7 +82,7 @@ def _merits(keys: list[Any], ranks: list[tuple[Rank, float]]) -> Iterator[Merit]
 
 
 def _ascending(keys: Sequence[Any], among: Ints) -> Iterator[int]:
-    """Sorts by one key after another, but only as far as the caller reads, which is seldom far."""
+    """Sorts by one key after another, but only as far as the caller reads."""
     while keys and len(among) > 1:
         values = keys[0].take(among)
         is_least = values == values.min()
@@ -118,7 +118,7 @@ def _lacking(
 def _levels_needed(
     entries: Candidates, levels: _Levels, lacking: Mapping[Claim, Floats], size: int
 ) -> Ints:
-    """For each row, the lowest level up to which victims free enough. It bisects all at once."""
+    """For each row, the lowest level up to which victims free enough. All rows bisect at once."""
     rows, own = entries.rows, levels.of_entries
     low, high = np.zeros(size, np.int64), np.full(size, len(levels.ranks))
     for _ in range(len(levels.ranks).bit_length()):

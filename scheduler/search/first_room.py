@@ -14,7 +14,7 @@ from scheduler.resources.resize import grant_of
 from scheduler.search.room import give_back
 from scheduler.specs.claims import Claim
 
-_DIGITS = 4  # An amount is rounded down to so many bits, so that like sizes share a column.
+_DIGITS = 4  # An amount is rounded down to this many bits, so that near sizes share a column.
 
 
 def first_room(cell: Cell, claim: Claim, preempts_below: float) -> Floats:

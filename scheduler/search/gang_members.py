@@ -31,8 +31,8 @@ def place_members(
 ) -> GangPlan | None:
     """Plans the members one after another, each beside those before it.
 
-    The caller has evicted `victims` in a trial, and this adds any more that it needs. If it is
-    interrupted, it adds the nodes that can take no more members to `full`.
+    The caller has evicted `victims` in a trial, and any further victims are added to that list. If
+    the search is interrupted, the nodes that can take no more members are added to `full`.
     """
     tx, found = planner.tx, GangPlan([], victims)
     unplanned = len(gang.replaced) + sum(map(len, gang.waiting))
@@ -76,7 +76,10 @@ def _preferred(planner: Planner, demand: Demand, size: int) -> Mask:
 
 
 def _leaving_room_for(demand: Demand, others: int) -> Demand:
-    """A member whose size varies must not use up a limit that the others need too."""
+    """The demand for a member that must leave enough of each limit for `others` members.
+
+    This matters only if a member's size varies from node to node.
+    """
     is_sparing = demand.requirements.varies and not demand.may_evict
     return replace(demand, to_follow=others) if is_sparing else demand
 

@@ -22,7 +22,7 @@ _ANY_DOMAIN = -1
 
 
 class Gang(NamedTuple):
-    replaced: list[Allocation]  # Evicted for the search.
+    replaced: list[Allocation]  # The running members, which are evicted in a trial.
     waiting: list[range]
     size: int
 
@@ -39,7 +39,7 @@ def as_ranges(indexes: IndexSet) -> list[range]:
 
 
 def room_for(pipeline: Pipeline, demand: Demand, *, empty: bool = False) -> int:
-    """The most instances that the nodes could take together, `max_skew` aside."""
+    """The most instances that the nodes could take together, ignoring `max_skew`."""
     cell, filters = pipeline.cell, capacity.in_any_order(pipeline.filters(demand))
     slots = capacity.slots(cell, demand, filters, empty=empty)
     room = capacity.together(cell, demand, filters, slots, empty=empty)
@@ -47,9 +47,9 @@ def room_for(pipeline: Pipeline, demand: Demand, *, empty: bool = False) -> int:
 
 
 def room_in_domains(planner: Planner, demand: Demand) -> tuple[Ints, bool]:
-    """For each row, the most that its domain could take, after any evictions that are allowed.
+    """For each row, how many members its domain could take after the allowed evictions.
 
-    Also returns whether a skew is what limits that.
+    It also returns whether `max_skew` is what limits that number.
     """
     cell, filters = planner.tx.cell, planner.pipeline.filters(demand)
     slots = planner.room.slots(demand, capacity.in_any_order(filters))

@@ -29,7 +29,7 @@ class Attempt(Struct):
     victims: list[Victim] = []
     # Nodes that could take no more members, each with how many it has. Later slices skip them.
     full: dict[Node, int] = {}
-    unsure: list[Victim] | None = None  # Once they are enough, those that might be spared.
+    unsure: list[Victim] | None = None  # Once the victims are enough, those that might be spared.
     is_over: bool = False
     has_failed: bool = False
 
@@ -37,14 +37,14 @@ class Attempt(Struct):
 def with_victims(
     planner: Planner, demand: Demand, gang: Gang, attempts: dict[int, Attempt]
 ) -> GangPlan | None:
-    """The plan with the least harmful victims, of those for each domain. Raises Interrupted."""
+    """The plan with the least costly victims in any domain. Raises Interrupted."""
     short = short_limits(planner.tx.cell, demand, gang.size, gang.replaced)
     if not may_be_cured(planner.tx.cell, short):
         return None
     found: list[tuple[Demand, Attempt, GangPlan | None]] = []
     for code, confined in domains(planner, demand):
         attempt = attempts.setdefault(code, Attempt())
-        _forget_those_gone(planner, demand, attempt)
+        _forget_ended_victims(planner, demand, attempt)
         plan = None if attempt.is_over else _find_victims(planner, confined, gang, attempt)
         if not attempt.has_failed:
             found.append((confined, attempt, plan))
@@ -61,7 +61,7 @@ def with_victims(
         if fresh:
             return fresh
         planner.budget.check()
-        # Any room that was taken in the meantime is made up for here.
+        # If other work has taken room since the victims were found, this finds more victims.
         with planner.budget.overdrawn(), planner.tx.trial(without=members(*attempt.victims)):
             if plan := place_members(planner, confined, gang, attempt.victims):
                 return plan
@@ -70,7 +70,7 @@ def with_victims(
     return None
 
 
-def _forget_those_gone(planner: Planner, demand: Demand, attempt: Attempt) -> None:
+def _forget_ended_victims(planner: Planner, demand: Demand, attempt: Attempt) -> None:
     live = planner.tx.cell.allocations
     still_there = [each for each in members(*attempt.victims) if live.get(each.id) is each]
     attempt.victims = Evictor(planner.tx.cell, demand).candidates(still_there)
@@ -82,9 +82,9 @@ def _forget_those_gone(planner: Planner, demand: Demand, attempt: Attempt) -> No
 def _find_victims(
     planner: Planner, demand: Demand, gang: Gang, attempt: Attempt
 ) -> GangPlan | None:
-    """Finds enough victims, and then spares those that later ones have made needless.
+    """Finds enough victims, and then spares those that later victims have made needless.
 
-    It returns the plan if it has one that needs exactly these.
+    It returns a plan only if it has made one that needs exactly the remaining victims.
     """
     tx, budget, victims, plan = planner.tx, planner.budget, attempt.victims, None
     budget.check()
@@ -119,7 +119,7 @@ def _next_slice(planner: Planner, demand: Demand, gang: Gang, attempt: Attempt) 
     known = [
         v for v in attempt.victims if has_limits or isinstance(v, Request) or v.node not in full
     ]
-    planner.budget.left += len(known)  # It first redoes these, and should get as far again.
+    planner.budget.left += len(known)  # So that redoing the known victims costs nothing.
     with planner.tx.trial(without=members(*known)):
         return place_members(planner, demand, gang, attempt.victims, full)
 
@@ -129,8 +129,8 @@ class _RoomLeft:
 
     def __init__(self, planner: Planner, demand: Demand, gang: Gang) -> None:
         self._planner, self._demand, self._gang = planner, demand, gang
-        self._slots: Ints | None = None  # If there is not one to spare.
-        self._beyond: dict[Limit, int] = {}  # Below 0 by what the quota has to spare.
+        self._slots: Ints | None = None  # Set only if the gang needs every slot.
+        self._beyond: dict[Limit, int] = {}  # The excess over each limit, negative if spare.
 
     def is_enough(self) -> bool:
         planner, demand, size = self._planner, self._demand, self._gang.size
@@ -147,13 +147,15 @@ class _RoomLeft:
         return True
 
     def depends_on(self, evicted: list[Allocation]) -> bool:
-        """True if it is plain without a trial that these cannot be put back."""
+        """True if it is plain without a trial that these allocations cannot be put back."""
         first, requirements = evicted[0], self._demand.requirements
         cell = self._planner.tx.cell
         if any(0 < counted(cell, limit, first) > -n for limit, n in self._beyond.items()):
             return True
-        for claim in requirements.claims if self._slots is not None else ():
-            if self._slots is not None and (grant := grant_of(first.grants, claim.resource)):
+        if self._slots is None:
+            return False
+        for claim in requirements.claims:
+            if grant := grant_of(first.grants, claim.resource):
                 (resource := first.node.resources[claim.resource].copy()).take(grant)
                 if resource.slots(claim) < self._slots[first.node.row]:
                     return True

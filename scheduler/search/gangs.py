@@ -18,9 +18,9 @@ class GangSearch(Struct):
     It remembers victims but no placements, so the cell may change in between.
     """
 
-    # By alternative, the domains that it does not fit without victims.
+    # By alternative, the domains in which the gang does not fit without victims.
     too_full: dict[int | None, set[int]] = {}
-    # By kind of search for victims, how far it has come in each domain.
+    # By kind of search for victims, the progress in each domain.
     attempts: dict[tuple[int | None, bool, tuple[bool, ...]], dict[int, Attempt]] = {}
 
 
@@ -49,8 +49,8 @@ def plan_afresh(
 ) -> GangPlan | None:
     """A plan made as if the running members were gone. They keep their pool grants.
 
-    It is for the first alternative that needs no victims, or else the first that fits with them.
-    Raises Interrupted, and goes on from there when it is given the same `search` again.
+    The plan is for the first alternative that needs no victims, or else the first that fits with
+    victims. Raises Interrupted, and resumes when it is given the same `search` again.
     """
     if not alternatives:
         return None

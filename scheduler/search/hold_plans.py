@@ -32,13 +32,13 @@ from scheduler.search.reserved_grants import ClaimWindow, Run, paired, runs
 from scheduler.specs.claims import Grant
 from scheduler.specs.derived import derived
 
-MOST_HELD = 64  # Instances, of a request that is no gang.
-_SPARE_NODES = 16  # That are tried when the nearest turn out to be booked.
+MOST_HELD = 64  # The most instances that one hold is for, unless the request is a gang.
+_SPARE_NODES = 16  # How many more nodes are tried, in case the nearest are booked.
 ANY_TIME = 0.0  # The start of a hold that could begin at any moment.
 
 
 class HoldPlanner:
-    """Plans a hold in the cell as it is. All of a hold has one start, which is a promise or not."""
+    """Plans one hold in the present cell. All its reservations have the same start."""
 
     def __init__(
         self,
@@ -63,10 +63,11 @@ class HoldPlanner:
     def plan(
         self, wanted: int, within: Mask | None = None, may_promise_now: bool = False
     ) -> list[Reservation]:
-        """Reservations for as many of the `wanted` as could start together.
+        """Reservations for as many of the `wanted` instances as could start together.
 
-        Room that seems free now is no promise, as something else has kept the waiter from it,
-        unless it `may_promise_now`: then the room of its promise has just come.
+        Room that seems free now is not promised, since something else has kept the waiter from it.
+        The exception is `may_promise_now`, which says that the room of an earlier promise has just
+        become free.
         """
         future = self.future
         if within is not None:
@@ -76,13 +77,13 @@ class HoldPlanner:
             return []
         due = min(self._before[0].start, future.cell.now) if may_promise_now else None
         if not self._is_stopped_by_a_limit():
-            return self._promised(most, due) or self._hoped_for(most)
+            return self._promised(most, due) or self._without_promise(most)
         # A promise stands while a limit stops its waiter, but none is made then.
         found = self._promised(most, due) if self._has_promise else []
         return found if found and found[0].is_sure else self._of_limits_alone(most)
 
     def regrant(self, nodes: Collection[Node]) -> list[Reservation] | None:
-        """The same hold with its grants on these nodes chosen again, or None if that cannot be."""
+        """The same hold with its grants on these nodes chosen again, or None if they do not fit."""
         if self.future.requirements.matched_pools:
             return None
         found, first = list(self._before), self._before[0]
@@ -101,9 +102,10 @@ class HoldPlanner:
         return found
 
     def _of_limits_alone(self, most: int) -> list[Reservation]:
-        """Its part of its quota and of pools, from when run limits free that, if they do.
+        """A hold on only the quota and the pools, from when run limits free them, if they do.
 
-        It keeps no node. The first that could serve only say what its instances would count for.
+        The hold keeps no node. Its reservations name the first nodes that could serve, only to say
+        how much each instance would count for.
         """
         future, on_nodes, left = self.future, list[tuple[Node, Run]](), most
         for row in np.flatnonzero(future.most)[: most + _SPARE_NODES].tolist():
@@ -123,7 +125,7 @@ class HoldPlanner:
         return self.future.within_limits(self.future.cell.now, self._together)
 
     def _is_stopped_by_a_limit(self) -> bool:
-        """Whether its quota or a pool is short now, and would be after any evictions."""
+        """Whether the quota or a pool is short now, and would still be after any evictions."""
         future, now = self.future, self.future.cell.now
         if future.is_estimate or not future.requirements.claims:
             return False
@@ -133,9 +135,9 @@ class HoldPlanner:
         return not (short and all(each.is_curable for each in short))
 
     def _promised(self, most: int, due: float | None) -> list[Reservation]:
-        """The first time at which limits alone make room, and all that then fit.
+        """A hold for all that fit at the first time at which run limits alone make room.
 
-        Room that is free now is promised for the time `due`, if there is one.
+        Room that is free now is promised for the time `due`, if that is given.
         """
         future, cell, together, kept = self.future, self.future.cell, self._together, self._kept
         if not (cell.has_future and future.is_foreseeable):
@@ -154,15 +156,15 @@ class HoldPlanner:
         return found if start else [replace(each, is_sure=False, end=inf) for each in found]
 
     def _after_notice(self, opening: Opening) -> float:
-        """When all that it could evict on these nodes would have had its notice."""
+        """When the notice would be over for all that the holder could evict on these nodes."""
         future, cell = self.future, self.future.cell
         victims = [each for node in opening.nodes for each in future.evictable(node)]
         return cell.now + max([cell.grace_of(each.request) for each in victims], default=0.0)
 
     def _widened(self, opening: Opening, most: int) -> Opening:
-        """The opening with all that fit at its start, on its nodes and on others free by then."""
+        """The opening, with all instances that fit at its start on its own nodes and on others."""
         future, start = self.future, opening.start
-        others = 0 if future.requirements.same else most  # They may be in another domain.
+        others = 0 if future.requirements.same else most  # Other nodes may be in another domain.
         rows = np.flatnonzero(future.bounds() <= start)[:others]
         nodes = {}
         for node in dict.fromkeys([*opening.nodes, *map(future.cell.table.node, rows)]):
@@ -171,8 +173,8 @@ class HoldPlanner:
                 nodes[node] = steps[0][1]
         return Opening(start, nodes)
 
-    def _hoped_for(self, most: int) -> list[Reservation]:
-        """On the nodes that are nearest to having room, if work with no limit leaves."""
+    def _without_promise(self, most: int) -> list[Reservation]:
+        """A hold on the nodes that are nearest to having room, if work with no run limit leaves."""
         future, demand, table = self.future, self.future.demand, self.future.cell.table
         together = self._together
         is_large = capacity.in_domain(future.cell, demand, future.most) >= together
@@ -192,7 +194,11 @@ class HoldPlanner:
         return self._reserve(nodes, most, start, False) if most - left >= together else []
 
     def _closeness(self) -> Floats:
-        """A hold moves only to a node that is nearer, so what it has gathered is never lost."""
+        """How near each row is to having room.
+
+        The nodes that are held already win ties, so a hold never loses the room that it has
+        gathered.
+        """
         future, cell = self.future, self.future.cell
         closeness = np.zeros(cell.table.size)
         profile = future.pipeline.profile(future.requirements)
@@ -203,17 +209,17 @@ class HoldPlanner:
             if each.evictions_help and each not in profile.on_room:
                 closeness += each.mask()
         closeness[[node.row for node in self._kept]] += 1e-9
-        if future.length == inf:  # It could start only after these.
+        if future.length == inf:  # Work with no end must wait out bookings and drains.
             booked = [each.node for its in cell.timelines.booked.values() for each in its]
             planned = [cell.nodes[name] for name in cell.planned if name in cell.nodes]
             closeness[[node.row for node in booked + planned]] -= 1000
         return closeness
 
     def _first_room(self, node: Node, count: int) -> tuple[float, int]:
-        """From when a node could take how many of `count`, if all with no limit had left."""
+        """When a node could take how many of `count`, if all work with no run limit had left."""
         future, cell = self.future, self.future.cell
         is_closed = bool(cell.closures(node.id) or future.item_closures(node))
-        if future.requirements.matched_pools:  # Their holders with no limit may leave as well.
+        if future.requirements.matched_pools:  # The pools' holders may leave as well.
             return ANY_TIME, count
         timeline = cell.timelines.of(node)
         is_alone = all(each.waiter is future.demand.waiter for each in timeline.reservations)
@@ -270,7 +276,7 @@ class HoldPlanner:
 def less_what_is_placed(
     kept: Sequence[Reservation], placed: Allocation, times: int
 ) -> list[Reservation]:
-    """A hold without the room of so many instances, starting with that which they got."""
+    """A hold without the room of `times` placed instances. The room that they got goes first."""
     items = {(g.resource, item) for g in placed.grants for item in g.items}
 
     def unlikeness(each: Reservation) -> tuple[bool, bool]:
@@ -287,7 +293,10 @@ def less_what_is_placed(
 def _less_what_must_be_freed(
     staying: list[Allocation], run: Run, short: list[ClaimWindow], count: int
 ) -> tuple[Grant, ...]:
-    """A job that has to leave for its GPU frees its cpu too, so that much cpu need not be kept."""
+    """A run's grants, without the amounts that the work in the way will free anyway.
+
+    A job that has to leave for its GPU frees its cpu too, so that much cpu need not be kept.
+    """
     found = []
     for grant in run.grants:
         freed = 0
@@ -304,7 +313,7 @@ def _less_what_must_be_freed(
 
 
 def identity(each: Reservation) -> object:
-    """It is equal for two reservations of a hold that keep the same."""
+    """A key that is equal for two reservations of a hold that keep the same room."""
     grants = tuple([(g.resource, g.amount, g.items) for g in each.grants + each.pools])
     flags = each.purpose, each.is_sure, each.is_guaranteed, each.keeps_node, each.alternative
     return each.node, grants, each.start, each.end, each.count, flags

@@ -1,4 +1,4 @@
-"""When a planned drain or a booking is due to end an allocation before its own limit."""
+"""When a planned drain or a booking is due to end an allocation before its run limit."""
 
 from math import inf
 
@@ -9,7 +9,7 @@ from scheduler.specs.nodes import Subject
 
 
 def interrupted_at(cell: Cell, allocation: Allocation) -> float | None:
-    """Only preemptible work is placed where it would run into either."""
+    """When a drain or a booking will end an allocation. Only preemptible work runs into one."""
     if not allocation.request.requirements.preemptible:
         return None
     subjects: list[Subject] = [allocation.node.id]

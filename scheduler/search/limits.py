@@ -26,19 +26,20 @@ class ShortLimit(NamedTuple):
     """A limit or a pool that allows too little."""
 
     of: Limit | Claim  # The limit, or the claim on a pool.
-    lacking: int  # At least.
+    lacking: int  # A lower bound on what evictions must free.
     holders: Holders
     evictor: Evictor
-    at: float = -inf  # When a reservation makes it short, if work that ends sooner is no cure.
+    # The start of the reservation that makes it short. Evicting work that ends sooner is no cure.
+    at: float = -inf
 
     @property
     def name(self) -> str:
-        """Of the resource or pool, or INSTANCES."""
+        """The name of the resource or the pool, or INSTANCES."""
         return self.of.resource
 
     @property
     def preempts_below(self) -> float:
-        """The priority below which the demand may evict its holders."""
+        """The priority below which the demand may evict the holders."""
         if isinstance(self.of, Limit):
             return self.evictor.preempts_below_under(self.of.tenant)
         return self.evictor.preempts_below
@@ -48,10 +49,12 @@ class ShortLimit(NamedTuple):
         """False if no evictions could free enough."""
         if self.holders.held_below(self.preempts_below, self.name) < self.lacking:
             return False
-        return not self._is_lent or sum([each[-1] for each in self._lenders()]) >= self.lacking
+        return (
+            not self._spans_tenants or sum([each[-1] for each in self._lenders()]) >= self.lacking
+        )
 
     def likely_victims(self) -> list[Allocation]:
-        if not self._is_lent:
+        if not self._spans_tenants:
             return shortlist(self.holders, self.preempts_below, self.name, self.lacking)
         found, left = list[Allocation](), self.lacking
         for number, (_, holders, preempts_below, most) in enumerate(
@@ -67,14 +70,19 @@ class ShortLimit(NamedTuple):
         return holders_below(self.holders, self.preempts_below, self.name)
 
     @property
-    def _is_lent(self) -> bool:
+    def _spans_tenants(self) -> bool:
+        """Whether the cell has guarantees, and several tenants may hold part of this limit."""
         cell, limit = self.evictor.cell, self.of
         if isinstance(limit, Claim):
             return bool(cell.guaranteed)
         return bool(cell.guaranteed) and limit.user is None and cell.tree.has_children(limit.tenant)
 
     def _lenders(self) -> Iterator[tuple[object, Holders, float, float]]:
-        """For each tenant that could lose some: its order, its work, the reach, and how much."""
+        """Yields an entry for each tenant whose work could be evicted.
+
+        An entry has a sort key, the tenant's preemptible work, the priority below which that work
+        may be evicted, and the most that evicting it would free.
+        """
         evictor, cell = self.evictor, self.evictor.cell
         lineage = cell.tree.lineage(evictor.tenant)
         for name in (
@@ -95,7 +103,7 @@ class ShortLimit(NamedTuple):
 
 def may_be_cured(cell: Cell, short: Sequence[ShortLimit]) -> bool:
     """False if neither evictions nor the end of work with notice could free enough."""
-    if cell.timelines.noticed:  # The holders include that work, but what tenants borrow does not.
+    if cell.timelines.noticed:  # `is_curable` may leave out work with notice.
         return all(
             s.holders.held_below(s.evictor.preempts_below, s.name) >= s.lacking for s in short
         )
@@ -105,7 +113,7 @@ def may_be_cured(cell: Cell, short: Sequence[ShortLimit]) -> bool:
 def short_limits(
     cell: Cell, demand: Demand, instances: int, replaced: Sequence[Allocation]
 ) -> list[ShortLimit]:
-    """The limits that do not allow so many more instances. `replaced` are already evicted."""
+    """The limits and pools that do not allow the new instances. `replaced` are evicted already."""
     requirements, found = demand.requirements, []
     excess = quotas.excess(cell, demand, instances, replaced)
     if not (excess or requirements.pools):
@@ -127,7 +135,7 @@ def short_limits(
 
 
 def _holders_under(cell: Cell, limit: Limit, evictor: Evictor) -> Holders:
-    """The preemptible work that a limit counts. Of a user's, only what is low enough to evict."""
+    """The preemptible work that a limit counts. For a user limit, only the evictable priorities."""
     of_all = cell.tenants.get(limit.tenant, NO_TENANT).preemptible or Holders()
     if limit.user is None:
         return of_all

@@ -16,13 +16,13 @@ from scheduler.resources.state import ResourceState
 from scheduler.search.reservation_victims import availabilities, is_not_overdrawn
 from scheduler.specs.claims import Claim, Grant
 
-Lost = dict[Reservation, int]  # How many instances each loses, from its last.
+Lost = dict[Reservation, int]  # How many of its last instances each reservation loses.
 
 
 def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, Lost]:
     """The bookings that a node, pool or quota can no longer meet, even with evictions.
 
-    Of those that no longer fit together, the latest yield.
+    If several bookings no longer fit together, the latest to arrive are lost.
     """
     cell, lost = pipeline.cell, dict[Request, Lost]()
     kept = []
@@ -44,7 +44,7 @@ def lost_bookings(pipeline: Pipeline, owner: Owner) -> dict[Request, Lost]:
 
 
 def _overbooked(availability: Availability, kept: Sequence[Reservation]) -> Lost:
-    """The latest booked instances, without which the others fit."""
+    """The latest booked instances, which must be lost so that the others fit."""
     stocks, found = availability.at([each.start for each in kept]), Lost()
     short = {at: s for at, s in stocks.items() if any(r.free < 0 for r in s.resources.values())}
     for each in sorted(kept, key=lambda r: (r.waiter.arrival, r.index), reverse=True):
@@ -61,7 +61,7 @@ def _overbooked(availability: Availability, kept: Sequence[Reservation]) -> Lost
 
 
 def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) -> bool:
-    """Whether the owner is still open to the booking, and has its kinds and items."""
+    """Whether a node or pool is still open to the booking, and still offers what was booked."""
     cell, node = pipeline.cell, booking.node
     wanted = cell.requirements_of(booking)
     for key in items_of(node, booking.grants, booking.pools) if cell.items.cordoned else ():

@@ -10,7 +10,7 @@ from scheduler.model.table import Mask
 from scheduler.search.eviction_bounds import Merit
 from scheduler.search.victim_index import free_on
 
-_MOST_COMPARED = 32  # Once so many nodes have had an exact look, the best of them is taken.
+_MOST_COMPARED = 32  # Once this many nodes have had an exact look, the best of them is taken.
 
 
 class Option(NamedTuple):
@@ -46,14 +46,15 @@ class NodeOptions:
         """The options, the best first. The caller reads on only if it cannot use one."""
         while option := self._best(solve):
             yield option
-            self._cursor.position = -1  # It now lacks an option, so it cannot be used again.
+            self._cursor.position = -1  # With an option gone, `best_again` must not reuse this.
             del self._options[option.merit.row]
 
     def best_again(self, solve: Solve) -> Option | None:
-        """What a new search for the same would find first, or None if only a new one can tell.
+        """The option that a new, equal search would find first, or None if that search is needed.
 
-        A run of equal requests so costs one look each, at the node that the last one changed. A new
-        search would look at no node that this has not, so it would not have reached its bound.
+        A run of equal requests then costs one look each, at the node that the last request changed.
+        A new search would look at no node that this one has not, so it would not have reached
+        `_MOST_COMPARED`.
         """
         changed = self._cursor.advance()[0]
         if changed is None or len(self._seen.union(changed)) >= _MOST_COMPARED:

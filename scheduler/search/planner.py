@@ -30,7 +30,7 @@ class Plan(Struct, gc=False):
     """A placement, and what must be evicted first."""
 
     placement: Placement
-    instances: int = 1  # How many of those wanted can have this same placement.
+    instances: int = 1  # How many of the wanted instances can have this same placement.
     victims: Sequence[Victim] = ()
     is_in_place: bool = False  # Whether it updates the allocation that the demand replaces.
 
@@ -52,7 +52,7 @@ class Planner:
         return self._without_preemption(demand, most) or self._with_victims(demand)
 
     def plan_first(self, alternatives: Sequence[Demand], most: int = 1) -> Plan | None:
-        """`plan`, for the first alternative that needs no victims, or else the first with them."""
+        """`plan`, for the first alternative that fits without victims, or else with victims."""
         for demand in alternatives:
             if plan := self._without_preemption(demand, most):
                 return plan
@@ -64,8 +64,8 @@ class Planner:
     def alternative_of(self, alternatives: Sequence[Demand], old: Allocation) -> Demand | None:
         """The alternative under which an update first tries to keep the evicted `old` in place.
 
-        It is one that `old` meets as it stands, or else the one that has its index. So changing
-        their order, or adding one, restarts nothing.
+        It is an alternative that `old` meets as it stands, or else the one with the index that
+        `old` was placed under. So reordering the alternatives, or adding one, restarts nothing.
         """
         own = [
             d for d in alternatives if d.requirements.alternative == old.requirements.alternative
@@ -88,7 +88,7 @@ class Planner:
             return None
         if (found := grants.choose(cell, demand, node, old.ranked_by)) is None:
             return None
-        # Only a release has an item cleaned, or its holder stopped.
+        # Only a release cleans an item or stops its holder, so an update must keep such items.
         to_keep = {*old.items} if old.confirmer else dict(cell.to_clean(old)).keys()
         if not to_keep <= {*items_of(node, found.grants, found.pools)}:
             return None
@@ -143,11 +143,11 @@ class Planner:
         return all(each.admits_only or each.passes(node) for each in others)
 
     def _without_preemption(self, demand: Demand, most: int = 1) -> Plan | None:
-        """A plan with no victims. An update stays on its node if it can, unless that drains."""
+        """A plan with no victims. An update stays on its node if it can, unless the node drains."""
         cell, here = self._cell, None
         if demand.may_stay and (old := demand.replaces):
             here = self.in_place(demand, old)
-            # Starting again elsewhere is no way to run for longer.
+            # An update that only asks for more time must not restart the instance elsewhere.
             if not old.is_drained and (here or self.is_only_longer(demand, old)):
                 return here
         if demand.waiter.standing:
@@ -217,7 +217,7 @@ class Planner:
         return next(filter(None, map(self._search_for_victims, searches)), None)
 
     def _after_evicting(self, demand: Demand, victims: list[Victim]) -> Plan | None:
-        """The best plan once these have left. Room that needs no handover comes first."""
+        """The best plan once these victims have left. Room that needs no handover comes first."""
         demand = replace(demand, lateness=eviction.lateness(self._cell, victims))
         with self.tx.trial(without=(evicted := eviction.members(*victims))):
             plan = self._without_preemption(demand)
@@ -227,7 +227,7 @@ class Planner:
         return plan and Plan(plan.placement, 1, victims, plan.is_in_place)
 
     def _as_a_reclaim(self, demand: Demand, plan: Plan) -> Plan | None:
-        """A plan with fewer of these victims, if they happen to make a reclaim of a preemption.
+        """A plan with fewer victims, if the plan's victims turn its preemption into a reclaim.
 
         A reclaim may wait for more of the work that has notice already.
         """
@@ -252,9 +252,10 @@ class Planner:
         return pools.grants(self._cell, demand) if demand.requirements.pools else ()
 
     def _run_length(self, demand: Demand, profile: Profile, placement: Placement, most: int) -> int:
-        """How many instances in a row get this placement, as each makes its node rank higher."""
+        """How many instances in a row get this placement, as each makes the node rank higher."""
         cell, requirements = self._cell, demand.requirements
-        # A booking that starts late may be owed the notice of its limit before its next instance.
+        # A late booking's first instance may need notice of its run limit before the next one is
+        # placed.
         most = 1 if placement.node.id in cell.suspects or requirements.is_booking else most
         for each in profile.on_room:
             most = min(most, each.run_length(placement.node))

@@ -34,8 +34,8 @@ from scheduler.search.selector import NodeSelector
 from scheduler.search.victims import choose, in_sparing_order, spare
 
 _NODES_TRIED = 64
-_HOLDERS_WEIGHED = 2048  # In all, when each node's try weighs the same holders again.
-_LEAVING_WEIGHED = 128  # Of the work on other nodes that has notice, the last to leave.
+_HOLDERS_WEIGHED = 2048  # Over all nodes tried, as each try weighs the same holders again.
+_LEAVING_WEIGHED = 128  # How many allocations with notice on other nodes are weighed.
 _SEARCHES_KEPT = 16
 _SEARCH, _BOUNDS = 4, 8  # In units of the budget.
 
@@ -49,9 +49,10 @@ class Preemptor:
         self.searches: LruCache[NodeOptions] = LruCache()
 
     def options(self, demand: Demand, fits: Callable[[], bool]) -> Iterator[list[Victim]]:
-        """Sets of victims after whose eviction an instance `fits`, the least costly first.
+        """Yields sets of victims after whose eviction an instance `fits`, the least costly first.
 
-        Some may have notice already, so that it only has to wait for them. Raises Interrupted.
+        Some victims may have notice already, so that the instance only has to wait for them. Raises
+        Interrupted.
         """
         search = _Search(self, demand, 1)
         if not limits.may_be_cured(self.tx.cell, search.short):
@@ -69,13 +70,13 @@ class Preemptor:
                 yield victims
 
     def cut_down(self, victims: list[Victim], evictor: Evictor, fits: Callable[[], bool]) -> bool:
-        """Takes out those that can be spared. Returns whether some are left, and are enough."""
+        """Removes the victims that can be spared. Returns whether some remain, and are enough."""
         with self.budget.overdrawn():
             unsure = in_sparing_order(victims, evictor.rank)
             return spare(self.tx, victims, unsure, fits, self.budget) and bool(victims)
 
     def for_limits(self, demand: Demand, instances: int) -> list[Victim] | None:
-        """The victims after whose eviction the quota and the pools allow so many new instances."""
+        """The victims after whose eviction the quota and the pools allow the new instances."""
         return _Search(self, demand, instances).for_limits(())[0]
 
     def estimator(self) -> CostEstimator:
@@ -117,13 +118,14 @@ class _Search:
                 yield each.victims
         if (self.short or self.others) and (leaving := last_to_leave(self.evictor)):
             yield from self._with_work_elsewhere(leaving)
-        # A pool or a limit may have promised to others what those who are leaving hold.
+        # What the work with notice holds of a pool or a limit may be promised to other waiters.
         yield from self._with_work_elsewhere(())
 
     def beside_kept_items(self) -> Iterator[list[Victim]]:
-        """All the candidates of each node that misled `options`, and on which items are reserved.
+        """Yields all candidates of each node that has reserved items, and that `options` tried.
 
-        The solver may free one item now and count on another later, when one must last throughout.
+        The solver may free one item now and count on another later, although the instance needs the
+        same item throughout.
         """
         names = self._demand.requirements.usage
         tried = [(each.merit.row, each.victims) for each in self._tried]
@@ -134,11 +136,11 @@ class _Search:
                 yield list(dict.fromkeys([*self.evictor.candidates(node.allocations), *chosen]))
 
     def for_limits(self, leaving: Sequence[Victim]) -> tuple[list[Victim] | None, list[Victim]]:
-        """The victims that cover the limits' shortfalls, and all that were weighed."""
+        """The victims that cover the limits' shortfalls, and all victims that were weighed."""
         for each in self.short:
             self._budget.weigh(sum(map(len, each.holders.classes.values())))
         weighed = list(leaving)
-        # The likely ones are enough, unless it matters which items are freed, or some are pinned.
+        # The likely victims are enough, unless particular items are needed or some are pinned.
         for holders in (ShortLimit.likely_victims, ShortLimit.all_victims):
             victims = [*leaving, *self.evictor.victims(chain(*map(holders, self.short)))]
             found = self._choose(victims, self._of_limits(), None)
@@ -178,7 +180,7 @@ class _Search:
         yield from options.in_order(self._solve)
 
     def _key(self) -> Hashable:
-        """Equal for searches that judge each node alike, and by that node alone. Or else None."""
+        """A key for searches that judge each node alike, or None if other nodes matter too."""
         cell, timed = self._cell, [each for each in self.others if each.is_timed]
         if cell.guaranteed or self._scorers or self._demand.within is not None:
             return None
@@ -201,7 +203,7 @@ class _Search:
     # Victims on other nodes too
 
     def _with_work_elsewhere(self, leaving: Sequence[Victim]) -> Iterator[list[Victim]]:
-        """Options for what several nodes share. One victim may free both that and a node."""
+        """Sets of victims that free what nodes share, such as a pool, and perhaps a node too."""
         table, demand = self._cell.table, self._demand
         shared = [each for each in self.others if each.is_shared]
         if not (shared or self.short):
@@ -246,7 +248,7 @@ class _Search:
     # Solving
 
     def _option(self, node: Node, elsewhere: Sequence[Victim]) -> Option | None:
-        """The victims that make room on one node, out of its own work and that `elsewhere`."""
+        """The victims that make room on one node, out of its own work and the work `elsewhere`."""
         shortfalls = self._of_limits() if elsewhere else []
         for each in self._filters:
             shortfalls += each.shortfalls(node)

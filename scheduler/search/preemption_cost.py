@@ -12,14 +12,14 @@ from scheduler.policy.eviction import PreemptionCost
 from scheduler.policy.pipeline import Pipeline
 from scheduler.search.budget import Budget
 
-_LOOKS_ELSEWHERE = 128  # Kinds of victim in one search. Any more count as stranded.
+_LOOKS_ELSEWHERE = 128  # Kinds of victim in one search. Further kinds count as stranded.
 
 
 class CostEstimator:
     """Assesses victims for one search, during which the cell does not change."""
 
     def __init__(self, pipeline: Pipeline, budget: Budget, scale: Mapping[str, int]) -> None:
-        self.most_free: Mapping[str, float] = {}  # On any node, of some resources.
+        self.most_free: Mapping[str, float] = {}  # By resource, the most that any node has free.
         self.looks_elsewhere = 0  # How many answers have depended on other nodes.
         self._pipeline, self._budget, self._scale = pipeline, budget, scale
         self._slots: dict[object, tuple[int, Ints]] = {}
@@ -36,7 +36,7 @@ class CostEstimator:
         return PreemptionCost(max(priority), *map(fsum, others))
 
     def of(self, victim: Victim, node: Node | None = None) -> PreemptionCost:
-        """One victim's cost, if its room on `node` is taken. With no node, it stays waiting."""
+        """One victim's cost, if its room on `node` is taken. With no node, it is stranded."""
         owned = list(victim.allocations.values()) if isinstance(victim, Request) else [victim]
         now, rate = self._pipeline.cell.now, eviction.weight(owned[0], self._scale)
         work = fsum([rate * max(now - eviction.born_at(each), 0.0) for each in owned])
@@ -44,7 +44,7 @@ class CostEstimator:
         return PreemptionCost(owned[0].request.priority, len(owned), stranded, work)
 
     def _fits_elsewhere(self, owned: list[Allocation], node: Node) -> bool:
-        """Whether other nodes, with nothing reserved, have room for those that are on this one."""
+        """Whether other, unreserved nodes have room for the victim's instances on this node."""
         if any(g.amount > self.most_free.get(g.resource, inf) for g in owned[0].grants):
             return False
         self.looks_elsewhere += 1

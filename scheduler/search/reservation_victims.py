@@ -28,11 +28,11 @@ from scheduler.specs.claims import Grant
 from scheduler.specs.quotas import Limit
 
 _MOST_EXACT = 16  # Nodes and pools. On more, victims are chosen greedily.
-_WEIGHED = 2048  # Of the holders of one node, pool or quota, the youngest.
+_WEIGHED = 2048  # How many of the youngest holders of a node, pool or quota are weighed.
 
 
 def in_the_way_of(planner: Planner, kept: Sequence[Reservation], *, is_due: bool) -> list[Victim]:
-    """The least harmful victims that free this room of one waiter.
+    """The least costly victims that free the room in one waiter's reservations.
 
     Work whose notice ends too late is taken first once the room `is_due`, and last until then.
     """
@@ -69,7 +69,10 @@ def in_the_way_of(planner: Planner, kept: Sequence[Reservation], *, is_due: bool
 def _by_owner(
     cell: Cell, kept: Sequence[Reservation]
 ) -> dict[Node | tuple[str, str], list[Reservation]]:
-    """A hold clears only nodes where work needs notice. It evicts the rest at its turn."""
+    """The reservations by the node, pool or tenant that has to be cleared for them.
+
+    A hold clears only the nodes where some work needs notice. It evicts the rest in its own turn.
+    """
     found: dict[Node | tuple[str, str], list[Reservation]] = {}
     for each in kept:
         if each.purpose is BOOKING:
@@ -99,7 +102,7 @@ def _has_the_right(evictor: eviction.Evictor, booking: Reservation, other: Alloc
 def _rank(
     evictor: eviction.Evictor, room: Reservation, is_due: bool, victim: Victim
 ) -> tuple[object, ...]:
-    """Lower goes first. A booking also ends work that it could not evict, so it weighs more."""
+    """Lower is ended first. A booking may end work that it could not evict, as a last resort."""
     if room.purpose is not BOOKING:
         return evictor.rank(victim)
     cell, first = evictor.cell, eviction.members(victim)[0]
@@ -111,7 +114,7 @@ def _rank(
 
 
 def _needed_at(cell: Cell, kept: Reservation) -> float:
-    """Its start, or now for a booking that is still in line within its window."""
+    """A reservation's start, or now for a booking that is still in line within its window."""
     return kept.start if kept.is_sure else max(kept.start, cell.now)
 
 
@@ -123,7 +126,7 @@ def _evictor(cell: Cell, kept: Sequence[Reservation]) -> eviction.Evictor:
         return eviction.Evictor(cell, demand.without_shedding(cell))
     usable, found = [guarantees.of(cell, each) for each in wanted], NO_ENTITLEMENT
     if all(usable):
-        # If it has since ceased to be covered, the highest guarantee gives it the fewest rights.
+        # If no guarantee covers the booking any more, the highest one gives it the fewest rights.
         cover = demand.entitled(cell).cover or usable[0][-1].tenant
         found = Entitlement(True, cover, may_reclaim=True)
     return eviction.Evictor(cell, replace(demand, entitlement=found))
@@ -174,7 +177,7 @@ def availabilities(
     reserved: Sequence[Reservation],
     gone: Sequence[Allocation],
 ) -> Iterator[Availability]:
-    """That of the resources which bookings take from a node or a pool, or of a tenant's limits."""
+    """The availability of the booked resources of a node or pool, or of each limit of a tenant."""
     if isinstance(owner, tuple) and owner[0] == "tenant":
         if (quota := cell.quota_of(owner[1])) is None:
             return
@@ -188,7 +191,7 @@ def availabilities(
 
 
 def is_not_overdrawn(grants: Sequence[Grant], resource: ResourceState) -> bool:
-    """Whether these grants, which are taken already, are within what there is."""
+    """Whether a resource can still supply these grants, which are already taken from it."""
     return all(resource.has_room_for(Grant(g.resource, 0, g.items, 0, g.published)) for g in grants)
 
 

@@ -19,11 +19,11 @@ class ClaimWindow(NamedTuple):
 
     claim: Claim
     live: ResourceState
-    sure: ResourceState  # What is free in the window, once limits have ended.
-    hoped: ResourceState  # The same if work with no limit leaves too. It may be `sure` itself.
+    sure: ResourceState  # What is free in the window, going by run limits.
+    hoped: ResourceState  # What is free if work with no run limit leaves too. It may be `sure`.
 
     def next_grant(self) -> Grant:
-        """Items that are busy until then come first, so that idle ones stay of use to others."""
+        """Prefers items that are busy until the start, so that others can use the idle items."""
         claim, live, sure, hoped = self
         if not sure.offer.items:
             return sure.choose(claim)
@@ -41,7 +41,7 @@ class ClaimWindow(NamedTuple):
 
 
 class Run(NamedTuple):
-    """So many instances with the same grants."""
+    """A number of instances that have the same grants."""
 
     grants: tuple[Grant, ...]
     times: int
@@ -50,7 +50,7 @@ class Run(NamedTuple):
 def on_nodes(
     future: EarliestStart, counts: dict[Node, int], start: float, *, is_sure: bool = True
 ) -> Iterator[tuple[Node, Run, Run]]:
-    """Runs of grants on each node and of the pools, for up to so many instances there."""
+    """Runs of node grants and pool grants, for up to each node's count of instances."""
     pooled, wanted = of_pools(future, start, is_sure=is_sure), future.requirements
     for node, count in counts.items():
         own = of_node(future, node, start, is_sure=is_sure)
@@ -61,7 +61,7 @@ def on_nodes(
 def runs(
     windows: Sequence[ClaimWindow], count: int, matches: Sequence[Match] = ()
 ) -> Iterator[Run]:
-    """Grants for up to `count` instances. The `windows` have all members of the `matches`."""
+    """Grants for up to `count` instances. `windows` must have every claim that `matches` name."""
     while count and all(each.hoped.fits(each.claim) for each in windows):
         if (matched := _matched(windows, matches) if matches else windows) is None:
             return
@@ -74,11 +74,11 @@ def runs(
 
 
 def _matched(windows: Sequence[ClaimWindow], matches: Sequence[Match]) -> list[ClaimWindow] | None:
-    """The outlooks, confined to values whose items are sure to be free, or nearest to it."""
+    """The windows, confined to label values whose items are sure to be free, or nearest to it."""
     claims = [each.claim for each in windows]
-    sure = [_wishing(each.sure, each.live, is_taken=True) for each in windows]
+    sure = [_preferring(each.sure, each.live, is_taken=True) for each in windows]
     if (found := matching.narrow(matches, claims, sure)) is None:
-        hoped = [_wishing(each.hoped, each.sure, is_taken=False) for each in windows]
+        hoped = [_preferring(each.hoped, each.sure, is_taken=False) for each in windows]
         if (found := matching.narrow(matches, claims, hoped)) is None:
             return None
     within = [each.terms.within if isinstance(each, ItemState) else -1 for each in found]
@@ -88,8 +88,8 @@ def _matched(windows: Sequence[ClaimWindow], matches: Sequence[Match]) -> list[C
     ]
 
 
-def _wishing(resource: ResourceState, other: ResourceState, *, is_taken: bool) -> ResourceState:
-    """It favours the items that are taken, or are not, in the other state."""
+def _preferring(resource: ResourceState, other: ResourceState, *, is_taken: bool) -> ResourceState:
+    """The resource, set to prefer the items that are taken in `other`, or those that are not."""
     if not (isinstance(resource, ItemState) and isinstance(other, ItemState)):
         return resource
     return resource.on_terms(wished=(other.taken if is_taken else ~other.taken) & ~resource.taken)
@@ -101,19 +101,18 @@ def of_node(
     sure = hoped = future.window(future.on_node(node), start)
     if not is_sure:
         hoped = future.window(future.on_node(node, future.unlimited(node)), start)
+    states = node.resources, sure.resources, hoped.resources
     return [
-        ClaimWindow(claim, node.resources[name], sure.resources[name], hoped.resources[name])
+        ClaimWindow(claim, *[each[claim.resource] for each in states])
         for claim in future.requirements.claims
-        if (name := claim.resource)
     ]
 
 
 def of_empty_node(future: EarliestStart, node: Node) -> list[ClaimWindow]:
     empty = future.when_empty(node)
     return [
-        ClaimWindow(claim, empty[name], empty[name], empty[name])
+        ClaimWindow(claim, empty[claim.resource], empty[claim.resource], empty[claim.resource])
         for claim in future.requirements.claims
-        if (name := claim.resource)
     ]
 
 
@@ -134,7 +133,7 @@ def of_pools(future: EarliestStart, start: float, *, is_sure: bool = True) -> li
 def paired(
     on_nodes: Sequence[tuple[Node, Run]], of_pools: list[Run]
 ) -> Iterator[tuple[Node, Run, Run]]:
-    """Splits runs on nodes and runs of pools where needed, so that each has one of the other."""
+    """Pairs runs on nodes with runs of pools, splitting a run where their lengths differ."""
     left = of_pools[::-1]
     for node, (grants, times) in on_nodes:
         while times and left:

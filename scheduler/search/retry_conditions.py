@@ -1,4 +1,4 @@
-"""What a search that failed lacked, so that it is repeated only when that has changed."""
+"""What a failed search lacked, so that the search is repeated only when that has changed."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -34,7 +34,7 @@ from scheduler.specs.network import MBPS
 from scheduler.specs.quotas import Limit
 
 Need = Claim | GroupRoom | Limit
-# The tests of a node that is redefined, each with a key that its equals have.
+# The tests that a redefined node must pass. Equal tests have equal keys.
 Judges = Sequence[tuple[Hashable, Callable[[Node], bool]]]
 ANY_AMOUNT = -(2**63)
 
@@ -43,14 +43,15 @@ class Source(NamedTuple):
     """Where room can come from."""
 
     # "nodes"; a "tenant" or a "pool"; what is "unguaranteed"; a "link", by its slot;
-    # or a service's running "instance", or leave to "start" one.
+    # or a service's running "instance", or permission to "start" one.
     kind: str
     name: str = ""
 
 
 NODES, UNGUARANTEED = Source("nodes"), Source("unguaranteed")
 LENT = "lent"  # The subject that fires when covered work may have become borrowed.
-# Paired with a resource, these fire when it is given back early, or by work with no limit.
+# Each is paired with a resource. ENDS_EARLY fires when work frees the resource before its run
+# limit, and ENDS_AT_LAST when work with no run limit frees it.
 ENDS_EARLY, ENDS_AT_LAST = "ends early", "ends at last"
 
 
@@ -62,24 +63,24 @@ class RetryCondition(Struct):
     preempts_below: float = -inf  # What is held below this priority counts as room.
     nodes: Mask | None = None  # The only rows that could serve, until they are redefined.
     judges: Judges = ()
-    missing: int = 0  # Of a gang: for how many more members room must appear.
-    # For how long it needs the room clear of holds, and of bookings and planned drains.
+    missing: int = 0  # For a gang, how many more members need room.
+    # For how long the room must be clear of holds, and for how long of bookings and drains.
     lasts: tuple[float, float] = (0.0, 0.0)
     reclaims: bool = False  # Whether what other tenants have borrowed counts as room too.
-    # For the order in a cell that shares fairly. It may have stopped being entitled since.
+    # For the order in a cell that shares fairly. The waiter may no longer be entitled.
     account: Account = Account("")
     is_entitled: bool = False
 
 
 class Wait(Struct):
-    """A waiter is tried again when one of its lacks is met, or one of its watches fires."""
+    """A waiter is tried again when one of its conditions is met, or one of its watches fires."""
 
     conditions: list[RetryCondition] = []
     watches: dict[Hashable, float] = {}
 
     @staticmethod
     def for_any(waits: Iterable["Wait"]) -> "Wait":
-        """It ends as soon as one of these would."""
+        """A wait that ends as soon as one of these waits would."""
         found = Wait()
         for each in waits:
             found.extend(each)
@@ -99,9 +100,9 @@ class Diagnosis(NamedTuple):
     """Why a search failed, as far as cheap bounds can tell."""
 
     short: list[ShortLimit]
-    incurable: ShortLimit | None = None  # One of those, that no evictions could cure.
-    has_room: bool = False  # Whether those bounds leave room, so the cause is more particular.
-    certain: Sequence[Filter] = ()  # The filters that they counted, besides the local ones.
+    incurable: ShortLimit | None = None  # One of `short` that no evictions could cure.
+    has_room: bool = False  # Whether the bounds leave room, so that the cause lies elsewhere.
+    certain: Sequence[Filter] = ()  # The filters that the bounds used, besides the local ones.
     missing: int = 0
     others: Sequence[Filter] = ()  # All the filters that are not local.
 
@@ -109,12 +110,12 @@ class Diagnosis(NamedTuple):
 def diagnose(
     planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int
 ) -> Diagnosis:
-    """Judges so many instances together. `replaced` are evicted, in a trial."""
+    """Finds why `size` instances do not fit together. `replaced` are evicted, in a trial."""
     cell = planner.tx.cell
     short = short_limits(cell, demand, size, replaced)
     for each in short:
         if not may_be_cured(cell, [each]):
-            return Diagnosis(short, each, _turns_on_the_instance(cell, each, replaced))
+            return Diagnosis(short, each, _depends_on_the_instance(cell, each, replaced))
     profile = planner.pipeline.profile(demand.requirements)
     others = profile.rules(demand)[0]
     if size > 1:
@@ -133,7 +134,7 @@ def diagnose(
 
 
 def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], size: int) -> Wait:
-    """What so many instances lack together. `replaced` are evicted, in a trial."""
+    """What `size` instances lack together. `replaced` are evicted, in a trial."""
     wait, demand = Wait(), for_trials(planner.tx.cell, demand)  # So its rank is worked out once.
     for each in demand.by_kind_of_node(planner.tx.cell):
         wait.extend(_as_entitled(planner.tx.cell, each, _wait_for(planner, each, replaced, size)))
@@ -144,7 +145,10 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
                 uninterrupted_for(planner.tx.cell, demand.requirements),
             )
     if (cell := planner.tx.cell).guaranteed or scopes.apply(cell, demand.requirements):
-        wait.conditions += [_beside(cell, replaced, c) for c in _of_the_tenant(cell, demand, size)]
+        wait.conditions += [
+            _with_replaced_running(cell, replaced, c)
+            for c in _tenant_conditions(cell, demand, size)
+        ]
     if cell.guaranteed_scopes and demand.requirements.tenant in cell.guaranteed_tenants:
         wait.watch({Dependency.NODE: 0})  # New labels may bring a node into a guarantee's scope.
     if cell.guaranteed and not demand.requirements.preemptible:
@@ -162,7 +166,7 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
 def wait_for_links(
     cell: Cell, demand: Demand, *, is_for_one: bool, may_evict: bool = False
 ) -> Wait:
-    """The bandwidth that is lacking, for one new instance or else for any search."""
+    """The wait for bandwidth. It has exact amounts only if it `is_for_one` new instance."""
     links, watches = lacking_links(cell, demand, is_for_one=is_for_one, may_evict=may_evict)
     conditions = [
         RetryCondition(Source("link", str(slot)), [(Claim(MBPS, 1), least)])
@@ -172,24 +176,27 @@ def wait_for_links(
 
 
 def _as_entitled(cell: Cell, demand: Demand, wait: Wait) -> Wait:
-    """Adds what follows from a guarantee, which may do more for a demand than for its request."""
+    """Adds the demand's entitlement to a wait. It may be higher than its request's entitlement."""
     found = demand.entitled(cell)
     for condition in wait.conditions if found.is_within else ():
         condition.is_entitled = True
     if found.cover and found.must_shed and cell.tree.parent(found.cover):
-        # If other work fills that guarantee, an ancestor's may cover it, and let it reclaim.
+        # If other work fills that guarantee, an ancestor may cover the demand and let it reclaim.
         wait.watch({("cover", found.cover): 0})
     return wait
 
 
-def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondition]:
-    """Room in its guarantee, with which it may reclaim and pass holds, and in its scoped limits."""
+def _tenant_conditions(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondition]:
+    """Conditions on room in the tenant's guarantees and scoped limits.
+
+    With room in a guarantee, the demand may reclaim, and may pass holds.
+    """
     wanted = demand.requirements
     for rows in [None, *footprints.kinds_of_nodes(cell, wanted)] if cell.guaranteed else ():
         for standing in replace(demand, within=rows).standings(cell):
             for guarantee, over in standing.excess.items():
                 if over > 0:
-                    yield from _of_guarantee(cell, demand, guarantee, over)
+                    yield from _guarantee_conditions(cell, demand, guarantee, over)
     for claim in wanted.claims + wanted.pools:
         for scope in scopes.binding(cell, demand, claim, size):
             needs = [(scope, quotas.left(cell, scope) + min(claim.least, 1))]
@@ -199,7 +206,9 @@ def _of_the_tenant(cell: Cell, demand: Demand, size: int) -> Iterator[RetryCondi
                 yield RetryCondition(UNGUARANTEED)
 
 
-def _beside(cell: Cell, replaced: Sequence[Allocation], found: RetryCondition) -> RetryCondition:
+def _with_replaced_running(
+    cell: Cell, replaced: Sequence[Allocation], found: RetryCondition
+) -> RetryCondition:
     """A condition that was found without the `replaced`, for the cell in which they still run."""
     needs = [
         (limit, least - sum([counted(cell, limit, each) for each in replaced]))
@@ -209,19 +218,19 @@ def _beside(cell: Cell, replaced: Sequence[Allocation], found: RetryCondition) -
     return replace(found, needs=needs)
 
 
-def _of_its_lineage(cell: Cell, tenant: str) -> list[RetryCondition]:
-    """Any gain of the tenant or of an ancestor. It may bring the waiter within a guarantee."""
+def _lineage_conditions(cell: Cell, tenant: str) -> list[RetryCondition]:
+    """Conditions on any gain of a tenant or an ancestor, which may free room in a guarantee."""
     sources = [Source("tenant", each) for each in cell.tree.lineage(tenant)]
     return [RetryCondition(each, is_entitled=bool(cell.guaranteed)) for each in sources]
 
 
 def _is_shared(cell: Cell, limit: ShortLimit) -> bool:
-    """Whether other tenants hold some of it, whose work may cease to be covered."""
+    """Whether other tenants may hold part of a limit. Their work may cease to be covered."""
     return isinstance(limit.of, Claim) or cell.tree.has_children(limit.of.tenant)
 
 
 def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bool) -> None:
-    """Adds what it lacks on the nodes where it would strand too much."""
+    """Adds the conditions for the nodes where the demand would strand too much."""
     cell, wanted = planner.tx.cell, demand.requirements
     # A search may be refused whether or not it may evict, and the stricter filter covers both.
     filters = planner.pipeline.filters(replace(demand, may_evict=False))
@@ -233,34 +242,34 @@ def _add_stranding(planner: Planner, demand: Demand, wait: Wait, *, is_plain: bo
         refused = each.charges[~each.mask()] if is_plain else ()
         needs = [(Claim(each.resource, 1), int(np.min(refused)))] if len(refused) else []
         wait.conditions.append(RetryCondition(UNGUARANTEED, needs))
-    if wanted.tenant in cell.guaranteed_tenants:  # It may come to be covered.
-        wait.conditions += _of_its_lineage(cell, wanted.tenant)
+    if wanted.tenant in cell.guaranteed_tenants:  # The instance may come to be covered.
+        wait.conditions += _lineage_conditions(cell, wanted.tenant)
 
 
-def _of_guarantee(
+def _guarantee_conditions(
     cell: Cell, demand: Demand, guarantee: Limit, over: int
 ) -> Iterator[RetryCondition]:
-    """Room in a guarantee, with which it ranks higher, may evict covered work, or may reclaim."""
+    """Conditions on room in a guarantee, with which a waiter ranks higher or may evict more."""
     wanted, source = demand.requirements, Source("tenant", guarantee.tenant)
     needs = [(guarantee, guarantees.unused(cell, guarantee) + over)]
     lower = guarantees.held_by_lower_work(cell, wanted, guarantee)
-    # It may shed lower work, even work that is placed while it sleeps.
+    # The waiter may evict lower work under its cover, even work that is placed while it sleeps.
     sheds_below = wanted.priority if wanted.preempt and lower < over else -inf
     yield RetryCondition(source, needs, sheds_below, is_entitled=True)
     entitlement = demand.entitled(cell)
     is_its_cover = entitlement.cover == guarantee.tenant
-    # Elsewhere `may_reclaim` rests on a bound, so it may still have too much to shed.
+    # With a scope or child tenants, `may_reclaim` rests on a bound, and the reclaim may still fail.
     is_plain = not (guarantee.where or cell.tree.has_children(guarantee.tenant))
     if not wanted.preempt or (is_plain and is_its_cover and entitlement.may_reclaim):
         return
     if (guarantee.tenant, guarantee.resource) in cell.timelines.awaited:
-        yield RetryCondition(source)  # Room that is awaited becomes work that it might evict.
+        yield RetryCondition(source)  # Awaited room becomes work that the waiter might evict.
         return
     if not lower:
         return
     borrows = guarantees.most_borrowed(cell, guarantee.tenant, guarantee.resource)
     if not is_plain or (borrows and not is_its_cover):
-        # What is borrowed takes no room from it, so no amount is a threshold.
+        # Borrowed work takes no room from the waiter, so no amount can serve as a threshold.
         yield RetryCondition(source)
 
 
@@ -269,7 +278,7 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
     cell, evictor = planner.tx.cell, Evictor(planner.tx.cell, demand)
     wait = Wait(watches={LENT: 0} if cell.guaranteed and evictor.could_evict else {})
     if incurable:
-        conditions = _of_limit(demand, incurable, size, replaced)
+        conditions = _limit_conditions(demand, incurable, size, replaced)
         return Wait(conditions, wait.watches if _is_shared(cell, incurable) else {})
     profile = planner.pipeline.profile(demand.requirements)
     claims = demand.requirements.claims
@@ -301,21 +310,21 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
         )
     )
     for limit in short if has_room else ():
-        wait.conditions += _of_limit(demand, limit, size, replaced)
+        wait.conditions += _limit_conditions(demand, limit, size, replaced)
     return wait
 
 
 def _is_protected(planner: Planner, demand: Demand) -> bool:
-    """Whether guarantees may be what keeps it from evicting."""
+    """Whether guarantees may be what keeps the demand from evicting."""
     local = planner.pipeline.profile(demand.requirements).local
     return bool(planner.room.open_but_for_guarantees(demand, local).any())
 
 
 def wait_for_window(planner: Planner, demand: Demand) -> Wait:
-    """What could let a booking be given: a node's or limit's change, or an end in its window.
+    """The wait of a booking with no window: for a node or limit to change, or work to end.
 
-    Work with no limit is in the way only of a booking that is in line, or that a promise keeps out
-    of line.
+    Work with no run limit is in the way only of a booking that is in line, or that a promise keeps
+    out of line.
     """
     wait, wanted = doubts(planner, demand), demand.requirements
     wait.watches.pop(Dependency.HOLD, None)
@@ -330,14 +339,17 @@ def wait_for_window(planner: Planner, demand: Demand) -> Wait:
 
 
 def doubts(planner: Planner, demand: Demand) -> Wait:
-    """Every change but to a node's room that could help, for a failure that says no more."""
+    """A wait for every change that could help, except new room on a node.
+
+    It is for a failure whose cause is not known.
+    """
     requirements, wait = demand.requirements, Wait()
     for rule in planner.pipeline.profile(requirements).rules(demand)[0]:
         wait.watch(rule.retry(demand, may_evict=True).watches)
     cell, limits = planner.tx.cell, quotas.limits(planner.tx.cell, requirements)
     wait.extend(wait_for_links(cell, demand, is_for_one=not requirements.reserving))
     if limits or cell.guaranteed or requirements.tenant in cell.scoped:
-        wait.conditions += _of_its_lineage(cell, requirements.tenant)
+        wait.conditions += _lineage_conditions(cell, requirements.tenant)
     if cell.guaranteed and not requirements.preemptible:
         wait.conditions.append(RetryCondition(UNGUARANTEED))
     if cell.guaranteed and requirements.is_booking:
@@ -353,18 +365,18 @@ def _judges(profile: Profile, retries: dict[Filter, Retry]) -> Judges:
         (each, each.passes) for each in profile.on_node
     ]
     judges += [(each, retry.judge) for each, retry in retries.items() if retry.judge]
-    # A filter that is its own key must not be kept, and has no equal anyway.
+    # A filter that is its own key equals no other, and the waiter must not keep it alive.
     return [(judge if each.key is each else each.key, judge) for each, judge in judges]
 
 
 def _keeps_items(limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
-    """Whether an update could keep some of a pool's items, which no amount can allow for."""
+    """Whether an update could keep some of a pool's items, which an amount cannot express."""
     kept = (grant_of(each.pools, limit.name) for each in replaced if isinstance(limit.of, Claim))
     return any(grant.items for grant in kept if grant)
 
 
-def _turns_on_the_instance(cell: Cell, limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
-    """Whether an instance with other items, or with another end, might be replaced instead."""
+def _depends_on_the_instance(cell: Cell, limit: ShortLimit, replaced: Sequence[Allocation]) -> bool:
+    """Whether replacing an instance with other items, or with another end, might succeed."""
     owner = limit.of if isinstance(limit.of, Limit) else ("pool", limit.name)
     is_timed = (
         any(each.ends_at < inf for each in replaced) and cell.timelines.of(owner).reservations
@@ -379,7 +391,7 @@ def _could_serve(profile: Profile, retries: Iterable[Retry]) -> Mask:
     return reduce(and_, masks)
 
 
-def _of_limit(
+def _limit_conditions(
     demand: Demand, limit: ShortLimit, size: int, replaced: Sequence[Allocation]
 ) -> list[RetryCondition]:
     claim, evictor, cell = limit.of, limit.evictor, limit.evictor.cell
@@ -389,7 +401,7 @@ def _of_limit(
         found = [RetryCondition(Source("tenant", claim.tenant), needs, limit.preempts_below)]
         if claim.non_preemptible:
             found.append(RetryCondition(UNGUARANTEED, [(Claim(claim.resource, 1), 1)]))
-            found += _of_its_lineage(cell, claim.tenant)[1:]
+            found += _lineage_conditions(cell, claim.tenant)[1:]
         return found
     kept = [grant for each in replaced if (grant := grant_of(each.pools, limit.name))]
     amount = claim.amount * (size if claim.divides_room else 1) - sum([g.amount for g in kept])

@@ -70,7 +70,7 @@ class Room:
                 yield (room / float(claim.least)).clip(0, MANY).astype(np.int64)
 
     def _level(self, demand: Demand) -> int | None:
-        """The highest priority that the demand may evict, of those in the cell."""
+        """The highest priority in the cell that the demand may evict."""
         preempts_below = Evictor(self._cell, demand).preempts_below
         return max([each for each in self._cell.preemptible if each < preempts_below], default=None)
 
@@ -88,7 +88,7 @@ class Room:
 
 
 def give_back(resource: ResourceState, allocations: Iterable[Allocation]) -> None:
-    """Frees what these hold, in a copy of one of their node's resources."""
+    """Frees what these allocations hold, in a copy of one of their node's resources."""
     name = resource.name
     for allocation in allocations:
         for grant in allocation.grants:

@@ -13,7 +13,7 @@ from scheduler.policy import bandwidth
 from scheduler.policy.demand import Demand
 from scheduler.specs.network import NOWHERE, RTT, Need
 
-_CACHED_INDEXES = 2**21  # In all lists of candidates together, about.
+_CACHED_INDEXES = 2**21  # Roughly how many all lists of candidates may have together.
 _TIER = 2**32  # Above any count of callers.
 _OTHER_DEFINITION, _STARTING = 2**58, 2**59  # Above any tier.
 _UNUSABLE = 2**62
@@ -41,10 +41,10 @@ class ServiceIndex:
         need: Need,
         is_ready: Callable[[Allocation], bool] | None = None,
     ) -> Allocation | None:
-        """The nearest instance that can take a caller, and of equals the least busy.
+        """The nearest instance that can take a caller, and among equally near ones the least busy.
 
-        Those that have started come first. Of those, the present definition comes first, unless
-        its rollout is paused.
+        Instances that have started come first. Among those, instances of the present definition
+        come first, unless its rollout is paused.
         """
         cell, request, table = self._cell, service.request, service.table
         if not request.allocations:
@@ -74,7 +74,7 @@ class ServiceIndex:
         return None
 
     def rtt(self, need: Need, node: Node) -> float:
-        """From a caller to a node, or NaN if that is unmeasured."""
+        """The round-trip time from a caller to a node, or NaN if it is unmeasured."""
         links = self._cell.links
         return links.measure(RTT, links.location(need.end), node.fingerprint.location)
 

@@ -23,10 +23,10 @@ from scheduler.policy import eviction, order
 from scheduler.policy.eviction import Evictor
 from scheduler.search.budget import Budget
 
-_MOST_RESOURCES = 32  # Past this, it starts again with those that one search asks for.
+_MOST_RESOURCES = 32  # Past this, the index is rebuilt with the resources of one search.
 _EVICTORS_KEPT = 256
-_SPARE_KINDS = 1024  # That no entry has any more, before all are numbered again.
-_NODES_PER_UNIT = 2  # Of the budget.
+_SPARE_KINDS = 1024  # How many unused kinds may pile up before the index is rebuilt.
+_NODES_PER_UNIT = 2  # How many nodes are indexed for one unit of the budget.
 
 # The lines of `figures`. Of an entry's victims: the fewest instances that one has, the least
 # weight of an instance, and the latest birth. For work that has notice, these three are unused.
@@ -43,7 +43,7 @@ class Candidates(NamedTuple):
 
     figures: Floats
     rows: Ints
-    resources: Mapping[str, int]  # The first line of each.
+    resources: Mapping[str, int]  # The first line of `figures` for each resource.
 
     def line(self, resource: str, figure: int) -> Floats:
         found: Floats = self.figures[self.resources[resource] + figure]
@@ -68,14 +68,14 @@ class VictimIndex:
         return self._scale
 
     def candidates(self, evictor: Evictor, resources: Sequence[str], rows: Mask) -> Candidates:
-        """Those on these rows."""
+        """The entries on these rows that the evictor may take or wait for."""
         self._catch_up(resources)
         kinds, on = (self._figures[line].astype(np.int64) for line in (KIND, ROW))
         slots = np.flatnonzero(self._verdicts(evictor, kinds)[kinds] & rows[on])
         return Candidates(self._figures.take(slots, axis=1), on[slots], self._resources)
 
     def examples(self, kinds: Ints) -> list[Allocation]:
-        """An allocation of each of these kinds, which entries must have now."""
+        """An allocation of each of these kinds. Some entry must have each kind now."""
         slots = np.zeros(len(self._kinds), np.int64)
         slots[self._figures[KIND].astype(np.int64)] = np.arange(self._figures.shape[1])
         return [self._examples[slot] for slot in slots[kinds].tolist()]
@@ -86,7 +86,7 @@ class VictimIndex:
         return table.column(("free", resource), table.changes, lambda n: free_on(n, resource), 0.0)
 
     def _verdicts(self, evictor: Evictor, kinds: Ints) -> Mask:
-        """By kind, whether the evictor may take it. A verdict never changes, so it is kept."""
+        """For each kind, whether the evictor may take it. Verdicts never change, and are cached."""
         known = self._judged.get(evictor.key)
         if known is None or known.shape[1] < len(self._kinds):
             known = self._judged.put(
@@ -153,7 +153,7 @@ class VictimIndex:
         return {each.node.row for each in changed}
 
     def _kind_of(self, allocation: Allocation) -> int:
-        """Equal for the allocations that every evictor judges and ranks alike."""
+        """A number that is equal for the allocations that every evictor judges and ranks alike."""
         cell, wanted = self._cell, allocation.request.body.spec.requirements
         kind: tuple[object, ...] = wanted.priority, wanted.grace, allocation.notice is None
         if self._has_guarantees:
@@ -175,7 +175,7 @@ class VictimIndex:
     def _entry(
         self, kind: int, victims: dict[Victim, list[Allocation]], scale: Mapping[str, int]
     ) -> tuple[Allocation, list[float]]:
-        """An example and the figures, for victims of one kind with what each has on one node."""
+        """An example allocation and the figures, for the victims of one kind on one node."""
         sizes, firsts = list(map(eviction.size_of, victims)), [each[0] for each in victims.values()]
         lightest = min([eviction.weight(each, scale) for each in firsts])
         newest = max(map(eviction.born_at, chain(*victims.values())))

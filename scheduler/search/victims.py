@@ -1,4 +1,4 @@
-"""Choosing victims: the lowest rank, then the least harm, and none that could be spared."""
+"""Choosing victims: the lowest rank, then the least cost, and none that could be spared."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
@@ -59,7 +59,7 @@ def choose(
 ) -> list[Victim] | None:
     """The least costly of these victims whose eviction covers every shortfall.
 
-    Those that have notice already cost nothing. They are in the result if they are needed.
+    Victims that have notice already cost nothing. They are in the result if they are needed.
     """
     if not shortfalls:
         return []
@@ -94,7 +94,7 @@ def _least_costly(
     rank: Ranking,
     is_exact: bool,
 ) -> list[Victim]:
-    """It is empty if all are too few. The tally is left as it was."""
+    """The least costly victims that are enough, or [] if none are. The tally is left as it was."""
     if not (candidates := _up_to_the_rank_needed(victims, rank, tally, cost_of, budget)):
         return []
     shortfalls = tally.shortfalls
@@ -104,7 +104,7 @@ def _least_costly(
     }
     candidates.sort(key=lambda c: (-worths[c.parts] / c.cost.instances, c.cost, -c.serial))
     chosen = _greedy(candidates, tally)
-    # No victim that is chosen could be spared, so only one that is not could make a better set.
+    # No chosen victim can be spared, so a better set needs a candidate that was not chosen.
     if is_exact and len(chosen) <= min(_MOST_EXACT, len(candidates) - 1):
         search = _ExactSearch(candidates, tally)
         chosen = search.best(_cost(chosen) if chosen else (inf,)) or chosen
@@ -119,7 +119,7 @@ def _up_to_the_rank_needed(
     cost_of: Callable[[Victim], PreemptionCost],
     budget: Budget,
 ) -> list[_Candidate]:
-    """The useful victims of the lowest ranks that free enough. It is empty if all do not."""
+    """The useful victims of the lowest ranks that free enough, or [] if all free too little."""
     useful: list[tuple[tuple[Any, ...], Victim, int]] = []
     is_enough = False
     for _, level in groupby(sorted(victims, key=rank), rank):
@@ -137,7 +137,7 @@ def _up_to_the_rank_needed(
 
 
 def _greedy(candidates: list[_Candidate], tally: _Tally) -> list[_Candidate]:
-    """Enough of them, taken in order, of which none could be spared."""
+    """Takes candidates in order until they are enough, and then drops those that can be spared."""
     taken: list[_Candidate] = []
     for candidate in candidates:
         if tally.is_enough:
@@ -156,13 +156,13 @@ def _greedy(candidates: list[_Candidate], tally: _Tally) -> list[_Candidate]:
 
 
 def _cost(chosen: list[_Candidate]) -> tuple[float, ...]:
-    """Harm, but that of two sets as large, the one with lower priorities comes first."""
+    """The cost of a set of victims: its instances first, and then its mean priority."""
     priority, instances, stranded, work = map(sum, zip(*[c.cost for c in chosen], strict=True))
     return instances, priority / len(chosen), stranded, work
 
 
 class _ExactSearch:
-    """Tries all sets of one instance, then of two, and so on. Equal victims are taken in order."""
+    """Tries all sets of one victim, then of two, and so on. Equal victims are taken in order."""
 
     def __init__(self, candidates: list[_Candidate], tally: _Tally) -> None:
         kinds: dict[Hashable, list[_Candidate]] = {}
@@ -183,7 +183,7 @@ class _ExactSearch:
         return self._best
 
     def _extend(self, first_kind: int, used: int, more: int, instances: float) -> None:
-        """Adds so many `more` victims in every way. `used` of the first kind are taken already."""
+        """Adds `more` victims in every way. `used` victims of `first_kind` are taken already."""
         for number in range(first_kind, len(self._kinds)):
             kind, place = self._kinds[number], used if number == first_kind else 0
             if self.steps >= _COMBINATIONS:
@@ -214,11 +214,11 @@ def spare(
     budget: Budget,
     is_needed: Callable[[list[Allocation]], bool] = lambda _: False,
 ) -> bool:
-    """Takes out of `victims` those without whose eviction it still `fits`.
+    """Removes from `victims` each victim without whose eviction the work still `fits`.
 
-    Each is tried in turn, from the end of `unsure`, unless a quick test says that it `is_needed`.
-    Both lists keep the progress if it raises
-    Interrupted. Returns False if it does not fit even with all of them evicted.
+    Victims are tried from the end of `unsure`, except those for which the quick test `is_needed` is
+    true. Both lists keep the progress if Interrupted is raised. Returns False if the work does not
+    fit even with all the victims evicted.
     """
     evicted = {victim: members(victim) for victim in victims}
     with tx.trial(without=members(*victims)):
