@@ -1,8 +1,8 @@
-"""Timing how long a request has lacked room, which has more of its alternatives count.
+"""Timing how long a request has lacked room, so that its `after_waiting` alternatives count.
 
-Time before `start_at`, for a dependency or at `max_running` does not count. The wait starts again
-once the request has had all that it could place, and goes on through a restart. An update that adds
-the only `after_waiting` still to pass starts the wait then.
+Time before `start_at`, waiting for a dependency or at `max_running` does not count. The wait starts
+again once the request has placed all that it could, and goes on through a restart. If an update
+adds an `after_waiting` when no other is still to pass, the wait starts at that update.
 """
 
 from scheduler.actions import allocate
@@ -30,7 +30,7 @@ def set_timer(ctx: Context, request: Request) -> None:
 
 
 def time_passed(ctx: Context, name: str) -> None:
-    """Has the alternatives count whose wait is over."""
+    """Lets the alternatives count whose `after_waiting` has passed."""
     request = ctx.cell.requests[name]
     since, now = request.lacks_room_since or 0.0, ctx.timers.heard_until
     over = [wait for wait in _waits_to_come(request) if since + wait <= now]

@@ -16,7 +16,7 @@ from scheduler.search.retry_conditions import Wait, wait_for
 def serve(ctx: Context, request: Request, most: int) -> bool:
     """Makes one decision for a request, which places up to `most` instances. Raises Interrupted.
 
-    Returns whether it has placed or evicted, and may get more in its next turn.
+    Returns whether the request has placed or evicted, and may get more in its next turn.
     """
     spec = request.body.spec
     if request.is_held_back:
@@ -49,7 +49,7 @@ def _serve_now(ctx: Context, request: Request, most: int, *, may_evict: bool) ->
 
 
 def _place_the_next(ctx: Context, request: Request, most: int, *, may_evict: bool) -> bool:
-    """Places the first pending instance, with those after it that would get the same."""
+    """Places the first pending instance, and the next ones that would get the same placement."""
     spec, pending = request.body.spec, request.instances.by_state.get(PENDING)
     if pending is None or (spec.max_running is not None and request.may_place <= 0):
         return False
@@ -105,7 +105,7 @@ def _while_awaiting(
 
 
 def _awaits_enough(ctx: Context, request: Request) -> bool:
-    """Whether it awaits room for all its pending instances, or for `MOST_AWAITED` of them."""
+    """Whether a request awaits room for all its pending instances, or for `MOST_AWAITED`."""
     rooms = reserve.rooms_for(ctx, request)
     return bool(rooms) and len(rooms) >= min(request.startable, MOST_AWAITED)
 
@@ -144,7 +144,7 @@ def _searched_for(ctx: Context, request: Request) -> list[Demand]:
 
 
 def forget(ctx: Context, request: Request) -> None:
-    """Drops what a request's unfinished searches remember, because it has changed or closed."""
+    """Drops the progress of a request's unfinished searches, because it has changed or closed."""
     ctx.gang_searches.pop(request, None)
     ctx.updates.forget(request)
 

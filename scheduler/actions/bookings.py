@@ -42,9 +42,10 @@ def close(ctx: Context, request: Request) -> None:
 
 
 def book(ctx: Context, request: Request, since: int | None = None) -> None:
-    """Books as many of its pending instances as can have the window, and puts the rest in line.
+    """Books as many pending instances as can have the window, and puts the rest in line.
 
-    Work younger than the serial `since` came after it, and is no obstacle if preemptible.
+    Work with a serial above `since` came after the booking, and is no obstacle if it is
+    preemptible.
     """
     timelines = ctx.cell.timelines
     line = timelines.in_line(request)
@@ -69,7 +70,7 @@ def book(ctx: Context, request: Request, since: int | None = None) -> None:
 
 
 def _push_back_lines(ctx: Context, request: Request, taken: Sequence[Reservation]) -> None:
-    """Has the lower bookings that were in line for any of this room look for room again."""
+    """Requeues the bookings of a lower priority that were in line for any of the `taken` room."""
     timelines, passed = ctx.cell.timelines, dict[Waiter, None]()
     for owner in dict.fromkeys([o for each in taken for o in timelines.owners_of(each)]):
         for other in timelines.of(owner).reservations:
@@ -92,32 +93,32 @@ def keep_for_retry(ctx: Context, failed: Allocation) -> None:
     for room in rooms:
         room.serial, room.is_overdue = ctx.cell.serial, True
         room.alternative = failed.alternative
-    edits.set_reservations(ctx.tx, request, [*_of(ctx, request), *rooms])
+    edits.set_reservations(ctx.tx, request, [*_reservations_of(ctx, request), *rooms])
 
 
 def start_late(ctx: Context, request: Request) -> bool:
     """Places pending instances in the room that they are in line for, once the window is open.
 
-    Returns whether it has placed any, or has evicted for them.
+    Returns whether any instance was placed, or any work was evicted.
     """
     line = ctx.cell.timelines.in_line(request)
     allowed = _allowed(ctx, request, line)
-    if request.pending and len(_free(ctx, request, allowed)) < len(allowed):
+    if request.pending and len(_placeable(ctx, request, allowed)) < len(allowed):
         victims = members(*in_the_way_of(ctx.planner, allowed, is_due=True))
         lifecycle.end_with_notice(ctx, victims, "booked", request.id)
-    ready = _ready(ctx, request, line if request.is_gang else _split_line(ctx, request))
+    ready = _startable(ctx, request, line if request.is_gang else _split_line(ctx, request))
     if not request.is_gang or sum([each.count for each in ready]) == len(request.pending):
         _place(ctx, request, ready)
     return ctx.budget.has_decided
 
 
 def _split_line(ctx: Context, request: Request) -> list[Reservation]:
-    """Splits each room in line of which only a part is free now. Returns the new line."""
+    """Splits each reservation in line of which only a part is free now. Returns the new line."""
     timelines, line = ctx.cell.timelines, []
     with ctx.tx.trial():
         for each in timelines.in_line(request):
             one, free = replace(each, count=1), 0
-            while free < each.count and _try(ctx, request, one):
+            while free < each.count and _place_in_trial(ctx, request, one):
                 free += 1
             if 0 < free < each.count:
                 line += [replace(each, count=free), replace(each, count=each.count - free)]
@@ -144,9 +145,9 @@ def _allowed(ctx: Context, request: Request, line: Sequence[Reservation]) -> lis
 
 
 def shorten_line(ctx: Context, request: Request) -> None:
-    """Gives up the room for which no instance is left to wait."""
+    """Gives up the room in line that no waiting instance needs any more."""
     kept, wanted = [], request.instances.count(PENDING, BACKOFF)
-    for each in _of(ctx, request):
+    for each in _reservations_of(ctx, request):
         count = each.count if each.is_sure else min(each.count, wanted)
         wanted -= 0 if each.is_sure else count
         if count:
@@ -156,32 +157,33 @@ def shorten_line(ctx: Context, request: Request) -> None:
 
 def take_back(ctx: Context, request: Request) -> int | None:
     """Cancels the bookings of a request that is changing. Returns their `since` for `book`."""
-    serial = min([each.serial for each in _of(ctx, request)], default=None)
+    serial = min([each.serial for each in _reservations_of(ctx, request)], default=None)
     cancel(ctx, request)
     return serial
 
 
 def wait(ctx: Context, request: Request) -> Wait:
-    """What a booking lacks that has no window."""
+    """What a booking that has no window is waiting for."""
     if not request.requirements.is_booking:
         return Wait()
     return Wait.for_any(wait_for_window(ctx.planner, each) for each in demands_of(request))
 
 
 def repeat(ctx: Context, request: Request) -> None:
+    """Publishes a request's `booked` events again."""
     _announce(ctx, request, ctx.cell.timelines.windows_of(request))
 
 
 def cancel(ctx: Context, request: Request) -> None:
-    """Has all of a request's booked instances wait again."""
-    if booked := _of(ctx, request):
+    """Makes the `lost` booked instances, or else all of them, pending. A gang loses all."""
+    if booked := _reservations_of(ctx, request):
         _cancel_part(ctx, request, {each: each.count for each in booked})
 
 
 def _cancel_part(ctx: Context, request: Request, lost: Lost) -> None:
     """Has so many instances of each reservation wait again."""
     kept = []
-    for each in _of(ctx, request):
+    for each in _reservations_of(ctx, request):
         left = each.count - lost.get(each, 0)
         if each.is_sure and left < each.count:
             ctx.tx.move(request, range(each.index + left, each.index + each.count), PENDING)
@@ -191,14 +193,14 @@ def _cancel_part(ctx: Context, request: Request, lost: Lost) -> None:
 
 
 def recheck(ctx: Context, owner: Owner) -> None:
-    """Books again those that a changed node, pool or quota no longer serves."""
+    """Requeues the bookings that a changed node, pool or quota can no longer meet."""
     for request, lost in lost_bookings(ctx.pipeline, owner).items():
         if request.is_gang:
             cancel(ctx, request)
         else:
             _cancel_part(ctx, request, lost)
         ctx.enqueue(request)
-    lifecycle.schedule_booking_evictions(ctx, owner)  # More may now be in the others' way.
+    lifecycle.schedule_booking_evictions(ctx, owner)  # More work may now block the other bookings.
     if ctx.cell.scoped and not (isinstance(owner, tuple) and owner[0] == "tenant"):
         # New labels may have brought what is booked there under a scoped limit.
         kept = ctx.cell.timelines.of(owner).reservations
@@ -230,12 +232,12 @@ def _start(ctx: Context, request: Request) -> None:
     booked = ctx.cell.timelines.windows_of(request)
     for each in booked:
         ctx.tx.move(request, range(each.index, each.index + each.count), PENDING)
-    if len(_free(ctx, request, booked)) < len(booked):
+    if len(_placeable(ctx, request, booked)) < len(booked):
         victims = members(*in_the_way_of(ctx.planner, booked, is_due=True))
         lifecycle.requeue(ctx, victims, "booked", request.id)
-    ready = _ready(ctx, request, booked)
+    ready = _startable(ctx, request, booked)
     _place(ctx, request, ready if len(ready) == len(booked) or not request.is_gang else [])
-    if kept := _of(ctx, request):
+    if kept := _reservations_of(ctx, request):
         edits.set_reservations(
             ctx.tx, request, [_overdue(ctx, r) if r.is_sure else r for r in kept]
         )
@@ -252,7 +254,7 @@ def _place(ctx: Context, request: Request, ready: list[Reservation]) -> None:
     if not ready:
         return
     edits.set_reservations(
-        ctx.tx, request, [each for each in _of(ctx, request) if each not in ready]
+        ctx.tx, request, [each for each in _reservations_of(ctx, request) if each not in ready]
     )
     ctx.tx.edit(request).attempt += request.is_gang
     for each in ready:
@@ -261,19 +263,20 @@ def _place(ctx: Context, request: Request, ready: list[Reservation]) -> None:
     ctx.tx.announce(request.placed() if request.is_gang else ())
 
 
-def _ready(ctx: Context, request: Request, kept: Sequence[Reservation]) -> list[Reservation]:
-    """Those that are free, and whose items are clean."""
-    cell, free = ctx.cell, _free(ctx, request, kept)
+def _startable(ctx: Context, request: Request, kept: Sequence[Reservation]) -> list[Reservation]:
+    """The reservations whose room is free, and whose items are clean."""
+    cell, free = ctx.cell, _placeable(ctx, request, kept)
     return [each for each in free if not awaits_cleanup(cell, _as_planned(cell, each))]
 
 
-def _free(ctx: Context, request: Request, kept: Sequence[Reservation]) -> list[Reservation]:
-    """Those that could be placed together now."""
+def _placeable(ctx: Context, request: Request, kept: Sequence[Reservation]) -> list[Reservation]:
+    """The reservations that could be placed together now."""
     with ctx.tx.trial():
-        return [each for each in kept if _try(ctx, request, each)]
+        return [each for each in kept if _place_in_trial(ctx, request, each)]
 
 
-def _try(ctx: Context, request: Request, booking: Reservation) -> bool:
+def _place_in_trial(ctx: Context, request: Request, booking: Reservation) -> bool:
+    """Places a reservation's instances in the caller's trial. Returns whether they fit."""
     cell, node = ctx.cell, booking.node
     if len(indexes := _indexes_for(request, booking)) < booking.count:
         return False
@@ -296,14 +299,17 @@ def _try(ctx: Context, request: Request, booking: Reservation) -> bool:
 
 
 def _would_take_a_window(ctx: Context, request: Request, line: Reservation) -> bool:
-    """Whether a later booking needs this room, as the work that the line waits for still runs."""
+    """Whether starting in this room now would make some booking lose its window.
+
+    That can happen while the work that the line waits for is still running.
+    """
     with ctx.tx.trial():
         indexes, placement = _indexes_for(request, line), _as_planned(ctx.cell, line)
         ctx.tx.allocate(request, indexes, placement, announce=False)
         return any(lost_bookings(ctx.pipeline, o) for o in ctx.cell.timelines.owners_of(line))
 
 
-def _of(ctx: Context, request: Request) -> Sequence[Reservation]:
+def _reservations_of(ctx: Context, request: Request) -> Sequence[Reservation]:
     return ctx.cell.timelines.kept_for(request, BOOKING)
 
 
@@ -327,7 +333,7 @@ def _indexes_for(request: Request, booking: Reservation) -> Sequence[int]:
 
 
 def _as_planned(cell: Cell, booking: Reservation) -> Placement:
-    """Its placement, under the kinds that the resources have now."""
+    """A booking's placement, with each grant converted to its resource's present kind."""
     grants, pools = (
         tuple([each.as_kind(provider.resources[each.resource].offer.kind) for each in part])
         for provider, part in ((booking.node, booking.grants), (cell.pools, booking.pools))

@@ -2,10 +2,7 @@
 
 import math
 
-from scheduler.actions import (
-    lifecycle,
-    rollouts,
-)
+from scheduler.actions import lifecycle, rollouts
 from scheduler.actions.context import Context
 from scheduler.events import outbound
 from scheduler.model import edits
@@ -16,11 +13,11 @@ from scheduler.model.timers import Timer
 from scheduler.specs.catalog import Query
 from scheduler.specs.network import Need
 
-_AWAITED_FOR = 10.0  # Seconds more, for an idle successor that has not started.
+_AWAITED_FOR = 10.0  # Extra seconds of idle time for a successor that has not started.
 
 
 def bind(ctx: Context, resolve: Resolve, instance: Allocation, need: Need) -> None:
-    """Makes it a caller of this instance, with the bandwidth that it needs."""
+    """Makes a resolve a caller of this instance, and reserves the bandwidth that it needs."""
     if not instance.callers:
         ctx.timers.cancel(Timer.IDLE, instance.id)
     paths = ctx.cell.paths.grants((need,), instance.node) if need.perf.reserves else ()
@@ -53,7 +50,7 @@ def answer(ctx: Context, resolve: Resolve, service: Service, need: Need, rtt: fl
 
 
 def is_avoided(ctx: Context, service: Service, instance: Allocation) -> bool:
-    """Whether any open resolve avoids it."""
+    """Whether any open resolve avoids this instance."""
     return (service.spec.name, instance.id) in ctx.avoided
 
 
@@ -63,13 +60,13 @@ def unbind(ctx: Context, resolve: Resolve) -> None:
         return
     edits.bind(ctx.tx, resolve, None)
     if instance.state is MIGRATING or instance.request.since is not None:
-        ctx.enqueue(instance.request)  # It no longer has to stay near this caller.
+        ctx.enqueue(instance.request)  # The instance need not stay near this caller now.
     if not instance.callers:
         vacate(ctx, instance)
 
 
 def vacate(ctx: Context, instance: Allocation) -> None:
-    """Ends an instance with no caller if it is avoided or outdated, and else times it."""
+    """Ends an instance with no caller if it is avoided or outdated, or starts its idle timer."""
     if (service := instance.request.service) is None:
         return
     if is_avoided(ctx, service, instance) and not instance.is_pinned:
@@ -83,7 +80,7 @@ def vacate(ctx: Context, instance: Allocation) -> None:
 
 
 def _retire(ctx: Context, service: Service, old: Allocation) -> None:
-    """Gives it its grace, in which the calls that are under way can finish."""
+    """Ends an outdated instance, after a grace in which the calls under way can finish."""
     has_served = old.started or not service.spec.await_start
     if has_served and ctx.cell.grace_of(old.request):
         lifecycle.end_with_notice(ctx, [old], "replaced")
@@ -103,7 +100,7 @@ def vacate_all(ctx: Context, service: Service) -> None:
 
 
 def idle_passed(ctx: Context, allocation_id: str) -> None:
-    """Ends an idle instance, unless it is one of `min_instances`, which has no timer."""
+    """Ends an idle instance. One that `min_instances` needs stays, and gets no new timer."""
     instance = ctx.cell.allocations[allocation_id]
     if (service := instance.request.service) and instance in service.awaited():
         ctx.timers.start(Timer.IDLE, instance.id, _AWAITED_FOR)
@@ -112,7 +109,7 @@ def idle_passed(ctx: Context, allocation_id: str) -> None:
 
 
 def count_avoided(ctx: Context, query: Query, step: int) -> None:
-    """Counts what an open resolve avoids, or with a `step` of -1 stops."""
+    """Adds `step`, which is 1 or -1, to the count of each instance that a query avoids."""
     for name in query.avoid:
         ctx.avoided[query.service, name] += step
         if not ctx.avoided[query.service, name]:
@@ -122,7 +119,7 @@ def count_avoided(ctx: Context, query: Query, step: int) -> None:
 
 
 def end_avoided(ctx: Context, query: Query) -> None:
-    """Ends the instances that it avoids and that nobody else calls."""
+    """Ends the instances that a query avoids and that nobody else calls."""
     for instance in map(ctx.cell.allocations.get, query.avoid):
         service = instance and instance.request.service
         if instance and service and service.spec.name == query.service and not instance.callers:
@@ -130,7 +127,7 @@ def end_avoided(ctx: Context, query: Query) -> None:
 
 
 def is_spare(service: Service, instance: Allocation) -> bool:
-    """Whether it may end for being idle. The rollout ends those that it replaces."""
+    """Whether an instance may end for being idle. The rollout ends those that it replaces."""
     if instance.notice:
         return instance.notice.reason != "replaced"
     return service.spare > 0 and instance.id not in service.table.outdated

@@ -38,11 +38,11 @@ class Context:
         # Progress with work that takes several turns or steps.
         self.updates = Updates()
         self.gang_searches: dict[Request, GangSearch] = {}
-        # Requests with bulk work left, in turn, each with the indexes that come next, from the end.
+        # The requests with bulk work left, in turn. Each has its next indexes in reverse order.
         self.bulk: dict[Request, list[int] | None] = {}
         self.moved_ends: dict[Endpoint, None] = {}  # The paths to these have changed in this step.
         self.listed = 0  # Allocations that this step has listed in `assigned`.
 
     def enqueue(self, waiter: Waiter) -> None:
-        """Has a waiter given a turn."""
+        """Puts a waiter in the queue for a turn."""
         self.tx.record(Enqueued(waiter))

@@ -48,7 +48,7 @@ def confirm(ctx: Context, left: Allocation) -> None:
     ctx.tx.set_stopping(left, None)
     reserve.victim_left(ctx, left.id)
     if left.awaits("client") and (cleanup := ctx.cell.items.cleanups.get(left.id)):
-        # Its node may clean the items only now, and learns that from `assigned`.
+        # The node may clean the items only now, and learns that from `assigned`.
         reserve.await_cleanup(ctx.timers, left.id, cleanup)
         syncs.begin(ctx, left.node.id)
 
@@ -58,7 +58,7 @@ def ttl_passed(ctx: Context, allocation_id: str) -> None:
 
 
 def overdue(ctx: Context, allocation_id: str) -> None:
-    """Stops counting on an allocation's room. Those that awaited it look for other room."""
+    """Stops counting on a stopping allocation's room. Its evictors look for other room."""
     left = ctx.cell.allocations[allocation_id]
     ctx.timers.cancel(Timer.OVERDUE, left.id)
     if left.notice:
@@ -73,7 +73,7 @@ def node_went_down(ctx: Context, node: Node) -> None:
 
 
 def lose(ctx: Context, left: Allocation) -> None:
-    """Frees the pool grants of one whose node has been down for its `lost_after`."""
+    """Frees the pool grants of a stopping allocation whose node was down for its `lost_after`."""
     ctx.tx.set_stopping(left, replace(left, pools=()))
 
 
@@ -89,7 +89,7 @@ def of_client(cell: Cell, name: str, token: str | None) -> list[Allocation]:
 def in_the_way(
     cell: Cell, ended: Iterable[Allocation], placements: Sequence[tuple[Placement, int]]
 ) -> list[Allocation]:
-    """Those of the `ended` that are still stopping on a node or in a pool of these placements."""
+    """The `ended` allocations that are still stopping on these placements' nodes or pools."""
     if not cell.stopping:
         return []
     nodes = {each.node for each, _ in placements}

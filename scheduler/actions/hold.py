@@ -1,4 +1,4 @@
-"""One hold, and when time or a change to the cell has it planned again."""
+"""One hold, and the rules for when it has to be planned again."""
 
 from collections.abc import Collection, Sequence
 from itertools import takewhile
@@ -40,13 +40,14 @@ class Hold:
     def __init__(self, ctx: Context, waiter: Waiter, requirements: Requirements) -> None:
         self._ctx, self._tx, self._cell = ctx, ctx.tx, ctx.cell
         self.waiter = waiter
-        self.requirements = requirements  # Of the alternative that it is for.
+        self.requirements = requirements  # Those of the alternative that the hold is for.
         self.interest = Interest.of(ctx.pipeline, requirements)
         self.could_ever_fit = False  # In an empty cell, as of the last plan.
         self.is_stale = False
         self.may_switch = False  # Whether its alternative is to be chosen again.
-        self.upset_by = ""  # What has most lately changed that could put a promise off.
-        self.left_from: dict[Node, None] = {}  # Where a large one chooses its grants again.
+        self.upset_by = ""  # The first change since the last plan that could delay a promise.
+        # The held nodes that work has left. A large hold chooses its grants there again.
+        self.left_from: dict[Node, None] = {}
         self._nodes = _Nodes.of(())
         self.notice_at = -inf  # When work on its nodes next needs notice, to keep its promise.
 
@@ -56,8 +57,8 @@ class Hold:
 
     @property
     def rows(self) -> Ints:
-        """The rows of the nodes on which it keeps room."""
-        return self._its_nodes().rows
+        """The rows of the nodes on which the hold keeps room."""
+        return self._held_nodes().rows
 
     @property
     def precedence(self) -> float:
@@ -73,7 +74,7 @@ class Hold:
 
     @property
     def next_due(self) -> float:
-        """When it needs a review, even if nothing changes."""
+        """When the hold needs a review, even if nothing changes."""
         first, due = self.kept[0], min(self.waiter.replan_at or inf, self.notice_at)
         if not first.is_sure:
             return min(due, self._changes_at)
@@ -81,14 +82,14 @@ class Hold:
 
     @property
     def is_due(self) -> bool:
-        """Whether the start that it promises has come."""
+        """Whether the promised start has come."""
         first = self.kept[0]
         has_come = first.is_sure and first.start <= self._ctx.timers.heard_until
         return has_come and not self.awaits_a_timer
 
     @property
     def awaits_a_timer(self) -> bool:
-        """Whether it counts on the end of work that is due, and whose timer has yet to fire."""
+        """Whether the hold counts on work whose end is due, but whose timer has yet to fire."""
         timelines, now = self._cell.timelines, self._tx.now
         owners = {owner for each in self.kept for owner in timelines.owners_of(each)}
         return any(
@@ -110,14 +111,14 @@ class Hold:
 
     @property
     def _changes_at(self) -> float:
-        """When a hold that is no promise next gives way, or comes back."""
+        """When a hold with no promise next pauses, or returns from its pause."""
         if self.kept[0].purpose is PAUSED:
             return self.waiter.hold_from
         return max(self.waiter.hold_from, self.kept[0].start) + self._length
 
     @property
     def _length(self) -> float:
-        """It doubles, so that a hold comes to outlast any work that ends at all."""
+        """How long the hold lasts. It doubles after each pause, to outlast any work that ends."""
         doublings = min(self.waiter.times_given_way, _MOST_DOUBLINGS)
         return max(self._ctx.options.hold_for, 1.0) * (1 << doublings)
 
@@ -151,7 +152,7 @@ class Hold:
         self._follow_entitlement(allocation)
 
     def _note_leaving(self, allocation: Allocation) -> None:
-        """Follows work that has ended, has notice, or may be evicted by more than before."""
+        """Follows work that has ended, has got notice, or has become easier to evict."""
         self._follow_entitlement(allocation)
         if not (self._frees_a_node(allocation) or self._shares_a_limit(allocation)):
             return
@@ -163,10 +164,10 @@ class Hold:
             self.left_from[allocation.node] = None
 
     def _frees_a_node(self, allocation: Allocation) -> bool:
-        """Whether the holder could use the room that this leaves on its node."""
+        """Whether the holder could use the room that an allocation leaves on its node."""
         wanted, node = self.requirements, allocation.node
         if not self.kept[0].keeps_node:
-            return False  # It waits for a limit first.
+            return False  # The holder waits for a limit first.
         frees_room = any(each.resource in wanted.usage for each in allocation.grants)
         frees_room |= bool(wanted.max_per_node or wanted.spread)
         return frees_room and (self.interest.nodes[node.row] or self._keeps(node))
@@ -190,7 +191,7 @@ class Hold:
             self.is_stale |= bool(self.interest.nodes[node.row])
 
     def _note_links_changed(self) -> None:
-        """It is out of date if a path of one of its nodes no longer serves, and soon otherwise."""
+        """Has the hold planned again: now if a held node's path no longer serves, or else soon."""
         needs = list(self.requirements.network)
         if isinstance(self.waiter, Resolve):
             needs.append(self._cell.services[self.waiter.query.service].need_of(self.waiter.query))
@@ -217,7 +218,7 @@ class Hold:
             self.is_stale |= self.kept[0].is_guaranteed != is_entitled
 
     def _is_related(self, allocation: Allocation) -> bool:
-        """Whether it is of its own tenant, or of one with which that has an ancestor in common."""
+        """Whether an allocation's tenant is the holder's, or shares an ancestor with it."""
         other = allocation.request.requirements.tenant
         return self._cell.tree.are_related(other, self.requirements.tenant)
 
@@ -233,9 +234,9 @@ class Hold:
         return tenant in self._cell.scoped or any(each.form in limits for each in bound)
 
     def _keeps(self, node: Node) -> bool:
-        return node in self._its_nodes().nodes
+        return node in self._held_nodes().nodes
 
-    def _its_nodes(self) -> _Nodes:
+    def _held_nodes(self) -> _Nodes:
         if (kept := self.kept) is not self._nodes.kept:
             self._nodes = _Nodes.of(kept)
         return self._nodes

@@ -36,26 +36,29 @@ class Candidate(NamedTuple):
     # The alternatives that may hold, each with the nodes on which it competes with no holder of its
     # rank or above.
     options: list[tuple[Requirements, Mask]]
-    is_confined: bool  # Whether that leaves out any node that it could use.
+    is_confined: bool  # Whether other holds keep the waiter off any node that it could use.
 
 
 class HoldCandidates:
-    """The waiters that have no hold. It looks again only at those that a change may concern."""
+    """The waiters that have no hold. After a change, only those it may concern are looked at."""
 
     def __init__(self, planner: Planner, options: EngineOptions) -> None:
         self._tx, self._cell, self._options = planner.tx, planner.tx.cell, options
         self._pipeline, self._budget = planner.pipeline, planner.budget
         self._queue = HoldQueue()
-        self._to_look_at: dict[Group, None] = {}  # Their first waiter may now get a hold.
-        self._were_holds_used_up = False  # Whether `max_holds` has refused any.
+        self._to_look_at: dict[Group, None] = {}  # Groups whose first waiter may now get a hold.
+        self._were_holds_used_up = False  # Whether `max_holds` has refused any waiter.
         self._interests: LruCache[Interest] = LruCache()  # By rivalry.
         self._rivalries: LruCache[Rivalry] = LruCache()  # By requirements and user.
-        # A node that offers the same as an earlier one tells no two waiters apart.
+        # A node that offers the same as an earlier node changes no waiter's rivalry.
         self._known_offers: deque[object] = deque(maxlen=_OFFERS_KNOWN)
-        self._generation = 0  # Of rivalries.
-        # Worked out as each begins to wait, so that many which are due together stall nobody.
+        self._generation = 0  # See `competition.rivalry`.
+        # A group is worked out when its waiter begins to wait, so that no step stalls when many
+        # waiters become due together.
         self._groups: dict[Waiter, Group] = {}
-        self._stopped: dict[str, dict[Resolve, None]] = {}  # By a service that may not start.
+        self._stopped: dict[
+            str, dict[Resolve, None]
+        ] = {}  # Callers of services that may not start.
 
     @property
     def next_due(self) -> float:
@@ -67,7 +70,7 @@ class HoldCandidates:
         return self._queue.has_confined
 
     def is_ready(self, waiter: Waiter) -> bool:
-        """Whether it waits, and only for room that nothing else keeps for it."""
+        """Whether a waiter lacks only room, and has no booking and no room awaited from victims."""
         cell = self._cell
         is_waiting = waiter.since is not None and waiter not in cell.timelines.booked
         return is_waiting and is_ready_to_start(cell, waiter)
@@ -99,7 +102,7 @@ class HoldCandidates:
         self._were_holds_used_up = False
 
     def look_past(self, interest: Interest, kept: Sequence[Reservation]) -> None:
-        """Looks again at those that a hold may have refused, now that it has moved or ended."""
+        """Looks again at the waiters that a hold may have blocked, once it has moved or ended."""
         if self._were_holds_used_up or not kept or kept[0].keeps_node:
             self.look_at_all()
             return
@@ -109,9 +112,10 @@ class HoldCandidates:
                 self._to_look_at[group] = None
 
     def in_turn(self, holds: Iterable[Hold]) -> Iterator[Candidate]:
-        """The waiters that may have a hold beside these, in order, while the budget lasts.
+        """Yields the waiters that may hold beside these holds, in order, while the budget lasts.
 
-        The caller must `remove` each or `set_aside` it, and stop once it has given a hold.
+        The caller must pass each waiter to `remove` or `set_aside`, and stop once it has given a
+        hold.
         """
         self._file_those_due()
         if not self._to_look_at:
@@ -126,7 +130,7 @@ class HoldCandidates:
             turn, _, waiter, group = heappop(line)
             while holders and holders[-1].precedence >= -turn[0]:
                 earlier.append(holders.pop())
-            if len(earlier) >= self._options.max_holds:  # So it is for all that follow.
+            if len(earlier) >= self._options.max_holds:  # No later waiter can get a hold either.
                 self._to_look_at, self._were_holds_used_up = {}, True
                 return
             if group.rivalries in refused:
@@ -134,7 +138,7 @@ class HoldCandidates:
                 continue
             if not self.is_ready(waiter):
                 self._drop(waiter)
-            elif found := self._beside(earlier, waiter, group):
+            elif found := self._candidate_beside(earlier, waiter, group):
                 yield found
             else:
                 refused.add(group.rivalries)
@@ -159,29 +163,31 @@ class HoldCandidates:
                 self._stopped.setdefault(name, {})[waiter] = None
 
     def set_aside(self, waiter: Waiter, *, is_confined: bool) -> None:
-        """Has a waiter for which no hold could be planned tried again when that may be of use."""
+        """Sets aside a waiter for which no hold could be planned, until another try may succeed."""
         now = self._tx.now
         profiles = map(self._pipeline.profile, self._cell.requests[waiter.owner].alternatives)
         if all(each.traits.is_confined for each in profiles) and not self._has_needs(waiter):
             self._queue.set_aside(waiter, is_confined=is_confined)
             return
-        # Where it may go turns on other work or on links, which change too often to follow.
+        # The waiter's nodes depend on other work or on links, which change too often to follow.
         pause = min(max(now - (waiter.since or now), _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self._tx.edit(waiter).hold_from = now + pause
         self._enqueue(waiter)
 
     def _has_needs(self, waiter: Waiter) -> bool:
-        """Whether it is a caller that only some paths would serve."""
+        """Whether a waiter is a caller that only some network paths would serve."""
         if not isinstance(waiter, Resolve):
             return False
         return self._cell.services[waiter.query.service].need_of(waiter.query).perf.is_hard
 
-    def _beside(self, earlier: list[Hold], waiter: Waiter, group: Group) -> Candidate | None:
+    def _candidate_beside(
+        self, earlier: list[Hold], waiter: Waiter, group: Group
+    ) -> Candidate | None:
         alternatives, options = self._cell.requests[waiter.owner].alternatives, []
         is_confined = False
         for wanted, rivalry in zip(alternatives, group.rivalries, strict=True):
             if any(rivalry.limits & each.interest.limits for each in earlier):
-                is_confined = True  # To no node at all, so there is no need to find its nodes.
+                is_confined = True  # A shared limit rules out every node.
                 continue
             if (interest := self._interests.get(rivalry)) is None:
                 interest = Interest.of(self._pipeline, wanted)

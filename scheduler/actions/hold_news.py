@@ -16,17 +16,17 @@ class HoldNews:
 
     def clear(self) -> None:
         self.is_any = False
-        self.waiters: dict[Waiter, bool] = {}  # Those that have changed. True means a new body.
+        self.waiters: dict[Waiter, bool] = {}  # The changed waiters. True means a new body.
         self.failed: set[Waiter] = set()  # The holders whose turn has left them waiting.
         self.placed: list[change_set.Allocated] = []
         self.leaving: list[Allocation] = []
-        self.owners: dict[Owner, None] = {}  # Whose definition or reservations have changed,
-        self.redefined: dict[Owner, None] = {}  # and those of them whose definition has.
+        self.owners: dict[Owner, None] = {}  # Those with a new definition or new reservations.
+        self.redefined: dict[Owner, None] = {}  # Those of `owners` with a new definition.
         self.entitled: dict[str, None] = {}  # The tenants that have more room in their guarantee.
-        self.has_new_terms = False  # Of sharing.
+        self.has_new_terms = False  # Whether the terms of sharing have changed.
         self.has_new_links = False
-        self.has_freed_room = False  # By a booking, an evictor or work with a limit.
-        self.services: set[str] = set()  # The requests of those that have fewer instances.
+        self.has_freed_room = False  # By a booking, an evictor or work with a run limit.
+        self.services: set[str] = set()  # The request ids of services that have lost instances.
 
     def listeners(self) -> change_set.Listeners:
         return {
@@ -48,7 +48,7 @@ class HoldNews:
             self._waiter_changed(change.waiter)
 
     def _waiter_changed(self, waiter: Waiter) -> None:
-        """It may have begun or ceased to wait for room."""
+        """Notes a waiter that may have begun or ceased to wait for room."""
         self.waiters.setdefault(waiter, False)
         self.is_any = True
 
@@ -69,7 +69,7 @@ class HoldNews:
         for each in change.allocations:
             if each.request.since is not None:
                 self._waiter_changed(each.request)
-            if each.request.service:  # It may start another now.
+            if each.request.service:  # The service may start another instance now.
                 self.services.add(each.request.id)
             self.has_freed_room |= self.is_room_awaited and each.leaves_at < inf
             self.is_any |= bool(self.services) or self.has_freed_room

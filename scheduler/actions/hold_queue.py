@@ -19,21 +19,24 @@ class Group(Struct, frozen=True, cache_hash=True):
 
     rivalries: tuple[Rivalry, ...]  # One for each alternative that counts.
     tenant: str  # Only in a cell that shares fairly.
-    guaranteed: Hashable  # What they ask of the tenant's guarantee.
+    guaranteed: Hashable  # What each waiter asks of the tenant's guarantee.
     user: str = ""  # Only in a cell that shares fairly.
 
 
 class HoldQueue:
-    """An entry is dead once its waiter's ticket has changed, and is dropped when it comes up."""
+    """Heaps of waiters: one by due time, and one for each group by seniority.
+
+    An entry is dead once its waiter's ticket has changed, and is dropped when it reaches the top.
+    """
 
     def __init__(self) -> None:
         self._tickets: dict[Waiter, int] = {}
         self._counter = count()
         self._unfiled: list[tuple[float, int, Waiter]] = []  # By when they may have a hold.
         self._groups: dict[str, dict[Group, list[_Entry]]] = {}  # By tenant.
-        self._unfit: dict[Waiter, None] = {}  # No hold could be planned for them,
-        self._confined: dict[Waiter, None] = {}  # or none beside what is kept for others.
-        self._entries = 0  # Since the dead were last cleared out.
+        self._unfit: dict[Waiter, None] = {}  # No hold could be planned for these waiters.
+        self._confined: dict[Waiter, None] = {}  # These cannot hold beside what is kept for others.
+        self._entries = 0  # An upper bound on the live and dead entries together.
 
     def __contains__(self, waiter: Waiter) -> bool:
         return waiter in self._tickets
@@ -60,7 +63,7 @@ class HoldQueue:
         self._confined.pop(waiter, None)
 
     def set_aside(self, waiter: Waiter, *, is_confined: bool) -> None:
-        """Takes a waiter out until it is added again, or until those like it are retried."""
+        """Takes a waiter out until `add`, `retry_confined` or `retry_unfit` brings it back."""
         self._tickets.pop(waiter, None)
         (self._confined if is_confined else self._unfit)[waiter] = None
 
@@ -73,7 +76,7 @@ class HoldQueue:
             self.add(waiter, 0.0)
 
     def pop_due(self, now: float) -> Waiter | None:
-        """One that may have a hold by now, and that the caller must `file` or `remove`."""
+        """A waiter that may have a hold by now. The caller must `file` or `remove` it."""
         while self._unfiled and self._unfiled[0][0] <= now:
             _, ticket, waiter = heappop(self._unfiled)
             if self._tickets.get(waiter) == ticket:
@@ -81,20 +84,20 @@ class HoldQueue:
         return None
 
     def file(self, waiter: Waiter, group: Group) -> bool:
-        """Returns whether it is now the first of its group."""
+        """Puts a waiter in its group. Returns whether it is now the first of that group."""
         entries = self._groups.setdefault(group.tenant, {}).setdefault(group, [])
         heappush(entries, (seniority(waiter), self._tickets[waiter], waiter))
         return self.first_of(group) is waiter
 
     def file_again(self, is_concerned: Callable[[Waiter], bool]) -> None:
-        """Has some filed again, since what makes them compete has changed."""
+        """Has the waiters concerned filed again, since their groups may have changed."""
         entries = [each for own in self._groups.values() for each in chain(*own.values())]
         for _, ticket, waiter in entries:
             if self._tickets.get(waiter) == ticket and is_concerned(waiter):
                 self.add(waiter, 0.0)
 
     def split(self, verdict: Callable[[Waiter], Hashable]) -> None:
-        """Has those filed again that get another verdict than the first of their rivalry."""
+        """Has each waiter filed again whose verdict differs from the first of its rivalry."""
         firsts: dict[Hashable, Hashable] = {}
         for group in list(self.groups()):
             for _, ticket, waiter in list(self._groups[group.tenant][group]):

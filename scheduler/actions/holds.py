@@ -1,10 +1,10 @@
 """Holds: keeping room for requests that have waited long, so that they are not starved.
 
-Holds are reviewed before every turn. All that the review goes by is stored with the cell, so a new
-leader keeps the same holds.
+Holds are reviewed before every turn. Everything that the review reads is stored with the cell, so a
+new leader keeps the same holds.
 
-A hold that gives way keeps its turn, so no request that competes with it gets a hold meanwhile. A
-request's one hold is for one alternative, which is chosen again when another comes to count.
+A paused hold keeps its turn, so no request that competes with it gets a hold meanwhile. A request
+has one hold, for one alternative. That alternative is chosen again when another begins to count.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Holds:
         self._planner, self._pipeline, self._budget = ctx.planner, ctx.pipeline, ctx.budget
         self._options = ctx.options
         self.news = HoldNews(ctx.cell)
-        self._holds = {each: self._as_kept(each) for each in ctx.cell.timelines.holds}
+        self._holds = {each: self._from_reservations(each) for each in ctx.cell.timelines.holds}
         for waiter in self._holds:
             if not waiter.hold_from:  # Storage format 2 does not have it.
                 self._tx.edit(waiter).hold_from = self._cell.now
@@ -50,14 +50,14 @@ class Holds:
         self._follow(self.news)
         self.news.clear()
         older: list[Hold] = []
-        for waiter in sorted(self._holds, key=self._age):
+        for waiter in sorted(self._holds, key=self._holder_order):
             if waiter in self._holds:
-                self._keep_up(self._holds[waiter], older, has_failed=waiter in failed)
+                self._review(self._holds[waiter], older, has_failed=waiter in failed)
             if waiter in self._holds:
                 older.append(self._holds[waiter])
 
     def end_review(self) -> bool:
-        """Returns False if the budget ran out first. No turn may be taken until it is done."""
+        """Ends a review. Returns False if the budget ran out, and no turn may be taken yet."""
         self.news.is_room_awaited = self._candidates.awaits_room
         own = [each.next_due for each in self._holds.values()]
         self.next_due = min([self._candidates.next_due, *own])
@@ -66,7 +66,7 @@ class Holds:
     # Following changes
 
     def _follow(self, news: HoldNews) -> None:
-        # A caller's hold also turns on its service, which may stop starting instances.
+        # A caller's hold also depends on its service, which may stop starting instances.
         callers = {each: False for each in self._holds if isinstance(each, Resolve)}
         for waiter, is_new_body in (callers | news.waiters).items():
             self._follow_waiter(waiter, is_new_body=is_new_body)
@@ -83,15 +83,16 @@ class Holds:
         elif not (hold.kept and self._candidates.is_ready(waiter)):
             self._end(waiter)
         elif is_new_body:
-            hold = self._holds[waiter] = self._as_kept(waiter)
+            hold = self._holds[waiter] = self._from_reservations(waiter)
             hold.is_stale = hold.may_switch = True
             self._candidates.look_at_all()
 
-    def _as_kept(self, waiter: Waiter) -> Hold:
+    def _from_reservations(self, waiter: Waiter) -> Hold:
         wanted = self._cell.requirements_of(self._cell.timelines.holds[waiter][0])
         return Hold(self._ctx, waiter, wanted)
 
     def _use_up(self, hold: Hold, placed: Allocation, times: int) -> None:
+        """Takes the room of the instances that a holder has placed out of its hold."""
         waiter = self._tx.edit(hold.waiter)
         waiter.hold_from, waiter.times_given_way = self._tx.now, 0
         if left := less_what_is_placed(hold.kept, placed, times):
@@ -101,7 +102,7 @@ class Holds:
 
     # Keeping a hold
 
-    def _keep_up(self, hold: Hold, older: list[Hold], *, has_failed: bool) -> None:
+    def _review(self, hold: Hold, older: list[Hold], *, has_failed: bool) -> None:
         waiter, kept, now = hold.waiter, hold.kept, self._tx.now
         hold.follow_time()
         if hold.notice_at <= now:
@@ -174,7 +175,7 @@ class Holds:
             return found
 
     def _set(self, hold: Hold, kept: Sequence[Reservation]) -> None:
-        """Sets a hold's reservations, and has the holds and waiters that they bear on looked at."""
+        """Sets a hold's reservations, and marks the holds and waiters that they affect."""
         before = hold.kept
         purpose = PAUSED if self._tx.now < hold.waiter.hold_from else HOLD
         kept = [
@@ -231,9 +232,9 @@ class Holds:
         return False
 
     def _end_those_outranked_by(self, hold: Hold) -> None:
-        """Ends the lower holds that compete with a new one, and any that is now one too many."""
+        """Ends the lower holds that compete with a new hold, and any beyond `max_holds`."""
         lower = [each for each in self._holds.values() if each.precedence < hold.precedence]
-        for other in sorted(lower, key=lambda each: self._age(each.waiter), reverse=True):
+        for other in sorted(lower, key=lambda each: self._holder_order(each.waiter), reverse=True):
             clear = other.interest.clear_of([(hold.interest, hold.rows)])
             is_clear = clear is not None and clear[other.rows].all()
             if len(self._holds) > self._options.max_holds or not is_clear:
@@ -242,7 +243,7 @@ class Holds:
                     self._tx.record(PromiseMoved(other.waiter, cause))
                 self._end(other.waiter)
 
-    def _age(self, waiter: Waiter) -> tuple[float, tuple[int, float, int]]:
+    def _holder_order(self, waiter: Waiter) -> tuple[float, tuple[int, float, int]]:
         """The order of holders: by precedence, and then by seniority."""
         return -self._holds[waiter].precedence, seniority(waiter)
 
@@ -256,9 +257,10 @@ def _within(hold: Hold, older: list[Hold]) -> Mask:
 
 
 def _best(plans: list[_Planned], waiter: Waiter) -> _Planned | None:
-    """Of a plan for each alternative, the earliest promise.
+    """The plan with the earliest promise, out of one plan for each alternative.
 
-    With none, the alternatives take turns, so that work which never ends cannot starve them all.
+    With no promise, the alternatives take turns, so that work which never ends cannot starve them
+    all.
     """
     plans = [(hold, kept) for hold, kept in plans if kept]
     if promises := [(hold, kept) for hold, kept in plans if kept[0].is_sure]:
@@ -267,7 +269,7 @@ def _best(plans: list[_Planned], waiter: Waiter) -> _Planned | None:
 
 
 def _footprint(kept: Sequence[Reservation]) -> object:
-    """All of a hold that decides which other waiters may have one."""
+    """The parts of a hold that decide which other waiters may have a hold."""
     return (
         kept[0].is_guaranteed,
         kept[0].alternative,

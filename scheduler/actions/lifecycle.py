@@ -27,7 +27,7 @@ from scheduler.policy import grants
 from scheduler.policy.eviction import is_young
 from scheduler.search.interruptions import interrupted_at
 
-_VALUES_PER_UNIT = 16  # Of the budget.
+_VALUES_PER_UNIT = 16  # How many label values are ranked for one unit of the budget.
 
 
 def place(
@@ -38,6 +38,7 @@ def place(
     replaces: str | None = None,
     announce: bool = True,
 ) -> list[Allocation]:
+    """Allocates one placement to each of these instances, and sets their timers."""
     cell = ctx.cell
     if cell.planned or cell.items.planned or cell.timelines.booked:
         made = ctx.tx.allocate(request, indexes, placement, replaces, announce=False)
@@ -71,7 +72,8 @@ def end(
 ) -> None:
     """Releases an allocation, and moves its instance to the state `then`.
 
-    Unless a `report` says that it has stopped, its grants may stay out of use until one does.
+    Unless `report` says that the work has stopped, its grants may stay out of use until its holder
+    confirms that.
     """
     request = allocation.request
     if ctx.cell.listings:
@@ -95,9 +97,9 @@ def end(
     if allocation.notice:
         reserve.victim_left(ctx, allocation.id)
     if request.closing and not request.allocations:
-        ctx.bulk.setdefault(request, None)  # That closes it.
+        ctx.bulk.setdefault(request, None)  # The bulk work closes the request.
     if request.body.spec.gang and _is_milestone(len(request.allocations)):
-        ctx.cell.touch(request.allocations.values())  # It is now a smaller victim.
+        ctx.cell.touch(request.allocations.values())  # The gang is now a smaller victim.
     if request.service:
         _instance_ended(ctx, allocation)
 
@@ -109,7 +111,7 @@ def requeue(
     by: str | None = None,
     report: Exited | None = None,
 ) -> None:
-    """Ends allocations whose instances should run again. A gang goes with any member."""
+    """Ends allocations whose instances should run again. A gang ends with any of its members."""
     losers: dict[Request, None] = {}
     for allocation in [each for each in allocations if not each.handover]:
         end(ctx, allocation, reason, PENDING, by, report)
@@ -129,7 +131,7 @@ def break_gang(ctx: Context, request: Request, then: InstanceState) -> None:
 
 
 def weigh_again(ctx: Context, allocations: Iterable[Allocation]) -> None:
-    """Has the searches for victims weigh these again, because who may evict them has changed."""
+    """Has searches for victims weigh these allocations again, as their protection has changed."""
     ctx.cell.touch(allocations := list(allocations))
     ctx.tx.record(Freed(allocations))
 
@@ -152,9 +154,10 @@ def end_with_notice(
     by: str | None = None,
     deadline: float | None = None,
 ) -> None:
-    """Gives notice to those with a grace, and requeues the rest. An earlier notice stands.
+    """Gives notice to the allocations that have a grace, and requeues the rest.
 
-    The deadline is the end of each one's grace, unless it is given.
+    An earlier notice stands. The deadline is the end of each allocation's grace, unless it is
+    given.
     """
     cell, at_once = ctx.cell, []
     ctx.budget.left -= len(allocations)
@@ -179,7 +182,7 @@ def set_end_timers(ctx: Context, allocations: Sequence[Allocation]) -> None:
             lead = 0 if each.notice else cell.notice_of_limit(each)
             ctx.timers.at(Timer.END, each.id, each.leaves_at - lead)
     if cell.timelines.booked and allocations:
-        # A booking that they have run into may now owe someone notice.
+        # A booking that these allocations run into may now have to give notice to some work.
         owners = [owner for each in allocations for owner in cell.timelines.owners_of(each)]
         for owner in dict.fromkeys(owners):
             if isinstance(owner, Node) or owner[0] == "pool" or cell.quota_of(owner[1]):
@@ -197,8 +200,8 @@ def schedule_booking_evictions(
 ) -> None:
     """Has the bookings of a node, pool or quota give notice to the work in their way.
 
-    It acts on those that start between two times, and within the longest grace from now. A later
-    booking has a timer of its own.
+    This applies to the bookings that start between `after` and `until`, and within the longest
+    grace from now. A later booking has a timer of its own.
     """
     cell, now = ctx.cell, ctx.tx.now
     for kept in cell.timelines.of(owner).reservations:
@@ -235,7 +238,7 @@ def _instance_ended(ctx: Context, instance: Allocation) -> None:
 
 
 def _begin_cleanup(ctx: Context, allocation: Allocation) -> bool:
-    """Closes those of its items that must be cleaned. Returns whether there are any."""
+    """Closes the allocation's items that must be cleaned. Returns whether there are any."""
     if dirty := ctx.cell.to_clean(allocation):
         cleanup = Cleanup(as_placed(ctx.cell, allocation), tuple(dirty))
         edits.set_cleanup(ctx.tx, allocation.id, cleanup)
@@ -251,7 +254,7 @@ def give_notice(ctx: Context, allocation: Allocation, notice: Notice) -> None:
     ctx.tx.give_notice(allocation, notice)
     ctx.timers.at(Timer.END, allocation.id, allocation.leaves_at)
     ctx.budget.has_decided = True
-    # It no longer counts towards a service's minimum, and is no longer to be updated.
+    # The allocation no longer counts towards a service's minimum, and no longer needs an update.
     if allocation.request.service or awaited_an_update:
         ctx.enqueue(allocation.request)
 
@@ -273,7 +276,7 @@ def _placed(ctx: Context, alike: list[Allocation]) -> None:
 
 
 def _values_ranked(ctx: Context, allocation: Allocation) -> int:
-    """How many label values its matches could choose from, which the budget is charged for."""
+    """How many label values an allocation's matches could choose from, to charge the budget."""
     wanted = allocation.requirements
     resources, found = grants.live(ctx.cell, wanted, allocation.node), 0
     for match in wanted.matches:

@@ -31,5 +31,6 @@ def give_notices(ctx: Context, waiter: Waiter, now: float) -> float:
 
 
 def for_a_booking(ctx: Context, name: str) -> None:
+    """Gives the notices that a booking needs now, and sets the timer for the next."""
     if (due := give_notices(ctx, ctx.cell.requests[name], ctx.timers.heard_until)) < inf:
         ctx.timers.at(Timer.MAKE_WAY, name, due)

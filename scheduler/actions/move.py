@@ -70,7 +70,7 @@ def wait(ctx: Context, request: Request) -> Wait:
                 wait.extend(Wait.for_any(wait_for(ctx.planner, d, [old], 1) for d in demands))
         if is_in_doubt:
             wait.extend(Wait.for_any(doubts(ctx.planner, each) for each in demands_of(request)))
-            if old and old.alternative is not None:  # Others hold more of a limit than this one.
+            if old and old.alternative is not None:  # Other instances may free more of a limit.
                 wait.conditions.append(RetryCondition(NODES))
     return wait
 
@@ -93,14 +93,14 @@ def _try_the_untried(ctx: Context, cohort: Cohort) -> None:
         if (own := cohort.member(untried.first)) is None:
             untried.remove(untried.first, untried.first + 1)
             continue
-        if _must_await_successors(own):  # So must the rest, apart from those that are out already.
+        if _must_await_successors(own):  # So must all instances that are not out already.
             own = next((each for each in cohort.members_out() if each.index in untried), None)
         if own is None or ((failure := _try(ctx, cohort, own)) and _stops_all(failure)):
             return
 
 
 def _members_to_try(cohort: Cohort) -> Iterator[Allocation]:
-    """A cohort's instances by index, without those for which `max_unavailable` leaves no way."""
+    """A cohort's instances by index, without those that `max_unavailable` holds back."""
     for old in cohort.members():
         if _must_await_successors(old):
             yield from (each for each in cohort.members_out() if each.index > old.index)
@@ -113,7 +113,7 @@ def _must_await_successors(old: Allocation) -> bool:
 
 
 def _may_stay(old: Allocation) -> bool:
-    """Whether an update in place could be all that it needs."""
+    """Whether an update in place could be all that an instance needs."""
     return old.state is OUTDATED and old.runs_the_latest
 
 
@@ -159,7 +159,7 @@ def _diagnose(ctx: Context, demands: list[Demand], old: Allocation) -> Diagnosis
     found = [diagnose(ctx.planner, each, [old], 1) for each in demands]
     # An instance of another alternative gives back more or less of a limit that is short.
     is_mixed = old.alternative is not None and any(each.short for each in found)
-    # One that may not go out was tried only in place, so the cohort has to be tried again.
+    # An instance that may not go out was tried only in place, so its cohort must be tried again.
     has_room = is_mixed or not old.may_go_out or any(each.has_room for each in found)
     least_stuck = next((each for each in found if not each.incurable), found[0])
     return least_stuck._replace(has_room=has_room)
@@ -219,7 +219,7 @@ def _first_free_to_move(cohort: Cohort) -> Allocation | None:
 
 
 def _stops_all(failure: Diagnosis) -> bool:
-    """Whether a quota or pool stops all of a cohort alike."""
+    """Whether a quota or a pool stops every instance of the cohort alike."""
     return failure.incurable is not None and not failure.has_room
 
 

@@ -25,12 +25,13 @@ def make_room(
     is_move: bool = False,
     reason: str | None = None,
 ) -> bool:
-    """Evicts the victims and ends the `replaced`, for placements of so many instances each.
+    """Evicts the victims and ends the `replaced` allocations. Returns whether the room is free.
 
-    Returns whether the room is free now. If it is not, it is kept until the work that has notice
-    has left, its holders have stopped, and the items are clean.
-    A move gives the `replaced` their grace. An update does
-    not, since it was asked for. The `resized` stay, and the placements are their new grants.
+    Each placement comes with its number of instances. If the room is not free yet, it is kept until
+    the work that has notice has left, its holders have stopped, and the items are clean.
+
+    A move gives the `replaced` allocations their grace. An update does not, since the user asked
+    for it. The `resized` allocations stay, and the placements are their new grants.
     """
     cell, evicted = ctx.cell, members(*victims)
     dirty = {each: left for each in (*evicted, *replaced) if (left := cell.to_clean(each))}
@@ -67,7 +68,7 @@ def _standing(
     placements: Sequence[tuple[Placement, int]],
     olds: Sequence[Allocation],
 ) -> tuple[bool, list[Victim]]:
-    """Whether a guarantee is behind the placements, and the victims that go for one."""
+    """Whether a guarantee backs the placements, and which victims are reclaimed for it."""
     cell = ctx.cell
     if not cell.guaranteed:
         return False, []

@@ -22,16 +22,16 @@ from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import EVICTION, LATENESS, Reservation
 from scheduler.model.timers import Timer, Timers
 
-MOST_AWAITED = 256  # Instances of one request that is no gang. The rest evict afterwards.
+MOST_AWAITED = 256  # Instances of one request, unless it is a gang. The rest evict afterwards.
 
 
 def rooms_for(ctx: Context, waiter: Waiter) -> Sequence[Reservation]:
-    """What is kept for a waiter until its victims have left."""
+    """The reservations that keep room for a waiter until its victims have left."""
     return ctx.cell.timelines.kept_for(waiter, EVICTION) if waiter.standing else ()
 
 
 def is_awaited_for(ctx: Context, request: Request) -> bool:
-    """Whether room is being made for it, or for any caller of its service."""
+    """Whether room is being made for a request, or for any caller of its service."""
     return any(rooms_for(ctx, w) for w in ctx.cell.timelines.held if w.owner == request.id)
 
 
@@ -67,7 +67,7 @@ def keep(
 
 
 def forget_node(ctx: Context, node: Node) -> None:
-    """Gives up the rooms on a node that is removed."""
+    """Gives up the evictors' reservations on a node that is removed."""
     for room in list(ctx.cell.timelines.of(node).reservations):
         if room.purpose is EVICTION and (rooms := rooms_for(ctx, room.waiter)):
             edits.set_reservations(
@@ -77,7 +77,7 @@ def forget_node(ctx: Context, node: Node) -> None:
 
 
 def use(ctx: Context, request: Request, node: Node, instances: int) -> None:
-    """Gives up the rooms that are not needed once so many instances are placed on a node."""
+    """Gives up the reservations that are not needed once `instances` are placed on a node."""
     rooms = sorted(
         rooms_for(ctx, request), key=lambda r: (r.node is not node, not _is_free(ctx, r))
     )
@@ -87,13 +87,13 @@ def use(ctx: Context, request: Request, node: Node, instances: int) -> None:
 
 
 def after_turn(ctx: Context, waiter: Waiter) -> bool:
-    """Gives up the rooms whose victims have left, as it has had its chance of them.
+    """Gives up the reservations whose victims have left, since the waiter has had its turn.
 
     Returns whether there were any.
     """
     rooms = rooms_for(ctx, waiter)
     left: Sequence[Reservation] = [each for each in rooms if not _is_free(ctx, each)]
-    if isinstance(waiter, Request) and waiter.is_gang:  # It keeps all or none.
+    if isinstance(waiter, Request) and waiter.is_gang:  # A gang keeps all its room or none.
         is_wanted = waiter.unplaced or waiter.instances.count(EVICTING)
         left = rooms if left and is_wanted else ()
     if len(left) < len(rooms):
@@ -102,7 +102,7 @@ def after_turn(ctx: Context, waiter: Waiter) -> bool:
 
 
 def give_up(ctx: Context, waiter: Waiter) -> None:
-    """Ends a waiter's hold or rooms, because it has changed or closed. Notices stand."""
+    """Ends a waiter's hold or awaited room, because it has changed or closed. Notices stand."""
     if waiter.standing:
         edits.set_reservations(ctx.tx, waiter, ())
 
@@ -118,7 +118,7 @@ def _is_awaited(ctx: Context, victim: str) -> bool:
 
 
 def index_victims(ctx: Context, rooms: Sequence[Reservation]) -> None:
-    """Has these rooms' waiters woken when their victims leave."""
+    """Records the victims of these reservations, so that their end wakes the waiters."""
     for room in rooms:
         for victim in filter(partial(_is_awaited, ctx), room.victims):
             ctx.awaited.setdefault(victim, {})[room.waiter] = None
@@ -140,7 +140,7 @@ def await_cleanup(timers: Timers, allocation: str, cleanup: Cleanup) -> None:
 
 
 def awaits_cleanup(cell: Cell, placement: Placement) -> list[str]:
-    """The allocations after which some of a placement's items are still to be cleaned."""
+    """The ended allocations whose cleanup some of a placement's items still await."""
     keys = (
         items_of(placement.node, placement.grants, placement.pools) if cell.items.cleanups else ()
     )

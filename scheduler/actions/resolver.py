@@ -1,4 +1,4 @@
-"""A resolve's turn, which the nearest instance or a new one answers.
+"""A resolve's turn, in which it is answered with the nearest instance or with a new one.
 
 An instance that is still starting takes callers too, so a burst of callers starts no more instances
 than it needs. During a rollout, `prefer_rtt_ms` alone starts no instance.
@@ -9,13 +9,7 @@ from functools import partial
 
 from msgspec import structs
 
-from scheduler.actions import (
-    callers,
-    lifecycle,
-    preempt,
-    reserve,
-    rollouts,
-)
+from scheduler.actions import callers, lifecycle, preempt, reserve, rollouts
 from scheduler.actions.context import Context
 from scheduler.model.entities import Allocation, Placement, Resolve, Service
 from scheduler.policy import bandwidth
@@ -46,12 +40,12 @@ def serve(ctx: Context, resolve: Resolve) -> None:
         if resolve.standing:
             reserve.give_up(ctx, resolve)
         if instance.id in service.table.outdated:
-            ctx.enqueue(service.request)  # Its successor has one more caller to serve.
+            ctx.enqueue(service.request)  # The instance's successor has one more caller to serve.
     callers.answer(ctx, resolve, service, need, ctx.service_index.rtt(need, instance.node))
 
 
 def wait(ctx: Context, resolve: Resolve) -> Wait:
-    """What a resolve lacks, whose turn has just left it waiting."""
+    """What a resolve lacks. Call it right after a turn that left the resolve waiting."""
     service = ctx.cell.services.get(resolve.query.service)
     if service is None or resolve.instance:
         return Wait()
@@ -87,7 +81,7 @@ def wait_for_instance(ctx: Context, service: Service, demand: Demand) -> Wait:
 def plan_instance(ctx: Context, service: Service, demand: Demand) -> Plan | None:
     """A plan for one more instance. Raises Interrupted."""
     ctx.budget.owed += SEARCH
-    # Nobody is evicted for one while room is made for any.
+    # A service evicts for only one new instance at a time.
     demand.may_evict &= not reserve.is_awaited_for(ctx, service.request)
     return ctx.planner.plan(demand)
 
@@ -106,7 +100,7 @@ def start(
 ) -> Allocation:
     old = replaces.id if replaces else rollouts.first_without_successor(service)
     (instance,) = lifecycle.place(ctx, service.request, [index], placement, old)
-    # One of those that were kept as the minimum may now go.
+    # An instance that was kept for `min_instances` may now end when it is idle.
     has_one_spare = service.spec.min_instances and service.spare == 1
     for each in service.request.placed() if has_one_spare else [instance]:
         callers.time_if_idle(ctx, service, each)
@@ -149,5 +143,5 @@ def _start_for(
     if started := plan and carry_out(ctx, service, demand, plan):
         resolve.reused = False
         if service.request.since is not None or service.request.unsettled:
-            ctx.enqueue(service.request)  # It may lack no more.
+            ctx.enqueue(service.request)  # The service may lack nothing now.
     return started or None

@@ -1,4 +1,4 @@
-"""What holds a service's rollout and its drains back: a pause, and the instances that are out."""
+"""What holds back a service's rollout and drains: a pause, and the instances that are out."""
 
 from collections.abc import Iterable
 
@@ -22,14 +22,14 @@ def note_exited(ctx: Context, service: Service, instance: Allocation) -> None:
     """Pauses the rollout if an instance of the new definition exits though it had no notice."""
     if not (instance.notice or instance.handover):
         is_early = service.expects_start and not instance.started
-        _blame(ctx, service, instance, "not_started" if is_early else "exited")
+        _pause_for(ctx, service, instance, "not_started" if is_early else "exited")
 
 
 def note_avoided(ctx: Context, service: Service, names: Iterable[str]) -> None:
     """Pauses the rollout if a caller has begun to avoid an instance of the new definition."""
     for instance in map(ctx.cell.allocations.get, names):
         if instance and instance.request is service.request and not instance.handover:
-            _blame(ctx, service, instance, "avoided")
+            _pause_for(ctx, service, instance, "avoided")
 
 
 def set_pause(ctx: Context, service: Service, pause: Pause | None) -> None:
@@ -66,7 +66,7 @@ def _is_out(ctx: Context, service: Service, name: str, out: Out) -> bool:
         return True
     if service.serving(must_report=must_report) < service.spec.min_instances:
         return True
-    # A caller that waited before the drain does not wait because of it.
+    # Only a caller that began to wait after the drain is waiting because of the drain.
     return any(
         not each.answered
         and each.query.service == service.spec.name
@@ -75,7 +75,7 @@ def _is_out(ctx: Context, service: Service, name: str, out: Out) -> bool:
     )
 
 
-def _blame(ctx: Context, service: Service, instance: Allocation, cause: str) -> None:
+def _pause_for(ctx: Context, service: Service, instance: Allocation, cause: str) -> None:
     if service.is_rolling_out and not (service.is_paused or instance.id in service.table.outdated):
         set_pause(ctx, service, Pause(cause, instance.id, instance.node.id))
         ctx.enqueue(service.request)

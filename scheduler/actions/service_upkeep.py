@@ -4,14 +4,7 @@ from operator import attrgetter
 
 from msgspec import structs
 
-from scheduler.actions import (
-    callers,
-    handover,
-    preempt,
-    reserve,
-    resolver,
-    rollouts,
-)
+from scheduler.actions import callers, handover, preempt, reserve, resolver, rollouts
 from scheduler.actions.context import Context
 from scheduler.actions.reserve import awaits_cleanup
 from scheduler.actions.resolver import SEARCH
@@ -32,12 +25,15 @@ from scheduler.search.retry_conditions import (
     wait_for,
 )
 
-_MOST_STUCK = 8  # Outdated instances that find no successor, after which the rest wait for them.
+_MOST_STUCK = 8  # Once this many outdated instances find no successor, the rest are not tried.
 _arrival = attrgetter("arrival")
 
 
 def serve(ctx: Context, service: Service) -> None:
-    """Raises Interrupted."""
+    """Moves drained instances, replaces outdated ones and starts missing ones.
+
+    Raises Interrupted.
+    """
     with ctx.budget.part():
         _migrate(ctx, service)
     were_out = len(service.out)
@@ -55,7 +51,7 @@ def serve(ctx: Context, service: Service) -> None:
 
 
 def wait(ctx: Context, service: Service) -> Wait:
-    """What a service lacks, whose turn has just left it waiting."""
+    """What a service lacks. Call it right after a turn that left the service waiting."""
     request, wait = service.request, Wait()
     if request.unsettled:
         wait.extend(_wait_to_move(ctx, service))
@@ -67,7 +63,7 @@ def wait(ctx: Context, service: Service) -> Wait:
                 wait.extend(resolver.wait_for_instance(ctx, service, demand))
             if service.may_start_successor:
                 wait.extend(wait_for(ctx.planner, demand, (), 1))
-        # Each of its other callers has needs of its own.
+        # Each of the instance's other callers has needs of its own.
         wait.conditions.append(RetryCondition(Source("instance", service.spec.name)))
         wait.watch({Dependency.LINKS: 0, Dependency.PATHS: 0})
     if service.wanted:
@@ -84,7 +80,7 @@ def _wait_to_move(ctx: Context, service: Service) -> Wait:
     with ctx.tx.trial(without=[old]):
         wait = wait_for(ctx.planner, demand, [old], 1)
         has_room = diagnose(ctx.planner, demand, [old], 1).has_room
-    if has_room:  # But not near its callers.
+    if has_room:  # Some node has room, but not near the instance's callers.
         wait.extend(doubts(ctx.planner, demand_of(request)))
         wait.watch({Dependency.PATHS: 0, Dependency.LINKS: 0})
         claims = [(each, each.amount) for each in demand.requirements.claims]
@@ -100,7 +96,7 @@ def _migrate(ctx: Context, service: Service) -> None:
         if (old := request.allocations.get(index)) is None or old.state is not MIGRATING:
             continue
         is_in_use = bool(old.callers) or service.is_needed(old)
-        # Its successor has yet to start, or would run a definition that has gone wrong.
+        # The instance's successor has yet to start, or would run a definition that has gone wrong.
         is_kept = old.id in service.table.successors or (
             service.pause is not None and old.id in service.table.outdated
         )
@@ -116,7 +112,7 @@ def _migrate(ctx: Context, service: Service) -> None:
 
 
 def _move_with_callers(ctx: Context, service: Service, old: Allocation) -> bool:
-    """Moves it to where its first caller is still served. Returns whether any node has room."""
+    """Moves an instance to a node that serves its first caller. Returns whether any has room."""
     cell, request = ctx.cell, service.request
     with beside_callers(cell, service, old) as demand:
         near, anywhere = _moving(ctx, demand, old), _moving(ctx, demand_of(request), old)
@@ -124,7 +120,7 @@ def _move_with_callers(ctx: Context, service: Service, old: Allocation) -> bool:
             if (plan := ctx.planner.plan(near)) is None:
                 return diagnose(ctx.planner, anywhere, [old], 1).has_room
     rollouts.take_out(ctx, service, old)
-    # If it gets notice, its callers start another instance later.
+    # If the instance gets notice, its callers start another instance later.
     if preempt.move_out(ctx, [old], "drained", gives_notice=True):
         ctx.budget.left -= SEARCH
         is_stopping = handover.in_the_way(cell, [old], [(plan.placement, 1)])
@@ -145,9 +141,9 @@ def _replace(ctx: Context, service: Service) -> None:
             _hand_over(ctx, service, old)
         if service.is_replaceable(old) and not _start_successor(ctx, service, old):
             ctx.budget.end_if_decided()
-            _hand_over(ctx, service, old)  # Others may have room for them.
+            _hand_over(ctx, service, old)  # Other instances may have room for the callers.
             stuck.update([old] if service.is_replaceable(old) else ())
-        ctx.budget.end_if_decided()  # Those that were stuck may have a successor now.
+        ctx.budget.end_if_decided()  # The stuck instances may have a successor now.
 
 
 def _start_successor(ctx: Context, service: Service, old: Allocation) -> bool:
@@ -163,7 +159,7 @@ def _start_successor(ctx: Context, service: Service, old: Allocation) -> bool:
 
 
 def _hand_over(ctx: Context, service: Service, old: Allocation) -> None:
-    """Answers its callers again, each with an instance that has started. The last ends it."""
+    """Moves an outdated instance's callers to started instances, and vacates it after the last."""
     index, budget = ctx.service_index, ctx.budget
 
     def is_ready(new: Allocation) -> bool:
@@ -190,5 +186,5 @@ def _hand_over(ctx: Context, service: Service, old: Allocation) -> None:
 
 
 def _moving(ctx: Context, demand: Demand, old: Allocation) -> Demand:
-    """Call it before the trial without `old`."""
+    """The demand that moves `old`, with no evictions. Call it before the trial without `old`."""
     return structs.replace(with_present_shares(ctx.cell, demand), replaces=old, may_evict=False)

@@ -8,10 +8,10 @@ REASON = "suspended"
 
 
 def suspend(ctx: Context, request: Request) -> None:
-    """Its running instances get their notice, and then wait."""
+    """Gives notice to a request's running instances, which then wait."""
     reserve.give_up(ctx, request)
     for each in request.placed():
-        # It may still run, so it ends only once its node is back or removed.
+        # A pinned instance may still run, so it ends only once its node is back or removed.
         if each.is_pinned and not each.notice:
             deadline = ctx.tx.now + ctx.cell.grace_of(request)
             lifecycle.give_notice(ctx, each, Notice(REASON, deadline))

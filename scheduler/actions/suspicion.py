@@ -1,4 +1,4 @@
-"""Suspecting a node on which everything fails at once, so that it cannot drain a backlog.
+"""Suspecting a node on which all work fails at once, so that it cannot fail a whole backlog.
 
 A start that was promised on a suspect node may move, but a window that was booked there is kept. An
 `uncordon` that clears the node leaves its planned drains as they are.
@@ -13,14 +13,14 @@ from scheduler.model import edits
 from scheduler.model.entities import Allocation, Health, Node
 from scheduler.model.timers import Timer
 
-QUICKLY = 60.0  # Seconds from its start. Work that runs for longer clears its node.
-_FAILURES = 3  # Of different requests, in a row.
+QUICKLY = 60.0  # Seconds. Work that runs for this long clears its node of suspicion.
+_FAILURES = 3  # How many different requests must fail in a row to make a node suspect.
 _FIRST_PAUSE, _LONGEST_PAUSE = 60.0, 3600.0
-_ONE_IN = 10  # Nodes that may be suspect.
+_ONE_IN = 10  # At most one node in this many may be suspect.
 
 
 def failed(ctx: Context, allocation: Allocation) -> None:
-    """Counts a failure that its node has reported, of an allocation that has just ended."""
+    """Counts a failure that a node has reported, for an allocation that has just ended."""
     node, now = allocation.node, ctx.tx.now
     if now - (allocation.started_at or allocation.placed_at or -inf) >= QUICKLY:
         clear(ctx, node)
@@ -32,7 +32,7 @@ def failed(ctx: Context, allocation: Allocation) -> None:
         # Work that was placed before the pause was over says nothing new.
         if before.serial is not None and allocation.serial > before.serial:
             health = _paused(health, min(2 * before.pause, _LONGEST_PAUSE), now)
-    elif len(requests) >= _FAILURES and len(ctx.cell.suspects) < _most(ctx):
+    elif len(requests) >= _FAILURES and len(ctx.cell.suspects) < _most_suspects(ctx):
         health = _paused(health, _FIRST_PAUSE, now)
     edits.set_health(ctx.tx, node, health)
     set_timer(ctx, node)
@@ -45,16 +45,16 @@ def clear(ctx: Context, node: Node) -> None:
 
 
 def keep_to_the_most(ctx: Context) -> None:
-    """Clears the latest suspects, if too few nodes are left for so many."""
+    """Clears the latest suspects, if the cell has too few nodes left for this many suspects."""
     suspects = sorted(ctx.cell.suspects.values(), key=lambda n: (n.health and n.health.since, n.id))
-    for node in suspects[_most(ctx) :]:
+    for node in suspects[_most_suspects(ctx) :]:
         clear(ctx, node)
 
 
 def follow_work(ctx: Context, node: Node) -> None:
     """Follows the start or the end of work on a node that has a `health`."""
     if node.id in ctx.cell.suspects:
-        edits.set_health(ctx.tx, node, node.health)  # Its trial may have begun or ended.
+        edits.set_health(ctx.tx, node, node.health)  # The node's trial may have begun or ended.
     set_timer(ctx, node)
 
 
@@ -74,8 +74,8 @@ def time_passed(ctx: Context, name: str) -> None:
     set_timer(ctx, node)
 
 
-def _most(ctx: Context) -> int:
-    """The requests may be at fault, so few nodes are suspect at once, and never the only one."""
+def _most_suspects(ctx: Context) -> int:
+    """How many nodes may be suspect. The requests may be at fault, so a lone node never is."""
     nodes = len(ctx.cell.nodes)
     return ceil(nodes / _ONE_IN) if nodes > 1 else 0
 
@@ -85,7 +85,7 @@ def _paused(health: Health, pause: float, now: float) -> Health:
 
 
 def _proven_at(node: Node, health: Health) -> float:
-    """When work there will first have run for long enough, since the latest failure."""
+    """When some work on the node will first have run for long enough, after the latest failure."""
     running = [each for each in node.allocations.unordered() if not each.handover]
     reports = node.fingerprint.reports
     starts = [each.started_at or (None if reports else each.placed_at) for each in running]

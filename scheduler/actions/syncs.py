@@ -13,9 +13,9 @@ _MOST_STOPPING = 5000  # The next `sync` lists the rest, once these are confirme
 
 
 def begin(ctx: Context, node_id: str) -> None:
-    """Answers at once, unless the node has many allocations."""
+    """Answers a node's `sync` at once, unless the node has many allocations."""
     cell, listing = ctx.cell, Listing(node_id)
-    running = _left(ctx, listing)
+    running = _unlisted(ctx, listing)
     if len(running) <= ctx.options.instances_per_step and all(
         each.node != node_id for each in cell.listings
     ):
@@ -25,28 +25,28 @@ def begin(ctx: Context, node_id: str) -> None:
 
 
 def run(ctx: Context) -> None:
-    """Publishes one step's share."""
+    """Publishes one step's share of the first unfinished list."""
     if ctx.cell.listings:
-        _go_on(ctx, ctx.options.instances_per_step)
+        _continue_first_list(ctx, ctx.options.instances_per_step)
     ctx.listed = 0
 
 
 def before_change(ctx: Context, allocation: Allocation) -> None:
-    """Finishes a list that has this allocation, since its pages must be true together."""
+    """Finishes a list that has published this allocation, since its pages must be true together."""
     first = ctx.cell.listings[0]
     if first.node == allocation.node.id and allocation.serial <= first.serial:
-        _go_on(ctx, len(allocation.node.allocations))
+        _continue_first_list(ctx, len(allocation.node.allocations))
 
 
-def _go_on(ctx: Context, most: int) -> None:
+def _continue_first_list(ctx: Context, most: int) -> None:
     first, *others = ctx.cell.listings
-    left = _left(ctx, first)
+    left = _unlisted(ctx, first)
     page = _publish(ctx, first, left[:most], is_last=len(left) <= most)
     rest = [Listing(first.node, page, left[most - 1].serial)] if len(left) > most else []
     edits.set_listings(ctx.tx, rest + others)
 
 
-def _left(ctx: Context, listing: Listing) -> list[Allocation]:
+def _unlisted(ctx: Context, listing: Listing) -> list[Allocation]:
     node = ctx.cell.nodes.get(listing.node)
     running = [each for each in node.allocations if not each.handover] if node else []
     return [each for each in running if each.serial > listing.serial]
@@ -55,7 +55,7 @@ def _left(ctx: Context, listing: Listing) -> list[Allocation]:
 def _publish(
     ctx: Context, listing: Listing, allocations: Sequence[Allocation], *, is_last: bool
 ) -> int:
-    """Returns the number of the next page."""
+    """Publishes these allocations in pages. Returns the number of the next page."""
     cell, node = ctx.cell, listing.node
     pages: list[outbound.Assigned] = []
     running, size = all_as_placed(cell, allocations), _PAGE_BYTES

@@ -18,7 +18,7 @@ def leaves(ctx: Context, allocation: Allocation, reason: str) -> None:
 
 
 def placed(ctx: Context, allocation: Allocation) -> None:
-    """Where nobody promises a `started`, the placement stands for it."""
+    """Counts a placement as a start, unless the node will report `started`."""
     if not (allocation.node.fingerprint.reports and allocation.request.body.spec.holder == "node"):
         started(ctx, allocation)
 

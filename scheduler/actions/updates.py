@@ -17,7 +17,7 @@ class Cohort:
 
     def __init__(self, request: Request, revision: int, indexes: IndexSet) -> None:
         self.untried = IndexSet(list(indexes.bounds), indexes.size)  # Since their node changed.
-        self.is_in_doubt = False  # Whether one has failed although the bounds leave room.
+        self.is_in_doubt = False  # Whether an instance has failed although the bounds leave room.
         self.is_sweeping = True  # Whether all have been listed as untried in this turn.
         self._request, self._revision, self._indexes = request, revision, indexes
 
@@ -31,7 +31,7 @@ class Cohort:
                 self._indexes.remove(index, index + 1)
 
     def members_out(self) -> list[Allocation]:
-        """Those that count against `max_unavailable` already, by index."""
+        """The instances that count against `max_unavailable` already, by index."""
         return list(filter(None, map(self.member, sorted(self._request.out))))
 
     def member(self, index: int) -> Allocation | None:
@@ -40,7 +40,7 @@ class Cohort:
         return found if found and is_ours and not found.notice else None
 
     def tried(self, allocations: Iterable[Allocation]) -> None:
-        """Marks these as tried, if they belong to the cohort."""
+        """Marks these allocations as tried, if they belong to the cohort."""
         for each in allocations:
             is_ours = each.request is self._request and each.revision == self._revision
             if is_ours and each.index in self.untried:
@@ -67,7 +67,7 @@ class Updates:
         return bool(self._cohorts)
 
     def cohorts(self, request: Request) -> list[Cohort]:
-        """The oldest revision first. The latest is that of the instances on draining nodes."""
+        """A request's cohorts, the oldest revision first. The last has the draining instances."""
         if (found := self._cohorts.get(request)) is None:
             by_revision: dict[int, list[int]] = {}
             for index in request.instances.in_state(OUTDATED):
@@ -77,7 +77,7 @@ class Updates:
                 revision: Cohort(request, revision, IndexSet.of(by_revision[revision]))
                 for revision in sorted(by_revision)
             }
-            # Their own nodes are no use to them, unless only an item drains.
+            # A draining instance cannot use its own node, unless only an item drains.
             found[request.revision].is_sweeping = False
             for index in request.instances.in_state(MIGRATING):
                 self.look_again(request.allocations[index])
