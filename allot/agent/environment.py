@@ -2,16 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import translate
 from functools import lru_cache
 
-import structlog
-
 from allot.agent.command_user import User
 from scheduler.events.outbound import Gang, Grant, Placed
-
-log = structlog.get_logger()
 
 _DETAIL_BYTES = 64 * 1024  # For labels and amounts in all. The kernel bounds an environment.
 _OF_MACHINE = ("PATH", "LD_LIBRARY_PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "CUDA_DEVICE_ORDER")
@@ -40,7 +36,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns)))
 
 
-def of_placement(placed: Placed) -> dict[str, str]:
+def of_placement(placed: Placed, warn: Callable[[str], object] = lambda _: None) -> dict[str, str]:
+    """Returns the variables that describe an allocation. `warn` is told if any is left out."""
     variables = {
         "ALLOT_ALLOCATION": placed.allocation,
         "ALLOT_REQUEST": placed.request,
@@ -69,7 +66,13 @@ def of_placement(placed: Placed) -> dict[str, str]:
     gpu = placed.grants.get("gpu")
     if gpu is None or gpu.items or not gpu.amount:  # Empty hides every GPU.
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.items if gpu else ())
-    return variables | _details(placed, variables)
+    details, left_out = _details(placed, variables)
+    if left_out:
+        warn(
+            f"leaving out variables that are ambiguous or too large ({len(left_out):,}, such as "
+            f"{left_out[0]}); read ALLOT_PLACED_FILE"
+        )
+    return variables | details
 
 
 def cores_of(placed: Placed) -> list[int]:
@@ -88,8 +91,8 @@ def _of_gang(gang: Gang) -> dict[str, str]:
     return variables
 
 
-def _details(placed: Placed, taken: dict[str, str]) -> dict[str, str]:
-    """Returns the variables for labels and amounts, less any that could be misread."""
+def _details(placed: Placed, taken: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the variables for labels and amounts, and the names of those that are left out."""
     candidates: dict[str, set[str | None]] = {}
     for grants, prefix in ((placed.grants, "ALLOT_"), (placed.pools, "ALLOT_POOL_")):
         for resource, grant in grants.items():
@@ -100,14 +103,7 @@ def _details(placed: Placed, taken: dict[str, str]) -> dict[str, str]:
         size = len(f"{name}={value}".encode())
         if value is not None and not others and name not in taken and size <= room:
             found[name], room = value, room - size
-    if left_out := [name for name in candidates if name not in found]:
-        log.warning(
-            "leaving out variables that are ambiguous or too large; read ALLOT_PLACED_FILE",
-            allocation=placed.allocation,
-            first=left_out[0],
-            count=len(left_out),
-        )
-    return found
+    return found, [name for name in candidates if name not in found]
 
 
 def _details_of(resource: str, grant: Grant) -> Iterator[tuple[str, str | None]]:

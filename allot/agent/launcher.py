@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from allot.agent import cgroups, deadlines, environment, placed_copy, shim, strays
+import structlog
+
+from allot.agent import cgroups, deadlines, environment, placed_file, shim, strays
 from allot.agent.command_user import User
 from allot.agent.config import DriverSection, Source, parse_notice_signal
-from allot.agent.process_work import ProcessWork, tail_of, write_placed
+from allot.agent.process_work import ProcessWork, tail_of
 from allot.agent.shim_job import Job
 from allot.agent.shim_pool import ShimPool
 from scheduler.events import outbound
@@ -23,6 +25,8 @@ from scheduler.events.durations import parse_duration
 from scheduler.events.errors import clip
 from scheduler.events.log_files import file_name, log_name
 from scheduler.events.outbound import Placed
+
+log = structlog.get_logger()
 
 _OLD_LOGS_KEPT = 200
 
@@ -69,8 +73,8 @@ class Launcher:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         if user and user.is_another:
-            placed_copy.create(folder, user.gid)
-        write_placed(folder, placed)
+            placed_file.prepare_copy(folder, user.gid)
+        placed_file.write(folder, placed)
         cgroup = cgroups.create_for(folder, self._cgroup) if self._cgroup else None
         order = {
             "command": command,
@@ -93,9 +97,9 @@ class Launcher:
             self._spawn(folder, placed, order, user)
             await work.until_spawned()
             if work.number(shim.GROUP_FILE) is None:
-                log = self.log_of(placed)
-                why = (tail_of(log, 1) or "").partition("cannot be run")[2]
-                raise StartFailed(f"{clip(command[0], 200)} cannot be run{why}; see {log}")
+                output = self.log_of(placed)
+                why = (tail_of(output, 1) or "").partition("cannot be run")[2]
+                raise StartFailed(f"{clip(command[0], 200)} cannot be run{why}; see {output}")
         except Exception:
             await work.stop()
             raise
@@ -107,13 +111,13 @@ class Launcher:
         for folder in sorted(self._work.iterdir()):
             placed = None
             with suppress(OSError):
-                placed = outbound.decode((folder / "placed.json").read_bytes())
+                placed = outbound.decode((folder / placed_file.NAME).read_bytes())
             if isinstance(placed, Placed) and (folder / "alive").exists():
                 work = self._work_in(folder, placed, _teardown_in(folder))
                 found.append((placed, work))
                 await work.until_spawned()
             else:
-                placed_copy.remove(folder)
+                placed_file.remove_copy(folder)
                 shutil.rmtree(folder)
                 self._forget(folder)
         return found
@@ -139,9 +143,10 @@ class Launcher:
     def _spawn(
         self, folder: Path, placed: Placed, order: dict[str, Any], user: User | None = None
     ) -> None:
-        own = environment.of_placement(placed) | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
+        own = environment.of_placement(placed, partial(log.warning, allocation=placed.allocation))
+        own["ALLOT_PLACED_FILE"] = str(folder / placed_file.NAME)
         inherited = environment.inherited(self._section.inherit, user)
-        if copy := placed_copy.path_of(folder):
+        if copy := placed_file.path_of_copy(folder):
             own |= {"ALLOT_TRACKED_AS": own["ALLOT_PLACED_FILE"], "ALLOT_PLACED_FILE": str(copy)}
         with (
             (folder / "alive").open("wb", buffering=0) as alive,

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from allot.agent import cgroups, deadlines, placed_copy, shim, strays
+from allot.agent import cgroups, deadlines, placed_file, shim, strays
 from allot.agent.config import DriverSection
-from scheduler.events import outbound
 from scheduler.events.durations import parse_duration
 from scheduler.events.log_files import last_lines
 from scheduler.events.outbound import Placed
@@ -143,7 +142,7 @@ class ProcessWork:
     def _remove_folders(self) -> None:
         if cgroup := cgroups.of_work(self.folder):
             cgroups.remove(cgroup)
-        placed_copy.remove(self.folder)
+        placed_file.remove_copy(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def update(self, placed: Placed) -> bool:
@@ -162,7 +161,7 @@ class ProcessWork:
 
     def update_times(self, placed: Placed) -> None:
         with suppress(OSError):  # A full disk must not cost the work its notice.
-            write_placed(self.folder, placed)
+            placed_file.write(self.folder, placed)
         self.send_times(placed)
 
     def send_times(self, placed: Placed) -> None:
@@ -177,13 +176,6 @@ class ProcessWork:
         except OSError:
             return not self.is_alive
         return True
-
-
-def write_placed(folder: Path, placed: Placed) -> None:
-    new, content = folder / "placed.new", outbound.encode(placed) + b"\n"
-    new.write_bytes(content)
-    new.rename(folder / "placed.json")
-    placed_copy.update(folder, content)
 
 
 def tail_of(log: Path, lines: int) -> str | None:

@@ -153,14 +153,12 @@ def run(
     """
     from allot.cli.running import locality
     from allot.cli.running.borrower import CANNOT_RUN, NOT_FOUND, Borrower
-    from allot.common import logs
 
     if shutil.which(command[0]) is None:
         is_there = os.sep in command[0] and os.path.exists(command[0])
         cure = "make it an executable file" if is_there else "check PATH, or give an id as --id ID"
         note(f"{quote(command[0])} {'cannot be run' if is_there else 'is not found'}; {cure}")
         raise typer.Exit(CANNOT_RUN if is_there else NOT_FOUND)
-    logs.configure("warning")
     settings = settings_of(kafka, redis, cell, tenant_topic, user, url=url)
     show = _Progress(asks.units(fields), as_json)
     borrower = Borrower(command, _tell)

@@ -17,7 +17,7 @@ OTHER_COMMANDS = {"allot.cli.scheduling_flags", "allot.cli.applying"}  # Of serv
     [
         ("submit -r cpu=1", {"redis", "rich", "structlog", "psutil"}),
         ("submit new-id -r cpu=1", {"rich", "structlog", "psutil"}),  # Redis says if it is open.
-        ("run -r cpu=1 -- true", {"redis"}),
+        ("run -r cpu=1 -- true", {"redis", "rich", "structlog", "psutil"}),
     ],
 )
 def test_a_command_loads_nothing_heavy(served, line, also):

@@ -57,7 +57,7 @@ class Borrower:
     async def _borrow(self, borrowing: AbstractAsyncContextManager[Lease]) -> int:
         try:
             async with borrowing as lease:
-                self._command = Command(self._arguments, lease)
+                self._command = Command(self._arguments, lease, self._tell)
                 ending = await self._command.run()
                 code, message = self._result(ending)
                 if code == 0 and (number := self._told_to_stop_by):

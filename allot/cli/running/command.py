@@ -6,13 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from allot.agent.process_work import write_placed
+from allot.agent import environment, placed_file
 from allot.cli.running import guard
 from allot.client.keepalive import CLOCK, now
 from allot.client.lease import Lease
@@ -35,8 +35,8 @@ class Ending(NamedTuple):
 
 
 class Command:
-    def __init__(self, arguments: Sequence[str], lease: Lease) -> None:
-        self._arguments, self._lease = arguments, lease
+    def __init__(self, arguments: Sequence[str], lease: Lease, tell: Callable[[str], None]) -> None:
+        self._arguments, self._lease, self._tell = arguments, lease, tell
         self._line, self._far_end = socket.socketpair()
         self._line.setblocking(False)
         self._has_terminal = _foreground_group() is not None
@@ -44,7 +44,7 @@ class Command:
     async def run(self) -> Ending:
         """Returns once the command and all that it started are gone."""
         with TemporaryDirectory(prefix="allot-run-", ignore_cleanup_errors=True) as folder:
-            write_placed(Path(folder), self._lease.placed)
+            placed_file.write(Path(folder), self._lease.placed)
             child = self._start_guard(Path(folder))
             keeping = asyncio.create_task(self._keep_in_step(Path(folder)))
             answer = b""
@@ -72,7 +72,8 @@ class Command:
         """
         process_tree.adopt_orphans()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OF_A_PLACEMENT)}
-        own = self._lease.env | {"ALLOT_PLACED_FILE": str(folder / "placed.json")}
+        own = environment.of_placement(self._lease.placed, self._tell)
+        own["ALLOT_PLACED_FILE"] = str(folder / placed_file.NAME)
         group = os.getpgrp() if self._has_terminal else 0
         with self._far_end as far_end:
             far_end.set_inheritable(True)
@@ -91,7 +92,7 @@ class Command:
             self._order("until", self._deadline())
             if lease.placed != written:
                 with suppress(OSError):
-                    write_placed(folder, written := lease.placed)
+                    placed_file.write(folder, written := lease.placed)
             if (lease.notice or lease.lost) and lease.seconds_left and not has_notice:
                 has_notice = True
                 self._order("notice", signal.SIGTERM)

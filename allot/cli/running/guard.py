@@ -137,6 +137,7 @@ def main(descriptor: str, clock: str, deadline: str, group: str, *command: str) 
     answer = Guard(line, int(clock), float(deadline)).run(list(command), int(group))
     with suppress(OSError):
         line.sendall(answer.encode() + b"\n")
+    os._exit(0)  # `allot run` waits for this process, and Python's own shutdown is slow.
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ def grant(**labels):
     return Grant("dynamic", items=tuple(labels), labels={k: v for k, v in labels.items() if v})
 
 
-def variables(grants, pools=None):
-    return of_placement(Placed("r", 0, "a-1", "default", "n", None, {}, grants, pools or {}))
+def variables(grants, pools=None, **options):
+    placed = Placed("r", 0, "a-1", "default", "n", None, {}, grants, pools or {})
+    return of_placement(placed, **options)
 
 
 def test_labels_follow_the_items_and_a_sized_share_has_its_amount():
@@ -47,7 +48,10 @@ def test_a_value_stays_text_and_a_name_is_made_safe():
     ids=["two labels", "two resources", "a comma", "a NUL", "too large"],
 )
 def test_what_could_be_misread_is_left_out(grants):
-    assert [name for name in variables(grants) if "LABEL" in name] == []
+    warnings = []
+
+    assert [name for name in variables(grants, warn=warnings.append) if "LABEL" in name] == []
+    assert len(warnings) == 1 and "such as ALLOT_LABEL_P_X" in warnings[0]
 
 
 def test_a_label_does_not_replace_a_pools_own_variable():
