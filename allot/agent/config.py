@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from allot.agent import command_user
+from allot.agent import command_user, log_bound
 from allot.common.settings import split_address
 from allot.files.documents import format_of, line_of, parse
 from allot.files.text import BadFile, read_text
@@ -18,7 +18,7 @@ from scheduler.events.errors import InvalidEvent, quote
 from scheduler.events.inbound import Duration, Part, Quantity, Text
 from scheduler.events.limits import check_range
 from scheduler.events.log_files import OUTPUT_LINES
-from scheduler.events.quantities import parse_quantity
+from scheduler.events.quantities import ONE, parse_quantity
 from scheduler.events.shapes import conform
 from scheduler.specs.network import parse_end
 
@@ -52,6 +52,7 @@ class DriverSection(Part):
     run_commands: bool = False
     user: str | None = None
     output_lines: int = 10
+    max_log: Quantity = "128MiB"
     teardown: list[str] | None = None
     cleanup: list[str] | None = None
     cleanup_timeout: Duration | None = None
@@ -123,6 +124,14 @@ def parse_notice_signal(text: str) -> signal.Signals:
     return signal.Signals[name]
 
 
+def parse_max_log(size: Quantity) -> int:
+    """Returns the number of bytes."""
+    most = parse_quantity(size, "driver.max_log", "disk") // ONE
+    if most < log_bound.SMALLEST:
+        raise InvalidEvent("driver.max_log", f"{quote(size)} is too small; give at least 2MiB")
+    return most
+
+
 def _convert(document: Any) -> Config:
     config = msgspec.json.decode(outbound.encode(conform(document, Config)), type=Config)
     if config.type != "node":
@@ -156,6 +165,7 @@ def _check_driver(driver: DriverSection, folder: Path) -> None:
     parse_duration(driver.grace, "driver.grace")
     parse_duration(driver.ready_after, "driver.ready_after")
     parse_notice_signal(driver.notice_signal)
+    parse_max_log(driver.max_log)
     check_range(driver.max_cleanups, "driver.max_cleanups", 1, _MOST_CLEANUPS)
     check_range(driver.output_lines, "driver.output_lines", 0, OUTPUT_LINES)
     _check_what_it_runs(driver)

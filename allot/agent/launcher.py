@@ -16,7 +16,7 @@ import structlog
 
 from allot.agent import cgroups, deadlines, environment, placed_file, shim, strays
 from allot.agent.command_user import User
-from allot.agent.config import DriverSection, Source, parse_notice_signal
+from allot.agent.config import DriverSection, Source, parse_max_log, parse_notice_signal
 from allot.agent.process_work import ProcessWork, tail_of
 from allot.agent.shim_job import Job
 from allot.agent.shim_pool import ShimPool
@@ -84,6 +84,7 @@ class Launcher:
             "cgroup": str(cgroup or ""),
             "grace": parse_duration(self._section.grace, "grace"),
             "notice_signal": int(parse_notice_signal(self._section.notice_signal)),
+            "max_log": parse_max_log(self._section.max_log),
             "timeout": timeout,
             "notice_at": math.inf if timeout else deadlines.notice_at(placed),
             "kill_at": math.inf if timeout else deadlines.kill_at(placed),

@@ -27,6 +27,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[2]))
 
+from allot.agent import log_bound
 from allot.agent.shim_job import Job, receive
 from allot.common import process_tree
 
@@ -79,6 +80,8 @@ class Watcher:
             os.write(self._job.alive, b"!")
         while self._reap():
             self._listen(self._enforce())
+            self._bound_log()
+        self._bound_log()
         child.returncode = 0  # It is reaped. Popen must not wait for its pid, which may be reused.
         # An exit code without the record of its notice could be taken for a finish.
         is_whole = not self._was_ever_noticed or _write(self._folder, NOTICE_FILE, 1)
@@ -141,6 +144,10 @@ class Watcher:
             self._signal(self._order["notice_signal"], signal.SIGCONT)
         due_at = self._kill_at if self._has_notice else min(self._notice_at, self._kill_at)
         return float(min(due_at - wall, self._timeout_at - now))
+
+    def _bound_log(self) -> None:
+        with suppress(OSError):  # A file system that fails must not leave the work unwatched.
+            log_bound.drop_middle(self._job.output, self._order["max_log"])
 
     def _signal(self, *numbers: int) -> None:
         process_tree.signal_descendants(*numbers, group=self._group)
