@@ -1,7 +1,8 @@
-"""The agent's events on their way to Kafka. In an outage only the latest of each kind is kept."""
+"""The agent's events on their way to Kafka or to a gateway."""
 
 import asyncio
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import structlog
@@ -14,20 +15,25 @@ from scheduler.events.errors import InvalidEvent
 
 log = structlog.get_logger()
 
-# After a send, so that the reports of a stream of short tasks share their sends, and with that the
-# scheduler's commits. A lone event does not wait.
+# An event may depend on the types before its own: all need the node to exist, work starts before it
+# exits, and the answer to a `sync` should allow for everything that was reported.
+_TYPES_IN_ORDER = ("node", "heartbeat", "links", "started", "exited", "cleaned", "sync")
+# The pause after each send lets the reports of short tasks share a send, and so a commit of the
+# scheduler. A lone event does not wait.
 _PAUSE = 0.01
 
 
 class SendBuffer:
+    """Keeps the latest unsent event of each type and key, and sends them by `_TYPES_IN_ORDER`."""
+
     def __init__(self, sender: EventSender, retrier: Retrier) -> None:
         self._sender, self._retrier = sender, retrier
-        self._unsent: dict[tuple[str, bytes], EncodedEvent] = {}
+        self._unsent: dict[tuple[int, bytes], EncodedEvent] = {}
         self._has_unsent = asyncio.Event()
 
     def send(self, event: Mapping[str, Any]) -> None:
         encoded = encode(event)
-        self._unsent[event["type"], encoded.key] = encoded
+        self._unsent[_TYPES_IN_ORDER.index(event["type"]), encoded.key] = encoded
         self._has_unsent.set()
 
     async def run(self) -> None:
@@ -38,9 +44,7 @@ class SendBuffer:
 
     async def flush(self) -> None:
         sending = dict(self._unsent)
-        # A replaced event keeps its place, and a `sync` must never overtake its `node`.
-        in_order = sorted(sending, key=lambda key: key[0] != "node")
-        await self._send([sending[key] for key in in_order])
+        await self._send([sending[key] for key in sorted(sending, key=itemgetter(0))])
         self._unsent = {k: v for k, v in self._unsent.items() if sending.get(k) is not v}
 
     async def _send(self, events: list[EncodedEvent]) -> None:

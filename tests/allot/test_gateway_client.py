@@ -108,7 +108,10 @@ async def test_a_refused_report_does_not_hold_up_the_agents_heartbeats():
     assert taken == [b"n1"]
 
 
-async def test_a_sync_never_overtakes_the_fingerprint_before_it():
+@pytest.mark.parametrize(
+    "kinds", ["sync node sync", "node sync node", "sync heartbeat node", "sync exited sync"]
+)
+async def test_a_sync_never_overtakes_what_the_agent_has_reported(kinds):
     taken = []
 
     class Taking:
@@ -116,12 +119,12 @@ async def test_a_sync_never_overtakes_the_fingerprint_before_it():
             taken.extend(b'"sync"' in each.value for each in events)
 
     buffer = SendBuffer(Taking(), Retrier())
-    for kind in ("sync", "node", "sync"):
-        buffer.send({"type": kind, "id": "n1"})
+    for kind in kinds.split():
+        buffer.send({"type": kind, "allocation" if kind == "exited" else "id": "n1"})
 
     await buffer.flush()
 
-    assert taken == [False, True]
+    assert taken == [False] * (len(set(kinds.split())) - 1) + [True]
 
 
 @asynccontextmanager
