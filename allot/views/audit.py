@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from math import inf
 
 from allot.views.archive import audit_log, kept
-from allot.views.history import as_datetime, first
-from allot.views.history_search import as_json
+from allot.views.history import as_datetime, first_page
+from allot.views.history_search import BaseSearch, as_json
 from allot.views.types.records import AUDIT_KINDS, AuditLog, AuditRecord, ChangedField
 from scheduler.events.errors import InvalidEvent, nearest, quote
 from scheduler.model.history import MOST_AUDIT_ENTRIES, AuditEntry
@@ -13,22 +13,16 @@ from scheduler.store.keys import StoredFields
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditSearch:
+class AuditSearch(BaseSearch):
     """An entry matches if it has all that is given."""
+
+    LARGEST_LIMIT = MOST_AUDIT_ENTRIES
 
     name: str | None = None  # Of what was changed.
     kind: str | None = None
-    user: str | None = None
-    tenant: str | None = None
-    since: float = -inf
-    until: float = inf
-    limit: int = 100
 
     def __post_init__(self) -> None:
-        if self.since > self.until:
-            raise InvalidEvent("until", "is before since; give a later time")
-        if not 1 <= self.limit <= MOST_AUDIT_ENTRIES:
-            raise InvalidEvent("limit", f"is out of range; give from 1 to {MOST_AUDIT_ENTRIES:,}")
+        super().__post_init__()
         if self.kind not in (None, *AUDIT_KINDS):
             cure = nearest(str(self.kind), AUDIT_KINDS)
             raise InvalidEvent("kind", f"the audit log has no {quote(self.kind)}; {cure}")
@@ -54,12 +48,11 @@ async def audit(store: StoredFields, search: AuditSearch, before: int | None = N
     span, keep = await kept(store)
     archive = audit_log(store, span)
     matching = archive.find(search, ended_by=search.until, before=before)
-    found = await first(search.limit + 1, matching)
-    page = found[: search.limit]
+    page, following = await first_page(search.limit, matching)
     oldest = await archive.oldest_end() if span.dropped.audit_entries else -inf
     return AuditLog(
         items=[_record(number, each) for number, each in page],
-        next=str(page[-1][0]) if len(found) > len(page) else None,
+        next=following,
         kept_for=keep,
         dropped=oldest is None or search.since < oldest,
     )

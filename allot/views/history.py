@@ -81,6 +81,15 @@ async def first(count: int, records: AsyncIterator[T]) -> list[T]:
     return found
 
 
+async def first_page(
+    limit: int, numbered: AsyncIterator[tuple[int, T]]
+) -> tuple[list[tuple[int, T]], str | None]:
+    """Returns up to `limit` records, and the page's `next` if there are more."""
+    found = await first(limit + 1, numbered)
+    page = found[:limit]
+    return page, str(page[-1][0]) if len(found) > limit else None
+
+
 async def _dropped_before(cell: Cell, archive: Archive[Any]) -> float:
     """The time from which no record of this kind is missing."""
     if archive.numbers.start == 1:

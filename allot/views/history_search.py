@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import ClassVar
 
 from scheduler.events import outbound
 from scheduler.events.errors import InvalidEvent, nearest, quote
@@ -19,16 +20,13 @@ REASONS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search:
-    """A record matches if it has all that is given, and any of its time is in the window."""
+class BaseSearch:
+    """The filters that a search of history and a search of the audit log share."""
 
-    id: str | None = None  # Of a request, or of one of its instances, as in "sweep/7".
-    name: str | None = None  # A part of such an id, in any letter case.
+    LARGEST_LIMIT: ClassVar[int]
+
     tenant: str | None = None
     user: str | None = None
-    node: str | None = None
-    item: str | None = None
-    reason: str | None = None  # How it ended.
     since: float = -inf
     until: float = inf
     limit: int = 100
@@ -36,8 +34,24 @@ class Search:
     def __post_init__(self) -> None:
         if self.since > self.until:
             raise InvalidEvent("until", "is before since; give a later time")
-        if not 1 <= self.limit <= MOST_ALLOCATIONS:
-            raise InvalidEvent("limit", f"is out of range; give from 1 to {MOST_ALLOCATIONS:,}")
+        if not 1 <= self.limit <= self.LARGEST_LIMIT:
+            raise InvalidEvent("limit", f"is out of range; give from 1 to {self.LARGEST_LIMIT:,}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search(BaseSearch):
+    """A record matches if it has all that is given, and any of its time is in the window."""
+
+    LARGEST_LIMIT = MOST_ALLOCATIONS
+
+    id: str | None = None  # Of a request, or of one of its instances, as in "sweep/7".
+    name: str | None = None  # A part of such an id, in any letter case.
+    node: str | None = None
+    item: str | None = None
+    reason: str | None = None  # How it ended.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.reason not in (None, *REASONS):
             cure = nearest(str(self.reason), REASONS)
             raise InvalidEvent("reason", f"{quote(self.reason)} is no way to end; {cure}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from allot.views.archive import Archive, kept, past_allocations, past_requests
-from allot.views.history import closed_request, ended, first
+from allot.views.history import closed_request, ended, first_page
 from allot.views.history_search import Search
 from allot.views.types.records import AllocationRecord, HistoryPage, RequestRecord
 from scheduler.store.history import PastAllocation, PastRequest
@@ -27,7 +27,5 @@ async def recent(
 async def _page(
     archive: Archive[R], view: Callable[[R], T], search: Search, before: int, keep: float
 ) -> HistoryPage[T]:
-    found = await first(search.limit + 1, archive.find(search, before=before))
-    page = found[: search.limit]
-    following = str(page[-1][0]) if len(found) > len(page) else None
+    page, following = await first_page(search.limit, archive.find(search, before=before))
     return HistoryPage(items=[view(each) for _, each in page], next=following, kept_for=keep)

@@ -1,6 +1,7 @@
 """The OpenAPI document, generated from the table of routes and the types of their views."""
 
 from functools import cache
+from importlib.metadata import version
 from types import UnionType
 from typing import Any
 
@@ -14,7 +15,7 @@ Json = dict[str, Any]
 
 _INFO = {
     "title": "Allot",
-    "version": "0.2.0",
+    "version": version("allot-scheduler"),
     "description": (
         "In Allot's HTTP API, times are RFC 3339 in UTC, and durations are "
         "seconds. Amounts are plain numbers, and a `unit` says that one was declared in `bytes` or "

@@ -10,7 +10,6 @@ from allot.web.published import Entry
 from allot.web.query import BadQuery
 from allot.web.replica import Replica
 from consumers.subscriber import Number
-from producers.encoding import EncodedEvent
 from producers.publisher import Stored
 from scheduler.events import inbound
 from scheduler.events.outbound import (
@@ -23,7 +22,6 @@ from scheduler.events.outbound import (
     Rejected,
     Resolved,
 )
-from scheduler.events.reading import read_event
 
 # What may answer each type of event, apart from `rejected`.
 _ANSWERS: dict[type, tuple[type, ...]] = {
@@ -46,20 +44,20 @@ class Outcome(NamedTuple):
 class Wait:
     """Listen for its `selection` before the events are sent, and then call `outcome`."""
 
-    def __init__(self, encoded: list[EncodedEvent], is_own: Callable[[Entry], bool]) -> None:
-        self._events: list[Any] = [read_event(each.value, each.stream) for each in encoded]
+    def __init__(self, events: list[inbound.InboundEvent], is_own: Callable[[Entry], bool]) -> None:
+        self._events: list[Any] = events
         self._is_own = is_own
         self._by_key: dict[Key, list[int]] = {}
-        for index, (event, sent) in enumerate(zip(self._events, encoded, strict=True)):
+        for index, event in enumerate(self._events):
             # The `rejected` of an event that names no request has no `request` either.
-            key = ("request", event.id if sent.stream == "requests" else None)
+            key = ("request", event.id if inbound.STREAM_OF[type(event)] == "requests" else None)
             self._by_key.setdefault(key, [])
             if type(event) in _ANSWERS:
                 own = ("node", event.id) if isinstance(event, inbound.Sync) else key
                 self._by_key.setdefault(own, []).append(index)
         self.selection = Selection(frozenset(self._by_key))
         self._found: dict[int, Entry] = {}
-        self._open = set(range(len(encoded)))
+        self._open = set(range(len(events)))
         self._by_record: dict[Stored, int] = {}
 
     async def outcome(

@@ -22,9 +22,10 @@ from allot.web.waits import Wait
 from consumers.broker import BrokerAway
 from producers.encoding import EncodedEvent, encode
 from producers.publisher import Publisher, Stored
-from scheduler.events import inbound, outbound
+from scheduler.events import outbound
 from scheduler.events.durations import parse_duration
 from scheduler.events.errors import InvalidEvent, quote
+from scheduler.events.inbound import Allocate, InboundEvent
 from scheduler.events.limits import check_name
 from scheduler.events.reading import read_event
 from scheduler.specs.scopes import Scope
@@ -58,7 +59,7 @@ class Writes:
             documents = _documents(await self._body(request, token, taken))
             if access.scope:
                 await self._replica.require_scopes()
-            events = await self._checked(documents, access)
+            events, decoded = await self._checked(documents, access, seconds is not None)
             del documents  # They are many times the size of the body.
             if key is not None:
                 events = [msgspec.structs.replace(each, key=key) for each in events]
@@ -66,7 +67,7 @@ class Writes:
                 status, body = 202, Accepted(len(events), await self._publish(events, access))
             else:
                 taken.enter_context(self._listeners.taking(token))
-                status, body = 200, await self._ask(events, access, seconds)
+                status, body = 200, await self._publish_and_wait(events, decoded, access, seconds)
         text = outbound.encode(body)
         return web.Response(body=text, status=status, content_type="application/json")
 
@@ -92,29 +93,36 @@ class Writes:
         problem = f"it is over {limits.BODY_BYTES >> 20}MiB"
         raise BadQuery(413, f"body: {problem}; send fewer events at once")
 
-    async def _checked(self, documents: list[Any], access: Access) -> list[EncodedEvent]:
-        """Raises BadQuery for the first event that is not valid, or not for this role."""
-        events, scope = [], access.scope
+    async def _checked(
+        self, documents: list[Any], access: Access, will_wait: bool
+    ) -> tuple[list[EncodedEvent], list[InboundEvent]]:
+        """Returns the events encoded, and also decoded if the role or a wait needs their fields.
+
+        Raises BadQuery for the first event that is not valid, or not for this role.
+        """
+        events, decoded, scope = [], [], access.scope
         for number, document in enumerate(documents, 1):
             if access.user is not None and isinstance(document, dict):
                 document["user"] = access.user
             status = 400
             try:
                 events.append(encoded := encode(document))
+                if scope or will_wait:
+                    decoded.append(read_event(encoded.value, encoded.stream))
                 if scope:
                     status = 403
-                    await self._check_role(scope, encoded, document.get("tenant") is not None)
+                    await self._check_role(scope, decoded[-1], document.get("tenant") is not None)
             except InvalidEvent as error:
                 where = f" (in event {number:,}; none was sent)" if len(documents) > 1 else ""
                 raise BadQuery(status, f"{error}{where}") from None
             if number % _CHECKED_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        return events
+        return events, decoded
 
-    async def _check_role(self, scope: Scope, encoded: EncodedEvent, names_tenant: bool) -> None:
-        """Refuses early what the scheduler would reject. Whose an id is, only that can tell."""
-        scope.check(event := read_event(encoded.value, encoded.stream))
-        if not (scope.tenant and names_tenant and isinstance(event, inbound.Allocate)):
+    async def _check_role(self, scope: Scope, event: InboundEvent, names_tenant: bool) -> None:
+        """Refuses early what the scheduler would reject. Only the scheduler knows an id's owner."""
+        scope.check(event)
+        if not (scope.tenant and names_tenant and isinstance(event, Allocate)):
             return
         if not self._replica.is_within(event.tenant, scope.tenant):
             await self._replica.fresh()  # Its quota may be new.
@@ -129,13 +137,19 @@ class Writes:
         except BrokerAway as error:
             raise BadQuery(503, f"{error}. It may have some of the events") from None
 
-    async def _ask(self, events: list[EncodedEvent], access: Access, seconds: float) -> Accepted:
+    async def _publish_and_wait(
+        self,
+        events: list[EncodedEvent],
+        decoded: list[InboundEvent],
+        access: Access,
+        seconds: float,
+    ) -> Accepted:
         feed, replica = self._feed, self._replica
 
         def is_own(entry: Entry) -> bool:
             return access.tenant is None or replica.is_within(entry.tenant, access.tenant)
 
-        wait = Wait(events, is_own)
+        wait = Wait(decoded, is_own)
         await feed.until_reading()
         with feed.listening(wait.selection, feed.last) as listener:
             stored = await self._publish(events, access)
