@@ -73,7 +73,7 @@ async def fingerprint_of(config: Path | None) -> dict[str, Any]:
 
 
 class Agent:
-    _assignments: Assignments  # Once `run` has the state folder.
+    _assignments: Assignments  # It is set once `run` has locked the state folder.
 
     def __init__(
         self, path: Path | None, settings: Settings, driver: Driver | None, stop_work: bool
@@ -86,7 +86,7 @@ class Agent:
         self._retrier = Retrier(Unavailable)
         self._sender = settings.sender()
         self._send_buffer = SendBuffer(self._sender, self._retrier)
-        self._awake_at = time.time()  # The wall clock counts a suspend too.
+        self._awake_at = time.time()  # The wall clock also runs while the machine sleeps.
 
     async def run(self) -> None:
         fingerprinter, cell = self._fingerprinter, self._settings.cell
@@ -98,7 +98,7 @@ class Agent:
                 fingerprinter.announce_logs(folder / LOGS)
             driver = self._own_driver or CommandDriver(folder, lambda: fingerprinter.source)
             cleanups = Cleanups(folder, fingerprinter, self._report)
-            supervisor = Supervisor(driver, StartLog(folder), self._report, cleanups.in_the_way_of)
+            supervisor = Supervisor(driver, StartLog(folder), self._report, cleanups.blocking)
             self._assignments = Assignments(
                 machine, fingerprinter, supervisor, cleanups, self._send_buffer.send
             )
@@ -151,10 +151,10 @@ class Agent:
 
             await KafkaFeed(self._settings, self._id, self._read).follow()
 
-    async def _read(self, subscription: Subscription, goes_on: Callable[[], bool]) -> None:
+    async def _read(self, subscription: Subscription, should_continue: Callable[[], bool]) -> None:
         self._retrier.clear("read events")
         self._assignments.sync()
-        while goes_on():
+        while should_continue():
             breaks, events = subscription.breaks, await subscription.poll(_POLL_SECONDS)
             self._sync_if_stalled()
             if subscription.breaks != breaks or self._assignments.is_answer_overdue:
@@ -170,14 +170,14 @@ class Agent:
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.refresh_requested.wait(), _REFRESH_EVERY)
-            is_asked, before = self.refresh_requested.is_set(), fingerprinter.event
-            duties = (fingerprinter.runs_work, fingerprinter.cleans)
+            is_requested, before = self.refresh_requested.is_set(), fingerprinter.event
+            roles_before = (fingerprinter.runs_work, fingerprinter.cleans)
             self.refresh_requested.clear()
-            await fingerprinter.refresh(is_asked, self._assignments.granted_disk)
-            if is_asked or fingerprinter.event != before:
+            await fingerprinter.refresh(is_requested, self._assignments.granted_disk)
+            if is_requested or fingerprinter.event != before:
                 log.info("sending a new fingerprint")
                 self._assignments.send_fingerprint()
-            if (fingerprinter.runs_work, fingerprinter.cleans) != duties:
+            if (fingerprinter.runs_work, fingerprinter.cleans) != roles_before:
                 self._assignments.sync()
 
     @property
@@ -185,7 +185,7 @@ class Agent:
         return min((parse_ttl(self._fingerprinter.config.ttl) or math.inf) / 3, _LONGEST_HEARTBEAT)
 
     def _sync_if_stalled(self) -> None:
-        """Syncs after a freeze, since a `placed` that was on its way may have moved elsewhere."""
+        """Syncs after a freeze, since an unread `placed` may be of work that has since moved."""
         before, self._awake_at = self._awake_at, time.time()
         if self._awake_at - before > self._heartbeat_every:
             self._assignments.sync()
@@ -198,7 +198,7 @@ class Agent:
             if time.monotonic() >= beat_at + pause:
                 beat_at = time.monotonic()
                 if self._assignments.is_displaced:
-                    self._assignments.sync()  # It takes the id once the other machine is down.
+                    self._assignments.sync()  # This takes the id if the other machine is down.
                 else:
                     self._send_buffer.send(
                         {"type": "heartbeat", "id": self._id, "machine": machine}

@@ -22,7 +22,7 @@ from scheduler.events.outbound import (
 log = structlog.get_logger()
 
 SYNC_AGAIN_AFTER = 15.0
-_MOST_STOPPING = 5000  # One `assigned` lists no more.
+_MOST_STOPPING = 5000  # The most allocations that one `assigned` lists under `stopping`.
 
 
 class Assignments:
@@ -41,7 +41,7 @@ class Assignments:
         send: Callable[[dict[str, Any]], None],
     ) -> None:
         self.is_displaced = False
-        self.placed: dict[str, Placed] = {}  # With those that clients hold.
+        self.placed: dict[str, Placed] = {}  # It includes the allocations that clients hold.
         self._machine, self._fingerprinter, self._send = machine, fingerprinter, send
         self._supervisor, self._cleanups = supervisor, cleanups
         self._id: str = fingerprinter.event["id"]
@@ -60,7 +60,7 @@ class Assignments:
         return int(sum(each.amount or 0 for each in grants))
 
     def send_fingerprint(self) -> None:
-        if self._fingerprinter.is_complete:  # Or the scheduler would take some items for lost.
+        if self._fingerprinter.is_complete:  # A partial one would make items look lost.
             self._send(self._fingerprinter.event | {"machine": self._machine})
 
     def sync(self) -> None:
@@ -91,7 +91,7 @@ class Assignments:
         if self._is_synced and event.machine != self._machine:
             self.sync()
         if not self._is_synced:
-            self._supervisor.update_times(event)  # Or the old limit could pass before the answer.
+            self._supervisor.update_times(event)  # The old limit might pass before `assigned`.
             return
         self.placed[event.allocation] = event
         if self._is_for_the_driver(event):
@@ -101,7 +101,7 @@ class Assignments:
         self._supervisor.release(event)
         placed = self.placed.pop(event.allocation, None)
         if not self._is_synced:
-            return  # The answer lists it as `stopping` and `uncleaned`.
+            return  # The next `assigned` lists it under `stopping` and `uncleaned`.
         if event.handover == "node":
             self._supervisor.confirm(event.allocation)
         # A client may still use the items. An `assigned` lists them once it has stopped.
@@ -117,9 +117,9 @@ class Assignments:
             return
         pages, self._pages = self._pages, []
         if page.machine == self._machine:
-            self._converge(pages)
+            self._apply_assigned(pages)
         elif page.machine is not None:
-            self._give_way(page.machine)
+            self._yield_id_to(page.machine)
         else:
             self.is_displaced = False
             if not page.known:
@@ -128,7 +128,7 @@ class Assignments:
             if self._is_synced:
                 self.sync()
 
-    def _converge(self, pages: list[Assigned]) -> None:
+    def _apply_assigned(self, pages: list[Assigned]) -> None:
         self._is_synced, self.is_displaced = True, False
         self.placed = {each.allocation: each for page in pages for each in page.allocations}
         own = list(filter(self._is_for_the_driver, self.placed.values()))
@@ -137,9 +137,9 @@ class Assignments:
             self._clean(each)
         log.info("synced", allocations=len(self.placed))
         if len(pages[-1].stopping) >= _MOST_STOPPING:
-            self._asked_at, self._is_synced = time.monotonic(), False  # It asks again later.
+            self._asked_at, self._is_synced = time.monotonic(), False  # Ask again for the rest.
 
-    def _give_way(self, owner: str) -> None:
+    def _yield_id_to(self, owner: str) -> None:
         if not self.is_displaced:
             log.error(
                 "another machine has this node's id, so this agent runs nothing until that one "

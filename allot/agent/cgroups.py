@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from allot.agent.files import read_or_empty
+
 
 class Limits(NamedTuple):
     cpus: float
@@ -30,7 +32,7 @@ def limits(root: Path = Path("/")) -> Limits:
 
 
 def delegated(root: Path = Path("/")) -> Path | None:
-    """Returns this process's v2 group, if that was handed to it to make groups in."""
+    """Returns this process's v2 group, if the process may create groups below it."""
     for line in read_or_empty(root / "proc/self/cgroup").splitlines():
         for mount in ("sys/fs/cgroup", "sys/fs/cgroup/unified") if line.startswith("0::") else ():
             own = root / mount / line[3:].lstrip("/")
@@ -40,7 +42,7 @@ def delegated(root: Path = Path("/")) -> Path | None:
 
 
 def create_for(work: Path, own: Path) -> Path | None:
-    """Makes a group in a delegated one for the work that has this folder, if it may."""
+    """Creates a group below `own` for the work that has this folder. Returns None if that fails."""
     cgroup = own / f"allot-{hashlib.sha256(bytes(work)).hexdigest()[:16]}"
     try:
         (work / "cgroup").symlink_to(cgroup)  # The next agent may be in another group.
@@ -67,7 +69,7 @@ def remove(cgroup: Path) -> None:
 
 
 def _is_delegated(cgroup: Path) -> bool:
-    """Root can write to any group, so it goes by the mark that systemd's Delegate= leaves."""
+    """Root can write to any group, so for root only the mark of systemd's Delegate= counts."""
     if os.geteuid() != 0:
         return True
     for name in ("user.delegate", "trusted.delegate"):
@@ -87,10 +89,3 @@ def _folders(root: Path) -> Iterator[Path]:
 
 def _numbers(path: Path) -> list[float]:
     return [math.inf if word == "max" else int(word) for word in read_or_empty(path).split()]
-
-
-def read_or_empty(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

@@ -1,7 +1,7 @@
 """How the latest cleanups ended, kept on disk.
 
-A `sync` can overtake a `cleaned`. Its answer must not run the cleanup again, since by then the
-items may have their next holder.
+A `sync` can overtake a `cleaned`, and its answer then lists the allocation as uncleaned. The agent
+must not run that cleanup again, since by then the items may have their next holder.
 """
 
 from contextlib import suppress

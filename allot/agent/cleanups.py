@@ -1,9 +1,7 @@
-"""Running `[driver] cleanup` after each holder, once its work has stopped, and reporting it."""
+"""Running `[driver] cleanup` once a released allocation has stopped, and sending the result."""
 
 import asyncio
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +12,7 @@ from allot.agent.cleanup_results import CleanupResults
 from allot.agent.config import DriverSection
 from allot.agent.fingerprint import Fingerprinter
 from allot.agent.launcher import Launcher
-from allot.agent.process_work import ProcessWork
+from allot.agent.process_work import ProcessWork, tail_of
 from allot.common.tasks import cancel
 from scheduler.events.durations import parse_ttl, show_duration
 from scheduler.events.errors import printable
@@ -25,18 +23,17 @@ from scheduler.specs.offers import CLEANUP_TIMEOUT
 log = structlog.get_logger()
 
 Task = asyncio.Task[None]
-_LOG_TAIL_BYTES = 4096
 
 
 class _Cleanup(NamedTuple):
-    items: set[tuple[str, str]]  # Those of this node that it cleans, each with its resource.
+    items: set[tuple[str, str]]  # The resource and the id of each of this node's items.
     task: Task
 
 
 class Cleanups:
     """At most one cleanup for each allocation. Each runs under a shim, and outlives the agent.
 
-    One that cannot start within its time fails, which bounds the queue.
+    A cleanup that cannot start within its timeout fails, which bounds the queue.
     """
 
     def __init__(
@@ -62,15 +59,15 @@ class Cleanups:
         await self._launcher.stop_strays()
 
     def request(self, placed: Placed, stopping: list[Task]) -> None:
-        """Cleans up after a released allocation once `stopping` has ended, unless that is done."""
+        """Runs an allocation's cleanup after the tasks in `stopping`, or resends its result."""
         if placed.allocation in self._unfinished:
             return
         if placed.allocation in self._results:
             self._send(self._results.event(placed.allocation))
         else:
-            self._begin(placed, None, [*stopping, *self.in_the_way_of(placed)])
+            self._begin(placed, None, [*stopping, *self.blocking(placed)])
 
-    def in_the_way_of(self, placed: Placed) -> list[Task]:
+    def blocking(self, placed: Placed) -> list[Task]:
         """Returns the unfinished cleanups of this allocation's items on this node."""
         items = self._items(placed) if self._unfinished else set()
         return [each.task for each in self._unfinished.values() if each.items & items]
@@ -81,7 +78,7 @@ class Cleanups:
 
     @property
     def _section(self) -> DriverSection:
-        return self._fingerprinter.config.driver or DriverSection()
+        return self._fingerprinter.config.driver_or_default
 
     def _items(self, placed: Placed) -> set[tuple[str, str]]:
         names = placed.grants.keys() & self._fingerprinter.cleaned_resources
@@ -120,10 +117,10 @@ class Cleanups:
 
     async def _start(self, placed: Placed, before: list[Task]) -> ProcessWork:
         timeout = parse_ttl(self._section.cleanup_timeout) or self._scheduler_timeout(placed)
-        patience = max(timeout, self._scheduler_timeout(placed))
+        longest_wait = max(timeout, self._scheduler_timeout(placed))
         cause = "its holder or an earlier cleanup had not stopped"
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(longest_wait):
                 if before:
                     await asyncio.wait(before)
                 cause = "others were running; raise driver.max_cleanups"
@@ -131,7 +128,9 @@ class Cleanups:
                     self._has_room.clear()
                     await self._has_room.wait()
         except TimeoutError:
-            raise TimeoutError(f"not started in {show_duration(patience)}, as {cause}") from None
+            raise TimeoutError(
+                f"not started in {show_duration(longest_wait)}, as {cause}"
+            ) from None
         self._running.add(placed.allocation)
         log.info("cleaning", allocation=placed.allocation, request=placed.request)
         return await self._launcher.start(placed, self._section.cleanup, timeout=timeout)
@@ -148,12 +147,5 @@ class Cleanups:
             how = "it ran past its cleanup_timeout"
         else:
             how = "it was killed" if code is None or code < 0 else f"exit code {code}"
-        return f"{how}: {said}" if (said := _last_line(self._launcher.log_of(placed))) else how
-
-
-def _last_line(path: Path) -> str:
-    with suppress(OSError), path.open("rb") as output:
-        output.seek(max(output.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
-        lines = output.read(_LOG_TAIL_BYTES).decode(errors="replace").strip().splitlines()
-        return lines[-1].strip() if lines else ""
-    return ""
+        last_line = tail_of(self._launcher.log_of(placed), 1)
+        return f"{how}: {last_line.strip()}" if last_line else how

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from allot.agent import command_user, environment
-from allot.agent.config import DriverSection, Source
+from allot.agent.config import Source
 from allot.agent.launcher import Launcher, StartFailed
 from allot.agent.process_work import ProcessWork
 from allot.agent.start_log import StartLog
@@ -19,10 +19,8 @@ class CommandDriver:
         self._state, self._starts = state, StartLog(state)
 
     async def start(self, placed: Placed) -> ProcessWork:
-        section, cores = (
-            self._source().config.driver or DriverSection(),
-            environment.cores_of(placed),
-        )
+        section = self._source().config.driver_or_default
+        cores = environment.cores_of(placed)
         if not placed.command:
             return await self._launcher.start(
                 placed, section.command, cores=cores, teardown=section.teardown

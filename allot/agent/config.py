@@ -92,6 +92,10 @@ class Config(Part):
     driver: DriverSection | None = None
     measure: Measure = field(default_factory=Measure)
 
+    @property
+    def driver_or_default(self) -> DriverSection:
+        return self.driver or DriverSection()
+
 
 class Source:
     """A config with the text that it came from, to say where a mistake is."""

@@ -16,7 +16,7 @@ def kill_at(placed: Placed) -> float:
 
 
 def notice_at(placed: Placed) -> float:
-    """Returns when the notice is due, or infinity. After an `evicting` it always is."""
+    """Returns when the notice is due, or infinity. After an `evicting` it is due at once."""
     if _seconds(placed.deadline) < math.inf:
         return -math.inf
     return _seconds(placed.ends_at) - (placed.grace or 0)
@@ -32,7 +32,7 @@ def is_over_at(placed: Placed, moment: str) -> bool:
 
 
 def with_deadline(placed: Placed, deadline: str | None) -> Placed:
-    """Adds an eviction's deadline. The earlier of two counts, since none is taken back."""
+    """Adds a deadline. An eviction is never withdrawn, so the earliest counts."""
     is_earlier = _seconds(deadline) < _seconds(placed.deadline)
     return replace(placed, deadline=deadline) if is_earlier else placed
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from allot.agent.cgroups import read_or_empty
+from allot.agent.files import read_or_empty
 from scheduler.events.quantities import MIB
 
 _LEAST_CHANGE = 16 * MIB
@@ -12,8 +12,8 @@ _LEAST_CHANGE = 16 * MIB
 class DiskOffer:
     """Follows the free space, except where the space that was granted explains a fall.
 
-    Nothing says who wrote a byte. So the offer stays as it is while it lies between the free space
-    and the free space plus the grants.
+    The agent cannot tell who wrote a file. So the offer does not change while it lies between the
+    free space and the free space plus the grants.
     """
 
     def __init__(self) -> None:
@@ -21,7 +21,7 @@ class DiskOffer:
         self._path: Path | None = None
 
     def remember_in(self, path: Path) -> None:
-        """Keeps the offer in a file, since a restarted agent's work has filled its grants too."""
+        """Keeps the offer in a file, so that a restart does not count granted space twice."""
         self._path = path
         if (text := read_or_empty(path)).isdecimal():
             self._offered = int(text)

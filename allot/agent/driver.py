@@ -29,20 +29,20 @@ class Work(Protocol):
         return None
 
     def update(self, placed: Placed) -> bool:
-        """Applies new amounts, on the same items. Returning False has the work stopped."""
+        """Applies new amounts of the same items. If this returns False, the agent calls `stop`."""
         return True
 
     def give_notice(self, deadline: datetime) -> bool:
-        """Asks the work to end by the deadline, and returns True. Its exit is then no finish.
+        """Asks the work to end by the deadline, and returns True. It can then no longer succeed.
 
-        Returning False has `stop` called now.
+        If this returns False, the agent calls `stop` at once.
         """
         return False
 
     def force_stop(self) -> bool:
         """Kills the work at its deadline, even during `stop`, and returns True.
 
-        Returning False has `stop` called now, unless it already has been.
+        If this returns False, the agent calls `stop` at once, unless it has done so already.
         """
         return False
 

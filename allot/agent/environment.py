@@ -15,7 +15,7 @@ _OF_USER = ("HOME", "USER", "LOGNAME", "SHELL", "TMPDIR")
 
 
 def inherited(more: Sequence[str], user: User | None = None) -> dict[str, str]:
-    """Returns the few variables of the agent's that its programs get, and those `more` matches.
+    """Returns the agent's variables that its programs get. `more` has further name patterns.
 
     A `user` who is not the agent's gets their own name, home and shell.
     """
@@ -59,7 +59,7 @@ def of_placement(placed: Placed, warn: Callable[[str], object] = lambda _: None)
         (placed.pools, "ALLOT_POOL_", "ALLOT_POOL_SHARE_"),
     ):
         for name, grant in grants.items():
-            suffix = _word(name)
+            suffix = _in_variable_name(name)
             variables[whole + suffix] = _value(grant)
             if grant.share is not None:
                 variables[part + suffix] = str(grant.share)
@@ -96,7 +96,7 @@ def _details(placed: Placed, taken: dict[str, str]) -> tuple[dict[str, str], lis
     candidates: dict[str, set[str | None]] = {}
     for grants, prefix in ((placed.grants, "ALLOT_"), (placed.pools, "ALLOT_POOL_")):
         for resource, grant in grants.items():
-            for name, value in _details_of(_word(resource), grant):
+            for name, value in _details_of(_in_variable_name(resource), grant):
                 candidates.setdefault(prefix + name, set()).add(value)
     found, room = {}, _DETAIL_BYTES
     for name, (value, *others) in candidates.items():
@@ -107,17 +107,17 @@ def _details(placed: Placed, taken: dict[str, str]) -> tuple[dict[str, str], lis
 
 
 def _details_of(resource: str, grant: Grant) -> Iterator[tuple[str, str | None]]:
-    """Yields names and values, with None for a value that a variable cannot hold as it is."""
+    """Yields names and values. A value is None if a variable cannot hold it exactly."""
     if grant.items and grant.amount is not None:
         yield f"AMOUNT_{resource}", str(grant.amount)
     labels = [(grant.labels or {}).get(item, {}) for item in grant.items]
     for label in dict.fromkeys(name for each in labels for name in each):
         text = ",".join(each.get(label, "") for each in labels)
         is_exact = "\0" not in text and (len(labels) == 1 or text.count(",") == len(labels) - 1)
-        yield f"LABEL_{resource}_{_word(label)}", text if is_exact else None
+        yield f"LABEL_{resource}_{_in_variable_name(label)}", text if is_exact else None
 
 
-def _word(name: str) -> str:
+def _in_variable_name(name: str) -> str:
     return re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 

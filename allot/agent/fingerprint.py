@@ -44,16 +44,16 @@ class Fingerprinter:
 
     def __init__(self, path: Path | None, has_own_driver: bool = False) -> None:
         self.source = Source(path)
-        self.is_complete = False  # Whether all that is slow to find has been looked for.
+        self.is_complete = False  # Whether the first `refresh` has ended.
         self._has_own_driver = has_own_driver
-        self._path, self._seen = path, self.source.text
+        self._path, self._last_text = path, self.source.text
         self.disk = DiskOffer()
         self._machine, self._detected_at = machine.detect(with_gpus=False), -math.inf
         self._detecting: asyncio.Future[machine.Machine] | None = None
         self._disk_path: str | None = None
         self._disk_bytes, self._measured_at = 0, -math.inf
-        self._found: dict[str, Fields] = {}
-        self._due: dict[str, float] = {}
+        self._discovered: dict[str, Fields] = {}
+        self._discover_at: dict[str, float] = {}
         self._logged: dict[str, str] = {}
         self._warned: list[str] = []
         self._logs: Path | None = None
@@ -69,7 +69,7 @@ class Fingerprinter:
 
     @property
     def cleans(self) -> bool:
-        return bool(self.config.driver and self.config.driver.cleanup)
+        return bool(self.config.driver_or_default.cleanup)
 
     @property
     def cleaned_resources(self) -> dict[str, Fields]:
@@ -90,14 +90,14 @@ class Fingerprinter:
         if self._path is not None:
             await self._reread(self._path)
         if everything:
-            self._due.clear()
+            self._discover_at.clear()
         blocks = self.config.resources.items()
         await asyncio.gather(*(self._discover(n, b) for n, b in blocks if isinstance(b, Block)))
         self._warn()
         self.is_complete = True
 
     async def _detect(self, everything: bool) -> None:
-        """Reads the machine in a thread. Only the first reading and `everything` wait for that."""
+        """Reads the machine in a thread. Only the first call and a full refresh wait for it."""
         is_due = everything or time.monotonic() > self._detected_at + _DETECT_EVERY
         if is_due and self._detecting is None:
             self._detecting = _in_thread(machine.detect)
@@ -117,8 +117,8 @@ class Fingerprinter:
         self._rebuild("the disk", self.source)
 
     def _runs_work(self, config: Config) -> bool:
-        driver = config.driver
-        return self._has_own_driver or bool(driver and (driver.command or driver.run_commands))
+        driver = config.driver_or_default
+        return self._has_own_driver or bool(driver.command or driver.run_commands)
 
     def _commands(self, config: Config) -> str | None:
         if not (config.driver and config.driver.run_commands):
@@ -129,7 +129,7 @@ class Fingerprinter:
         return "allowed" if config.driver.command else "required"
 
     def _warn(self) -> None:
-        """Logs what the operator should put right, once for as long as it lasts."""
+        """Logs each warning for the operator when it first applies."""
         wants_gpus = self.config.resources.get("gpu") is not False
         warnings = list(self._machine.gpu_warnings) if wants_gpus else []
         if not self.cleans:
@@ -145,34 +145,37 @@ class Fingerprinter:
 
     async def _reread(self, path: Path) -> None:
         try:
-            if (text := read_text(path)) == self._seen:
+            if (text := read_text(path)) == self._last_text:
                 return
             # An editor may have emptied the file, and not yet written it.
             await asyncio.sleep(0.2)
             if read_text(path) == text:
-                self._seen = text
+                self._last_text = text
                 if self._rebuild("the file", Source(path)):
-                    self._due.clear()
+                    self._discover_at.clear()
         except BadFile as error:
             self._log_once("the file", str(error))
 
     async def _discover(self, name: str, block: Block) -> None:
-        if block.discover is None or time.monotonic() < self._due.get(name, 0):
+        if block.discover is None or time.monotonic() < self._discover_at.get(name, 0):
             return
-        subject, before = f"discover for {name}", self._found.get(name, {})
+        subject, before = f"discover for {name}", self._discovered.get(name, {})
         is_amount = block.capacity is not None or self.event["resources"][name]["kind"] in _AMOUNTS
         # Work can read the environment of this command, as it runs as the same user.
-        env = environment.inherited(self.config.driver.inherit if self.config.driver else ())
+        env = environment.inherited(self.config.driver_or_default.inherit)
         try:
-            self._found[name] = await discover(block.discover, self.source.folder, env, is_amount)
+            self._discovered[name] = await discover(
+                block.discover, self.source.folder, env, is_amount
+            )
             if not self._rebuild(subject, self.source):
-                self._found[name] = before
+                self._discovered[name] = before
         except DiscoveryFailed as error:
             self._log_once(subject, str(error))
         every = parse_duration(block.discover_every or _DISCOVER_EVERY, "discover_every")
-        self._due[name] = time.monotonic() + every
+        self._discover_at[name] = time.monotonic() + every
 
     def _rebuild(self, subject: str, source: Source) -> bool:
+        """Builds `event` again after `subject` changed. Returns False if the change is refused."""
         try:
             event = self._checked(source)
             if event["id"] != self.event["id"]:
@@ -214,7 +217,7 @@ class Fingerprinter:
             if given is False:
                 resources.pop(name, None)
             elif isinstance(given, Block):
-                resources[name] = _merge(resources.get(name), given, self._found.get(name, {}))
+                resources[name] = _merge(resources.get(name), given, self._discovered.get(name, {}))
             else:
                 resources[name] = msgspec.to_builtins(given)
         event = {
@@ -249,6 +252,7 @@ def _in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
 
 
 def _merge(found: Fields | None, block: Block, discovered: Fields) -> Fields:
+    """Combines a detected resource, its block in the file, and the output of its `discover`."""
     own: Fields = msgspec.to_builtins(block)
     own.pop("discover_every", None)
     is_discovered = own.pop("discover", None) is not None
@@ -260,7 +264,7 @@ def _merge(found: Fields | None, block: Block, discovered: Fields) -> Fields:
     ):
         return found | own
     merged = {"kind": "countable" if "capacity" in own else "dynamic"} | own
-    # Until its command has answered, there is none of it.
+    # A discovered amount is 0 until its `discover` command has answered.
     return {"capacity": 0} | merged if is_discovered and merged["kind"] in _AMOUNTS else merged
 
 

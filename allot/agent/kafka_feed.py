@@ -29,34 +29,36 @@ class KafkaFeed:
         self._latest: Subscription | None = None
 
     async def follow(self) -> None:
-        """Reads the node's own partition while the scheduler writes there, and else all events."""
+        """Reads the node's own partition while the scheduler writes there, or else all events."""
         while True:
             try:
-                await self._follow_own()
+                await self._follow_node_partition()
             except (BrokerAway, Unavailable) as error:
                 is_denied = isinstance(error, Denied) or isinstance(error.__context__, Denied)
                 pause = _RETRY_DENIED_AFTER if is_denied else SYNC_AGAIN_AFTER
                 with reaching_kafka():
-                    await race(self._follow_all(str(error)), self._until_own_opens(pause))
+                    await race(
+                        self._follow_whole_cell(str(error)), self._until_node_partition_opens(pause)
+                    )
 
-    async def _follow_own(self) -> None:
+    async def _follow_node_partition(self) -> None:
         settings = self._settings
         async with subscribe_to_node(settings.broker, settings.topics, self._node) as own:
             why = "no scheduler has been seen to copy them by node"
-            await race(self._follow_all(why), own.until_live())
+            await race(self._follow_whole_cell(why), own.until_live())
             if self._latest:
                 own.last = self._latest.last
             log.info("reading this node's events only", topic=settings.topics.by_node)
             self._latest = KafkaSubscription(own)
             await self._read(self._latest, lambda: own.is_live)
 
-    async def _follow_all(self, why: str) -> None:
+    async def _follow_whole_cell(self, why: str) -> None:
         async with self._settings.subscribe() as subscription:
             log.info("reading the whole cell's events", why=why)
             self._latest = subscription
             await self._read(subscription, lambda: True)
 
-    async def _until_own_opens(self, pause: float) -> None:
+    async def _until_node_partition_opens(self, pause: float) -> None:
         settings = self._settings
         while True:
             await asyncio.sleep(pause)

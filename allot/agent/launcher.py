@@ -63,8 +63,8 @@ class Launcher:
     ) -> ProcessWork:
         """Returns once the command runs.
 
-        The shim stops it after `timeout` seconds, or with none, by the times of `placed`.
-        A request's own command has a `user` to run as.
+        The shim stops the command after `timeout` seconds. Without a timeout, the shim keeps the
+        time limit and the deadline of `placed`. Only a request's own command has a `user`.
         """
         if command is None:
             raise StartFailed("the file's [driver] no longer has the command")
@@ -133,7 +133,7 @@ class Launcher:
 
     @property
     def _section(self) -> DriverSection:
-        return self._source().config.driver or DriverSection()
+        return self._source().config.driver_or_default
 
     def _work_in(self, folder: Path, placed: Placed, teardown: list[str] | None) -> ProcessWork:
         order = {"command": None, "teardown": teardown}
@@ -175,9 +175,8 @@ class Launcher:
 
 def _teardown_in(folder: Path) -> list[str] | None:
     try:
-        teardown: list[str] | None = json.loads((folder / "order.json").read_bytes()).get(
-            "teardown"
-        )
+        order = json.loads((folder / "order.json").read_bytes())
     except (OSError, ValueError):
         return None
+    teardown: list[str] | None = order.get("teardown")
     return teardown

@@ -57,7 +57,7 @@ class LinkProber:
                 log.error("cannot listen for probes", address=address, problem=error.strerror)
 
     async def _round(self, peers: list[Peer], every: float) -> None:
-        """Probes every peer and sends a `links` event. It omits silent ones, so theirs expire."""
+        """Probes every peer and sends `links`. A silent peer is left out, so its link expires."""
         rtts = await asyncio.gather(*(self._time(peer.address) for peer in peers))
         measured = []
         for peer, rtt in zip(peers, rtts, strict=True):

@@ -27,7 +27,7 @@ class Machine(NamedTuple):
 
 
 def detect(root: Path = Path("/"), with_gpus: bool = True) -> Machine:
-    """With GPUs, this can take as long as NVML likes."""
+    """Reads the machine. With `with_gpus` it can block for long, because NVML can hang."""
     limits = cgroups.limits(root)
     warnings: list[str] = []
     has_affinity = hasattr(os, "sched_getaffinity")

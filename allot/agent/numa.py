@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from allot.agent.cgroups import read_or_empty
+from allot.agent.files import read_or_empty
 
 
 def of_cores(root: Path) -> dict[int, str]:
@@ -20,7 +20,7 @@ def of_cores(root: Path) -> dict[int, str]:
 def of_device(root: Path, bus_id: str | None) -> str | None:
     """Returns the node of the cores nearest to a PCI device, if that is known."""
     if len(nodes := set(of_cores(root).values())) == 1:
-        return nodes.pop()  # Firmware often names none for a device then.
+        return nodes.pop()  # With only one node, firmware often names none for a device.
     domain, _, rest = (bus_id or "").lower().partition(":")
     name = f"{domain.lstrip('0'):0>4}:{rest}"  # NVML pads the domain to 8 digits, and sysfs to 4.
     node = read_or_empty(root / "sys/bus/pci/devices" / name / "numa_node").strip()

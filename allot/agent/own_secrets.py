@@ -6,12 +6,12 @@ import re
 import sys
 from pathlib import Path
 
-from allot.agent.cgroups import read_or_empty
+from allot.agent.files import read_or_empty
 from allot.common import process_tree
 
 _PR_SET_DUMPABLE = 4
 _URL_PASSWORD = re.compile(rb"://[^/:@\0]*:([^\0]+)@")
-_BOUNDS = slice(45, 49)  # In /proc/PID/stat after the name: of the arguments and the environment.
+_BOUNDS = slice(45, 49)  # The fields of /proc/PID/stat that locate arguments and variables.
 
 
 def hide() -> None:

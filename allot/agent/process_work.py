@@ -34,18 +34,20 @@ class ProcessWork:
         tear_down: Callable[[], None] | None,
         on_stopped: Callable[[], None],
     ) -> None:
-        """`tear_down` has another shim run only the driver's `teardown`."""
+        """`tear_down` starts another shim, which runs only the driver's `teardown`."""
         self.folder = folder
         self._placed, self._section, self._log = placed, section, log
         self._tear_down, self._is_gone = tear_down, False
         self._on_stopped = on_stopped
-        self._takes_orders = self._has("orders")
+        # Work that is adopted from an agent of release 0.1 has a shim with no such pipe.
+        self._takes_orders = self._has_file("orders")
         self._pipe = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK)
 
-    def _has(self, name: str) -> bool:
+    def _has_file(self, name: str) -> bool:
         return os.path.exists(f"{self.folder}/{name}")
 
     def number(self, name: str) -> int | None:
+        """Returns the number that the shim has written to this file, or None."""
         try:
             with open(f"{self.folder}/{name}", "rb", buffering=0) as file:
                 return int(file.read(64))
@@ -79,15 +81,15 @@ class ProcessWork:
         await self.until(lambda: self.number(shim.GROUP_FILE))
 
     async def ready(self) -> None:
-        """Waits until the work listens on its `ready_port`, or a service's has run for a while."""
+        """Waits until the work listens on its `ready_port`, or a service has run `ready_after`."""
         grant = self._placed.grants.get(self._section.ready_port or "")
         if grant and grant.items:
             await self._until_listening(int(grant.items[0]))
         elif self._placed.service:
-            await self._until_proven()
+            await self._survive_ready_after()
 
-    async def _until_proven(self) -> None:
-        """A rollout ends an old instance for each that starts, so a bad image must never start."""
+    async def _survive_ready_after(self) -> None:
+        """Each `started` ends an old instance in a rollout, so work that crashes must send none."""
         with suppress(TimeoutError):
             async with asyncio.timeout(parse_duration(self._section.ready_after, "ready_after")):
                 await self.until(lambda: self.number(shim.EXIT_FILE) is not None)
@@ -105,7 +107,7 @@ class ProcessWork:
 
     async def wait(self) -> bool:
         await self.until(lambda: False)
-        if not (self._is_gone or self._has(shim.GONE_FILE)):  # The shim was killed.
+        if not (self._is_gone or self._has_file(shim.GONE_FILE)):  # The shim was killed.
             await strays.stop(self.folder)
             if self._tear_down:
                 self._tear_down()
@@ -115,7 +117,7 @@ class ProcessWork:
 
     @property
     def _was_interrupted(self) -> bool:
-        return self._has(shim.NOTICE_FILE)
+        return self._has_file(shim.NOTICE_FILE)
 
     def result(self) -> tuple[int | None, str]:
         """Returns the exit code and a message. A signal is 128 plus its number, as in a shell."""
@@ -132,12 +134,12 @@ class ProcessWork:
         return tail_of(self._log, self._section.output_lines)
 
     async def stop(self) -> None:
-        if not (self._is_gone or self._order("stop")):
+        if not (self._is_gone or self._send_order("stop")):
             await strays.stop(self.folder, parse_duration(self._section.grace, "grace"))
         await self.wait()
         os.close(self._pipe)
         self._on_stopped()
-        await asyncio.to_thread(self._remove_folders)  # That can wait for the disk.
+        await asyncio.to_thread(self._remove_folders)  # This may block on the disk.
 
     def _remove_folders(self) -> None:
         if cgroup := cgroups.of_work(self.folder):
@@ -157,7 +159,7 @@ class ProcessWork:
         return False  # Only a shim gives notice.
 
     def force_stop(self) -> bool:
-        return self._order(f"times {-math.inf} {-math.inf}")
+        return self._send_order(f"times {-math.inf} {-math.inf}")
 
     def update_times(self, placed: Placed) -> None:
         with suppress(OSError):  # A full disk must not cost the work its notice.
@@ -165,10 +167,10 @@ class ProcessWork:
         self.send_times(placed)
 
     def send_times(self, placed: Placed) -> None:
-        self._order(f"times {deadlines.notice_at(placed)} {deadlines.kill_at(placed)}")
+        self._send_order(f"times {deadlines.notice_at(placed)} {deadlines.kill_at(placed)}")
 
-    def _order(self, line: str) -> bool:
-        """Returns False if the shim is there, but cannot be reached."""
+    def _send_order(self, line: str) -> bool:
+        """Sends a line to the shim. Returns False if the shim is alive but cannot be reached."""
         try:
             orders = os.open(self.folder / "orders", os.O_WRONLY | os.O_NONBLOCK)
             with open(orders, "wb") as pipe:
@@ -179,6 +181,7 @@ class ProcessWork:
 
 
 def tail_of(log: Path, lines: int) -> str | None:
+    """Returns a log's last lines, or None if it is blank or cannot be read."""
     if not lines:
         return None
     try:

@@ -37,7 +37,7 @@ class Run:
         self.placed, self.work = placed, work
         self.is_wanted = True
         self.has_begun = work is not None
-        self._told = placed  # With the times that the work last heard of.
+        self._last_given = placed  # The `placed` that the work was last given.
         self._send = send
         self._log = log.bind(allocation=placed.allocation, request=placed.request)
         self._report: dict[str, Any] = {}  # The latest, to send again after a sync.
@@ -55,7 +55,7 @@ class Run:
         return self._must_stop.is_set()
 
     def set_times(self, placed: Placed) -> None:
-        """Takes this allocation with another `ends_at`, `grace` or `deadline`."""
+        """Takes a new `ends_at`, `grace` or `deadline` for this allocation."""
         if placed != self.placed:
             self.placed = placed
             self._changed.set()
@@ -63,7 +63,7 @@ class Run:
                 self.send_report()
 
     def release(self, at: str = "") -> None:
-        """Stops the work, by force if its time was up `at` the scheduler's time of release."""
+        """Stops the work. It is killed if its time was up by `at`, the time of the release."""
         self.is_wanted, self._is_overdue = False, deadlines.is_over_at(self.placed, at)
         self._must_stop.set()
         self._changed.set()
@@ -84,7 +84,7 @@ class Run:
     def resize(self, placed: Placed) -> bool:
         """Gives the work new amounts. Returns False if it cannot take them."""
         if self.work is None:
-            return True  # It is starting, and hears of them once it has.
+            return True  # The work is starting, and `_start` passes the amounts on afterwards.
         return not hasattr(self.work, "update") or self._call(self.work, "update", placed)
 
     async def until_stopping(self) -> None:
@@ -93,10 +93,10 @@ class Run:
     def send_report(self) -> None:
         """Sends the latest report, unless it is a failure that the time limit explains.
 
-        That waits for the scheduler's `evicting`, or a later limit. A scheduler whose clock is
-        behind would take it for an ordinary failure, and run the instance again.
+        Such a report waits for the scheduler's `evicting`, or for a later limit. A scheduler whose
+        clock is behind would take it for an ordinary failure, and run the instance again.
         """
-        is_withheld = self._report.get("ok") is False and self._is_ending_unconfirmed()
+        is_withheld = self._report.get("ok") is False and self._awaits_evicting()
         if self._report and self.is_wanted and not is_withheld:
             self._send(self._report)
 
@@ -114,22 +114,22 @@ class Run:
     async def _start(self, driver: Driver, starts: StartLog) -> None:
         if self.placed.started or self.placed.allocation in starts:
             self.abort(_STARTED_BEFORE)
-        while not self.is_stopping and self._is_ending_unconfirmed():
+        while not self.is_stopping and self._awaits_evicting():
             await self._until_changed()  # Too late to start, unless the limit moves.
         if self.is_stopping or self.placed.deadline:
             return
         try:
             await starts.add(self.placed.allocation)
             if not self.is_stopping:
-                self._told, self.has_begun = self.placed, True
+                self._last_given, self.has_begun = self.placed, True
                 self.work = await driver.start(self.placed)
-                grants = [(each.grants, each.pools) for each in (self._told, self.placed)]
+                grants = [(each.grants, each.pools) for each in (self._last_given, self.placed)]
                 if grants[0] != grants[1] and not self.resize(self.placed):
                     self.abort(RESIZED)
         except Exception as error:
             self._fail(error)
 
-    def _is_ending_unconfirmed(self) -> bool:
+    def _awaits_evicting(self) -> bool:
         """Whether the notice is due by this machine's clock, with no `evicting` heard yet."""
         return not self.placed.deadline and deadlines.is_notice_due(self.placed)
 
@@ -162,14 +162,16 @@ class Run:
     async def _keep_time(self, work: Work) -> None:
         """Tells the work of new times, gives its notice and kills it, each when due."""
         while True:
-            has_moved = deadlines.with_times_of(self._told, self.placed) != self._told
-            if has_moved and not self._has_ended:
-                self._told = self.placed
+            has_new_times = (
+                deadlines.with_times_of(self._last_given, self.placed) != self._last_given
+            )
+            if has_new_times and not self._has_ended:
+                self._last_given = self.placed
                 self._call(work, "update_times", self.placed)
             await self._until_changed(math.inf if self._has_ended else self._enforce(work))
 
     def _enforce(self, work: Work) -> float:
-        """Does what is due now, and returns when more will be."""
+        """Gives notice or kills the work if that is due. Returns the time of the next step."""
         now, kill_at = time.time(), deadlines.kill_at(self.placed)
         if now >= kill_at or self._is_overdue:
             if not self._is_killed:
@@ -178,7 +180,7 @@ class Run:
                 self._call_or_stop(work, "force_stop")
             return math.inf
         if now < (notice_at := deadlines.notice_at(self.placed)):
-            self._has_notice = False  # A limit that has moved on earns its own notice.
+            self._has_notice = False  # An extended limit gets a notice of its own.
             return notice_at
         if not self._has_notice and not self._must_stop.is_set():
             self._has_notice = True

@@ -1,7 +1,7 @@
 """The parent of one allocation's processes. It outlives the agent, and keeps their time limit.
 
-Run as a plain script, with the standard library only: shim.py LINE. The socket LINE brings one job
-at a time (see shim_job.py). SIGTERM is the same as the order `stop`.
+Run as a plain script, with the standard library only: shim.py SOCKET. The agent sends one job at a
+time on that socket (see shim_job.py). SIGTERM is the same as the order `stop`.
 
 The shim is two processes, both subreapers. The inner one watches the work. The outer one kills
 whatever the inner one leaves behind, so that no work escapes when either of them is killed.
@@ -31,7 +31,7 @@ from allot.agent import log_bound
 from allot.agent.shim_job import Job, receive
 from allot.common import process_tree
 
-# The files that it writes in FOLDER.
+# The files that the shim writes in a job's folder.
 GROUP_FILE = "group"  # The command has started, with this process group.
 NOTICE_FILE = "notice"
 TIMED_OUT_FILE = "timed-out"
@@ -58,7 +58,7 @@ class Watcher:
         self._grace_ends_at = math.inf
         self._group, self._unread = 0, b""
         self._code: int | None = None
-        self._must_stop = self._has_notice = self._was_ever_noticed = False
+        self._must_stop = self._has_notice = self._ever_had_notice = False
         self.was_terminated = False
         signal.signal(signal.SIGTERM, self._terminate)
 
@@ -84,8 +84,8 @@ class Watcher:
         self._bound_log()
         child.returncode = 0  # It is reaped. Popen must not wait for its pid, which may be reused.
         # An exit code without the record of its notice could be taken for a finish.
-        is_whole = not self._was_ever_noticed or _write(self._folder, NOTICE_FILE, 1)
-        if self._code is not None and is_whole:
+        is_notice_recorded = not self._ever_had_notice or _write(self._folder, NOTICE_FILE, 1)
+        if self._code is not None and is_notice_recorded:
             _write(self._folder, EXIT_FILE, self._code)
         return 0
 
@@ -123,13 +123,13 @@ class Watcher:
         return has_children or (sys.platform != "linux" and _has_members(self._group))
 
     def _enforce(self) -> float:
-        """Sends the signals that are due, and returns the seconds until more will be."""
+        """Sends the signals that are due, and returns the seconds until the next one is due."""
         now, wall = time.monotonic(), time.time()
         if self._code is None and not self._must_stop and now >= self._timeout_at:
             self._code, self._must_stop = _TIMED_OUT, True
             _write(self._folder, TIMED_OUT_FILE, 1)
         if wall >= self._kill_at or now >= self._grace_ends_at:
-            self._was_ever_noticed |= self._code is None
+            self._ever_had_notice |= self._code is None
             self._signal(signal.SIGKILL)
             return _KILL_EVERY
         if self._grace_ends_at < math.inf:
@@ -140,7 +140,7 @@ class Watcher:
             self._signal(signal.SIGTERM, signal.SIGCONT)
             return 0
         if wall >= self._notice_at and not self._has_notice:
-            self._has_notice = self._was_ever_noticed = True
+            self._has_notice = self._ever_had_notice = True
             self._signal(self._order["notice_signal"], signal.SIGCONT)
         due_at = self._kill_at if self._has_notice else min(self._notice_at, self._kill_at)
         return float(min(due_at - wall, self._timeout_at - now))
@@ -170,7 +170,7 @@ class Watcher:
         else:
             self._notice_at, self._kill_at = map(float, times)
             if time.time() < self._notice_at:
-                self._has_notice = False  # A limit that has moved on earns its own notice.
+                self._has_notice = False  # An extended limit gets a notice of its own.
 
 
 class Guard:
@@ -193,7 +193,7 @@ class Guard:
     def _next_job(self) -> Job | None:
         poll = select.poll()
         poll.register(self._agent, select.POLLIN)
-        poll.register(self._inner, select.POLLIN)  # It has been killed.
+        poll.register(self._inner, select.POLLIN)  # It becomes readable only if it was killed.
         if [ready for ready, _ in poll.poll(1000 * _IDLE_FOR)] != [self._agent.fileno()]:
             # A job that was sent before this is still read, and a later one fails to be sent.
             self._agent.shutdown(socket.SHUT_RD)
@@ -222,7 +222,7 @@ class Guard:
 
 
 def _watch_each(outer: socket.socket) -> int:
-    """The inner process. It answers each job that leaves nothing to do, and else exits."""
+    """The inner process. It acknowledges each job that ends normally, and otherwise exits."""
     wakeup, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -260,7 +260,7 @@ def main(agent: socket.socket) -> None:
 def _confine(cgroup: str, cores: list[int], user: dict[str, Any] | None) -> None:
     """Runs in the command's process. It changes user last, since a cgroup takes root to enter."""
     if cgroup:
-        with suppress(OSError):  # The subreapers are enough.
+        with suppress(OSError):  # Without a cgroup, the subreapers still track the work.
             Path(cgroup, "cgroup.procs").write_text(str(os.getpid()))
     if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
@@ -272,7 +272,7 @@ def _confine(cgroup: str, cores: list[int], user: dict[str, Any] | None) -> None
 
 @contextmanager
 def _acting_as(user: dict[str, Any] | None) -> Iterator[None]:
-    """Has the user's rights to files. The real ids stay, so the user cannot signal this process."""
+    """Takes on the user's file rights. The real ids stay, so the user cannot signal the shim."""
     if user is None:
         yield
         return
@@ -295,7 +295,7 @@ def _kill_descendants() -> None:
 
 
 def _tear_down(job: Job) -> None:
-    """Runs the command until it succeeds, since the work may be running until then."""
+    """Repeats the teardown until it succeeds, since the work may be running until then."""
     command, pause = job.order["teardown"], 1.0
     while True:
         try:
@@ -319,7 +319,7 @@ def _has_members(group: int) -> bool:
 
 
 def _write(folder: str, name: str, number: int) -> bool:
-    """A reader may find the file still empty, and takes that for no number."""
+    """Returns whether it wrote the file. A reader treats a file that is still empty as missing."""
     try:
         file = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         try:

@@ -33,32 +33,32 @@ class Job(NamedTuple):
     def files(self) -> list[int]:
         return [self.alive, self.orders, self.output]
 
-    def send(self, line: socket.socket) -> None:
+    def send(self, connection: socket.socket) -> None:
         body = marshal.dumps((self.folder, self.order, self.cwd, self.env))
         message = _LENGTH.pack(len(body)) + body
-        if rest := message[socket.send_fds(line, [message], self.files) :]:
-            line.sendall(rest)
+        if rest := message[socket.send_fds(connection, [message], self.files) :]:
+            connection.sendall(rest)
 
     def enter(self) -> None:
-        """Makes this process part of the allocation: in its log, and to those who seek strays."""
+        """Sends this process's output to the job's log, and marks it for the search for strays."""
         _mark(os.fsencode(f"{self.folder}/placed.json"))
         _print_to(self.output)
 
     def leave(self) -> None:
         _mark(b"")
-        _print_to(0)  # Its input is /dev/null.
+        _print_to(0)  # A shim's standard input is /dev/null.
         for each in self.files:
             os.close(each)
 
 
-def receive(line: socket.socket) -> Job | None:
-    """Waits for a job. Returns None if the line is closed before all of one has come."""
-    header, files, _, _ = socket.recv_fds(line, _LENGTH.size, 3)
+def receive(connection: socket.socket) -> Job | None:
+    """Waits for a job. Returns None if the connection is closed before all of one has come."""
+    header, files, _, _ = socket.recv_fds(connection, _LENGTH.size, 3)
     if len(header) < _LENGTH.size:
         return None
     (length,), body = _LENGTH.unpack(header), b""
     while len(body) < length:
-        if not (more := line.recv(length - len(body))):
+        if not (more := connection.recv(length - len(body))):
             return None
         body += more
     folder, order, cwd, env = marshal.loads(body)

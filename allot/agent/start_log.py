@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from allot.agent.state import sync_folder, write_durably
+from allot.agent.files import sync_folder, write_durably
 from scheduler.events.log_files import file_name
 
 
 class StartLog:
     """Has a file for each allocation, from before its start until the scheduler has ended it.
 
-    All are hard links to one file that is on the disk already. So a sync of the folder is all that
-    a start needs, and starts that come together share one.
+    The files are hard links to one file that is on the disk already. So a start needs only a sync
+    of the folder, and starts that come together share one sync.
     """
 
     def __init__(self, state: Path) -> None:
@@ -35,7 +35,7 @@ class StartLog:
         await asyncio.shield(self._next_sync)
 
     async def _sync(self) -> None:
-        self._next_sync = None  # A later entry might miss this one.
+        self._next_sync = None  # An entry that is added from now on needs another sync.
         await asyncio.to_thread(sync_folder, self._folder)
 
     def discard(self, allocation: str) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from allot.agent.cgroups import read_or_empty
 from allot.agent.config import Source
+from allot.agent.files import read_or_empty, write_durably
 from allot.common.errors import BadSetting
 
 # These tell apart machines that were cloned from one disk, with its state folder.
@@ -39,24 +39,6 @@ def machine_of(folder: Path) -> str:
     if not (seed := read_or_empty(folder / "machine")):
         write_durably(folder / "machine", seed := secrets.token_hex(16))
     return _digest("\n".join([seed, str(folder), *map(read_or_empty, _HOST_IDS)]))
-
-
-def write_durably(path: Path, text: str) -> None:
-    """Writes a file that a power cut will not lose."""
-    with path.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    """Returns once a power cut would not lose the folder's entries."""
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding and stopping work that no shim answers for: its shim was killed, or its folder lost.
+"""Finding and stopping strays: work whose shim was killed, or whose folder was lost.
 
 Such work is known by its cgroup, if it has one, and by the ALLOT_PLACED_FILE in its environment.
 Work that runs as another user has that file elsewhere, so its ALLOT_TRACKED_AS stands in.
@@ -46,7 +46,7 @@ async def stop(folder: Path, grace: float = 0) -> None:
 
 
 def _find(folder: Path, known: set[psutil.Process]) -> set[psutil.Process]:
-    """Returns the live processes. A `known` one may since have lost the parent that marked it."""
+    """Returns the work's live processes. Those in `known` count even if their parent has gone."""
     pids = {pid for pid, each in folders().items() if each == folder}
     pids |= {each.pid for each in known if each.is_running()}
     if cgroup := cgroups.of_work(folder):

@@ -22,10 +22,10 @@ class Supervisor:
         driver: Driver,
         starts: StartLog,
         send: Callable[[dict[str, Any]], None],
-        cleanups_before: Callable[[Placed], list[Task]] = lambda _: [],
+        blocking_cleanups: Callable[[Placed], list[Task]] = lambda _: [],
     ) -> None:
         self._driver, self._starts, self._send = driver, starts, send
-        self._cleanups_before = cleanups_before
+        self._blocking_cleanups = blocking_cleanups
         self._wanted: dict[str, Run] = {}
         self._tasks: dict[Run, Task] = {}
         self._to_confirm: set[str] = set()  # The scheduler keeps their grants until they stop.
@@ -71,7 +71,7 @@ class Supervisor:
         return [task for run, task in self._tasks.items() if run.placed.allocation == allocation]
 
     def assign(self, everything: list[Placed], stopping: Iterable[str] = ()) -> None:
-        """Takes the whole list of what should run, and of what awaits a confirmation."""
+        """Runs exactly the allocations in `everything`, and confirms those in `stopping`."""
         listed = {each.allocation for each in everything}
         for allocation in self._wanted.keys() - listed:
             self._wanted.pop(allocation).release()
@@ -106,8 +106,12 @@ class Supervisor:
         placed = deadlines.with_deadline(placed, run.placed.deadline)
         if run.has_exited or run.is_stopping:
             return
-        is_resized = run.has_begun and _unlabelled(run.placed) != _unlabelled(placed)
-        if not is_resized or (_items(run.placed) == _items(placed) and run.resize(placed)):
+        is_resized = run.has_begun and _grants_without_labels(run.placed) != _grants_without_labels(
+            placed
+        )
+        if not is_resized or (
+            _items_and_shares(run.placed) == _items_and_shares(placed) and run.resize(placed)
+        ):
             run.placed = placed
         else:
             run.abort(RESIZED)
@@ -117,21 +121,21 @@ class Supervisor:
         before: list[Task] = []
         if work is None:
             before += [task for other, task in self._tasks.items() if self._blocks(other, placed)]
-            before += self._cleanups_before(placed)
+            before += self._blocking_cleanups(placed)
         self._tasks[run] = asyncio.create_task(self._supervise(run, before))
 
     def _blocks(self, other: Run, placed: Placed) -> bool:
         """Whether work that is stopping may still use something that `placed` was granted.
 
-        The scheduler rules that out, unless it has forgotten the work or resized it.
+        That can happen only if the scheduler has forgotten the work, or has resized it.
         """
         if not other.is_stopping:
             return False
         if other.placed.allocation == placed.allocation:
             return True
-        is_counted = other.placed.allocation in self._to_confirm
+        is_known_to_scheduler = other.placed.allocation in self._to_confirm
         pairs = ((other.placed.grants, placed.grants), (other.placed.pools, placed.pools))
-        return any(_overlap(a, b, only_whole_items=is_counted) for a, b in pairs)
+        return any(_overlap(a, b, only_whole_items=is_known_to_scheduler) for a, b in pairs)
 
     async def _supervise(self, run: Run, before: list[Task]) -> None:
         if before:
@@ -143,14 +147,14 @@ class Supervisor:
             self.confirm(allocation)
 
 
-def _unlabelled(placed: Placed) -> list[dict[str, Grant]]:
+def _grants_without_labels(placed: Placed) -> list[dict[str, Grant]]:
     return [
         {name: replace(grant, labels=None) for name, grant in grants.items()}
         for grants in (placed.grants, placed.pools)
     ]
 
 
-def _items(placed: Placed) -> list[dict[str, object]]:
+def _items_and_shares(placed: Placed) -> list[dict[str, object]]:
     return [
         {name: (set(grant.items), grant.share) for name, grant in grants.items() if grant.items}
         for grants in (placed.grants, placed.pools)

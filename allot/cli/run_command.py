@@ -182,11 +182,11 @@ def run(
         if attach is None:
             code = with_client(settings, borrow)
         else:
-            from allot.cli.running.attachment import Terms, attached
+            from allot.cli.running.attachment import AttachOptions, attached
 
             _check_attach_flags(id, fields)
-            terms = Terms(attach, fields.get("ttl"), any_node, timeout)
-            code = run_async(borrower.run(attached(settings, terms, show, _tell)))
+            options = AttachOptions(attach, fields.get("ttl"), any_node, timeout)
+            code = run_async(borrower.run(attached(settings, options, show, _tell)))
     except NotGranted as error:
         fail(error)
     raise typer.Exit(code)

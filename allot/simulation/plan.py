@@ -48,7 +48,11 @@ def plan(
     published += simulator.wait(1.5)  # Past the pause between two `pending` for one request.
     services = {f"{SERVICE_PREFIX}{each['name']}" for each in events if each["type"] == "service"}
     named = {event.get("id") for event in events} | services
-    shown = [each for each in _lasting(published) if _is_effect(each, named, before)]
+    shown = [
+        each
+        for each in _without_replaced_pending(published)
+        if _is_caused_by_plan(each, named, before)
+    ]
     closed = _subjects(events)
     subjects = {*closed, *[name for name in named if name in cell.cordons]}
     left = [
@@ -73,7 +77,7 @@ def plan(
 
 def simulator_on(cell: Cell, now: float) -> Simulator:
     """An engine on a copy of a live cell, with the settings of its scheduler."""
-    # The holds that there are stay. A new one is a matter of time, so the plan gives none.
+    # Existing holds stay. A new hold comes only after a wait, so a plan makes none.
     options = EngineOptions(
         cell.strategy,
         hold_after=inf,
@@ -111,7 +115,7 @@ def _subjects(events: Sequence[Mapping[str, Any]]) -> dict[Subject, None]:
 
 
 def _is_under_a_drain(cell: Cell, each: Allocation, closed: Container[Subject]) -> bool:
-    """Whether its node or one of its items is in the plan, and drains."""
+    """Whether the plan names the allocation's node or one of its items, and that is draining."""
     subjects: list[Subject] = [each.node.id, *each.items]
     cordons = [cell.cordon_of(of) for of in subjects if of in closed]
     return any(cordon and cordon.mode == "draining" for cordon in cordons)
@@ -131,7 +135,7 @@ def _units(cell: Cell, events: Sequence[object]) -> dict[str, str]:
 
 
 def _starts(cell: Cell, names: set[str], now: float) -> list[PlannedStart]:
-    """Forecasts for the first of these that would wait."""
+    """Returns forecasts for the first of these requests that would wait."""
     tx, pipeline, queue = Transaction(cell), Pipeline(cell), order.waiting(cell)
     tx.begin(now)
     waiting = [each for each in queue if each.id in names and each.unplaced]
@@ -142,15 +146,17 @@ def _starts(cell: Cell, names: set[str], now: float) -> list[PlannedStart]:
     ]
 
 
-def _lasting(published: Sequence[outbound.OutboundEvent]) -> list[outbound.OutboundEvent]:
+def _without_replaced_pending(
+    published: Sequence[outbound.OutboundEvent],
+) -> list[outbound.OutboundEvent]:
     """Leaves out each `pending` that a later answer replaces, as one does after a handover."""
     answers = outbound.Placed | outbound.Resolved | outbound.Pending | outbound.Closed
     last = {each.request: each for each in published if isinstance(each, answers)}
     return [e for e in published if not isinstance(e, outbound.Pending) or last[e.request] is e]
 
 
-def _is_effect(event: object, named: set[Any], before: Mapping[str, Any]) -> bool:
-    """Whether an event is due to the plan, and not just new figures in another's old reason."""
+def _is_caused_by_plan(event: object, named: set[Any], before: Mapping[str, Any]) -> bool:
+    """Whether the plan caused an event. New figures in another request's old reason are not."""
     if not isinstance(event, outbound.Pending) or event.request in named:
         return True
     last = before.get(event.request)

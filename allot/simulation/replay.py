@@ -65,7 +65,7 @@ class Replay:
         self._setup, self._simulator = setup, Simulator(Cell(), _EPOCH, options)
         self._jobs: list[Job] = []
         self._arrivals = deque[tuple[float, int]]()
-        self._ends: list[tuple[float, int]] = []  # A heap, which keeps those of evicted jobs.
+        self._ends: list[tuple[float, int]] = []  # A heap. It may have stale ends of evicted jobs.
         self._started: dict[int, ScheduledJob] = {}
         self._running: dict[int, _Running] = {}
         self._evicted_at: dict[int, float] = {}

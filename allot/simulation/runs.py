@@ -137,7 +137,8 @@ def _used(cell: Cell) -> dict[str, float]:
 def _stranded(cell: Cell) -> dict[str, float]:
     """Returns the percentage of each resource that is free but unusable.
 
-    That is, out of reach of a request drawn at random from those that ask for it.
+    A free amount is unusable as far as a request cannot use it, on average over the requests that
+    ask for the resource.
     """
     pipeline = Pipeline(cell)
     counts: Counter[bytes] = Counter()
@@ -192,23 +193,23 @@ def at_load(events: Sequence[Event], resource: str, load: float, seed: int) -> l
     They are shuffled, then repeated or dropped at random. Raises ValueError if no node offers
     the resource, or no request asks for it.
     """
-    chance = random.Random(seed)
-    setting = [each for each in events if each["type"] not in ("allocate", "release", "renew")]
+    generator = random.Random(seed)
+    setup = [each for each in events if each["type"] not in ("allocate", "release", "renew")]
     cell = Cell()
-    Simulator(cell, 1.0).send(setting)
+    Simulator(cell, 1.0).send(setup)
     requests = [(e, _asked(cell, e, resource)) for e in events if e["type"] == "allocate"]
     offered = resource_use(cell).get(resource)
     target = load * ONE * float(offered.capacity if offered else 0)
     total = sum(amount for _, amount in requests)
     if not (target and total):
         raise ValueError(f"no node offers {resource}, or no request asks for it")
-    drawn = chance.sample(requests, len(requests))
+    drawn = generator.sample(requests, len(requests))
     while total > target:
-        total -= drawn.pop(chance.randrange(len(drawn)))[1]
-    while total + (extra := chance.choice(requests))[1] <= target:
+        total -= drawn.pop(generator.randrange(len(drawn)))[1]
+    while total + (extra := generator.choice(requests))[1] <= target:
         drawn.append((dict(extra[0]) | {"id": f"repeat-{len(drawn)}"}, extra[1]))
         total += extra[1]
-    return [*setting, *(event for event, _ in drawn)]
+    return [*setup, *(event for event, _ in drawn)]
 
 
 def _asked(cell: Cell, event: Event, resource: str) -> int:

@@ -98,7 +98,9 @@ def utilisation(schedule: Sequence[ScheduledJob], capacity: int) -> float:
 
 
 def write_csv(schedule: Sequence[ScheduledJob], path: Path, with_evictions: bool = False) -> None:
-    header = ("request", "submitted", "started", "ended", *("wait", "evictions") * with_evictions)
+    header = ["request", "submitted", "started", "ended"]
+    if with_evictions:
+        header += ["wait", "evictions"]
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)

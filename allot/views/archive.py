@@ -32,7 +32,7 @@ _FIRST_SLICE, _LARGEST_SLICE = 64, 1024
 
 
 class Filter(Protocol[R_contra]):
-    """Which records are wanted. The JSON of each has all the `texts`."""
+    """Which records are wanted. The JSON of each wanted record contains all the `texts`."""
 
     @property
     def since(self) -> float: ...
@@ -43,13 +43,13 @@ class Filter(Protocol[R_contra]):
 
 @dataclass
 class Archive(Generic[R]):
-    """One kind of record, in the order of ending. One that is dropped or damaged is passed over."""
+    """The records of one kind, in the order of ending. A dropped or damaged record is skipped."""
 
     store: StoredFields
     key: str
     kind: type[R]
     numbers: range
-    most: int  # That are ever kept.
+    most: int  # The most records of this kind that are ever kept.
     end_of: Callable[[R], float]
 
     async def find(
@@ -84,8 +84,8 @@ class Archive(Generic[R]):
         return self._read(await self.store.field(self.key, str(number)))
 
     async def oldest_end(self) -> float | None:
-        """When the oldest that is kept ended, or None if none is."""
-        for first in range(0, len(self.numbers), _LARGEST_SLICE):  # More may just have gone.
+        """Returns when the oldest kept record ended, or None if no record is kept."""
+        for first in range(0, len(self.numbers), _LARGEST_SLICE):  # Some may just have expired.
             if found := await self.get(self.numbers[first]):
                 return self.end_of(found)
         return None

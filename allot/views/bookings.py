@@ -13,7 +13,7 @@ Entry = Request | tuple[Subject, CordonState]
 
 
 def calendar(cell: Cell) -> list[Entry]:
-    """All that is to come or under way, by its start. A booking that was refused is not in it."""
+    """Returns granted bookings and timed cordons and drains, by their start."""
     entries: list[Entry] = [
         each
         for each in cell.requests.values()
@@ -25,7 +25,10 @@ def calendar(cell: Cell) -> list[Entry]:
 def timed_closures(
     cell: Cell, *, with_deadlines: bool = False
 ) -> list[tuple[Subject, CordonState]]:
-    """The cordons and drains that were planned ahead or have an end, or if asked, a deadline."""
+    """Returns the cordons and drains that were planned ahead or have an end.
+
+    `with_deadlines` adds the drains that have only a deadline.
+    """
     nodes = sorted(cell.cordons.keys() | cell.planned.keys())
     subjects: list[Subject] = [*nodes, *cell.items.cordoned]
     return [

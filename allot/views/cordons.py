@@ -61,7 +61,7 @@ def item_status(cell: Cell, key: ItemKey) -> ItemStatusView:
 
 
 def items_with_status(cell: Cell, node: str, resource: str | None = None) -> list[ItemKey]:
-    """Those of a node's items that are out of use or due to be. A pool's node is ""."""
+    """Returns a node's items that are out of use, or soon will be. For a pool, `node` is ""."""
     offers = cell.items.by_node.get(node, {})
     names = offers if resource is None else offers.keys() & {resource}
     return sorted([ItemKey(node, name, item) for name in names for item in offers[name]])

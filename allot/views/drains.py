@@ -20,7 +20,10 @@ class Drain(NamedTuple):
 
 
 def drain_of(cell: Cell, allocation: Allocation) -> Drain | None:
-    """Of the drains that begin before it leaves, the one that ends it first, or else the first."""
+    """Returns the drain that will first end an allocation, or else the first drain to begin.
+
+    A drain that begins after the allocation has left does not count.
+    """
     subjects: list[Subject] = [allocation.node.id]
     if cell.items.by_node:
         subjects += allocation.items
@@ -34,7 +37,7 @@ def drain_of(cell: Cell, allocation: Allocation) -> Drain | None:
 
 
 def stays_for(cell: Cell, allocation: Allocation) -> StaysFor | None:
-    """What it waits for, if it has no notice and a drain of its node or of an item has begun."""
+    """Returns why an allocation stays, with no notice, on a node or an item that is draining."""
     items = allocation.items if cell.items.cordoned else []
     cordons = [cell.cordon_of(allocation.node.id), *map(cell.cordon_of, items)]
     if allocation.notice or not any(each and each.mode == "draining" for each in cordons):
@@ -49,7 +52,7 @@ def stays_for(cell: Cell, allocation: Allocation) -> StaysFor | None:
 
 
 def drained_at(cell: Cell, allocations: Iterable[Allocation]) -> str | None:
-    """The first time at which a drain will end one of these, unless it has moved by then."""
+    """Returns when a drain will first end one of these allocations, unless it moves by then."""
     if not (cell.cordons or cell.planned or cell.items.by_node):
         return None
     drains = [drain_of(cell, each) for each in allocations if not each.handover]

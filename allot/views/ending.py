@@ -37,9 +37,9 @@ def left_of(cell: Cell, name: str) -> StillStopping:
 async def ending(
     store: StoredFields, name: str, left: StillStopping
 ) -> ClosedRequest | StoppingOnly | None:
-    """Its record, how its allocations ended, and the last of those, with failures first.
+    """Returns how a closed request and its allocations ended, or None if the id is unknown.
 
-    `left` is from `left_of`. Of an allocation, or with history off, it is all that is known.
+    `left` is from `left_of`. For an allocation's id, or with history off, nothing more is known.
     """
     past = await last_close(store, name)
     if past is None:
@@ -77,14 +77,14 @@ async def ending(
 
 
 class _Ends:
-    """How a request's allocations ended. It is given them from the newest to the oldest."""
+    """Sums up how a request's allocations ended. Add them from the newest to the oldest."""
 
     def __init__(self) -> None:
         self.counts = Counter[tuple[str, int | None]]()
         self.failed: set[int] = set()  # The tasks whose last allocation failed.
         self.passed_on_retry: set[int] = set()
         self._last_reasons: dict[int, str] = {}  # By task.
-        self._for_good: list[EndedAllocation] = []
+        self._final_failures: list[EndedAllocation] = []
         self._retried: list[EndedAllocation] = []
         self._others: list[EndedAllocation] = []
 
@@ -95,7 +95,7 @@ class _Ends:
             self._last_reasons.setdefault(each.index, each.reason)
         if _is_a_failure(each) and last_reason is None:
             self.failed.add(each.index)
-            shown = self._for_good
+            shown = self._final_failures
         elif _is_a_failure(each):
             shown = self._retried
             if last_reason == "finished":
@@ -106,7 +106,7 @@ class _Ends:
             shown.append(view)
 
     def shown(self) -> list[EndedAllocation]:
-        return (self._for_good + self._retried + self._others)[:_SHOWN]
+        return (self._final_failures + self._retried + self._others)[:_SHOWN]
 
 
 def _is_a_failure(each: PastAllocation) -> bool:
@@ -120,7 +120,7 @@ async def _read_ends(store: StoredFields, span: Span, past: PastRequest) -> _End
     if past.closed_at:
         search = Search(id=past.request, since=past.opened_at or -inf)
         async for _, each in past_allocations(store, span).find(search, ended_by=past.closed_at):
-            # One that began before this opened belongs to an earlier request with the id.
+            # An allocation from before the request opened belongs to an earlier run of the id.
             if each.request == past.request and (each.placed_at or inf) >= search.since:
                 ends.add(each)
     return ends

@@ -20,7 +20,7 @@ _QUICK_WORK = 50_000  # Nodes, times the waiters ahead that a quick estimate all
 def forecast(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, queue: Sequence[Waiter], is_quick: bool
 ) -> Forecast:
-    """The start of a waiter's next instance."""
+    """Forecasts the start of a waiter's next instance."""
     found = estimate_start(tx, pipeline, waiter, queue, is_quick)
     return forecast_of(tx.cell, waiter, found, waits_for(tx.cell, found.kept))
 
@@ -28,7 +28,7 @@ def forecast(
 def estimate_start(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, queue: Sequence[Waiter], is_quick: bool
 ) -> Estimate:
-    """In a large cell, a quick estimate allows for fewer of those ahead."""
+    """Estimates a start. In a large cell, a quick estimate allows for fewer requests ahead."""
     most = most_ahead_if_quick(tx.cell) if is_quick else MOST_AHEAD
     return estimate(tx, pipeline, waiter, queue, most)
 
@@ -40,7 +40,7 @@ def most_ahead_if_quick(cell: Cell) -> int:
 def forecast_of(
     cell: Cell, waiter: Waiter, found: Estimate, holders: Sequence[Allocation]
 ) -> Forecast:
-    """`holders` have the room that it would get. Each list has at most ten entries."""
+    """Builds the view of an estimate. `holders` have the room that the waiter would get."""
     in_the_way: dict[Request, list[Allocation]] = {}
     for each in holders:
         if each.request is not waiter or each.leaves_at < inf:
@@ -64,7 +64,7 @@ def _asked_start(waiter: Waiter) -> str | None:
 
 
 def _work(cell: Cell, allocations: Sequence[Allocation]) -> AwaitedWork:
-    """One request's allocations, by the last of them to leave."""
+    """Describes one request's allocations by the one that leaves last."""
     last = max(allocations, key=lambda each: each.leaves_at)
     return AwaitedWork(
         request=last.request.id,

@@ -13,7 +13,7 @@ from scheduler.store.keys import HISTORY, PAST_ALLOCATIONS, PAST_REQUESTS
 if TYPE_CHECKING:
     from scheduler.store.mirror import Mirror
 
-BLOCK = 1024  # Records with consecutive numbers. Only the newest block is not indexed.
+BLOCK = 1024  # Records in one block of the index. A block is indexed once it is full.
 
 
 class _Indexed(msgspec.Struct, gc=False):
@@ -84,7 +84,7 @@ class IndexedMirror:
         return False
 
     def candidates(self, key: str, numbers: range, search: Search) -> Iterator[int]:
-        """Those of these numbers whose records may match, the newest first."""
+        """Yields the numbers whose records may match, the newest first."""
         for block in reversed(range(numbers.start // BLOCK, -(-numbers.stop // BLOCK))):
             indexed = self._blocks[key].get(block)
             for row in reversed(indexed.rows(search) if indexed else range(BLOCK)):

@@ -1,4 +1,4 @@
-"""GPUs that are idle, and those of them that a lack of cpu or memory strands.
+"""Idle GPUs, and stranded GPUs: those that are idle but have no cpu or memory left.
 
 Each GPU of a node stands for an equal part of the node's cpu and memory, as in the scheduler's
 rule for borrowed work. An idle GPU is stranded once nothing is left of its part.
@@ -44,7 +44,7 @@ def _idle(node: Node) -> int:
 
 
 def _usable(node: Node) -> tuple[int, str]:
-    """For how many GPUs the scarcest resource is left, and which resource that is."""
+    """Returns how many GPUs the scarcest resource still suffices for, and that resource."""
     count = node.resources[GPU].offer.capacity // ONE
     parts_left = [
         (max(each.free, 0) / each.offer.capacity, lack)

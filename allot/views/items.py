@@ -22,7 +22,7 @@ class ItemList:
         self._resources = {each.name: each for each in resources}
 
     def matching(self, part: str) -> list[ItemKey]:
-        """Those whose id contains `part`: the closed, then the held, then the free."""
+        """Returns the items whose id contains `part`: closed ones, then held, then free."""
         wanted = part.casefold()
         found: list[ItemKey] = []
         for name, each in sorted(self._resources.items()):
@@ -54,7 +54,7 @@ class ItemList:
 
 
 def unlisted(cell: Cell, node: str, of: ResourceState) -> list[str]:
-    """The items that are held or closed, but are of a range or no longer offered."""
+    """Returns the held or closed items that belong to a range, or are no longer offered."""
     offered, statuses = of.offer.items, cell.items.of_resource(node, of.name)
     if not (of.held or statuses):
         return []

@@ -11,9 +11,9 @@ from scheduler.specs.network import BANDWIDTH, Endpoint, PathGrant
 
 
 class LinkList:
-    """The links, and the reserved paths that none serves, by a name that sorts by their ends.
+    """The links, and the reserved paths that have no link, by names that sort by their ends.
 
-    A `node` keeps those that could serve it, and a `site` those with an end in it.
+    `node` keeps the links that could serve that node. `site` keeps those with an end in that site.
     """
 
     def __init__(

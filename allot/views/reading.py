@@ -27,7 +27,7 @@ async def read_cell(store: CellStore, also: Sequence[str] = ()) -> Copy:
 
 
 async def read_excerpt(store: CellStore, name: str) -> Cell | None:
-    """Enough of the cell to explain a request that runs or has closed, or else None."""
+    """Reads just enough to explain a request. Returns None if that takes the whole cell."""
     if (stored := await store.excerpt(name)) is None:
         return None
     cell, damage = restore_now(stored)

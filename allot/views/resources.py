@@ -46,7 +46,7 @@ def resource(cell: Cell, each: ResourceState) -> ResourceView:
 
 
 def out_of_use(each: ResourceState) -> int:
-    """What nobody holds of the items that are cordoned, draining or not yet cleaned."""
+    """Returns the unheld amount of the items that are cordoned, draining or not yet cleaned."""
     if not (isinstance(each, ItemState) and each.closed):
         return 0
     held = sum([each.held[item] for item in each.items.names(each.closed & each.taken)])
@@ -87,13 +87,13 @@ def _resource_holder(
 ) -> ResourceHolder:
     is_ratio = of.offer.kind == "ratio" and of.used
     return ResourceHolder(
-        **asdict(_who(cell, holder)),
+        **asdict(_holder(cell, holder)),
         amount=to_number(grant.amount),
         share=round(grant.amount / of.used, 4) if is_ratio else None,
     )
 
 
-def _who(cell: Cell, holder: Allocation) -> Holder:
+def _holder(cell: Cell, holder: Allocation) -> Holder:
     return Holder(
         request=holder.request.id,
         index=holder.index,
@@ -105,7 +105,7 @@ def _who(cell: Cell, holder: Allocation) -> Holder:
 
 def item_holder(cell: Cell, holder: Allocation, grant: Grant) -> ItemHolder:
     size = grant.published.amount or None
-    return ItemHolder(**asdict(_who(cell, holder)), share=_share(grant), amount=size)
+    return ItemHolder(**asdict(_holder(cell, holder)), share=_share(grant), amount=size)
 
 
 def _share(grant: Grant) -> float:

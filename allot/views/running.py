@@ -14,7 +14,7 @@ from scheduler.model.entities import Request
 def running(
     cell: Cell, tenant: str | None, resource: str | None, *, only_borrowed: bool = False
 ) -> list[str]:
-    """The ids of those with an allocation, in this subtree and of this resource if given."""
+    """Returns the ids of the running requests, in `tenant`'s subtree and holding `resource`."""
     return [
         name
         for name, each in cell.requests.items()
@@ -31,7 +31,7 @@ def _holds(request: Request, resource: str) -> bool:
 
 
 def holding(cell: Cell, request: Request) -> RunningRequest:
-    """What all its instances hold together, which is what counts against its tenant's quota."""
+    """Sums what a request's instances hold, which is what counts against its tenant's quota."""
     held, totals = request.allocations.values(), Counter[str]()
     for each in held:
         for grant in each.grants + each.pools:

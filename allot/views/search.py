@@ -30,7 +30,7 @@ class Match(NamedTuple):
 
 
 def search(cell: Cell, part: str, kind: str | None) -> tuple[list[Match], bool]:
-    """The matches, with whole names first, and whether any kind had more than are given."""
+    """Returns the matches, exact ones first, and whether any kind had more than `MOST`."""
     wanted, found, is_cut = part.strip().casefold(), list[Match](), False
     for each in [kind] if kind else SEARCH_KINDS:
         if each == "item":

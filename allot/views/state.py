@@ -108,7 +108,7 @@ def first_reservations(cell: Cell, kept: Sequence[Reservation]) -> list[Reservat
 
 
 def by_start(kept: Sequence[Reservation]) -> list[Reservation]:
-    """Those that keep any room, the earliest first."""
+    """Returns the reservations that keep any room, the earliest first."""
     kept = [each for each in kept if each.purpose is not PAUSED]
     return sorted(kept, key=lambda each: (each.start, each.waiter.id, each.index, each.node.id))
 
@@ -244,7 +244,9 @@ def _request(cell: Cell, each: Request) -> RequestView:
 
 
 def _retries(most: float | None) -> int | Literal["unlimited"] | None:
-    return None if most is None else "unlimited" if most == inf else int(most)
+    if most is None:
+        return None
+    return "unlimited" if most == inf else int(most)
 
 
 def _alternatives(request: Request) -> list[AlternativeView]:
@@ -263,16 +265,17 @@ def _alternatives(request: Request) -> list[AlternativeView]:
 
 
 def _run_for(request: Request) -> float | None:
-    """Its time limit, unless its alternatives have different ones."""
+    """Returns a request's time limit, or None if its alternatives have different limits."""
     limits = {each.run_for for each in request.body.spec.alternatives}
     return limits.pop() if len(limits) == 1 else None
 
 
 def _status(each: Request) -> str:
-    has = "placed" if each.allocations else "booked" if each.instances.count(BOOKED) else None
-    if each.unplaced:
-        return f"partly {has}" if has else "pending"
-    return has or "placed"
+    if each.allocations:
+        return "partly placed" if each.unplaced else "placed"
+    if each.instances.count(BOOKED):
+        return "partly booked" if each.unplaced else "booked"
+    return "pending" if each.unplaced else "placed"
 
 
 def _resolve(cell: Cell, each: Resolve) -> RequestView:

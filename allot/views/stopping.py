@@ -17,7 +17,7 @@ def running(allocations: Iterable[Allocation]) -> list[Allocation]:
 
 
 def among(allocations: Iterable[Allocation]) -> list[Allocation]:
-    """Those that are stopping, the one that has been so longest first."""
+    """Returns the allocations that are stopping, in the order of their release."""
     found = [(each.handover.since, each.serial, each) for each in allocations if each.handover]
     return [each for *_, each in sorted(found, key=lambda entry: entry[:2])]
 
@@ -27,7 +27,7 @@ def in_cell(cell: Cell) -> list[Allocation]:
 
 
 def named(cell: Cell, name: str) -> list[Allocation]:
-    """Those of the request with this id, or else the one that has it as its own."""
+    """Returns what is stopping under a request's id, or under an allocation's id."""
     return among(cell.stopping.get(name) or filter(None, [cell.allocations.get(name)]))
 
 
@@ -40,7 +40,7 @@ def running_count(cell: Cell) -> int:
 
 
 def handover(each: Allocation) -> HandoverView | None:
-    """Who has to confirm, and since when. An allocation that runs has none."""
+    """Returns who has to confirm the stop, and since when, or None if the allocation runs."""
     if (terms := each.handover) is None:
         return None
     return HandoverView(

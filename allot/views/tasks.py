@@ -20,7 +20,7 @@ def tasks(failed: Collection[int], passed_on_retry: Collection[int]) -> Tasks:
 
 
 def tasks_of(request: Request) -> Tasks | None:
-    """Those of an open request, if it is an array."""
+    """Returns the failed tasks of an open request, or None if the request is not an array."""
     if request.service or request.body.spec.count == 1:
         return None
     have_failed = request.failures.by_instance if request.failures else {}

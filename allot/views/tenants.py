@@ -44,7 +44,7 @@ class Tenants:
     def __init__(self, cell: Cell, now: float) -> None:
         self._cell, self._now = cell, now
         self._waiting = _waiting(cell)
-        # Quotas bear on a tenant that only waits if it has a share, or has the default quota.
+        # A tenant that holds nothing but waits is listed if it has a share or the default quota.
         waiting = self._waiting if cell.fair_quotas or cell.default_quota else ()
         self.names = {*cell.tenants, *waiting} - {NOBODY}
         # By tenant and resource. The tenant None stands for the cell.
@@ -60,7 +60,7 @@ class Tenants:
             # Borrowers first use the capacity that is guaranteed to nobody.
             spare = max(cell.total(resource) - guaranteed, 0)
             lent = self._lent[None, resource] = min(max(borrowed - spare, 0), idle)
-            self._divide(tops, resource, idle - lent)
+            self._share_out_lending(tops, resource, idle - lent)
 
     @property
     def by_path(self) -> dict[str, str]:
@@ -79,7 +79,7 @@ class Tenants:
         return view
 
     def figures(self, name: str) -> TenantView:
-        """Its view, without its users."""
+        """Returns a tenant's view without its users, which are costly to find."""
         cell = self._cell
         each = cell.tenants.get(name, NO_TENANT) if name in self.names else NO_TENANT
         quota = cell.quota_of(name) if name in self.names else None
@@ -90,8 +90,8 @@ class Tenants:
             instances=each.instances,
             max_instances=quota.written.max_instances if quota else None,
             used=_numbers({k: v for k, v in each.used.items() if v}),
-            limits=_whole(quota.limits if quota else ()),
-            guaranteed=_whole(guarantees),
+            limits=_unscoped(quota.limits if quota else ()),
+            guaranteed=_unscoped(guarantees),
             borrowed=self._of_tenant(self._borrowed, name),
             lent=self._of_tenant(self._lent, name),
             overcommitted={
@@ -182,13 +182,13 @@ class Tenants:
         self._idle[name, resource] = max(promised - within, 0)
         return within
 
-    def _divide(self, siblings: Iterable[str], resource: str, free: int) -> None:
-        """Has siblings lend in proportion to their idle guarantees, all but so much of them."""
+    def _share_out_lending(self, siblings: Iterable[str], resource: str, free: int) -> None:
+        """Shares out what siblings lend, by their idle guarantees. `free` is the unlent part."""
         idle = _total(self._idle, siblings, resource)
         for name in siblings:
             own = self._idle[name, resource]
             lent = self._lent[name, resource] = max(idle - free, 0) * own // max(idle, 1)
-            self._divide(self._cell.tree.children(name), resource, own - lent)
+            self._share_out_lending(self._cell.tree.children(name), resource, own - lent)
 
     def _share(self, name: str) -> float:
         # The cell's clock is that of its last step, and a leader's must stay so.
@@ -263,8 +263,8 @@ def _scoped(cell: Cell, limit: Limit, where: object) -> ScopedUse:
     )
 
 
-def _whole(limits: Iterable[Limit]) -> dict[str, Number]:
-    """The amounts of those that are on whole resources."""
+def _unscoped(limits: Iterable[Limit]) -> dict[str, Number]:
+    """Returns the amounts of the limits that are not scoped, by resource."""
     whole = [each for each in limits if not each.where and each.resource != INSTANCES]
     return _numbers({each.resource: each.amount for each in whole})
 

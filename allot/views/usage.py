@@ -51,7 +51,7 @@ class Question:
 
     @property
     def part_keys(self) -> list[str]:
-        """There are none if the totals are enough."""
+        """The hashes of use by user and model, or none if the tenants' totals are enough."""
         if self.by == ("tenant",) and self.user is None:
             return []
         return [ledger_key(stored.day_ledgers(day)[1]) for day in self.days]
@@ -121,9 +121,10 @@ def _running(cell: Cell, days: range) -> Counter[Use]:
 
 
 def _grouped(cell: Cell, asked: Question, used: Mapping[Use, int]) -> Counter[_Row]:
-    """In millionths of an hour. Each part takes up the rounding of its tenant's earlier parts.
+    """Sums use by row, in millionths of an hour.
 
-    So the parts add up to the tenant's rounded total, and so does any grouping of them.
+    Each part makes up for the rounding of its tenant's earlier parts. So the parts add up to the
+    tenant's rounded total, and so does any grouping of them.
     """
     found, so_far = Counter[_Row](), Counter[tuple[str, str]]()
     # A float has too few digits for fractions of a byte-hour.

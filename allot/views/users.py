@@ -33,7 +33,7 @@ class Users:
                 totals.waiting += count
 
     def of(self, tenant: str) -> tuple[list[UserUse], int]:
-        """Those that hold the largest part of any resource, and how many there are in all.
+        """Returns the users who hold the largest part of any resource, and the number of users.
 
         Work with no user is listed only where `user_limits` bind it.
         """
@@ -51,7 +51,7 @@ class Users:
 
 
 def _named_accounts(cell: Cell) -> Accounts:
-    """A cell keeps these sums itself only while shares or user limits need them."""
+    """Sums each user's use. The cell has these sums only while shares or limits need them."""
     found = Accounts()
     for request in cell.requests.values():
         if request.requirements.user:

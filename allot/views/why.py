@@ -66,7 +66,7 @@ _MEANINGS = {
 
 
 class Backlog(NamedTuple):
-    """All that compete for room. Finding them takes a look at every request."""
+    """The requests that compete for room. Finding them means reading every request."""
 
     queue: list[Waiter]
     moving: list[Request]  # They have instances to replace, but are not in the queue.
@@ -113,7 +113,7 @@ def why(
     else:
         view.allocations = [_placed(cell, a, state.allocation(cell, a)) for a in shown]
     if owner:
-        wanted = owner.body.spec.alternative(_in_question(view.waiting, shown))
+        wanted = owner.body.spec.alternative(_alternative_to_explain(view.waiting, shown))
         view.match, view.units = _matches(wanted), _units(cell, owner)
         view.replace_on_item_loss = wanted.replace_on_item_loss
         if node is not None:
@@ -152,8 +152,8 @@ def _shown_allocations(waiter: Waiter) -> list[Allocation]:
     return running[:_INSTANCES]
 
 
-def _in_question(waiting: Waiting | None, running: list[Allocation]) -> int | None:
-    """The alternative that it waits for, or else that of its first instance."""
+def _alternative_to_explain(waiting: Waiting | None, running: list[Allocation]) -> int | None:
+    """Returns the alternative that a request waits for, or else that of its first instance."""
     if waiting:
         return waiting.alternative
     return running[0].alternative if running else None
@@ -163,12 +163,14 @@ def _placed(cell: Cell, allocation: Allocation, view: AllocationView) -> Explain
     """Adds to an allocation's view why its node was chosen, and which items are out of use."""
     *ranks, last = allocation.ranked_by.split(", then ")
     ranked_by = ", then ".join([*ranks, _MEANINGS.get(last, last)])
-    troubled = [
+    out_of_use = [
         item_status(cell, key)
         for key in allocation.items
         if cell.items.of(key).closures or not is_offered(cell, key)
     ]
-    return ExplainedAllocation(**asdict(view), ranked_by=ranked_by, item_statuses=troubled[:_ITEMS])
+    return ExplainedAllocation(
+        **asdict(view), ranked_by=ranked_by, item_statuses=out_of_use[:_ITEMS]
+    )
 
 
 def _matches(wanted: Requirements) -> list[MatchView]:
@@ -244,7 +246,7 @@ def _moves(tx: Transaction, pipeline: Pipeline, waiter: Waiter, is_quick: bool) 
 def _nearest_misses(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, alternative: int | None
 ) -> list[NearMiss]:
-    """The nodes that fail the fewest filters, and by the least. Being full counts less."""
+    """Returns the nodes that come closest. A full node is closer than one that never fits."""
     table, wanted = tx.cell.table, tx.cell.requests[waiter.owner].body.spec.alternative(alternative)
     with next_demand(tx, waiter, wanted) as (demand, _):
         failures = Histogram(table, pipeline.filters(demand)).failures
@@ -269,7 +271,7 @@ def _nearest_misses(
 def _verdicts(
     tx: Transaction, pipeline: Pipeline, waiter: Waiter, wanted: Requirements, node: Node
 ) -> list[Verdict]:
-    """Each filter's verdict on a node. One that waits for nothing is judged without its own."""
+    """Returns each filter's verdict. A fully placed request is judged without its own grants."""
     own = [a for a in stopping.running(node.allocations) if a.request.id == waiter.owner]
     with (
         tx.trial(without=[] if waiter.unplaced else own),

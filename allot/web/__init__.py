@@ -1,1 +1,1 @@
-"""`allot serve --http`: health checks, metrics, a JSON API and a live page. All read-only."""
+"""`allot serve --http`: health checks, metrics, a JSON API, the gateway and a live page."""

@@ -16,9 +16,9 @@ from allot.common.quiet import quieten_libraries
 from allot.common.tasks import race
 from allot.server.commit_log.kafka import KafkaTopic
 from allot.web.feed import Feed
-from allot.web.forks import give_way
+from allot.web.forks import lower_priority
 from allot.web.limits import OPEN_FILES
-from allot.web.process import BACKLOG, Briefing
+from allot.web.process import BACKLOG, ServerConfig
 from allot.web.replica import Replica
 from allot.web.scheduler_link import SchedulerLink
 from allot.web.server import Site
@@ -32,17 +32,17 @@ async def _serve(listener: socket.socket, to_scheduler: socket.socket) -> None:
     reader, writer = await asyncio.open_connection(sock=to_scheduler, limit=_LONGEST_LINE)
     if not (line := await reader.readline()):
         return
-    briefing = msgspec.json.decode(line, type=Briefing)
-    settings, link = briefing.settings, SchedulerLink(reader, writer)
+    config = msgspec.json.decode(line, type=ServerConfig)
+    settings, link = config.settings, SchedulerLink(reader, writer)
     replica = Replica(KafkaTopic(settings.broker, settings.topics.commits))
-    options, feed = briefing.options, Feed(settings, replica)
+    options, feed = config.options, Feed(settings, replica)
     tokens = Tokens(options.token, options.tokens_file)
-    site = Site(briefing, link, replica, feed, tokens)
+    site = Site(config, link, replica, feed, tokens)
     runner = web.AppRunner(site.application(), access_log=None)
     await runner.setup()
     await web.SockSite(runner, listener, ssl_context=options.tls(), backlog=BACKLOG).start()
     if options.tokens_file is None:  # Otherwise heartbeats and renewals pass through this process.
-        give_way()
+        lower_priority()
 
     async def follow() -> None:
         # A question about a topic that is not there yet might have the broker create it.

@@ -1,4 +1,4 @@
-"""What the holder of a token is."""
+"""What the holder of a token may do."""
 
 from typing import Literal
 
@@ -24,5 +24,5 @@ ACCESS = web.RequestKey("access", Access)
 
 
 def access_of(request: web.Request) -> Access:
-    """That of a request under /api/, whose token has been checked."""
+    """Returns the access of a request under /api/, whose token has been checked."""
     return request[ACCESS]

@@ -14,14 +14,15 @@ from allot.web.forks import Forks
 from allot.web.hiding import encode_for
 from allot.web.query import LARGEST_PAGE, BadQuery, Query, number
 from allot.web.replica import Replica
+from allot.web.routes import MOST_RECORDS
 from scheduler.events.errors import InvalidEvent
 from scheduler.model.cache import LruCache
 from scheduler.model.cell import Cell
 from scheduler.store.mirror import Mirror
 
 _COSTLY_ROUTES = {"snapshot", "usage", "trend"}
-_ANSWERS_KEPT = 64
-_LARGEST_KEPT = 2**20  # Bytes.
+_ANSWERS_CACHED = 64
+_LARGEST_CACHED = 2**20  # Bytes.
 
 
 class Answer(NamedTuple):
@@ -34,19 +35,19 @@ class Answer(NamedTuple):
 
 
 class Answers:
-    """Readers who ask the same of the same commit, within one second, share the answer."""
+    """Answers queries. Equal queries about one commit, within one second, share an answer."""
 
     def __init__(self, replica: Replica) -> None:
         self._replica, self._forks = replica, Forks()
-        self._kept: LruCache[Answer] = LruCache()
+        self._cache: LruCache[Answer] = LruCache()
 
     async def of_route(self, route: str, query: Query, tenant: str | None) -> Answer:
-        """The answer as this tenant may see it, or all of it for None. Raises BadQuery."""
+        """Returns the answer as `tenant` may see it. None sees everything. Raises BadQuery."""
         store = await self._replica.fresh()
         mirror = store.mirror
         key = route, tenant, tuple(query.items()), id(mirror), mirror.batch, int(time.time())
-        if kept := self._kept.get(key):
-            return kept._replace(as_of=self._replica.as_of)
+        if cached := self._cache.get(key):
+            return cached._replace(as_of=self._replica.as_of)
         encode = partial(encode_for, self._replica.owned_by(tenant))
         if _needs_trials(mirror.cell(), route, query):
             answer = await self._explain_in_a_fork(mirror, query, encode)
@@ -56,12 +57,12 @@ class Answers:
             )
         else:
             answer = self._stamp(mirror)._replace(body=encode(await _view(store, route, query)))
-        if len(answer.body) <= _LARGEST_KEPT:
-            self._kept.put(key, answer, _ANSWERS_KEPT)
+        if len(answer.body) <= _LARGEST_CACHED:
+            self._cache.put(key, answer, _ANSWERS_CACHED)
         return answer
 
     async def of_cell(self, compute: Callable[[Cell], bytes]) -> Answer:
-        """A costly answer that is no route's. Raises BadQuery."""
+        """Runs `compute` on the cell in a fork, as for metrics. Raises BadQuery."""
         mirror = (await self._replica.fresh()).mirror
         return await self._in_a_fork(mirror, lambda: compute(_cell_now(mirror)))
 
@@ -85,11 +86,11 @@ class Answers:
 
 
 async def _view(store: IndexedMirror, route: str, query: Query) -> object:
-    """It never suspends, since a mirror is in memory, so it sees one commit throughout."""
+    """Builds a route's view. It sees a single commit, since reading a mirror never suspends."""
     cell = _cell_now(store.mirror)
     try:
         if route in api.CELL_ROUTES and not _is_of_history(cell, route, query):
-            return api.CELL_ROUTES[route][0](cell, query)
+            return api.CELL_ROUTES[route](cell, query)
         return await history_api.answer(store, route, query)
     except InvalidEvent as error:
         raise BadQuery(400, str(error)) from None
@@ -115,7 +116,7 @@ def _needs_trials(cell: Cell, route: str, query: Query) -> bool:
 def _is_costly(route: str, query: Query) -> bool:
     """Whether the answer may take more than a page's worth of records. Items have no index."""
     if route == "history":
-        most = number(query, "limit", 100, 1, history_api.MOST_RECORDS)
+        most = number(query, "limit", 100, 1, MOST_RECORDS)
         return "item" in query or most > LARGEST_PAGE
     if route == "audit":  # It has no index either.
         return not query.keys() <= {"after", "limit", "since", "until"}

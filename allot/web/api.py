@@ -77,7 +77,7 @@ def allocations(cell: Cell, query: Query) -> Page[AllocationView]:
 
 
 def waiting(cell: Cell, query: Query) -> Page[QueuedRequest]:
-    """Returns a page of the queue. A filter leaves each its `position` in the whole queue."""
+    """Returns a page of the queue. Each `position` is in the whole queue, whatever the filter."""
     queue = [entry for entry in enumerate(order.waiting(cell), 1) if _passes(cell, entry[1], query)]
     return page_by_position(queue, query, lambda entry: state.queued(cell, entry[1], entry[0]))
 
@@ -141,17 +141,14 @@ def services(cell: Cell, query: Query) -> Page[ServiceView]:
 
 
 def links(cell: Cell, query: Query) -> Page[LinkView]:
-    node, site, only_reserved = (
-        query.get("node"),
-        query.get("site"),
-        number(query, "reserved", 0, 0, 1),
-    )
-    found = LinkList(cell, time.time(), node, site, only_reserved=bool(only_reserved))
+    node, site = query.get("node"), query.get("site")
+    only_reserved = bool(number(query, "reserved", 0, 0, 1))
+    found = LinkList(cell, time.time(), node, site, only_reserved=only_reserved)
     return page_by_name(found.names, query, found.view)
 
 
-Answer = Callable[[Cell, Query], View]
-_FROM_THE_CELL: dict[str, Answer] = {
+# The other routes are answered in history_api.py.
+CELL_ROUTES: dict[str, Callable[[Cell, Query], View]] = {
     "summary": summary,
     "heatmap": heatmap,
     "nodes": nodes,
@@ -178,8 +175,6 @@ _FROM_THE_CELL: dict[str, Answer] = {
     "items": details.items,
 }
 PARAMETERS = {name: tuple(each.name for each in route.parameters) for name, route in ROUTES.items()}
-# Each answer, and the names of its parameters. The other routes are in history_api.py.
-CELL_ROUTES = {name: (answer, PARAMETERS[name]) for name, answer in _FROM_THE_CELL.items()}
 
 
 def check(route: str, query: Query) -> None:

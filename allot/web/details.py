@@ -44,7 +44,7 @@ def callers(cell: Cell, query: Query) -> list[str]:
 
 
 def instances(cell: Cell, query: Query) -> Page[Instance]:
-    """A request's by index, or a node's or a pool's by age. Those with notice come first."""
+    """Lists a request's instances by index, or a node's or a pool's by age, with notices first."""
     of = one_of(query, "request", "node", "pool")
     if of == "request":
         found = find(cell.requests.get, query, of, "open request").placed()
@@ -57,7 +57,7 @@ def instances(cell: Cell, query: Query) -> Page[Instance]:
 
 
 def stopping_allocations(cell: Cell, query: Query) -> Page[StoppingAllocation]:
-    """Those that await a confirmation and pass every filter, the oldest first."""
+    """Lists the allocations that are stopping and pass every filter, the oldest first."""
     found = stopping.named(cell, query["id"]) if "id" in query else stopping.in_cell(cell)
     if "node" in query:
         found = [each for each in found if each.node.id == query["node"]]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import structlog
 
 from allot.common.settings import Settings
-from allot.web.published import Entry, Run, TopicReader, open_topic
+from allot.web.published import Entry, Segment, TopicReader, open_topic
 from allot.web.query import BadQuery
 from allot.web.replica import Replica
 from consumers.broker import BrokerAway
@@ -56,14 +56,14 @@ class Listener:
             self._has_news.set()
 
     def cut(self) -> None:
-        """Ends it, since it cannot be given every event."""
+        """Ends the listener, because it would miss events."""
         self.is_cut = True
         self.batches.clear()
         self._has_news.set()
         self._on_cut()
 
     async def take(self, seconds: float) -> list[Entry]:
-        """The next events, or none after so long or once it is cut."""
+        """Returns the next events. The list is empty after `seconds`, or once it is cut."""
         if not (self.batches or self.is_cut):
             self._has_news.clear()
             with suppress(TimeoutError):
@@ -73,21 +73,21 @@ class Listener:
 
 
 class Feed:
-    """It starts to read when it is first needed."""
+    """Reads published events for all listeners. It starts when it is first needed."""
 
     def __init__(self, settings: Settings, replica: Replica) -> None:
         self.settings, self._replica = settings, replica
-        self.floor = self.last = _START  # It has every event after the first, up to the second.
+        self.floor = self.last = _START  # Memory has each event after `floor`, to `last`.
         self._entries: list[Entry] = []
         self._bytes = 0
         self._listeners: set[Listener] = set()
-        self._of_all: set[Listener] = set()
+        self._unfiltered: set[Listener] = set()
         self._by_key: dict[Key, set[Listener]] = {}
         self._is_wanted, self._is_reading = asyncio.Event(), asyncio.Event()
         self._problem = "it is still starting"
 
     async def until_reading(self) -> None:
-        """Raises BadQuery if that takes too long."""
+        """Waits until the feed reads the topic. Raises BadQuery if that takes too long."""
         self._is_wanted.set()
         try:
             async with asyncio.timeout(_LONGEST_START):
@@ -101,13 +101,15 @@ class Feed:
     def listening(
         self, selection: Selection, after: Number, on_cut: Callable[[], None] = lambda: None
     ) -> Iterator[Listener]:
-        """A listener that gets the events after a number. It is cut if some are not in memory."""
+        """Yields a listener for the events after a number. It is cut if some are not in memory."""
         listener = Listener(after, on_cut)
         if after < self.floor or not self._is_reading.is_set():
             listener.cut()
         start = bisect_right(self._entries, after, key=attrgetter("number"))
         listener.add(selection.of(self._entries[start:]))
-        groups = [self._by_key.setdefault(key, set()) for key in selection.keys] or [self._of_all]
+        groups = [self._by_key.setdefault(key, set()) for key in selection.keys] or [
+            self._unfiltered
+        ]
         for group in (self._listeners, *groups):
             group.add(listener)
         try:
@@ -126,8 +128,8 @@ class Feed:
                 async with open_topic(self.settings) as reader:
                     await self._start(reader)
                     while True:
-                        for run in await reader.read():
-                            self._add(run)
+                        for segment in await reader.read():
+                            self._add(segment)
             except (BrokerAway, BadQuery) as error:
                 if self._problem != str(error):
                     log.warning("cannot read events for streams; trying again", problem=str(error))
@@ -143,21 +145,21 @@ class Feed:
             await self._replica.fresh()
             self._forget(self._replica.last_event)
         while not reader.is_at_end:
-            for run in await reader.read():
-                self._add(run if self._entries else run._replace(is_after_gap=True))
+            for segment in await reader.read():
+                self._add(segment if self._entries else segment._replace(is_after_gap=True))
         subscriber.last = max(subscriber.last, self.last)
         self._problem = "it is still starting"
         self._is_reading.set()
 
-    def _add(self, run: Run) -> None:
-        entries = run.entries
-        if run.is_after_gap:
+    def _add(self, segment: Segment) -> None:
+        entries = segment.entries
+        if segment.is_after_gap:
             epoch, seq = entries[0].number
             self._forget((epoch, seq - 1))
         self._entries += entries
         self._bytes += _size(entries)
         self.last = entries[-1].number
-        for listener in self._of_all:
+        for listener in self._unfiltered:
             listener.add(entries)
         for listener, own in self._by_listener(entries).items():
             listener.add(own)

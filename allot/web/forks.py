@@ -23,7 +23,7 @@ _ANSWERED = 200
 _NICENESS = 10
 
 
-def give_way() -> None:
+def lower_priority() -> None:
     """Lowers this process's priority, so that placing work comes before questions about it."""
     os.nice(max(_NICENESS - os.nice(0), 0))
 
@@ -34,14 +34,14 @@ class Forks:
 
     async def run(self, compute: Callable[[], bytes]) -> bytes:
         """Returns what `compute` returns, or raises the BadQuery that it raises."""
-        own, others = socket.socketpair()
-        with own, others:
+        own, childs_end = socket.socketpair()
+        with own, childs_end:
             try:
                 if os.fork() == 0:
-                    _answer(compute, others)
+                    _answer(compute, childs_end)
             except OSError as error:
                 raise BadQuery(503, f"no process can be started: {error.strerror}") from None
-            others.close()
+            childs_end.close()
             own.setblocking(False)
             reply = await _read_all(own)
         # The status comes last, so a reply that was cut short has none.
@@ -63,7 +63,7 @@ async def _read_all(connection: socket.socket) -> bytes:
 def _answer(compute: Callable[[], bytes], connection: socket.socket) -> NoReturn:
     try:
         signal.alarm(LONGEST)
-        give_way()
+        lower_priority()
         gc.disable()  # A collection would write to every page, and so copy it.
         # The port and the readers' connections must close when the server closes them.
         os.closerange(3, connection.fileno())

@@ -22,7 +22,7 @@ Change = TypeVar("Change", ChangedField, FieldChange)
 
 
 def encode_for(owns: Owns | None, value: object) -> bytes:
-    """The JSON of a view or of an event, as a tenant may see it. With None, nothing is hidden."""
+    """Encodes a view or an event as a tenant may see it. If `owns` is None, nothing is hidden."""
     return outbound.encode(value if owns is None else _hidden(value, owns, is_own=False))
 
 
@@ -48,7 +48,7 @@ def _is_private(path: str) -> bool:
 
 
 def _hidden(value: Any, owns: Owns, is_own: bool) -> Any:
-    """Returns a copy, since views share their parts with the cell."""
+    """Returns a copy without private fields. The original may share its parts with the cell."""
     if isinstance(value, list):
         return [_hidden(each, owns, is_own) for each in value]
     if isinstance(value, dict):

@@ -15,19 +15,17 @@ from allot.views.snapshot import snapshot
 from allot.views.trend import Trend
 from allot.views.usage import Question, days_of, usage
 from allot.web.query import BadQuery, Query, limit, number, required
+from allot.web.routes import LONGEST_SPAN, MOST_RECORDS
 
 _ZONE = re.compile(r"(?<=[0-9]) (?=[0-9]{2}:[0-9]{2}$)")  # A URL's "+" arrives as a space.
-MOST_RECORDS = 10_000
-_LONGEST_SPAN = 30 * 86_400
+_PAST_THE_LAST = 10**10  # Higher than the number of any record.
 
 
 async def answer(store: IndexedMirror, route: str, query: Query) -> object:
     mirror, cell = store.mirror, store.mirror.cell()
     if route in ("closed", "ended"):
         search = _search(query, query.get("request"), limit(query), cell.now)
-        return await recent(
-            store, route == "closed", search, number(query, "after", 10**10, 0, 10**10)
-        )
+        return await recent(store, route == "closed", search, _page_start(query))
     if route == "history":
         most = number(query, "limit", 100, 1, MOST_RECORDS)
         return await history(store, cell, _search(query, query.get("id"), most, cell.now))
@@ -37,16 +35,20 @@ async def answer(store: IndexedMirror, route: str, query: Query) -> object:
         asked = Question.of(days, query.get("by", ()), query.get("tenant"), query.get("user"))
         return usage(Copy(cell, mirror.snapshot(asked.keys)), asked)
     if route == "audit":
-        before = number(query, "after", 10**10, 0, 10**10)
-        return await audit(store, _audit_search(query, cell.now), before)
+        return await audit(store, _audit_search(query, cell.now), _page_start(query))
     if route == "trend":
-        span = number(query, "span", 3600, 60, _LONGEST_SPAN)
+        span = number(query, "span", 3600, 60, LONGEST_SPAN)
         return await Trend(cell, required(query, "tenant"), span, cell.now).view(store)
     if route == "snapshot":
         return snapshot(Copy(cell, mirror.snapshot()))
     if view := await ending(store, query["id"], left_of(cell, query["id"])):
         return view
     raise BadQuery(404, await not_found(store, query["id"]))
+
+
+def _page_start(query: Query) -> int:
+    """Records come newest first, so a page has those with a lower number than its `after`."""
+    return number(query, "after", _PAST_THE_LAST, 0, _PAST_THE_LAST)
 
 
 def _search(query: Query, id: str | None, most: int, now: float) -> Search:

@@ -1,4 +1,4 @@
-"""What the gateway takes at most, and counting what it has taken on."""
+"""The gateway's limits, and counting what is in use against them."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -16,8 +16,8 @@ OPEN_FILES = 4 * MOST_LISTENERS
 _PART_OF_ONE_TOKEN = 4
 
 
-class Allowance:
-    """So much may be in use at once, and a quarter of it with one token."""
+class ConcurrencyLimit:
+    """Lets at most `most` of something be in use at once, and a quarter of that by one token."""
 
     def __init__(self, most: int, what: str) -> None:
         self._most, self._what = most, what
@@ -25,7 +25,7 @@ class Allowance:
 
     @contextmanager
     def taking(self, token: Hashable, amount: int = 1) -> Iterator[None]:
-        """Raises BadQuery if there is no room."""
+        """Counts `amount` as in use for the block. Raises BadQuery if there is no room."""
         for used, most, whose in (
             (self._by_token[token], self._most // _PART_OF_ONE_TOKEN, "one token"),
             (self._used, self._most, "this server"),

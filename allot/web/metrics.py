@@ -80,11 +80,11 @@ class _Families(Collector):
         family.add_metric([self._cell], list(zip(bounds, accumulate(counts), strict=True)), total)
         self._families.append(family)
 
-    def text(self, with_process: int | None = None) -> bytes:
+    def text(self, scheduler_pid: int | None = None) -> bytes:
         registry = CollectorRegistry()
         registry.register(self)
-        if with_process:
-            ProcessCollector(pid=lambda: with_process, registry=registry)
+        if scheduler_pid:
+            ProcessCollector(pid=lambda: scheduler_pid, registry=registry)
         return generate_latest(registry)
 
 
@@ -102,7 +102,7 @@ def of_scheduler(name: str, status: StatusReport, pid: int) -> bytes:
         lag = {key.rpartition(":")[::2]: n for key, n in status.lag.items()}
         found.add("lag_records", "Records not yet decided.", lag, "topic", "partition")
         found.add("outbox_events", "Events committed and not yet published.", status.unpublished)
-    return found.text(with_process=pid)
+    return found.text(scheduler_pid=pid)
 
 
 def of_cell(name: str, cell: Cell) -> bytes:
@@ -216,7 +216,7 @@ def _add_waiting(found: _Families, queue: list[Waiter]) -> None:
 
 
 def _add_tenant_waits(found: _Families, cell: Cell, queue: list[Waiter]) -> None:
-    """Each tenant's own waits. If there are too many series, the longest waits are kept."""
+    """Adds each tenant's own waits. If there are too many series, the longest waits are kept."""
     now, ages = time.time(), dict[tuple[str, str], list[float]]()
     for waiter in queue:
         if waiter.last_pending and waiter.since and (tenant := order.tenant_of(cell, waiter)):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from allot.views.types.health import Error, Health
-from allot.web.routes import OF_STREAMS, OF_WRITES, ROUTES, Parameter, Route
+from allot.web.routes import ROUTES, STREAM_PARAMETERS, WRITE_PARAMETERS, Parameter, Route
 from allot.web.writes import Accepted
 
 Json = dict[str, Any]
@@ -156,7 +156,7 @@ def _event_operations(accepted: Json) -> Json:
             "operationId": "events",
             "summary": "Published events, as server-sent events",
             "description": _ABOUT_STREAMS,
-            "parameters": [*map(_parameter, OF_STREAMS), resume],
+            "parameters": [*map(_parameter, STREAM_PARAMETERS), resume],
             "responses": {"200": stream, "default": _ERROR},
         },
         "post": {
@@ -164,7 +164,7 @@ def _event_operations(accepted: Json) -> Json:
             "summary": "Send one event, a list, or JSON Lines",
             "description": _ABOUT_WRITES,
             "security": [{"token": []}],
-            "parameters": [*map(_parameter, OF_WRITES)],
+            "parameters": [*map(_parameter, WRITE_PARAMETERS)],
             "requestBody": {"required": True, "content": bodies},
             "responses": {
                 "200": _response("With `wait`: Kafka has them, and these answer them.", accepted),

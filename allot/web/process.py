@@ -38,7 +38,7 @@ class HttpOptions(msgspec.Struct, frozen=True):
     key_file: str | None = None
 
     def tls(self) -> ssl.SSLContext | None:
-        """Raises BadSetting."""
+        """Returns the TLS context, or None with no certificate. Raises BadSetting."""
         if self.cert_file is None:
             if self.key_file is not None:
                 raise BadSetting("--http-key needs its certificate; add --http-cert")
@@ -52,8 +52,8 @@ class HttpOptions(msgspec.Struct, frozen=True):
         return context
 
 
-class Briefing(msgspec.Struct):
-    """The first line on the socket. It may have passwords, so it is no argument."""
+class ServerConfig(msgspec.Struct):
+    """The server's settings. They may have passwords, so they go on the socket and not in argv."""
 
     settings: Settings
     options: HttpOptions
@@ -65,7 +65,7 @@ class Briefing(msgspec.Struct):
 async def serving_http(
     options: HttpOptions, settings: Settings, status: SchedulerStatus
 ) -> AsyncIterator[None]:
-    """Raises BadSetting if the address cannot be had, or a file cannot be used."""
+    """Serves for the length of the block. Raises BadSetting for a bad address or file."""
     address, scheme = options.address, "https" if options.tls() else "http"
     if options.tokens_file:
         parse_tokens(read_tokens_file(options.tokens_file), options.tokens_file)
@@ -86,8 +86,8 @@ async def serving_http(
             log.warning("tokens cross the network in the clear; set --http-cert, or use a proxy")
         shown = f"[{host}]" if ":" in host else host
         log.info("listening", url=f"{scheme}://{shown}:{listener.getsockname()[1]}/")
-        briefing = Briefing(settings, options, host, os.getpid())
-        keeping = asyncio.create_task(_keep_running(listener, briefing, status))
+        config = ServerConfig(settings, options, host, os.getpid())
+        keeping = asyncio.create_task(_keep_running(listener, config, status))
         try:
             yield
         finally:
@@ -97,24 +97,24 @@ async def serving_http(
 
 
 async def _keep_running(
-    listener: socket.socket, briefing: Briefing, status: SchedulerStatus
+    listener: socket.socket, config: ServerConfig, status: SchedulerStatus
 ) -> None:
     while True:
         try:
-            problem = f"it ended with code {await _run(listener, briefing, status)}"
+            problem = f"it ended with code {await _run(listener, config, status)}"
         except OSError as error:
             problem = str(error)
         log.error("the HTTP server has stopped; starting it again", problem=problem)
         await asyncio.sleep(_RESTART_AFTER)
 
 
-async def _run(listener: socket.socket, briefing: Briefing, status: SchedulerStatus) -> int:
-    """Returns the server's exit code."""
-    own, others = socket.socketpair()
+async def _run(listener: socket.socket, config: ServerConfig, status: SchedulerStatus) -> int:
+    """Runs the server until it ends, and returns its exit code."""
+    own, childs_end = socket.socketpair()
     reader, writer = await asyncio.open_connection(sock=own)
     try:
-        with others:
-            descriptors = listener.fileno(), others.fileno()
+        with childs_end:
+            descriptors = listener.fileno(), childs_end.fileno()
             child = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "allot.web", *map(str, descriptors)),
                 stdin=asyncio.subprocess.DEVNULL,
@@ -122,7 +122,7 @@ async def _run(listener: socket.socket, briefing: Briefing, status: SchedulerSta
             )
         try:
             with suppress(ConnectionError):
-                writer.write(msgspec.json.encode(briefing) + b"\n")
+                writer.write(msgspec.json.encode(config) + b"\n")
                 while await reader.readline():
                     writer.write(msgspec.json.encode(status.report()) + b"\n")
             return await child.wait()

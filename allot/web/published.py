@@ -43,15 +43,15 @@ class Entry(Struct, frozen=True, gc=False):
         return event
 
 
-class Run(NamedTuple):
-    """Events with none missing between them."""
+class Segment(NamedTuple):
+    """Consecutive events, with none missing between them."""
 
     entries: list[Entry]
     is_after_gap: bool
 
 
 class TopicReader:
-    """Its calls raise BrokerAway."""
+    """Reads published events as segments. Its calls raise BrokerAway."""
 
     def __init__(self, subscriber: Subscriber, fetcher: Fetcher, at: TopicPartition) -> None:
         self.subscriber = subscriber
@@ -62,7 +62,7 @@ class TopicReader:
         """Whether it has read all that the topic had when it was opened."""
         return self._fetcher.offsets[self._partition] >= self.subscriber.end
 
-    async def read(self) -> list[Run]:
+    async def read(self) -> list[Segment]:
         """Waits a moment for new events. Repeats are dropped."""
         subscriber = self.subscriber
         last, breaks = subscriber.last, subscriber.breaks
@@ -70,17 +70,17 @@ class TopicReader:
         if not subscriber.is_hearing:
             raise BrokerAway(f"Kafka has not answered for over {DEADLINE:g} s")
         if subscriber.breaks == breaks:
-            return [Run(entries, False)] if entries else []
-        runs: list[Run] = []
+            return [Segment(entries, False)] if entries else []
+        segments: list[Segment] = []
         for each in entries:
             is_after_gap = not _follows(last, each.number)
-            if is_after_gap or not runs:
-                runs.append(Run([], is_after_gap))
-            runs[-1].entries.append(each)
+            if is_after_gap or not segments:
+                segments.append(Segment([], is_after_gap))
+            segments[-1].entries.append(each)
             last = each.number
-        return runs
+        return segments
 
-    async def seek(self, after: Number, latest: Number) -> list[Run] | None:
+    async def seek(self, after: Number, latest: Number) -> list[Segment] | None:
         """Returns the first events after a number, or None if the topic no longer has them.
 
         Each event up to `latest` has a record, and repeats have more. So the search starts as far
@@ -91,11 +91,11 @@ class TopicReader:
         while True:
             start = max(subscriber.end - max(back, 1), subscriber.first)
             subscriber.start_at(start)
-            subscriber.last, runs = after, list[Run]()
-            while not (runs or self.is_at_end):
-                runs = await self.read()
-            if runs and not runs[0].is_after_gap:
-                return runs
+            subscriber.last, segments = after, list[Segment]()
+            while not (segments or self.is_at_end):
+                segments = await self.read()
+            if segments and not segments[0].is_after_gap:
+                return segments
             if start == subscriber.first:
                 return None
             back = 2 * max(back, 1)

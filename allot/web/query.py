@@ -57,7 +57,7 @@ def page_by_position(ordered: Sliceable[T], query: Query, view: Callable[[T], P]
 
 
 def named(names: Iterable[str], query: Query) -> list[str]:
-    """Those that contain `q`, in any case."""
+    """Returns the names that contain the query's `q`, in any letter case."""
     part = query.get("q", "").strip().casefold()
     return [name for name in names if part in name.casefold()] if part else list(names)
 
@@ -93,7 +93,7 @@ def required(query: Query, name: str) -> str:
 
 
 def one_of(query: Query, *names: str) -> str:
-    """The name of the one parameter that was given, of these."""
+    """Returns which of these parameters was given. Raises BadQuery unless exactly one was."""
     if len(given := [name for name in names if name in query]) != 1:
         raise BadQuery(400, f"give exactly one of {', '.join(names)}")
     return given[0]

@@ -16,8 +16,8 @@ from producers.publisher import Stored
 from scheduler.model.cell import Cell
 from scheduler.store.mirror import Mirror
 
-_FOLLOW_EVERY = 0.25  # With no questions.
-_LONGEST_WAIT = 1.0  # Of a question, for the commits that came before it.
+_FOLLOW_EVERY = 0.25  # Seconds between catching up, while no query arrives.
+_LONGEST_WAIT = 1.0  # How long a query waits for the commits that came before it.
 _LONGEST_FIRST_WAIT = 10.0  # The same, while there is no copy at all.
 _FORMAT_OF_SCOPES = 3
 
@@ -62,7 +62,8 @@ class Replica:
     async def require_scopes(self) -> None:
         """Raises BadQuery unless the leader is sure to obey the header that restricts a record.
 
-        No older release leads a cell once its format is newer, until its commit log is deleted.
+        A leader of release 0.1 would ignore that header. Such a leader cannot lead a cell that has
+        format 3, so the format in the commit log is proof enough.
         """
         if not self._obeys_scopes:
             with suppress(TimeoutError):
@@ -94,7 +95,7 @@ class Replica:
                     await (asyncio.Event() if self._problem else self._is_asked).wait()
 
     async def fresh(self) -> IndexedMirror:
-        """The copy with all that was published before the call, or else as it is after a second.
+        """Returns the copy once it has all that was published before the call, or after 1 s.
 
         Raises BadQuery if there is no copy yet.
         """

@@ -33,6 +33,9 @@ from allot.views.types.tenants import TenantDetail, TenantPage, TrendView
 from allot.views.types.why import Why
 from allot.web.query import LARGEST_PAGE
 
+MOST_RECORDS = 10_000  # Of each kind, in one answer of the route `history`.
+LONGEST_SPAN = 30 * 86_400  # Seconds, for the route `trend`.
+
 
 class Parameter(NamedTuple):
     """A query parameter, with the JSON Schema of its value."""
@@ -77,12 +80,12 @@ _OF_HISTORY = (_Q, _TENANT, _USER, _REASON, _SINCE, _UNTIL)
 _IDS = {"type": "array", "items": {"type": "string"}}
 
 # The parameters of /api/events, which is not answered from the cell.
-OF_STREAMS = (
+STREAM_PARAMETERS = (
     Parameter("after", "Starts after this position, as `EPOCH-SEQ`, and not at the present."),
     Parameter("request", "Selects the events of this request. It may be repeated.", _IDS),
     Parameter("node", "Selects all that this node needs. It may be repeated.", _IDS),
 )
-OF_WRITES = (
+WRITE_PARAMETERS = (
     Parameter("wait", "How long to wait for the answers, as in `10s`, up to 60 s."),
     Parameter("key", "Puts all the events into this id's partition, in order with its own."),
 )
@@ -245,7 +248,9 @@ ROUTES = {
             _NODE,
             Parameter("item", "An item's id."),
             Parameter("at", "Both `since` and `until`."),
-            Parameter("limit", "The most records of each kind.", _whole_number(1, 10_000, 100)),
+            Parameter(
+                "limit", "The most records of each kind.", _whole_number(1, MOST_RECORDS, 100)
+            ),
         ),
         description=(
             "The filters mean what they do in `allot history`, and `q` is its `--name`. The "
@@ -297,7 +302,7 @@ ROUTES = {
         TrendView,
         (
             Parameter("tenant", "A tenant's name.", required=True),
-            Parameter("span", "How many seconds back.", _whole_number(60, 30 * 86_400, 3600)),
+            Parameter("span", "How many seconds back.", _whole_number(60, LONGEST_SPAN, 3600)),
         ),
         description=(
             "It reads the cell's last 20,000 ended allocations, and sets `known_from` if older "

@@ -11,14 +11,14 @@ _POLL = 0.05
 
 
 class SchedulerLink:
-    """Those who ask while a question is open share its answer."""
+    """Callers who ask while a request for the status is under way share its answer."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._asked: asyncio.Future[StatusReport] | None = None
 
     async def status(self) -> StatusReport:
-        """It waits for as long as the scheduler's event loop is blocked."""
+        """Returns the status. This waits for as long as the scheduler's loop is blocked."""
         if self._asked is None:
             self._asked = asyncio.get_running_loop().create_future()
             self._writer.write(b"\n")

@@ -15,8 +15,8 @@ from allot.web.access import ACCESS, Access, access_of
 from allot.web.answers import Answers
 from allot.web.feed import Feed
 from allot.web.hosts import is_own_name
-from allot.web.limits import MOST_LISTENERS, Allowance
-from allot.web.process import Briefing
+from allot.web.limits import MOST_LISTENERS, ConcurrencyLimit
+from allot.web.process import ServerConfig
 from allot.web.query import BadQuery
 from allot.web.replica import Replica
 from allot.web.scheduler_link import SchedulerLink
@@ -42,18 +42,18 @@ _HEADERS = {
 class Site:
     def __init__(
         self,
-        briefing: Briefing,
+        config: ServerConfig,
         scheduler: SchedulerLink,
         replica: Replica,
         feed: Feed,
         tokens: Tokens,
     ) -> None:
-        self._briefing, self._scheduler, self._answers = briefing, scheduler, Answers(replica)
-        self._cell, self._tokens = briefing.settings.cell, tokens
-        listeners = Allowance(MOST_LISTENERS, "open streams and calls with wait")
+        self._config, self._scheduler, self._answers = config, scheduler, Answers(replica)
+        self._cell, self._tokens = config.settings.cell, tokens
+        listeners = ConcurrencyLimit(MOST_LISTENERS, "open streams and calls with wait")
         self._streams = Streams(feed, replica, tokens, listeners)
-        self._writes = Writes(briefing.settings, feed, replica, listeners)
-        self._stored_cell = StoredCell(briefing.settings, replica, scheduler)
+        self._writes = Writes(config.settings, feed, replica, listeners)
+        self._stored_cell = StoredCell(config.settings, replica, scheduler)
         self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
         self._files["openapi.yaml"] = openapi.document()
 
@@ -91,7 +91,7 @@ class Site:
             raise
 
     async def _health(self, request: web.Request) -> web.Response:
-        """Answers /healthz and /readyz, for the scheduler: one that hangs gives no answer."""
+        """Answers /healthz and /readyz. If the scheduler hangs, there is no answer."""
         status = await self._scheduler.status()
         body = Health(
             cell=self._cell, role=status.role, ready=status.is_ready, cannot=status.failing
@@ -101,7 +101,7 @@ class Site:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         status = await self._scheduler.status()
-        body = metrics.of_scheduler(self._cell, status, self._briefing.scheduler_pid)
+        body = metrics.of_scheduler(self._cell, status, self._config.scheduler_pid)
         if status.role == "leader":
             body += await self._metrics_of_cell()
         return web.Response(
@@ -136,7 +136,7 @@ class Site:
         if self._tokens.are_required:
             if (access := self._tokens.access_of(request)) is None:
                 raise BadQuery(401, 'send a valid token, as "Authorization: Bearer TOKEN"')
-        elif not is_own_name(request.host, self._briefing.host):
+        elif not is_own_name(request.host, self._config.host):
             # Else any web page could read the cell by pointing its own name at this address.
             cure = "use an IP address, localhost or the name in --http, or set --http-token"
             raise BadQuery(403, f"Host: a server with no token does not answer to names; {cure}")

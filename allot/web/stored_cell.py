@@ -61,7 +61,7 @@ class StoredCell:
         return web.Response(body=_encoded(mirror, read, owns), content_type=_TYPE)
 
     async def _caught_up(self) -> Mirror:
-        """A copy with every commit that was logged before the call, or else BadQuery.
+        """Returns a copy with every commit that was logged before the call. Raises BadQuery.
 
         A commit is logged before its events are published, so a caller finds what it has heard of.
         """
@@ -83,8 +83,8 @@ class StoredCell:
                     return 0, 0
                 reader.subscriber.start_at(reader.subscriber.first)
                 while not reader.is_at_end:
-                    if runs := await reader.read():
-                        epoch, seq = runs[0].entries[0].number
+                    if segments := await reader.read():
+                        epoch, seq = segments[0].entries[0].number
                         return epoch, seq - 1
         except BrokerAway as error:
             raise BadQuery(503, str(error)) from None
@@ -105,7 +105,7 @@ class StoredCell:
     async def _answer_in_a_fork(
         self, request: web.Request, encode: Callable[[], bytes]
     ) -> web.StreamResponse:
-        """It keeps its turn until the answer is written, so few large answers are in memory."""
+        """Holds its turn until the answer is written, so that few large answers are in memory."""
         async with self._turn():
             body = await self._forks.run(lambda: gzip.compress(encode(), 1))
             response = web.Response(
@@ -145,7 +145,7 @@ async def _read_of(request: web.Request) -> reads.Question:
 
 
 def _is_small(mirror: Mirror, read: reads.ReadFields | reads.ReadKeys) -> bool:
-    """Whether the answer takes only a moment. Finding that out takes a moment too."""
+    """Whether the answer is small enough to encode without a fork."""
     if isinstance(read, reads.ReadKeys) and read.state:
         return False
     hashes = _chosen(mirror, read).values()

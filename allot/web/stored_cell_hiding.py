@@ -164,7 +164,7 @@ class TenantsView:
         self._tenants_of_requests: dict[bytes, str | None] = {}
 
     def of(self, key: str, fields: Hash) -> Hash:
-        """These fields of a key, less what the tenant may not see."""
+        """Returns these fields of a key, without what the tenant may not see."""
         if key in _OPEN_KEYS or key.startswith(_OPEN_PREFIXES):
             return fields
         found = {}
@@ -173,7 +173,7 @@ class TenantsView:
                 if (visible := self._visible(key, name, value)) is not None:
                     found[name] = visible
             except (msgspec.DecodeError, UnicodeDecodeError):
-                continue  # Nobody can tell whose a damaged entry is.
+                continue  # The owner of a damaged entry is unknown, so the entry is hidden.
         return found
 
     def _visible(self, key: str, name: bytes, value: bytes) -> bytes | None:
@@ -206,7 +206,7 @@ class TenantsView:
         if key == "waiting":
             return self._tenant_of_request(name) or decode(value, type=_Owned).tenant
         if key == "allocations":
-            # The id of one that is stopping may be another tenant's by now.
+            # The request id of a stopping allocation may belong to another tenant by now.
             if stopping := decode(value, type=_Allocation).stopping:
                 return stopping.terms.tenant
             request = name.rpartition(b"/")[0]
@@ -214,7 +214,7 @@ class TenantsView:
         return decode(value, type=_Owned).tenant
 
     def _is_outdated(self, request: bytes, allocation: bytes) -> bool:
-        """A service can change its tenant, and its older instances keep the last one's `meta`."""
+        """Whether a service's instance has an older `meta`, which may be an earlier tenant's."""
         if not request.startswith(SERVICE_PREFIX.encode()):
             return False
         present = self._keys.get("requests", {}).get(request, b"{}")

@@ -10,11 +10,11 @@ from aiohttp import web
 from allot.web.access import Access, access_of
 from allot.web.feed import Feed, Selection
 from allot.web.hiding import encode_for
-from allot.web.limits import SLOWEST_PEER, Allowance
+from allot.web.limits import SLOWEST_PEER, ConcurrencyLimit
 from allot.web.published import Entry, open_topic
 from allot.web.query import BadQuery, check_names
 from allot.web.replica import Replica
-from allot.web.routes import OF_STREAMS
+from allot.web.routes import STREAM_PARAMETERS
 from allot.web.tokens import Tokens, token_of
 from consumers.broker import BrokerAway
 from consumers.subscriber import Number
@@ -34,12 +34,14 @@ class _Ended(Exception):
 
 
 class Streams:
-    def __init__(self, feed: Feed, replica: Replica, tokens: Tokens, listeners: Allowance) -> None:
+    def __init__(
+        self, feed: Feed, replica: Replica, tokens: Tokens, listeners: ConcurrencyLimit
+    ) -> None:
         self._feed, self._replica, self._tokens, self._listeners = feed, replica, tokens, listeners
         self._turns = asyncio.Semaphore(_MOST_READING_BACK)
 
     async def get(self, request: web.Request) -> web.StreamResponse:
-        check_names(request.query, [each.name for each in OF_STREAMS], "events")
+        check_names(request.query, [each.name for each in STREAM_PARAMETERS], "events")
         access, after, tokens = access_of(request), _position_in(request), self._tokens
         selection = _selection(request, access)
 
@@ -67,7 +69,7 @@ class Streams:
         return stream.response
 
     async def _check_exists(self, position: Number) -> None:
-        """The commit log has each event before the topic does, so it shows what can exist."""
+        """Raises BadQuery unless the commit log, which is ahead of the topic, has this position."""
         asked_at = time.time()
         await self._replica.fresh()
         if position <= self._replica.last_event:
@@ -86,17 +88,17 @@ class Streams:
             raise BadQuery(429, f"after: {problem}; try again") from None
         try:
             async with open_topic(self._feed.settings) as reader:
-                runs = await reader.seek(stream.position, self._feed.last)
-                if runs is None:
+                segments = await reader.seek(stream.position, self._feed.last)
+                if segments is None:
                     problem = f"the events after {_show(stream.position)} are no longer kept"
                     raise BadQuery(410, f"after: {problem}; {_START_AFRESH}")
                 await stream.send([], stream.position)
                 while stream.position < self._feed.floor:
-                    for entries, is_after_gap in runs or await reader.read():
+                    for entries, is_after_gap in segments or await reader.read():
                         if is_after_gap:
                             raise _Ended
                         await stream.send(selection.of(entries), entries[-1].number)
-                    runs = []
+                    segments = []
         finally:
             self._turns.release()
 
@@ -181,7 +183,7 @@ def _selection(request: web.Request, access: Access) -> Selection:
 
 
 def _position_in(request: web.Request) -> Number | None:
-    """The header counts first, since a client that reconnects keeps its address."""
+    """Reads where to resume. The header wins, since a client reconnects with the same URL."""
     name, text = "Last-Event-ID", request.headers.get("Last-Event-ID") or None
     if text is None:
         name, text = "after", request.query.get("after")

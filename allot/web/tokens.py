@@ -23,7 +23,7 @@ READER = Access("reader")
 _SHORTEST_SECRET = 32
 _MOST_NODES = 256  # Of one token. Each of its records names them all.
 _LOOK_EVERY = 0.5
-_INDEXED = 8  # Bytes of a digest, by which its token is found.
+_INDEXED = 8  # A token is looked up by this many bytes of its digest, and then compared whole.
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
@@ -36,7 +36,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Tokens:
-    """Those of --http-token and --http-tokens."""
+    """The tokens of --http-token and --http-tokens."""
 
     def __init__(self, readers_secret: str | None, path: str | None) -> None:
         self.are_required = bool(readers_secret or path)
@@ -93,7 +93,7 @@ def token_of(request: web.Request) -> bytes:
 
 
 def read_tokens_file(path: str) -> bytes:
-    """Raises BadSetting."""
+    """Returns the file's content. Raises BadSetting."""
     try:
         return Path(path).read_bytes()
     except OSError as error:

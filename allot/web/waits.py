@@ -33,7 +33,7 @@ _ANSWERS: dict[type, tuple[type, ...]] = {
     inbound.Sync: (Assigned,),
 }
 _ALWAYS_ANSWERED = (inbound.Allocate, inbound.Resolve, inbound.Release, inbound.Sync)
-_LOOK_EVERY = 0.01  # At the replica, for events that may get no answer.
+_LOOK_EVERY = 0.01  # Seconds between looks at the replica, for events that may get no answer.
 
 
 class Outcome(NamedTuple):
@@ -42,7 +42,10 @@ class Outcome(NamedTuple):
 
 
 class Wait:
-    """Listen for its `selection` before the events are sent, and then call `outcome`."""
+    """Matches published events to the events of one call.
+
+    Listen for its `selection` before the events are sent, and then call `outcome`.
+    """
 
     def __init__(self, events: list[inbound.InboundEvent], is_own: Callable[[Entry], bool]) -> None:
         self._events: list[Any] = events
@@ -57,41 +60,45 @@ class Wait:
                 self._by_key.setdefault(own, []).append(index)
         self.selection = Selection(frozenset(self._by_key))
         self._found: dict[int, Entry] = {}
-        self._open = set(range(len(events)))
+        self._unanswered = set(range(len(events)))
         self._by_record: dict[Stored, int] = {}
 
     async def outcome(
         self, listener: Listener, stored: list[Stored], feed: Feed, replica: Replica, seconds: float
     ) -> Outcome:
         self._by_record = {record: index for index, record in enumerate(stored)}
-        silent = {i for i in self._open if not isinstance(self._events[i], _ALWAYS_ANSWERED)}
+        may_get_none = {
+            i for i in self._unanswered if not isinstance(self._events[i], _ALWAYS_ANSWERED)
+        }
         with suppress(TimeoutError, BadQuery):
             async with asyncio.timeout(seconds):
-                if silent:
-                    read_by = await _until_read(replica, [stored[index] for index in silent])
+                if may_get_none:
+                    read_by = await _until_read(replica, [stored[index] for index in may_get_none])
                     while (listener.batches or feed.last < read_by) and not listener.is_cut:
                         self._match(await listener.take(_LOOK_EVERY))
                     if not listener.is_cut:
-                        self._open -= silent
-                while self._open and not listener.is_cut:
+                        self._unanswered -= may_get_none
+                while self._unanswered and not listener.is_cut:
                     self._match(await listener.take(seconds))
         while listener.batches:
             self._match(listener.batches.popleft())
-        return Outcome([self._found[index] for index in sorted(self._found)], sorted(self._open))
+        return Outcome(
+            [self._found[index] for index in sorted(self._found)], sorted(self._unanswered)
+        )
 
     def _match(self, entries: list[Entry]) -> None:
         for entry in entries:
-            if (index := self._asker_of(entry)) is not None:
+            if (index := self._index_answered_by(entry)) is not None:
                 self._found[index] = entry
-                self._open.discard(index)
+                self._unanswered.discard(index)
 
-    def _asker_of(self, entry: Entry) -> int | None:
+    def _index_answered_by(self, entry: Entry) -> int | None:
         answer = entry.event
         if isinstance(answer, Rejected):
             return self._by_record.get(Stored(answer.topic, answer.partition, answer.offset))
         key = ("node", entry.node) if isinstance(answer, Assigned) else ("request", entry.request)
         for index in self._by_key.get(key, ()) if self._is_own(entry) else ():
-            if index in self._open and _answers(answer, self._events[index]):
+            if index in self._unanswered and _answers(answer, self._events[index]):
                 return index
         return None
 
@@ -106,14 +113,15 @@ def _answers(answer: OutboundEvent, sent: Any) -> bool:
     if sent.token is not None:
         return bool(token == sent.token)
     if isinstance(sent, inbound.Release | inbound.Update):
-        return True  # An operator's leaves the request its own token.
+        return True  # An operator's event has no token, but its answer has the request's.
     if isinstance(answer, Closed) and not isinstance(sent, inbound.Renew):
-        return token is None and answer.reason not in ("released", "expired")  # An earlier run.
+        # A `closed` with one of these reasons is about an earlier run of the id.
+        return token is None and answer.reason not in ("released", "expired")
     return token is None
 
 
 async def _until_read(replica: Replica, records: list[Stored]) -> Number:
-    """Returns an event's number, by which all answers to these records have been published."""
+    """Waits until these records are applied. No answer has a higher number than the result."""
     while True:
         await replica.fresh()
         if not (records := [each for each in records if not replica.has_read(each)]):

@@ -1,4 +1,4 @@
-"""Working out ahead what every estimate of a start needs, since a fork's caches end with it."""
+"""Filling the caches that estimates of a start use, since what a fork caches ends with it."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ async def keep_warm_forever(replica: Replica) -> None:
 
 
 async def _warm(cell: Cell) -> None:
-    """Finds on each node the first room of those at the front of the queue."""
+    """Finds when each node first has room for each request at the front of the queue."""
     for name in [each.id for each in order.waiting(cell)[: most_ahead_if_quick(cell)]]:
         await asyncio.sleep(0.01)  # Readers come first. The cell may change meanwhile.
         if isinstance(request := cell.waiter(name), Request) and request.unplaced:

@@ -12,11 +12,11 @@ from allot.common.settings import Settings
 from allot.web import limits
 from allot.web.access import Access, access_of
 from allot.web.feed import Feed
-from allot.web.limits import Allowance
+from allot.web.limits import ConcurrencyLimit
 from allot.web.published import Entry
 from allot.web.query import BadQuery, check_names
 from allot.web.replica import Replica
-from allot.web.routes import OF_WRITES
+from allot.web.routes import WRITE_PARAMETERS
 from allot.web.tokens import token_of
 from allot.web.waits import Wait
 from consumers.broker import BrokerAway
@@ -46,11 +46,11 @@ class Accepted(msgspec.Struct, omit_defaults=True):
 
 class Writes:
     def __init__(
-        self, settings: Settings, feed: Feed, replica: Replica, listeners: Allowance
+        self, settings: Settings, feed: Feed, replica: Replica, listeners: ConcurrencyLimit
     ) -> None:
         self._publisher = Publisher(settings.broker, settings.topics)
         self._feed, self._replica, self._listeners = feed, replica, listeners
-        self._bytes = Allowance(limits.MOST_BYTES_UNDER_WAY, "bytes of events under way")
+        self._bytes = ConcurrencyLimit(limits.MOST_BYTES_UNDER_WAY, "bytes of events under way")
 
     async def post(self, request: web.Request) -> web.Response:
         seconds, key = _options(request)
@@ -72,7 +72,7 @@ class Writes:
         return web.Response(body=text, status=status, content_type="application/json")
 
     async def _body(self, request: web.Request, token: bytes, taken: ExitStack) -> bytes:
-        """Its bytes count against the limit from when they arrive until `taken` closes."""
+        """Reads the body. Its bytes count against the limit from arrival until `taken` closes."""
         content, body = request.content, bytearray()
         deadline = asyncio.get_running_loop().time() + limits.SLOWEST_PEER
         try:
@@ -158,9 +158,9 @@ class Writes:
 
 
 def _options(request: web.Request) -> tuple[float | None, bytes | None]:
-    """The seconds of `wait`, and the `key`."""
+    """Returns the query's `wait` in seconds, and its `key`."""
     query = request.query
-    check_names(query, [each.name for each in OF_WRITES], "events")
+    check_names(query, [each.name for each in WRITE_PARAMETERS], "events")
     try:
         seconds = parse_duration(query["wait"], "wait") if "wait" in query else None
         if seconds is not None and seconds > limits.LONGEST_WAIT:

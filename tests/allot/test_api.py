@@ -65,7 +65,7 @@ def cell():
 
 def ask(cell, route, **query):
     api.check(route, query)
-    return json.loads(outbound.encode(api.CELL_ROUTES[route][0](cell, query)))
+    return json.loads(outbound.encode(api.CELL_ROUTES[route](cell, query)))
 
 
 def column(page, name):

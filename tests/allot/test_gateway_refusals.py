@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from allot.common.errors import BadSetting
 from allot.common.settings import Settings
 from allot.web import limits, replica, streams
-from allot.web.process import Briefing, HttpOptions
+from allot.web.process import HttpOptions, ServerConfig
 from allot.web.server import Site
 from allot.web.tokens import Tokens, parse_tokens
 from consumers.broker import BrokerAway
@@ -28,11 +28,11 @@ async def gateway(folder):
     """Its replica never loads, and its feed has the events after 1-5. Nothing reaches a server."""
     write_tokens(path := folder / "tokens.toml", TOKENS)
     settings = Settings("127.0.0.1:1", "redis://127.0.0.1:1", "c")
-    briefing = Briefing(settings, HttpOptions("0"), "127.0.0.1", 0)
+    config = ServerConfig(settings, HttpOptions("0"), "127.0.0.1", 0)
     feed = SimpleNamespace(
         settings=settings, floor=(1, 5), last=(1, 9), until_reading=lambda: asyncio.sleep(0)
     )
-    site = Site(briefing, None, replica.Replica(None), feed, Tokens(None, str(path)))
+    site = Site(config, None, replica.Replica(None), feed, Tokens(None, str(path)))
     async with TestClient(TestServer(site.application()), headers=bearer("admin")) as client:
         yield client
 

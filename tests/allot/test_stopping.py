@@ -35,7 +35,7 @@ def past(rig, redis_server, capfd):
 
 
 def ask(past, route, **query):
-    answer = json.loads(outbound.encode(api.CELL_ROUTES[route][0](past.rig.cell, query)))
+    answer = json.loads(outbound.encode(api.CELL_ROUTES[route](past.rig.cell, query)))
     assert openapi.mismatches(f"/api/{route}", answer) == []
     return answer
 

@@ -27,12 +27,12 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Request
 from scheduler.store.errors import StoreAway
 
-_MARK = "attach-"  # The start of the token with which a command claims a grant.
-_LOOK_EVERY = 60.0  # In case the topic has lost an event.
+_CLAIM_PREFIX = "attach-"  # Starts the token with which a command claims a grant.
+_REREAD_EVERY = 60.0  # In case the topic has lost an event.
 _ANSWER_WITHIN = 15.0
 
 
-class Terms(NamedTuple):
+class AttachOptions(NamedTuple):
     id: str
     ttl: str | None
     any_node: bool
@@ -41,28 +41,28 @@ class Terms(NamedTuple):
 
 @asynccontextmanager
 async def attached(
-    settings: Settings, terms: Terms, on_event: OnEvent, tell: Callable[[str], None]
+    settings: Settings, options: AttachOptions, on_event: OnEvent, tell: Callable[[str], None]
 ) -> AsyncIterator[Lease]:
     """Yields a lease on the request's allocation, once it has one. Raises NotGranted."""
-    ttl = parse_ttl(terms.ttl)
+    ttl = parse_ttl(options.ttl)
     async with AsyncExitStack() as stack:
         channel, store = Channel(settings), settings.cell_store()
         stack.push_async_callback(channel.close)
         stack.push_async_callback(store.close)
         try:
             with reachable():
-                async with asyncio.timeout(terms.timeout):
-                    request = await _until_placed(channel, store, terms, on_event, tell)
+                async with asyncio.timeout(options.timeout):
+                    request = await _until_placed(channel, store, options, on_event, tell)
         except TimeoutError:
-            raise NoAnswer(f"{quote(terms.id)} did not start in {terms.timeout:g} s") from None
+            raise NoAnswer(f"{quote(options.id)} did not start in {options.timeout:g} s") from None
         ttl = ttl or request.body.spec.ttl or DEFAULT_TTL
-        lease = _Attachment(channel, store, terms, request, ttl, on_event)
+        lease = _Attachment(channel, store, options, request, ttl, on_event)
         async with lease.held(_ANSWER_WITHIN, None, interrupt=False):
             yield lease
 
 
 class _Attachment(Lease):
-    """A lease that claims a placed request with an `update`, where another sends an `allocate`.
+    """A lease that sends an `update` to claim a placed request, in place of an `allocate`.
 
     The update is forced, so the request's owner keeps its token, and the claim's own token shows in
     `placed`. Of two claims, the one whose token shows first has the grant.
@@ -72,28 +72,35 @@ class _Attachment(Lease):
         self,
         channel: Channel,
         store: CellStore,
-        terms: Terms,
+        options: AttachOptions,
         request: Request,
         ttl: float,
         on_event: OnEvent,
     ) -> None:
-        claim = {"type": "update", "id": terms.id, "token": _MARK + new_token(), "force": True}
+        claim = {
+            "type": "update",
+            "id": options.id,
+            "token": _CLAIM_PREFIX + new_token(),
+            "force": True,
+        }
         super().__init__(channel, claim | {"set": {"ttl": ttl, "retries": 0}}, on_event)
-        self._store, self._terms = store, terms
+        self._store, self._options = store, options
         self._ttl, self._owner_token = ttl, request.tokens[0]
         self._allocation = request.placed()[0].id
 
     async def _prepare(self) -> None:
-        """Looks again, since a claim that is not in Redis by now will be heard."""
+        """Checks Redis again for a rival's claim. Any later claim arrives as an event."""
         cell = (await read_cell(self._store)).cell
-        if [each.id for each in _usable(cell, self._terms).placed()] != [self._allocation]:
+        if [each.id for each in _attachable_request(cell, self._options).placed()] != [
+            self._allocation
+        ]:
             raise self._not_granted("released")
 
     def _concerns(self, event: OutboundEvent) -> bool:
         token = getattr(event, "token", None) or ""
-        if token.startswith(_MARK) and token != self._token and not self._is_answered:
+        if token.startswith(_CLAIM_PREFIX) and token != self._token and not self._is_answered:
             self.abandon()  # The grant is the other command's to give back.
-            raise _taken(self.id)
+            raise _already_attached(self.id)
         return super()._concerns(event)
 
     def _take(self, event: OutboundEvent) -> None:
@@ -104,23 +111,27 @@ class _Attachment(Lease):
 
 
 async def _until_placed(
-    channel: Channel, store: CellStore, terms: Terms, on_event: OnEvent, tell: Callable[[str], None]
+    channel: Channel,
+    store: CellStore,
+    options: AttachOptions,
+    on_event: OnEvent,
+    tell: Callable[[str], None],
 ) -> Request:
-    async with channel.router.listening(("request", terms.id)) as events:
+    async with channel.router.listening(("request", options.id)) as events:
         cell = (await read_cell(store)).cell
-        if _usable(cell, terms).pending:  # Its `pending` was published before this listened.
-            tell(f"{quote(terms.id)} is not placed yet; allot why says what it waits for")
-        while not (request := _usable(cell, terms)).allocations:
+        if _attachable_request(cell, options).pending:  # Its `pending` came before this call.
+            tell(f"{quote(options.id)} is not placed yet; allot why says what it waits for")
+        while not (request := _attachable_request(cell, options)).allocations:
             for booking in cell.timelines.windows_of(request):
                 on_event(as_booked(request, booking)[0])
             ttl = request.body.spec.ttl
             with suppress(Unavailable):
                 if ttl:
-                    await channel.send({"type": "renew", "id": terms.id})
+                    await channel.send({"type": "renew", "id": options.id})
             await _next_change(
-                events, min(ttl * RENEW_AFTER, _LOOK_EVERY) if ttl else _LOOK_EVERY, on_event
+                events, min(ttl * RENEW_AFTER, _REREAD_EVERY) if ttl else _REREAD_EVERY, on_event
             )
-            cell = await _read_patiently(store)
+            cell = await _read_with_retries(store)
         return request
 
 
@@ -131,7 +142,7 @@ async def _next_change(events: EventQueue, seconds: float, on_event: OnEvent) ->
                 on_event(event)
 
 
-async def _read_patiently(store: CellStore) -> Cell:
+async def _read_with_retries(store: CellStore) -> Cell:
     """The wait for a booking may be long, so it rides out an outage of Redis."""
     while True:
         with suppress(StoreAway):
@@ -139,18 +150,19 @@ async def _read_patiently(store: CellStore) -> Cell:
         await asyncio.sleep(1)
 
 
-def _usable(cell: Cell, terms: Terms) -> Request:
+def _attachable_request(cell: Cell, options: AttachOptions) -> Request:
     """Returns the request, or raises NotGranted if a command may not run on its grant."""
-    name, request = quote(terms.id), cell.requests.get(terms.id)
+    name, request = quote(options.id), cell.requests.get(options.id)
     if request is None or request.closing or request.service:
         raise NotGranted(f"{name} is not an open request; allot requests lists those there are")
     spec = request.body.spec
     if spec.count != 1:
         raise NotGranted(f"{name} has {spec.count} instances; attach to a request that has one")
     if any(
-        (each or "").startswith((_MARK, TOKEN_MARK)) for each in (request.token, *request.tokens)
+        (each or "").startswith((_CLAIM_PREFIX, TOKEN_MARK))
+        for each in (request.token, *request.tokens)
     ):
-        raise _taken(terms.id)
+        raise _already_attached(options.id)
     for held in request.placed() or cell.timelines.windows_of(request):
         node, on = held.node.fingerprint, f"{name} is on {quote(held.node.id)}"
         if node.reports and spec.holder != "client":
@@ -158,15 +170,15 @@ def _usable(cell: Cell, terms: Terms) -> Request:
                 f"{on}, whose agent's driver runs it too; submit it with --holder client"
             )
         is_local_only = locality.is_local_only(grant.resource for grant in held.grants)
-        if is_local_only and not (terms.any_node or locality.is_here(node.labels)):
+        if is_local_only and not (options.any_node or locality.is_here(node.labels)):
             raise NotGranted(
                 f"{on}, so its gpu or cores are not this machine's; "
                 "attach on that machine, or add --any-node"
             )
     if any(each.started for each in request.placed()):
-        raise _taken(terms.id)
+        raise _already_attached(options.id)
     return request
 
 
-def _taken(id: str) -> NotGranted:
+def _already_attached(id: str) -> NotGranted:
     return NotGranted(f"{quote(id)} already has a command; wait for it, or submit another request")

@@ -1,4 +1,4 @@
-"""The course of one `allot run`: waiting, running, and the exit code."""
+"""One `allot run`: waiting for the grant, running the command, and choosing the exit code."""
 
 import asyncio
 import errno
@@ -50,7 +50,7 @@ class Borrower:
             self._command.forward(number)
             if number not in (signal.SIGUSR1, signal.SIGUSR2):
                 self._told_to_stop_by = number
-        elif not task.cancelling():  # A second must not cut the giving back short.
+        elif not task.cancelling():  # A second signal must not interrupt the release.
             self._interrupted_by = number
             task.cancel()
 
@@ -85,7 +85,7 @@ class Borrower:
     def _result(self, ending: Ending) -> tuple[int, str | None]:
         if ending.how == "unguarded":
             return FAILED, "the command's guard process died, so the command was stopped"
-        if ending.how == "unrun":
+        if ending.how == "not_started":
             problem = f"{quote(self._arguments[0])} cannot be run: {os.strerror(ending.code)}"
             return NOT_FOUND if ending.code == errno.ENOENT else CANNOT_RUN, problem
         if ending.code < 0:

@@ -19,8 +19,8 @@ from allot.client.lease import Lease
 from allot.common import process_tree
 from allot.common.tasks import cancel
 
-# What an outer `allot run` or an agent has set is about another allocation.
-_OF_A_PLACEMENT = tuple(
+# An outer `allot run` or an agent may have set these, and they describe another allocation.
+_PLACEMENT_PREFIXES = tuple(
     f"ALLOT_{name}"
     for name in ("RESOURCE_", "POOL_", "SHARE_", "AMOUNT_", "LABEL_", "ENDS_AT", "SITE", "GANG_")
 )
@@ -28,17 +28,17 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 class Ending(NamedTuple):
-    """`how` is `exit`, `late` if its time ran out, `unrun`, or `unguarded` if the guard died."""
+    """How a command ended."""
 
-    how: str
-    code: int  # Negative for a signal, and the errno for `unrun`.
+    how: str  # One of the guard's answers, or `unguarded` if the guard died.
+    code: int  # Negative for a signal, and the errno for `not_started`.
 
 
 class Command:
     def __init__(self, arguments: Sequence[str], lease: Lease, tell: Callable[[str], None]) -> None:
         self._arguments, self._lease, self._tell = arguments, lease, tell
-        self._line, self._far_end = socket.socketpair()
-        self._line.setblocking(False)
+        self._connection, self._guards_end = socket.socketpair()
+        self._connection.setblocking(False)
         self._has_terminal = _foreground_group() is not None
 
     async def run(self) -> Ending:
@@ -46,14 +46,14 @@ class Command:
         with TemporaryDirectory(prefix="allot-run-", ignore_cleanup_errors=True) as folder:
             placed_file.write(Path(folder), self._lease.placed)
             child = self._start_guard(Path(folder))
-            keeping = asyncio.create_task(self._keep_in_step(Path(folder)))
+            following = asyncio.create_task(self._follow_lease(Path(folder)))
             answer = b""
             try:
                 with suppress(ConnectionError):
-                    answer = await asyncio.get_running_loop().sock_recv(self._line, 64)
+                    answer = await asyncio.get_running_loop().sock_recv(self._connection, 64)
             finally:
-                await cancel(keeping)
-                self._line.close()
+                await cancel(following)
+                self._connection.close()
                 while not answer and guard.signal_descendants(signal.SIGKILL):
                     await asyncio.sleep(0.005)
                 await asyncio.to_thread(child.wait)
@@ -71,21 +71,22 @@ class Command:
         On a terminal the command stays in this group, where it can read the keyboard.
         """
         process_tree.adopt_orphans()
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OF_A_PLACEMENT)}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_PLACEMENT_PREFIXES)}
         own = environment.of_placement(self._lease.placed, self._tell)
         own["ALLOT_PLACED_FILE"] = str(folder / placed_file.NAME)
         group = os.getpgrp() if self._has_terminal else 0
-        with self._far_end as far_end:
-            far_end.set_inheritable(True)
-            terms = map(str, (far_end.fileno(), CLOCK, self._deadline(), group))
+        with self._guards_end as guards_end:
+            guards_end.set_inheritable(True)
+            options = map(str, (guards_end.fileno(), CLOCK, self._deadline(), group))
             return subprocess.Popen(
-                [sys.executable, "-P", guard.__file__, *terms, *self._arguments],
+                [sys.executable, "-P", guard.__file__, *options, *self._arguments],
                 env=inherited | own,
                 close_fds=False,  # Such as those of a shell's <(...), or of make's job server.
                 process_group=0,
             )
 
-    async def _keep_in_step(self, folder: Path) -> None:
+    async def _follow_lease(self, folder: Path) -> None:
+        """Passes each new deadline, `placed` and notice on to the guard and the command."""
         lease, has_notice = self._lease, False
         written = lease.placed
         while True:
@@ -103,7 +104,7 @@ class Command:
 
     def _order(self, word: str, value: float) -> None:
         with suppress(OSError):  # The guard has ended.
-            self._line.send(f"{word} {value}\n".encode())
+            self._connection.send(f"{word} {value}\n".encode())
 
 
 def _foreground_group() -> int | None:

@@ -3,7 +3,7 @@
 Run as a plain script: guard.py SOCKET CLOCK DEADLINE GROUP COMMAND... The socket brings lines of
 `until TIME`, `signal NUMBER` and `notice NUMBER`. When it closes, or the time passes, every
 descendant is killed. Once none is left, the guard answers `exit CODE`, `late CODE` if it killed the
-command, or `unrun ERRNO`.
+command, or `not_started ERRNO`.
 """
 
 import math
@@ -31,7 +31,7 @@ FORWARDED = (
     signal.SIGUSR2,
 )
 _QUICK_COMMAND = 0.05  # Seconds. For a command that ends sooner, psutil is never loaded.
-_LEFTOVERS_GET = 5.0  # Seconds from SIGTERM to SIGKILL, for what outlives the command.
+_LEFTOVERS_GRACE = 5.0  # Seconds from SIGTERM to SIGKILL, for what outlives the command.
 
 
 def signal_descendants(number: int) -> bool:
@@ -47,8 +47,8 @@ def signal_descendants(number: int) -> bool:
 
 
 class Guard:
-    def __init__(self, line: socket.socket, clock: int, deadline: float) -> None:
-        self._line, self._clock, self._deadline = line, clock, deadline
+    def __init__(self, connection: socket.socket, clock: int, deadline: float) -> None:
+        self._connection, self._clock, self._deadline = connection, clock, deadline
         self._unread = b""
         self._code: int | None = None
         self._has_notice = False
@@ -62,7 +62,7 @@ class Guard:
 
     def run(self, command: list[str], group: int) -> str:
         process_tree.adopt_orphans()
-        if self._left() <= 0:
+        if self._seconds_left() <= 0:
             return f"late {-signal.SIGKILL}"
         try:
             child = subprocess.Popen(
@@ -72,9 +72,9 @@ class Guard:
                 preexec_fn=process_tree.die_with_parent,
             )
         except OSError as error:
-            return f"unrun {error.errno}"
+            return f"not_started {error.errno}"
         self._wait_for(child.pid, _QUICK_COMMAND)
-        if self._code is None and self._left() > 0:
+        if self._code is None and self._seconds_left() > 0:
             import_module("psutil")  # Now, so that loading it does not delay a kill.
         self._wait_for(child.pid, math.inf)
         is_late = self._code is None
@@ -89,33 +89,33 @@ class Guard:
         """Waits until the command has exited or its time is up, but for at most these seconds."""
         until = time.monotonic() + seconds
         while self._reap(child) and self._code is None:
-            if (left := min(self._left(), until - time.monotonic())) <= 0:
+            if (left := min(self._seconds_left(), until - time.monotonic())) <= 0:
                 return
             self._listen(left)
 
     def _let_leftovers_end(self, child: int) -> None:
-        """Lets the descendants that are left use a notice, which may have ended only a wrapper."""
+        """Waits for leftovers. A notice may have ended only a wrapper, so they keep its time."""
         if not self._has_notice and self._reap(child):
             signal_descendants(signal.SIGTERM)
-        until = time.monotonic() + _LEFTOVERS_GET
-        while self._reap(child) and self._left() > 0:
+        until = time.monotonic() + _LEFTOVERS_GRACE
+        while self._reap(child) and self._seconds_left() > 0:
             if not self._has_notice and time.monotonic() > until:
                 return
-            self._listen(self._left())
+            self._listen(self._seconds_left())
 
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
         return self._deadline - time.clock_gettime(self._clock)
 
     def _listen(self, seconds: float) -> None:
-        watched = [self._line.fileno(), self._wakeup]
+        watched = [self._connection.fileno(), self._wakeup]
         ready = select.select(watched, [], [], min(max(seconds, 0), 0.5))[0]
         if self._wakeup in ready:
             os.read(self._wakeup, 4096)
-        if self._line.fileno() not in ready:
+        if self._connection.fileno() not in ready:
             return
         received = b""
         with suppress(OSError):
-            received = self._line.recv(4096)
+            received = self._connection.recv(4096)
         *orders, self._unread = (self._unread + received if received else b"until 0\n").split(b"\n")
         for word, value in map(bytes.split, orders):
             if word == b"until":
@@ -132,11 +132,11 @@ class Guard:
 
 
 def main(descriptor: str, clock: str, deadline: str, group: str, *command: str) -> None:
-    line = socket.socket(fileno=int(descriptor))
-    line.set_inheritable(False)
-    answer = Guard(line, int(clock), float(deadline)).run(list(command), int(group))
+    connection = socket.socket(fileno=int(descriptor))
+    connection.set_inheritable(False)
+    answer = Guard(connection, int(clock), float(deadline)).run(list(command), int(group))
     with suppress(OSError):
-        line.sendall(answer.encode() + b"\n")
+        connection.sendall(answer.encode() + b"\n")
     os._exit(0)  # `allot run` waits for this process, and Python's own shutdown is slow.
 
 

@@ -25,7 +25,9 @@ class GrantView(View, kw_only=True):
     labels: Annotated[
         dict[str, dict[str, str]] | None, Meta(description="By item, of the items that have any.")
     ] = None
-    capacity: Annotated[Number | None, Meta(description="The item's, for a share by size.")] = None
+    capacity: Annotated[
+        Number | None, Meta(description="The item's size, for a share by size.")
+    ] = None
     unit: UnitName = ""
 
 
@@ -41,7 +43,7 @@ class HandoverView(View, kw_only=True):
 
 
 class NoticeView(View, kw_only=True):
-    """That an allocation will be ended by the deadline."""
+    """The notice that an allocation will be ended by a deadline."""
 
     reason: str
     by: Annotated[str | None, Meta(description="The request that evicts it.")]

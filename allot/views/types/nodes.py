@@ -18,8 +18,12 @@ class Suspicion(View, kw_only=True):
     """Why a node ranks last, and takes one new instance at a time."""
 
     since: Time
-    requests: Annotated[list[str], Meta(description="The last that failed there at once.")]
-    paused_until: Annotated[Time | None, Meta(description="It is null once it may try one.")]
+    requests: Annotated[
+        list[str], Meta(description="The latest requests that failed there at once.")
+    ]
+    paused_until: Annotated[
+        Time | None, Meta(description="It is null once the node may try an instance.")
+    ]
 
 
 class NodeView(View, kw_only=True):

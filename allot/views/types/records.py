@@ -43,7 +43,9 @@ class BaseAllocationRecord(View, kw_only=True):
     index: int
     tenant: str
     node: str
-    placed_at: Annotated[Moment | None, Meta(description="Or when it got these grants.")]
+    placed_at: Annotated[
+        Moment | None, Meta(description="When it was placed, or else resized to these grants.")
+    ]
     started_at: Moment | None
     ended_at: Moment | None
     reason: str | None
@@ -87,11 +89,15 @@ class TenantUsage(View):
     resource: str
     hours: Annotated[float, Meta(description="The amount, times the hours for which it was held.")]
     running_hours: Annotated[
-        float, Meta(description="The part of that by allocations that still run.")
+        float, Meta(description="The part of `hours` from allocations that still run.")
     ]
     unit: Annotated[str, Meta(description="`bytes` or `metric`. It is empty for a plain number.")]
-    user: Annotated[str | None, Meta(description="Work with no user has none.")] = None
-    model: Annotated[str | None, Meta(description="What lacks the label has none.")] = None
+    user: Annotated[str | None, Meta(description="It is absent for work that names no user.")] = (
+        None
+    )
+    model: Annotated[
+        str | None, Meta(description="It is absent for resources without the label.")
+    ] = None
     parent: str | None = None
     subtree_hours: Annotated[
         float | None,
@@ -114,7 +120,7 @@ class Usage(View, kw_only=True):
     usage_label: Annotated[str, Meta(description="The label whose values are the models.")]
     items: list[TenantUsage]
     full_days: Annotated[
-        int, Meta(description="Days with so many users and models that some use has lost its own.")
+        int, Meta(description="Days with too many users and models, on which some use has neither.")
     ] = 0
 
 

@@ -20,7 +20,7 @@ from allot.views.types.links import PathEnd, PathReservation
 from scheduler.events.outbound import Blocked, Fix
 
 _STATUSES = ("placed", "booked", "partly placed", "partly booked", "pending", "resolved")
-Possible = Annotated[bool, Meta(description="False if it can never be placed, as the cell stands.")]
+Possible = Annotated[bool, Meta(description="False if it cannot be placed until the cell changes.")]
 
 
 class PendingReason(View, kw_only=True):
@@ -49,7 +49,7 @@ class AlternativeView(View, kw_only=True):
 
     run_for: Number | None
     after_waiting: Number
-    counts: Annotated[bool, Meta(description="False until the request has waited for so long.")]
+    counts: Annotated[bool, Meta(description="False until the request has waited `after_waiting`.")]
     placed: int
 
 
@@ -119,7 +119,7 @@ class RequestView(View, kw_only=True):
 
 
 class QueuedRequest(RequestView, kw_only=True):
-    """A request or a resolve in the queue. A filter leaves it its `position` in the whole queue."""
+    """A request or a resolve in the queue. Its `position` is in the whole queue, unfiltered."""
 
     explained_at: Annotated[Time | None, Meta(description="When `pending` was published.")]
     position: Position = None

@@ -39,7 +39,7 @@ class Holder(View, kw_only=True):
 
     request: str
     index: int
-    tenant: Annotated[str | None, Meta(description="One that is stopping has none.")] = None
+    tenant: Annotated[str | None, Meta(description="An instance that is stopping has none.")] = None
     borrowed: bool = False
     handover: HandoverView | None = None
 

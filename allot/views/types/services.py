@@ -42,7 +42,7 @@ class ServiceSummary(View, kw_only=True):
         str | None, Meta(description="The first allocation whose `started` a move waits for.")
     ]
     unavailable: Annotated[
-        int, Meta(description="How many instances drains and the rollout have out.")
+        int, Meta(description="How many instances are out for drains and the rollout.")
     ]
     paused: Annotated[str | None, Meta(description="Why its rollout does not go on.")]
     waiting_resolves: int

@@ -79,9 +79,9 @@ class TenantView(View, kw_only=True):
     admit: Annotated[bool | None, Meta(description="Only the tenant `*` has it.")] = None
     user_limits: dict[str, Number] = {}
     defaults: Annotated[
-        dict[str, Number | str], Meta(description="Its own, as they were written.")
+        dict[str, Number | str], Meta(description="Its own quota's defaults, as they were written.")
     ] = {}
-    max_run_for: Annotated[Number | None, Meta(description="Its own, in seconds.")] = None
+    max_run_for: Annotated[Number | None, Meta(description="Its own quota's, in seconds.")] = None
     users: Annotated[list[UserUse], Meta(description="The 100 that hold most.")] = []
     users_total: int = 0
 
@@ -101,13 +101,14 @@ class Borrowers(View, kw_only=True):
 
 
 class TenantDetail(TenantView, kw_only=True):
-    """One tenant, and the tenants that it has to do with."""
+    """One tenant, with its children and the tenants that borrow from it."""
 
     known: Annotated[
         bool, Meta(description="Whether it has a quota, a child, a service or an open request.")
     ]
     similar: Annotated[
-        list[str], Meta(description="If it is not known, up to 3 known tenants with a like name.")
+        list[str],
+        Meta(description="If it is not known, up to 3 known tenants with a similar name."),
     ]
     children: Annotated[list[str], Meta(description="The first 20 tenants directly below it.")]
     children_total: int

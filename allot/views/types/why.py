@@ -30,7 +30,7 @@ class AwaitedWork(View, kw_only=True):
         Time | None, Meta(description="It is null if it has no limit, or is stopping.")
     ]
     drained_at: DrainedAt = None
-    tenant: Annotated[str | None, Meta(description="One that is stopping has none.")] = None
+    tenant: Annotated[str | None, Meta(description="Work that is stopping has none.")] = None
     handover: HandoverView | None = None
 
 

@@ -175,7 +175,7 @@ async def test_a_cleanup_fails_unstarted_if_its_holder_never_stops(node):
 async def test_new_work_waits_only_for_the_cleanup_of_its_own_item(node, is_stopped):
     cleanups = await node.start()
     supervisor = Supervisor(
-        work := Plain(), StartLog(node.folder), lambda _: None, cleanups.in_the_way_of
+        work := Plain(), StartLog(node.folder), lambda _: None, cleanups.blocking
     )
     cleanups.request(placed("a"), [])
 

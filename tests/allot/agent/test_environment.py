@@ -51,7 +51,8 @@ def test_what_could_be_misread_is_left_out(grants):
     warnings = []
 
     assert [name for name in variables(grants, warn=warnings.append) if "LABEL" in name] == []
-    assert len(warnings) == 1 and "such as ALLOT_LABEL_P_X" in warnings[0]
+    assert len(warnings) == 1
+    assert "such as ALLOT_LABEL_P_X" in warnings[0]
 
 
 def test_a_label_does_not_replace_a_pools_own_variable():

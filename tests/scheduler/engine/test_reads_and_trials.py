@@ -75,7 +75,7 @@ def queries(cell):
 def read(rig, chance):
     cell, asked = rig.cell, queries(rig.cell)
     metrics.of_cell("c", cell)
-    for route, (view, _) in api.CELL_ROUTES.items():
+    for route, view in api.CELL_ROUTES.items():
         for query in asked.get(route, [{}]):
             view(cell, query)
     for name in [*cell.requests, *cell.resolves] * chance.pick([0, 1, 2]):

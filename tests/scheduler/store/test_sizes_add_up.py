@@ -185,6 +185,6 @@ def test_every_view_rounds_the_sums(rig, thirds):
     queries |= {"reservations": {"node": "n1"}}
 
     for route in sorted(api.CELL_ROUTES.keys() - {"pool", "service"}):
-        view, _ = api.CELL_ROUTES[route]
+        view = api.CELL_ROUTES[route]
 
         assert b"6666666666666666" not in outbound.encode(view(rig.cell, queries.get(route, {})))
