@@ -51,9 +51,11 @@ class Wait:
         self._events: list[Any] = events
         self._is_own = is_own
         self._by_key: dict[Key, list[int]] = {}
-        for index, event in enumerate(self._events):
+        event: Any
+        for index, event in enumerate(events):
             # The `rejected` of an event that names no request has no `request` either.
-            key = ("request", event.id if inbound.STREAM_OF[type(event)] == "requests" else None)
+            is_request = inbound.STREAM_OF[type(event)] == "requests"
+            key = ("request", event.id if is_request else None)
             self._by_key.setdefault(key, [])
             if type(event) in _ANSWERS:
                 own = ("node", event.id) if isinstance(event, inbound.Sync) else key
