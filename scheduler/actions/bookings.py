@@ -253,8 +253,9 @@ def _overdue(ctx: Context, booking: Reservation) -> Reservation:
 def _place(ctx: Context, request: Request, ready: list[Reservation]) -> None:
     if not ready:
         return
+    used = set(ready)
     edits.set_reservations(
-        ctx.tx, request, [each for each in _reservations_of(ctx, request) if each not in ready]
+        ctx.tx, request, [each for each in _reservations_of(ctx, request) if each not in used]
     )
     ctx.tx.edit(request).attempt += request.is_gang
     for each in ready:

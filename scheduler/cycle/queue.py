@@ -164,6 +164,8 @@ class Queue:
             self._wakeups.is_listening = True
             if missed is not None and missed:
                 self._wakeups.gains.extend(missed)
+                if len(missed.fired) >= _MOST_MISSED_SUBJECTS:  # Later gains were not kept.
+                    self._wake(alike)
         elif alike not in self.asleep:
             self._give_turn(alike)
         self._offer_passed_holds()  # ShareWatch must see the shares at this failure.

@@ -13,7 +13,7 @@ from msgspec import structs
 from scheduler.events import inbound
 from scheduler.events.errors import quote
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Resolve
+from scheduler.model.entities import Allocation, Request, Resolve
 from scheduler.specs.catalog import ResolveSpec, ServiceSpec
 from scheduler.specs.commands import Command, Invalid, Restricted
 from scheduler.specs.requests import Upsert
@@ -142,4 +142,6 @@ def _token_to_echo(cell: Cell, name: str, token: str | None) -> str | None:
     Any reader of Kafka can copy that token, and the owner would take the rejection for its own.
     """
     waiter = cell.waiter(name)
+    if isinstance(waiter, Request) and token in waiter.tokens:
+        return None
     return None if waiter and waiter.token == token else token

@@ -16,6 +16,7 @@ from scheduler.model import accounting, covers
 from scheduler.model.cell import Cell
 from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import footprints, guarantees
+from scheduler.policy.reservations import binds_booking
 from scheduler.specs.quotas import Limit, Part
 from scheduler.specs.requests import Requirements
 
@@ -79,7 +80,8 @@ def room_for(
     start, name = max(requirements.start_at or 0.0, cell.now), requirements.tenant
     if start == cell.now and not cell.timelines.booked:
         return room(cell, name, part, more)
-    key = "non_preemptible", name, part, start, requirements.ends_at(start)
+    priority = requirements.priority if start > cell.now else None
+    key = "non_preemptible", name, part, start, requirements.ends_at(start), priority
     if (found := cell.timelines.memo.get(key)) is None:
         found = cell.timelines.memo[key] = [_more_later(cell, *key[1:])]
     later: Counter[str] = found[0].copy()
@@ -96,12 +98,18 @@ def most_when_empty(cell: Cell, name: str, part: Part) -> int:
     return found
 
 
-def _more_later(cell: Cell, own: str, part: Part, start: float, end: float) -> Counter[str]:
-    """How much more each other tenant will hold in a window than it does now."""
+def _more_later(
+    cell: Cell, own: str, part: Part, start: float, end: float, priority: int | None
+) -> Counter[str]:
+    """How much more each other tenant will hold in a window than it does now.
+
+    A booking gives its `priority`, since it passes the lower bookings that are only in line.
+    """
     more = Counter[str]()
     for kept in cell.timelines.booked.values():
         if (first := kept[0]).tenant != own and first.start < end and start < first.end:
-            more[first.tenant] += guarantees.reserved(cell, Limit(first.tenant, part, 0), kept)
+            binding = [each for each in kept if priority is None or binds_booking(each, priority)]
+            more[first.tenant] += guarantees.reserved(cell, Limit(first.tenant, part, 0), binding)
     for name, tenant in cell.tenants.items() if start > cell.now else ():
         if name != own and tenant.committed.get(part, 0) + more[name] > tenant.promised(part):
             limit, ending = limit_on(name, part), cell.timelines.of(("tenant", name)).ending

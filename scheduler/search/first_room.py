@@ -50,8 +50,9 @@ def _first_room(cell: Cell, claim: Claim, preempts_below: float, node: Node) -> 
         give_back(resource, lower)
         if resource.fits(claim):
             return -inf
+    evicted = set(lower)
     for each in ending:
-        if each not in lower and (grant := grant_of(each.grants, claim.resource)):
+        if each not in evicted and (grant := grant_of(each.grants, claim.resource)):
             resource.take(grant, -1)
             if resource.room(claim) >= claim.amount:
                 return each.leaves_at

@@ -1,5 +1,7 @@
 """Planning all instances of a gang, or none."""
 
+from collections.abc import Hashable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -21,7 +23,7 @@ class GangSearch(Struct):
     # By alternative, the domains in which the gang does not fit without victims.
     too_full: dict[int | None, set[int]] = {}
     # By kind of search for victims, the progress in each domain.
-    attempts: dict[tuple[int | None, bool, tuple[bool, ...]], dict[int, Attempt]] = {}
+    attempts: dict[Hashable, dict[int, Attempt]] = {}
 
 
 def plan_in_place(planner: Planner, demand: Demand) -> GangPlan | None:
@@ -85,7 +87,8 @@ def _search_for_victims(
         return None
     notice, delay = demand.longest_notice, demand.lateness
     timing = notice > 0, delay > 0, notice >= delay
-    kind = demand.requirements.alternative, demand.keeps_to_guarantee, timing
+    rows = None if demand.within is None else demand.within.tobytes()
+    kind = demand.requirements.alternative, demand.keeps_to_guarantee, timing, rows
     if (plan := with_victims(planner, demand, gang, search.attempts.setdefault(kind, {}))) is None:
         planner.budget.defer_since(before)
         return None

@@ -157,7 +157,7 @@ def _shortfalls(
         for each in timeline.reservations
         if each.purpose is BOOKING and each.is_sure and each.start <= start < each.end
     ]
-    together += [each for each in bookings if each not in together]
+    together = list(dict.fromkeys([*together, *bookings]))
     for availability in availabilities(cell, owner, bookings, together, gone):
         for name, resource in availability.at([start])[start].resources.items():
             grants = [

@@ -89,7 +89,12 @@ def test_another_tenants_renew_keeps_nothing_alive(rig):
     assert rig.wait(3)[-1]["reason"] == "expired"
 
 
-@pytest.mark.parametrize("story", [running, resolved])
+def updated(rig):
+    running(rig)
+    send_as(rig, "ml", allocate("x") | {"token": "later"})
+
+
+@pytest.mark.parametrize("story", [running, updated, resolved])
 @pytest.mark.parametrize("event", [RELEASE, allocate("x") | {"cuont": 2}])
 def test_a_rejection_has_its_senders_token_and_never_the_owners(rig, story, event):
     story(rig)
