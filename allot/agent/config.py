@@ -52,7 +52,7 @@ class DriverSection(Part):
     run_commands: bool = False
     user: str | None = None
     output_lines: int = 10
-    max_log: Quantity = "128MiB"
+    max_log: Quantity = "1GiB"
     teardown: list[str] | None = None
     cleanup: list[str] | None = None
     cleanup_timeout: Duration | None = None

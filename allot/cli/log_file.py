@@ -48,13 +48,26 @@ class LogFile:
         size = os.fstat(self._file.fileno()).st_size
         if size < self._file.tell():  # The work has emptied the file.
             self._file.seek(0)
-        while self._file.tell() < size and (chunk := self._file.read(_CHUNK)):
+        while self._file.tell() < size and (chunk := self._read_chunk()):
             text = self._decode(chunk)
             if self._after_return:
                 text = text.removeprefix("\n")
             self._after_return = text.endswith("\r")
             lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
             yield "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
+
+    def _read_chunk(self) -> bytes:
+        """Reads on. A note stands for the hole that an agent leaves in the middle of a long log."""
+        position = self._file.tell()
+        try:
+            start = self._file.seek(position, os.SEEK_DATA)
+            end = self._file.seek(start, os.SEEK_HOLE)
+        except OSError:  # The work has just emptied the file.
+            return b""
+        self._file.seek(start)
+        if start > position:
+            return f"\n[allot: {start - position:,} bytes were dropped; raise max_log]\n".encode()
+        return self._file.read(min(end - start, _CHUNK))
 
 
 def _open(path: str, allocation: str) -> BinaryIO:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from allot.agent.log_bound import drop_middle
 from allot.cli.log_file import LogFile, Unreadable
 
 
@@ -21,6 +22,19 @@ def test_escapes_are_spelled_out_and_new_output_follows(path):
         assert "".join(log.read_new()) == ""
         more.write(b"\xa9\n")
         assert "".join(log.read_new()) == "é\n"
+
+
+def test_a_note_stands_for_the_middle_that_an_agent_dropped(path):
+    path.write_bytes(b"a")
+    with closing(LogFile(str(path), "a-1")) as log, path.open("ab", buffering=0) as more:
+        assert "".join(log.read_new()) == "a"
+        more.write(b"b" * (4 * 2**20 - 1))
+        drop_middle(more.fileno(), 2 * 2**20)
+
+        first, note, last = "".join(log.read_new()).split("\n")
+
+    assert (first, last) == ("b" * (2**20 - 1), "b" * 2**20)
+    assert note == "[allot: 2,097,152 bytes were dropped; raise max_log]"
 
 
 @pytest.mark.parametrize("end", ["", "\n"])
