@@ -7,10 +7,14 @@ PYTEST := $(BIN)/pytest -q
 # The tests start hundreds of short-lived interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint system recovery simulation evictions histories planted chaos deployments browser artifacts bench reference constraints
+.PHONY: demo servers test lint system recovery simulation properties evictions histories planted chaos deployments browser artifacts bench reference constraints
 
 demo: .venv/with-local
 	@$(BIN)/allot demo
+
+# Downloads them ahead of the first test that needs them.
+servers: .venv/with-dev
+	$(BIN)/python -c 'from allot.local import jars, tools; jars.classpath(); tools.redis_server()'
 
 test: .venv/with-dev
 	$(PYTEST) -n 3 --dist worksteal
@@ -30,6 +34,9 @@ recovery: .venv/with-dev
 
 simulation: .venv/with-dev
 	$(BIN)/python -m tests.simulation.run 0 $(SEEDS)
+
+properties: .venv/with-dev
+	$(PYTEST) -n 2 --dist worksteal --hypothesis-profile long tests/scheduler
 
 evictions: .venv/with-dev
 	$(BIN)/python -m tests.reference.random_cells 0 100000

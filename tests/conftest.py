@@ -34,6 +34,7 @@ settings.register_profile(
     max_examples=24,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("long", settings.get_profile("quick"), max_examples=96)
 settings.register_profile(
     "deep", settings.get_profile("quick"), derandomize=False, max_examples=3000
 )

@@ -176,7 +176,8 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
         output(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
         wanted = f"{next(tmp_path.glob('*.whl'))}[local]"
     output(sys.executable, "-m", "venv", tmp_path / "env")
-    output(tmp_path / "env/bin/pip", "install", "-q", "-c", ROOT / "constraints.txt", wanted)
+    flags = ["-q", "--no-compile", "-c", ROOT / "constraints.txt"]
+    output(tmp_path / "env/bin/pip", "install", *flags, wanted)
 
     assert "ok: every total" in output(
         tmp_path / "env/bin/allot", "demo", "--broker", "kafka", cwd=tmp_path

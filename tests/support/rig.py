@@ -15,13 +15,32 @@ from scheduler.specs.commands import decode
 from scheduler.store import ledgers
 from scheduler.store.audit import audit
 from scheduler.store.commits import commit_of
+from scheduler.store.keys import HISTORY
 from scheduler.store.restore import restore
+from scheduler.store.snapshot import of_keys
 from scheduler.store.store import Store
+from scheduler.store.usage import day_keys
 from tests.support.memory_store import MemoryStore
 from tests.support.state import picture, validate
 
 START = 1_767_607_200.0  # 2026-01-05T10:00:00Z
 TOKEN = "rig/1"
+# A cell's hashes and sets by name, in one reply. A check follows each step, and the dozens of round
+# trips of `Store.snapshot` would take as long as the step.
+READ_KEYS = """
+local prefix, found = ARGV[1], {}
+for _, key in ipairs(redis.call("KEYS", prefix .. "*")) do
+  local name, kind, fields = key:sub(#prefix + 1), redis.call("TYPE", key).ok, {}
+  if kind == "set" then
+    for _, member in ipairs(redis.call("SMEMBERS", key)) do fields[member] = "" end
+  elseif kind == "hash" and name ~= "journal" and name ~= "outbox" then
+    local flat = redis.call("HGETALL", key)
+    for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  end
+  if next(fields) then found[name] = fields end
+end
+return cjson.encode(found)
+"""
 
 
 class Origin(NamedTuple):
@@ -140,7 +159,13 @@ class RedisRig(Rig):
         return self.run(self.store.snapshot())
 
     def stored_cell(self):
-        cell, differences = audit(self.run(self.store.snapshot(history=True)))
+        found = json.loads(self.redis.eval(READ_KEYS, 0, self.store.prefix))
+        keys = {
+            name: {field.encode(): value.encode() for field, value in fields.items()}
+            for name, fields in found.items()
+        }
+        days = day_keys(found["meta"].get("history"))
+        cell, differences = audit(of_keys(keys, ["outcomes", *HISTORY, *days]))
         assert differences == []
         return cell
 

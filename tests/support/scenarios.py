@@ -14,7 +14,9 @@ event must be expected. "< ..." passes over the rest.
 
 import re
 from collections import Counter
+from copy import deepcopy
 from datetime import datetime
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -26,6 +28,7 @@ SENT_NAME = {"quota": "tenant", "remove_quota": "tenant", "started": "allocation
 SENT_NAME |= dict.fromkeys(("service", "pool", "remove_service", "remove_pool"), "name")
 SENT_NAME |= {"exited": "allocation", "cleaned": "allocation"}
 yaml = YAML(typ="safe", pure=True)
+parse_once = cache(yaml.load)  # Each case is played several times, and many lines are alike.
 
 
 def cases():
@@ -40,7 +43,7 @@ def events_in(line):
     for number in range(int(times or 1)):
         text = (fields or "{}").replace("#", str(number))
         text = re.sub(r"@([\d:]{8})", r'"2026-01-05T\1.000Z"', text)
-        yield kind, name and name.replace("#", str(number)), yaml.load(text)
+        yield kind, name and name.replace("#", str(number)), deepcopy(parse_once(text))
 
 
 def to_send(line):

@@ -117,7 +117,7 @@ class Reader:
         return pattern, new
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def dev(tmp_path_factory):
     """The settings of an `allot dev` on free ports, from the file that the tutorial exports."""
     folder = tmp_path_factory.mktemp("dev")
@@ -135,9 +135,11 @@ def dev(tmp_path_factory):
         process.stop()
 
 
-@pytest.fixture(scope="module")
-def readings(dev, tmp_path_factory):
-    """The pages are followed side by side, each guide in a cell of its own, to share one Kafka."""
+def test_the_commands_print_what_the_pages_show(dev, tmp_path_factory):
+    """The pages are followed side by side, each guide in a cell of its own, to share one Kafka.
+
+    It is one test, since each worker that got a page would follow them all.
+    """
 
     def read(name, folder):
         is_guide = name != "tutorial"
@@ -147,12 +149,9 @@ def readings(dev, tmp_path_factory):
             Reader(cell).follow(name)
 
     with chdir(ROOT), ThreadPoolExecutor(len(PAGES)) as pool:
-        yield {name: pool.submit(read, name, tmp_path_factory.mktemp(name)) for name in PAGES}
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_the_commands_print_what_the_page_shows(readings, name):
-    readings[name].result()
+        readings = [pool.submit(read, name, tmp_path_factory.mktemp(name)) for name in PAGES]
+    for each in readings:
+        each.result()
 
 
 def test_the_tutorial_shows_the_agents_real_file():

@@ -294,7 +294,7 @@ def suggested(asks, suggest):
 
 @pytest.mark.parametrize("steps", [12, 60])
 def test_the_engine_agrees_with_the_oracle(redis_server, steps):
-    budget = settings(stateful_step_count=steps, max_examples=settings().max_examples * 12 // steps)
+    budget = settings(stateful_step_count=steps, max_examples=settings().max_examples * 6 // steps)
     run_state_machine_as_test(lambda: CellMachine(redis_server.url), settings=budget)
 
 
@@ -303,5 +303,5 @@ class ServiceMachine(CellMachine):
 
 
 def test_services_agree_with_the_oracle(redis_server):
-    budget = settings(stateful_step_count=30, max_examples=settings().max_examples // 4)
+    budget = settings(stateful_step_count=30, max_examples=settings().max_examples // 6)
     run_state_machine_as_test(lambda: ServiceMachine(redis_server.url), settings=budget)

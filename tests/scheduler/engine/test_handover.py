@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 import pytest
+from hypothesis import settings
 
 from scheduler.model.options import EngineOptions
 from tests.reference.determinism import KINDS
@@ -75,7 +76,7 @@ def play(rig, seed):
     return users.handovers
 
 
-@pytest.mark.parametrize("first", [0, 15])
+@pytest.mark.parametrize("first", range(0, 15 * (settings().max_examples // 24), 15))
 def test_no_item_is_given_while_an_earlier_holder_may_use_it(first):
     options = EngineOptions(hold_after=5)
 

@@ -120,7 +120,7 @@ class FairMachine(CellMachine):
 
 
 def test_a_cell_that_shares_agrees_with_the_oracle(redis_server):
-    budget = settings(stateful_step_count=25, max_examples=settings().max_examples // 4)
+    budget = settings(stateful_step_count=25, max_examples=settings().max_examples // 6)
     run_state_machine_as_test(lambda: FairMachine(redis_server.url), settings=budget)
 
 

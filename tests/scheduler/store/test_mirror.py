@@ -4,6 +4,7 @@ from random import Random
 
 import msgspec
 import pytest
+from hypothesis import settings
 
 from scheduler.engine.engine import Engine
 from scheduler.model.options import EngineOptions
@@ -91,12 +92,12 @@ def play(seed, odds):
 
 
 @pytest.mark.parametrize("odds", [1, 0.1])
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 2))
 def test_it_equals_a_restored_cell(seed, odds):
     play(seed, odds)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 4))
 def test_a_standby_makes_the_decisions_of_the_leader_that_it_replaces(seed, monkeypatch):
     monkeypatch.setattr(determinism, "ReloadingRig", lambda o, r, _: SuccessorRig(o, r, odds=0))
 

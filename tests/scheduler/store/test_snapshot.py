@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pytest
+from hypothesis import settings
 from redis import Redis
 
 from scheduler.store import journal, scan, slices
@@ -130,7 +131,7 @@ def commit_bytes(rig, size):
     rig.batch += 1
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 12))
 @pytest.mark.usefixtures("thin_slices")
 def test_a_read_is_of_one_commit_whatever_comes_between_its_slices(rig, reader, seed):
     random = Random(seed)
@@ -150,7 +151,7 @@ def test_a_read_is_of_one_commit_whatever_comes_between_its_slices(rig, reader, 
 
     for _ in range(30):
         step()
-    if seed % 4 == 3:
+    if seed % 2:
         as_documented_reader(reader)
     reader.between = step
     for _ in range(2):
@@ -158,7 +159,7 @@ def test_a_read_is_of_one_commit_whatever_comes_between_its_slices(rig, reader, 
 
         rig.assert_is_of_one_commit(found)
         assert found.counter("batch") > before
-        assert found.may_scan == (seed % 4 != 3)
+        assert found.may_scan == (seed % 2 == 0)
         assert reader.attempts == 1
         assert "MULTI" not in reader.commands
 
