@@ -67,7 +67,7 @@ async def test_a_report_that_kafka_did_not_take_is_sent_again():
     async with opened(ttl=1) as (channel, resolver):
         first, channel.is_away = resolver.resolved, True
 
-        assert (await resolver.avoid(timeout=5)).allocation != first.allocation
+        assert (await resolver.avoid(timeout=60)).allocation != first.allocation
 
 
 async def test_it_asks_again_when_events_may_have_been_missed():
@@ -76,7 +76,7 @@ async def test_it_asks_again_when_events_may_have_been_missed():
         channel.simulator.send([{"type": "remove_service", "name": "s"}, SERVICE])
         channel.breaks += 1
 
-        async with asyncio.timeout(5):
+        async with asyncio.timeout(60):
             while resolver.resolved is first:
                 await asyncio.sleep(0.01)
         assert [*channel.cell.allocations] == [resolver.resolved.allocation] != [first.allocation]

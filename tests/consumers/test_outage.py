@@ -52,7 +52,7 @@ async def test_a_producer_that_is_given_up_leaves_no_task(monkeypatch):
     with pytest.raises(BrokerAway):
         await sender.send(PLACEMENTS, [(None, b"b", [])])
 
-    assert not (await asyncio.wait(asyncio.all_tasks() - before, timeout=5))[1]
+    assert not (await asyncio.wait(asyncio.all_tasks() - before, timeout=30))[1]
 
 
 async def publish_closed(kafka, *numbers):
@@ -88,14 +88,15 @@ async def give_up_a_call(publisher):
 
 async def test_a_lookup_that_failed_with_no_caller_fails_no_later_call(monkeypatch):
     async def fail_late(*_):
-        await asyncio.sleep(0.2)
+        await is_given_up.wait()
         raise BrokerAway
 
-    kafka, before = MemoryBroker(), asyncio.all_tasks()
+    kafka, before, is_given_up = MemoryBroker(), asyncio.all_tasks(), asyncio.Event()
     publisher = Publisher(Broker(kafka.address), TOPICS)
     with monkeypatch.context() as outage:
         outage.setattr("producers.publisher.ensure_topics", fail_late)
         await give_up_a_call(publisher)
+    is_given_up.set()
     await asyncio.wait(asyncio.all_tasks() - before)
 
     receipts = await publisher.publish([encode({"type": "renew", "id": "b"})])

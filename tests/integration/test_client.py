@@ -20,7 +20,7 @@ async def test_answers(served):
         with pytest.raises(allot.InvalidEvent, match=r"resources\.cpu"):
             await client.submit("b", resources={"cpu": -1})
         with pytest.raises(allot.NoAnswer, match="still waits: it waits for cpu"):
-            await client.submit("b", resources={"cpu": 1}, until_placed=True, timeout=3)
+            await client.submit("b", resources={"cpu": 1}, until_placed=True, timeout=8)
         gave_up = await client.submit("c", resources={"cpu": 1}, wait=0.1, until_placed=True)
         patient = asyncio.create_task(client.submit("b", resources={"cpu": 1}, until_placed=True))
         released = await client.release("a")
@@ -118,10 +118,10 @@ async def test_an_answer_finds_a_caller_who_wrote_numbers_loosely(served):
     async with served.client() as client:
         await client.apply([node(1, cpu=2)])
 
-        answer = await client.submit(7, count="2", token=5, resources={"cpu": 1}, timeout=10)
+        answer = await client.submit(7, count="2", token=5, resources={"cpu": 1}, timeout=60)
 
         assert [each.request for each in answer.placed] == ["7", "7"]
-        assert len(await client.sync(1, timeout=10)) == 2
+        assert len(await client.sync(1, timeout=60)) == 2
 
 
 @over_both

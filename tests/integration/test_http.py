@@ -7,9 +7,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import openapi
 from tests.support.cell import ROOT, allocate, eventually, node
+from tests.support.replica import when_fresh
 
 
-def get(scheduler, path, method="GET", **headers):
+def call(scheduler, path, method="GET", **headers):
+    """One call's status, body and headers."""
     url = re.search(r"http://127\.0\.0\.1:\d+/", scheduler.output)[0]
     try:
         response = build_opener(ProxyHandler({})).open(
@@ -19,7 +21,11 @@ def get(scheduler, path, method="GET", **headers):
         response = error
     with response:
         text = response.read().decode()
-        return response.status, json.loads(text) if text.startswith("{") else text
+        return response.status, json.loads(text) if text.startswith("{") else text, response.headers
+
+
+def get(scheduler, path, method="GET", **headers):
+    return when_fresh(lambda: call(scheduler, path, method, **headers))
 
 
 def samples(scheduler):
@@ -53,10 +59,10 @@ def test_a_leader_and_a_standby(cell):
         assert get(scheduler, "api/waiting")[1]["items"][0]["pending"]["cause"] == "no_fit"
         assert get(scheduler, "api/heatmap?resource=cpu")[1]["use"] == [100, 0, 0, 0, 0]
     eventually(lambda: samples(leader)["allot_decision_latency_seconds_count",] == 2)
+    eventually(lambda: samples(leader)["allot_outbox_events",] == 0)
     found = samples(leader)
     assert found["allot_decisions_total", "placed"] == found["allot_resource_used", "cpu"] == 1
     assert found["allot_waiting_requests", "no_fit", "false"] == found["allot_leader",] == 1
-    assert found["allot_outbox_events",] == 0
     assert samples(standby)["allot_leader",] == 0
     assert ("allot_allocations",) not in samples(standby)
     used = set(re.findall(r"allot_[a-z_]+", (ROOT / "compose/alerts.yaml").read_text()))
@@ -121,4 +127,4 @@ def test_it_is_alive_but_not_ready_without_redis(cell):
     )
 
     assert get(scheduler, "healthz")[0] == 200
-    assert get(scheduler, "readyz")[0] == get(scheduler, "api/nodes")[0] == 503
+    assert get(scheduler, "readyz")[0] == call(scheduler, "api/nodes")[0] == 503

@@ -24,7 +24,7 @@ CONFIG = """
 id = "n"
 state_dir = "state"
 [driver]
-command = ["sh", "-c", "trap 'exit 0' TERM; echo $ALLOT_ENDS_AT >> ran; sleep 600 & wait"]
+command = ["sh", "-c", "trap 'exit 0' TERM; echo $ALLOT_ENDS_AT >> ran; while :; do sleep .1; done"]
 """
 
 

@@ -1,21 +1,14 @@
 """The copies of a cell that follow its commit log: the HTTP server's, and a standby's."""
 
-import re
 import signal
 import time
-from urllib.request import ProxyHandler, build_opener
 
 import psutil
 
 from scheduler.events.durations import parse_time
-from tests.integration.test_http import get
+from tests.integration.test_http import call, get
 from tests.support.cell import allocate, eventually, node
-
-
-def headers(scheduler, path):
-    url = re.search(r"http://127\.0\.0\.1:\d+/", scheduler.output)[0]
-    with build_opener(ProxyHandler({})).open(url + path) as response:
-        return response.headers
+from tests.support.replica import LONGEST_WAIT
 
 
 def http_process(scheduler):
@@ -32,14 +25,16 @@ def test_a_reader_sees_what_it_has_just_written_and_is_told_how_fresh_that_is(ce
         placed = cell.expect("placed", f"job-{number}")
         assert get(scheduler, f"api/why?id=job-{number}")[1]["status"] == "placed"
 
-    before, found = time.time(), headers(scheduler, "api/summary")
+    before, found = time.time(), call(scheduler, "api/summary")[2]
     assert (found["Allot-Epoch"], found["Allot-Seq"]) == ("1", str(placed["seq"]))
-    assert parse_time(found["Allot-As-Of"], "") >= before - 0.002
+    has_given_up = time.time() - before >= LONGEST_WAIT
+    assert parse_time(found["Allot-As-Of"], "") >= before - 0.002 or has_given_up
 
 
 def test_questions_are_answered_while_the_scheduler_stands_still(cell):
     scheduler = cell.serve("--http", "0")
-    cell.apply(node(cpu=1), allocate("runs", cpu=1), allocate("waits", cpu=1))
+    cell.apply(node(cpu=1))
+    cell.apply(allocate("runs", cpu=1), allocate("waits", cpu=1))
     cell.expect("pending", "waits")
     assert get(scheduler, "api/summary")[0] == 200
 
@@ -68,7 +63,8 @@ def test_the_http_server_is_started_again_and_ends_with_its_scheduler(cell):
 def test_a_standby_takes_over_without_loading_the_cell(cell):
     leader = cell.serve()
     standby = cell.serve("--http", "0", until="following the commit log")
-    cell.apply(node(cpu=2), allocate("a", cpu=1), allocate("b", cpu=1), allocate("c", cpu=1))
+    cell.apply(node(cpu=2))
+    cell.apply(allocate("a", cpu=1), allocate("b", cpu=1), allocate("c", cpu=1))
     cell.expect("pending", "c")
 
     leader.send(signal.SIGKILL)

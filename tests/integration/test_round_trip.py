@@ -77,8 +77,8 @@ def test_a_new_scheduler_reads_quotas_and_nodes_before_earlier_requests(cell):
 
 
 def test_a_node_that_falls_silent_goes_down(served):
-    served.apply(node() | {"ttl": 2})
-    served.send(allocate("a"))
+    served.apply(allocate("a"))
+    served.send(node() | {"ttl": 2})
 
     assert served.expect("released", "a")["reason"] == "node_lost"
     assert served.field("node:n1", "status") == "down"
@@ -124,8 +124,9 @@ def test_a_hand_edited_total_parks_one_request_until_it_is_repaired(served):
     served.redis.hset(served.prefix + "node:n1", "free:cpu", "0")
     served.send(allocate("a", cpu=1), allocate("b", gpu=1))
 
-    served.expect("placed", "b")
-    assert served.expect("pending", "a")["cause"] == "parked"
+    eventually(lambda: served.poll() and len(served.events) >= 2)  # In either order.
+    answers = {each["request"]: each.get("cause", each["type"]) for each in served.events}
+    assert answers == {"a": "parked", "b": "placed"}
     assert "node:n1 free:cpu is 0, and should be 4" in served.run("check", code=1)
     assert "repaired" in served.run("check", "--repair")
     served.send(allocate("a", cpu=1))

@@ -114,6 +114,7 @@ def test_it_changes_nothing_if_the_log_is_not_whole(cell):
 
 def test_a_leader_replaces_a_snapshot_that_retention_has_deleted(served):
     served.apply(node(), allocate("a"))
+    served.await_log()
     scheduler = served.processes[0]
 
     served.delete_records(served.topics.commits, 2)
@@ -165,13 +166,19 @@ def test_snapshots_bound_the_log_and_entries_may_exceed_a_record(cell):
     scheduler = cell.serve()
     noise = [allocate(f"r{n}") | {"meta": {"pad": secrets.token_hex(1900)}} for n in range(900)]
     cell.apply(node(), *noise)
+    cell.await_log()
     assert any(each.get("parts", 1) > 1 for each in frames(cell) if each["kind"] == "commits")
 
     for _ in range(3):
         snapshots = scheduler.output.count("logged a snapshot")
         while scheduler.output.count("logged a snapshot") == snapshots:
             cell.apply(large("churn", 500), {"type": "release", "id": "churn"})
-    eventually(lambda: (found := frames(cell))[0]["offset"] == found[-1]["head"]["start"])
+
+    def begins_with_the_last_snapshot():
+        found = frames(cell)  # Empty if its start is deleted during the read.
+        return found and found[0]["offset"] == found[-1]["head"]["start"]
+
+    eventually(begins_with_the_last_snapshot)
     scheduler.stop()
 
     parts = [each for each in frames(cell) if each["kind"] == "snapshot"]

@@ -42,7 +42,7 @@ class LiveCell:
         self.processes, self.records, self.events = [], [], []
         self.kafka = {"bootstrap.servers": settings.kafka, "log_level": 0}
         self.kafka |= {"reconnect.backoff.max.ms": 200, "topic.metadata.refresh.interval.ms": 1000}
-        self._seen = 0
+        self._seen, self._logged, self._has_replica = 0, 0, False
 
     def __enter__(self):
         return self
@@ -55,7 +55,7 @@ class LiveCell:
             if folder.is_relative_to(self.folder.resolve()):
                 with ThreadPoolExecutor(1) as pool:
                     pool.submit(asyncio.run, strays.stop(folder)).result()
-        for name in ("consumer", "redis"):
+        for name in ("consumer", "_commits", "redis"):
             if name in vars(self):
                 getattr(self, name).close()
         for name in ("producer", "admin"):
@@ -82,6 +82,13 @@ class LiveCell:
         consumer.assign([TopicPartition(self.topics.placements, 0, OFFSET_BEGINNING)])
         return consumer
 
+    @cached_property
+    def _commits(self):
+        options = {"group.id": "test", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
+        consumer = Consumer(self.kafka | options)
+        consumer.assign([TopicPartition(self.topics.commits, 0, OFFSET_BEGINNING)])
+        return consumer
+
     def client(self, **options):
         return Client(self.settings.kafka, self.settings.redis, self.settings.cell, **options)
 
@@ -100,6 +107,7 @@ class LiveCell:
         return process
 
     def serve(self, *flags, until='"leading"'):
+        self._has_replica |= "--http" in flags
         scheduler = self.start("serve", *flags)
         scheduler.wait_for(lambda: until in scheduler.output)
         return scheduler
@@ -143,12 +151,27 @@ class LiveCell:
             made.result()
 
     def apply(self, *events):
-        """Returns once the scheduler has committed them."""
+        """Returns once the scheduler has committed them, and any replica can read that commit."""
         self.send(*events)
         for topic in self.topics.inputs.values():
             for number in self.admin.list_topics(topic, timeout=30).topics[topic].partitions:
                 end = self.consumer.get_watermark_offsets(TopicPartition(topic, number), 30)[1]
                 eventually(lambda key=f"{topic}:{number}", end=end: self.offset(key) >= end)
+        if self._has_replica:
+            self.await_log()
+
+    def await_log(self):
+        """Waits until the commit log has all that Redis has now. Redis gets each commit first."""
+        batch = int(self.field("meta", "batch") or 0)
+
+        def has_batch():
+            for record in self._commits.consume(5000, 0):
+                if not record.error():
+                    head = json.loads(dict(record.headers())["frame"])["head"]
+                    self._logged = head["version"]["batch"] if head else 0
+            return self._logged >= batch
+
+        eventually(has_batch)
 
     def delete_records(self, topic, before=-1):
         """As retention does. By default it deletes them all."""

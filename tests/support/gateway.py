@@ -12,6 +12,7 @@ from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
 from tests.support.cell import eventually
+from tests.support.replica import when_fresh
 
 TOKENS = {
     "admin": {"role": "admin"},
@@ -61,13 +62,18 @@ class Gateway:
             with connection.getresponse() as response:
                 yield response
 
-    def call(self, who, method, path, body=None, headers=None):
+    def _exchange(self, who, method, path, body=None, headers=None):
         with self.open(who, method, path, body, headers) as response:
             text = response.read().decode()
-        return response.status, json.loads(text) if text.startswith("{") else text
+        return response.status, json.loads(text) if text.startswith("{") else text, response.headers
+
+    def call(self, who, method, path, body=None, headers=None):
+        return self._exchange(who, method, path, body, headers)[:2]
 
     def get(self, who, path, **query):
-        return self.call(who, "GET", _with_query(path, query))
+        if path == "/api/events":  # Its refusals do not come from the replica, and may be slow.
+            return self.call(who, "GET", _with_query(path, query))
+        return when_fresh(lambda: self._exchange(who, "GET", _with_query(path, query)))
 
     def post(self, who, *events, **query):
         return self.call(who, "POST", _with_query("/api/events", query), json.dumps(events))

@@ -6,6 +6,7 @@ import sys
 
 from tests.support.cell import eventually, whole_lines
 
+SHORT_TTL = 6  # Seconds. A live agent on a busy machine must not miss it.
 RUNS_COMMANDS = {"run_commands": True} | ({"user": "nobody"} if os.geteuid() == 0 else {})
 # Notes its start and end. `meta` tells it to exit, to hold a port, or to be slow to stop.
 DRIVER = """
@@ -37,12 +38,13 @@ class Machine:
     def __init__(self, cell):
         self.cell, self.path = cell, cell.folder / "node.json"
         self.config = {"id": "m", "address": "127.0.0.1", "state_dir": "state", "resources": {}}
-        self.config["driver"] = {"command": [sys.executable, "driver.py"], "grace": 2}
+        self.config["driver"] = {"command": [sys.executable, "driver.py"], "grace": 30}
         (cell.folder / "driver.py").write_text(DRIVER)
 
     def save(self, **changes):
         self.config |= changes
-        self.path.write_text(json.dumps(self.config, indent=1))
+        (draft := self.path.with_suffix(".new")).write_text(json.dumps(self.config, indent=1))
+        draft.rename(self.path)  # A running agent must not read half of it.
 
     def start(self, *flags, **changes):
         self.save(**changes)

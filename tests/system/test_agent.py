@@ -11,18 +11,15 @@ import pytest
 
 import allot
 from allot.local.process import free_port
+from tests.support.borrowing import is_alive
 from tests.support.cell import allocate, eventually
-from tests.support.machine import Machine
+from tests.support.machine import SHORT_TTL, Machine
 from tests.support.transports import over_both
 
 
 @pytest.fixture
 def machine(served):
     return Machine(served)
-
-
-def runs(pid):
-    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
 def test_a_resource_added_to_the_file_places_a_request_and_reaches_its_driver(served, machine):
@@ -66,9 +63,12 @@ def test_a_resource_added_to_the_file_places_a_request_and_reaches_its_driver(se
     eventually(lambda: json.loads(served.field("allocations", "a/0")).get("started"))
 
 
-@pytest.mark.parametrize("linger", [0.5, 600], ids=["slow to stop", "deaf to SIGTERM"])
-def test_two_holders_of_a_static_port_never_overlap(served, machine, linger):
+@pytest.mark.parametrize(
+    ("linger", "grace"), [(0.5, 30), (600, 2)], ids=["slow to stop", "deaf to SIGTERM"]
+)
+def test_two_holders_of_a_static_port_never_overlap(served, machine, linger, grace):
     port = free_port()
+    machine.config["driver"]["grace"] = grace
     machine.start(resources={"port": {"kind": "static", "items": [port]}})
     served.send(allocate("low", port=[port]) | {"meta": {"linger": str(linger), "child": ""}})
     low = psutil.Process(machine.started("low")["pid"])
@@ -77,10 +77,11 @@ def test_two_holders_of_a_static_port_never_overlap(served, machine, linger):
     served.send(allocate("high", port=[port]) | {"priority": 1})
     machine.started("high")
 
-    assert not runs(low.pid)
-    assert not runs(child.pid)
-    assert machine.story == ["low started", *["low stopped"] * (linger < 2), "high started"]
-    assert "failed" not in {each.get("reason") for each in served.poll() and served.events}
+    assert not is_alive(low.pid)
+    assert not is_alive(child.pid)
+    assert machine.story == ["low started", *["low stopped"] * (linger < grace), "high started"]
+    served.expect("placed", "high")
+    assert "failed" not in {each.get("reason") for each in served.events}
 
 
 @over_both
@@ -92,22 +93,22 @@ def test_an_agent_that_is_killed_and_restarted_converges(served, machine):
     agent.kill()
     (served.folder / "finishes.exit").touch()
     served.apply({"type": "release", "id": "goes"}, allocate("comes"))
-    eventually(lambda: not runs(pids["finishes"]))
+    eventually(lambda: not is_alive(pids["finishes"]))
     agent = machine.start()
 
     served.expect("closed", "finishes", reason="finished")
     pids["comes"] = machine.started("comes")["pid"]
-    eventually(lambda: not runs(pids["goes"]))
-    assert runs(pids["stays"])
+    eventually(lambda: not is_alive(pids["goes"]))
+    assert is_alive(pids["stays"])
     assert sorted(n for n in machine.story if "started" in n) == sorted(
         f"{n} started" for n in pids
     )
     agent.stop()
-    assert runs(pids["stays"])
+    assert is_alive(pids["stays"])
 
     machine.start("--stop-work").stop()
 
-    assert not any(map(runs, pids.values()))
+    assert not any(map(is_alive, pids.values()))
     assert served.expect("released", "stays", reason="failed")["message"].startswith(
         "stopped with its agent"
     )
@@ -124,7 +125,7 @@ def test_failures_are_reported_and_a_killed_shim_leaves_no_stray(served, machine
     os.kill(orphan.ppid(), signal.SIGKILL)
 
     served.expect("closed", "orphan", reason="failed")
-    assert not runs(orphan.pid)
+    assert not is_alive(orphan.pid)
 
 
 def test_new_items_need_a_new_allocation_and_new_amounts_do_not(served, machine):
@@ -142,7 +143,7 @@ def test_new_items_need_a_new_allocation_and_new_amounts_do_not(served, machine)
 
 
 def test_a_node_that_was_down_stops_what_it_has_lost(served, machine):
-    agent = machine.start(ttl=2)
+    agent = machine.start(ttl=SHORT_TTL)
     served.send(allocate("a"))
     machine.started("a")
 

@@ -11,8 +11,9 @@ import pytest
 
 import allot
 from allot.agent import gpus
+from tests.support.borrowing import is_alive
 from tests.support.cell import allocate, eventually, whole_lines
-from tests.support.machine import Machine
+from tests.support.machine import SHORT_TTL, Machine
 
 SEAT = {"type": "pool", "name": "seat", "resource": 1}
 
@@ -28,13 +29,6 @@ def other_machine(served, name):
     other.path = served.folder / "other.json"
     other.config |= {"id": name, "state_dir": "other-state"}
     return other
-
-
-def runs(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def until_started(served, instance):
@@ -66,7 +60,7 @@ def test_a_worker_in_a_new_session_is_gone_before_the_next_holder(served, machin
 
 
 def test_a_seat_waits_for_a_slow_victim_on_another_node(served, machine):
-    machine.start(resources={"here": 1}, driver=machine.config["driver"] | {"grace": 60})
+    machine.start(resources={"here": 1})
     other_machine(served, "other").start(resources={"there": 1})
     seat = {"pools": {"seat": 1}}
     served.apply(SEAT)
@@ -80,12 +74,12 @@ def test_a_seat_waits_for_a_slow_victim_on_another_node(served, machine):
 
 
 def test_a_short_job_gets_all_its_time_behind_work_that_is_slow_to_stop(served, machine):
-    machine.start(resources={"slot": 1}, driver=machine.config["driver"] | {"grace": 60})
-    served.send(allocate("low", slot=1) | {"meta": {"linger": "4"}})
+    machine.start(resources={"slot": 1})
+    served.send(allocate("low", slot=1) | {"meta": {"linger": "8"}})
     machine.started("low")
     (served.folder / "high.exit").touch()
 
-    served.send(allocate("high", slot=1) | {"priority": 1, "run_for": 3})
+    served.send(allocate("high", slot=1) | {"priority": 1, "run_for": 7})
 
     assert served.expect("closed", "high")["reason"] == "finished"
     assert machine.story[:3] == ["low started", "low stopped", "high started"]
@@ -93,7 +87,7 @@ def test_a_short_job_gets_all_its_time_behind_work_that_is_slow_to_stop(served, 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_the_job_of_a_silent_agent_gets_no_second_copy(served, machine, number):
-    agent = machine.start(ttl=2)
+    agent = machine.start(ttl=SHORT_TTL)
     served.apply(SEAT)
     served.send(allocate("a") | {"pools": {"seat": 1}, "retries": 0})
     until_started(served, "a/0")
@@ -111,7 +105,7 @@ def test_the_job_of_a_silent_agent_gets_no_second_copy(served, machine, number):
 
 
 def test_a_thawed_agent_does_not_start_what_has_moved_meanwhile(served, machine):
-    agent = machine.start(ttl=3)
+    agent = machine.start(ttl=SHORT_TTL)
     agent.wait_for(lambda: "this node's events only" in agent.output)
     agent.send(signal.SIGSTOP)
     served.send(allocate("a"))
@@ -127,13 +121,13 @@ def test_a_thawed_agent_does_not_start_what_has_moved_meanwhile(served, machine)
 
 
 def test_a_time_limit_holds_while_the_agent_is_dead(served, machine):
-    agent = machine.start(resources={"slot": 1})
-    served.send(allocate("a", slot=1) | {"run_for": 3, "meta": {"linger": "600"}})
+    agent = machine.start(resources={"slot": 1}, driver=machine.config["driver"] | {"grace": 2})
+    served.send(allocate("a", slot=1) | {"run_for": 7, "meta": {"linger": "600"}})
     pid = machine.started("a")["pid"]
 
     agent.kill()
 
-    eventually(lambda: not runs(pid))
+    eventually(lambda: not is_alive(pid))
     served.send(allocate("b", slot=1))
     served.expect("pending", "b", cause="handover")
     machine.start()
@@ -143,7 +137,7 @@ def test_a_time_limit_holds_while_the_agent_is_dead(served, machine):
 def test_a_checkpoint_at_the_notice_of_a_time_limit_is_no_finish(served, machine):
     machine.start()
 
-    served.send(allocate("a") | {"run_for": 12, "grace": 10})
+    served.send(allocate("a") | {"run_for": 37, "grace": 30})
     served.send(allocate("sum") | {"after": [{"request": "a"}]})
 
     assert served.expect("released", "a", reason="time_limit")["code"] == 0
@@ -166,8 +160,8 @@ def test_a_gang_member_does_not_run_again_when_its_agent_is_restarted(served, ma
 
 
 def test_only_one_of_two_machines_with_one_name_runs_work(served, machine):
-    first, twin = machine.start(ttl=3), other_machine(served, "m")
-    twin.save(ttl=3)
+    first, twin = machine.start(ttl=SHORT_TTL), other_machine(served, "m")
+    twin.save(ttl=SHORT_TTL)
     second = served.start("agent", "--config", str(twin.path))
     second.wait_for(lambda: "another machine has this node's id" in second.output)
 
@@ -186,7 +180,7 @@ def test_only_one_of_two_machines_with_one_name_runs_work(served, machine):
 
 
 def test_a_node_event_with_only_labels_takes_no_resources_away(served, machine):
-    agent = machine.start(resources={"slot": 1}, ttl=2)
+    agent = machine.start(resources={"slot": 1}, ttl=SHORT_TTL)
     only_labels = {"type": "node", "id": "m", "labels": {"rack": "a"}}
     served.send(only_labels)
     served.expect("rejected", node="m")
@@ -263,7 +257,7 @@ def test_an_agent_with_a_driver_refuses_gpus_as_an_amount(served, machine):
 
 
 async def test_slow_nvml_delays_no_heartbeat_and_no_report(served, machine, monkeypatch):
-    first = await asyncio.to_thread(machine.start, ttl=3)
+    first = await asyncio.to_thread(machine.start, ttl=SHORT_TTL)
     served.send(allocate("a") | {"retries": 0, "lost_after": 0})
     machine.started("a")
     answers = threading.Event()
@@ -274,7 +268,7 @@ async def test_slow_nvml_delays_no_heartbeat_and_no_report(served, machine, monk
     where = {"kafka": served.settings.kafka, "cell": served.settings.cell}
     agent = asyncio.create_task(allot.run_agent(machine.path, **where))
     try:
-        served.send({"type": "node", "id": "clock", "ttl": 4})
+        served.send({"type": "node", "id": "clock", "ttl": SHORT_TTL + 1})
         await asyncio.to_thread(eventually, lambda: served.field("node:clock", "status") == "down")
         (served.folder / "a.exit").touch()
 
@@ -293,4 +287,4 @@ def test_an_edit_that_takes_the_driver_away_stops_no_work(served, machine):
     machine.save(driver=None)
 
     agent.wait_for(lambda: "drain, and restart the agent" in agent.output)
-    assert runs(pid)
+    assert is_alive(pid)

@@ -116,6 +116,7 @@ async def test_a_subscriber_gets_only_its_node_and_counts_what_retention_took(se
         for name in ("fetched", "lost"):
             served.apply(pinned(name, "n1"))
             served.expect("placed", name)
+        eventually(lambda: any(b'"lost"' in each.value() for each in served.read(topic)))
         end = served.consumer.get_watermark_offsets(TopicPartition(topic, home), 30)[1]
         for deletion in served.admin.delete_records([TopicPartition(topic, home, end)]).values():
             deletion.result()

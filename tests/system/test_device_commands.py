@@ -48,7 +48,7 @@ def test_a_day_in_a_device_lab(served, run):
     allocation = served.expect("released", "a", cleanup=True)["allocation"]
     assert f"{allocation} (phone px2 on lab, after a)" in run("cleaned px2", 1)
     run(f"cleaned {allocation}")
-    assert served.field("cleanups", allocation) is None
+    eventually(lambda: served.field("cleanups", allocation) is None)
 
 
 async def test_the_client_looks_after_items(served):

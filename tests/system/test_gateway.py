@@ -24,7 +24,8 @@ def kinds(events):
 
 def test_a_stream_resumes_on_another_gateway_with_nothing_missed_or_repeated(cell):
     first = start_gateway(cell)
-    first.ask("admin", node(cpu=1), allocate("early"))
+    first.ask("admin", node(cpu=1))  # First, or a `pending` could take the first seq.
+    first.ask("admin", allocate("early"))
     with first.stream("reader", request="none") as stream:
         assert stream.position == "1-1"
     first.ask("admin", allocate("many") | {"count": 12_000})  # More than a gateway starts with.

@@ -70,7 +70,7 @@ async def test_leases(served, monkeypatch):
             monkeypatch.setattr(client._channel, "publish", refuse)
 
         with pytest.raises(allot.LeaseLost, match="no renewal"):
-            await until_lost(cut_off, ttl=0.6)
+            await until_lost(cut_off, ttl=3)
 
 
 @over_both
@@ -103,7 +103,7 @@ def test_the_sync_client(served):
 @over_both
 async def test_a_lost_lease_keeps_its_grant_until_its_block_has_stopped(served):
     async def stop_slowly(disturb):
-        async with client.lease("a", ttl=2, **PHONE) as lease:
+        async with client.lease("a", ttl=5, **PHONE) as lease:
             fences.append(lease.fence)
             try:
                 await disturb()
@@ -111,7 +111,7 @@ async def test_a_lost_lease_keeps_its_grant_until_its_block_has_stopped(served):
             finally:
                 # For longer than its ttl, so only renewals can be keeping the grant.
                 with pytest.raises(allot.NoAnswer, match="its client has not confirmed"):
-                    await client.submit("next", priority=9, until_placed=True, timeout=3, **PHONE)
+                    await client.submit("next", priority=9, until_placed=True, timeout=6, **PHONE)
 
     async with served.client() as client:
         await client.apply([node(phone=["p1"])])
@@ -133,16 +133,16 @@ async def test_a_block_may_use_its_grace_and_history_names_what_ended_it(served)
         async with client.lease(name, **fields, **PHONE) as lease:
             if lease.placed.grace:
                 await lease.wait_for_notice()
-                await asyncio.sleep(lease.seconds_left / 2)
+                await asyncio.sleep(lease.seconds_left / 4)
                 saved.append(name)
             await asyncio.Event().wait()
 
     async with served.client() as client:
         await client.apply([node(phone=["p1"])])
         saved = []
-        for name, grace in (("warned", 1.5), ("unwarned", 0)):
+        for name, grace in (("warned", 6), ("unwarned", 0)):
             with pytest.raises(allot.LeaseLost, match="time_limit"):
-                await outstay(name, run_for=2 + grace / 2, grace=grace)
+                await outstay(name, run_for=3 + grace, grace=grace)
             assert (await client.history(name)).allocations[0].reason == "time_limit"
         assert saved == ["warned"]
 

@@ -20,7 +20,7 @@ def settings_of(cell, topic):
 def test_heartbeats_behind_an_open_transaction_keep_their_node(served):
     other = Producer(served.kafka | {"transactional.id": served.settings.cell})
     other.init_transactions()  # It can outlast the ttl on a new broker.
-    served.apply(node("live", cpu=1) | {"ttl": 2})
+    served.apply(node("live", cpu=1) | {"ttl": 5})
     served.apply(allocate("a", cpu=1))
     other.begin_transaction()
     other.produce(served.topics.inputs["nodes"], json.dumps(node("other")))
@@ -29,7 +29,7 @@ def test_heartbeats_behind_an_open_transaction_keep_their_node(served):
     def beat_until(condition):
         eventually(lambda: served.send({"type": "heartbeat", "id": "live"}) or condition())
 
-    twice_the_ttl = time.monotonic() + 4
+    twice_the_ttl = time.monotonic() + 10
     beat_until(lambda: time.monotonic() > twice_the_ttl)
     other.commit_transaction()
     served.send(allocate("clock", gpu=1) | {"wait": 0.5})

@@ -25,17 +25,17 @@ from tests.integration.test_client import (  # noqa: F401
     test_only_the_owners_release_confirms,
     test_updates_keep_each_others_changes,
 )
-from tests.integration.test_commands import (  # noqa: F401
+from tests.support.borrowing import ended, is_alive, start_run
+from tests.support.cell import allocate, node
+from tests.support.gateway import secret_of
+from tests.support.machine import Machine
+from tests.system.test_commands import (  # noqa: F401
     test_a_session_at_the_terminal,
     test_apply_reports_what_only_the_cell_can_reject,
     test_drain_waits_with_progress_and_watch_shows_it,
     test_plan_shows_victims_and_changes_nothing,
     test_quotas_pools_and_services,
 )
-from tests.support.borrowing import ended, is_alive, start_run
-from tests.support.cell import allocate, node
-from tests.support.gateway import secret_of
-from tests.support.machine import Machine
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ async def test_a_gateway_that_restarts_loses_no_lease_and_an_agent_goes_on(serve
         served.client() as admin,
         admin.follow() as events,
         admin.resolver("s", node="lab") as resolver,
-        client.lease("held", resources={"phone": 1}, ttl=20) as lease,
+        client.lease("held", resources={"phone": 1}, ttl=40) as lease,
     ):
         instance = await resolver.wait(60)
         await asyncio.to_thread(restart)

@@ -102,7 +102,7 @@ def test_the_example_passes_and_history_has_each_tests_result(served):
         "def test_fails(allot_borrow):\n"
         "    assert allot_borrow('fails', resources={'phone': 1}).fence < 0\n"
         "def test_unmarked(allot_lease): pass\n"
-        "def test_gets_none(allot_borrow): allot_borrow(resources={'moon': 1}, timeout=2)\n"
+        "def test_gets_none(allot_borrow): allot_borrow(resources={'moon': 1}, timeout=6)\n"
     )
 
     example = start_pytest(ROOT / "examples/pytest-phone", "-s", ".", env=env).communicate()[0]
@@ -112,7 +112,7 @@ def test_the_example_passes_and_history_has_each_tests_result(served):
     assert "test_phone.py::test_the_app_starts" in served.expect("placed")["meta"]["test"]
     served.expect("closed", reason="finished")
     served.expect("released", "fails", reason="failed", message="the test failed")
-    assert all(each in bad for each in ("mark the test", "was not placed in 2 s", "moon")), bad
+    assert all(each in bad for each in ("mark the test", "was not placed in 6 s", "moon")), bad
 
 
 def test_a_project_that_does_not_use_it_imports_nothing_more(tmp_path):

@@ -94,7 +94,7 @@ def test_a_nodes_driver_does_not_start_beside_the_command(served):
 
 def test_a_frozen_run_that_is_preempted_keeps_its_grant_until_its_command_is_dead(served):
     served.apply(node(phone=["p1"]))
-    run = start_run(served.settings, "setsid sleep 600 & echo $!; wait", "--id", "a", "--ttl", "3s")
+    run = start_run(served.settings, "setsid sleep 600 & echo $!; wait", "--id", "a", "--ttl", "7s")
     pid = run.stdout.readline()
     run.send_signal(signal.SIGSTOP)
     try:

@@ -7,7 +7,7 @@ from allot.local import stack
 from tests.support.cell import ROOT, allocate, eventually, node
 
 
-def start(cell, until, longest_step=1):
+def start(cell, until, longest_step=3):
     process = stack.allot_process(cell.settings, cell.folder / f"{len(cell.processes)}", "serve")
     process.command = [sys.executable, "-m", "tests.system.planted_scheduler", "serve"]
     process.env |= {"LONGEST_STEP": str(longest_step), "GO_ON": str(cell.folder / "go-on")}

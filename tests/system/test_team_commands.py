@@ -44,6 +44,7 @@ def test_a_request_gets_its_user_and_its_tenants_defaults(served):
 def test_two_thousand_requests_are_changed_at_once(served):
     sweep = [allocate(f"sweep-{i}", cpu=1) | {"user": "ci"} for i in range(2000)]
     served.apply(node(cpu=100), *sweep, allocate("sweep-x", cpu=1) | {"user": "student1"})
+    eventually(lambda: served.redis.hlen(served.prefix + "allocations") == 100)
 
     refused = served.run("release", "--user", "ci", code=2)
     suspended = served.run("suspend", "--user", "ci", "--state", "pending", "--yes")

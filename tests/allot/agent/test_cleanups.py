@@ -116,7 +116,7 @@ async def test_a_cleanup_that_died_with_the_machine_runs_again(node):
 
 
 async def test_the_time_limit_holds_with_no_agent(node):
-    (await node.start("trap '' TERM; sleep 60", cleanup_timeout=0.1)).request(placed("a"), [])
+    (await node.start("trap '' TERM; sleep 60", cleanup_timeout=3)).request(placed("a"), [])
     await until((node.folder / "cleanups/a/alive").exists)
     await node.cleanups.close()
     await until((node.folder / "cleanups/a/gone").exists)

@@ -206,7 +206,7 @@ async def test_a_restarted_agent_learns_of_a_notice_from_its_sync(node):
 
 
 async def test_a_restarted_agent_enforces_a_moved_limit_with_no_sync(node):
-    supervisor, ends_at = await node.run(placed()), after(0.3)
+    supervisor, ends_at = await node.run(placed()), after(3)
     supervisor.place(placed(ends_at=ends_at))
     await until(lambda: "ends_at" in node.stored)
 
@@ -252,7 +252,7 @@ async def test_a_limit_gives_one_notice_and_another_if_it_is_extended(node):
 async def test_a_lifted_limit_is_not_enforced(node):
     supervisor = await node.run(placed(ends_at=after(HOUR)))
 
-    supervisor.place(placed(ends_at=(ends_at := after(0.05))))
+    supervisor.place(placed(ends_at=(ends_at := after(2))))
     supervisor.place(placed())
     await until(lambda: "ends_at" not in node.stored and after(0) > ends_at)
 

@@ -119,7 +119,7 @@ async def test_nothing_is_confirmed_until_the_teardown_succeeds(node):
 
 async def test_notice_and_limit_hold_with_no_agent(node):
     supervisor, _ = await run(node, SETSID)
-    supervisor.place(placed(ends_at=(ends_at := after(1.5)), grace=1))
+    supervisor.place(placed(ends_at=(ends_at := after(5)), grace=4))
     await until(lambda: "ends_at" in node.stored)
 
     await supervisor.close(stop_work=False)

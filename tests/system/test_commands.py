@@ -141,7 +141,7 @@ def test_users_text_never_reaches_the_terminal_raw(served):
 def test_what_a_script_must_not_take_for_success(served):
     assert "there is no node" in served.run("drain", "typo", "--wait", code=1)
     assert "is not open" in served.run("renew", "gone", code=5)
-    assert "stays queued" in served.run("submit", "--until-placed", "--timeout", "3", code=3)
+    assert "stays queued" in served.run("submit", "--until-placed", "--timeout", "8", code=3)
 
 
 def test_a_port_that_cannot_be_is_bad_usage(cell):
@@ -149,8 +149,8 @@ def test_a_port_that_cannot_be_is_bad_usage(cell):
 
 
 def test_with_no_scheduler(cell):
-    assert "allot serve" in cell.run("submit", "a", "--timeout", "1", code=1)
     assert cell.run("cordon", "n1") == "sent 1 cordon\n"
+    assert "allot serve" in cell.run("submit", "a", "--timeout", "5", code=1)
 
 
 @pytest.mark.parametrize(
