@@ -13,7 +13,7 @@ from scheduler.policy.filter import Filter
 from scheduler.policy.pipeline import Profile
 from scheduler.policy.scorers.strategies import Strategy
 
-_FEW = 64
+_FEW = 16
 _UNSCORED: Floats = np.empty(0)
 
 

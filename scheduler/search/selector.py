@@ -56,7 +56,7 @@ class NodeSelector:
         costs = scores.costs()
         partitions = tuple([each.partition for each in scorers])
         if is_unfiltered and not is_repeatable and None not in partitions:
-            rows = self._finalists_for((profile.key, partitions)).rows(costs, scorers)
+            rows = self._finalists_for((scores, partitions)).rows(costs, scorers)
         else:
             rows = _fitting(costs, filters, demand)
         rows, deciding = narrow(rows, scorers)
@@ -75,13 +75,14 @@ class NodeSelector:
     def _new_scores(self, profile: Profile) -> ScoreCache:
         """A cache joins the main list only at its second use, so one-off requests push out none."""
         key, table = profile.key, self._cell.table
+        limit = table.cache_limit
         if (scores := self._one_offs.get(key)) is not None:
             self._one_offs.discard(key)
-            return self._caches.put(key, scores, table.cache_limit)
+            return self._caches.put(key, scores, limit)
         scores = ScoreCache(table, profile, self._strategy(profile.requirements))
         if self._seen.get(key):
-            return self._caches.put(key, scores, table.cache_limit)
-        self._seen.put(key, True, table.cache_limit)
+            return self._caches.put(key, scores, limit)
+        self._seen.put(key, True, limit)
         return self._one_offs.put(key, scores, _ONE_OFF_CACHES)
 
     def _strategy(self, requirements: Requirements) -> Strategy:

@@ -116,14 +116,11 @@ def _pack_entry(entry: Entry) -> tuple[object, ...]:
     """An entry as commit.lua takes it: flat, since Lua would make a table for each tuple."""
     amounts: list[object] = []
     shares: list[object] = []
-    for name, delta in entry.amounts.items():
-        if delta:
-            whole, fine = split_fine(delta)
-            amounts += (name, whole // _LIMB, whole % _LIMB, fine or False)
-    for number, delta in entry.scoped.items():
-        if delta:
-            whole, fine = split_fine(delta)
-            amounts += (number, whole // _LIMB, whole % _LIMB, fine or False)
+    for totals in (entry.amounts, entry.scoped):
+        for subject, delta in totals.items():
+            if delta:
+                whole, fine = split_fine(delta)
+                amounts += (subject, whole // _LIMB, whole % _LIMB, fine or False)
     for (resource, item, holder), delta in entry.shares.items():
         if delta:
             whole, fine = split_fine(delta)
