@@ -21,7 +21,8 @@ from scheduler.events.topics import Topics
 ALIVE_EVERY = 10.0
 _SILENT_AFTER = 3.5 * ALIVE_EVERY
 _POLL_MS = 5000
-# After others' events, so that a busy partition wakes it less often. It can delay a handover.
+# The pause after a fetch that had only other nodes' events, so that a busy partition wakes the
+# agent less often. It can delay a handover.
 _NEIGHBOUR_PAUSE = 0.025
 
 
@@ -62,10 +63,10 @@ class NodeSubscriber(Subscriber):
     def _events(self, records: Sequence[ConsumerRecord]) -> list[OutboundEvent]:
         events = []
         for record in records:
-            self._count_in(record)
+            self._check_position(record)
             if record.key == self._node:
                 event, number = read_event(record.value)
-                if self._counts_afresh(event, number):
+                if self._is_of_a_new_cell(event, number):
                     self.last, self._alive_at = (0, 0), None  # The agent subscribes anew.
                     return []
                 self._note(event, number)
@@ -79,8 +80,8 @@ class NodeSubscriber(Subscriber):
             self._next_fetch_at = time.monotonic() + _NEIGHBOUR_PAUSE
         return events
 
-    def _count_in(self, record: ConsumerRecord) -> None:
-        """Counts a break unless the record follows the last, from the same writer."""
+    def _check_position(self, record: ConsumerRecord) -> None:
+        """Counts a break unless the record's position follows the last one of the same writer."""
         writer, _, count = (dict(record.headers).get("position") or b"").partition(b"/")
         if count.isdigit():
             follows = writer == self._writer and int(count) <= self._count + 1

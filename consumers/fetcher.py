@@ -1,4 +1,4 @@
-"""An aiokafka consumer of given partitions, that no record can make skip another."""
+"""An aiokafka consumer of given partitions, which loses no record beside an unreadable one."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ from consumers.broker import Broker
 from consumers.salvage import salvage
 from consumers.topics import LARGEST_BATCH
 
-_POLL_MS = 500  # The in-memory broker sits all of it out.
+_POLL_MS = 500  # The in-memory broker waits this long even if a record arrives meanwhile.
 _NEW_PARTITIONS_WITHIN_MS = 5000
 _ASSIGNMENT_POLL = 0.005
 
@@ -39,13 +39,13 @@ class Fetcher:
 
     def __init__(self, broker: Broker, options: dict[str, Any]) -> None:
         self.consumer: Any = None  # Until `connect`.
-        self.offsets: dict[TopicPartition, int] = {}  # The next to read, of each that is read.
+        self.offsets: dict[TopicPartition, int] = {}  # The next offset of each unpaused partition.
         self._broker, self._options = broker, options
         self._open = AsyncExitStack()
         self._assigned: list[TopicPartition] = []
 
     async def connect(self) -> None:
-        """Starts a consumer, which reads on from `offsets`. BrokerAway keeps the last one."""
+        """Starts a new consumer at `offsets`. If that raises BrokerAway, the old one stays."""
         opened, opening = AsyncExitStack(), self._broker.client(AIOKafkaConsumer, **self._options)
         self.consumer = await opened.enter_async_context(opening)
         replaced, self._open = self._open, opened
@@ -64,7 +64,7 @@ class Fetcher:
         """Sets the partitions that may be asked about or read, and reads none yet."""
         self.offsets, self._assigned = {}, list(partitions)
         self.consumer.assign(self._assigned)
-        self._hold(self._assigned)
+        self._pause_all(self._assigned)
 
     async def follow(self, partitions: set[TopicPartition]) -> None:
         """As `assign`, for whole topics that a broker must not create again if they are deleted.
@@ -76,10 +76,10 @@ class Fetcher:
         self.consumer.subscribe(pattern=f"(?:{names})$")
         while self.consumer.assignment() != partitions:
             await asyncio.sleep(_ASSIGNMENT_POLL)
-        self._hold(partitions)
+        self._pause_all(partitions)
 
     def pause(self, partition: TopicPartition) -> None:
-        """Reads no more of it until the next `seek`."""
+        """Stops reading a partition until the next `seek`."""
         self.offsets.pop(partition, None)
         self.consumer.pause(partition)
 
@@ -93,7 +93,7 @@ class Fetcher:
         return float(self.consumer.last_poll_timestamp(partition) or 0) / 1000
 
     async def fetch(self, seconds: float = _POLL_MS / 1000) -> list[Fetched]:
-        """Waits so long for records. Having none does not show that the broker is there."""
+        """Waits up to `seconds` for records. It also returns none if the broker is down."""
         try:
             records = await self.consumer.getmany(timeout_ms=seconds * 1000)
         except (UnicodeDecodeError, errors.CorruptRecordException):
@@ -108,7 +108,7 @@ class Fetcher:
                 self.offsets[partition] = end
         return found
 
-    def _hold(self, partitions: Iterable[TopicPartition]) -> None:
+    def _pause_all(self, partitions: Iterable[TopicPartition]) -> None:
         for each in partitions:
             self.consumer.pause(each)
             self.consumer.seek(each, 0)
@@ -123,7 +123,8 @@ class Fetcher:
                 except errors.CorruptRecordException:
                     corrupt = CorruptBatch(partition)
                 else:
-                    found += [Fetched(partition, records, end)] * (end > offset)
+                    if end > offset:
+                        found.append(Fetched(partition, records, end))
             if corrupt:  # The other partitions are read again, so they cannot hide it.
                 raise corrupt
             self.offsets.update((each.partition, each.end) for each in found)

@@ -15,8 +15,8 @@ from scheduler.events.topics import Topics
 log = structlog.get_logger()
 
 MOST_KEPT = 2000  # Partitions. It is more than a cell reads, so all of those can be hidden at once.
-PATIENCE = 3600.0  # How long one has to stay unlisted, whatever their number.
-_LONGEST_GAP = 60.0  # Between two looks. A longer one is an outage, which shows nothing.
+PATIENCE = 3600.0  # Seconds for which a partition must be unlisted before it may be forgotten.
+_LONGEST_GAP = 60.0  # The most that counts between two looks, so that an outage does not count.
 
 
 class GoneTopics:
@@ -26,7 +26,7 @@ class GoneTopics:
         self._looked_at = 0.0
 
     def look(self, listed: Container[str], now: float) -> None:
-        """Forgets the surplus, from those that have been unlisted for longest."""
+        """Forgets the positions beyond `MOST_KEPT`, the longest unlisted first."""
         gap, before = min(now - self._looked_at, _LONGEST_GAP), self._unlisted
         self._looked_at = now
         unlisted = self._unlisted = {
@@ -44,5 +44,5 @@ class GoneTopics:
             log.info("forgetting deleted tenant topics", partitions=due[:20], count=len(due))
 
     def _last_written(self, key: str) -> int:
-        """The time of its last record, which orders those that went before this leader came."""
+        """The time of a partition's last record. It orders those that went before a takeover."""
         return latest_timestamp(self._inbox.fetched[key].mark)

@@ -14,9 +14,9 @@ from scheduler.store.commits import Position
 _MOST_RECORDS = 50_000
 _MOST_BYTES = 32 * 2**20
 _MOST_PROBES = 64
-_TURN = 20  # Records, while other topics of the stream wait.
+_TURN = 20  # Records taken from one topic in a row, while other topics of its stream wait.
 
-# A record, after its stream, its topic's tenant and its topic's number of partitions.
+# A record's stream, its topic's tenant, its topic's number of partitions, and the record.
 Taken = tuple[str, str | None, int, InputRecord]
 
 
@@ -53,7 +53,7 @@ class _Load(Struct):
 
 
 class _Backlog(_Load, kw_only=True):
-    """One topic's chunks, of which there are some."""
+    """One topic's chunks. A backlog is dropped once it is empty."""
 
     tenant: str | None
     chunks: deque[Chunk] = field(default_factory=deque)
@@ -76,7 +76,7 @@ class Inbox:
         self._probes: deque[_Probe] = deque()
         self._latest = _Probe(0.0, {})
         self._knows_the_nodes = False
-        self._waited = dict.fromkeys(TYPES_BY_STREAM, 0)  # Batches, while it had records.
+        self._waited = dict.fromkeys(TYPES_BY_STREAM, 0)  # Batches that left each stream waiting.
 
     @property
     def is_full(self) -> bool:
@@ -151,12 +151,12 @@ class Inbox:
     def take(self, most: int) -> Generator[Taken, None, None]:
         """Yields config, then nodes, then requests, one record at a time.
 
-        What the caller does not ask for stays. A batch starts at the stream that earlier ones left
-        out for longest, and a stream's topics take turns, so none is starved.
+        Records stay in the inbox until they are yielded. A batch starts at the stream that has
+        waited longest, and a stream's topics take turns, so no topic is starved.
         """
         first, streams = self._first_stream(), list(self._backlogs)
         for stream in streams[streams.index(first) :]:
-            if stream == "requests" != first and (self._has_backlog or not self.is_open):
+            if stream == "requests" and first != stream and (self._has_backlog or not self.is_open):
                 return
             backlogs, self._waited[stream] = self._backlogs[stream], 0
             left = most

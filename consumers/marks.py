@@ -53,7 +53,7 @@ def is_marked(record: InputRecord, mark: str | None) -> bool:
 
 
 def latest_timestamp(mark: str | None) -> int:
-    """The latest of all the records that were read, or -1 if none was."""
+    """The latest timestamp of any record that was read, or -1 if none was read."""
     return int(mark.rpartition(":")[2]) if mark else -1
 
 

@@ -28,7 +28,7 @@ class _Reply(msgspec.Struct):
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
-    """Keeps a token for the connections that are opened while it is young."""
+    """Gives a token to new connections, and fetches another once half its life has passed."""
 
     def __init__(self, extensions: dict[str, str]) -> None:
         self._extensions = extensions

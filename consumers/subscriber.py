@@ -49,10 +49,10 @@ class Subscriber:
         self.breaks = 0  # Times that events may have been missed, or a new epoch began.
         self.first = self.end = 0  # The partition's offsets when it was opened.
         self._broker, self._fetcher, self._partition = broker, fetcher, partition
-        self._is_astray = False  # Its offset is no longer in the topic.
+        self._must_rewind = False  # Whether to start again from the topic's first record.
         self._opened_at = self._connected_at = time.time()
-        self._highest: Number = (0, 0)  # Of the events that were read, which `last` may be beyond,
-        self._latest = ""  # and their latest time.
+        self._highest: Number = (0, 0)  # Of the events that were read. `last` may be higher.
+        self._latest = ""  # The latest time of any event that was read.
         self._reread_until = -1
 
     async def __aiter__(self) -> AsyncIterator[OutboundEvent]:
@@ -97,13 +97,13 @@ class Subscriber:
         events = []
         for record in records:
             event, number = read_event(record.value)
-            if self._counts_afresh(event, number):
+            if self._is_of_a_new_cell(event, number):
                 if record.offset == self.first:
                     self.last, self._highest, self._reread_until = (0, 0), (0, 0), -1
                     self.breaks += 1
                 elif record.offset > self._reread_until:
                     # Only the topic's first record shows for sure that the cell is new.
-                    self._is_astray, self._reread_until = True, record.offset
+                    self._must_rewind, self._reread_until = True, record.offset
                     break
             self._note(event, number)
             epoch, seq = self.last
@@ -114,10 +114,10 @@ class Subscriber:
                     events.append(event)
         return events
 
-    def _counts_afresh(self, event: OutboundEvent | None, number: Number) -> bool:
+    def _is_of_a_new_cell(self, event: OutboundEvent | None, number: Number) -> bool:
         """Whether an event seems to be of a cell that was deleted and made again.
 
-        Such a cell counts from 1. Its events are no repeats, since a repeat keeps its time.
+        Such a cell counts from 1 again. A repeat has a low number too, but keeps its old time.
         """
         return number <= self._highest and event is not None and event.time > self._latest
 
@@ -136,7 +136,7 @@ class Subscriber:
             self._connected_at = time.time()
 
     async def _fetch(self, seconds: float) -> Sequence[ConsumerRecord]:
-        if self._is_astray:
+        if self._must_rewind:
             position = self._fetcher.offsets.get(self._partition, 0)
             try:
                 await self.open()
@@ -146,11 +146,11 @@ class Subscriber:
             # A topic that was made again may get no event until its reader asks for one.
             self.breaks += self.end == 0 < position
             self.start_at(self.first)
-            self._is_astray = False
+            self._must_rewind = False
         try:
             found = await self._fetcher.fetch(seconds)
         except errors.OffsetOutOfRangeError:
-            self._is_astray = True
+            self._must_rewind = True
         except errors.KafkaError as error:
             if not error.retriable or isinstance(error, errors.CorruptRecordException):
                 raise self._broker.away(error) from None

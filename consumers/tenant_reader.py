@@ -44,7 +44,7 @@ async def open_tenant_reader(
 
 
 class TenantReader:
-    """Fetches a fixed set of tenant topics. After BrokerAway, as when they change, open anew."""
+    """Fetches a fixed set of tenant topics. After BrokerAway, open a new reader."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class TenantReader:
         self._topics = topics
         self._partitions = {TopicPartition(t, n) for t in topics for n in range(topics[t])}
         self._firsts: dict[TopicPartition, int] = {}
-        self._resting = dict.fromkeys(sorted(denied))  # Denied topics, in the order of their tries.
+        self._to_retry = dict.fromkeys(sorted(denied))  # Denied topics, the next to retry first.
         self._retried_at = 0.0
         self._skipping: set[TopicPartition] = set()  # Inside a corrupt batch.
 
@@ -116,13 +116,13 @@ class TenantReader:
         return self._inbox.fetched.get(key_of(at)) or Position(0)
 
     def _choose(self) -> None:
-        """Reads the partitions that the inbox has room for, and now and then a denied one."""
-        if self._resting and time.monotonic() > self._retried_at + _RETRY_DENIED_EVERY:
-            del self._resting[next(iter(self._resting))]
+        """Resumes the partitions that the inbox has room for, and now and then a denied one."""
+        if self._to_retry and time.monotonic() > self._retried_at + _RETRY_DENIED_EVERY:
+            del self._to_retry[next(iter(self._to_retry))]
             self._retried_at = time.monotonic()
         fetcher = self._fetcher
         for at in self._partitions:
-            if at.topic in self._resting or not self._inbox.has_room_for(at.topic):
+            if at.topic in self._to_retry or not self._inbox.has_room_for(at.topic):
                 fetcher.pause(at)
             elif at not in fetcher.offsets:
                 # From the record that was read last, to see that it is still the same log.
@@ -156,7 +156,7 @@ class TenantReader:
             problem = "denied access; give this user the ACLs in docs/deployment.md"
             log.warning("not reading a tenant topic", topic=topic, problem=problem)
         self._denied.add(topic)
-        self._resting[topic] = None
+        self._to_retry[topic] = None
 
     def _skip(self, at: TopicPartition) -> None:
         """Passes one offset of a corrupt batch, which may not say where it ends."""

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 MOST_PARTITIONS = 1000  # Of all tenant topics together. Every fetch names each of them.
 _SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 30.0
-_REST = 100  # Times the CPU that a look takes, which grows with all the topics that Kafka shows.
+_REST = 100  # The pause is this many times the CPU of a look, which grows with Kafka's topics.
 
 
 class TenantTopics:
@@ -32,7 +32,7 @@ class TenantTopics:
         self.look_now = asyncio.Event()  # For a reader to set, when it fails.
         self._broker, self._topics, self._known = broker, topics, inbox.fetched
         self._gone = GoneTopics(topics, inbox)
-        self._left_out: dict[str, str] = {}  # And why.
+        self._left_out: dict[str, str] = {}  # With the reason for each.
 
     async def watch_forever(self) -> None:
         while True:
@@ -43,7 +43,7 @@ class TenantTopics:
                 await asyncio.sleep(_SHORTEST_PAUSE / 4)
 
     async def _watch(self, admin: Any) -> None:
-        costs = [0.0, 0.0]  # Steps run during a look too, so only the least of the last counts.
+        costs = [0.0, 0.0]  # Of the last looks. Steps run during a look too, so the least counts.
         while True:
             self.look_now.clear()
             began = time.thread_time()

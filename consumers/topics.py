@@ -22,9 +22,8 @@ _NODE_RETENTION_MS = 3600 * 1000  # An agent that was away longer syncs.
 _SHORTEST_RETENTION_MS = 24 * 3600 * 1000
 _LOG_SEGMENT_BYTES = 8 * 2**20  # Kafka frees the disk a whole segment at a time.
 _NEVER = str(2**63 - 1)
-_BROKER_TIME = (
-    "LogAppendTime"  # Timestamps show which input is new after a topic has lost its tail.
-)
+# The broker's timestamps show which input is new after a topic has lost its last records.
+_BROKER_TIME = "LogAppendTime"
 _RETRY_PAUSE = 0.05
 
 
@@ -58,7 +57,7 @@ async def partition_count(broker: Broker, name: str) -> int:
 
 
 async def partition_counts(broker: Broker) -> dict[str, int]:
-    """Of all the topics that this user sees."""
+    """The number of partitions of each topic that this user sees."""
     async with broker.client(AIOKafkaAdminClient) as admin, broker.guard():
         return await _partition_counts(admin)
 
@@ -137,7 +136,7 @@ def _partition_problems(name: str, partitions: int) -> Iterator[str]:
 
 
 def _role(name: str) -> str:
-    """How a topic's name ends. That of a tenant's topic ends like none of the cell's own."""
+    """The last part of a topic's name. No tenant topic ends like one of the cell's own topics."""
     return name.rpartition(".")[2]
 
 
@@ -163,7 +162,7 @@ async def _creates_on_use(admin: Any, cluster: dict[str, Any]) -> bool:
 
 
 async def _configs(admin: Any, kind: Any, names: list[str]) -> dict[str, dict[str, str]]:
-    """The settings of each, which are empty where this user may not read them."""
+    """The settings of each topic or broker. They are empty if this user may not read them."""
     replies = await admin.describe_configs([ConfigResource(kind, name) for name in names])
     return {
         name: {entry[0]: entry[1] for entry in entries if entry[1] is not None}

@@ -28,7 +28,7 @@ class NodeRouter:
     def __init__(self, broker: Broker, topic: str) -> None:
         self._broker, self._topic = broker, topic
         self._sender = Sender(broker)
-        self._partitions = 0  # None while there is no topic that it may write to.
+        self._partitions = 0  # It is 0 while there is no topic that it may write to.
         self._writer, self._counts = b"", Counter[int]()
         self._has_synced = asyncio.Event()  # An agent syncs after it has made the topic.
         self._has_warned = False
@@ -61,7 +61,7 @@ class NodeRouter:
                 await self._send({n: [(None, value, self._position(n))] for n in numbers})
                 pause = _LOOK_AT_MOST_EVERY if self._partitions else 0
             except BrokerAway:  # The relay reports an outage.
-                self._has_synced.set()  # The look is still owed.
+                self._has_synced.set()  # So that it looks for the topic again.
                 pause = _LOOK_AT_MOST_EVERY
             await asyncio.sleep(pause)
             with suppress(TimeoutError):
@@ -73,7 +73,7 @@ class NodeRouter:
         self._start(0)
 
     def _start(self, partitions: int) -> None:
-        """Counts afresh under a new name, which tells readers that they may have missed events."""
+        """Restarts positions under a new writer id, which tells readers of a possible gap."""
         self._partitions = partitions
         self._writer, self._counts = secrets.token_hex(4).encode(), Counter()
 

@@ -46,7 +46,7 @@ class Publisher:
         self._broker = broker
         self._topics = topics.inputs | ({"requests": requests_topic} if requests_topic else {})
         self._sender = Sender(broker)
-        # By topic, when its partitions were last looked up. Calls at once share a lookup.
+        # By topic, when its partitions were last looked up. Concurrent calls share a lookup.
         self._lookups: dict[str, tuple[float, asyncio.Task[dict[str, int]]]] = {}
 
     async def publish(self, encoded_events: Sequence[EncodedEvent]) -> list[Receipt]:
@@ -69,7 +69,7 @@ class Publisher:
         return await self._partitions(self._topics[stream])
 
     async def close(self) -> None:
-        """Fails the calls that are under way. A later one starts afresh."""
+        """Fails the calls that are under way. A later call connects again."""
         loop = asyncio.get_running_loop()
         lookups = [each for _, each in self._lookups.values() if each.get_loop() is loop]
         if running := [each for each in lookups if each.cancel()]:

@@ -116,7 +116,7 @@ class Relay:
         self._to_send.set()
 
     def has_sent(self, batch: int) -> bool:
-        """Whether Kafka has all that was added, up to this batch."""
+        """Whether Kafka has every added batch up to this one."""
         return not self._batches or self._batches[0].number > batch
 
     async def await_room(self) -> None:
@@ -125,7 +125,7 @@ class Relay:
             await self._sent.wait()
 
     async def await_sent(self, but: int = 0) -> None:
-        """Waits until Kafka has acknowledged all batches, `but` so many."""
+        """Waits until at most `but` batches are not yet acknowledged by Kafka."""
         while len(self._batches) > but:
             self._sent.clear()
             await self._sent.wait()

@@ -16,8 +16,8 @@ ProducerRecord = tuple[bytes | None, bytes, list[tuple[str, bytes]]]  # The key,
 
 BATCH_BYTES = 512 * 1024
 _REQUEST_MS = 15_000  # A quota of 50 KiB/s holds a full batch back for some 10 s.
-_CHECK_EVERY = 5.0  # While a batch is not acknowledged, whether Kafka is there at all.
-_PATIENCE = 45.0
+_CHECK_EVERY = 5.0  # Seconds between checks that Kafka is up, while a batch is unacknowledged.
+_PATIENCE = 45.0  # Seconds to wait for an acknowledgement from a Kafka that is up.
 
 
 class _Job:
@@ -53,7 +53,7 @@ class Sender:
     def send(
         self, partition: TopicPartition, records: Sequence[ProducerRecord]
     ) -> asyncio.Future[list[range]]:
-        """Queues records, of which there must be some. The future has their offsets."""
+        """Queues one record or more. The future's result is their offsets."""
         loop = asyncio.get_running_loop()
         # A producer ends with its event loop, as between two calls of `asyncio.run`.
         if self._task is None or self._task.done() or self._task.get_loop() is not loop:
@@ -65,7 +65,7 @@ class Sender:
         return job.done
 
     async def close(self) -> None:
-        """Fails the calls that are under way. A later one starts afresh."""
+        """Fails the calls that are under way. A later call connects again."""
         task = self._task
         if task is not None and not task.done() and task.get_loop() is asyncio.get_running_loop():
             self._fail(self._jobs, self._broker.away(errors.ProducerClosed()))
@@ -87,7 +87,7 @@ class Sender:
     async def _send_all(
         self, producer: Any, jobs: dict[TopicPartition, deque[_Job]], has_jobs: asyncio.Event
     ) -> None:
-        """Returns when a new producer is needed, having failed the jobs unless it may resend."""
+        """Sends until a new producer is needed. Jobs that may not be resent are then failed."""
         ends: dict[TopicPartition, int] = {}
         try:
             while await has_jobs.wait():
@@ -128,7 +128,7 @@ class Sender:
                 del jobs[at]
 
     async def _offsets(self, producer: Any, sent: list[asyncio.Future[Any]]) -> list[int]:
-        """Waits for batches to be acknowledged, for longer if Kafka is there but slow."""
+        """Waits for batches to be acknowledged, and returns each one's first offset."""
         broker, deadline = self._broker, time.monotonic() + _PATIENCE
         acknowledged = sent[0]
         if len(sent) > 1:

@@ -12,7 +12,7 @@ from scheduler.model.timers import Timer
 
 
 def begin(ctx: Context, request: Request) -> bool:
-    """Does a request's work now if there is little. Returns whether that was all."""
+    """Does a request's work now if one step can, and else queues it. Returns whether it is done."""
     ctx.bulk.pop(request, None)
     _drop_the_waiting(ctx, request)
     announced = len(request.allocations) if request.is_announcing else 0
@@ -24,14 +24,14 @@ def begin(ctx: Context, request: Request) -> bool:
 
 
 def finish(ctx: Context, request: Request) -> None:
-    """Does all that is left, however much that is."""
+    """Does the rest of a request's work now, however much that is."""
     while request.surplus or request.is_announcing:
         _slice(ctx, request, len(request.instances.by_index))
     ctx.bulk.pop(request, None)
 
 
 def run(ctx: Context) -> Request | None:
-    """Does one step's share. Returns the request if that was the last of its work."""
+    """Does one slice of the first queued request's work. Returns the request if it is now done."""
     if (request := next(iter(ctx.bulk), None)) is None:
         return None
     _slice(ctx, request, ctx.options.instances_per_step)

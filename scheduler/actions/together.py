@@ -18,7 +18,7 @@ from scheduler.search.retry_conditions import Wait, doubts, wait_for
 def serve_gang(ctx: Context, gang: Request, *, may_evict: bool) -> bool:
     """Updates a gang in place if it can, and otherwise places all its members afresh, or none.
 
-    Returns whether it has begun to await room.
+    Returns whether the gang has given notice to victims, and now awaits their room.
     """
     if gang.is_broken:
         lifecycle.break_gang(ctx, gang, PENDING)
@@ -38,7 +38,7 @@ def serve_gang(ctx: Context, gang: Request, *, may_evict: bool) -> bool:
 def place_afresh(ctx: Context, request: Request, *, may_evict: bool) -> bool:
     """Plans all instances as if the running ones were gone, and starts them again if that fits.
 
-    Returns whether they have begun to await their room instead.
+    Returns True if the instances cannot start yet, and now await the room of their victims.
     """
     search = ctx.gang_searches.setdefault(request, GangSearch())
     demands = demands_in_place_of_own(ctx.cell, request, may_evict=may_evict)
@@ -63,7 +63,7 @@ def place_afresh(ctx: Context, request: Request, *, may_evict: bool) -> bool:
 
 
 def wait(ctx: Context, request: Request) -> Wait:
-    """What its instances lack together."""
+    """What a request lacks to place all of its instances at once."""
     running = request.placed()
     size, has_changed = len(running) + request.startable, bool(request.unplaced)
     may_evict = has_changed and request.is_gang and not reserve.rooms_for(ctx, request)
@@ -83,7 +83,7 @@ def may_place_gang(gang: Request) -> bool:
 
 
 def may_move_as_one(request: Request) -> bool:
-    """With `same`, no instance can leave the others' domain alone, so all may have to."""
+    """Whether all instances may move together. With `same`, none can leave the domain alone."""
     is_small = len(request.allocations) + request.startable <= limits.GANG_COUNT
     return bool(
         request.requirements.same
@@ -110,7 +110,7 @@ def _may_all_go_out(request: Request) -> bool:
 
 
 def _update_in_place(ctx: Context, gang: Request, *, may_evict: bool) -> bool:
-    """Returns whether every running member could stay, with any new ones beside them."""
+    """Updates the running members on their nodes and adds any new ones, or returns False."""
     demands = demands_in_place_of_own(ctx.cell, gang, may_evict=may_evict)
     with ctx.tx.trial(without=[first := gang.placed()[0]]):
         own = ctx.planner.alternative_of(demands, first)

@@ -19,7 +19,7 @@ class Provider(Protocol):
 
 
 class Allocator:
-    """Judges and chooses grants for one instance's claims. It takes nothing."""
+    """Tests one instance's claims and chooses their grants. It changes no resource."""
 
     def __init__(self, claims: tuple[Claim, ...]) -> None:
         self.claims = claims

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from scheduler.specs.offers import lowest
 
-Pick = Callable[[int, int], int]  # So many out of a set, or all of it.
+Pick = Callable[[int, int], int]  # Chooses up to so many items out of a set.
 
 
 def assign(eligible: Sequence[int], counts: Sequence[int], pick: Pick = lowest) -> list[int]:
-    """A set for each claim, out of those eligible for it. Together they are as large as can be.
+    """A set of eligible items for each claim. Together the sets have as many items as possible.
 
     A claim keeps the number of items that it has got, so an earlier one never loses to a later.
     """
@@ -29,7 +29,7 @@ def assign(eligible: Sequence[int], counts: Sequence[int], pick: Pick = lowest) 
 
 
 def _path_to_free(first: int, eligible: Sequence[int], given: list[int], free: int) -> list[int]:
-    """The shortest chain of claims to a free item, each of which can use the next one's."""
+    """The shortest chain of claims to a free item. Each can use an item that the next one has."""
     paths, seen = [[first]], {first}
     for path in paths:
         if (wanted := eligible[path[-1]]) & free:

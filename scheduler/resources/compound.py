@@ -36,7 +36,7 @@ def room(resource: ItemState, claim: Claim) -> int:
 
 
 def slots(resource: ItemState, claim: Claim) -> int:
-    """For a claim that fits. With shares it is an upper bound."""
+    """How many instances fit, of a claim that fits once. With shares it is an upper bound."""
     needs = _needs(resource, claim)
     if any(each.is_fixed for each in needs):
         return 1
@@ -63,7 +63,7 @@ def choose(resource: ItemState, claim: Claim) -> Grant:
 
 
 def is_met_by(resource: ItemState, claim: Claim, grant: Grant) -> bool:
-    """Whether a grant that has been given back would do as it is, in its order."""
+    """Whether a grant that has been given back meets the claim, with its items in their order."""
     needs, start = _needs(resource, claim), 0
     if grant.share != _share(claim) or not resource.is_within_caps(grant.items, grant.share):
         return False
@@ -75,7 +75,7 @@ def is_met_by(resource: ItemState, claim: Claim, grant: Grant) -> bool:
 
 
 def nearest(resource: ItemState, claim: Claim) -> Claim:
-    """A count of as many items as could be found. A part gets what the ones before it leave."""
+    """The claim, lowered to the items that can be found. Earlier parts choose first."""
     parts = []
     for part in claim.parts or (claim,):
         counted = replace(part, is_all=False, amount=part.most) if part.is_all else part
@@ -109,7 +109,7 @@ def _every(resource: ItemState, claim: Claim) -> int:
 
 
 def _needs(resource: ItemState, claim: Claim) -> list[_Need]:
-    """In the order of the grant's items. Caps are left to `_assign`."""
+    """What the claim needs, in the order of the grant's items. `_assign` applies the caps."""
     free, found = ~(resource.taken | resource.closed), []
     resource = resource.on_terms(caps=()) if resource.terms.caps else resource
     for number, part in enumerate(claim.parts or (claim,)):
@@ -134,7 +134,8 @@ def _found(resource: ItemState, claim: Claim, needs: list[_Need]) -> int:
 def _assign(resource: ItemState, claim: Claim, needs: list[_Need], pick: Pick) -> list[int]:
     """The items for each need, the one with the least choice first.
 
-    The tightest cap is kept exactly, by a claim for what it rules out. Others trim the choice.
+    The tightest cap is met exactly: an extra need takes the items that are over it. The other caps
+    only trim the eligible items beforehand.
     """
     usable, fixed, share = 0, 0, _share(claim)
     for each in needs:

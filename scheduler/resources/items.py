@@ -24,13 +24,13 @@ _LABEL_BYTES, _LABEL_BYTES_EACH = 4096, 256  # A grant may have the first, or th
 
 
 class Terms(Struct, frozen=True, gc=False):
-    """What one search may take of a resource's items, and which it would rather."""
+    """Which of a resource's items one search may take, and which it prefers."""
 
-    within: int = -1
+    within: int = -1  # The set that it may take from. -1 is all items.
     caps: tuple[tuple[int, int], ...] = ()  # Sets of items, each with the most that may be taken.
-    wished: int = 0
-    avoided: tuple[int, ...] = ()  # The one that matters most comes first.
-    labels: tuple[str, ...] = ()  # A group with one value of these is best left whole.
+    wished: int = 0  # The set that it takes from first.
+    avoided: tuple[int, ...] = ()  # Sets that it takes from last, the most important first.
+    labels: tuple[str, ...] = ()  # It prefers items whose group, by these labels, is in use.
 
 
 _NO_TERMS = Terms()
@@ -52,8 +52,8 @@ class ItemState(ResourceState):
         super().__init__(name, offer)
         self.items = offer.items
         self.taken = 0  # The set of offered items that have a holder.
-        self.closed = 0  # Those that are cordoned or not yet cleaned,
-        self.closed_for_good = 0  # and of those, the ones whose cordon has no end.
+        self.closed = 0  # Those that are cordoned or not yet cleaned.
+        self.closed_for_good = 0  # The closed ones whose cordon has no end.
         self.open = offer.unnamed  # Those that a count may get, once they are free.
         self.terms = _NO_TERMS
 
@@ -193,7 +193,7 @@ class ItemState(ResourceState):
         return free
 
     def trimmed(self, items: int, covered: int, most: int) -> int:
-        """A set with no more than so many of the `covered`. Those that are wished for stay."""
+        """The set `items`, with at most `most` of the `covered` ones. Wished items stay first."""
         first = lowest(items & covered & self.terms.wished, most)
         return items & ~covered | first | lowest(items & covered & ~first, most - first.bit_count())
 
@@ -213,13 +213,13 @@ class ItemState(ResourceState):
         return self.unnamed_free(claim) | self.items.set_of(fitting) if self.offer.shareable else 0
 
     def pick(self, free: int, count: int) -> list[str]:
-        """So many out of a set: those that the terms favour, and then those whose turn it is."""
+        """Chooses `count` items of a set, by what the terms favour and then by the rotation."""
         rotation, terms = self.rotation or _FIRST_ROTATION, self.terms
         if not (terms.wished or terms.avoided or terms.labels):
             return [self.items.name(position) for position in rotation.pick(free, count)]
         found, busy = list[str](), self.taken | self.closed
         while free and len(found) < count:
-            position = rotation.pick_one(self._of_broken_groups(self.favoured(free), busy))
+            position = rotation.pick_one(self._in_busy_groups(self.favoured(free), busy))
             found.append(self.items.name(position))
             free, busy = free ^ 1 << position, busy | 1 << position
         return found
@@ -236,7 +236,7 @@ class ItemState(ResourceState):
         return found
 
     def favoured(self, items: int) -> int:
-        """Those of a set that are wished for and not avoided, as far as it has any."""
+        """Narrows a set to wished items, and then to those not avoided, unless none is left."""
         items = items & self.terms.wished or items
         for avoided in self.terms.avoided:
             items = items & ~avoided or items
@@ -258,7 +258,7 @@ class ItemState(ResourceState):
         self.closed, self.open = items, self.offer.unnamed & self.terms.within & ~items
 
     def on_terms(self, **changes: Any) -> Self:
-        """The same under other Terms. It shares what is held, so copy it before any `take`."""
+        """A view with other Terms. It shares what is held, so copy it before any `take`."""
         other = object.__new__(type(self))
         other.name, other.offer, other.items = self.name, self.offer, self.items
         other.free, other.fullness, other.used = self.free, self.fullness, self.used
@@ -307,7 +307,8 @@ class ItemState(ResourceState):
         if before.rotation and isinstance(before, ItemState):
             self.rotation = before.rotation.carried_over(before.items, self.items)
 
-    def _of_broken_groups(self, items: int, busy: int) -> int:
+    def _in_busy_groups(self, items: int, busy: int) -> int:
+        """Narrows a set to the groups that have a busy item, so that other groups stay whole."""
         for label in self.terms.labels:
             if len(groups := self.items.groups(label)) <= _MOST_GROUPS:
                 items = items & sum([each for each in groups.values() if each & busy]) or items

@@ -7,20 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from scheduler.resources.items import ItemState
 from scheduler.resources.rotation import Rotation
-from scheduler.resources.state import ResourceState
+from scheduler.resources.state import MANY, ResourceState
 from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.matches import Match, tied
 
 Resources = Sequence[ResourceState | None]
-MOST_TRIES = 1000  # Values of all but the first of some tied matches, in one search.
-_MANY = 2**31
+MOST_TRIES = 1000  # Label values that one search tries, not counting those of its first match.
 
 
 class Search:
     """A search with backtracking over the matches, which tries each value that all members have."""
 
-    def __init__(self, claims: Sequence[Claim], *, is_choosy: bool = False) -> None:
-        self._claims, self._is_choosy = claims, is_choosy
+    def __init__(self, claims: Sequence[Claim], *, is_ranked: bool = False) -> None:
+        self._claims, self._is_ranked = claims, is_ranked
         self.tries_left = MOST_TRIES
 
     def narrow(self, matches: Sequence[Match], resources: Resources) -> Resources | None:
@@ -35,7 +34,7 @@ class Search:
         first, total = matches[0], 0
         for option in self._options(first, resources, is_counted=self.tries_left < MOST_TRIES):
             members = [(option[i], self._claims[i]) for i in first.members]
-            most = min([_MANY, *[each.slots(claim) for each, claim in members if each]])
+            most = min([MANY, *[each.slots(claim) for each, claim in members if each]])
             if matches[1:]:
                 self.tries_left -= 1
                 most = min(most, self.slots(matches[1:], option))
@@ -57,7 +56,7 @@ class Search:
         members = {i: each for i in match.members if (each := resources[i]) is not None}
         if not members:
             yield resources
-        for value in values(match.label, list(members.values()), is_choosy=self._is_choosy):
+        for value in values(match.label, list(members.values()), is_ranked=self._is_ranked):
             self.tries_left -= is_counted
             if is_counted and self.tries_left < 0:
                 return
@@ -87,7 +86,7 @@ def _narrow(
 ) -> Resources | None:
     for each in tied(matches) if len(matches) > 1 else [matches]:
         if resources is not None:
-            resources = Search(claims, is_choosy=True).narrow(each, resources)
+            resources = Search(claims, is_ranked=True).narrow(each, resources)
     return resources
 
 
@@ -98,11 +97,11 @@ def can_meet(
 
 
 def slots(ties: Sequence[Sequence[Match]], claims: Sequence[Claim], resources: Resources) -> int:
-    return min([_MANY, *[Search(claims).slots(each, resources) for each in ties]])
+    return min([MANY, *[Search(claims).slots(each, resources) for each in ties]])
 
 
 def are_met_by(matches: Sequence[Match], grants: Sequence[Grant], resources: Resources) -> bool:
-    """Whether these grants meet the required matches, by the labels of today."""
+    """Whether these grants meet the required matches, by the items' present labels."""
     for match in [each for each in matches if each.is_required]:
         found = set()
         for i in match.members:
@@ -123,11 +122,11 @@ def with_value(resource: ResourceState, label: str, value: str) -> ResourceState
     )
 
 
-def values(label: str, members: Sequence[ResourceState], *, is_choosy: bool = False) -> list[str]:
+def values(label: str, members: Sequence[ResourceState], *, is_ranked: bool = False) -> list[str]:
     """The label's values that all members have open items of.
 
-    If it `is_choosy`, they are in order: by what the terms favour, then the fewest free items, and
-    then by whose turn it is.
+    With `is_ranked`, the best comes first: by what the terms favour, then by the fewest free items,
+    and then by the rotation.
     """
     resources = [each for each in members if isinstance(each, ItemState)]
     if not resources or len(resources) < len(members):
@@ -137,7 +136,7 @@ def values(label: str, members: Sequence[ResourceState], *, is_choosy: bool = Fa
         groups, usable = each.items.groups(label), each.terms.within & ~each.closed
         usable &= -1 if each.offer.shareable else ~each.taken
         found = [value for value in found if groups.get(value, 0) & usable]
-    if is_choosy and len(found) > 1:
+    if is_ranked and len(found) > 1:
         found.sort(key=lambda value: _rank(label, value, resources))
     return found
 

@@ -30,7 +30,10 @@ def grows(new: Grant, old: Grant | None) -> bool:
 
 
 def resize(resource: ResourceState, claim: Claim, old: Grant) -> Grant | None:
-    """A grant built on `old`, which has been given back. What does not grow fits in a deficit."""
+    """A grant that keeps what it can of `old`, which has been given back.
+
+    A grant that does not grow fits even if the resource is overdrawn.
+    """
     kind = old.published.kind
     if not old.items:
         fits = not claim.needs_items and claim.amount <= old.amount

@@ -8,22 +8,21 @@ from msgspec.structs import replace
 
 from scheduler.events import quantities
 from scheduler.events.quantities import ONE, show
+from scheduler.resources.state import MANY
 from scheduler.specs.claims import Claim, Grant
 
 if TYPE_CHECKING:
     from scheduler.resources.items import ItemState
 
-_MANY = 2**31  # More slots than any request wants, and safe to add up.
-
 
 def share_of(resource: ItemState, claim: Claim, position: int) -> int:
-    """It is more than ONE for an item that is too small or has no capacity."""
+    """The claim's share of an item. It is over ONE if the item is too small or has no capacity."""
     capacity = resource.items.capacities.get(position)
     return quantities.share_of(claim.size, capacity) if capacity else 2 * ONE
 
 
 def least_share(resource: ItemState, claim: Claim) -> int:
-    """That of the largest item, or 0 if none is large enough."""
+    """The claim's share of the largest item, or 0 if no item is large enough."""
     shares = [share_of(resource, claim, at) for at in resource.items.capacities]
     return min([each for each in shares if each <= ONE], default=0)
 
@@ -34,11 +33,11 @@ def room(resource: ItemState, claim: Claim) -> int:
 
 def slots(resource: ItemState, claim: Claim) -> int:
     fitting = _fitting(resource, claim)
-    return min(sum([free // share_of(resource, claim, at) for at, free in fitting.items()]), _MANY)
+    return min(sum([free // share_of(resource, claim, at) for at, free in fitting.items()]), MANY)
 
 
 def choose(resource: ItemState, claim: Claim) -> Grant:
-    """The share goes on an item that is shared already, and of those on the one with least left."""
+    """Prefers an item that is shared already, and then the item with the least left."""
     fitting, capacities = _fitting(resource, claim), resource.items.capacities
     favoured = resource.favoured(sum([1 << at for at in fitting]))
     ranks = {

@@ -10,6 +10,7 @@ from scheduler.specs.claims import Claim, Grant
 from scheduler.specs.offers import WITHDRAWN, Offer
 
 NO_ROOM = -1  # Too little even for a claim that only names items, whose amount is 0.
+MANY = 2**31  # More instances than any request wants, and safe to add up.
 
 
 class ResourceState(ABC):
@@ -102,15 +103,15 @@ class ResourceState(ABC):
         return Grant.of_items(self.name, self.offer.kind, tuple(items), share)
 
     def only(self, items: int) -> Self:
-        """The same, confined to a set of items. Copy it before any `take`."""
+        """A view that gives only items of this set. Copy it before any `take`."""
         return self
 
     def keeping(self, claim: Claim, old: Grant | None) -> Self:
-        """The same for the holder of `old`, which favours its items, even if they are closed."""
+        """A view for the holder of `old`, which favours its items even if they are closed."""
         return self
 
     def after(self, grant: Grant) -> Self:
-        """A copy in which the one that searches has taken this grant."""
+        """A copy in which this grant has been taken, and counts against the search's caps."""
         (other := self.copy()).take(grant)
         return other
 

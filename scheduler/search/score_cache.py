@@ -27,7 +27,7 @@ class ScoreCache:
         self._cursor = Cursor(table.changes)
         self._costs = _UNSCORED
         self._view: Any = None  # The same memory, which a view reads faster one by one.
-        self._few = 0  # So many nodes are rescored faster one by one than all are by NumPy.
+        self._few = 0  # Up to so many changed nodes are rescored one by one. More go through NumPy.
         self._best: int | None = None
         self._deferred: int | None = None  # A row that has changed, and is still to be rescored.
         self._choice: tuple[list[Hashable], Node, str] | None = None
@@ -48,7 +48,7 @@ class ScoreCache:
         return None if self._view[best] == inf else self._table.nodes[best]
 
     def costs(self) -> Floats:
-        """The cost of each row. The caller does not change it."""
+        """The cost of each row. The caller must not change the array."""
         self._catch_up(*self._cursor.advance())
         return self._costs
 
@@ -69,7 +69,7 @@ class ScoreCache:
         return node, ranked_by
 
     def _has_only_improved(self, node: Node, filled: list[int]) -> bool:
-        """Whether it alone has filled up, which made it better, and it still has room."""
+        """Whether only this node has filled up, which made it better, and it still has room."""
         return self._favours_full and filled.count(node.row) == len(filled) and self._has_room(node)
 
     def _catch_up(self, changed: list[int] | None, has_gains: bool) -> None:

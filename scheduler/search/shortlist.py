@@ -12,7 +12,7 @@ _SPARES = 16  # Holders that are listed beyond those that are needed.
 
 
 def holders_below(holders: Holders, priority: float, name: str) -> Iterator[Allocation]:
-    """The holders of a resource below a priority: the lowest first, and then the youngest size."""
+    """The holders of a resource below a priority, by priority and then the youngest class first."""
     for level in sorted(holders.classes):
         if level < priority and holders.totals[level].get(name):
             classes = (each for each in holders.classes[level].values() if name in each.amounts)
@@ -23,8 +23,8 @@ def holders_below(holders: Holders, priority: float, name: str) -> Iterator[Allo
 def shortlist(holders: Holders, priority: float, name: str, lacking: int) -> list[Allocation]:
     """Holders below a priority that free `lacking` of a resource, if any can, with some to spare.
 
-    They are of the lowest priorities that suffice. Those that free the most for each instance
-    come first, and of equals there are the smallest and the youngest, which lose the least work.
+    They are of the lowest priorities that suffice. Holders that free the most for each instance
+    come first. A tie goes to the smallest and then the youngest, which lose the least work.
     """
     classes: list[SizeClass] = []
     held = 0

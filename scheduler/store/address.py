@@ -14,13 +14,13 @@ _LOOKUP_TIMEOUT = 2.0
 
 
 class Address:
-    """Its text has no user name or password."""
+    """The servers that a URL names. `str` of an address leaves out the user and password."""
 
     def __init__(self, url: str) -> None:
         self.primary_name: str | None = None
         try:
             self.servers = self._parse(url)
-        except ValueError:  # Its text may quote part of a password.
+        except ValueError:  # The error's text may quote part of a password.
             cure = f"write {_FORMS}, with any of @ : / ? # in a password percent-encoded"
             raise ValueError(f"the Redis URL cannot be read; {cure}") from None
 

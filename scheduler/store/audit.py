@@ -52,7 +52,7 @@ def audit(snapshot: Snapshot) -> tuple[Cell, list[Difference]]:
 
 
 async def mend(store: Store) -> list[Difference]:
-    """Repairs the cell, and returns what is left. Its leader then writes it to the commit log."""
+    """Repairs the cell, and returns the differences that remain. The leader then logs the cell."""
     await store.forget_sizes()
     differences = await _mend(store)
     await store.depose()
@@ -60,13 +60,14 @@ async def mend(store: Store) -> list[Difference]:
 
 
 async def _mend(store: Store) -> list[Difference]:
-    """It loops, as a drop can orphan others."""
+    """Repairs in rounds, since dropping a damaged entry can orphan others."""
     errors: dict[tuple[str, str], int] = {}
     for _ in range(_ROUNDS):
         if not (differences := audit(await store.snapshot(outbox=False))[1]):
             break
         earlier, errors = errors, _errors_in_totals(differences)
-        # A total that is as far out as before moves too often to be set to a value that was read.
+        # If a total still has the last round's error, commits change it too often for it to be set
+        # to the expected value. So the error is subtracted from it instead.
         moving = {total: error for total, error in errors.items() if earlier.get(total) == error}
         corrections: dict[str, list[str]] = {}
         for each in differences:
@@ -80,13 +81,13 @@ async def _mend(store: Store) -> list[Difference]:
         for key, changes in corrections.items():
             await store.correct(key, changes)
         for (key, field), error in moving.items():
-            await _take_off(store, key, field, error)
+            await _subtract_error(store, key, field, error)
             del errors[key, field]
     return differences
 
 
 def _errors_in_totals(differences: list[Difference]) -> dict[tuple[str, str], int]:
-    """By how much each total is too high. Commits only add to totals, so they keep the error."""
+    """By how much each total is too high. A commit adds to a total, so the error stays the same."""
     errors = {}
     for each in differences:
         if each.problem == "differs" and each.field and each.field.startswith(_TOTALS):
@@ -96,7 +97,7 @@ def _errors_in_totals(differences: list[Difference]) -> dict[tuple[str, str], in
     return errors
 
 
-async def _take_off(store: Store, key: str, field: str, error: int) -> None:
+async def _subtract_error(store: Store, key: str, field: str, error: int) -> None:
     for _ in range(_TRIES):
         stored = (await store.field(key, field) or b"").decode(errors="replace")
         amount = _amount(stored)

@@ -62,10 +62,10 @@ class Commit:
         self.offsets: dict[str, int] = {}
         self.forgotten: list[str] = []  # Partitions whose offsets are dropped.
         self.reservations = Reservations()
-        self.freed: list[str] = []  # Fields of `allocations` that must exist,
-        self.granted: list[str] = []  # and fields that must not, each followed by its value.
+        self.freed: list[str] = []  # Fields of `allocations` that must exist.
+        self.granted: list[str] = []  # Fields that must not exist, each followed by its value.
         self.writes: list[Write] = []
-        self.called: set[str] = set()  # The services whose callers reserve bandwidth in it.
+        self.called: set[str] = set()  # Services whose callers reserve bandwidth in this commit.
         self._allocations: list[Allocation] = []
 
     def write(self, command: str, key: str, arguments: list[str]) -> None:
@@ -190,7 +190,7 @@ def commit_of(
     commit.forgotten = [key for key, at in positions.items() if at is None]
     commit.write("HDEL", "offsets", commit.forgotten)
     commit.write("HDEL", "marks", commit.forgotten)
-    # The stamp goes with the first data in this format, so an older standby stops and reads none.
+    # Every commit writes `format`, so an older standby stops before it reads any newer data.
     counters = {name: getattr(cell, name) for name in _COUNTERS}
     counters["keep_history"] = cell.history.keep
     counters["usage_label"] = cell.history.usage_label

@@ -3,7 +3,7 @@
 All of a cell's keys are in one Cluster slot, so a plain client on that slot's primary can use
 transactions and WAIT in the same way on a single server, behind Sentinel and in a Cluster.
 
-redis-py's own clients do not serve, even to find that primary. `RedisCluster` needs CLUSTER SLOTS
+redis-py's own clients are not used, even to find that primary. `RedisCluster` needs CLUSTER SLOTS
 and COMMAND, which the documented users may not run. `Sentinel` believes the first answer without
 checking the role, so it never gets past a Sentinel that names a replica.
 """
@@ -42,7 +42,7 @@ class Connection:
 
     @asynccontextmanager
     async def use(self, seconds: float = _REPLY_TIMEOUT) -> AsyncIterator[Redis]:
-        """Any failure inside becomes StoreAway."""
+        """Yields a client. Any failure of Redis within the block raises StoreAway."""
         client = self._client
         try:
             client = client or await self._connect()
@@ -78,7 +78,7 @@ class Connection:
             for server in self.address.servers:
                 if self._client is None:
                     try:
-                        self._client = await self._preempts_below(server)
+                        self._client = await self._open_from(server)
                     except _FAILURES as error:
                         failures.append(error)
             if self._client is None:
@@ -86,7 +86,7 @@ class Connection:
                 raise max(failures, key=lambda each: _describe(each) != _SILENT)
             return self._client
 
-    async def _preempts_below(self, server: dict[str, Any]) -> Redis:
+    async def _open_from(self, server: dict[str, Any]) -> Redis:
         """Opens a client on the cell's server, starting from one of the URL's."""
         server = dict(server)
         login = {name: server.pop(f"sentinel_{name}", None) for name in ("username", "password")}
@@ -135,7 +135,7 @@ class Connection:
 
 def _open(server: dict[str, Any]) -> Redis:
     defaults = {"socket_connect_timeout": _CONNECT_TIMEOUT, "socket_timeout": None}
-    # Whoever calls decides whether a command may be sent again.
+    # No retries, since only the caller knows whether a command may be sent again.
     fixed = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "decode_responses": False}
     options: dict[str, Any] = defaults | server | fixed
     return Redis.from_pool(ConnectionPool(**options))

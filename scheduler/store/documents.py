@@ -72,7 +72,7 @@ class RequestDocument(Document):
     waits: Waits = ()  # Of a request with `wait`.
     waited: float = 0.0
     lacks_room_since: float | None = None
-    tokens: tuple[str | None, ...] = ()  # Unless `token` is the only one.
+    tokens: tuple[str | None, ...] = ()  # Empty if `token` is the only one.
     locked: bool = False
     stopped: bool = False
     last_eviction: Eviction | None = None
@@ -142,7 +142,7 @@ class ClosedDocument(Document):
     results: tuple[int, int] = (0, 0)
     token: str | None = None
     at: float | None = None
-    first_token: str | None = None  # If it was another.
+    first_token: str | None = None  # Set only if it differs from `token`.
 
 
 class ReservationDocument(Document):
@@ -334,7 +334,7 @@ def of_workload(workload: Workload) -> WorkloadDocument:
 
 
 def instance_field(allocation: Allocation) -> str:
-    """One that is stopping has no request before the slash, as its instance may run again."""
+    """An allocation's field. A stopping one is filed by its id, as its instance may run again."""
     if allocation.handover:
         return f"/{allocation.id}"
     return f"{allocation.request.id}/{allocation.index}"

@@ -174,7 +174,7 @@ def states_in(stored: documents.RequestDocument) -> dict[int, InstanceState]:
 
 
 def load_progress(cell: Cell, request: Request, stored: documents.RequestDocument) -> None:
-    """Sets all that changes while a request keeps its body. Its instances must be in place."""
+    """Sets the fields that change while a request keeps its body. Load its instances first."""
     request.token, request.tokens = stored.token, stored.tokens or (stored.token,)
     request.is_locked, request.has_stopped = stored.locked, stored.stopped
     request.opened_at, request.since = stored.opened_at, stored.since

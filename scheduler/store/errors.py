@@ -6,7 +6,7 @@ class StoreError(Exception):
 
 
 class StoreAway(StoreError):
-    """Nothing is known to have happened. The same call may be made again."""
+    """Redis did not serve the call, which may or may not have taken effect. It may be repeated."""
 
 
 class Fenced(StoreError):

@@ -1,4 +1,4 @@
-"""Reading only the keys that bear on one request, so that the size of the cell does not count."""
+"""Reading only the keys about one request, which takes no longer in a large cell."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,19 +15,19 @@ from scheduler.store.line import Line, open_line
 from scheduler.store.scan import Hash, Scanner, to_hash
 from scheduler.store.snapshot import Snapshot, of_keys
 
-_MOST_INSTANCES = 2000  # Of a request. Reading the whole cell in slices is kinder to Redis then.
+_MOST_INSTANCES = 2000  # A larger request is read with the whole cell, in slices.
 _SMALL_KEYS = ("meta", "admissions", "planned", "item_cordons", "cleanups")
 _FIELDS_AT_FIRST = 100
 _SEARCHED_AT_ONCE = 5000
 
 
 async def take(redis: Redis, prefix: str, name: str) -> Snapshot | None:
-    """A cell with only this request, if it is open, and what is stopping under its id.
+    """A snapshot with only this request, if it is open, and its stopping allocations.
 
     It has their nodes and pools, and every quota. Returns None where the whole cell must be read.
     """
     async with open_line(redis) as line:
-        # Whoever then reads the whole cell says what is damaged or forbidden.
+        # The caller then reads the whole cell, which reports what is damaged or forbidden.
         with suppress(msgspec.DecodeError, ValueError, exceptions.ResponseError):
             return await _Excerpt(line, prefix).read(name)
     return None
@@ -55,10 +55,10 @@ class _Excerpt:
             fields = [f"{name}/{index}" for index in range(count)]
             keys["allocations"] = await self._fields("allocations", fields)
         await self._read_tenants()
-        if b"" in keys["tenants"]:  # What is stopping counts for the tenant with no name.
+        if b"" in keys["tenants"]:  # Stopping allocations count for the tenant with no name.
             keys["allocations"] |= await self._stopping(name)
         await self._read_holders([*map(_decode_allocation, keys["allocations"].values())])
-        # Its allocations were read after it, so they may be those of another body.
+        # If the request has changed meanwhile, the allocations may belong to its new body.
         return of_keys(keys) if await self._fields("requests", [name]) == keys["requests"] else None
 
     async def _read_tenants(self) -> None:

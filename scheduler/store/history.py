@@ -35,7 +35,7 @@ class PastAllocation(Document):
     grants: dict[str, Any]
     reason: str
     ended_at: float
-    placed_at: float | None = None  # Or when it got these grants. Format 1 has no such time.
+    placed_at: float | None = None  # Or the time of its last resize. Format 1 has neither.
     started_at: float | None = None
     pools: dict[str, Any] = {}
     by: str | None = None

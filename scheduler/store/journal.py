@@ -1,8 +1,8 @@
 """Following what commits write, so that a read in slices comes out as of one commit.
 
 commit.lua records each commit in the hash `journal`. A field that no commit wrote during a read
-was read right, and any other takes its last value from those records. So the reader never needs a
-quiet moment, and nothing that it asks of Redis is atomic.
+is correct as read, and any other takes its last value from those records. So the reader needs
+neither a pause in commits nor an atomic read.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _PAIR = b"\x92"  # In MessagePack, this makes an array of the two values that fo
 
 
 class LostTrack(Exception):
-    """Some commit since the read began cannot be known, so the read must begin again."""
+    """The record of a commit since the read began is missing, so the read must begin again."""
 
 
 class Head(NamedTuple):

@@ -29,7 +29,7 @@ HASHES = (
     "outcomes",
     "timers",
 )
-JOURNAL = "journal"  # What the last commits wrote. It is for readers, and no part of the state.
+JOURNAL = "journal"  # What the last commits wrote, for readers. It is not part of the state.
 PAST_REQUESTS, PAST_ALLOCATIONS = "past_requests", "past_allocations"  # No leader reads them.
 AUDIT_LOG = "audit_log"
 HISTORY = (PAST_REQUESTS, PAST_ALLOCATIONS, AUDIT_LOG)

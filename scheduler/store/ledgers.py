@@ -19,7 +19,7 @@ Fields = dict[str, str]
 
 
 def definition(cell: Cell, ledger: Ledger) -> Fields | None:
-    """A ledger's fields, but for the totals and holders that Lua keeps. None if it is gone."""
+    """A ledger's fields, without the totals and holders that Lua keeps. None if it is gone."""
     kind, name = ledger
     if kind == "node":
         node = cell.nodes.get(name)
@@ -83,7 +83,7 @@ def _of_resource(resource: ResourceState) -> Fields:
 
 
 def of_items(resource: ResourceState) -> Fields:
-    """What changes with the holders of items. Lua guards the items, not this count of them."""
+    """The fields that change when items are given or freed. Lua checks holders, and not these."""
     if resource.offer.items is None:
         return {}
     fields = {f"free:{resource.name}": to_decimal(round(resource.free))}

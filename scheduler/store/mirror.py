@@ -12,7 +12,7 @@ from scheduler.store.snapshot import Hash, Snapshot, of_keys
 
 
 class Mirror:
-    """It is given the writes of whole commits, and brings its cell up to date when that is read."""
+    """Takes the writes of whole commits, and brings its cell up to date when the cell is read."""
 
     def __init__(self, *, keeps_history: bool) -> None:
         self.keys: dict[str, Hash] = {"meta": {}}
@@ -29,7 +29,7 @@ class Mirror:
     def cell(self) -> Cell:
         """The cell as its leader had it after the last commit. It stays the same object."""
         before, self._before = self._before, {}
-        cell, self._cell = self._cell, None  # One that is patched halfway must not be used again.
+        cell, self._cell = self._cell, None  # If the patch fails, the cell must not be used again.
         if cell is None:
             cell, self.damage = restore_to_read(self.snapshot())
         elif before:
@@ -48,7 +48,7 @@ class Mirror:
         return cell
 
     def snapshot(self, others: Iterable[str] = ()) -> Snapshot:
-        """It holds until the next write."""
+        """The keys as a snapshot, which is valid until the next write."""
         return of_keys(self.keys, ["outcomes", *others])
 
     def add_commit(self, batch: int, record: bytes) -> None:

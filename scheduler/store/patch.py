@@ -46,7 +46,7 @@ class _Patch:
         self._requests: set[str] = set()
         # The requests that keep their body, each with its earlier and its present entry.
         self._progress: list[tuple[Request, RequestDocument, RequestDocument]] = []
-        self._moved: list[Allocation] = []  # Their node or item may have begun or ceased to drain.
+        self._moved: list[Allocation] = []  # Those whose node or item may have a new drain status.
 
     def run(self) -> None:
         self._take_out()
@@ -61,8 +61,8 @@ class _Patch:
         gone_nodes = [
             n for n in map(cell.nodes.get, self._ledgers["node"]) if n and self._is_gone(n)
         ]
-        self._sort_requests()
-        self._widen(gone_nodes)
+        self._classify_requests()
+        self._add_dependents(gone_nodes)
         allocations = list(filter(None, map(self._allocation_in, self._allocations)))
         self._resolves.update(
             [each.id for old in allocations if old.callers for each in old.resolves]
@@ -84,8 +84,8 @@ class _Patch:
         for node in gone_nodes:
             cell.remove_node(node)
 
-    def _sort_requests(self) -> None:
-        """Tells the requests that are new, gone or changed from those that have only gone on."""
+    def _classify_requests(self) -> None:
+        """Separates requests that are new, gone or changed from those that only made progress."""
         self._requests.update([SERVICE_PREFIX + name for name in self._services])
         stored = self._keys.get("requests", {})
         for field, old in self._before.get("requests", {}).items():
@@ -99,7 +99,7 @@ class _Patch:
             if name.startswith(SERVICE_PREFIX):
                 self._services.add(name.removeprefix(SERVICE_PREFIX))
 
-    def _widen(self, gone_nodes: list[Node]) -> None:
+    def _add_dependents(self, gone_nodes: list[Node]) -> None:
         """Adds the entries that refer to a request, a service or a node that is taken out."""
         cell = self._cell
         for request in filter(None, map(cell.requests.get, self._requests)):
@@ -117,7 +117,7 @@ class _Patch:
                 self._reservations.add(waiter.id)
 
     def _is_gone(self, node: Node) -> bool:
-        """Whether it was removed. It may have come back since, on another row."""
+        """Whether the node was removed. It may have come back since, on another row."""
         key = f"node:{node.id}"
         return key not in self._keys or self._has_changed(key, b"row")
 
@@ -308,5 +308,5 @@ class _Patch:
 
 
 def _identity(stored: RequestDocument) -> object:
-    """All of a request that its allocations and reservations are filed by."""
+    """The fields whose change has a request's allocations and reservations loaded again."""
     return stored.arrival, stored.revision, stored.body, stored.meta, stored.changed_at

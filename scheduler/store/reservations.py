@@ -44,7 +44,7 @@ class Reservations(dict[Ledger, Entry]):
         return entry
 
     def count(self, allocations: Sequence[Allocation], holders: list[str], sign: int) -> None:
-        """Adds allocations, or takes them off. Neighbours that are alike count together."""
+        """Adds allocations, or with `sign` -1 subtracts them. Equal neighbours count together."""
         start, total = 0, len(allocations)
         while start < total:
             first, end = allocations[start], start + 1

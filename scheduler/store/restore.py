@@ -12,12 +12,8 @@ from typing import NamedTuple
 import msgspec
 
 from scheduler.model.cell import Cell
-from scheduler.model.entities import (
-    Request,
-)
-from scheduler.model.instances import (
-    PENDING,
-)
+from scheduler.model.entities import Request
+from scheduler.model.instances import PENDING
 from scheduler.policy import order
 from scheduler.specs.requests import SERVICE_PREFIX
 from scheduler.store import entries
@@ -71,19 +67,19 @@ def restore(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
     each("meta", entries.load_meta)
     each("outcomes", entries.load_outcome)
     each("usage", entries.load_usage)
-    _put_in_order(cell)
+    _sort_by_age(cell)
     cell.links.altered.clear()
     cell.bandwidth.drain()
     for request in cell.requests.values():
         if not request.id.startswith(SERVICE_PREFIX):
-            _account_for_instances(request)
+            _requeue_missing_instances(request)
         elif request.service is None:
             damage.append(Damage("requests", request.id))
     return cell, damage
 
 
 def restore_to_read(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
-    """The cell as its leader has it. A new leader gives what was parked another try instead."""
+    """As `restore`, but parked requests stay parked, as they are for the present leader."""
     cell, damage = restore(snapshot)
     for waiter in (*cell.requests.values(), *cell.resolves.values()):
         waiter.parked = entries.is_parked(waiter)
@@ -91,8 +87,8 @@ def restore_to_read(snapshot: Snapshot) -> tuple[Cell, list[Damage]]:
     return cell, damage
 
 
-def _put_in_order(cell: Cell) -> None:
-    """Puts the oldest first, in what is dropped by age."""
+def _sort_by_age(cell: Cell) -> None:
+    """Sorts the collections whose entries expire by age, the oldest first."""
     outcomes = cell.history.outcomes
     for name in sorted(outcomes, key=lambda each: outcomes[each].number):
         outcomes.move_to_end(name)
@@ -102,7 +98,7 @@ def _put_in_order(cell: Cell) -> None:
         cell.usage.put(owner, usage)
 
 
-def _account_for_instances(request: Request) -> None:
+def _requeue_missing_instances(request: Request) -> None:
     """Has an instance wait again if its allocation was dropped as damaged."""
     instances = request.instances
     if (missing := request.body.spec.count - len(instances.by_index)) > 0 and not request.closing:

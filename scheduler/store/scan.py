@@ -21,21 +21,21 @@ def to_hash(flat: list[bytes]) -> Hash:
 
 
 class Scanner:
-    """Finds all that stays the same while it reads. What changes may be old, new or missing."""
+    """Reads keys in slices. A field that changes meanwhile may come back old, new or not at all."""
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
         self.refused: set[str] = set()  # Where a scan is not allowed, each key is read whole.
 
     async def hashes(self, keys: Sequence[str], fields: int, together: bool) -> list[Hash]:
-        """`fields` is how many of a key's are safe to read before their size is known.
+        """Reads hashes. `fields` is how many fields to ask for before their sizes are known.
 
         With `together`, a slice has as many keys as the sizes of the earlier ones allow.
         """
         return [*map(to_hash, await self._read("HSCAN", keys, fields, together))]
 
     async def members(self, key: str) -> list[bytes]:
-        """Each once, in Redis's own order, which keeps large ledgers from coming in a run."""
+        """A set's members, in Redis's order. Sorting them could put large ledgers side by side."""
         (found,) = await self._read("SSCAN", [key], _MOST_KEYS, together=False)
         return list(dict.fromkeys(found))
 
@@ -79,7 +79,7 @@ def _cost(page: list[bytes]) -> int:
 
 
 def _next_size(size: int, cost: int) -> int:
-    """How much to ask for next. It only doubles, as a small sample can miss the large values."""
+    """How much to ask for next. It at most doubles, as a small sample can miss large values."""
     return max(1, min(2 * size, size * SLICE_BYTES // max(cost, 1), SLICE_BYTES // _STRING_BYTES))
 
 

@@ -68,7 +68,7 @@ async def _take_in_slices(
     await scan(["outbox"] if outbox else [], 1)
     follower.replay(keys)
     if "outcomes" not in also:
-        keys.pop(prefix + "outcomes", None)  # The journal has only some.
+        keys.pop(prefix + "outcomes", None)  # The replay may have added a few of its fields.
     # The commits that were replayed may have begun another day.
     found = of_keys(keys, [*also, *history_keys()], prefix)
     found.may_scan = not scanner.refused

@@ -15,7 +15,7 @@ class Snapshot(Struct):
     hashes: dict[str, Hash]
     ledgers: dict[Ledger, Hash]
     may_scan: bool = True  # False if Redis's user had to read each key whole.
-    others: dict[str, Hash] = {}  # Those that were asked for besides.
+    others: dict[str, Hash] = {}  # Further keys that the reader asked for, such as the history.
 
     @property
     def exists(self) -> bool:

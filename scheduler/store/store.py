@@ -106,7 +106,7 @@ class Store:
             raise Fenced("Redis has lost a part of the restore")
 
     async def key_names(self) -> list[str]:
-        """The keys that the cell may have, but for its lease. It needs no right to list keys."""
+        """The keys that the cell may have, except its lease. It needs no right to list keys."""
         names = [*keys.HASHES, *keys.HISTORY, keys.JOURNAL, *keys.LEDGER_INDEXES.values()]
         async with self._connection.use() as redis:
             for kind, index in keys.LEDGER_INDEXES.items():
@@ -115,7 +115,10 @@ class Store:
         return [*names, *day_keys(await self.field("meta", "history"))]
 
     async def await_replicas(self, token: str, batch: int, replicas: int) -> None:
-        """Waits until replicas have a batch. It renews too: WAIT sees only its own writes."""
+        """Waits until so many replicas have a batch.
+
+        It renews the lease first, because WAIT only waits for writes on its own connection.
+        """
         async with self._connection.use() as redis:
             pipeline = redis.pipeline(transaction=False)
             names = (self.prefix + "meta", self.prefix + "lease")
@@ -186,7 +189,7 @@ class Store:
                 info = await redis.info("memory") | await redis.info("persistence")
             except exceptions.NoPermissionError:
                 return ["Redis's settings cannot be checked; allow its user INFO"]
-            except exceptions.ResponseError:  # It may be renamed or disabled.
+            except exceptions.ResponseError:  # INFO may be renamed or disabled.
                 return [
                     "Redis's settings cannot be checked without INFO; see that it has "
                     "maxmemory-policy noeviction, appendonly yes and appendfsync always"
@@ -197,7 +200,7 @@ class Store:
                 "set maxmemory-policy noeviction"
             )
         found = []
-        if policy != "noeviction":  # It takes only keys that expire, and so none of the state.
+        if policy != "noeviction":  # The other policies evict only keys that expire.
             found.append(f"Redis may evict the lease ({policy}); set maxmemory-policy noeviction")
         if not info.get("aof_enabled"):
             found.append("Redis loses commits if it stops; set appendonly yes, appendfsync always")

@@ -1,8 +1,8 @@
 """The use of each day, in two hashes. Later versions must go on reading them.
 
 `day:<date>` has the total of each tenant and resource. `day_parts:<date>` has the parts of those
-totals that have a user or a model. What is left of a total has neither, and that includes all that
-was stored before there were users, and all that came after the day had its most parts.
+totals that have a user or a model. The rest of a total has neither. It includes use that was
+stored before there were users, and use that came after the day had reached `MOST_PARTS`.
 """
 
 from collections import Counter
@@ -44,7 +44,7 @@ def to_add(cell: Cell, ended: list[EndedAllocation]) -> Iterator[tuple[Ledger, s
         for use, amount in used.items():
             before = totals[use[:2]]
             totals[use[:2]] += amount
-            if any(use[2:]):  # Each part takes up the rounding so far, so none is lost or gained.
+            if any(use[2:]):  # Rounding the running sum makes the parts add up to the total.
                 yield of_parts, text(use), _in_seconds(before + amount) - _in_seconds(before)
         for subject, amount in totals.items():
             yield of_totals, text(subject), _in_seconds(amount)
@@ -79,7 +79,7 @@ def held_by(cell: Cell, allocation: Allocation) -> list[tuple[Use, int]]:
 
 
 def days_held(allocation: Allocation, until: float) -> Iterator[tuple[int, int]]:
-    """For how many milliseconds of each day that is kept it has held its present grants."""
+    """Each day that is kept, with the milliseconds for which the allocation held its grants."""
     start = milliseconds(allocation.resized_at or allocation.placed_at or until)
     end, length = milliseconds(until), DAY * 1000
     for day in range(max(start // length, int(until // DAY) - USAGE_DAYS), end // length + 1):
@@ -87,7 +87,7 @@ def days_held(allocation: Allocation, until: float) -> Iterator[tuple[int, int]]
 
 
 def day_ledgers(day: int) -> tuple[Ledger, Ledger]:
-    """That of the day's totals, and that of its parts."""
+    """The ledger of a day's totals, and the ledger of its parts."""
     date = datetime.fromtimestamp(day * DAY, UTC).date().isoformat()
     return (DAY_TOTALS, date), (DAY_PARTS, date)
 
@@ -96,7 +96,7 @@ def day_keys(span: bytes | None) -> list[str]:
     """The keys of the days that are kept, by the field `history` of `meta`."""
     try:
         first, last = json.decode(span or b"{}", type=Span).days or (0, -1)
-    except DecodeError:  # Whoever loads the cell reports the damage.
+    except DecodeError:  # Loading the cell reports the damage.
         return []
     return [ledger_key(each) for day in range(first, last + 1) for each in day_ledgers(day)]
 

@@ -38,7 +38,7 @@ def term_of(first_batch: int, token: str) -> str:
 
 
 def version_after(cell: Cell, batch: int, term: str) -> Version:
-    """That of a cell in memory whose last step is this batch."""
+    """The version of a cell in memory whose last step is this batch."""
     return Version(cell.incarnation, batch, term, cell.epoch, cell.seq)
 
 

@@ -20,12 +20,7 @@ from scheduler.model.timeline import Owner
 from scheduler.policy import grants, items, pools, reservations, scopes
 from scheduler.policy.availability import least_free
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-    Remedy,
-    Retry,
-)
+from scheduler.policy.filter import Filter, Refusal, Remedy, Retry
 from scheduler.policy.filters.mismatches import Mismatch, MismatchFilter
 from scheduler.policy.filters.reserved import about_drain
 from scheduler.policy.rules import Dependency
@@ -161,7 +156,7 @@ class JointFit(Filter):
         return "together", self._claims, self._wanted.matches, short, self._viable(self._pools)
 
     def _viable(self, states: matching.Resources) -> Hashable:
-        """All that a node's verdict can depend on of the pools: the values that they can serve."""
+        """A cache key for the pools. A node's verdict depends only on the values they can serve."""
         found: list[Hashable] = []
         for number, pool in enumerate(states, len(self._wanted.claims)):
             labels = [m.label for ms in self._wanted.ties for m in ms if number in m.members]

@@ -75,7 +75,7 @@ class Constraint(Filter):
         return np.where(column.read() == column.codes[meant], 1.0, 0.0)
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
-        """Allowing a value is tried as allowing only that, which opens the fewest nodes."""
+        """Advice to allow a value is tested with only that value, which opens the fewest nodes."""
         label = self._condition.label
         value = node.fingerprint.labels.get(label)
         suggested = value if len(value or "") <= _LONGEST_SUGGESTION else None
@@ -96,7 +96,7 @@ class Constraint(Filter):
         return Remedy(text, suggested, relaxed)
 
     def _values(self) -> list[str]:
-        """Those that the label has on any node."""
+        """The values that the label has on any node."""
         column = self.table.label(self._condition.label)
         codes = np.flatnonzero(np.bincount(column.read())).tolist()
         return [value for code in codes if (value := column.values[code]) is not None]

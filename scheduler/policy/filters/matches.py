@@ -9,10 +9,7 @@ import numpy as np
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node
 from scheduler.model.table import Floats, Ints, Mask
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-)
+from scheduler.policy.filter import Filter, Refusal
 from scheduler.policy.filters.mismatches import Mismatch, MismatchFilter
 from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import JointShortfall, Shortfall, of_claim

@@ -17,11 +17,7 @@ from scheduler.model.item_status import ItemStatus
 from scheduler.model.table import Floats, Ints, Mask
 from scheduler.policy import shortfall
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import (
-    Filter,
-    Refusal,
-    Remedy,
-)
+from scheduler.policy.filter import Filter, Refusal, Remedy
 from scheduler.policy.rules import Dependency
 from scheduler.resources.allocator import Allocator
 from scheduler.resources.matching import values, with_value

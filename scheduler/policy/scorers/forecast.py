@@ -37,13 +37,13 @@ class FreeCapacity(Struct, frozen=True, cache_hash=True, gc=False):
     """All that matters about a node. Nodes in one state get one score."""
 
     free: tuple[float, ...]  # Of each of `Forecast.resources`.
-    whole: int  # Free devices of the scarce resource,
-    partial: tuple[int, ...]  # and what is free on those that are shared.
+    whole: int  # Free devices of the scarce resource.
+    partial: tuple[int, ...]  # What is free on each of its shared devices.
 
 
 class Prices(NamedTuple):
     resources: list[str]  # The scarcest first.
-    is_devices: bool  # Whether the scarcest is.
+    is_devices: bool  # Whether the scarcest is offered as items.
     worth: list[float]  # In units of the scarcest. Beside scarce devices, the rest only set limits.
 
 

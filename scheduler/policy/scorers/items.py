@@ -25,7 +25,7 @@ _WITH_POOLS = 256  # Nodes that are looked at, for a match that names a pool.
 
 
 class PreferMatch(Scorer):
-    """The nodes first on which a match that is not required can be met."""
+    """Prefers the nodes on which a match that is not required can be met."""
 
     depends_on = Dependency.LOCAL
 
@@ -56,7 +56,7 @@ class PreferMatch(Scorer):
 
 
 class LeavesNeededItems(Scorer):
-    """The nodes first on which a claim for any items takes none that waiting requests need."""
+    """Prefers the nodes where a claim for any items takes none that waiting requests need."""
 
     name = "items that others wait for"
     depends_on = Dependency.QUEUE

@@ -90,7 +90,7 @@ class NotSuspect(Scorer):
 
 
 class NotInTheWay(Scorer):
-    """Nodes last on which preemptible work would be ended for a booking or a planned drain."""
+    """Puts last the nodes where a booking or a planned drain would end preemptible work."""
 
     name = "bookings and planned drains"
     depends_on = Dependency.HOLD

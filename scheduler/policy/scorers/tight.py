@@ -39,14 +39,14 @@ class Tight:
         self._choices: Ints = np.empty(0, np.int64)  # What is free on the device to share.
         self._cursor = Cursor(table.changes)
         self._known: dict[Case, tuple[float, int]] = {}  # The cost, and the choice of a device.
-        self._known_for = -1  # The layout, with which the codes of kinds change.
+        self._known_for = -1  # The layout that `_known` is for, since kinds' codes change with it.
 
     def costs_of(self, nodes: list[Node]) -> Iterable[float]:
         if self._forecast.is_blank or not nodes:
             return self._pack.costs_of(nodes)
         costs = []
         for node, (cost, choice) in zip(nodes, self._score([n.row for n in nodes]), strict=True):
-            # This may be in a trial, of whose end only the caller's cursor learns.
+            # The cost is not kept: this may be a trial, whose rollback `_cursor` would miss.
             self._costs[node.row], self._choices[node.row] = np.nan, choice
             costs.append(cost)
         return costs

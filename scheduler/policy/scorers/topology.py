@@ -20,7 +20,7 @@ _NARROWEST_ROOM = 2**24  # In a tie, the room of the narrowest domains outweighs
 
 
 class PreferSame(RoomScorer):
-    """A narrowest domain that the request is in first, and then the best ones for the rest."""
+    """Prefers a narrowest domain that the request is in, or else the best for its instances."""
 
     name = "prefer_same"
 

@@ -212,7 +212,7 @@ local function reserve_sum(ledger, field, subject, limit, what, more_high, more_
   end
 end
 
--- A scoped sum follows labels, so a new definition restates it, with this batch counted already.
+-- A scoped sum depends on labels, so a new definition includes it, with this batch counted already.
 local function reserve_scoped(ledger, number, high, low, fine)
   local limit = high >= 0 and get(ledger, "scoped_limit:" .. number)
   if ledger.redefined then high, low, fine = 0, 0, false end
@@ -230,7 +230,7 @@ local function add_use(ledger, field, high, low)
   add_to_total(ledger, field, get(ledger, field), high, low)
 end
 
--- A day that has its most parts gets no new one. That use still counts in the day's totals.
+-- A day that has MOST_PARTS parts gets no new one. That use still counts in the day's totals.
 local function add_part(ledger, field, high, low)
   local before = get(ledger, field)
   if not before then
