@@ -7,7 +7,6 @@ from scheduler.model.accounting import counted, used
 from scheduler.model.accounts import NO_USER
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation
-from scheduler.model.stranded import Stranded
 from scheduler.model.tenants import NO_TENANT
 from scheduler.policy import guarantees, non_preemptible, reservations, sizes, stranding
 from scheduler.policy.demand import Demand
@@ -48,13 +47,14 @@ def limits_for(cell: Cell, demand: Demand) -> Sequence[Limit]:
 
 
 def non_preemptible_limits(
-    cell: Cell, requirements: Requirements, by_holds: Stranded | None = None
+    cell: Cell, requirements: Requirements, holds: stranding.ByHolds = stranding.NO_HOLDS
 ) -> list[Limit]:
     """The limits on work that is not preemptible, for the whole resources that it asks for."""
     found = []
     for name in filter(cell.guaranteed.__contains__, requirements.usage):
-        stranded = stranding.later(cell, requirements).get(name, 0) + (by_holds or {}).get(name, 0)
-        amount = non_preemptible.room_for(cell, requirements, Part(name)).amount(stranded)
+        stranded = stranding.later(cell, requirements).get(name, 0) + holds.stranded.get(name, 0)
+        room = non_preemptible.room_for(cell, requirements, Part(name), holds.held.get(name))
+        amount = room.amount(stranded)
         found.append(non_preemptible.limit_on(requirements.tenant, Part(name), amount))
     return found
 

@@ -11,9 +11,9 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from functools import partial
 from itertools import chain, product, takewhile
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -55,28 +55,30 @@ def later(cell: Cell, requirements: Requirements) -> Stranded:
     return stranded
 
 
-def by_holds(cell: Cell, demand: Demand) -> Stranded:
-    """What the holds that bind a demand will take of the capacity that is guaranteed to nobody.
+class ByHolds(NamedTuple):
+    """What the holds that bind a demand will add to the work that is not preemptible."""
 
-    The grants of the holds of the demand's own tenant are left out, because they count in that
-    tenant's limit. Room that is awaited from victims counts as a hold.
-    """
-    stranded = Stranded()
+    stranded: Stranded
+    # By resource and tenant. The demand's own tenant is left out, since its limit counts its holds.
+    held: Mapping[str, Mapping[str, int]]
+
+
+NO_HOLDS = ByHolds({}, {})
+
+
+def by_holds(cell: Cell, demand: Demand) -> ByHolds:
+    """Room that is awaited from victims counts as a hold."""
     if not cell.timelines.held:
-        return stranded
-    tenant, others = demand.requirements.tenant, defaultdict[str, Counter[str]](Counter)
+        return NO_HOLDS
+    stranded, held = Stranded(), defaultdict[str, Counter[str]](Counter)
     for each in _binding(cell, demand):
         request, wanted = cell.requests[each.waiter.owner], cell.requirements_of(each)
         for name, amount in sizes.least(cell, wanted).items():
-            if wanted.tenant != tenant and name in cell.guaranteed:
-                others[name][wanted.tenant] += amount * each.count
+            if wanted.tenant != demand.requirements.tenant:
+                held[name][wanted.tenant] += amount * each.count
         if each.keeps_node and not is_covered(cell, request, each.waiter, wanted):
             add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
-    for name, more in others.items():
-        rooms = partial(non_preemptible.room_for, cell, demand.requirements, Part(name))
-        now, then = rooms(), rooms(more)
-        add_to(stranded, {name: now.unguaranteed - then.unguaranteed}, 1)
-    return stranded
+    return ByHolds(stranded, held)
 
 
 def _kept_for_tenant(cell: Cell, demand: Demand) -> list[Reservation]:
@@ -143,7 +145,11 @@ class StrandingBudget:
     """
 
     def __init__(
-        self, cell: Cell, requirements: Requirements, kept: Sequence[Reservation] = ()
+        self,
+        cell: Cell,
+        requirements: Requirements,
+        kept: Sequence[Reservation] = (),
+        holds: ByHolds = NO_HOLDS,
     ) -> None:
         """`kept` has the tenant's reservations that count in addition to its bookings."""
         self._cell, self._requirements = cell, requirements
@@ -151,17 +157,17 @@ class StrandingBudget:
         self._held = _most_held(cell, requirements.tenant, kept, self._start, end)
         self._taken, self._covered = Counter[str](), Counter[str]()
         self._stranded = dict(later(cell, requirements))
+        add_to(self._stranded, holds.stranded)
         self._rooms = {
-            name: non_preemptible.room_for(cell, requirements, Part(name))
+            name: non_preemptible.room_for(cell, requirements, Part(name), holds.held.get(name))
             for name in cell.guaranteed
         }
 
     @staticmethod
     def of(cell: Cell, demand: Demand) -> "StrandingBudget":
         """The budget of a demand, beside all the reservations that bind it."""
-        budget = StrandingBudget(cell, demand.requirements, _kept_for_tenant(cell, demand))
-        add_to(budget._stranded, by_holds(cell, demand))
-        return budget
+        kept = _kept_for_tenant(cell, demand)
+        return StrandingBudget(cell, demand.requirements, kept, by_holds(cell, demand))
 
     def left(self, name: str, more: int = 0) -> Fraction:
         """How much of a resource could still be stranded, if the tenant held `more` of it."""
