@@ -34,6 +34,7 @@ class Context:
         self.awaited: dict[str, dict[Waiter, None]] = {}  # Who waits for each victim to leave.
         self.avoided = Counter[tuple[str, str]]()  # Open resolves, by service and allocation.
         self.resolves_by_caller: dict[Endpoint, dict[Resolve, None]] = {}
+        self.resolves_by_service: dict[str, dict[Resolve, None]] = {}
 
         # Progress with work that takes several turns or steps.
         self.updates = Updates()

@@ -66,12 +66,11 @@ def _is_out(ctx: Context, service: Service, name: str, out: Out) -> bool:
         return True
     if service.serving(must_report=must_report) < service.spec.min_instances:
         return True
-    # Only a caller that began to wait after the drain is waiting because of the drain.
+    # Only a caller that began to wait after the drain is waiting because of the drain. Callers
+    # are answered by arrival, so a search from the latest finds one that waits soonest.
     return any(
-        not each.answered
-        and each.query.service == service.spec.name
-        and (each.since is None or each.since >= out.since)
-        for each in ctx.cell.resolves.values()
+        not each.answered and (each.since is None or each.since >= out.since)
+        for each in reversed(ctx.resolves_by_service.get(service.spec.name, {}))
     )
 
 

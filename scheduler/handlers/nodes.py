@@ -9,7 +9,7 @@ from scheduler.events.errors import InvalidEvent, quote
 from scheduler.handlers import cleanups, cordons, exits, item_losses, resolves
 from scheduler.model import edits
 from scheduler.model.cell import Cell
-from scheduler.model.entities import Allocation, Node
+from scheduler.model.entities import Allocation, Node, Request, Victim
 from scheduler.model.timers import Timer, Timers
 from scheduler.policy.eviction import members, victim_of
 from scheduler.specs.network import Endpoint
@@ -134,10 +134,17 @@ def _set_down(ctx: Context, node: Node, down: bool) -> None:
     # These allocations are pinned for as long as the node is down.
     never_lost = [each for each in node.allocations if each.request.requirements.lost_after == inf]
     ctx.tx.reassess(never_lost)
-    lifecycle.weigh_again(ctx, members(*dict.fromkeys(map(victim_of, never_lost))))
+    victims = dict.fromkeys(map(victim_of, never_lost))
+    lifecycle.weigh_again(ctx, members(*[v for v in victims if not _is_down_elsewhere(v, node)]))
     for request in dict.fromkeys([each.request for each in never_lost]):
         if request.needs_a_turn or request.since is not None:
             ctx.enqueue(request)
+
+
+def _is_down_elsewhere(victim: Victim, node: Node) -> bool:
+    """Whether a gang has a member on another node that is down, which protects it all the same."""
+    running = victim.allocations.values() if isinstance(victim, Request) else ()
+    return any(each.node.down and each.node is not node for each in running)
 
 
 def await_loss(timers: Timers, allocation: Allocation) -> None:

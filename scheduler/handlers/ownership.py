@@ -44,18 +44,13 @@ def admit(cell: Cell, sent: Restricted) -> Command:
     return command
 
 
-def barred_from(cell: Cell, service: ServiceSpec) -> list[Resolve]:
-    """The resolves that were opened before this service existed, and may not call it.
+def barred_from(service: ServiceSpec, callers: list[Resolve]) -> list[Resolve]:
+    """Those of its resolves that were opened before this service existed, and may not call it.
 
     A resolve does not record whether it came by topic or by token, so only the service's own tenant
     is allowed.
     """
-    return [
-        each
-        for each in cell.resolves.values()
-        if each.query.service == service.name
-        and each.tenant not in (None, service.requirements.tenant)
-    ]
+    return [each for each in callers if each.tenant not in (None, service.requirements.tenant)]
 
 
 def _acts_for(cell: Cell, sent: Restricted, owner: str | None) -> bool:

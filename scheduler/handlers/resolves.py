@@ -132,14 +132,23 @@ def _reopen(ctx: Context, resolve: Resolve) -> None:
     lifecycle.reopen(ctx, resolve)
 
 
+def of_service(ctx: Context, name: str) -> list[Resolve]:
+    """The open resolves that ask for a service, by arrival."""
+    return sorted(ctx.resolves_by_service.get(name, ()), key=attrgetter("arrival"))
+
+
 def index(ctx: Context, resolve: Resolve) -> None:
     ctx.resolves_by_caller.setdefault(resolve.query.caller, {})[resolve] = None
+    ctx.resolves_by_service.setdefault(resolve.query.service, {})[resolve] = None
     callers.count_avoided(ctx, resolve.query, 1)
 
 
 def _unindex(ctx: Context, resolve: Resolve) -> None:
-    listed = ctx.resolves_by_caller[(query := resolve.query).caller]
-    del listed[resolve]
-    if not listed:
+    query = resolve.query
+    del ctx.resolves_by_caller[query.caller][resolve]
+    if not ctx.resolves_by_caller[query.caller]:
         del ctx.resolves_by_caller[query.caller]
+    del ctx.resolves_by_service[query.service][resolve]
+    if not ctx.resolves_by_service[query.service]:
+        del ctx.resolves_by_service[query.service]
     callers.count_avoided(ctx, query, -1)

@@ -35,7 +35,7 @@ def upsert(ctx: Context, spec: ServiceSpec) -> None:
         _discard(ctx, service)
         service = None
     if service is None:
-        for resolve in ownership.barred_from(cell, spec):
+        for resolve in ownership.barred_from(spec, resolves.of_service(ctx, spec.name)):
             closing.close(ctx, resolve, "failed")
         if (request := edits.set_service(ctx.tx, spec).request).needs_a_turn:
             ctx.enqueue(request)
@@ -72,10 +72,9 @@ def _discard(ctx: Context, service: Service) -> None:
 
 
 def _requeue_resolves(ctx: Context, name: str, priority: int) -> None:
-    for resolve in ctx.cell.resolves.values():
-        if resolve.query.service == name:
-            resolve.priority = priority
-            if not resolve.answered:
-                ctx.enqueue(resolve)
-                reserve.give_up(ctx, resolve)
-                ctx.tx.record(BodyChanged(resolve))
+    for resolve in resolves.of_service(ctx, name):
+        resolve.priority = priority
+        if not resolve.answered:
+            ctx.enqueue(resolve)
+            reserve.give_up(ctx, resolve)
+            ctx.tx.record(BodyChanged(resolve))

@@ -294,12 +294,8 @@ def _counted_parts(quota: QuotaSpec | None) -> object:
 def _restructure(cell: Cell, name: str, quota: QuotaSpec | None) -> None:
     """Takes a subtree out of the sums, changes its top tenant's quota, and puts it back."""
     tenant, parent = cell.tenants[name], quota.parent if quota else None
-    is_moved, names = parent != cell.tree.parent(name), set(cell.tree.subtree(name))
-    running = [
-        (cell.tenants[owner], each)
-        for each in (cell.allocations.values() if tenant.instances else ())
-        if (owner := each.request.body.spec.requirements.tenant) in names
-    ]
+    is_moved = parent != cell.tree.parent(name)
+    running = [(cell.tenants[each.request.tenant], each) for each in _running_under(cell, name)]
 
     def count_subtree(sign: int) -> None:
         covers.drop(cell, name)
@@ -366,6 +362,14 @@ def _index_holders(cell: Cell, name: str) -> None:
         tenant.preemptible = Holders()
         for each in preemptible_under(cell, name):
             tenant.preemptible.add(each)
+
+
+def _running_under(cell: Cell, name: str) -> list[Allocation]:
+    """The work of a tenant and of all below it. Only preemptible work is indexed by tenant."""
+    if len(found := preemptible_under(cell, name)) == cell.tenants[name].instances:
+        return found
+    names, running = set(cell.tree.subtree(name)), cell.allocations.values()
+    return [each for each in running if each.request.body.spec.requirements.tenant in names]
 
 
 def preemptible_under(cell: Cell, name: str) -> list[Allocation]:
