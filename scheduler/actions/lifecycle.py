@@ -59,6 +59,8 @@ def resize(ctx: Context, old: Allocation, placement: Placement) -> Allocation:
     new.interrupted_at = interrupted_at(ctx.cell, new)
     ctx.timers.cancel(Timer.END, new.id)
     _placed(ctx, [new])
+    if new.ends_at > old.ends_at:  # It may now outlast a drain's deadline.
+        _review_drains(ctx, [new])
     return new
 
 
@@ -187,11 +189,18 @@ def set_end_timers(ctx: Context, allocations: Sequence[Allocation]) -> None:
         for owner in dict.fromkeys(owners):
             if isinstance(owner, Node) or owner[0] == "pool" or cell.quota_of(owner[1]):
                 schedule_booking_evictions(ctx, owner, until=max(a.leaves_at for a in allocations))
-    for node in dict.fromkeys([a.node.id for a in allocations if a.request.requirements.grace]):
+    if allocations and allocations[0].request.requirements.grace:
+        _review_drains(ctx, allocations)
+
+
+def _review_drains(ctx: Context, allocations: Sequence[Allocation]) -> None:
+    """Has the drains of these allocations' nodes and items work out again when they must act."""
+    cell = ctx.cell
+    for node in dict.fromkeys([each.node.id for each in allocations]):
         if node in cell.planned or node in cell.cordons:
             ctx.timers.at(Timer.CORDON, node, ctx.tx.now)
-    for each in allocations if cell.items.planned else ():
-        for key in filter(cell.items.planned.__contains__, each.items):
+    for each in allocations if cell.items.cordoned else ():
+        for key in filter(cell.items.cordoned.__contains__, each.items):
             ctx.timers.at(Timer.CORDON, key, ctx.tx.now)
 
 

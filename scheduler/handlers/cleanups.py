@@ -21,6 +21,8 @@ from scheduler.specs.nodes import ItemKey
 
 
 def cleaned(ctx: Context, event: inbound.Cleaned) -> None:
+    if ctx.cell.is_in_use_by_a_client(event.allocation):
+        return  # The node is asked again once the client has stopped.
     if cleanup := ctx.cell.items.cleanups.get(event.allocation):
         problem = "failed" + (f": {event.reason}" if event.reason else "")
         _end(ctx, event.allocation, dict(cleanup.items), None if event.ok else problem)

@@ -2,6 +2,7 @@
 
 from scheduler.actions import allocate, bookings, bulk, handover, lifecycle, reserve
 from scheduler.actions.context import Context
+from scheduler.actions.together import may_place_gang
 from scheduler.events import inbound
 from scheduler.events.outbound import Closed
 from scheduler.handlers import dependencies, resolves, tokens
@@ -156,9 +157,12 @@ def wait_passed(ctx: Context, name: str) -> None:
 
 
 def _is_exempt_from_wait(ctx: Context, request: Request) -> bool:
-    """Whether a request is suspended, is before its `start_at`, or has room being freed."""
+    """Whether a request is suspended, is before its `start_at`, or has room being freed.
+
+    A gang is also exempt until all its members wait, since the others would then run without them.
+    """
     wanted = request.requirements
-    if request.body.spec.suspended:
+    if request.body.spec.suspended or (request.is_gang and not may_place_gang(request)):
         return True
     is_early = not wanted.is_booking and (wanted.start_at or 0.0) > ctx.tx.now
     is_overdue = any(each.is_overdue for each in ctx.cell.timelines.in_line(request))

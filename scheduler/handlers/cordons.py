@@ -142,5 +142,7 @@ def _drain_deadlines(ctx: Context, subject: Subject) -> Iterator[tuple[float, Al
         for each in _running(ctx, subject) if drain.mode == "draining" else ():
             is_late = drain.serial is not None and each.serial > drain.serial
             moment = drain.begins if is_late and not each.is_pinned else deadline
-            if moment < min(each.leaves_at, drain.ends) and (each.placed_at or 0) < drain.ends:
+            # Work that is never lost outlasts its notice if its node goes down.
+            leaves = each.ends_at if each.request.requirements.lost_after == inf else each.leaves_at
+            if moment < min(leaves, drain.ends) and (each.placed_at or 0) < drain.ends:
                 yield moment, each

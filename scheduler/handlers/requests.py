@@ -50,7 +50,7 @@ def upsert(ctx: Context, command: Upsert, cleared: Container[str] = ()) -> None:
         check_quota(ctx.cell, spec.requirements, request, "")
         _check_dependencies(spec, request)
     ctx.tx.edit(request).token = command.token
-    if not command.force:
+    if not command.force and command.token is not None:
         request.tokens = tuple(dict.fromkeys([request.tokens[0], command.token]))
     ctx.timers.set(Timer.REQUEST_TTL, request.id, spec.ttl)
     if request.parked:
@@ -272,7 +272,8 @@ def _check_dependencies(spec: RequestSpec, request: Request) -> None:
 def _keeps_its_bookings(before: RequestSpec, after: RequestSpec) -> bool:
     is_alike = after.revision_key == before.revision_key
     has_all = after.count == before.count if after.gang else after.count >= before.count
-    return is_alike and has_all and after.gang == before.gang and not after.suspended
+    may_be_held_back = after.suspended or not set(after.after) <= set(before.after)
+    return is_alike and has_all and after.gang == before.gang and not may_be_held_back
 
 
 def _follow_drain_terms(ctx: Context, request: Request, before: RequestSpec) -> None:

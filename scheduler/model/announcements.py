@@ -8,6 +8,7 @@ from scheduler.events.outbound import Booked, Gang, Leader, Peer, Placed, Reserv
 from scheduler.events.quantities import to_number
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Request
+from scheduler.model.instances import PENDING, TIMED_OUT
 from scheduler.model.timeline import Reservation
 
 MOST_PEERS = 256  # Each member's `placed` lists all members, so the bytes grow with the square.
@@ -95,8 +96,8 @@ def _gang(request: Request) -> Gang:
     first = request.allocations.get(0) or request.allocations[min(request.allocations)]
     grants = {each.resource: each.published for each in first.grants}
     leader = Leader(first.node.id, first.node.fingerprint.address, grants)
-    # Members that were added by raising `count`, and still wait, are not in this attempt.
-    size = request.body.spec.count - len(request.pending)
+    # Members that were added by raising `count`, and never placed, are not in this attempt.
+    size = request.body.spec.count - request.instances.count(PENDING, TIMED_OUT)
     return Gang(request.attempt, size, leader, _peers(request, size) if size <= MOST_PEERS else ())
 
 

@@ -366,7 +366,7 @@ class Request(Waiter, kw_only=True):
     results: tuple[int, int] | None = None  # The finished and failed counts when it began to close.
     waited: float = 0.0  # The longest `after_waiting` that has passed.
     lacks_room_since: float | None = None  # Set only while a longer `after_waiting` remains.
-    # The tokens of its first and its latest `allocate`. A forced `allocate` does not count.
+    # The tokens of its first `allocate`, and of the latest that had a token and was not forced.
     tokens: tuple[str | None, ...] = (None,)
     is_locked: bool = False  # Whether it obeys only its own token.
     has_stopped: bool = False  # Whether its client has released it, or has let its `ttl` pass.
