@@ -17,7 +17,7 @@ from scheduler.actions.context import Context
 from scheduler.model import edits
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Placement, Request, Waiter, items_of
-from scheduler.model.instances import EVICTING
+from scheduler.model.instances import EVICTING, MIGRATING
 from scheduler.model.item_status import Cleanup
 from scheduler.model.timeline import EVICTION, LATENESS, Reservation
 from scheduler.model.timers import Timer, Timers
@@ -82,7 +82,7 @@ def use(ctx: Context, request: Request, node: Node, instances: int) -> None:
         rooms_for(ctx, request), key=lambda r: (r.node is not node, not _is_free(ctx, r))
     )
     used = min(instances, sum([each.node is node for each in rooms]))
-    wanted = request.placeable + request.unsettled + request.instances.count(EVICTING) - instances
+    wanted = request.placeable + request.instances.count(MIGRATING, EVICTING) - instances
     edits.set_reservations(ctx.tx, request, rooms[max(used, len(rooms) - wanted) :])
 
 

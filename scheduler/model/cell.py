@@ -183,6 +183,8 @@ class Cell:
         return [each for each in self.holders(subject.node) if subject in each.items]
 
     def has_draining_item(self, allocation: Allocation) -> bool:
+        if allocation.handover:
+            return False
         cordons = (self.items.of(key).cordon for key in allocation.items)
         return bool(self.items.cordoned) and any(each and each.moves_work for each in cordons)
 
