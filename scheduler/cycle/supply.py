@@ -67,7 +67,7 @@ def supply(cell: Cell, source: Source, nodes: Sequence[Node], preempts_below: fl
     if source == UNGUARANTEED:
         return Supply((), lambda c: [ceil(unguaranteed_left(cell, Part(c.resource)))])
     if source.kind == "link":
-        return Supply((), lambda _: [round(cell.links.left.item(int(source.name)) * ONE)])
+        return _unless_evicting(cell, lambda _: round(cell.links.left.item(int(source.name)) * ONE))
     service = cell.services.get(source.name)
     if service and source.kind == "instance":
         return Supply((), lambda _: [int(_takes_callers(service, nodes))])
@@ -173,16 +173,18 @@ def _of_node(cell: Cell, node: Node, preempts_below: float) -> Supply:
 
 
 def _of_nodes(cell: Cell, nodes: Sequence[Node]) -> Supply:
-    levels = [min(cell.preemptible)] if cell.preemptible else []
-
-    def rooms(claim: Claim) -> list[int]:
+    def most(claim: Claim) -> int:
         if len(nodes) <= _ONE_BY_ONE:
-            most = max([room_on(claim, node) for node in nodes])
-        else:
-            most = int(room(cell, claim).max())
-        return [most] + [PLENTY] * len(levels)
+            return max([room_on(claim, node) for node in nodes])
+        return int(room(cell, claim).max())
 
-    return Supply(levels, rooms)
+    return _unless_evicting(cell, most)
+
+
+def _unless_evicting(cell: Cell, free: Callable[[Claim], int]) -> Supply:
+    """The supply of what is `free`, which is plenty for a waiter that may evict anything."""
+    levels = [min(cell.preemptible)] if cell.preemptible else []
+    return Supply(levels, lambda claim: [free(claim)] + [PLENTY] * len(levels))
 
 
 def _of_quota(cell: Cell, name: str) -> Supply:

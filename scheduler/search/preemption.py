@@ -60,10 +60,18 @@ class Preemptor:
         self.budget.check()
         self.budget.left -= _SEARCH + _cost_of_bounds(self.tx.cell)
         is_exact = not search.short and all(each.is_timed for each in search.others)
+        has_harmed_itself = False
         for victims in search.options():
             # An eviction can reach beyond its node, and shift a skew or take a network target away.
             is_sure = is_exact and not any(isinstance(each, Request) for each in victims)
             if is_sure or self.cut_down(victims, search.evictor, fits):
+                yield victims
+            else:
+                has_harmed_itself |= any(map(search.may_rely_on, victims))
+        for victims in (
+            _Search(self, demand, 1, is_careful=True).options() if has_harmed_itself else ()
+        ):
+            if self.cut_down(victims, search.evictor, fits):
                 yield victims
         for victims in search.beside_kept_items():
             if self.cut_down(victims, search.evictor, fits):
@@ -97,7 +105,10 @@ def _cost_of_bounds(cell: Cell) -> int:
 class _Search:
     """One search for victims, during which the cell changes only in trials."""
 
-    def __init__(self, preemptor: Preemptor, demand: Demand, instances: int) -> None:
+    def __init__(
+        self, preemptor: Preemptor, demand: Demand, instances: int, *, is_careful: bool = False
+    ) -> None:
+        self._is_careful = is_careful  # If so, it takes no victim that the demand `may_rely_on`.
         self._preemptor, self._room, self._budget = preemptor, preemptor.room, preemptor.budget
         self._cell, self._demand, self._instances = preemptor.tx.cell, demand, instances
         self._replaced = (demand.replaces,) if demand.replaces else ()
@@ -120,6 +131,13 @@ class _Search:
             yield from self._with_work_elsewhere(leaving)
         # What the work with notice holds of a pool or a limit may be promised to other waiters.
         yield from self._with_work_elsewhere(())
+
+    def may_rely_on(self, victim: Victim) -> bool:
+        """Whether a victim is a network target, or a gang that may even out the demand's skew."""
+        demand, owner = self._demand, victim if isinstance(victim, Request) else victim.request
+        if owner is victim and owner.group == demand.request.group:
+            return True
+        return any(self._cell.paths.owner(n.end) is owner for n in demand.requirements.network)
 
     def beside_kept_items(self) -> Iterator[list[Victim]]:
         """Yields all candidates of each node that has reserved items, and that `options` tried.
@@ -210,7 +228,8 @@ class _Search:
             return
         own = [each for each in self._filters if each not in shared]
         is_open = self._room.open_nodes(demand, own)
-        is_open &= table.all_of([each.mask_when_empty() for each in shared])
+        # Other work in the group may be what lets a node pass `max_skew`.
+        is_open &= table.all_of([each.mask() | each.mask_when_empty() for each in shared])
         if not is_open.any():
             return
         holders: Iterable[Allocation] = chain(*[f.holders(demand, is_open) for f in shared])
@@ -275,5 +294,7 @@ class _Search:
     def _choose(
         self, candidates: Sequence[Victim], shortfalls: Sequence[Shortfall], home: Node | None
     ) -> list[Victim] | None:
+        if self._is_careful:
+            candidates = [each for each in candidates if not self.may_rely_on(each)]
         cost_of = partial(self._estimator.of, node=home)
         return choose(candidates, shortfalls, cost_of, self._budget, self.evictor.rank)

@@ -157,19 +157,23 @@ def wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], s
         RetryCondition(Source("pool", c.resource)) for c in demand.requirements.matched_pools
     ]
     if demand.requirements.network:
-        may_evict = Evictor(cell, demand).could_evict
         is_for_one = not demand.requirements.reserving or (size == 1 and not replaced)
-        wait.extend(wait_for_links(cell, demand, is_for_one=is_for_one, may_evict=may_evict))
+        wait.extend(
+            wait_for_links(cell, demand, is_for_one=is_for_one, evictor=Evictor(cell, demand))
+        )
     return wait
 
 
 def wait_for_links(
-    cell: Cell, demand: Demand, *, is_for_one: bool, may_evict: bool = False
+    cell: Cell, demand: Demand, *, is_for_one: bool, evictor: Evictor | None = None
 ) -> Wait:
     """The wait for bandwidth. It has exact amounts only if it `is_for_one` new instance."""
+    may_evict = evictor is not None and evictor.could_evict
+    # Work that it may evict can still be placed while it sleeps.
+    preempts_below = evictor.preempts_below if evictor else -inf
     links, watches = lacking_links(cell, demand, is_for_one=is_for_one, may_evict=may_evict)
     conditions = [
-        RetryCondition(Source("link", str(slot)), [(Claim(MBPS, 1), least)])
+        RetryCondition(Source("link", str(slot)), [(Claim(MBPS, 1), least)], preempts_below)
         for slot, least in links
     ]
     return Wait(conditions, dict(watches))
@@ -201,7 +205,8 @@ def _tenant_conditions(cell: Cell, demand: Demand, size: int) -> Iterator[RetryC
         for scope in scopes.binding(cell, demand, claim, size):
             needs = [(scope, quotas.left(cell, scope) + min(claim.least, 1))]
             is_plain = not (could_free(cell, demand) or cell.timelines.of(scope).reservations)
-            yield RetryCondition(Source("tenant", scope.tenant), needs if is_plain else [])
+            below = Evictor(cell, demand).preempts_below_under(scope.tenant)
+            yield RetryCondition(Source("tenant", scope.tenant), needs if is_plain else [], below)
             if scope.non_preemptible:
                 yield RetryCondition(UNGUARANTEED)
 
@@ -303,7 +308,7 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
             NODES,
             needs,
             evictor.priority,
-            _could_serve(profile, retries.values()),
+            _could_serve(profile, retries),
             _judges(profile, retries),
             missing if claims and all(claim.divides_room for claim in claims) else 0,
             reclaims=evictor.reclaims,
@@ -384,10 +389,11 @@ def _depends_on_the_instance(cell: Cell, limit: ShortLimit, replaced: Sequence[A
     return bool(is_timed) or _keeps_items(limit, replaced)
 
 
-def _could_serve(profile: Profile, retries: Iterable[Retry]) -> Mask:
+def _could_serve(profile: Profile, retries: dict[Filter, Retry]) -> Mask:
     masks = [profile.on_node_mask()]
     masks += [each.mask_when_empty() for each in profile.on_room if each.evictions_help]
-    masks += [each.rows for each in retries if each.rows is not None]
+    # A node that passes `max_skew` thanks to other work in the group would fail if it were empty.
+    masks += [own.rows | each.mask() for each, own in retries.items() if own.rows is not None]
     return reduce(and_, masks)
 
 
