@@ -43,6 +43,7 @@ def upsert(ctx: Context, command: Upsert, cleared: Container[str] = ()) -> None:
         _create(ctx, command)
         return
     _check_may_change(request, command)
+    tokens.check_is_not_late(ctx.cell, request, command)
     command = replace(command, body=terms.completed(ctx.cell, command.body, request, cleared))
     spec = command.body.spec
     if spec != request.body.spec:
@@ -73,7 +74,7 @@ def update(ctx: Context, event: inbound.Update) -> None:
     if event.token is None:
         _check_ttl(request, command)
     command.token = request.token if event.token is None else event.token
-    command.force = event.force or event.token is None
+    command.force, command.update_only = event.force or event.token is None, True
     upsert(ctx, command, [*event.clear, *[k for k, value in event.set.items() if value is None]])
 
 
@@ -140,16 +141,13 @@ def _create(ctx: Context, command: Upsert) -> None:
     spec = command.body.spec
     if command.id in cell.resolves:
         raise InvalidEvent("id", "is an open resolve; release it first, or use another id")
-    closed = cell.closed.get(command.id)
-    if closed and tokens.is_a_repeat(command, closed):
+    if closed := tokens.repeated_run(cell, command):
         tenant = spec.requirements.tenant
         tx.publish(Closed(command.id, closed.reason, command.token, *closed.results, tenant))
         return
     if spec.requirements.start_at is not None:
         _check_times(ctx, spec.requirements, None)
     check_new(cell, spec)
-    if closed:
-        tokens.forget(ctx, command.id)
     request = edits.add_request(tx, command)
     if cell.queue_order != "arrival":
         request.rank = order.rank(cell, request)

@@ -649,6 +649,15 @@ class Service(Struct, eq=False):
         return new.started or not (self.spec.await_start or old.started)
 
 
+class ClosedRun(Struct, frozen=True):
+    """How the run of an id that had these tokens closed."""
+
+    tokens: tuple[str, ...]
+    reason: str
+    results: tuple[int, int]
+    at: float
+
+
 class ClosedRequest(Struct, frozen=True):
     """A request that closed a moment ago, kept so that a repeat does not run it again."""
 
@@ -658,6 +667,7 @@ class ClosedRequest(Struct, frozen=True):
     results: tuple[int, int] = (0, 0)
     tokens: tuple[str, ...] = ()
     at: float | None = None  # When it closed. Storage format 2 does not have it.
+    earlier: tuple[ClosedRun, ...] = ()  # The id's runs before this one, the latest first.
 
 
 class Listing(Struct, frozen=True):

@@ -12,6 +12,7 @@ from scheduler.model.accounts import Account
 from scheduler.model.entities import (
     Allocation,
     ClosedRequest,
+    ClosedRun,
     Eviction,
     FailedAttempt,
     Failures,
@@ -143,6 +144,7 @@ class ClosedDocument(Document):
     token: str | None = None
     at: float | None = None
     first_token: str | None = None  # Set only if it differs from `token`.
+    earlier: tuple[ClosedRun, ...] = ()
 
 
 class ReservationDocument(Document):
@@ -292,9 +294,8 @@ def of_resolve(resolve: Resolve) -> ResolveDocument:
 
 def of_closed(closed: ClosedRequest) -> ClosedDocument:
     latest, first = [*reversed(closed.tokens), None, None][:2]
-    return ClosedDocument(
-        closed.reason, closed.body.written, closed.meta, closed.results, latest, closed.at, first
-    )
+    about = closed.reason, closed.body.written, closed.meta, closed.results
+    return ClosedDocument(*about, latest, closed.at, first, closed.earlier)
 
 
 def of_reservations(reservations: Sequence[Reservation]) -> list[ReservationDocument]:

@@ -311,6 +311,7 @@ def load_closed(cell: Cell, name: str, value: bytes) -> None:
         stored.results,
         tuple(filter(None, (stored.first_token, stored.token))),
         stored.at,
+        stored.earlier,
     )
 
 
