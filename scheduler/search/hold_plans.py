@@ -143,7 +143,9 @@ class HoldPlanner:
         if not (cell.has_future and future.is_foreseeable):
             return []
         opening = future.earliest(cell.now, together, kept)
-        while opening and cell.now < opening.start < (soonest := self._after_notice(opening)):
+        while opening and (due is not None or cell.now < opening.start):
+            if (soonest := self._after_notice(opening)) <= opening.start:
+                break
             opening = future.earliest(soonest, together, kept)
         if opening is None or opening.start >= self._too_late:
             return []

@@ -104,7 +104,8 @@ def most_beside(cell, demand, chosen, nodes, gone):
         if (grants := room.choose(request, free[node])) is not None:
             more = [*chosen, window_on(request, node, grants)]
             takes_one = request.gang and node in suspects.suspects(cell)
-            found = max(found, most_beside(cell, demand, more, nodes[number + takes_one :], gone))
+            rest = nodes if goes_one_by_one(cell, request) else nodes[number + takes_one :]
+            found = max(found, most_beside(cell, demand, more, rest, gone))
     return found
 
 

@@ -143,8 +143,12 @@ def held_in_zones(cell, runs):
 
 
 def zone_of(cell, request):
-    """The zone that a waiting request names, if some node is in it."""
-    zones = {node["labels"]["zone"] for node in cell.nodes.values()}
+    """The zone that a waiting request names, if some node there is large enough for it."""
+    zones = {
+        node["labels"]["zone"]
+        for node in cell.nodes.values()
+        if all(node["resources"].get(name, 0) >= n for name, n in request.resources.items())
+    }
     return next((each for each in zones if request.alternative.zones == {each}), None)
 
 
