@@ -66,8 +66,11 @@ class AvailabilityProfile:
         self.filters = [f for f in self.pipeline.filters(demand) if not f.is_timed]
         # How many instances each node could take at some time.
         self.most: Ints = capacity.slots(cell, demand, self.filters, empty=True)
+        self.strands_too_much = False  # On some node, beside the work that is charged now.
         if cell.guaranteed:
-            self.most *= mask_for_holds(cell, demand)
+            allowed = mask_for_holds(cell, demand)
+            self.strands_too_much = bool(self.most[~allowed].any())
+            self.most *= allowed
         self.avoided: scopes.Headroom = {}
         for scope in scopes.of(cell, self.requirements):
             self._avoid_if_full(scope)

@@ -58,7 +58,8 @@ class HoldPlanner:
 
     @property
     def could_ever_fit(self) -> bool:
-        return self.future.at_once() >= self._together
+        """Whether a hold may become possible when other work ends."""
+        return self.future.strands_too_much or self.future.at_once() >= self._together
 
     def plan(
         self, wanted: int, within: Mask | None = None, may_promise_now: bool = False

@@ -97,6 +97,7 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("a booking passes another tenant's lower booking that is in line", [109_176]),
         ("a hold counts against the guarantee that its tenant shares with a child", [208_692]),
         ("a promise that moves earlier still leaves time for notice", [110_179]),
+        ("a request gets its hold once less is stranded", [209_984]),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )
