@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from scheduler.model.entities import Allocation, Node, Waiter
+from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.tree import TenantTree
 from scheduler.specs.claims import Grant
 from scheduler.specs.quotas import Limit
@@ -89,6 +89,8 @@ class Timelines:
         self.held: dict[Waiter, Sequence[Reservation]] = {}  # For holds and evictions.
         self.holds: dict[Waiter, Sequence[Reservation]] = {}  # For holds alone, paused or not.
         self.booked: dict[Waiter, Sequence[Reservation]] = {}
+        # The evictors that await room, and may rely on other work to stay where it is.
+        self.relying: dict[Waiter, Sequence[Reservation]] = {}
         self.noticed: dict[Allocation, None] = {}  # The allocations with notice, in no order.
         # The room awaited from victims, by subtree and resource.
         self.awaited: dict[tuple[str, str], int] = {}
@@ -185,6 +187,11 @@ class Timelines:
         if reservations and reservations[0].purpose is HOLD:
             self.holds[waiter] = reservations
         waiter.standing = _STANDINGS[reservations[0].purpose] if reservations else 0
+        self.relying.pop(waiter, None)
+        if waiter.standing == AWAITING and (
+            not isinstance(waiter, Request) or waiter.requirements.relies_on_other_work
+        ):
+            self.relying[waiter] = reservations
         if reservations:
             (self.held if waiter.standing else self.booked)[waiter] = reservations
         return [*before, *added]

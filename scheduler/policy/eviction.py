@@ -1,6 +1,7 @@
 """Who may evict whom, and which of two sets of victims costs less."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -9,11 +10,12 @@ from scheduler.model.accounting import counted, preemptible_under
 from scheduler.model.accounts import Account
 from scheduler.model.cell import Cell
 from scheduler.model.covers import covering
-from scheduler.model.entities import Allocation, Node, Request, Victim, Waiter
+from scheduler.model.entities import Allocation, Group, Node, Request, Victim, Waiter
 from scheduler.model.instances import EVICTING
 from scheduler.model.timeline import LATENESS, Owner
 from scheduler.policy.demand import Demand
 from scheduler.policy.guarantees import NO_ENTITLEMENT, Planned, entitlement, standings
+from scheduler.policy.reservations import ReservationScope, precedence
 from scheduler.policy.shares import Share, share
 from scheduler.specs.quotas import Limit
 from scheduler.specs.requests import Requirements
@@ -55,7 +57,7 @@ class Evictor:
         self.entitlement = demand.entitled(cell) if may_evict else NO_ENTITLEMENT
         self.cover, self.reclaims = self.entitlement.cover, self.entitlement.may_reclaim
         self.covers_above = _covers_above(cell, self.cover)
-        self._longest_notice = demand.longest_notice
+        self._demand, self._longest_notice = demand, demand.longest_notice
         # Every victim's priority is below this.
         self.preempts_below = inf if self.reclaims else self.priority
 
@@ -63,7 +65,27 @@ class Evictor:
     def key(self) -> Hashable:
         """Equal for evictors that may evict the same allocations."""
         own = self.tenant if self.reclaims else None
-        return self.priority, self._longest_notice, self.cover, self.covers_above, own
+        return self.priority, self._longest_notice, self.cover, self.covers_above, own, self.spared
+
+    @cached_property
+    def spared(self) -> frozenset[Request | Group]:
+        """The network targets and the `max_skew` groups of higher evictors that await their room.
+
+        Otherwise a victim that has left could evict the work that its evictor relies on. The
+        evictor would evict again once that work was placed elsewhere, and so on for ever.
+        """
+        cell, found = self.cell, set[Request | Group]()
+        if not cell.timelines.relying:
+            return frozenset()
+        own = ReservationScope.of(cell, self._demand).precedence
+        for waiter, rooms in cell.timelines.relying.items():
+            request = cell.requests.get(waiter.owner)
+            if request and waiter is not self._demand.waiter and precedence(rooms[0]) > own:
+                wanted = request.requirements
+                found.update(filter(None, [cell.paths.owner(need.end) for need in wanted.network]))
+                if wanted.has_max_skew:
+                    found.add(request.group)
+        return frozenset(found)
 
     @property
     def could_evict(self) -> bool:
@@ -94,7 +116,7 @@ class Evictor:
 
     def victims(self, allocations: Iterable[Allocation]) -> list[Victim]:
         """The victims to which these allocations belong, as far as the demand may evict them."""
-        return as_victims(filter(self.may_evict, allocations))
+        return as_victims(filter(self.may_evict, self._not_spared(allocations)))
 
     def may_count_on(self, allocation: Allocation) -> bool:
         """Whether the demand may evict an allocation, or may await one that has notice."""
@@ -105,7 +127,7 @@ class Evictor:
 
     def candidates(self, allocations: Iterable[Allocation]) -> list[Victim]:
         """The `victims`, and the allocations with notice that the demand may wait for."""
-        found = list(filter(self.may_count_on, allocations))
+        found = list(filter(self.may_count_on, self._not_spared(allocations)))
         if not self.cell.timelines.noticed:
             return as_victims(found)
         latest = self.cell.now + self._longest_notice
@@ -132,6 +154,13 @@ class Evictor:
     def preempts_below_under(self, tenant: str) -> float:
         """The priority below which it may evict work under its own tenant or an ancestor."""
         return self.preempts_below if self.cell.tree.has_children(tenant) else self.priority
+
+    def _not_spared(self, allocations: Iterable[Allocation]) -> Iterable[Allocation]:
+        if not (spared := self.spared):
+            return allocations
+        return [
+            a for a in allocations if a.notice or spared.isdisjoint((a.request, a.request.group))
+        ]
 
     def _may_reclaim(self, allocation: Allocation) -> bool:
         """Whether it may reclaim an allocation whose cover is an ancestor of its own cover."""

@@ -10,6 +10,7 @@ from scheduler.model.table import Mask
 from scheduler.policy.demand import Demand
 from scheduler.policy.filter import Filter
 from scheduler.policy.filters.availability import Ready, Untainted
+from scheduler.policy.filters.awaited_places import LeavesAwaitedPlaces
 from scheduler.policy.filters.bandwidth import Bandwidth
 from scheduler.policy.filters.commands import CanStart
 from scheduler.policy.filters.failures import NotFailing
@@ -48,6 +49,7 @@ FILTERS: list[type[Filter]] = [
     Constraint,
     WithinScopedLimits,
     NotHeld,
+    LeavesAwaitedPlaces,
     NotBooked,
     NoDrainPlanned,
     NoItemDrainPlanned,

@@ -13,7 +13,7 @@ from scheduler.model.cell import Cell
 from scheduler.model.entities import Allocation, Node, Placement
 from scheduler.model.tenants import NO_TENANT
 from scheduler.model.timeline import Owner
-from scheduler.policy import non_preemptible, quotas, reservations, sizes
+from scheduler.policy import non_preemptible, quotas, reservations, sizes, stranding
 from scheduler.policy.demand import Demand
 from scheduler.policy.shortfall import GrantShortfall
 from scheduler.resources.amounts import AmountState
@@ -52,6 +52,10 @@ def of(cell: Cell, requirements: Requirements) -> list[Limit]:
 def headroom(cell: Cell, demand: Demand, scope: Limit, wanted: int) -> int:
     """What is left of a limit, now and beside reservations. An update may keep what it holds."""
     requirements, old = demand.requirements, demand.replaces
+    if scope.non_preemptible and scope.where and cell.timelines.awaited:
+        more = stranding.awaited_by_others(cell, demand, scope.part)
+        amount = non_preemptible.room_for(cell, requirements, scope.part, more).amount()
+        scope = non_preemptible.limit_on(scope.tenant, scope.part, amount)
     left = quotas.left(cell, scope)
     if demand.to_follow and not scope.where:
         left -= demand.to_follow * sizes.least(cell, requirements)[scope.resource]

@@ -24,7 +24,7 @@ from scheduler.model.entities import Allocation, Node, Request, Waiter
 from scheduler.model.instances import OUTDATED
 from scheduler.model.stranded import Stranded, add_to, amounts_of, stranded_on
 from scheduler.model.table import Mask
-from scheduler.model.tenants import NO_TENANT
+from scheduler.model.tenants import NO_TENANT, held_of
 from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import guarantees, non_preemptible, sizes
 from scheduler.policy.availability import Availability
@@ -79,6 +79,15 @@ def by_holds(cell: Cell, demand: Demand) -> ByHolds:
         if each.keeps_node and not is_covered(cell, request, each.waiter, wanted):
             add_to(stranded, would_strand(cell, wanted.claims, each.node), each.count)
     return ByHolds(stranded, held)
+
+
+def awaited_by_others(cell: Cell, demand: Demand, part: Part) -> Counter[str]:
+    """By tenant, what other tenants' evictors that are not preemptible await of a scoped part."""
+    found = Counter[str]()
+    for each in _binding(cell, demand):
+        if each.purpose is EVICTION and each.tenant != demand.requirements.tenant:
+            found[each.tenant] += held_of(part, each, cell.pools) * each.count
+    return found
 
 
 def _kept_for_tenant(cell: Cell, demand: Demand) -> list[Reservation]:

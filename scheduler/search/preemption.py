@@ -228,8 +228,7 @@ class _Search:
             return
         own = [each for each in self._filters if each not in shared]
         is_open = self._room.open_nodes(demand, own)
-        # Other work in the group may be what lets a node pass `max_skew`.
-        is_open &= table.all_of([each.mask() | each.mask_when_empty() for each in shared])
+        is_open &= table.all_of([each.mask_when_empty() for each in shared])
         if not is_open.any():
             return
         holders: Iterable[Allocation] = chain(*[f.holders(demand, is_open) for f in shared])

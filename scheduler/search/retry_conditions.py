@@ -289,6 +289,8 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
     claims = demand.requirements.claims
     needs: list[tuple[Need, int]] = [(claim, claim.amount) for claim in claims]
     may_evict, is_one_new = evictor.could_evict, size == 1 and not replaced
+    if may_evict and evictor.spared:
+        wait.watch({Dependency.HOLD: 0})
     retries: dict[Filter, Retry] = {}
     for each in others:
         # With no room anywhere, the other filters and the limits do not matter yet.
@@ -308,7 +310,7 @@ def _wait_for(planner: Planner, demand: Demand, replaced: Sequence[Allocation], 
             NODES,
             needs,
             evictor.priority,
-            _could_serve(profile, retries),
+            _could_serve(profile, retries.values()),
             _judges(profile, retries),
             missing if claims and all(claim.divides_room for claim in claims) else 0,
             reclaims=evictor.reclaims,
@@ -389,11 +391,10 @@ def _depends_on_the_instance(cell: Cell, limit: ShortLimit, replaced: Sequence[A
     return bool(is_timed) or _keeps_items(limit, replaced)
 
 
-def _could_serve(profile: Profile, retries: dict[Filter, Retry]) -> Mask:
+def _could_serve(profile: Profile, retries: Iterable[Retry]) -> Mask:
     masks = [profile.on_node_mask()]
     masks += [each.mask_when_empty() for each in profile.on_room if each.evictions_help]
-    # A node that passes `max_skew` thanks to other work in the group would fail if it were empty.
-    masks += [own.rows | each.mask() for each, own in retries.items() if own.rows is not None]
+    masks += [each.rows for each in retries if each.rows is not None]
     return reduce(and_, masks)
 
 

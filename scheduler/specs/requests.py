@@ -135,6 +135,15 @@ class Requirements(Struct, frozen=True, dict=True):
         command = ("",) if self.command else ()
         return _encode(structs.replace(self, claims=claims, user="", command=command))
 
+    @property
+    def has_max_skew(self) -> bool:
+        return any(level.max_skew is not None for level in self.spread)
+
+    @property
+    def relies_on_other_work(self) -> bool:
+        """Whether a node can cease to meet them because work on another node has ended."""
+        return self.has_max_skew or not all(need.end.is_fixed for need in self.network)
+
     @derived
     def shape(self) -> bytes:
         """Equal for requirements that count as one kind of work in a cell's workload."""

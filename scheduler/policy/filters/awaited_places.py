@@ -1,6 +1,7 @@
 """The filter on the places in a group that evictors await."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from scheduler.model.entities import Group, Node
 from scheduler.model.table import Ints, Mask
 from scheduler.model.timeline import EVICTION, Reservation
 from scheduler.policy.demand import Demand
-from scheduler.policy.filter import MaskFilter, Refusal, Remedy, Retry
+from scheduler.policy.filter import Filter, MaskFilter, Refusal, Remedy, Retry
 from scheduler.policy.reservations import ReservationScope
 from scheduler.policy.rules import Dependency
+from scheduler.specs.requests import Requirements
 
 
 class LeavesAwaitedPlaces(MaskFilter):
@@ -30,26 +32,29 @@ class LeavesAwaitedPlaces(MaskFilter):
         self._kept = kept  # Reservations, each with the rows that it closes to the group.
         self._mask = ~np.logical_or.reduce([rows for _, rows in kept])
 
-    @staticmethod
-    def of(cell: Cell, demand: Demand, scope: ReservationScope) -> list["LeavesAwaitedPlaces"]:
-        """The filter, if any awaited place binds the demand."""
-        wanted, group = demand.requirements, demand.request.group
-        if not (wanted.group or wanted.max_per_node or wanted.spread):
-            return []
-        by_node: dict[Node, list[Reservation]] = {}
+    @classmethod
+    def applies(cls, requirements: Requirements) -> bool:
+        return bool(requirements.group or requirements.max_per_node or requirements.spread)
+
+    @classmethod
+    def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
+        group, awaited = demand.request.group, list[Reservation]()
         for waiter, rooms in cell.timelines.held.items():
             if rooms[0].purpose is EVICTION and waiter is not demand.waiter:
                 request = cell.requests.get(waiter.owner)
-                is_in_the_group = request is not None and request.group == group
-                for each in filter(scope.is_bound_by, rooms) if is_in_the_group else ():
-                    by_node.setdefault(each.node, []).append(each)
+                awaited += rooms if request is not None and request.group == group else ()
+        if not awaited:
+            return ()
+        by_node: dict[Node, list[Reservation]] = {}
+        for each in filter(ReservationScope.of(cell, demand).is_bound_by, awaited):
+            by_node.setdefault(each.node, []).append(each)
         kept = [
             (each, rows)
             for beside in by_node.values()
             for each in beside
             if (rows := _closed_by(cell, group, each, beside)).any()
         ]
-        return [LeavesAwaitedPlaces(cell, kept)] if kept else []
+        return (cls(cell, kept),) if kept else ()
 
     @property
     def key(self) -> Hashable:

@@ -89,11 +89,13 @@ class MaxSkew(MaskFilter):
         self._request, self._label, self._most = request, label, most
         self._codes = cell.table.label(label).read()
         self._counted = counted & (self._codes > 0)
-        self._skew = self._skew_after_placing(cell.groups.counts(request.group))
+        totals = self._totals(cell.groups.counts(request.group))
+        self._fewest = totals[self._counted].min() if self._counted.any() else 0
+        self._skew: Ints = totals + 1 - self._fewest
 
     @classmethod
     def applies(cls, requirements: Requirements) -> bool:
-        return any(level.max_skew is not None for level in requirements.spread)
+        return requirements.has_max_skew
 
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
@@ -109,7 +111,8 @@ class MaxSkew(MaskFilter):
         return (self._skew <= self._most) & (self._codes > 0)
 
     def mask_when_empty(self) -> Mask:
-        skew = self._skew_after_placing(self.cell.groups.own_counts(self._request))
+        """Only a row's own value is emptied, since the group's work elsewhere lowers its skew."""
+        skew: Ints = self._totals(self.cell.groups.own_counts(self._request)) + 1 - self._fewest
         return (skew <= self._most) & (self._codes > 0)
 
     def retry(self, demand: Demand, *, may_evict: bool) -> Retry:
@@ -180,9 +183,9 @@ class MaxSkew(MaskFilter):
 
         return Remedy(f"raise max_skew of {label} to {skew}", skew, raised)
 
-    def _skew_after_placing(self, counts: Ints) -> Ints:
+    def _totals(self, counts: Ints) -> Ints:
+        """For each row, the sum of `counts` over the nodes with its value of the label."""
         codes = self._codes
         totals = np.bincount(codes, counts * self._counted).astype(np.int64)
         per_row: Ints = totals[codes]
-        fewest = per_row[self._counted].min() if self._counted.any() else 0
-        return per_row + 1 - fewest
+        return per_row

@@ -20,7 +20,6 @@ from scheduler.model.timeline import BOOKING, EVICTION, Reservation
 from scheduler.policy import order, quotas, reservations
 from scheduler.policy.demand import Demand
 from scheduler.policy.filter import Filter, Refusal, Remedy, Retry, setting
-from scheduler.policy.filters.awaited_places import LeavesAwaitedPlaces
 from scheduler.policy.reservations import BOOKINGS_ONLY, ReservationScope, Step
 from scheduler.policy.rules import Dependency
 from scheduler.policy.shortfall import Shortfall, of_claim
@@ -197,21 +196,14 @@ class NotHeld(NotReserved):
     name = "held"
 
     @classmethod
-    def applies(cls, requirements: Requirements) -> bool:
-        return True  # Even an instance that claims nothing takes a place in its group.
-
-    @classmethod
-    def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Any]:
-        """The filters on what is kept for other waiters: their room, and their groups' places."""
+    def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
         if not (held := cell.timelines.held):
             return ()
         scope = ReservationScope.of(cell, demand)
         # A dict is slow to iterate from the front once its oldest entries have been deleted.
         if not any(scope.is_bound_by(each[0]) for each in reversed(held.values())):
             return ()
-        claims, until = demand.requirements.claims, reservations.ends_at(cell, demand)
-        room = [cls(cell, claims, scope, until)] if claims else []
-        return [*room, *LeavesAwaitedPlaces.of(cell, demand, scope)]
+        return (cls(cell, demand.requirements.claims, scope, reservations.ends_at(cell, demand)),)
 
     def refusal(self, rows: Ints) -> Refusal:
         kept, figures = self._holder(self.table.node(rows[0])), "this would delay it"
