@@ -14,7 +14,7 @@ from scheduler.policy.demand import Demand
 from scheduler.policy.reservations import with_present_shares
 from scheduler.policy.rules import Dependency
 from scheduler.search.budget import Interrupted
-from scheduler.search.demands import beside_callers, demand_of, in_turn
+from scheduler.search.demands import demand_for_successor, demand_of, in_turn
 from scheduler.search.retry_conditions import (
     NODES,
     RetryCondition,
@@ -58,11 +58,11 @@ def wait(ctx: Context, service: Service) -> Wait:
     if service.missing and service.may_start:
         wait.extend(wait_for(ctx.planner, demand_of(request), (), 1))
     for old in in_turn(service)[:_MOST_STUCK]:
-        with beside_callers(ctx.cell, service, old) as demand:
-            if old.callers:
-                wait.extend(resolver.wait_for_instance(ctx, service, demand))
-            if service.may_start_successor:
-                wait.extend(wait_for(ctx.planner, demand, (), 1))
+        demand = demand_for_successor(service, old)
+        if old.callers:
+            wait.extend(resolver.wait_for_instance(ctx, service, demand))
+        if service.may_start_successor:
+            wait.extend(wait_for(ctx.planner, demand, (), 1))
         # Each of the instance's other callers has needs of its own.
         wait.conditions.append(RetryCondition(Source("instance", service.spec.name)))
         wait.watch({Dependency.LINKS: 0, Dependency.PATHS: 0})
@@ -114,7 +114,9 @@ def _migrate(ctx: Context, service: Service) -> None:
 def _move_with_callers(ctx: Context, service: Service, old: Allocation) -> bool:
     """Moves an instance to a node that serves its first caller. Returns whether any has room."""
     cell, request = ctx.cell, service.request
-    with beside_callers(cell, service, old) as demand:
+    demand = structs.replace(demand_for_successor(service, old), brought=())
+    # Unlike in a rollout, all callers give their bandwidth back before the successor is placed.
+    with cell.bandwidth.without([grant for each in old.resolves for grant in each.paths]):
         near, anywhere = _moving(ctx, demand, old), _moving(ctx, demand_of(request), old)
         with ctx.tx.trial(without=[old]):
             if (plan := ctx.planner.plan(near)) is None:
@@ -149,8 +151,8 @@ def _replace(ctx: Context, service: Service) -> None:
 def _start_successor(ctx: Context, service: Service, old: Allocation) -> bool:
     if not service.may_start_successor:
         return False
-    budget = ctx.budget
-    with beside_callers(ctx.cell, service, old) as demand, budget.part():
+    budget, demand = ctx.budget, demand_for_successor(service, old)
+    with budget.part():
         plan = resolver.plan_instance(ctx, service, demand)
     if is_started := bool(plan and resolver.carry_out(ctx, service, demand, plan, old)):
         reserve.give_up(ctx, service.request)
@@ -164,7 +166,7 @@ def _hand_over(ctx: Context, service: Service, old: Allocation) -> None:
 
     def is_ready(new: Allocation) -> bool:
         is_sound = not (new.id in service.table.outdated or callers.is_avoided(ctx, service, new))
-        return is_sound and service.has_started(new, old)
+        return is_sound and not new.notice and service.has_started(new, old)
 
     alike = [sorted(each.values(), key=_arrival) for each in (old.callers or {}).values()]
     for asking in sorted(alike, key=lambda each: each[0].arrival):

@@ -101,6 +101,7 @@ def ttl_passed(ctx: Context, node_id: str) -> None:
     for allocation in (running := running_on(node)):
         await_loss(ctx.timers, allocation)
     exits.lost(ctx, [each for each in running if not each.request.requirements.lost_after])
+    resolves.leave_down_node(ctx, node)
 
 
 def lost_after_passed(ctx: Context, allocation_id: str) -> None:

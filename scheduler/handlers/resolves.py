@@ -11,7 +11,7 @@ from scheduler.events.errors import InvalidEvent
 from scheduler.events.quantities import ONE
 from scheduler.model import edits
 from scheduler.model.change_set import Repeated
-from scheduler.model.entities import Allocation, Resolve, Service
+from scheduler.model.entities import Allocation, Node, Resolve, Service
 from scheduler.model.timers import Timer
 from scheduler.policy import order
 from scheduler.specs.catalog import Query, ResolveSpec
@@ -84,6 +84,14 @@ def recheck(ctx: Context, service: Service) -> None:
     """Reopens the resolves whose instance no longer meets their hard needs."""
     for instance in service.request.placed():
         _recheck(ctx, instance, instance.callers or ())
+
+
+def leave_down_node(ctx: Context, node: Node) -> None:
+    """Reopens the resolves that still wait for an instance to start on a node that is down."""
+    bound = [each for instance in node.allocations for each in instance.resolves]
+    for resolve in sorted(bound, key=attrgetter("arrival")):
+        if resolve.instance and not resolve.answered:
+            _reopen(ctx, resolve)
 
 
 def follow_service(ctx: Context, service: Service) -> None:

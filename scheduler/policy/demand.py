@@ -20,6 +20,7 @@ from scheduler.policy.guarantees import (
     has_none_unused,
     standings,
 )
+from scheduler.specs.network import PathGrant
 from scheduler.specs.requests import Requirements
 
 
@@ -51,6 +52,7 @@ class Demand(Struct, gc=False):
     to_follow: int = 0  # How many later members of the gang must still fit within the limits.
     minds_pauses: bool = True  # False ignores suspect nodes' pauses, to see if it could ever fit.
     preferred: Mask | None = None  # The domains that `prefer_same` has chosen for its whole gang.
+    brought: tuple[PathGrant, ...] = ()  # What a successor's caller has reserved already.
 
     @property
     def is_in_place(self) -> bool:

@@ -58,15 +58,13 @@ def in_turn(service: Service) -> list[Allocation]:
     return sorted(service.to_replace(), key=lambda old: (old.id not in successors, old.index))
 
 
-@contextmanager
-def beside_callers(cell: Cell, service: Service, old: Allocation) -> Iterator[Demand]:
-    """The demand for an instance to which the callers of `old` could take their bandwidth."""
+def demand_for_successor(service: Service, old: Allocation) -> Demand:
+    """The demand for an instance to which the first caller of `old` could take its bandwidth."""
     if not (callers := old.resolves):
-        yield demand_of(service.request)
-        return
+        return demand_of(service.request)
     first = min(callers, key=attrgetter("arrival"))
-    with cell.bandwidth.without([grant for each in callers for grant in each.paths]):
-        yield demand_for_caller(service, service.need_of(first.query), service.request)
+    demand = demand_for_caller(service, service.need_of(first.query), service.request)
+    return structs.replace(demand, brought=first.paths)
 
 
 def is_ready_to_start(cell: Cell, waiter: Waiter) -> bool:
@@ -101,8 +99,8 @@ def next_demand(
     """
     replaced: list[Allocation] = []
     if isinstance(waiter, Request) and (own := waiter.service) and own.wanted > own.missing:
-        with beside_callers(tx.cell, own, in_turn(own)[0]) as demand, tx.trial():
-            yield demand, replaced
+        with tx.trial():
+            yield demand_for_successor(own, in_turn(own)[0]), replaced
         return
     if isinstance(waiter, Resolve):
         service = tx.cell.services[waiter.query.service]

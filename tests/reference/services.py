@@ -160,7 +160,7 @@ def replace(cell, service, old):
 
 def hand_over(cell, service, old):
     def is_ready(new):
-        return not rollouts.is_outdated(new) and rollouts.has_started(new, old)
+        return not (new.notice or rollouts.is_outdated(new)) and rollouts.has_started(new, old)
 
     callers = cell.callers_of(old)
     for caller in callers:

@@ -38,6 +38,12 @@ class Bandwidth(PathFilter):
                 is_shared = cell.paths.paths(other).links == self.links
                 self._other_needs = self._other_needs + is_shared * (other.perf.reserves / ONE)
         left = self._left_by_row(bandwidth.left_for(cell, demand))
+        for path, amount in demand.brought:
+            # The caller keeps this until it moves, so it counts only where the link is the same.
+            if key := cell.bandwidth.link_of(path):
+                callers_links = cell.paths.paths(demand.requirements.network[-1]).links
+                stays = (callers_links == self.links) & (self.links == cell.links.slots[key])
+                left = np.round(left + stays * (amount / ONE), 6)
         super().__init__(cell, need, need.perf.least_mbps or 0.0, left)
 
     @classmethod
