@@ -25,8 +25,7 @@ class HoldNews:
         self.entitled: dict[str, None] = {}  # The tenants that have more room in their guarantee.
         self.has_new_terms = False  # Whether the terms of sharing have changed.
         self.has_new_links = False
-        # By a booking, an evictor, work with a run limit, or work that may have stranded resources.
-        self.has_freed_room = False
+        self.has_freed_room = False  # By a booking, an evictor or work with a run limit.
         self.services: set[str] = set()  # The request ids of services that have lost instances.
 
     def listeners(self) -> change_set.Listeners:
@@ -72,9 +71,7 @@ class HoldNews:
                 self._waiter_changed(each.request)
             if each.request.service:  # The service may start another instance now.
                 self.services.add(each.request.id)
-            if self.is_room_awaited:
-                was_charged = bool(self._cell.guaranteed) and not each.requirements.preemptible
-                self.has_freed_room |= each.leaves_at < inf or was_charged
+            self.has_freed_room |= self.is_room_awaited and each.leaves_at < inf
             self.is_any |= bool(self.services) or self.has_freed_room
             if self._cell.timelines.holds:
                 self.leaving.append(each)
