@@ -1,5 +1,7 @@
 """A request's turn: it updates or moves the instances that run, and places those that wait."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from scheduler.actions import bookings, lifecycle, move, preempt, reserve, together
@@ -7,6 +9,7 @@ from scheduler.actions.context import Context
 from scheduler.actions.reserve import MOST_AWAITED
 from scheduler.model.entities import Request
 from scheduler.model.instances import PENDING
+from scheduler.model.timers import Timer
 from scheduler.policy.demand import Demand
 from scheduler.search.demands import demands_of
 from scheduler.search.planner import Plan
@@ -19,9 +22,14 @@ def serve(ctx: Context, request: Request, most: int) -> bool:
     Returns whether the request has placed or evicted, and may get more in its next turn.
     """
     spec = request.body.spec
+    start_at = spec.requirements.start_at
+    if start_at is not None and (end := spec.requirements.ends_at(inf)) <= ctx.tx.now:
+        # The window is over. Its timer closes the request, once nothing of it runs any more.
+        ctx.timers.at(Timer.START, request.id, end)
+        return False
     if request.is_held_back:
         return False
-    if (start_at := spec.requirements.start_at) is None and not (spec.gang or request.allocations):
+    if start_at is None and not (spec.gang or request.allocations):
         return _place_the_next(ctx, request, most, may_evict=True)  # The usual case.
     if start_at is not None and start_at > ctx.tx.now:
         if spec.requirements.is_booking:

@@ -4,6 +4,7 @@ A changed booking is booked again ahead of any other request, so asking for less
 `wait` limits any time for which a booking is pending.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from math import inf
@@ -22,9 +23,10 @@ from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.model.timers import Timer, Timers
 from scheduler.policy import quotas, scopes
 from scheduler.policy.eviction import members
+from scheduler.policy.filters.labels import Same
 from scheduler.policy.reservations import binds_booking
 from scheduler.search.booking_plans import plan_booking, plan_line
-from scheduler.search.demands import demands_of
+from scheduler.search.demands import demand_of, demands_of
 from scheduler.search.lost_bookings import Lost, lost_bookings
 from scheduler.search.reservation_victims import in_the_way_of
 from scheduler.search.retry_conditions import Wait, wait_for_window
@@ -83,17 +85,27 @@ def _push_back_lines(ctx: Context, request: Request, taken: Sequence[Reservation
 
 
 def keep_for_retry(ctx: Context, failed: Allocation) -> None:
-    """Keeps the room of an instance that has failed, or of its gang, for the retry."""
+    """Keeps the room of an instance that has failed, or of its gang, for the retry.
+
+    The room is not kept if it is for an earlier revision, or could not be booked any more.
+    """
     request, wanted = failed.request, failed.request.requirements
+    ended = request.placed() if request.is_gang else [failed]
+    if any(each.revision != request.revision for each in ended):
+        return
     owner, window = (BOOKING, request, wanted.tenant), (wanted.start_at or 0.0, failed.ends_at)
     rooms = [
         Reservation(*owner, each.node, each.grants, each.pools, *window, is_sure=False)
-        for each in (request.placed() if request.is_gang else [failed])
+        for each in ended
     ]
     for room in rooms:
         room.serial, room.is_overdue = ctx.cell.serial, True
         room.alternative = failed.alternative
     edits.set_reservations(ctx.tx, request, [*_reservations_of(ctx, request), *rooms])
+    providers: list[Owner] = [room.node for room in rooms]
+    providers += [("pool", grant.resource) for room in rooms for grant in room.pools]
+    for provider in dict.fromkeys(providers):
+        _requeue_lost(ctx, provider)
 
 
 def start_late(ctx: Context, request: Request) -> bool:
@@ -145,14 +157,32 @@ def _allowed(ctx: Context, request: Request, line: Sequence[Reservation]) -> lis
 
 
 def shorten_line(ctx: Context, request: Request) -> None:
-    """Gives up the room in line that no waiting instance needs any more."""
+    """Gives up the room in line that no waiting instance needs any more, or could use."""
     kept, wanted = [], request.instances.count(PENDING, BACKOFF)
+    on_node = Counter([each.node for each in request.allocations.values()])
     for each in _reservations_of(ctx, request):
-        count = each.count if each.is_sure else min(each.count, wanted)
-        wanted -= 0 if each.is_sure else count
+        count = each.count
+        if not each.is_sure:
+            count = min(count, wanted, _places_left(ctx.cell, request, each, on_node[each.node]))
+            wanted -= count
         if count:
             kept.append(each if count == each.count else replace(each, count=count))
+            on_node[each.node] += count
     edits.set_reservations(ctx.tx, request, kept)
+
+
+def _places_left(cell: Cell, request: Request, line: Reservation, taken: int) -> int:
+    """How many of a line's instances `same` and `max_per_node` allow, with `taken` on its node.
+
+    The request's other instances may have gone to other room since the line was planned.
+    """
+    wanted = cell.requirements_of(line)
+    if wanted.same:
+        booked = (each.node for each in cell.timelines.booked[request] if each.is_sure)
+        anchor = demand_of(request, wanted).anchor or next(booked, None)
+        if not all(Same(cell, label, anchor).passes(line.node) for label in wanted.same):
+            return 0
+    return line.count if wanted.max_per_node is None else max(wanted.max_per_node - taken, 0)
 
 
 def take_back(ctx: Context, request: Request) -> int | None:
@@ -194,12 +224,7 @@ def _cancel_part(ctx: Context, request: Request, lost: Lost) -> None:
 
 def recheck(ctx: Context, owner: Owner) -> None:
     """Requeues the bookings that a changed node, pool or quota can no longer meet."""
-    for request, lost in lost_bookings(ctx.pipeline, owner).items():
-        if request.is_gang:
-            cancel(ctx, request)
-        else:
-            _cancel_part(ctx, request, lost)
-        ctx.enqueue(request)
+    _requeue_lost(ctx, owner)
     lifecycle.schedule_booking_evictions(ctx, owner)  # More work may now block the other bookings.
     if ctx.cell.scoped and not (isinstance(owner, tuple) and owner[0] == "tenant"):
         # New labels may have brought what is booked there under a scoped limit.
@@ -207,6 +232,15 @@ def recheck(ctx: Context, owner: Owner) -> None:
         for tenant in sorted({each.tenant for each in kept if each.purpose is BOOKING}):
             if tenant in ctx.cell.scoped:
                 recheck_limits(ctx, tenant)
+
+
+def _requeue_lost(ctx: Context, owner: Owner) -> None:
+    for request, lost in lost_bookings(ctx.pipeline, owner).items():
+        if request.is_gang:
+            cancel(ctx, request)
+        else:
+            _cancel_part(ctx, request, lost)
+        ctx.enqueue(request)
 
 
 def recheck_limits(ctx: Context, tenant: str) -> None:
@@ -295,8 +329,17 @@ def _place_in_trial(ctx: Context, request: Request, booking: Reservation) -> boo
         return False
     if not booking.was_booked and _would_take_a_window(ctx, request, booking):
         return False
+    if not (booking.was_booked or request.is_gang or _keeps_to_max_skew(ctx, request, booking)):
+        return False
     ctx.tx.allocate(request, indexes, placement, announce=False)
     return True
+
+
+def _keeps_to_max_skew(ctx: Context, request: Request, line: Reservation) -> bool:
+    """Whether an instance may start in this room now. A line's rooms come free in any order."""
+    wanted = ctx.cell.requirements_of(line)
+    filters = ctx.pipeline.filters(demand_of(request, wanted)) if wanted.spread else []
+    return all(each.passes(line.node) for each in filters if each.order_matters)
 
 
 def _would_take_a_window(ctx: Context, request: Request, line: Reservation) -> bool:

@@ -11,6 +11,7 @@
 - A hold keeps bandwidth too, but with no backfill and no promised start.
 """
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from math import inf
 from operator import itemgetter
@@ -19,7 +20,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from scheduler.model.entities import Allocation, Node
-from scheduler.model.table import Floats, Mask
+from scheduler.model.table import Floats, Ints, Mask
 from scheduler.model.timeline import HOLD, LATENESS, Reservation, Timelines
 from scheduler.policy import capacity
 from scheduler.policy.demand import Demand
@@ -185,6 +186,34 @@ class HoldPlanner:
         rows = rows[np.argsort(-self._closeness()[rows], kind="stable")]
         codes = table.domains(demand.requirements.same)
         rows = rows[codes[rows] == codes[rows[:1]]]
+        nodes, start = dict[Node, int](), ANY_TIME
+        for part, share in self._shares(rows, most):
+            first, found = self._nearest(part, share)
+            nodes, start = nodes | found, max(start, first)
+        return self._reserve(nodes, most, start, False) if sum(nodes.values()) >= together else []
+
+    def _shares(self, rows: Ints, most: int) -> list[tuple[Ints, int]]:
+        """Parts of these rows, each with how many instances to hold there.
+
+        A gang with `max_skew` is held as evenly as possible over the first label that has one.
+        Otherwise it could hold only nodes of one value, on which it can never start.
+        """
+        future = self.future
+        labels = [each.label for each in future.requirements.spread if each.max_skew is not None]
+        if not labels or self._together == 1:
+            return [(rows, most)]
+        codes = future.cell.table.label(labels[0]).read()[rows]
+        room = np.bincount(codes, future.most[rows]).astype(np.int64)
+        level = bisect_right(range(most + 1), most, key=lambda n: np.minimum(room, n).sum()) - 1
+        shares = np.minimum(room, level)
+        roomier = [code for code in dict.fromkeys(codes.tolist()) if room[code] > level]
+        shares[roomier[: most - shares.sum()]] += 1
+        in_order = [code for code in dict.fromkeys(codes.tolist()) if shares[code]]
+        return [(rows[codes == code], int(shares[code])) for code in in_order]
+
+    def _nearest(self, rows: Ints, most: int) -> tuple[float, dict[Node, int]]:
+        """The first of these nodes that could take up to `most` instances, and from when."""
+        future, table = self.future, self.future.cell.table
         enough = int(np.searchsorted(np.cumsum(future.most[rows]), most)) + 1
         nodes, start, left = {}, ANY_TIME, most
         rows = rows[: enough + _SPARE_NODES]
@@ -194,7 +223,7 @@ class HoldPlanner:
             first, count = self._first_room(node := table.node(row), min(fitting, left))
             if count:
                 nodes[node], start, left = count, max(start, first), left - count
-        return self._reserve(nodes, most, start, False) if most - left >= together else []
+        return start, nodes
 
     def _closeness(self) -> Floats:
         """How near each row is to having room.

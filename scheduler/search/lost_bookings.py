@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from math import inf
 
+from scheduler.model.cell import Cell
 from scheduler.model.entities import Node, Request, items_of
 from scheduler.model.timeline import BOOKING, Owner, Reservation
 from scheduler.policy import eviction
 from scheduler.policy.availability import Availability
+from scheduler.policy.filters.labels import Same
 from scheduler.policy.grants import live
 from scheduler.policy.pipeline import Pipeline
 from scheduler.resources import matching
@@ -76,6 +78,7 @@ def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) ->
             cell.nodes.get(node.id) is not node
             or node.down
             or not all(f.passes(node) for f in rules)
+            or not _is_with_the_others(cell, booking, wanted.same)
         ):
             return False
         if any(
@@ -86,6 +89,14 @@ def _is_still_offered(pipeline: Pipeline, owner: Owner, booking: Reservation) ->
         return all(map(partial(_offers, node.resources), wanted.claims, booking.grants))
     pools = {name: cell.pools.resources[name] for name in cell.pools.specs}
     return all(map(partial(_offers, pools), wanted.pools, booking.pools))
+
+
+def _is_with_the_others(cell: Cell, booking: Reservation, same: Sequence[str]) -> bool:
+    """Whether a booking's node agrees on the `same` labels with the request's other nodes."""
+    kept = cell.timelines.kept_for(booking.waiter) if same else ()
+    alike = (each.node for each in kept if each.alternative == booking.alternative)
+    other = next((node for node in alike if node is not booking.node), None)
+    return all(Same(cell, label, other).passes(booking.node) for label in same)
 
 
 def _offers(resources: Mapping[str, ResourceState], claim: Claim, grant: Grant) -> bool:

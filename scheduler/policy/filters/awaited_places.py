@@ -1,6 +1,7 @@
-"""The filter on the places in a group that evictors await."""
+"""The filter on the places in a group that evictors await, or that are booked or held."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -8,18 +9,18 @@ import numpy as np
 from scheduler.model.cell import Cell
 from scheduler.model.entities import Group, Node
 from scheduler.model.table import Ints, Mask
-from scheduler.model.timeline import EVICTION, Reservation
+from scheduler.model.timeline import EVICTION, PAUSED, Reservation
 from scheduler.policy.demand import Demand
 from scheduler.policy.filter import Filter, MaskFilter, Refusal, Remedy, Retry
-from scheduler.policy.reservations import ReservationScope
+from scheduler.policy.reservations import ReservationScope, ends_at
 from scheduler.policy.rules import Dependency
 from scheduler.specs.requests import Requirements
 
 
 class LeavesAwaitedPlaces(MaskFilter):
-    """Refuses the nodes on which an instance would keep out an evictor of its own group.
+    """Refuses the nodes on which an instance would take a place that is kept in its group.
 
-    Otherwise the evictor's `max_per_node` or `max_skew` could be used up while its victims leave.
+    Otherwise an evictor's `max_per_node` or `max_skew` could be used up while its victims leave.
     It would then evict again, and victims with different graces would take turns for ever.
     """
 
@@ -38,22 +39,7 @@ class LeavesAwaitedPlaces(MaskFilter):
 
     @classmethod
     def for_demand(cls, cell: Cell, demand: Demand, filters: Sequence[Filter]) -> Iterable[Self]:
-        group, awaited = demand.request.group, list[Reservation]()
-        for waiter, rooms in cell.timelines.held.items():
-            if rooms[0].purpose is EVICTION and waiter is not demand.waiter:
-                request = cell.requests.get(waiter.owner)
-                awaited += rooms if request is not None and request.group == group else ()
-        if not awaited:
-            return ()
-        by_node: dict[Node, list[Reservation]] = {}
-        for each in filter(ReservationScope.of(cell, demand).is_bound_by, awaited):
-            by_node.setdefault(each.node, []).append(each)
-        kept = [
-            (each, rows)
-            for beside in by_node.values()
-            for each in beside
-            if (rows := _closed_by(cell, group, each, beside)).any()
-        ]
+        kept = _of_evictors(cell, demand) + _of_bookings_and_holds(cell, demand)
         return (cls(cell, kept),) if kept else ()
 
     @property
@@ -71,13 +57,63 @@ class LeavesAwaitedPlaces(MaskFilter):
         return Retry({Dependency.HOLD: 0, Dependency.NODE: 0, ("left", demand.request.group): 0})
 
     def refusal(self, rows: Ints) -> Refusal:
-        return Refusal(f"are held for {self._evictor(rows[0])}", "which is in the same group")
+        return Refusal(f"are held for {self._waiter(rows[0])}", "which is in the same group")
 
     def remedy(self, node: Node, demand: Demand) -> Remedy:
-        return Remedy(f"wait until {self._evictor(node.row)} is placed")
+        return Remedy(f"wait until {self._waiter(node.row)} is placed")
 
-    def _evictor(self, row: int) -> str:
+    def _waiter(self, row: int) -> str:
         return min([each.waiter.id for each, rows in self._kept if rows[row]])
+
+
+def _of_evictors(cell: Cell, demand: Demand) -> list[tuple[Reservation, Mask]]:
+    group, awaited = demand.request.group, list[Reservation]()
+    for waiter, rooms in cell.timelines.held.items():
+        if rooms[0].purpose is EVICTION and waiter is not demand.waiter:
+            request = cell.requests.get(waiter.owner)
+            awaited += rooms if request is not None and request.group == group else ()
+    if not awaited:
+        return []
+    return [
+        (each, rows)
+        for beside in _by_node(ReservationScope.of(cell, demand), awaited)
+        for each in beside
+        if (rows := _closed_by(cell, group, each, beside)).any()
+    ]
+
+
+def _of_bookings_and_holds(cell: Cell, demand: Demand) -> list[tuple[Reservation, Mask]]:
+    """The rooms whose `max_per_node` the instance would use up, each with its node's row."""
+    group, ahead = demand.request.group, list[Reservation]()
+    for waiter, rooms in chain(cell.timelines.booked.items(), cell.timelines.holds.items()):
+        request = cell.requests.get(waiter.owner)
+        if request is not None and request is not demand.request and request.group == group:
+            ahead += [each for each in rooms if each.keeps_node and each.purpose is not PAUSED]
+    if not ahead:
+        return []
+    scope, until, kept = ReservationScope.of(cell, demand), ends_at(cell, demand), []
+    for beside in _by_node(scope, [each for each in ahead if each.waiter not in scope.lenders]):
+        full = (r for r in beside if r.start < until and _is_full(cell, group, r, beside))
+        if room := next(full, None):
+            kept.append((room, np.arange(cell.table.size) == room.node.row))
+    return kept
+
+
+def _by_node(scope: ReservationScope, rooms: list[Reservation]) -> Iterable[list[Reservation]]:
+    """The rooms that bind a scope, in a list for each node."""
+    found: dict[Node, list[Reservation]] = {}
+    for each in filter(scope.is_bound_by, rooms):
+        found.setdefault(each.node, []).append(each)
+    return found.values()
+
+
+def _is_full(cell: Cell, group: Group, room: Reservation, beside: list[Reservation]) -> bool:
+    """Whether a node will be at a waiter's `max_per_node` once that waiter has started there."""
+    if (most := cell.requirements_of(room).max_per_node) is None:
+        return False
+    start, running = room.start, room.node.allocations
+    staying = [a for a in running if a.request.group == group and a.leaves_at > start]
+    return len(staying) + sum([r.count for r in beside if r.start <= start < r.end]) >= most
 
 
 def _closed_by(cell: Cell, group: Group, room: Reservation, beside: list[Reservation]) -> Mask:
