@@ -49,7 +49,7 @@ def out_of_use(each: ResourceState) -> int:
     """Returns the unheld amount of the items that are cordoned, draining or not yet cleaned."""
     if not (isinstance(each, ItemState) and each.closed):
         return 0
-    held = sum([each.held[item] for item in each.items.names(each.closed & each.taken)])
+    held = sum([each.held.get(item, 0) for item in each.items.names(each.closed & each.taken)])
     return each.closed.bit_count() * ONE - held
 
 

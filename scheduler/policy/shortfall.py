@@ -137,7 +137,7 @@ def of_claim(
 def on_node(node: Node, claim: Claim) -> Shortfall:
     """What a node lacks now, for a claim that would fit if the node were empty."""
     resource = node.resources[claim.resource]
-    if resource.offer.items:
+    if resource.offer.items or resource.held:
         return of_claim(resource, claim, node)
 
     def amount_in(allocation: Allocation) -> int:

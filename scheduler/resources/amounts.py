@@ -22,9 +22,9 @@ class AmountState(ResourceState):
     def room(self, claim: Claim) -> int:
         if claim.needs_items:
             return NO_ROOM
-        if self.free > 0:
+        if self.free > 0 and not self.held:
             return self.free
-        return _UNLIMITED if self.offer.kind == "ratio" else max(self.free, -_UNLIMITED)
+        return _UNLIMITED if self.offer.kind == "ratio" else max(min(self.free, 0), -_UNLIMITED)
 
     def slots(self, claim: Claim) -> int:
         room = self.room(claim)

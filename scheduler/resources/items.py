@@ -65,13 +65,14 @@ class ItemState(ResourceState):
     def take(self, grant: Grant, times: int = 1) -> None:
         if not grant.items:
             self.used += grant.amount * times
+            self.taken = (1 << self.items.size) - 1 if self.used else self.items.set_of(self.held)
         share, position_of = grant.share * times, self.items.position
         for item in grant.items:
             is_held = self._hold(item, share)
             if (position := position_of(item)) is not None:
                 self.free -= share
                 bit = 1 << position
-                self.taken = self.taken | bit if is_held else self.taken & ~bit
+                self.taken = self.taken | bit if is_held or self.used else self.taken & ~bit
         if capacity := self.offer.capacity:
             self.fullness = float(capacity - self.free) / capacity
 
@@ -199,7 +200,7 @@ class ItemState(ResourceState):
 
     def partly_free(self, claim: Claim) -> list[tuple[int, str]]:
         """What is left of each item that is shared already and could serve the claim."""
-        found, usable = [], self.open & self.suited(claim)
+        found, usable = [], 0 if self.used else self.open & self.suited(claim)
         for covered, _ in self.terms.caps:
             usable &= ~covered
         for item, share in self.held.items():
@@ -319,7 +320,7 @@ class ItemState(ResourceState):
         return [
             item
             for item in claim.named
-            if item in self.held or self.is_closed(item) or not self.suits(item, claim)
+            if self.used or item in self.held or self.is_closed(item) or not self.suits(item, claim)
         ]
 
     def _largest_share(self, claim: Claim) -> int:

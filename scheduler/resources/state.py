@@ -17,7 +17,8 @@ class ResourceState(ABC):
     """What is offered of one resource, what is held, and what could be given.
 
     A new fingerprint may change the kind, so any resource can have holders of both amounts and
-    items. `take` and `give` undo each other exactly.
+    items. Holders of the earlier kind may be using any of it, so nothing is given until they have
+    left. `take` and `give` undo each other exactly.
     """
 
     __slots__ = ("free", "fullness", "held", "name", "offer", "rotation", "used")

@@ -75,7 +75,10 @@ def slots(offer, grants, ask):
         return 10**6
     if offer is None:
         return 0
-    if offer["kind"] not in ("dynamic", "static"):
+    has_items = offer["kind"] in ("dynamic", "static")
+    if offer["kind"] != "ratio" and any(("items" in each) != has_items for each in grants):
+        return 0
+    if not has_items:
         if named or where:
             return 0
         used = sum(exact(grant.get("amount", 0)) for grant in grants)
