@@ -111,7 +111,9 @@ def _more_later(
             binding = [each for each in kept if priority is None or binds_booking(each, priority)]
             more[first.tenant] += guarantees.reserved(cell, Limit(first.tenant, part, 0), binding)
     for name, tenant in cell.tenants.items() if start > cell.now else ():
-        if name != own and tenant.committed.get(part, 0) + more[name] > tenant.promised(part):
+        # Work within its tenant's guarantee takes room only from the tenants below that one.
+        is_beyond = tenant.committed.get(part, 0) + more[name] > tenant.promised(part)
+        if name != own and (is_beyond or name in cell.tree.lineage(own)):
             limit, ending = limit_on(name, part), cell.timelines.of(("tenant", name)).ending
             for each in takewhile(lambda a: a.leaves_at <= start, ending):
                 more[name] -= accounting.counted(cell, limit, each)

@@ -72,7 +72,7 @@ def _fitting(resource: ItemState, claim: Claim) -> dict[int, int]:
 
 def _free(resource: ItemState, claim: Claim) -> dict[int, int]:
     """By position, the share that may be had of each item that has a capacity."""
-    usable, found = resource.open & resource.suited(claim), {}
+    usable, found = 0 if resource.used else resource.open & resource.suited(claim), {}
     for at in resource.items.capacities:
         if usable >> at & 1:
             caps = [most for covered, most in resource.terms.caps if covered >> at & 1]

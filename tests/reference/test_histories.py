@@ -98,6 +98,7 @@ def test_an_array_that_awaits_victims_reclaims_more_once_its_guarantee_has_room(
         ("a hold counts against the guarantee that its tenant shares with a child", [208_692]),
         ("a promise that moves earlier still leaves time for notice", [110_179]),
         ("a request gets its hold once less is stranded", [209_984]),
+        ("a booking may have the guarantee that its parent's work will have left", [210_903]),
         ("a hold goes by what the request's own instances really take", [12379, 12970]),
     ],
 )
