@@ -40,10 +40,11 @@ def may_come_first(cell: Cell, other: Waiter, waiter: Waiter) -> bool:
     """Whether `other` is ahead in the queue, or could get ahead by its share or by a hold."""
     if cell.fair_quotas or position(other) < position(waiter):
         return True
-    is_service = isinstance(waiter, Request) and waiter.service is not None  # It gets no hold.
+    is_service = isinstance(waiter, Request) and waiter.service is not None
+    gets_no_hold = is_service or waiter.hold_from > cell.now
     has_waited_longer = (other.since or inf) < (waiter.since or inf)
     is_earlier = has_waited_longer or other.arrival < waiter.arrival
-    return other.priority == waiter.priority and (is_service or is_earlier)
+    return other.priority == waiter.priority and (gets_no_hold or is_earlier)
 
 
 def _needs(cell: Cell, waiter: Waiter) -> object:

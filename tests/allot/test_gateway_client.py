@@ -207,7 +207,7 @@ async def test_another_server_is_one_clear_error_and_no_redirect_is_followed(sta
         (hiding.PENDING, outbound.Pending, "token"),
         (hiding.RESOLVE, documents.ResolveDocument, "token"),
         (hiding.SERVICE, inbound.Service, ""),
-        (hiding.CLOSED, documents.ClosedDocument, "meta token first_token"),
+        (hiding.CLOSED, documents.ClosedDocument, "meta token first_token earlier"),
         (hiding.CLEANUP, Cleanup, ""),
         (hiding.PLACED, outbound.Placed, "token command"),
         (hiding.PAST_REQUEST, history.PastRequest, "meta"),

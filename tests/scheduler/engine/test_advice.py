@@ -4,7 +4,7 @@ from itertools import combinations, product
 from random import Random
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from allot.cli import why_report
@@ -86,6 +86,7 @@ def follow(rig, sent, waiter, text, count):
 
 
 @given(st.integers(0, 2**32))
+@example(9774)  # A later request would get the first hold on a node that comes back.
 def test_whatever_is_offered_places_the_request(seed):
     story = Story(seed)
     for waiter, text, count in story.advice():
