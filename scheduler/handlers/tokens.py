@@ -22,8 +22,12 @@ def check_owner(request: Request, token: str | None, *, force: bool) -> None:
 
 
 def check_is_not_late(cell: Cell, request: Request, command: Upsert) -> None:
-    """A late copy of a closed run's `allocate` must not change the id's present run."""
-    if command.update_only or not command.token or command.token in request.tokens:
+    """A late copy of a closed run's `allocate` must not change the id's present run.
+
+    Only a forced update may carry that token, since it is meant for whichever run is open.
+    """
+    is_forced_update = command.update_only and command.force
+    if is_forced_update or not command.token or command.token in request.tokens:
         return
     if repeated_run(cell, command):
         problem = f"its run has closed, and {quote(request.id)} is open again"
