@@ -21,7 +21,10 @@ _SECONDS = 30
 
 
 async def idle_agent(servers: Stack) -> Figures:
-    """Jobs are spread over 1,000 nodes, and last a second. `allot watch` reads every event."""
+    """Measures an idle agent's CPU and bytes read, while one-second jobs run on 1,000 other nodes.
+
+    `allot watch` reads every event, so it gives the bytes to compare with.
+    """
     async with driving(servers) as driver:
         await driver.register(node_event(Node(f"node-{i}", 4000, 32768)) for i in range(_NODES))
         config = servers.folder / "idle.toml"
@@ -68,6 +71,6 @@ async def _load(driver: Driver) -> None:
 
 
 def _used(process: Process) -> tuple[float, float]:
-    """CPU seconds, and the bytes that it has read from files and sockets."""
+    """A process's CPU seconds, and the bytes that it has read from files and sockets."""
     found = psutil.Process(process.pid)
     return sum(found.cpu_times()[:2]), found.io_counters().read_chars

@@ -1,4 +1,4 @@
-"""What the sections share: their inputs, their rows, and runs that take turns."""
+"""What the sections share: their inputs, the rows that they print, and alternating runs."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ from allot.local.stack import Stack
 from allot.local.tools import say
 from benchmarks.growth import Figures
 
-SCALES = (0.1, 1.0)  # At which the cost of a workload is compared.
+SCALES = (0.1, 1.0)  # The sizes at which a workload's cost is compared.
 T = TypeVar("T")
 Measure = Callable[[Stack], Coroutine[Any, Any, Figures]]
 
@@ -40,7 +40,7 @@ class Bench:
     mixes: list[tuple[str, ...]]
     runs: int
     with_peers: bool
-    minutes: float  # Of the soak.
+    minutes: float  # How long the soak runs.
 
     @cached_property
     def servers(self) -> Stack:
@@ -61,7 +61,10 @@ class Bench:
         return {name: median(each[name] for each in found) for name in found[0]}
 
     def against(self, base: Measure, measure: Measure) -> Figures:
-        """With the `ratio` of their rates. They take turns, since a machine's speed drifts."""
+        """Returns the figures of `measure`, with the `ratio` of its rate to the rate of `base`.
+
+        The two run alternately, since a machine's speed drifts.
+        """
 
         async def both(servers: Stack) -> Figures:
             before, figures = await base(servers), await measure(servers)
@@ -96,7 +99,7 @@ def in_turns(rate_of: Callable[[T], float], base: T, work: T, runs: int) -> Comp
 
 
 def compared(bases: Sequence[float], rates: Sequence[float]) -> Compared:
-    """The medians and ranges of some rates, and of their ratios to the base of the same turn."""
+    """The medians and ranges of `rates`, and of each rate's ratio to its own base in `bases`."""
     ratios = [own / before for before, own in zip(bases, rates, strict=True)]
     result = (
         f"{median(rates):,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f}) against "

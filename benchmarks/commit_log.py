@@ -26,7 +26,7 @@ _CHURN_REQUESTS = 5000  # In each round.
 
 
 def make_unsynced_topics(settings: Settings) -> None:
-    """Makes a cell's topics as a cluster with replicas has them, which syncs none to disk."""
+    """Creates a cell's topics with no sync to disk, as on a cluster that has replicas."""
     config = {"flush.messages": str(2**63 - 1), "max.message.bytes": str(LARGEST_BATCH)}
     admin = AdminClient({"bootstrap.servers": settings.kafka})
     wanted = [NewTopic(name, 1, config=config) for name in settings.topics.all]
@@ -52,9 +52,9 @@ async def recovery(servers: Stack) -> float:
 
 
 async def size_under_churn(servers: Stack) -> Figures:
-    """The most MiB that the topic keeps in the third and last quarters of a long run.
+    """The commit log's peak size in MiB, in the third and in the last quarter of a long run.
 
-    History is kept for a few seconds, so the cell itself stops growing at once.
+    History is kept for only a few seconds, so the cell itself soon stops growing.
     """
     assert isinstance(servers.kafka, KafkaServer)
     load, sizes = uniform(_CHURN_REQUESTS), []

@@ -16,7 +16,7 @@ from benchmarks.stall_cases import (
 )
 from scheduler.events.durations import timestamp
 
-MANY_REPEATS = 200  # That `everything_together` has.
+MANY_REPEATS = 200  # The number of repeats in `everything_together`.
 
 
 def drain_with_notice(scale: float) -> Stall:
@@ -53,7 +53,7 @@ def gang_reclaims_nodes(scale: float) -> Stall:
 
 
 def gangs_behind_limits(scale: float) -> Stall:
-    """1,000 nodes are full of limited jobs, and 8 gangs of 100 nodes wait."""
+    """1,000 nodes are full of jobs with time limits, and 8 gangs of 100 nodes wait."""
     running = jobs(2000 * scale, {"cpu": 4})
     setup = [each | {"run_for": 3600 + i * 7919 % 36_000} for i, each in enumerate(running)]
     gang = {"count": round(100 * scale), "gang": True, "run_for": "1h"}

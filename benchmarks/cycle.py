@@ -16,7 +16,7 @@ _GRACE = 1
 
 
 def rate_rows(bench: Bench) -> Iterator[Row]:
-    """Each run takes turns with one of the release."""
+    """Compares this tree with the commit `RELEASE`, in alternating runs."""
 
     def day(setting: tuple[str | None, mixes.Mix]) -> float:
         with running_release(setting[0]):

@@ -9,7 +9,10 @@ from allot.simulation.schedule import ScheduledJob
 
 
 def easy(jobs: Sequence[Job], processors: int) -> list[ScheduledJob]:
-    """Starts jobs in arrival order, and a later one if it cannot delay the first that waits."""
+    """Starts jobs in arrival order.
+
+    A later job may go first if it cannot delay the first waiting job.
+    """
     arrivals, waiting = deque(jobs), list[Job]()
     running, schedule = list[ScheduledJob](), list[ScheduledJob]()
     while arrivals or waiting:

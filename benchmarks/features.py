@@ -82,7 +82,10 @@ async def resolves(servers: Stack) -> Figures:
 
 
 def regional_cell(matrix: Path) -> list[Event]:
-    """5,000 nodes over a matrix's sites. A link carries 400 callers, so some go abroad."""
+    """5,000 nodes over a matrix's sites.
+
+    A link has bandwidth for 400 callers, so some callers are served from another site.
+    """
     links: list[Any] = read_events([matrix])
     sites = [each["from"]["site"] for each in links]
     for each in links:

@@ -4,7 +4,10 @@ import gc
 
 
 def settle_garbage() -> None:
-    """A full collection over the workload and the imports would stall the driver for 0.1 s."""
+    """Collects garbage now, and freezes the surviving objects so that later collections skip them.
+
+    A full collection over the workload and the imports would stall the driver for 0.1 s.
+    """
     gc.unfreeze()
     gc.collect()
     gc.freeze()

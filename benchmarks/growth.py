@@ -51,7 +51,7 @@ async def large_cell(servers: Stack) -> Figures:
 
 
 async def ports(servers: Stack) -> Figures:
-    """Each node has a range of its own, and gives out two ports."""
+    """The extra memory when each node has its own range of ports, and gives out two of them."""
     memory = []
     for has_ports in (False, True):
         async with driving(servers) as driver:
@@ -106,7 +106,7 @@ async def heartbeats(servers: Stack) -> Figures:
 
 
 async def churn(servers: Stack) -> Figures:
-    """Releases drawn at random and new requests take turns, on a cell that is 90% full."""
+    """Random releases alternate with new requests, on a cell that is 90% full."""
     held = 18_000
 
     def turns() -> Iterator[Event]:
@@ -124,7 +124,7 @@ async def churn(servers: Stack) -> Figures:
 
 
 def shape(number: int) -> Event:
-    """A request whose resources differ from those of every other number."""
+    """A request whose resources are different for each number."""
     return request_event(Request(f"pod-{number}", 50 + number % 200, 100 + number // 200))
 
 

@@ -66,7 +66,7 @@ class Driver:
         self.servers, self.scheduler, self.client, self.events = servers, scheduler, client, events
 
     async def register(self, nodes: Iterable[Event]) -> None:
-        """Then one warm-up placement, as the peers get."""
+        """Applies these events, and then makes one warm-up placement, as the peers' runs do."""
         await self.client.apply(nodes)
         warm_up = {"type": "allocate", "id": "warm-up", "resources": {"cpu": "1m"}}
         await self.timed([warm_up], 1)

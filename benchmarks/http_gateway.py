@@ -28,7 +28,9 @@ from benchmarks.workload import Request, Workload
 
 _EVENTS = "/api/events"
 _AT_ONCE = 128
-_OPEN_BEFORE = 32  # Connections, as many as the registration of nodes leaves open to Kubernetes.
+# Connections that are opened before the clock starts. Registering the nodes leaves as many open to
+# Kubernetes.
+_OPEN_BEFORE = 32
 _LIST = 500
 _LONGEST_RUN = 120
 
@@ -59,7 +61,10 @@ def rows(bench: Bench) -> Iterator[Row]:
 async def _gateway(
     servers: Stack, load: Workload
 ) -> AsyncIterator[tuple[Api, aiohttp.StreamReader]]:
-    """A tenant's client of a cell with these nodes and one placement, and its stream of events."""
+    """Yields a tenant's HTTP client and its stream of events.
+
+    The cell has the workload's nodes and one warm-up placement.
+    """
     authority, secret = trustme.CA(), secrets.token_hex(16)
     certificate, tokens = servers.folder / "gateway.pem", servers.folder / "tokens.toml"
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(str(certificate))
@@ -116,7 +121,10 @@ async def _count_placed(stream: aiohttp.StreamReader, unanswered: set[str]) -> i
 
 
 async def latency(servers: Stack) -> Figures:
-    """In milliseconds, by nearest rank. A slow answer delays no later request."""
+    """The p50 and p99 latency in milliseconds, by nearest rank.
+
+    Requests are sent at a fixed rate, so a slow answer delays no later request.
+    """
     load = workload.uniform()
     delays: list[float] = []
     async with _gateway(servers, load) as (api, _), asyncio.TaskGroup() as group:

@@ -17,15 +17,17 @@ from benchmarks.workload import Node, Request
 _TENANTS = 50
 _GPU_NODES = 1000
 _GUARANTEE, _LIMIT = 120, 200  # Of each tenant, in GPUs.
-_WANTED = [400] * 10 + [140] * 40  # Within their limits, that is 95% of the cell.
-_JOBS = {(1, 1): 60, (2, 1): 15, (4, 1): 12, (8, 1): 10, (8, 2): 2, (8, 4): 1}  # GPUs, and count.
+# The GPUs that each tenant wants. Capped at the limits, they add up to 95% of the cell.
+_WANTED = [400] * 10 + [140] * 40
+# The weight of each kind of job, by its GPUs for each instance and its count.
+_JOBS = {(1, 1): 60, (2, 1): 15, (4, 1): 12, (8, 1): 10, (8, 2): 2, (8, 4): 1}
 
 
 class Mix(NamedTuple):
     cell: list[Event]
-    jobs: list[Event]  # Those that are there before the clock starts.
+    jobs: list[Event]  # The requests that are sent before the clock starts.
     timed: list[Event]
-    flags: tuple[str, ...] = ()  # Of the scheduler.
+    flags: tuple[str, ...] = ()  # The scheduler's flags.
 
 
 def plain() -> Mix:
@@ -33,7 +35,10 @@ def plain() -> Mix:
 
 
 def featured(*, is_grouped: bool = False) -> Mix:
-    """A quota, a pool, `ttl`, `spread`, `prefer` and `meta`. A group spreads across requests."""
+    """Requests that use a quota, a pool, `ttl`, `spread`, `prefer` and `meta`.
+
+    With `is_grouped`, each tenant's requests form one group, and are spread together.
+    """
     tenants = [f"t{i}" for i in range(_TENANTS)]
     cell: list[Event] = [
         {"type": "quota", "tenant": name, "limits": {"cpu": 1000}} for name in tenants
@@ -128,7 +133,11 @@ async def rate(servers: Stack, mix: Mix) -> Figures:
 
 
 def first_answers(events: list[Event]) -> Callable[[object], int]:
-    """Counts the events that each answers. A job that is released before its turn has `closed`."""
+    """Returns a function that counts how many of these events a published event first answers.
+
+    If a job is released before its turn, one `closed` answers both the `allocate` and the
+    `release`.
+    """
     unanswered = {(each["id"], each["type"] == "release") for each in events}
 
     def answered_by(event: object) -> int:

@@ -14,7 +14,7 @@ BEST_FIT_MARGIN = 0.3  # How many points `pack` may be under BestFit.
 
 
 class Packing(NamedTuple):
-    percent: float  # Of the GPUs, allocated at the end.
+    percent: float  # The part of the GPUs that is allocated at the end.
     rate: float
 
 

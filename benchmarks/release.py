@@ -1,4 +1,4 @@
-"""Running the last release in place of this tree, to compare the two."""
+"""Running an earlier release in place of this tree, to compare the two."""
 
 import os
 import subprocess
@@ -14,8 +14,8 @@ RELEASE = "70ca85f"
 
 @contextmanager
 def running_release(commit: str | None) -> Iterator[None]:
-    """Has each `allot` process that starts meanwhile run that commit. None is this tree."""
-    # The release rejects events that name a user, so the clients of both have no login name.
+    """Makes each `allot` process that starts in the block run that commit, or this tree if None."""
+    # The release rejects events that name a user, so the login name is hidden in both runs.
     with patch("getpass.getuser", side_effect=KeyError), _importing(commit):
         yield
 

@@ -178,7 +178,7 @@ async def takeover(servers: Stack, allocations: int) -> Figures:
 
 
 async def watched(servers: Stack, load: Workload, pages: int) -> float:
-    """Placements per second, with so many pages open. With none there is no HTTP server either."""
+    """Placements a second, with this many live pages open. With 0 pages, no HTTP server runs."""
 
     async def poll(session: aiohttp.ClientSession) -> None:
         while True:

@@ -38,7 +38,10 @@ def read_parts(path: Path) -> dict[str, int]:
 
 
 def replayed(log: Path, parts: dict[str, int], field: str) -> Replayed:
-    """Replays the jobs that fit their tenant's part, which is its quota's `field`."""
+    """Replays the jobs that fit their tenant's part of the GPUs.
+
+    `field` is the quota's field that gets the part: "limits" or "guaranteed".
+    """
     jobs = [job for job in read_philly(log)[0] if job.size <= parts.get(job.tenant, 0)]
     quotas = [{"type": "quota", "tenant": t, field: {"gpu": gpus}} for t, gpus in parts.items()]
     cluster = Cluster(gpu_nodes(sum(parts.values()) // _NODE_SIZE, _NODE_SIZE) + quotas)
@@ -67,7 +70,7 @@ async def many_tenants(servers: Stack) -> Figures:
 
 
 def engine_rate(is_shared: bool) -> float:
-    """Placements in a second of the engine's CPU, as `many_tenants` or plain."""
+    """Placements in a second of the engine's CPU, with the quotas of `many_tenants` or none."""
     engine = Stepped(time.process_time)
     engine.send([*_quotas() * is_shared, *map(node_event, UNIFORM.nodes)])
     requests = [_request(i) if is_shared else small(f"pod-{i}") for i in range(REQUESTS)]

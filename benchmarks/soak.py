@@ -26,7 +26,7 @@ from benchmarks.growth import Figures
 from benchmarks.harness import Driver, Event, driving
 
 _AGENTS = ("agent-0", "agent-1", "agent-2")
-_EVENTS_PER_SECOND = 50  # Of the shared day.
+_EVENTS_PER_SECOND = 50  # Events of the shared day's workload.
 _TASKS_PER_SECOND = 6
 _READERS = 2
 _READ_EVERY = 5.0
@@ -35,7 +35,7 @@ _KEEP_HISTORY = "30s"
 _MOST_GROWTH = 1.1
 _LOG = "the commit log"
 _SEGMENT_MIB = 8  # Kafka frees the log's disk a whole segment at a time.
-_TASKS = "tasks-"  # Starts the id of each array.
+_TASKS = "tasks-"  # The prefix of each array's id.
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -145,7 +145,7 @@ def _folder_mib(folder: Path) -> float:
 
 
 def _cpu_seconds() -> float:
-    """Of this process and its descendants, with those that have ended."""
+    """The CPU seconds of this process and its descendants, including those that have ended."""
     total, own = 0.0, psutil.Process()
     for each in (own, *own.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):

@@ -16,9 +16,10 @@ _WARM_UP_TRIPS = 3000
 
 
 async def warm_up(servers: Stack) -> None:
-    """A JVM optimises what it has run some 15,000 times, as a broker in service has.
+    """Loads Kafka until its JVM has optimised the code in use, as on a broker in service.
 
-    Each round is a new cell, since a path that is taken for the first time undoes that work.
+    That takes some 15,000 runs of the code. Each round uses a new cell, because the JVM discards
+    optimised code when a path is taken for the first time.
     """
     load = uniform()
     for _ in range(_WARM_UP_ROUNDS):

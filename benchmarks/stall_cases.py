@@ -13,7 +13,7 @@ Allocations = Mapping[tuple[str, int], str]  # The ids, by request and index.
 class Stall(NamedTuple):
     setup: list[Event]
     onset: list[Event]  # What starts the trouble.
-    # The nth of at least REPEATS small events, which is usually the end of one job.
+    # Makes the nth of at least REPEATS small events that follow the onset. Usually one job ends.
     repeat: Callable[[int, Allocations], list[Event]]
 
 
@@ -112,7 +112,10 @@ def equal_with_spread(scale: float) -> Stall:
 
 
 def own_links(scale: float) -> Stall:
-    """5,000 nodes report their own links. Each repeat is one more, and a placement near 200."""
+    """5,000 nodes report their own links.
+
+    Each repeat sends one more report, and a job that must be near a request of 200 instances.
+    """
     sited = [each | {"site": f"s{i % 10}"} for i, each in enumerate(nodes(5000 * scale, cpu=64))]
 
     def links(number: int, rtt: float) -> Event:
@@ -175,7 +178,10 @@ def large_answers(scale: float) -> Stall:
 
 
 def over_time(scale: float) -> Stall:
-    """20,000 limited jobs fill 5,000 nodes, 5,000 of all sizes wait, and 1,000 are booked."""
+    """20,000 jobs with time limits fill 5,000 nodes.
+
+    Another 5,000 of all sizes wait, and 1,000 are booked.
+    """
     setup = nodes(5000 * scale, cpu=8.5, memory="64GiB")
     running = jobs(20_000 * scale, {"cpu": 2, "memory": "8GiB"}, preemptible=False)
     setup += [each | {"run_for": 3600 + i * 7919 % 36_000} for i, each in enumerate(running)]

@@ -47,10 +47,13 @@ class Stepped:
         self.now, self.meter = now or time.time(), meter
         self.engine = Engine(Cell(), self.now, options)
         self.allocations: dict[tuple[str, int], str] = {}
-        self.events: list[OutboundEvent] = []  # Of the last `send`.
+        self.events: list[OutboundEvent] = []  # The events that the last `send` published.
 
     def send(self, events: Sequence[Event]) -> list[float]:
-        """Runs until the engine rests. Returns each step's cost, with that of its commit's text."""
+        """Sends events, and runs the engine until it has no work left.
+
+        Returns the cost of each step, which includes encoding the step's commit.
+        """
         costs, self.events = [], []
         for stream, encoded in groupby(map(encode, events), key=lambda each: each.stream):
             left = [each.value for each in encoded][::-1]
@@ -89,9 +92,10 @@ def engine_costs(stall: Stall, meter: Callable[[], float] = time.process_time) -
 
 
 async def beside(servers: Stack, stall: Stall) -> Figures:
-    """Once the onset has been read, another tenant asks for 0.1 cpu 50 times a second.
+    """Measures how long another tenant waits for answers during a stall.
 
-    Its `ttl` began just before.
+    Once the onset has been read, that tenant asks for 0.1 cpu 50 times a second. Just before the
+    onset it also sends a request with a `ttl`, to show how late a timer fires.
     """
     async with driving(servers) as driver:
         probes = _Probes(driver)
@@ -173,7 +177,7 @@ class _Probes:
         await self._until_quiet(_SETTLED, since=began)
 
     async def _until_quiet(self, seconds: float, since: float) -> None:
-        """Waits until something has been published `since`, and then nothing for so long."""
+        """Waits until an event is published after `since`, and then none for `seconds`."""
         await self._until(lambda: since < self._heard_at < time.perf_counter() - seconds)
 
     async def _until(self, condition: Callable[[], bool]) -> None:

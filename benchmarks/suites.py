@@ -43,7 +43,7 @@ from scheduler.model.options import EngineOptions
 
 
 def trace_rows(bench: Bench) -> Iterator[Row]:
-    """Kubernetes is the faster peer on the trace, so it takes turns with Allot's two drivers."""
+    """Compares Allot's two drivers with Kubernetes, the faster peer on the trace, in turns."""
     load, servers = workload.trace(bench.nodes, bench.pods[0]), bench.servers
     nodes, requests = [*map(node_event, load.nodes)], [*map(request_event, load.requests)]
     kube, by_client, by_librdkafka = list[float](), [], []
@@ -336,7 +336,7 @@ def sharing_rows(bench: Bench) -> Iterator[Row]:
 
 
 def _weight_rows(bench: Bench) -> Iterator[Row]:
-    """Each result is the GPU-hours of weights 1, 2 and 5, against their parts."""
+    """Each result is how far the GPU-hours of weights 1, 2 and 5 are from their fair shares."""
     for mix, with_run_for in product(bench.mixes, (False, True)):
         work = f"weights 1, 2, 5: {', '.join(mix)}{'; run_for' * with_run_for}"
         kinds = dict(zip(weights.WEIGHTS, (weights.KINDS[name] for name in mix), strict=True))
@@ -347,7 +347,7 @@ def _weight_rows(bench: Bench) -> Iterator[Row]:
 
 
 def _lending_rows(bench: Bench) -> Iterator[Row]:
-    """Each result is a mean wait with the parts as limits, and then as guarantees."""
+    """Each result is a mean wait with each tenant's GPUs as a limit, and then as a guarantee."""
     log, parts, found = bench.philly[0], sharing.read_parts(bench.philly[1]), []
     for field in ("limits", "guaranteed"):
         say(f"replaying {log.name} on {sum(parts.values()):,} GPUs, with the parts as {field}")

@@ -28,8 +28,9 @@ _TREE = {
     "ads": ("product", 1),
 }
 _TEAMS = [name for name, (parent, _) in _TREE.items() if parent]
-_MINUTES = {"short": (10, 60), "long": (240, 720)}  # Of each user's jobs.
-_WAITING = 3  # Jobs of each user.
+# The shortest and longest run time of each user's jobs.
+_MINUTES = {"short": (10, 60), "long": (240, 720)}
+_WAITING = 3  # How many jobs each user always has waiting.
 _DIVISIONS, _GROUPS, _TEAMS_PER_GROUP, _USERS_PER_TEAM = 5, 5, 8, 5
 
 
@@ -96,7 +97,10 @@ def _cell() -> list[Event]:
 
 
 def deviations(used: Mapping[str, int]) -> dict[str, float]:
-    """How far each is from its weight's part of what it and its siblings got together."""
+    """The relative error of each tenant's and user's use, against its fair share.
+
+    The fair share is its weight's part of what it and its siblings used together.
+    """
     tree = _TREE | {f"{team}/{user}": (team, 1) for team, user in product(_TEAMS, _MINUTES)}
     found = {}
     for name, (parent, weight) in tree.items():

@@ -73,12 +73,16 @@ def with_alternatives() -> mixes.Mix:
 
 
 def failures_beside_a_broken_node() -> int:
-    """Jobs with no retries, in simulated time. On the node `n0` each fails within a second."""
+    """Counts the jobs that fail, in simulated time, when every job on `n0` fails after a second.
+
+    The jobs have no retries.
+    """
     engine = Stepped(time.process_time, EngineOptions(publishes_pending=False))
     engine.send([{"type": "node", "id": f"n{i}", "resources": {"gpu": 4}} for i in range(_FLEET)])
     job = {"type": "allocate", "resources": {"gpu": 1}, "retries": 0}
     events: list[Event] = [job | {"id": f"job-{number}"} for number in range(_JOBS)]
-    ends: list[tuple[float, str, int]] = []  # Each with its allocation and its exit code.
+    # A heap of each job's end time, allocation and exit code.
+    ends: list[tuple[float, str, int]] = []
     codes: list[int] = []
     while len(codes) < _JOBS:
         engine.send(events)

@@ -37,7 +37,10 @@ def parts() -> dict[str, str]:
 
 
 def _section(name: str, command: Command, shared: set[str]) -> str:
-    """The flags that `allot` itself has, with the same help, are only named."""
+    """One command's section.
+
+    The flags that it shares with `allot` itself are only listed by name.
+    """
     usage = " ".join(["allot", name, *command.collect_usage_pieces(command.context_class(command))])
     shown = [each for each in command.params if each.help and not each.hidden]
     own = [each for each in shown if each.help not in shared]
@@ -64,7 +67,7 @@ def _paragraph(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Plain text as Markdown. The odd pieces are flags and variables."""
+    """Plain text as Markdown. The split puts flags and variables at the odd indexes."""
     pieces = _FLAG_OR_VARIABLE.split(one_line(text))
     return "".join(
         f"`{piece}`" if index % 2 else re.sub(r"[*<\\]", r"\\\g<0>", piece)

@@ -15,7 +15,7 @@ _ENVELOPE = outbound.Published.__struct_fields__
 
 
 def heading_of(definition: str) -> str:
-    """An event goes by its `type`, and any other definition by its name."""
+    """The heading of a schema's definition: an event's `type`, or else the definition's name."""
     return _TYPES.get(definition, definition)
 
 

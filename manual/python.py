@@ -91,7 +91,7 @@ def _methods(cls: type) -> Iterator[tuple[str, Function]]:
 
 
 def _signature(function: Function, name: str) -> str:
-    """The function as it is called."""
+    """A code block with the function's signature, written as a program would call it."""
     decorators = {ast.unparse(each) for each in function.decorator_list}
     result = ast.unparse(function.returns or ast.Constant(None))
     if "property" in decorators:
@@ -142,7 +142,7 @@ def _exceptions(exports: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
 
 
 def _structs(exports: dict[str, Any], base: type) -> str:
-    """Each struct links to the page that has its fields."""
+    """A table of the exported subclasses of `base`, each with a link to its fields."""
     rows = []
     for name, each in exports.items():
         if inspect.isclass(each) and issubclass(each, base):

@@ -54,7 +54,11 @@ def environment() -> list[str]:
 
 
 def container_name() -> str:
-    """Allocations of two cells can have the same id, but never the same file."""
+    """A name that is unique on the machine.
+
+    Allocations of two cells can have the same id, so the name also has a digest of the path in
+    ALLOT_PLACED_FILE.
+    """
     digest = hashlib.sha256(os.environb[b"ALLOT_PLACED_FILE"]).hexdigest()[:8]
     return f"allot-{os.environ['ALLOT_ALLOCATION']}-{digest}"
 

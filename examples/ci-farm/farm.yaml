@@ -20,9 +20,10 @@
   id: rack-2
   resources:
     cpu: {kind: capped-ratio, capacity: 8}
-    # It is erased after each job. The node's agent reports that, or you do: allot cleaned ALLOCATION
+    # The board must be erased after each job. The node's agent reports when that is done.
+    # With no agent, report it yourself: allot cleaned ALLOCATION
     board: {kind: dynamic, cleanup: true, cleanup_timeout: 5m, items: [nrf-1]}
-# To put it back: allot uncordon rack-1 --item pixel-1
+# To put the phone back in use: allot uncordon rack-1 --item pixel-1
 - type: cordon
   id: rack-1
   resource: phone

@@ -15,7 +15,7 @@
   retries: 2
   resources: {cpu: 1, board: 1}
   pools: {compiler: 1}
-# It gets the board once firmware is done and the board is cleaned.
+# The soak test gets the board once firmware is done and the board is cleaned.
 - type: allocate
   id: soak
   resources: {board: 1}

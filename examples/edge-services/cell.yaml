@@ -15,7 +15,7 @@
   min_instances: 1
   callers_per_instance: 2
   replace_on_change: true
-# Paths within a site need no measurement: they count as that site's best to another.
+# A path within a site needs no measurement. It counts as the site's best link to another site.
 - type: links
   from: {site: dublin}
   to: [{site: london, bandwidth_mbps: 1000}, {site: virginia, bandwidth_mbps: 500}]

@@ -18,7 +18,8 @@ shift
 secret=$ALLOT_TOKEN
 unset ALLOT_TOKEN # The command must not get it.
 
-# In seconds, at least 12. Half of it may pass with no renewal, which leaves time to stop the command.
+# The request's ttl in seconds, at least 12. The script gives up the device after half of the ttl
+# with no renewal, which leaves time to stop the command.
 ttl=${BORROW_TTL:-60}
 pause=$((ttl / 12))
 patience=$((ttl / 6))

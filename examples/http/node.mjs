@@ -15,8 +15,9 @@ import { isDeepStrictEqual } from "node:util";
 const TTL_SECONDS = 30;
 const KILL_AFTER_MS = 10_000;
 const LONGEST_SILENCE_MS = 15_000; // An idle stream sends its position every few seconds.
-// Becomes the driver, and kills its process group when this program's end closes the pipe. So
-// after a crash no work is left over, and the next start can truly confirm that it has stopped.
+// This shell script runs the driver, and kills the driver's process group when its standard input
+// closes, as it does when this program ends. So a crash leaves no work running, and after a restart
+// this program can safely confirm that the work has stopped.
 const LAUNCHER = `exec 3<&0 </dev/null; (trap "" TERM; read _ <&3; kill -KILL 0) & exec "$@" 3<&-`;
 
 const { ALLOT_TOKEN, ...environment } = process.env; // The work must not get the token.
@@ -69,7 +70,7 @@ async function post(events) {
   }
 }
 
-/** Throws an error that may pass, and ends the program on one that will not, like a bad token. */
+/** Throws on a temporary error, and ends the program on a permanent one, such as a bad token. */
 async function check(response) {
   if (response.ok) return;
   const problem = `${response.status} ${await response.text()}`;

@@ -1,4 +1,4 @@
-# Twelve GPUs in two racks. Research may borrow all of them, and product at most eight.
+# Twelve GPUs in two racks. Research may use all of them, and product at most eight.
 - {type: quota, tenant: research, limits: {gpu: 12}}
 - {type: quota, tenant: product, limits: {gpu: 8}}
 - type: node

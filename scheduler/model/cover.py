@@ -1,9 +1,9 @@
 """Which instances one tenant's guarantee covers.
 
-A guarantee is filled first by what the tenants below it cover. Of the other instances in its
-subtree it takes those that are not preemptible first, then those of the highest priority, and then
-the oldest. It skips an instance that does not fit whole. A gang is one instance. Work that has
-notice counts as gone, and work that awaits its victims counts as placed.
+The work that lower tenants' guarantees cover counts against the guarantee first. What is left goes
+to the other instances in the tenant's subtree: non-preemptible instances first, then those of the
+highest priority, and then the oldest. An instance that does not fit whole is skipped. A gang is one
+instance. Work that has notice counts as gone, and work that awaits its victims counts as placed.
 """
 
 from __future__ import annotations
@@ -40,9 +40,11 @@ def level_of(requirements: Requirements) -> Level:
 
 
 class Cover:
-    """Follows the allocations of a subtree. It fills the guarantee again only when it has to.
+    """Tracks which allocations in a tenant's subtree the tenant's guarantee covers.
 
-    It passes each allocation on to the nearest cover above it, and says whether it is covered yet.
+    A change that cannot be applied in place marks the cover as stale, and the next read fills the
+    guarantee again. Each allocation is also passed to the nearest cover above, which is told
+    whether a lower guarantee covers the allocation already.
     """
 
     def __init__(self, guarantees: Sequence[Limit], pools: Pools, above: Cover | None) -> None:
@@ -51,41 +53,45 @@ class Cover:
         if above:
             above.below.append(self)
         self.version = 0  # Grows whenever `covered` may have changed.
-        # Whether it has ceased to cover some work, and whether it has come to cover some that is
-        # not preemptible. Their reader resets them.
+        # `has_pushed_out` is set when running work loses this cover, and `has_taken_in` when
+        # non-preemptible work gains it. The cycle's wake-ups read both flags and reset them.
         self.has_pushed_out = self.has_taken_in = False
-        self.awaited_version = -1  # That of the timelines, when `set_awaited` was last called.
+        # The timelines' `awaited_version` when `set_awaited` was last called.
+        self.awaited_version = -1
         self._pools, self._is_scoped = pools, any(each.where for each in guarantees)
         self._names = [each.resource for each in guarantees]
         self._nothing = (0,) * len(guarantees)
-        # What is covered below, and what that leaves. An amount is negative if it is overdrawn.
+        # The work that lower guarantees cover. `_unfilled` is the guarantee less the allocations in
+        # `_covered_below`, and an amount in it is negative if they exceed the guarantee.
         self._covered_below: dict[Allocation, Amounts] = {}
         self._awaited_below: set[AwaitedKey] = set()
         self._unfilled = tuple([each.amount for each in guarantees])
         self._stale_below: dict[Cover, None] = {}
-        self._levels: dict[Level, dict[Allocation, Amounts]] = {}  # The rest that could be covered.
+        # The allocations that this guarantee could cover and no lower guarantee does.
+        self._levels: dict[Level, dict[Allocation, Amounts]] = {}
         self._count = 0
         self._awaited: Sequence[Awaited] = ()
-        self._is_stale = False  # If so, the five below are out of date.
+        self._is_stale = False  # If it is set, the next five attributes are out of date.
         self._covered: set[Allocation] = set()
         self._covered_awaited: set[AwaitedKey] = set()
         self._taken: dict[Level, Amounts] = {}
         self._left = self._unfilled
-        self._last: tuple[Level, float] | None = None  # No covered instance comes after this.
+        # No covered instance has a later (level, serial) than this.
+        self._last: tuple[Level, float] | None = None
 
     @property
     def covered(self) -> set[Allocation]:
-        """Those whose cover is this very tenant."""
+        """The allocations that this tenant's own guarantee covers, and no lower guarantee does."""
         self.refresh()
         return self._covered
 
     def uses(self, allocation: Allocation) -> bool:
-        """Whether it is covered here, or could come to be."""
+        """Whether this guarantee covers the allocation, or could cover it if there were room."""
         level = level_of(allocation.request.body.spec.requirements)
         return allocation in self._levels.get(level, ())
 
     def held(self, resource: str) -> int:
-        """At least how much of a resource is held by work that is covered here or below."""
+        """A lower bound on how much of a resource is held by work covered here or below."""
         self.refresh()
         found = 0
         for index, guarantee in enumerate(self.guarantees):
@@ -95,7 +101,7 @@ class Cover:
         return found
 
     def has_room(self, level: Level, amounts: Amounts) -> bool:
-        """Whether a new instance would be covered, coming last on its level."""
+        """Whether a new instance would be covered, as the youngest instance on its level."""
         self.refresh()
         left = self._left
         for other, taken in self._taken.items():
@@ -104,7 +110,7 @@ class Cover:
         return any(amounts) and _fits(amounts, left)
 
     def covers_awaited(self, waiter: Waiter) -> bool:
-        """Whether it covers the first instance for which a waiter awaits victims."""
+        """Whether the guarantee covers the first instance for which a waiter awaits victims."""
         self.refresh()
         return (waiter, 0) in self._covered_awaited
 
@@ -225,7 +231,7 @@ class Cover:
             self._tell(self.above, before ^ self._covered, awaited_before ^ self._covered_awaited)
 
     def _tell(self, above: Cover, changed: set[Allocation], awaited: set[AwaitedKey]) -> None:
-        """Tells the covers above about the work that has become covered here, or ceased to be."""
+        """Tells the covers above which work has gained or lost this cover."""
         for each in sorted(filter(self.uses, changed), key=_serial):
             above.remove(each)
             above.add(each, is_covered_below=each in self._covered)
@@ -270,7 +276,7 @@ def total_of(amounts: Iterable[Amounts]) -> Amounts:
 
 
 def _fits(amounts: Amounts, left: Amounts) -> bool:
-    """Whether there is enough left of each guarantee that is used."""
+    """Whether the amounts fit in what is left. Guarantees that they do not use are ignored."""
     if min(left) >= 0:
         return all(map(le, amounts, left))
     return all(amount <= most for amount, most in zip(amounts, left, strict=True) if amount)

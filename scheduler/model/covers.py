@@ -31,14 +31,14 @@ def cover_of(cell: Cell, name: str) -> Cover | None:
 
 
 def covers_of(cell: Cell, name: str) -> Iterator[Cover]:
-    """The covers that a tenant's work could get, the nearest first."""
+    """The covers of a tenant and of its ancestors, the nearest first."""
     for each in cell.tree.lineage(name):
         if cover := cover_of(cell, each):
             yield cover
 
 
 def covering(cell: Cell, allocation: Allocation) -> str | None:
-    """The tenant whose guarantee covers an allocation. None stands for the cell."""
+    """The tenant whose guarantee covers an allocation, or None if no guarantee does."""
     name = allocation.request.body.spec.requirements.tenant
     if name not in cell.guaranteed_tenants:
         return None
@@ -53,7 +53,7 @@ def is_covered(cell: Cell, allocation: Allocation) -> bool:
 
 
 def is_borrowed(cell: Cell, allocation: Allocation) -> bool:
-    """Whether it is not covered, and holds a resource that some tenant is guaranteed."""
+    """Whether an allocation is not covered, and holds a resource that some tenant is guaranteed."""
     grants = allocation.grants + allocation.pools
     is_contested = any(each.resource in cell.guaranteed for each in grants)
     return is_contested and not is_covered(cell, allocation)
@@ -70,12 +70,12 @@ def mark_borrowed(cell: Cell, made: list[Allocation]) -> None:
 
 
 def stranded(cell: Cell) -> Stranded:
-    """All that is stranded by borrowed work that is not preemptible."""
+    """The total that borrowed, non-preemptible work strands of each guaranteed resource."""
     index = cell.stranded
     if index.coverable and "stranded" not in cell.timelines.memo:
         for name, coverable in index.coverable.items():
             index.set_borrowed(name, _borrowed_among(cell, name, coverable))
-        cell.timelines.memo["stranded"] = []  # It is up to date until the cell changes.
+        cell.timelines.memo["stranded"] = []  # Marks the index as current until the cell changes.
     return index.total
 
 
@@ -89,7 +89,10 @@ def charged_as_stranded(cell: Cell, allocation: Allocation) -> Stranded:
 
 
 def _borrowed_among(cell: Cell, name: str, coverable: set[Allocation]) -> set[Allocation]:
-    """Of allocations that are not preemptible and use a guaranteed resource, the borrowed."""
+    """The borrowed allocations in `coverable`.
+
+    `coverable` has a tenant's non-preemptible allocations that use a guaranteed resource.
+    """
     tenant = cell.tenants[name]
     if not cell.tree.has_children(name) and all(
         each.tenant == name
@@ -97,19 +100,26 @@ def _borrowed_among(cell: Cell, name: str, coverable: set[Allocation]) -> set[Al
         and tenant.non_preemptible.get(each.part, 0) <= each.amount
         for each in tenant.guarantees
     ):
-        return set()  # They are first in line for guarantees that have room for them all.
+        # Non-preemptible work is covered first, and the guarantees have room for all of it.
+        return set()
     return coverable.difference(*[each.covered for each in covers_of(cell, name)])
 
 
 def nearest_cover(tenant: Tenant) -> Cover | None:
-    """The cover that has to be told of the tenant's allocations. It tells those above it."""
+    """The tenant's cover, or else that of its nearest ancestor that has one.
+
+    The tenant's allocations are added to this cover, which passes them to the covers above.
+    """
     if tenant.cover:
         return tenant.cover
     return next((each.cover for each in tenant.ancestors if each.cover), None)
 
 
 def drop(cell: Cell, name: str) -> None:
-    """Has the covers of a tenant and its relatives built again, when one is next read."""
+    """Discards the covers in a tenant's whole tree.
+
+    They are rebuilt when any cover is next read.
+    """
     for each in cell.tree.relatives(name):
         if tenant := cell.tenants.get(each):
             tenant.cover = None

@@ -1,4 +1,4 @@
-"""A service's instances as columns, so that each caller's search covers all of them at once."""
+"""A service's instances as arrays, so that a search for a caller tests all of them at once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ VACANT = -1
 
 
 class Pause(Struct, frozen=True):
-    """The instance of the new definition because of which a rollout does not go on."""
+    """Why a rollout has gone wrong: which instance of the new definition failed, and how.
+
+    The cause "not_started" is recorded, but does not pause the rollout.
+    """
 
     cause: str  # "avoided", "exited", or "not_started" if it exited before it had started.
     allocation: str
@@ -30,17 +33,20 @@ class Out(Struct, frozen=True):
 
 
 class InstanceTable:
-    """The arrays go by the instances' indexes."""
+    """The state of a service's instances. Each array is indexed by the instance's index."""
 
     def __init__(self) -> None:
-        self.rows = np.full(8, VACANT)  # Of their nodes.
+        self.rows = np.full(8, VACANT)  # The row of each instance's node in the node table.
         self.callers = np.zeros(8, np.int64)
         self.is_current = np.zeros(8, np.bool_)  # Whether it runs, and is not outdated.
         self.is_open = np.zeros(8, np.bool_)  # Whether it runs, and may get new callers.
         self.is_started = np.zeros(8, np.bool_)
-        self.started: set[str] = set()  # Those that have sent `started`, and have no notice.
-        self.outdated: dict[str, Allocation] = {}  # Those that `replace_on_change` replaces.
-        self.successors: dict[str, Allocation] = {}  # The latest, by the id that each replaces.
+        # The ids of the instances that have sent `started`, and have no notice.
+        self.started: set[str] = set()
+        # The instances that `replace_on_change` has to replace, by id.
+        self.outdated: dict[str, Allocation] = {}
+        # The latest successor of each replaced instance, by the replaced instance's id.
+        self.successors: dict[str, Allocation] = {}
         self._all_successors: dict[str, set[Allocation]] = {}
         self.version = 0  # Grows when the service is redefined.
 
@@ -72,7 +78,7 @@ class InstanceTable:
             self.started.add(instance.id)
 
     def remove(self, instance: Allocation) -> None:
-        """Undoes `add`. Its callers are counted until they are taken off it."""
+        """Undoes `add`. `callers` still counts the instance's callers until they are detached."""
         self.rows[instance.index], self.is_current[instance.index] = VACANT, False
         self.is_open[instance.index] = self.is_started[instance.index] = False
         self.started.discard(instance.id)

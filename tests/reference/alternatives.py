@@ -1,7 +1,8 @@
 """Which alternatives of a request count. A request that lists none has one, which adds nothing.
 
-The other modules read what a request asks for from the request itself. `taking` sets that to one
-alternative for a while, so each rule is written once and these loops go round it.
+An alternative counts once its `after_waiting` has passed. The other modules read what a request
+asks for from the request itself, and `taking` sets that to one alternative within a block. So each
+rule is written once, and the loops here apply it to each alternative.
 """
 
 from contextlib import contextmanager
@@ -11,7 +12,11 @@ from tests.reference.model import Alternative
 
 
 def listed_in(body):
-    """Each alternative's resources and pools are added to the request's, and its limit replaces."""
+    """The alternatives of an `allocate` event.
+
+    An alternative's resources, pools and constraints are added to the request's, and its `run_for`
+    replaces the request's.
+    """
     found = []
     for number, own in enumerate(body.get("alternatives", [{}])):
         constraints = body.get("constraints", []) + own.get("constraints", [])
@@ -46,14 +51,14 @@ def taking(request, alternative):
 
 
 def kept_by(cell, kept):
-    """The request that room is kept for, taking the alternative that the room is for."""
+    """Yields the request that owns this reservation, set to the reservation's alternative."""
     request = cell.requests[kept.request]
     own = [each for each in request.alternatives if each.number == kept.alternative]
     return taking(request, own[0])
 
 
 def first(request, attempt):
-    """Tries each alternative that counts, in order, up to the first for which this succeeds."""
+    """Calls `attempt` under each alternative that counts, in order, until a call succeeds."""
     for each in counting(request):
         with taking(request, each):
             if attempt():
@@ -63,7 +68,7 @@ def first(request, attempt):
 
 
 def every(request, measure):
-    """Works this out for each alternative that counts."""
+    """The result of `measure` under each alternative that counts."""
     found = []
     for each in counting(request):
         with taking(request, each):

@@ -1,4 +1,4 @@
-"""Bookings: who gets a window, who loses one, and what ends so that one can start."""
+"""Bookings: which get a window, which lose one, and which work ends so that one can start."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,10 @@ def rank(cell, request):
 
 
 def guarantors(cell, request):
-    """All that it lacks counts together, beside what its tenant will hold in the window."""
+    """The tenants whose guarantees have room for all the booking's waiting instances together.
+
+    The instances count beside the work that will run, or is booked, during the window.
+    """
     start, end = request.start_at, request.ends_at(inf)
     then = [each for each in cell.running if each.leaves_at > start]
     for each in all_windows(cell):
@@ -36,7 +39,10 @@ def guarantors(cell, request):
 
 
 def book(cell, request):
-    """Books the most instances that it can. Evictions and later alternatives have to book more."""
+    """Books as many instances as possible.
+
+    Evicting, or taking a later alternative, is chosen only if it books more instances.
+    """
 
     def option(may_evict):
         gone = evictable(cell, request) if may_evict else []
@@ -57,7 +63,11 @@ def book(cell, request):
 
 
 def goes_one_by_one(cell, request):
-    """Whether each instance is a decision of its own, as its node bears on the next's charge."""
+    """Whether each instance is booked in a decision of its own.
+
+    That is so when the stranding limit applies, because one instance's node changes what the next
+    is charged.
+    """
     return stranding.applies(cell, request) and not request.gang
 
 
@@ -85,7 +95,7 @@ def window_on(request, node, grants):
 
 
 def most(cell, request, gone, chosen=()):
-    """How many of its waiting instances could have the window, if these were gone."""
+    """How many of the request's waiting instances could be booked, if the runs in `gone` ended."""
     demand = Demand(request, rank(cell, request), request.ends_at(inf))
     nodes = [each for each in cell.nodes if each not in suspects.paused(cell)]
     return most_beside(cell, demand, list(chosen), nodes, gone)
@@ -110,9 +120,9 @@ def most_beside(cell, demand, chosen, nodes, gone):
 
 
 def strands_little(cell, demand, windows):
-    """Whether the last of these new windows may be had beside the others, or a gang's all.
+    """Whether the stranding limit allows the last of these new windows, or all of a gang's.
 
-    Work is charged for as long as it runs, even if the booking counts on its being gone.
+    Work is charged for as long as it runs, even if the booking counts on evicting it.
     """
     new = windows if demand.request.gang else windows[-1:]
     runs = [room.supposed(demand, each.node, each.grants) for each in new]
@@ -120,7 +130,7 @@ def strands_little(cell, demand, windows):
 
 
 def placements_before(cell, request):
-    """A booking that is in line came before all work that was placed since."""
+    """How many placements were made before the booking got in line, or inf if it is not in line."""
     return min([each.placements for each in line_of(cell, request)], default=inf)
 
 
@@ -145,7 +155,10 @@ def evictable(cell, request):
 
 
 def binding(cell, demand):
-    """A booking minds promises, and those in line for a window unless it outranks them."""
+    """The reservations that a booking must respect.
+
+    These are promises, and other bookings in line for a window, unless this booking outranks them.
+    """
     found = []
     for each in cell.kept:
         is_first = (
@@ -159,7 +172,10 @@ def binding(cell, demand):
 
 
 def most_in_window(request, key, running, kept, gone=()):
-    """Work that is `gone` still counts, in an amount or item that it shares with a promise."""
+    """The most of a resource or an item that is taken at any moment of the booking's window.
+
+    Work in `gone` does not count, unless it shares an amount or an item with a hold in that window.
+    """
     start, end = request.start_at, request.ends_at(inf)
     promises = [
         each for each in kept if each.kind == HOLD and each.start < end and start < each.end
@@ -224,7 +240,10 @@ def most_in_line(cell, request):
 
 
 def drop_lost(cell):
-    """A window goes with its node or item. Of those that exceed a limit, the latest yield."""
+    """Drops each window whose node is gone, or whose node or item is cordoned for that time.
+
+    Where windows exceed a limit, it drops the latest.
+    """
     for request in cell.requests.values():
         for each in list(request.windows):
             is_closed = any(is_cordoned(cell, request, each.node, k) for k in (None, *each.grants))
@@ -241,7 +260,7 @@ def drop_lost(cell):
 
 
 def drop(cell, request, window):
-    """A gang is booked whole."""
+    """Returns a booked instance to the queue. A gang loses all its windows together."""
     for each in [w for w in request.windows if w is window or request.gang]:
         request.windows = [w for w in request.windows if w is not each]
         request.waiting = sorted([*request.waiting, each.index])
@@ -256,7 +275,7 @@ def all_windows(cell):
 
 
 def excess(cell, request, rooms, moment):
-    """By how much each resource, item and limit is short for these rooms of a booking."""
+    """By how much these reservations of a booking would exceed each resource, item and limit."""
     kept = [each for each in all_windows(cell) if not any(each is own for own in rooms)] + rooms
     found = {}
     for node, key in {(each.node, key) for each in rooms for key in each.grants}:
@@ -273,7 +292,7 @@ def excess(cell, request, rooms, moment):
 
 
 def check_victims(cell, request, rooms, runs, moment):
-    """Only preemptible work is ended for a booking, and only if it holds what is short."""
+    """Checks that each victim of a booking is preemptible, and holds something that it lacks."""
     before = excess(cell, request, rooms, moment)
     for run in runs:
         with cell.without(cell.runs_of(run.request) if run.request.gang else [run]):
@@ -283,7 +302,10 @@ def check_victims(cell, request, rooms, runs, moment):
 
 
 def give_notice(cell):
-    """The engine chooses who is in the way. Each gets notice as late as its grace allows."""
+    """Checks and adopts the engine's next notice for a booking.
+
+    The engine chooses the victim. The notice must come as late as the victim's grace allows.
+    """
     event = cell.engine[0]
     request, run = cell.requests[event["by"]], cell.run_of(event)
     assert request.start_at - run.request.grace <= cell.now < request.start_at, event
@@ -324,7 +346,7 @@ def open_window(cell, request):
 
 
 def start_late(cell, request):
-    """One that is in line within its window starts there, as soon as that room can be had."""
+    """Starts a booking that is still in line during its window, once its room is free."""
     line = [one for each in line_of(cell, request) for one in each.one_by_one()]
     line = [each for n, each in enumerate(line, 1) if is_allowed(cell, request, line[:n])]
     victims = [cell.run_of(e) for e in cell.upcoming(reason="booked", by=request.id)]
@@ -344,7 +366,7 @@ def start_late(cell, request):
 
 
 def is_allowed(cell, request, line):
-    """Whether the last of these holds no more than work that is not preemptible may, by now."""
+    """Whether the stranding limit now allows the last reservation in `line`, beside the others."""
     end = line[-1].end
     runs = [Run(request, -1, None, each.grants, ends_at=end) for each in line]
     others = [
@@ -361,7 +383,10 @@ def start_in(cell, kept, index):
 
 
 def is_free(cell, request, rooms):
-    """Whether these can be taken now. Another booking that starts now clears its own room."""
+    """Whether these reservations can be taken now.
+
+    Another booking that starts now evicts for its own room.
+    """
     with cell.supposing(requests={request.id: request}):
         return not (rooms and excess(cell, request, rooms, cell.now))
 

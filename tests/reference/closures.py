@@ -7,7 +7,11 @@ from tests.reference.model import Closure
 
 
 def cordon(cell, event):
-    """One that begins now replaces those that have begun. A planned one replaces its twin."""
+    """Adds a cordon or a drain.
+
+    One that begins now replaces those that have begun, and a planned one replaces any that is
+    planned for the same start.
+    """
     now, is_drain = cell.now, event["type"] == "drain"
     begins, ends = event.get("start_at", now), event.get("until", inf)
     moves_work = is_drain and not event.get("let_finish")
@@ -24,7 +28,7 @@ def cordon(cell, event):
 
 
 def uncordon(cell, event):
-    """Ends those that have begun. If none has, it cancels those that are planned."""
+    """Ends the cordons and drains that have begun. If none has, it cancels the planned ones."""
     others = closures_of(cell, *subject_of(event))
     ended = [each for each in others if each.begins <= cell.now] or others
     cell.closures = [each for each in cell.closures if each not in ended]
@@ -48,7 +52,7 @@ def next_drain(cell, node, item=None):
 
 
 def finishes(run):
-    """Whether it stays through a drain. A service's instances always move."""
+    """Whether a run stays through a drain. A service's instances always move."""
     request = run.request
     if request.on_drain is None:
         return not request.service and (run.ends_at < inf or not request.preemptible)
@@ -56,7 +60,7 @@ def finishes(run):
 
 
 def is_drained(cell, run):
-    """Whether a drain wants it to move. Of several drains, the one that lasts longest counts."""
+    """Whether a drain asks a run to move. Of several drains, the one that lasts longest counts."""
     for item in [None, *run.grants] if cell.closures and not finishes(run) else ():
         drains = [
             c for c in closures_of(cell, run.node, item) if c.is_drain and c.begins <= cell.now
@@ -67,7 +71,11 @@ def is_drained(cell, run):
 
 
 def ends_by_drains(cell):
-    """A drain ends all work at its deadline, and at its start the work that came after its plan."""
+    """Yields each moment at which a drain ends a run, with that run.
+
+    A drain ends all work at its deadline. Work that was placed after the drain was planned ends at
+    the drain's start.
+    """
     for drain in [each for each in cell.closures if each.is_drain and each.ends > cell.now]:
         for run in cell.running:
             if run.node == drain.node and drain.item in (None, *run.grants):

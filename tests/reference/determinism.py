@@ -52,7 +52,10 @@ class ReloadingRig(Rig):
 
 
 def carry_liveness(old, new):
-    """A new leader starts afresh the timers that wait to hear from a client, such as a `ttl`."""
+    """Copies the deadlines of the timers that wait to hear from a client, such as a `ttl`.
+
+    A new leader restarts those timers, which would make the two rigs differ.
+    """
     timers = new._ctx.timers
     for (kind, subject), (deadline, since) in old._ctx.timers._running.items():
         if kind in LIVENESS and timers.is_running(kind, subject):

@@ -11,12 +11,12 @@ def zone_of(cell, node):
 
 
 def choices(cell, demand, nodes):
-    """For each of the equally good choices of zones, those of the nodes that are in it."""
+    """A list of the candidate nodes for each of the equally good choices of zones."""
     request = demand.request
     if not request.prefer_same:
         return [nodes]
     in_use = {zone_of(cell, each.node) for each in cell.runs_of(request)}
-    if request.gang:  # Its zones are chosen for all members, by all the room that it could take.
+    if request.gang:  # A gang's zones are chosen for all members, by all the room open to it.
         found = best_zones(cell, demand, room.open_nodes(cell, demand), in_use)
     elif in_use & {zone_of(cell, each) for each in nodes}:
         found = [in_use]

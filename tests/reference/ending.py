@@ -6,7 +6,10 @@ from tests.reference import handover, rollouts, unavailable
 
 
 def evict(cell, runs, reason, by, deadline=None):
-    """Those with a grace get notice, which lasts for that grace unless a deadline is given."""
+    """Evicts these runs.
+
+    A run that has a grace gets notice, which lasts for that grace unless a deadline is given.
+    """
     for run in runs:
         cell.seen[reason] += 1
         if run.request.grace and not run.notice:
@@ -26,7 +29,11 @@ def give_notice(cell, run, reason, by, deadline):
 
 
 def requeue(cell, runs, reason, by):
-    """A gang goes with any member, but those that have notice may use it."""
+    """Releases these runs, and returns them to the queue.
+
+    The rest of their gangs go too, except for members that have notice, which may run until their
+    deadlines.
+    """
     for each in runs:
         release(cell, each, reason, by)
         wait_again(each)
@@ -49,7 +56,10 @@ def wait_again(run):
 
 
 def fail(cell, run):
-    """It sits out a second, doubling with each failure. A gang's members share one delay."""
+    """Ends a failed run, and delays its retry by a second, doubled with each further failure.
+
+    A gang's members share one delay.
+    """
     request = run.request
     release(cell, run, "failed", None)
     request.failures[run.index] += 1
@@ -83,7 +93,11 @@ def reach_end(cell, run):
 
 
 def run_out(cell, run):
-    """With `requeue` it waits again at once, as a retry. A gang reaches its limit as one."""
+    """Ends a run at its time limit.
+
+    With `on_time_limit` set to "requeue", the instance waits again at once, and that counts as a
+    retry. A gang's members reach the limit together.
+    """
     request = run.request
     failures = request.failures[run.index] + 1
     if request.on_time_limit == "fail" or failures > request.retries:
@@ -99,7 +113,11 @@ def run_out(cell, run):
 
 
 def next_due(run):
-    """Notice of a limit comes a grace before it, or halfway if the grace is too long."""
+    """When a run next gets notice or ends.
+
+    Notice of a time limit comes one grace before the limit, or halfway through the run if the grace
+    is too long for that.
+    """
     listed = run.request.alternatives
     own = next((each for each in listed if each.number == run.alternative.number), listed[0])
     grace, run_for = run.request.grace, own.run_for

@@ -59,7 +59,7 @@ def cover_if_placed(guarantees, running, evictor):
 
 
 def covers_above(instance, cover):
-    """The ancestors of a cover that the instance could have, up to the cell."""
+    """The covers above `cover` in the instance's lineage, ending with CELL."""
     upwards = [*instance.lineage, CELL]
     return upwards[upwards.index(cover) + 1 :]
 

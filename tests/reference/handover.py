@@ -9,7 +9,7 @@ from tests.reference.model import Request, Run
 
 
 def begin(cell, run):
-    """Keeps what a run held, which was released a moment ago."""
+    """Adds a stopping run, which holds the grants of a run that has just been released."""
     nobody = Request(run.request.id, 0, [], run.alternative, tenant="", priority=-inf)
     left = Run(nobody, run.index, run.node, run.grants, run.number, leaves_at=run.placed_at)
     left.notice, left.released_at = ("stopping", None), cell.now
@@ -22,9 +22,10 @@ def is_stopping(run):
 
 
 def is_awaited(cell, request, ended):
-    """Whether a request waits for these to stop, as it does if it shares a node or a pool.
+    """Whether a request waits for these ended runs to stop, as it does if it shares a node or pool.
 
-    The engine chooses the node, so its choice is adopted. `placing` checks any that it makes.
+    The reference adopts the engine's choice of node. If the engine places the request, placing.py
+    checks that placement.
     """
     numbers = {each.number for each in ended}
     is_any_left = any(is_stopping(each) and each.number in numbers for each in cell.running)

@@ -53,7 +53,8 @@ class History:
         self.may_strand = not {"tree", "bookings", "guarantees"} <= self.features
         if not self.may_strand:
             self.features.add("devices")
-        if seed % 5 == 4:  # The reference does not know how a booking or an update awaits one.
+        # The reference does not know how a booking or an update awaits a handover.
+        if seed % 5 == 4:
             self.features = self.features - {"bookings", "updates"} | {"handover"}
         if seed >= WITH_TEAMS:
             self.features |= {"users", *[e for e in ("policy", "suspend") if self.chance(0.5)]}
@@ -112,7 +113,8 @@ class History:
         terms = {"tenant": self.pick(TENANTS), "resources": self.resources()}
         terms |= self.some(0.5, priority=[1, 2]) | self.some(self.timed / 2, grace=[3, 8])
         terms |= self.some(self.rare, pools=[{"seat": 1}], constraints=ZONES)
-        if "scopes" in self.features:  # The reference knows a waiting instance's scope by this.
+        # The reference takes a waiting instance's scope from its constraint.
+        if "scopes" in self.features:
             terms["constraints"] = self.pick(ZONES)
         terms |= self.some(self.rare, strategy=["spread"], preempt=[False])
         return terms | self.some(self.rare, "non-preemptible", preemptible=[False])
@@ -156,7 +158,10 @@ class History:
         return self.bodies[name]
 
     def suspension(self, name):
-        """It may come from another user, which is rejected."""
+        """An event that suspends or resumes a request.
+
+        It may name another user, and be rejected.
+        """
         self.bodies[name] |= {"suspended": not self.reference.requests[name].suspended}
         return self.bodies[name] | self.some(0.1, user=USERS)
 
@@ -232,7 +237,7 @@ class History:
                 self.send(self.maintenance.instead_of(event, self.reference))
 
     def wait(self, seconds):
-        """Stops whenever the engine or the reference has a timer."""
+        """Lets time pass, and compares the engine with the reference at each timer of either."""
         rig, end = self.rig, self.rig.now + seconds
         while rig.now < end:
             due = min(rig.engine.next_due, timers.next_due(self.reference), end)

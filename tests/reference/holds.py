@@ -9,7 +9,7 @@ from tests.reference.model import BOOKING, HOLD, Closure
 
 
 def lacks(cell, request):
-    """How many instances its sender still waits for."""
+    """How many instances a request, a service or a caller still waits for."""
     if request.calls:
         return 0 if request.is_answered else 1
     if request.service:
@@ -31,7 +31,10 @@ def lacks_only_room(cell, request):
 
 
 def check_holders(cell):
-    """All that have waited long enough hold, unless they compete with a holder."""
+    """Checks that each request that has waited long enough has a hold, and that no other has.
+
+    A request may go without a hold if it competes with a holder, or could never fit.
+    """
     for request in cell.requests.values():
         if cell.kept_for(request, HOLD):
             assert has_waited(cell, request), ("it may not hold", request.id)
@@ -66,7 +69,7 @@ def is_behind_a_holder(cell, request, rank):
 
 
 def could_ever_fit(cell, request):
-    """Whether it could start beside its own instances, if all other work with no limit ended."""
+    """Whether a request could start beside its own instances, if all other unlimited work ended."""
     with moving.replacing(cell, request, moving.next_replaced(cell, request)) as demand:
         if demand.replaces and moving.is_only_longer(cell, demand):
             return False
@@ -84,14 +87,20 @@ def could_ever_fit(cell, request):
 
 
 def not_held(cell, demand):
-    """Cordons for the nodes that are set aside for it, or on which it would strand too much."""
+    """Made-up cordons for the nodes that a request may not hold.
+
+    Those are the nodes that are set aside for it, or on which it would strand too much.
+    """
     nodes = [each for each in cell.nodes if room.is_too_costly(cell, demand, each)]
     nodes += room.set_aside(cell, demand)
     return [Closure(each, None, False, -inf, inf, inf, moves_work=False) for each in nodes]
 
 
 def earliest_start(cell, demand, first):
-    """When it first fits, as run limits, closures and kept room end. It may start a second late."""
+    """When a demand first fits, as time limits, cordons, drains and reservations end.
+
+    The work may start a second after that moment.
+    """
     request = demand.request
     ends = [each.leaves_at for each in cell.running] + [each.end for each in cell.kept]
     ends += [each.ends for each in cell.closures]

@@ -18,7 +18,7 @@ from tests.reference import (
 )
 from tests.reference.model import Request
 
-# What histories update.
+# The fields of a request that histories update.
 CHANGEABLE = "alternatives", "alternative", "priority", "count", "suspended", "grace", "retries"
 CHANGEABLE += "on_drain", "max_unavailable"
 
@@ -49,7 +49,7 @@ def remove_node(cell, event):
 
 
 def uncordon(cell, event):
-    """It clears a suspect node. If that is all there is to end, what is planned stays."""
+    """An uncordon also clears a suspect node, and then does not cancel any planned cordon."""
     if "item" not in event and event["id"] in suspects.suspects(cell):
         suspects.clear(cell, event["id"])
         own = [each for each in cell.closures if (each.node, each.item) == (event["id"], None)]
@@ -90,7 +90,10 @@ def allocate(cell, event):
 
 
 def update(cell, request, new):
-    """Failed instances start afresh. The running ones follow in the request's turns."""
+    """Applies an update.
+
+    Failed instances start afresh, and running instances are updated later, in the request's turns.
+    """
     if all(getattr(new, name) == getattr(request, name) for name in CHANGEABLE):
         placing.announce(cell, cell.runs_of(request))
         return
@@ -189,7 +192,7 @@ def resolve(cell, event):
 
 
 def is_a_loss(cell, event):
-    """Whether it may take away room that was promised, or change what a promise counted on."""
+    """Whether an input may take away promised room, or change what a promise counted on."""
     is_update = event["type"] == "allocate" and event["id"] in cell.requests
     return is_update or event["type"] in ("remove_node", "cordon", "drain", "quota", "service")
 

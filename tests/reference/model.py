@@ -53,9 +53,9 @@ class Request:
 
     waiting: list = field(default_factory=list)  # The indexes of its instances that wait.
     finished: list = field(default_factory=list)
-    out: set = field(default_factory=set)  # Those that count against `max_unavailable`.
+    out: set = field(default_factory=set)  # The indexes that count against `max_unavailable`.
     since: float | None = None  # When it began to wait.
-    lacks_room_since: float = inf  # From when `after_waiting` is measured.
+    lacks_room_since: float = inf  # The moment from which `after_waiting` is measured.
     waited: float = 0  # The longest `after_waiting` that has passed.
     last_taken: int | None = None  # The alternative of its latest decision.
     unfit_at: float = -inf  # When it last could get no hold, since it could never fit.
@@ -64,14 +64,17 @@ class Request:
     windows: list = field(default_factory=list)  # The room that its instances have booked.
     backoff: dict = field(default_factory=dict)  # When each failed instance may run again.
     failures: Counter = field(default_factory=Counter)  # By index.
-    failed_on: dict = field(default_factory=dict)  # How often by node, the latest last.
+    # The number of failures on each node. The node of the latest failure is last.
+    failed_on: dict = field(default_factory=dict)
 
     service: dict | None = None  # The event that defines it, if it is a service.
     drained: list = field(default_factory=list)  # Its instances that count as unavailable.
-    is_paused: bool = False  # Whether its rollout is.
-    has_failed_to_start: bool = False  # Of its rollout, until a new instance has started.
+    is_paused: bool = False  # Whether its rollout is paused.
+    # Whether a new instance of its rollout has failed to start, and none has started since.
+    has_failed_to_start: bool = False
     calls: "Request | None" = None  # The service, if it is a caller.
-    instance: "Run | None" = None  # That a caller is answered with, once it has started.
+    # The instance that a caller is answered with, once that instance has started.
+    instance: "Run | None" = None
     is_answered: bool = False
     is_reused: bool = True
 
@@ -128,15 +131,15 @@ class Run:
     number: float = inf  # Higher is younger.
     placed_at: float = inf
     ends_at: float = inf
-    leaves_at: float = inf  # That, or the deadline of its notice.
+    leaves_at: float = inf  # `ends_at`, or the deadline of its notice if that is earlier.
     revision: int = 0
     notice: tuple | None = None  # Its reason and the request that it is for.
     idle_until: float = inf  # When a service's instance ends for lack of callers.
-    image: str | None = None  # These two are of a service's instance.
+    image: str | None = None  # Only a service's instance has `image` and `replaces`.
     replaces: "Run | None" = None
     has_exited: bool = False
     started_at: float | None = None
-    released_at: float = inf  # Of one that is stopping.
+    released_at: float = inf  # Set only on a run that is stopping.
 
     def __post_init__(self):
         self.asks, self.alternative = by_resource(self.grants), self.request.alternative
@@ -152,7 +155,7 @@ class Run:
 
 @dataclass
 class Kept:
-    """Room that is kept for a request: a hold, a booking, or what its victims are leaving."""
+    """A reservation for a request: a hold, a booking, or the room that its victims are leaving."""
 
     request: str
     kind: str
@@ -163,7 +166,8 @@ class Kept:
     end: float
     is_promise: bool = True  # A booking that is no promise is first in line for its window.
     is_guaranteed: bool = False
-    placements: int = field(default=0, compare=False)  # How many came before a booking.
+    # The number of placements that were made before a booking.
+    placements: int = field(default=0, compare=False)
     alternative: int | None = None
     index: int = field(default=0, compare=False)  # Of a booked instance.
 
@@ -186,11 +190,14 @@ class Closure:
     ends: float
     deadline: float  # When a drain ends all that is left.
     moves_work: bool
-    placements: float = inf  # How many came before it was planned.
+    placements: float = inf  # The number of placements made before it was planned.
 
 
 class Review(list):
-    """What is kept as the holds are reviewed. A plain list is what is kept as a turn begins."""
+    """The engine's reservations when it reviews the holds.
+
+    A plain list in the engine's trace has its reservations at the start of a turn.
+    """
 
 
 class Cell:
@@ -210,7 +217,7 @@ class Cell:
         self.seen = Counter()  # How often each kind of decision was made.
 
     def expect(self, kind, **fields):
-        """The rules publish an event, so it must be the engine's next one."""
+        """Checks that the engine's next event is of this kind and has these fields. Returns it."""
         event = self.engine.popleft() if self.engine else {}
         names = ("type", *fields)
         found = {name: event.get(name) for name in names} if isinstance(event, dict) else None
@@ -229,7 +236,7 @@ class Cell:
 
     @contextmanager
     def supposing(self, **state):
-        """Sets some of the cell's lists for a while."""
+        """Replaces some of the cell's attributes within a block."""
         before = {name: getattr(self, name) for name in state}
         vars(self).update(state)
         try:

@@ -17,7 +17,7 @@ def unsettled(cell, request):
 
 @contextmanager
 def replacing(cell, request, olds, beside_own=False):
-    """Gives the demand for instances in the place of these, in a cell that is without them."""
+    """Yields the demand that replaces the runs in `olds`, which leave the cell within the block."""
     waiting = request.waiting
     request.waiting = sorted([*waiting, *[each.index for each in olds]])
     try:
@@ -47,13 +47,13 @@ def resettle(cell, request):
 
 
 def awaits_successors(cell, request):
-    """Whether `max_unavailable` stops all the moves and replacements that it has to make."""
+    """Whether `max_unavailable` stops all the moves and replacements that a request has to make."""
     found = unsettled(cell, request)
     return bool(found) and not any(map(may_go_out, found))
 
 
 def move(cell, request, olds):
-    """A move waits until it fits elsewhere, and evicts nobody. A grace gives it notice."""
+    """Moves these runs if they fit elsewhere, without evicting. Runs with a grace get notice."""
     beside_own = bool(cell.awaited(request)) and not request.gang
     with replacing(cell, request, olds, beside_own) as demand:
         if not room.fits(cell, demand):
@@ -76,7 +76,10 @@ def start_again(cell, demand, has_evicted=False):
 
 
 def update(cell, request, olds):
-    """In place under its own alternative if that can be. Otherwise it chooses as new work does."""
+    """Updates these runs in place under their own alternative, if that is possible.
+
+    Otherwise the request chooses an alternative as new work does.
+    """
     own, must_stay = own_alternative(cell, request, olds[0]), not may_go_out(olds[0])
     if own and (request.gang or must_stay or not closures.is_drained(cell, olds[0])):
         with alternatives.taking(request, own):
@@ -93,7 +96,7 @@ def update(cell, request, olds):
 
 
 def own_alternative(cell, request, old):
-    """One that an instance meets as it stands, or else the one that has its index."""
+    """An alternative that a run meets as it is, or else the one that has the run's number."""
     counting = alternatives.counting(request)
     indexed = [each for each in counting if each.number == old.alternative.number]
     for each in indexed + counting:
@@ -108,7 +111,7 @@ def is_met_by(cell, request, old):
 
 
 def update_to(cell, request, olds, may_evict):
-    """Under one alternative: in place if that can be, and otherwise elsewhere."""
+    """Updates these runs under the present alternative: in place if possible, or else elsewhere."""
     with replacing(cell, request, olds) as demand:
         found = None
         if may_evict and not (cell.awaited(request) or is_only_longer(cell, demand)):
@@ -130,7 +133,10 @@ def update_to(cell, request, olds, may_evict):
 
 
 def can_update(cell, demand):
-    """Starting again elsewhere is no way to run for longer."""
+    """Whether an update fits in place or elsewhere.
+
+    An instance is not restarted elsewhere only to get a longer time limit.
+    """
     if demand.request.gang:
         return room.fits(cell, demand)
     if fits_in_place(cell, demand):
@@ -147,13 +153,13 @@ def is_only_longer(cell, demand):
 
 
 def in_place(cell, demand, old):
-    """Its limit still counts from its placement."""
+    """The demand for updating a run in place. Its time limit still counts from its placement."""
     ends_at = max(demand.request.ends_at(old.placed_at), cell.now)
     return replace(demand, ends_at=ends_at, replaces=(old,), is_in_place=True)
 
 
 def fits_in_place(cell, demand):
-    """Whether all that it replaces can stay on their nodes, and the rest of a gang join them."""
+    """Whether the replaced runs can stay on their nodes, and the rest of a gang can join them."""
     running, resized = list(cell.running), []
     with cell.supposing(running=running):
         for old in demand.replaces:
@@ -167,7 +173,11 @@ def fits_in_place(cell, demand):
 
 
 def free_in_place(cell, demand):
-    """It keeps a grant that gets no larger and no longer. Nothing grows on a closed node."""
+    """What is free for a run that is updated in place.
+
+    The run may keep any grant that gets no larger and lasts no longer. No grant grows on a cordoned
+    or draining node.
+    """
     (old,) = demand.replaces
     kept = [each for each in cell.kept if room.binds(cell, each, demand)]
     is_suitable = demand.request.accepts(cell.nodes[old.node])

@@ -28,9 +28,9 @@ def may_place(capacities, guarantees, running, new, pools=None, devices=None, pa
 
 
 def too_little(capacities, guarantees, running, new, pools, devices, old=None, parents=None):
-    """The resources of which too little is guaranteed to nobody, for what `new` is charged.
+    """The resources whose unguaranteed part is too small for what `new` is charged.
 
-    It may keep the charge of the `old` instance that it replaces.
+    `new` may always be charged as much as the `old` instance that it replaces.
     """
     before = [each for each in running if not (each["preemptible"] or each.get("is_gone"))]
     tree, found = (guarantees, parents or {}), set()
@@ -56,7 +56,11 @@ def holds(instance):
 
 
 def strands(capacities, devices, instance, name):
-    """Taking half of a node's cpu counts as taking half of its GPUs, held or not."""
+    """How much of a resource an instance strands.
+
+    Taking half of a node's cpu counts as taking half of its GPUs, and those that the instance does
+    not hold are stranded.
+    """
     total = 0
     for node, held in instance["members"] if "@" not in name else ():
         offered, items = capacities[node], devices.get(node, ())
@@ -72,9 +76,10 @@ def ancestors(parents, tenant):
 
 
 def borrowed(guarantees, parents, instances):
-    """Those that are not preemptible, and that no guarantee covers.
+    """The instances that are not preemptible, and that no guarantee covers.
 
-    One whose `is_borrowed` is given takes none of the cover.
+    An instance that has the key `is_borrowed` is judged by that key, and uses none of the
+    guarantees.
     """
     given = [each for each in instances if each.get("is_borrowed")]
     instances = [each for each in instances if "is_borrowed" not in each]

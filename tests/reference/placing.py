@@ -15,7 +15,10 @@ def allocate(cell, demand):
 
 
 def allocate_beside_awaited(cell, request):
-    """An instance for which no room is awaited is free of the choices made for the others."""
+    """Places an instance that awaits no victims, while others of its request do await theirs.
+
+    The node and the alternative that were chosen for the others do not bind it.
+    """
     if request.gang or not 0 < len(cell.awaited(request)) < len(request.waiting):
         return False
     return allocate(cell, room.Demand.of(cell, request, beside_own=True))
@@ -77,7 +80,11 @@ def announce(cell, runs):
 
 
 def check_items(cell, demand, node, grants):
-    """Any free items will do, but those that nothing will take away while it runs come first."""
+    """Checks the items that the engine granted.
+
+    Any free items will do, but a share must take the fullest item that has room, unless a
+    reservation or a drain affects the choice.
+    """
     request, free = demand.request, room.free_on(cell, demand, node)
     room.check_grants(request, grants, free)
     lasting = room.free_on(cell, replace(demand, is_in_place=True), node)
@@ -105,7 +112,7 @@ def least(nodes, cost):
 
 
 def risks(cell, demand, node):
-    """Each of these outweighs all that follow."""
+    """The risks of placing on a node, as a sort key with the most important risk first."""
     failed_on = demand.request.owner.failed_on
     failures = inf if [node] == list(failed_on)[-1:] else failed_on.get(node, 0)
     return node in suspects.suspects(cell), will_be_ended(cell, demand, node), failures

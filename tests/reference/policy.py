@@ -24,7 +24,7 @@ def max_run_for(cell, tenant):
 
 
 def refusal(cell, sent, new, request):
-    """The field for which a request is rejected, if any. An open one may keep what it has."""
+    """The field for which a request is rejected, if any. An open request may keep its values."""
     if request and request.user and sent.get("user", request.user) != request.user:
         return "user"
     if new.is_booking and "run_for" not in sent and not (request and request.is_booking):
@@ -40,7 +40,10 @@ def refusal(cell, sent, new, request):
 
 
 def max_priority(cell, tenant):
-    """Once any quota has one, a tenant with no quota has that of the tenant "*", or else 0."""
+    """The highest priority that a tenant may use.
+
+    Once any quota has `max_priority`, a tenant with no quota has that of the tenant "*", or else 0.
+    """
     if tenant not in cell.quotas and any("max_priority" in each for each in cell.quotas.values()):
         return tenants.quota_of(cell, tenant).get("max_priority", 0)
     lineage = tenants.lineage(cell, tenant)

@@ -16,7 +16,7 @@ def choose_victims(cell, demand, fits=room.fits):
     instances = evictor.instances
 
     def makes_room_after(wait, victims):
-        """It starts once its victims have left, and may count on other work that leaves by then."""
+        """Whether the request fits after `wait`, without its victims and other leaving work."""
         gone = [run for each in victims for run in instances[each]]
         leaving = leaving_for(cell, request, evictor.is_reclaim(victims))
         gone += [each for each in leaving if time_to_leave(cell, each) <= wait]
@@ -56,7 +56,7 @@ def choose_victims(cell, demand, fits=room.fits):
 
 
 def time_to_leave(cell, run):
-    """An evictor that has to wait for a run at all may start a second after that has left."""
+    """The seconds that an evictor waits for a run. Any wait includes one second to start in."""
     if run.notice:
         return max(run.leaves_at - cell.now, 0) + 1
     if run.request.grace or cell.nodes[run.node].get("reports"):
@@ -65,7 +65,10 @@ def time_to_leave(cell, run):
 
 
 def leaving_for(cell, request, is_reclaim):
-    """It may wait for work that has notice already, if it could have evicted that."""
+    """The runs with notice that a request may wait for: those that it could have evicted.
+
+    It may also wait for any run that is stopping.
+    """
     found = []
     for run in cell.running:
         is_reclaimed = is_reclaim and run.request.tenant != request.tenant

@@ -22,7 +22,7 @@ def events_so_far(rig):
 
 
 def send(rig, event):
-    """Returns the engine's events, with what it kept before each turn and at the end."""
+    """Returns the engine's events, with its reservations before each turn and at the end."""
     trace = []
 
     def noting(owner, name, kind):
@@ -41,7 +41,7 @@ def send(rig, event):
 
 
 def as_sent(event):
-    """The reference has its times in seconds."""
+    """Converts an event's times from the reference's seconds to timestamps."""
     return event | {name: timestamp(event[name]) for name in ("start_at", "until") if name in event}
 
 

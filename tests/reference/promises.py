@@ -1,4 +1,4 @@
-"""What kept room promises: that it can be had in time, no later than need be, and never later."""
+"""What a hold promises: its room is free in time, and its start is early and is never put off."""
 
 from dataclasses import replace
 from math import inf
@@ -8,7 +8,7 @@ from tests.reference.model import AWAITED, HOLD
 
 
 def check_awaited(cell, kept):
-    """Room that is newly awaited is the request's to take, once the work with notice has left."""
+    """Checks that newly awaited room will be free for its request once noticed work has left."""
     for request in cell.requests.values():
         before = cell.awaited(request)
         new = [k for k in kept if k.request == request.id and k.kind == AWAITED and k not in before]
@@ -61,7 +61,7 @@ def check_it_can_be_had(cell, demand, own):
 
 
 def check_it_is_the_earliest(cell, demand, start):
-    """Run limits make room no sooner on any node, but for the time that notice takes."""
+    """Checks that time limits free no node before the promised start, allowing time for notice."""
     holder = demand.request
     if any(each.kind == HOLD and each.request != holder.id for each in cell.kept):
         return  # It keeps off the nodes of another holder, which holds.py judges.
@@ -74,7 +74,11 @@ def check_it_is_the_earliest(cell, demand, start):
 
 
 def was_upset(cell, holder, rank):
-    """Only a loss, an update, its own turn or failure, or a change of rank may put a start off."""
+    """Whether a promised start may be put off.
+
+    Only lost room, an update, the holder's own placement or failure, or a change of rank allows
+    that.
+    """
     # Its tenant's other work may have taken it out of the guarantee.
     ranks = alternatives.every(holder, lambda: moving.rank(cell, holder))
     is_passed = any(r is holder.owner or its > rank for r, its in cell.takers)

@@ -28,8 +28,8 @@ LEVELS = [(preemptible, -priority) for preemptible in (False, True) for priority
 GRACE = 5
 MOST_STEPS = 300  # After one input. A loop reaches this at once.
 MOST_EVENTS = 1000  # The same, for steps with a large budget.
-MOST_ROUNDS = 60  # Of notice.
-MOST_VICTIMS = 7  # Of which every subset is tried.
+MOST_ROUNDS = 60  # The most rounds of notice after one input.
+MOST_VICTIMS = 7  # Every subset of up to this many candidates is tried.
 
 
 class RandomCell:
@@ -277,7 +277,7 @@ class RandomCell:
         return False
 
     def _may_stay(self, body, nodes):
-        """Whether work that is not preemptible may take these nodes."""
+        """Whether the stranding limit lets non-preemptible work take these nodes."""
         nodes_of = self._nodes_of_instances()
         running = [self._placed(self.bodies[k.request], own) for k, own in nodes_of.items()]
         facts = self.offers, self.guarantees, running, self._placed(body, nodes)

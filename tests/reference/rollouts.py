@@ -1,4 +1,4 @@
-"""Which instances of a service are outdated, needed and out, and when its rollout is paused."""
+"""Which of a service's instances are outdated, needed or unavailable, and when a rollout pauses."""
 
 from dataclasses import dataclass
 
@@ -17,12 +17,16 @@ def is_outdated(run):
 
 
 def outdated(cell, service):
-    """Those that the rollout has yet to end."""
+    """The outdated instances that the rollout has yet to end."""
     return [each for each in cell.runs_of(service) if is_outdated(each) and not each.notice]
 
 
 def has_started(new, old):
-    """Some nodes never send `started`, so it is awaited only if the old instance sent it."""
+    """Whether a successor counts as started.
+
+    Some nodes never send `started`, so it is awaited only with `await_start`, or if the old
+    instance sent it.
+    """
     return new.started or not (old.request.service.get("await_start") or old.started)
 
 
@@ -66,7 +70,7 @@ def may_take_out(cell, service):
 
 
 def to_replace(cell, service):
-    """Those that have a successor come first."""
+    """The outdated instances that the rollout may replace now, those with a successor first."""
     if service.is_paused or not may_take_out(cell, service):
         return []
     olds = [each for each in outdated(cell, service) if each not in unavailable(cell, service)]
@@ -78,7 +82,11 @@ def count_back_in(cell, service):
 
 
 def is_out(cell, service, out):
-    """Without a successor, it is out for as long as the minimum or a caller lacks it."""
+    """Whether a drained instance still counts as unavailable.
+
+    With no successor, it counts for as long as it runs, or the minimum or a caller lacks an
+    instance.
+    """
     old = out.run
     if new := successor(cell, old):
         return not has_started(new, old)

@@ -11,7 +11,7 @@ RECLAIMED = 10**7  # The rank of room that a guarantee is taking back.
 
 @dataclass
 class Demand:
-    """Room is wanted for a request's next instance, or for its whole gang."""
+    """A demand for room for a request's next instance, or for its whole gang."""
 
     request: Request
     rank: int  # As it was before any victim left.
@@ -83,7 +83,10 @@ def open_nodes(cell, demand):
 
 
 def keeps_to_its_reclaim(cell, demand):
-    """While it awaits room that a guarantee took for one alternative, it takes no other."""
+    """Whether a demand is allowed while its request awaits reclaimed room.
+
+    The request may then take only the alternative that the room was reclaimed for.
+    """
     awaited = [] if demand.beside_own else cell.awaited(demand.request)
     is_reclaiming = any(each.is_guaranteed for each in awaited)
     numbers = [each.alternative for each in awaited]
@@ -91,7 +94,7 @@ def keeps_to_its_reclaim(cell, demand):
 
 
 def usable_nodes(cell, request):
-    """Those that it would fit if they were empty, and that are open or will open by themselves."""
+    """The nodes that a request would fit if they were empty, and that are not closed for good."""
     found = []
     for name, node in cell.nodes.items():
         for_good = [
@@ -109,7 +112,10 @@ def set_aside(cell, demand):
 
 
 def failing_nodes(cell, demand):
-    """The nodes that have failed it twice, as long as the others could serve it when empty."""
+    """The nodes on which a request has failed twice.
+
+    There are none if the other nodes could not serve the request even when empty.
+    """
     request = demand.request
     failing = {node for node, times in request.owner.failed_on.items() if times >= 2}
     others = set(usable_nodes(cell, request)) - failing - suspects.paused(cell) if failing else ()
@@ -121,7 +127,7 @@ def failing_nodes(cell, demand):
 
 
 def is_too_costly(cell, demand, node):
-    """Whether it would strand too much there, which waiting will not cure."""
+    """Whether a request would strand too much on a node, which waiting will not cure."""
     endless = replace(demand, ends_at=inf)
     runs = [supposed(endless, node, demand.request.asks) for _ in range(demand.size)]
     return not strands_little(cell, demand, runs)
@@ -167,7 +173,11 @@ def check_grants(request, grants, free):
 
 
 def free_on(cell, demand, node, kept=None, is_held=False):
-    """What a node has for the demand, by resource and item. What it `is_held` stays open to it."""
+    """What is free on a node for a demand, by resource and item.
+
+    `is_held` is for room that the request holds or awaits already, so a cordon that has begun does
+    not close an item.
+    """
     request, found = demand.request, {}
     if kept is None:
         kept = [each for each in cell.kept if binds(cell, each, demand)]
@@ -220,7 +230,10 @@ def undisturbed_until(cell, demand):
 
 
 def limits(cell, request, running, kept):
-    """Each pool and limit that binds it: its resource, its amount, and all that counts in it."""
+    """Each pool and limit that binds a request.
+
+    Each has its resource, its amount, and the runs and reservations that count against it.
+    """
     found = [(name, cell.pools[name], running, kept) for name in request.pools]
     for name, most, whose in tenants.limits(cell, request):
         own = [each for each in running if tenants.counts(whose, each.request)]
@@ -230,7 +243,11 @@ def limits(cell, request, running, kept):
 
 
 def is_within_limits(cell, demand, kept):
-    """An instance that is moved or updated keeps what it had of a limit, for as long as it had."""
+    """Whether a demand fits its pools and limits.
+
+    An instance that is moved or updated may keep the amount that it had, until the time at which it
+    would have ended.
+    """
     request = demand.request
     for name, most, running, reserved in limits(cell, request, cell.running, kept):
         asked, at = request.asks[name], moments(cell, demand, name, reserved)
@@ -242,7 +259,7 @@ def is_within_limits(cell, demand, kept):
     return True
 
 
-# Whom kept room binds
+# Which requests a reservation binds
 
 
 def rank_of(cell, kept):
@@ -253,7 +270,11 @@ def rank_of(cell, kept):
 
 
 def binds(cell, kept, demand):
-    """A booking binds all, and other room all but a higher rank. Mere holds have an order."""
+    """Whether a demand must leave a reservation's room free.
+
+    A booking binds every other request. Any other reservation binds the requests that do not
+    outrank it. At equal rank, a hold with no promised start binds by the order of the queue.
+    """
     request, rank = demand.request, demand.rank
     if kept.kind == BOOKING:
         return kept.is_promise or kept.request != request.id
@@ -272,7 +293,10 @@ def binds(cell, kept, demand):
 
 
 def lends(cell, kept, request):
-    """Work that the holder could evict in time may run on a node, if all its holders could."""
+    """Whether a holder could evict a request in time, if that ran on its held node.
+
+    The request may use the node only if this is true of every holder there.
+    """
     if not request.preemptible or tenants.could_be_covered(cell, request):
         return False
     holder = cell.requests[kept.request]

@@ -33,7 +33,10 @@ from tests.reference.room import Demand
 
 
 def follow(cell, now, event, engine):
-    """`engine` lists the events that it published, and before each turn all that it kept."""
+    """Applies an input, and checks the engine's response against the rules.
+
+    `engine` lists the events that the engine published, and its reservations before each turn.
+    """
     cell.now, cell.engine, cell.takers = now, deque(engine), []
     cell.is_upset = (bool(event) and inputs.is_a_loss(cell, event)) or handover.is_late(cell)
     if event:
@@ -57,7 +60,7 @@ def follow(cell, now, event, engine):
 
 
 def is_on_the_clock(cell, request):
-    """Whether it has an `after_waiting` to come, and an instance that needs only room."""
+    """Whether a request has an `after_waiting` to come, and an instance that needs only room."""
     if len(alternatives.counting(request)) == len(request.alternatives):
         return False
     is_due = cell.is_due(request) and (request.is_booking or request.start_at <= cell.now)
@@ -112,7 +115,10 @@ def ranks_of(cell, request):
 
 
 def place_in_queue(cell, request, ranks):
-    """Those that await their victims go before holders, and holders before the rest."""
+    """A request's sort key: its rank, its share, its standing and its arrival.
+
+    By standing, requests that await their victims go before holders, and holders before the rest.
+    """
     rank = min([each for _, each in ranks], default=request.priority)
     standing = 0 if cell.awaited(request) else 1 if cell.kept_for(request, HOLD) else 2
     return -rank, cell.shares[request.account], standing, request.arrival

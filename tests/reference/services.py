@@ -28,9 +28,10 @@ def answer(cell, caller):
 
 
 def bind_quietly(cell, kept):
-    """A caller that takes a starting instance publishes nothing.
+    """Binds the callers that the engine has bound to a starting instance.
 
-    It shows only in that the caller gives up its room, or that a later caller's turn has failed.
+    The engine publishes nothing for that. It shows only when the caller gives up its reservation,
+    or when a later caller's turn has failed.
     """
     names = [each.request for each in cell.kept if each not in kept]
     new = [each for each in kept if each not in cell.kept]
@@ -52,7 +53,11 @@ def publish(cell, caller):
 
 
 def best_for_a_caller(cell, service, is_ready=lambda _: True):
-    """A started instance, then one of the new image unless that is paused, then the least busy."""
+    """The best instance for a new caller, or None.
+
+    Started instances come first, then those of the new image (the old image while the rollout is
+    paused), and then the least busy.
+    """
 
     def rank(run):
         is_other = rollouts.is_outdated(run) != service.is_paused
@@ -88,7 +93,10 @@ def wanted(cell, service):
 
 
 def start_one(cell, waiter, old=None):
-    """Nobody is evicted for one instance while room is being made for another."""
+    """Starts one instance of a service, and returns whether anything happened.
+
+    It evicts nobody while victims are leaving for another instance of the service.
+    """
     service = waiter.owner
     if not may_start(cell, service, rollouts.most_unavailable(service) if old else 0):
         return False
@@ -124,7 +132,10 @@ def keep_up(cell, service):
 
 
 def move(cell, service, old):
-    """A drained instance that its callers or the minimum need goes within `max_unavailable`."""
+    """Moves or ends a drained instance.
+
+    If its callers or the minimum need the instance, it goes only when `max_unavailable` allows.
+    """
     has_callers = bool(cell.callers_of(old))
     if has_callers or rollouts.is_needed(cell, old):
         has_gone_wrong = service.is_paused or service.has_failed_to_start
@@ -147,7 +158,7 @@ def move(cell, service, old):
 
 
 def replace(cell, service, old):
-    """Hands an outdated instance's callers over, and starts a successor if that does not end it."""
+    """Hands an outdated instance's callers over, and starts a successor if the instance stays."""
     has_acted = False
     if rollouts.successor(cell, old) or not cell.callers_of(old):
         has_acted = hand_over(cell, service, old)
@@ -192,7 +203,10 @@ def started(cell, run):
 
 
 def change(cell, service, event):
-    """Histories change only the image. Callers leave an outdated instance that may never start."""
+    """Redefines a service, of which histories change only the image.
+
+    Callers leave an outdated instance that has not started, since it may never start.
+    """
     service.service, service.is_paused, service.has_failed_to_start = event, False, False
     callers = [each for each in cell.requests.values() if each.calls]
     for caller in callers:

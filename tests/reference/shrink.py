@@ -16,7 +16,7 @@ SHOWN = "request", "index", "node", "grants", "reason", "by", "deadline"
 
 
 def failure_of(play):
-    """The error with which it fails, if it does."""
+    """The error that `play` raises, or None."""
     try:
         play()
     except Exception as error:
@@ -29,7 +29,10 @@ def where(error):
 
 
 def inputs_of(history):
-    """An `exited` names its instance, since allocations get other ids once an input is left out."""
+    """A history's inputs, with each `exited` naming its request and index.
+
+    Allocations get other ids once an input is left out, so their ids cannot be replayed.
+    """
     placed, found = {}, []
     for now, event, trace in history.log:
         if event and event["type"] == "exited":

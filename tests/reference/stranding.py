@@ -9,7 +9,7 @@ def applies(cell, request):
 
 
 def share_a_limit(cell, request, other):
-    """Whether this limit binds both, for the same tenant and resource."""
+    """Whether the stranding limit binds both requests, for the same tenant and resource."""
     if not (applies(cell, request) and applies(cell, other) and request.tenant == other.tenant):
         return False
     names = {name.partition("@")[0] for each in tenants.guarantees(cell).values() for name in each}
@@ -17,7 +17,7 @@ def share_a_limit(cell, request, other):
 
 
 def allows(cell, runs, kept, replaces=()):
-    """Whether these may run where they are. They are one instance, or a whole gang.
+    """Whether the stranding limit allows these runs, which are one instance or a whole gang.
 
     They are charged beside all that runs at their start, and the kept room that they run into.
     What their own tenant's work holds counts together only where it overlaps.
@@ -57,9 +57,10 @@ def is_borrowed_now(cell, runs, running, kept):
 
 
 def allows_beside(cell, runs, running, kept, replaces, is_borrowed, gone):
-    """Work with notice, and a booking that is only in line, count by what they hold alone.
+    """Whether the stranding limit allows these runs at one moment.
 
-    Work that is `gone` by this moment counts by what it strands alone.
+    Work with notice, and a booking that is only in line, are charged only for what they hold. Work
+    that is `gone` by this moment is charged only for what it strands.
     """
     firm = [each for each in running if not each.request.preemptible]
     others = as_instances(cell, [each for each in firm if not each.notice])
@@ -112,7 +113,7 @@ def as_booked(cell, earlier, instance):
 
 
 def was_booked(kept):
-    """Whether it was promised its window, though it may be late."""
+    """Whether a booking was promised its window, though it may be late."""
     return kept.is_promise or kept.is_guaranteed
 
 

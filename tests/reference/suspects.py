@@ -8,12 +8,12 @@ MINUTE, HOUR = 60, 3600
 
 @dataclass
 class Health:
-    requests: list = field(default_factory=list)  # Those that have failed in a row.
+    requests: list = field(default_factory=list)  # The requests that failed in a row.
     failed_at: float = 0
     since: float | None = None  # When it became suspect.
     pause: float = 0
     opens_at: float = inf
-    placements: float | None = None  # How many came before its pause ended.
+    placements: float | None = None  # The number of placements before its pause ended.
 
 
 def suspects(cell):
@@ -21,7 +21,7 @@ def suspects(cell):
 
 
 def paused(cell):
-    """The suspect nodes that are in their pause, or that run an instance from after it."""
+    """The suspect nodes that take no work: they are in a pause, or run a trial instance."""
     return {name for name in suspects(cell) if not takes_a_trial(cell, name)}
 
 
@@ -69,7 +69,10 @@ def keep_to_the_most(cell):
 
 
 def proven_at(cell, name):
-    """When work there has run for a minute. On a node that reports, it must have started."""
+    """When a node's failures are forgotten, which is once some work there has run for a minute.
+
+    On a node that reports, that minute counts from `started`.
+    """
     reports = cell.nodes[name].get("reports")
     runs = [each for each in running_on(cell, name) if each.started_at or not reports]
     moments = [(each.started_at or each.placed_at) + MINUTE for each in runs]

@@ -53,9 +53,10 @@ def quota_of(cell, tenant):
 
 
 def share(cell, tenant, user):
-    """The shares of its lineage from the top down, and then the user's. So siblings compare.
+    """A sort key: the shares of a tenant's lineage from the top down, and then the user's share.
 
-    Beside child tenants a user has a weight of 1. Elsewhere all users have their tenant's.
+    So two keys first differ at a pair of siblings. In a tenant that has child tenants, a user has a
+    weight of 1. In any other tenant, each user has the tenant's weight.
     """
     if not (guarantees(cell) or any("weight" in each for each in cell.quotas.values())):
         return []
@@ -102,7 +103,7 @@ def guarantees(cell):
 
 
 def could_be_covered(cell, request):
-    """Whether its tenant or an ancestor is guaranteed any part of a resource that it asks for."""
+    """Whether a request's tenant or an ancestor is guaranteed a resource that it asks for."""
     own = [name for t in lineage(cell, request.tenant) for name in guarantees(cell).get(t, ())]
     return any(name.partition("@")[0] in request.asks for name in own)
 
@@ -118,7 +119,10 @@ def is_within_guarantee(cell, request, beside_own=False):
 
 
 def guarantors(cell, request, beside_own=False):
-    """The tenants in whose guarantees its next instance fits beside all else, the nearest first."""
+    """The tenants whose guarantees have room for a request's next instance, the nearest first.
+
+    The instance counts beside all the other work below each tenant.
+    """
     if not could_be_covered(cell, request):
         return []
     facts = guarantees(cell), [*instances(cell, request, beside_own)], as_instance(cell, request)
@@ -163,7 +167,11 @@ def as_instance(cell, request, size=None, runs=()):
 
 
 def instances(cell, evictor, beside_own):
-    """Each instance or gang with its runs. Work with notice is gone, and its evictor placed."""
+    """Maps each instance or gang to its runs.
+
+    Work with notice counts as gone, and an instance that awaits its victims counts as placed, with
+    no runs.
+    """
     groups = {}
     for each in cell.running:
         if not each.notice:
@@ -195,7 +203,10 @@ class Evictor:
         return eviction.reason(*self.facts, victims, victim)
 
     def widest_sets(self):
-        """If any legal set of victims makes room, one of these does."""
+        """The largest sets of victims for a preemption and for a reclaim.
+
+        If any legal set of victims makes room, one of these does.
+        """
         guaranteed, running, evictor = self.facts
         cover = eviction.covers(guaranteed, running)
         own_cover = eviction.cover_if_placed(guaranteed, running, evictor)

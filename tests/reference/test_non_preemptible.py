@@ -143,7 +143,10 @@ class StrandingCell:
                     require(not is_allowed, f"{name} could run on {nodes}")
 
     def _has_room(self, body, nodes):
-        """It asks the cell, which knows what is held of items that are no longer offered."""
+        """Whether these nodes have room, by the engine's cell.
+
+        Only the cell knows what is held of items that are no longer offered.
+        """
         return all(
             (offered := self.rig.cell.nodes[node].resources.get(name))
             and offered.free >= 1000 * amount * members

@@ -2,7 +2,7 @@
 
 
 def leaves(run, reason):
-    """It has notice, or ends. One that has finished will have no successor."""
+    """Notes that a run has got notice, or has ended. A finished run will have no successor."""
     request = run.request
     if reason in ("drained", "replaced") and "max_unavailable" in request.sent:
         request.out.add(run.index)

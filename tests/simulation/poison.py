@@ -1,4 +1,4 @@
-"""Requests that stop any scheduler. An id such as `hang-turn-0` says how, and where."""
+"""Requests that hang or crash any scheduler. An id such as `hang-turn-0` says how, and where."""
 
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch

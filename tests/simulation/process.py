@@ -101,7 +101,7 @@ class Process:
             raise away("no answer")
 
     async def append(self, header, value):
-        """A record whose sender has given up may still arrive."""
+        """Appends to the commit log. A record may still arrive after its sender has given up."""
         if self.run.strikes("late record in the commit log", 0.005):
             delay = self.random.choice([0.01, 0.1, 5])
             asyncio.get_running_loop().call_later(delay, self.kafka.commits.append, header, value)
@@ -109,7 +109,7 @@ class Process:
         return await self.on_kafka(self.kafka.commits.append)(header, value)
 
     async def publish(self, records):
-        """In two batches, so that a failure can leave the first one published."""
+        """Publishes in two batches, so that a failure can leave only the first batch published."""
         cut = self.random.randrange(len(records))
         await self.on_kafka(self.kafka.publish)(records[:cut])
         if self.run.strikes("late repeat", 0.02):
@@ -121,7 +121,10 @@ class Process:
         return {key: records for key, records in every if (".requests." in key) == of_tenants}
 
     def tenant_reader(self, inbox, add):
-        """It falls behind the other reader by up to a second, and draws no random number."""
+        """A reader of tenant topics, which lags the main reader by up to a second.
+
+        It draws no random number.
+        """
         partitions = self._partitions(of_tenants=True)
 
         async def run():

@@ -55,7 +55,7 @@ class Run:
         self.kafka, self.redis = Kafka(self.checker), Redis()
         self.redis.after_commit = self.promises.read if kind is BatchLoad else len
         self.harshness = self.random.choice([0.3, 1, 3])
-        self.odds = {}  # By fault, in place of its usual ones.
+        self.odds = {}  # The odds of some faults, in place of their usual odds.
         if seed % 6 == 3:  # What both servers lose is gone, so Redis loses nothing here.
             self.odds = {"lost tail of the commit log": 0.03, "failover": 0, "emptied Redis": 0}
         self.sent, self.names = [], count()
@@ -132,7 +132,10 @@ class Run:
         require(aside == set(self.poisons), f"set aside {aside}, and not {self.poisons}")
 
     def _check_usage(self):
-        """What still runs is not stored yet, unless it was updated in place."""
+        """Checks the stored usage against the published events.
+
+        The use of running work is not stored yet, except up to its last update in place.
+        """
         running = map(json.loads, self._newest.hashes["allocations"].values())
         until = {e["allocation"]: timestamp(e.get("resized_at") or e["placed_at"]) for e in running}
         events = map(json.loads, self.checker.values)
@@ -155,7 +158,7 @@ class Run:
         require(False, "the log does not rebuild what Redis has")
 
     async def _recover(self, redis):
-        """As `allot recover` does, but in no time. Returns whether it could."""
+        """Rebuilds a Redis as `allot recover` does, but in no time. Returns whether it could."""
         commits = at_once(self.kafka.commits)
         try:
             contents = await read_contents(commits, await read_end(commits))
@@ -215,7 +218,10 @@ class Run:
                 self.kafka.away_until = max(self.kafka.away_until, now() + 0.5)
 
     async def _keep_one(self, redis):
-        """A scheduler may end only by a crash, a shutdown, or on a Redis that lacks the cell."""
+        """Keeps one scheduler running on this Redis, and starts another whenever it ends.
+
+        A scheduler may end only by a crash, by a shutdown, or because its Redis lacks the cell.
+        """
         while True:
             process = Process(self, f"s{next(self.names)}", redis)
             try:

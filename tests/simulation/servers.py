@@ -1,4 +1,4 @@
-"""Kafka and Redis as plain data. This Redis fences, but guards no reservation for the engine."""
+"""Kafka and Redis as plain data. This Redis fences old leaders, but does not check capacity."""
 
 import asyncio
 import json
@@ -74,7 +74,7 @@ class Kafka:
         self.grown = asyncio.Event()
 
     def produce(self, event, tenant=None):
-        """On the topic of `tenant`, if one is given."""
+        """Appends an event to its input topic, or to the topic of `tenant` if one is given."""
         stream = f"requests.{tenant}" if tenant else STREAM_OF[TYPES[event["type"]]]
         number = partition_for(event["id"].encode(), 2) if stream == "requests" else 0
         records = self.partitions[f"allot.sim.{stream}:{number}"]

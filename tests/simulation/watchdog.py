@@ -1,4 +1,4 @@
-"""The watchdog without its thread: a planted fault tells it what it would have seen."""
+"""The watchdog without its thread. A planted fault calls `hang`, `swell` or `crash` directly."""
 
 import asyncio
 from contextlib import contextmanager, nullcontext

@@ -7,7 +7,11 @@ _VERBS = 'ask for|add "|allow|bring|drop|grow|lower|raise|release|set|uncordon'
 
 
 def fixes_in(lines):
-    """The advice under "Fixes" in what `allot why` prints, each with how many it says it places."""
+    """The advice under "Fixes" in the output of `allot why`.
+
+    Each piece comes with the number of instances that it says it places, or None if it gives no
+    number.
+    """
     if "Fixes" not in lines:
         return []
     section = "\n".join(lines[lines.index("Fixes") + 1 :]).split("\n\n")[0]
@@ -19,7 +23,7 @@ def fixes_in(lines):
 
 
 def offers_in(message):
-    """The same, for the advice in a message."""
+    """The advice in a `pending` message, in the same form as from `fixes_in`."""
     found = []
     for count, options in re.findall(
         r"To place (?:it|([\d,]+) of its \S+ instances) now, (.+?)(?:\. |$)", message
@@ -85,7 +89,7 @@ class Follower:
         self.body["constraints"].append({"label": label, "op": "==", "value": value})
 
     def limit_path(self, field, value):
-        """It applies to whichever needs it would relax."""
+        """Sets a network field in each need that the new value would relax."""
         choose = max if field == "max_rtt_ms" else min
         if self.resolve and field in (self.owner.get("perf", {}) | self.resolve.get("perf", {})):
             perf = self.edit(self.resolve).setdefault("perf", {})

@@ -13,7 +13,7 @@ def without_redis(settings):
 
 
 def start_run(settings, script, *flags, asks=("-r", "phone=1"), variables=None):
-    """Only --attach gets to know where Redis is."""
+    """Starts `allot run` on a shell script. It is given Redis's address only with --attach."""
     env = stack.environment(settings) if "--attach" in asks else without_redis(settings)
     return subprocess.Popen(
         [sys.executable, "-m", "allot", "run", *asks, *flags, "--", "sh", "-c", script],

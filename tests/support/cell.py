@@ -138,8 +138,9 @@ class LiveCell:
         assert self.producer.flush(60) == 0
 
     def send_as(self, tenant, *events):
-        """On the tenant's topic, which must exist."""
-        producer = Producer(self.kafka)  # A new one, which no deleted topic outlives.
+        """Sends events on the tenant's topic, which must exist."""
+        # A new producer, so that it remembers no topic that was deleted since.
+        producer = Producer(self.kafka)
         for event in events:
             producer.produce(self.topics.of_tenant(tenant), json.dumps(event), key=event["id"])
         assert producer.flush(60) == 0
@@ -151,7 +152,7 @@ class LiveCell:
             made.result()
 
     def apply(self, *events):
-        """Returns once the scheduler has committed them, and any replica can read that commit."""
+        """Sends events, and waits until they are committed and any replica can read that commit."""
         self.send(*events)
         for topic in self.topics.inputs.values():
             for number in self.admin.list_topics(topic, timeout=30).topics[topic].partitions:
@@ -174,7 +175,7 @@ class LiveCell:
         eventually(has_batch)
 
     def delete_records(self, topic, before=-1):
-        """As retention does. By default it deletes them all."""
+        """Deletes the records before an offset, as retention does. By default it deletes all."""
         (deletion,) = self.admin.delete_records([TopicPartition(topic, 0, before)]).values()
         deletion.result()
 
@@ -206,7 +207,7 @@ class LiveCell:
         return self.redis.hget(self.prefix + key, name)
 
     def poll(self, seconds=0.02):
-        """The records that are new, with repeats."""
+        """Reads and returns the new records, including repeats. `events` gets each event once."""
         fresh = [each for each in self.consumer.consume(5000, seconds) if not each.error()]
         self.records += fresh
         for record in fresh:

@@ -48,11 +48,11 @@ CONSTRAINTS = [
 
 
 class Chance:
-    """`rare` scales how often the less usual fields appear."""
+    """Makes random events. `rare` scales how often the less usual fields appear."""
 
     def __init__(self, random, rare=1.0, now=None):
         self.random, self.rare, self.pick = random, rare, random.choice
-        self.now = now  # With it, events have limits, graces and times too.
+        self.now = now  # If it is given, events also have time limits, graces and start times.
 
     def times(self, *ahead):
         return [timestamp(self.now + seconds) for seconds in ahead]
@@ -323,7 +323,7 @@ class DeviceChance(Chance):
 
 
 class WithAlternatives:
-    """Has most requests of another `Chance` list alternatives."""
+    """A mixin for a `Chance`, which gives most of its requests alternatives."""
 
     def allocate(self, name=None):
         body = super().allocate(name)
@@ -366,7 +366,7 @@ class JobChance(Chance):
 
 
 def with_handovers(kind):
-    """The same kind of chance, in which most nodes report and some clients are holders."""
+    """A subclass of this `Chance` in which most nodes report, and some clients are holders."""
 
     class WithHandovers(kind):
         def node(self, *arguments):
@@ -380,7 +380,7 @@ def with_handovers(kind):
 
 
 def with_maintenance(kind):
-    """The same kind of chance, with `on_drain`, `max_unavailable` and more drains."""
+    """A subclass of this `Chance` with `on_drain`, `max_unavailable` and more drains."""
 
     class WithMaintenance(kind):
         def allocate(self, *arguments):
@@ -398,7 +398,7 @@ def with_maintenance(kind):
 
 
 def with_teams(kind):
-    """The same kind of chance, with users, a department, policy and suspended requests."""
+    """A subclass of this `Chance` with users, a department, policy and suspended requests."""
 
     class WithTeams(kind):
         def allocate(self, *arguments):

@@ -21,14 +21,14 @@ class Checker:
         self.limits, self.used = limits, Counter()
         self.values = []  # By seq.
         self.repeats = 0
-        self.bad_tokens = set()  # Of events that may be rejected.
+        self.bad_tokens = set()  # The tokens of events that may be rejected.
         self.live, self.ended, self.instances = {}, set(), {}
         self.tokens, self.closings = set(), Counter()
         self.uncleaned = {}  # The GPUs of allocations, until their cleanup is reported.
         self.stopping, self.confirmed = {}, set()  # What released allocations still hold.
 
     def confirm(self, allocation):
-        """Notes that its `exited` is about to be sent."""
+        """Notes that a stopping allocation's `exited` is about to be sent."""
         self.confirmed.add(allocation)
         self.used.subtract(self.stopping.pop(allocation, {}))
 

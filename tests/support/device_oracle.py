@@ -69,7 +69,7 @@ class DeviceOracle(FairOracle):
         cleaned = [(name, key) for name, key in held if self.is_offered(key, "cleanup")]
         super().sent(event)
         kind = event["type"]
-        if kind != "remove_node":  # Which forgets all that the node has to clean.
+        if kind != "remove_node":  # Removing a node also drops its pending cleanups.
             self.lost |= {(name, key[1]) for name, key in cleaned if not self.is_offered(key)}
         if "item" in event:
             key = event.get("id"), event.get("resource") or event["pool"], event["item"]

@@ -80,7 +80,7 @@ class FairOracle(Oracle):
             self.averages[tenant] = past
 
     def share(self, tenant, live, present):
-        """`present` is the part of it that goes by what is held now."""
+        """A tenant's share. `present` is the weight of what it holds now, against its average."""
         used, past = self.usage(tenant, live), self.averages.get(tenant, {})
         present = present if self.half_life else 1
         fractions = [
@@ -123,7 +123,7 @@ class FairOracle(Oracle):
         return capacities, devices
 
     def scoped(self, scope, allocations):
-        """How much these hold within a scope."""
+        """How much these allocations hold within a scope."""
         name, held = scope["resource"], 0
         for each in allocations:
             for node, grant in ((each["node"], each["grants"]), (None, each["pools"])):
@@ -185,7 +185,7 @@ class FairOracle(Oracle):
         return {each["resource"] for each in self.scopes(body)} & {*body.get(field, {})}
 
     def is_past_a_scope(self, body, node, name, live, taken):
-        """Whether the node could only give what a full scope covers, if it can give anything."""
+        """Whether all that a node could give of a resource is under a full scoped limit."""
         offer, ask = self.offer(node, name), body["resources"][name]
         if offer is None:
             return False
@@ -203,7 +203,7 @@ class FairOracle(Oracle):
         )
 
     def waits_for_a_scope(self, body, live):
-        """Whether one refuses all that has room, or else all that ever could have."""
+        """Whether a scoped limit refuses each node or pool that has room, or ever could have."""
         own = [a for a in live if a["request"] == body["id"]]
         for name in self.scoped_names(body, "pools"):
             for taken in (self.grants(live, name, None), []):
@@ -253,12 +253,15 @@ class FairOracle(Oracle):
         return {tenant: amounts for tenant, amounts in found.items() if amounts}
 
     def is_borrowed(self, body, live):
-        """Whether it would be, if it were placed."""
+        """Whether a request would be borrowed, if it were placed."""
         order = [*dict.fromkeys(self.instances(live).values()), new := self.instance(body)]
         return eviction.covers(self.guarantees, order)[new] is eviction.CELL
 
     def instance(self, body, holds=None):
-        """As the reference rule of eviction takes it. By default it is one that waits."""
+        """A request as an instance for the reference rule of eviction.
+
+        By default it holds what the request asks for.
+        """
         members = body.get("count", 1) if body.get("gang") else 1
         asked = Counter({name: amount * members for name, amount in asked_by(body).items()})
         about = body["id"], tenant_of(body), body.get("priority", 0)

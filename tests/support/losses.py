@@ -27,7 +27,7 @@ def lose_tail(kafka, partitions, batches=1):
 
 
 def keys_of(cell):
-    """All of a cell's keys, but for what is about the process that holds the lease."""
+    """All of a cell's keys, except the lease, the journal and the `owner` field of `meta`."""
     redis, found = cell.redis, {}
     for key in redis.keys(cell.prefix + "*"):
         if (name := key.removeprefix(cell.prefix)) not in ("lease", "journal"):
@@ -57,7 +57,10 @@ class OwnRedis:
         shutil.copy(self._data / "dump.rdb", self.backup)
 
     def replace(self, by_backup=True):
-        """By the backup if there is one, and else by an empty one."""
+        """Replaces the server with one that has the backup, or with an empty one if there is none.
+
+        With `by_backup` false, the new server is always empty.
+        """
         self.server.kill()
         self._generation += 1
         server = RedisServer(self._data, self.server.port, ["--appendonly", "no"])

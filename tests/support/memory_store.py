@@ -1,4 +1,4 @@
-"""A cell's keys as plain data. It guards no reservation, and keeps only some of the totals."""
+"""A cell's keys as plain data. It does not check capacity, and keeps only some of the totals."""
 
 from collections import defaultdict
 from zlib import crc32
@@ -51,7 +51,7 @@ class MemoryStore:
                 fields.pop(field, None)
 
     def encoded(self, key):
-        """In no useful order, like Redis."""
+        """A hash's fields as bytes, in no useful order, as Redis returns them."""
         fields = sorted(self.hashes[key].items(), key=lambda each: crc32(each[0].encode()))
         return {name.encode(): value.encode() for name, value in fields}
 

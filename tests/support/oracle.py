@@ -139,7 +139,7 @@ class Oracle:
         return event["labels"] | {"node.id": node} | site
 
     def grants(self, live, resource, node=None):
-        """On a node, or of a pool."""
+        """The grants of a resource on a node, or from a pool if no node is given."""
         part = "grants" if node else "pools"
         return [
             a[part][resource] for a in live if resource in a[part] and node in (None, a["node"])
@@ -236,7 +236,7 @@ class Oracle:
         return found + [(name, *path) for name, path in self.callers.items()]
 
     def reserved(self, live):
-        """By link."""
+        """The reserved bandwidth of each link."""
         taken = Counter()
         for _, source, target, mbps in self.paths(live):
             taken[self.link("bandwidth_mbps", source, target)] += mbps
@@ -317,7 +317,7 @@ class Oracle:
         )
 
     def fits(self, body, live, instances=1):
-        """For several instances at once, `max_skew` is not considered."""
+        """Whether this many instances fit. For several at once, `max_skew` is not considered."""
         room, on_links = Counter(), Counter()
         for node in self.nodes:
             if not self.failures(body, node, live):

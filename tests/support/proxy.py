@@ -14,7 +14,7 @@ class Proxy:
         Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
-        """Until `is_cut` is set back."""
+        """Closes every connection, and refuses new ones until `is_cut` is set to False."""
         self.is_cut, sockets, self._sockets = True, self._sockets, []
         _hang_up(*sockets)
 

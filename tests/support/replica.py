@@ -5,7 +5,7 @@ import time
 from scheduler.events.durations import parse_time
 from tests.support.cell import eventually
 
-LONGEST_WAIT = 1.0  # Seconds. After these, a replica answers from what it has.
+LONGEST_WAIT = 1.0  # Seconds that a replica waits to catch up, before it answers anyway.
 
 
 def when_fresh(call):

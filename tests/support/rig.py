@@ -50,7 +50,7 @@ class Origin(NamedTuple):
 
 
 def inputs_of(events):
-    """In the order in which the service loop hands a batch over."""
+    """Decodes events, and orders them by stream as the service loop does with a batch."""
     streams = [STREAM_OF[TYPES[event["type"]]] for event in events]
     return [
         (decode(json.dumps(event).encode(), stream), Origin(stream, 0, offset))
@@ -110,7 +110,10 @@ class Rig:
         return restore(self.snapshot())[0]
 
     def field(self, key, name):
-        """A hash's field. A ledger's are worked out, since only Lua keeps its totals."""
+        """A field of a stored hash.
+
+        A ledger's fields are computed here, since only the Lua scripts keep a ledger's totals.
+        """
         if ":" not in key:
             return self.memory.hashes[key].get(name)
         cell, ledger = self.stored_cell(), tuple(key.split(":", 1))

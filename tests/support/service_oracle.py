@@ -26,7 +26,11 @@ class ServiceOracle:
         return (self.service or {}).get("perf", {}) | resolve.query.perf.given
 
     def callers(self):
-        """What the resolves should have reserved. Only those that await a start are unpublished."""
+        """The bandwidth that each resolve should have reserved.
+
+        It is read from the cell, because a resolve that awaits its instance's start has published
+        nothing.
+        """
         return {
             name: (tuple(each.query.caller), ("node", each.instance.node.id), mbps)
             for name, each in self.rig.cell.resolves.items()
@@ -34,7 +38,7 @@ class ServiceOracle:
         }
 
     def unchanged_callers(self, published):
-        """Those that surely had their bandwidth throughout a step."""
+        """The callers that surely had their bandwidth throughout a step."""
         now, told = self.callers(), {e["request"] for e in published if e["type"] == "resolved"}
         ended = {e["node"] for e in published if e["type"] == "released"}
         return {
@@ -100,7 +104,7 @@ class ServiceOracle:
         ]
 
     def _is_open(self, instance):
-        """Whether it may get new callers."""
+        """Whether an instance may get new callers."""
         notice = self._allocation(instance).notice
         if not self._is_outdated(instance):
             return not (notice and notice.reason == "replaced")
@@ -115,7 +119,10 @@ class ServiceOracle:
         return {name for each in resolves for name in each.query.avoid}
 
     def _check_minimum(self, published):
-        """A step in which only the rollout ends instances keeps the started ones of the minimum."""
+        """Checks that a rollout does not take the started instances below `min_instances`.
+
+        It judges only steps in which nothing else ends a started instance.
+        """
         ends = [e for e in published if e["type"] in ("released", "evicting")]
         ends = [each for each in ends if each["allocation"] in self.started]
         if ends and all(each["reason"] == "replaced" for each in ends):

@@ -143,7 +143,7 @@ class Mix(Chance):
         yield [{"type": "drain", "id": name} for name in names[: self.pick([0, size // 5])]]
 
     def small_events(self, cell):
-        """By name, what makes one event that concerns one job, node, path or rule."""
+        """Functions by name, each of which makes one event about one job, node, path or rule."""
 
         def single():
             names = [n for n, each in cell.requests.items() if n[0] == "j" and each.allocations]
@@ -169,7 +169,7 @@ class Mix(Chance):
 
 
 def search(seed, scale=1):
-    """What it finds, as text."""
+    """Plays one seed, and returns a line of text for each step or event that cost too much."""
     mix, lines, found = Mix(seed, scale), Lines(), []
     stepped = Stepped(lines, EngineOptions(work_per_step=WORK_PER_STEP), NOW)
 

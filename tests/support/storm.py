@@ -51,7 +51,7 @@ class Storm:
 
     @contextmanager
     def paused(self):
-        """Sends nothing meanwhile. It begins once the scheduler has read all that was sent."""
+        """Sends nothing within the block, which begins once the scheduler has read all input."""
         with self._turn:
             self.cell.apply()
             yield

@@ -1,4 +1,4 @@
-// Every view is at #/name?parameters, so it can be sent, reloaded and gone back from.
+// Every view has an address, #/name?parameters, so that links, reloading and the Back button work.
 
 export function here() {
   const [, view, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);

@@ -8,7 +8,8 @@ const UNITS = new Map([
   ["metric", powers((p) => [["kMGTP"[p - 1], 1000 ** p]])],
 ]);
 
-// In the kind of unit that it was declared in, as on the command line. It is never rounded up.
+// Formats an amount in the kind of unit that its resource was declared in, as the command line does. It never rounds
+// up.
 export function amount(resource, value, unit) {
   const size = Math.floor(Math.abs(value));
   const units = UNITS.get(["memory", "disk"].includes(resource) ? "bytes" : unit)?.filter(([, factor]) => factor <= size);

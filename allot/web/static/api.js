@@ -11,11 +11,11 @@ export const token = {
   forget: () => sessionStorage.removeItem("token"),
 };
 
-// Of the last answer about the cell: when it came, and how old the server's copy of the cell was.
+// When the last answer about the cell came, and how old the server's copy of the cell was then.
 export const lastAnswer = { at: -Infinity, asOf: null, secondsBehind: 0 };
 let round = new AbortController();
 
-// Gives up the questions that are still open. A browser has only six connections to a server.
+// Aborts the last refresh's requests that are still open, because a browser has only six connections to a server.
 export function beginRound() {
   round.abort();
   round = new AbortController();
@@ -27,7 +27,7 @@ function asBytes(text) {
   return String.fromCharCode(...new TextEncoder().encode(text.replace(/\p{Cc}/gu, "")));
 }
 
-// An error has the `status` of the answer, which is 0 if none came.
+// Fetches JSON. An error that it throws has the HTTP `status`, which is 0 if no answer came.
 export async function request(path, signal) {
   const [sent, askedAt] = [token.get(), performance.now()];
   const headers = sent ? { Authorization: `Bearer ${asBytes(sent)}` } : {};
@@ -47,7 +47,7 @@ export async function request(path, signal) {
 function noteFreshness(headers, askedAt) {
   const [asOf, at] = [headers.get("Allot-As-Of"), performance.now()];
   if (!asOf) return;
-  // A slow answer is as old as it took to work out, which does not mean that the copy is behind.
+  // The request's own duration is subtracted, because a slow answer does not mean that the server's copy is behind.
   const behind = Date.parse(headers.get("Allot-Time")) - Date.parse(asOf) - (at - askedAt);
   Object.assign(lastAnswer, { at, asOf, secondsBehind: behind / 1000 });
 }

@@ -50,7 +50,8 @@ export class Axis {
   }
 }
 
-// Counted on the reader's clock from a midnight, so that they stay round when summer time begins or ends.
+// The times of the ticks. They are counted from a local midnight, so that they stay round when summer time begins or
+// ends.
 function roundTimes(from, to) {
   const step = STEPS.find((each) => (to - from) / each <= MOST_TICKS) ?? STEPS.at(-1);
   const [first, ticks] = [new Date(from), []];

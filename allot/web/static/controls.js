@@ -14,7 +14,7 @@ export function field(name, label) {
   return control(Object.assign(element("input"), { type: "search", placeholder: label }), name, label);
 }
 
-// Options are pairs of a value and its text. The address's value is offered even if it is not one.
+// Options are pairs of a value and its text. If the address has a value that is not an option, the menu adds it.
 export function menu(name, label, options) {
   const chosen = here().params[name] ?? "";
   const isOffered = options.some(([value]) => String(value) === chosen);
@@ -27,7 +27,7 @@ export function filters(...controls) {
   return element("form", "filters", controls, isTyped && element("button", "", "Filter"));
 }
 
-// The present address with other filters. They start every list from its first page.
+// The present address with these filters changed, and with every list back on its first page.
 export function filteredBy(values) {
   const cursors = Object.keys(here().params).filter((name) => name.startsWith("after"));
   return changed({ ...Object.fromEntries(cursors.map((name) => [name, null])), ...values });

@@ -1,4 +1,4 @@
-// What ended lately: requests, and their instances.
+// The history of closed requests and ended instances.
 
 import { granted } from "./amounts.js";
 import { get } from "./api.js";

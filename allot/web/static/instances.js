@@ -1,4 +1,4 @@
-// What runs, and what is kept for later, of a request, a node or a pool.
+// The running instances and the reservations of a request, a node or a pool.
 
 import { granted } from "./amounts.js";
 import { drainLine } from "./drains.js";
@@ -11,7 +11,8 @@ import { endWords, keptWords } from "./words.js";
 
 export const instanceLink = ({ request, index }) => link("request", request, `${request}/${index}`);
 
-// `explained` are the allocations in `why`, which also say why each went where it did.
+// `of` selects the instances, as in { node: id }. `explained` has the allocations from /api/why, which also say why
+// each was placed on its node.
 export function instanceList(of, explained = [], empty = null) {
   const known = new Map(explained.map((each) => [each.allocation, each]));
   const render = (items) => instanceTable(items.map((each) => ({ ...known.get(each.allocation), ...each })));

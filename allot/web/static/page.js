@@ -23,7 +23,7 @@ import { timeline } from "./timeline.js";
 
 const POLL_MILLISECONDS = 2000;
 const LONGEST_PAUSE_MILLISECONDS = 6000;
-// Each takes the address's parameters and a promise of the summary, and gives its sections.
+// Each view takes the address's parameters and a promise of the summary, and returns its sections.
 const VIEWS = new Map(Object.entries({
   "": overview, running, timeline, nodes, node, request, items: cordonedItems, tenants, tenant,
   pools, pool, services, service, links, history, audit, search,
@@ -44,7 +44,7 @@ async function render({ view, params }, summary) {
   }
 }
 
-// Only one refresh is ever under way: a new one gives up the last, and the next is timed from its end.
+// Only one refresh runs at a time. A new refresh aborts the last one, and schedules the next when it ends.
 async function refresh() {
   clearTimeout(nextRefresh);
   const [round, at, hash, began] = [beginRound(), here(), location.hash, performance.now()];
@@ -89,7 +89,7 @@ function show(at, sections) {
   shownPlace = placeOf(at);
 }
 
-// The view of the last address must not pass for that of this one.
+// Clears the page, so that the previous view is not mistaken for the view that failed to load.
 function showNothing() {
   main.replaceChildren();
   if (shownPlace !== null) shownPlace = "";

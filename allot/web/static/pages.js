@@ -6,8 +6,8 @@ import { filteredBy } from "./controls.js";
 import { anchor, element, joined, keyed, line, number, sentence, soft } from "./parts.js";
 import { revealing } from "./place.js";
 
-// These routes' cursors are names or records' numbers, from which the page before cannot be worked out.
-// So the address also has the trail of the cursors that led to the page.
+// These routes' cursors are names or record numbers, from which the previous page cannot be worked out. So the address
+// also has a trail, which lists the cursors that led to the page.
 const WITH_A_TRAIL = new Set(["nodes", "requests", "running", "quotas", "pools", "services", "links", "closed", "ended", "audit"]);
 
 // `filters` names the parameters of the address that narrow the list, and `noun` what it lists.
@@ -54,7 +54,7 @@ export function unknownTenant({ tenant, similar }, linkTo) {
   return element("p", "warn", `No tenant named "${tenant}" has a quota or an open request.`, suggestion);
 }
 
-// Each step is the change to the address that takes it, or null if it cannot be taken.
+// Each step is the change to the address that leads to that page, or null if there is no such page.
 function stepsByPosition({ items, total, next }, cursor, size) {
   const start = Number(here().params[cursor] ?? 0);
   const previous = Math.max(Math.min(start, total) - size, 0);
@@ -78,7 +78,7 @@ function stepsByTrail({ total, next }, cursor) {
   };
 }
 
-// An address may have been cut short or typed.
+// The trail may not be valid JSON, because an address can be cut short or typed by hand.
 function readTrail(text = "[]") {
   try {
     return [JSON.parse(text)].flat().map(String);

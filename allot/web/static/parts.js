@@ -10,7 +10,7 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-// The key tells a refresh which of the elements on the page this one is.
+// Gives an element a key, by which a refresh matches it with the element that is already on the page.
 export function keyed(key, made) {
   made.dataset.key = key;
   return made;
@@ -21,7 +21,7 @@ export const link = (view, id, text = id) => anchor(text, address(view, { id }))
 export const whose = ({ tenant, user }) => [link("tenant", tenant), user && soft(` (${user})`)];
 export const ofTenant = ({ tenant }) => tenant && [" of tenant ", link("tenant", tenant)];
 
-// Of what is in the title, a form goes beside the heading.
+// `title` may be a list. A form in that list goes beside the heading, and the rest goes in the heading.
 export function section(id, title, ...children) {
   const { form, words } = Object.groupBy([title].flat(), (each) => (each instanceof HTMLFormElement ? "form" : "words"));
   return Object.assign(element("section", "", element("div", "heading", element("h2", "", words), form), children), { id, tabIndex: -1 });

@@ -8,7 +8,7 @@ export function patch(parent, wanted) {
   for (const gone of [...spare.values()].flat()) gone.remove();
   let cursor = parent.firstChild;
   for (const [old, next] of pairs) {
-    // Moving a node drops its focus and selection too, so those before it move instead.
+    // Moving a node also drops its focus and selection, so a node that is in use stays, and the nodes before it move.
     while (old && cursor !== old && isInUse(old)) {
       cursor = cursor.nextSibling;
       cursor.previousSibling.remove();

@@ -5,7 +5,8 @@ const main = document.querySelector("main");
 let shownEntry = null; // The id of the entry in the browser's history whose view is on the page.
 let followed = null; // The link that was last followed, if it asks for a section to be shown.
 
-// Makes a link that changes only part of a view bring a section into sight: its own, unless another is named.
+// Marks a link that changes only part of a view, so that following it scrolls a section into sight. That is the section
+// `sectionId`, or by default the link's own section.
 export function revealing(link, sectionId = "") {
   link.dataset.reveals = sectionId;
   return link;
@@ -16,7 +17,7 @@ function entryId() {
   return history.state.id;
 }
 
-// What can have the focus, under a name that outlives the element.
+// A name for a focusable element, which stays the same when the view is drawn again.
 const nameOf = (control) => `${control.closest("section")?.id} ${control.getAttribute("href") ?? control.id}`;
 const controlsNamed = (name) => [...main.querySelectorAll("a, canvas")].filter((each) => nameOf(each) === name);
 
@@ -43,7 +44,8 @@ export function takePlace(isAnotherView) {
   followed = null;
 }
 
-// The list may have changed meanwhile, so the link that was followed counts for more than the distance.
+// The list may have changed meanwhile, so this scrolls to the link that had the focus. The saved scroll position is
+// used only if that link is gone.
 function restore({ scroll, focus }) {
   const control = focus && controlsNamed(focus.name)[focus.index];
   if (!control) return scrollTo(0, scroll);

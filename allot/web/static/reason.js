@@ -31,7 +31,7 @@ export function reason(wait, unplaced) {
   ];
 }
 
-// The text was verified as it stands, so it is neither rounded nor localised.
+// The scheduler verified the advice with exactly these values, so the text is neither rounded nor localised.
 function fix({ text, nodes, instances }, unplaced) {
   const effects = [
     nodes > 0 && `opens ${plural(nodes, "node")}`,

@@ -1,4 +1,4 @@
-// What has a name that contains the words.
+// Search by part of a name.
 
 import { address } from "./address.js";
 import { field, filters, menu } from "./controls.js";

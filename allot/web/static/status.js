@@ -1,11 +1,11 @@
-// The header's role, the banner that says when the page is not to be trusted, and the note about a slow view.
+// The scheduler's role in the header, the banner about an outage or stale data, and the note about a slow view.
 
 import { lastAnswer, request, token } from "./api.js";
 import { sentence } from "./parts.js";
 import { time } from "./times.js";
 
-// A frozen scheduler's health check waits until it thaws. One check is tried again soon, in case only
-// that answer was lost. The next is left open, so that checks do not pile up in the server.
+// A frozen scheduler answers no health check until it resumes. The first unanswered check times out soon, in case only
+// that answer was lost. Later checks wait longer, so that they do not pile up in the server.
 const FIRST_CHECK_MILLISECONDS = 5000;
 const LATER_CHECK_MILLISECONDS = 60_000;
 const SILENT_MILLISECONDS = 10_000;
@@ -37,7 +37,7 @@ export function reportRefreshing() {
   state.refreshingSince = performance.now();
 }
 
-// Takes the errors of a refresh's summary and of its view, where it had any.
+// Records the end of a refresh. `failure` is the error in fetching the summary, and `viewFailure` that of the view.
 export function reportRefreshed(failure = null, viewFailure = null) {
   Object.assign(state, { failure, viewFailure, refreshingSince: null, failuresInARow: failure ? state.failuresInARow + 1 : 0 });
   if (!failure) {

@@ -9,7 +9,7 @@ export function handoverWords({ holder, since, overdue }) {
   return `stopping since ${time(since)}${overdue ? ", overdue" : ""}, until its ${holder} confirms`;
 }
 
-// Those of a node, a pool, an id or the whole cell. It is null if there are none.
+// The section of stopping allocations for a node, a pool, an id or the whole cell. It is null if there are none.
 export async function stoppingSection(of) {
   const render = (items) => table(["Allocation", "Instance", "Node", "Holds", "Since", "To confirm"], items.map(row));
   const list = await paged("stopping", of, { render, size: 10, cursor: "after_stopping" });

@@ -20,7 +20,8 @@ export async function tenants({ q }) {
   return section("tenants", ["Tenants and quotas", filters(field("q", "Part of a name"))], list);
 }
 
-// Each tenant holds those below it. One whose parent is not on this page is at the top, and names it.
+// Nests each tenant under its parent. A tenant whose parent is not on this page is shown at the top level, with its
+// parent's name.
 function branches(views) {
   const names = new Set(views.map((each) => each.tenant));
   const below = Map.groupBy(views, ({ parent }) => (names.has(parent) ? parent : null));

@@ -29,7 +29,7 @@ function chart(items, secondsAhead) {
   return [element("div", "span scale", element("div"), axis.labels()), items.map((each, i) => row(each, bars[i], axis))];
 }
 
-// Its times in milliseconds. A drain that ends only some of a request's instances does not end the bar.
+// A row's bar, with its times in milliseconds. A drain shortens the bar only if the request has one instance.
 function barOf({ kind, cordon, instances, start_at: start, ends_at: end, drained_at: drained }) {
   const parsed = (moment) => (moment ? Date.parse(moment) : null);
   return {

@@ -1,4 +1,4 @@
-// Times in the reader's zone, worded as on the command line. The present is the scheduler's.
+// Times in the reader's zone, worded as on the command line. "Now" goes by the scheduler's clock.
 
 const IN_A_MESSAGE = /\b(at|before|by|from|is|until:?) (\d{4}-\d\d-\d\dT[\d:]{8}Z)(?![^\s.,;:)])/g;
 const two = (value) => String(value).padStart(2, "0");

@@ -1,4 +1,4 @@
-// Plain words for the names in the API. One that is not listed loses its underscores.
+// Plain words for the names in the API. A name that is not listed is shown with spaces for its underscores.
 
 const wording = (words) => (name) => (Object.hasOwn(words, name) ? words[name] : name.replaceAll("_", " "));
 

@@ -7,7 +7,7 @@ from tests.support.loads.timed import TimedLoad
 
 
 class FairLoad(TimedLoad):
-    """That load from three tenants with guarantees, which change as it runs."""
+    """The timed load from three tenants, two of which have guarantees that change as it runs."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)

@@ -51,7 +51,10 @@ class Load:
         return self._allocate(f"r{next(self._numbers)}")
 
     def ending(self):
-        """Afterwards all that is open fits, so the cell must end up running exactly that."""
+        """The last events.
+
+        All that stays open then fits, so the cell must come to run exactly that.
+        """
         kept = list(self.open)[:2]
         modest = {"resources": {"cpu": 1, "port": ["80"]}, "count": 2}
         return [

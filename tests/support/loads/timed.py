@@ -13,7 +13,7 @@ from tests.support.timekeeper import SLACK, seconds
 class TimedLoad(Load):
     """The usual load, with graces, and with limited jobs and bookings that are never changed."""
 
-    codes = 0, 0, 1  # With which jobs exit.
+    codes = 0, 0, 1  # The exit codes that jobs draw from.
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -81,9 +81,9 @@ class TimedLoad(Load):
 
 
 class BatchLoad(TimedLoad):
-    """Limited jobs of one priority and nothing else, so that no promise has a cause to move."""
+    """Only jobs with time limits and one priority, so that no promised start may move."""
 
-    codes = 0, 0, 0  # Failures could make a promised node suspect, which is such a cause.
+    codes = 0, 0, 0  # Failures could make a promised node suspect, which may move a promise.
 
     def event(self):
         pick, name = self.random.choice, f"timed{next(self._numbers)}"
