@@ -79,8 +79,8 @@ async def long_queue(servers: Stack) -> Figures:
         await driver.timed([filler], 100)
         waiting = (Request(f"waiting-{i}", 1000 + i % 100, 500) for i in range(50_000))
         events = (request_event(each, constraints=in_zone) for each in waiting)
-        seconds = await driver.timed(events, 50_000, lambda event: type(event) is Pending)
-        return {"rate": await uniform_rate(driver), "queueing_rate": 50_000 / seconds}
+        await driver.timed(events, 50_000, lambda event: type(event) is Pending)
+        return {"rate": await uniform_rate(driver)}
 
 
 async def heartbeats(servers: Stack) -> Figures:

@@ -1,7 +1,6 @@
 """Allot through its HTTP gateway, driven as the peers are: over TLS, with a token."""
 
 import asyncio
-import math
 import re
 import secrets
 import ssl
@@ -22,8 +21,8 @@ from benchmarks import workload
 from benchmarks.bench import Bench, Row, in_turns
 from benchmarks.growth import Figures
 from benchmarks.harness import driving, node_event, request_event
+from benchmarks.latency import LATENCY_RATE, LATENCY_REQUESTS, percentile
 from benchmarks.peers.runtime import HOST, Api, for_each
-from benchmarks.speed import LATENCY_RATE, LATENCY_REQUESTS
 from benchmarks.workload import Request, Workload
 
 _EVENTS = "/api/events"
@@ -140,5 +139,4 @@ async def latency(servers: Stack) -> Figures:
         for number, request in enumerate(load.requests[:LATENCY_REQUESTS]):
             await asyncio.sleep(began + number / LATENCY_RATE - time.perf_counter())
             group.create_task(ask(request))
-    delays.sort()
-    return {f"p{p}": delays[math.ceil(len(delays) * p / 100) - 1] for p in (50, 99)}
+    return {f"p{p}": percentile(delays, p) for p in (50, 99)}

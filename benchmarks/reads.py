@@ -20,7 +20,6 @@ from benchmarks.workload import Node
 _NODES = 5000
 _ALLOCATIONS = 100_000
 _JOBS_PER_SECOND = 100
-_ALONE_SECONDS = 15
 _COMMANDS = {"why": ("why", "stuck"), "check": ("check",)}
 _READS = {b"HSCAN", b"SSCAN", b"HGETALL", b"SMEMBERS", b"HMGET", b"EXEC"}
 
@@ -29,8 +28,7 @@ async def busy_reads(servers: Stack, scale: float = 1.0) -> Figures:
     """Runs `allot why` and `allot check` while jobs come and go, each in a tenant of its own.
 
     `slowlog_ms` is the longest read that Redis timed. `ping_ms` is the longest that another client
-    waited, which also counts commits, their fsync and a busy machine. `ping_alone_ms` is the same
-    afterwards, with no reader.
+    waited, which also counts commits, their fsync and a busy machine.
     """
     async with driving(servers) as driver, Redis.from_url(driver.settings.redis) as redis:
         nodes, allocations = round(_NODES * scale), round(_ALLOCATIONS * scale)
@@ -43,15 +41,9 @@ async def busy_reads(servers: Stack, scale: float = 1.0) -> Figures:
         waits: list[float] = []
 
         async def measure() -> None:
-            began, serial = time.monotonic(), driver.allocations_made
             for name, arguments in _COMMANDS.items():
                 figures[f"{name}_seconds"] = await _run(driver, *arguments)
-            seconds = time.monotonic() - began
-            figures["jobs_per_second"] = (driver.allocations_made - serial) / seconds
             figures["ping_ms"] = 1000 * max(waits)
-            waits.clear()
-            await asyncio.sleep(min(seconds, _ALONE_SECONDS))
-            figures["ping_alone_ms"] = 1000 * max(waits)
 
         before: Any = await redis.config_get("slowlog-*")
         await redis.config_set("slowlog-log-slower-than", 500, "slowlog-max-len", 100_000)

@@ -1,16 +1,14 @@
 """Allot on the workloads that the peers run."""
 
 import asyncio
-import math
 import time
 
 from allot import Pending, Placed
 from allot.local.stack import Stack
 from benchmarks.harness import Driver, Prepare, driving, node_event, request_event
+from benchmarks.latency import LATENCY_RATE, LATENCY_REQUESTS, percentile
 from benchmarks.workload import Workload, uniform
 
-LATENCY_RATE = 20
-LATENCY_REQUESTS = 200
 _WARM_UP_ROUNDS = 6
 _WARM_UP_TRIPS = 3000
 
@@ -79,6 +77,4 @@ async def latency(
                 await asyncio.sleep(began + number / LATENCY_RATE - time.perf_counter())
                 sent[request.name] = time.perf_counter()
                 group.create_task(driver.client.send(request_event(request)))
-    delays.sort()
-    median, tail = (delays[math.ceil(len(delays) * p / 100) - 1] for p in (50, 99))
-    return median, tail
+    return percentile(delays, 50), percentile(delays, 99)

@@ -87,8 +87,7 @@ def engine_costs(stall: Stall, meter: Callable[[], float] = time.process_time) -
     for number in range(REPEATS):
         stepped.now += 2
         repeats.append(sum(stepped.send(stall.repeat(number, stepped.allocations))))
-    figures = {"onset": sum(onset), "longest_step": max(onset), "worst_repeat": max(repeats)}
-    return figures | {"repeat": median(repeats)}
+    return {"onset": sum(onset), "longest_step": max(onset), "repeat": median(repeats)}
 
 
 async def beside(servers: Stack, stall: Stall) -> Figures:
@@ -101,7 +100,7 @@ async def beside(servers: Stack, stall: Stall) -> Figures:
         probes = _Probes(driver)
         await race(probes.listen(), probes.run(stall))
     waits = [probes.answered[name] - at for name, at in probes.sent.items()]
-    figures = {"p50": median(waits), "p99": quantiles(waits, n=100)[-1], "longest": max(waits)}
+    figures = {"p99": quantiles(waits, n=100)[-1], "longest": max(waits)}
     late = probes.answered["expired"] - probes.answered["ttl"] - _TTL
     return figures | {"ttl_late": late, "gang": probes.answered.get("gang", 0) - probes.began}
 

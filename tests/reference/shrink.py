@@ -14,6 +14,8 @@ from tests.support.rig import START
 
 SHOWN = "request", "index", "node", "grants", "reason", "by", "deadline"
 
+REPORTS = "started", "exited"  # The inputs that name an allocation.
+
 
 def failure_of(play):
     """The error that `play` raises, or None."""
@@ -35,7 +37,7 @@ def inputs_of(history):
     """
     placed, found = {}, []
     for now, event, trace in history.log:
-        if event and event["type"] == "exited":
+        if event and event["type"] in REPORTS:
             found.append((now, event | {"allocation": placed[event["allocation"]]}))
         elif event:
             found.append((now, event))
@@ -48,7 +50,7 @@ def inputs_of(history):
 def replay(history, inputs, end):
     for now, event in inputs:
         history.wait(now - history.rig.now)
-        if event["type"] != "exited":
+        if event["type"] not in REPORTS:
             history.send(event)
             continue
         for run in list(history.reference.running):
