@@ -137,7 +137,7 @@ def booking_that_needs(cell: Cell, allocation: Allocation) -> Reservation | None
     ahead = [
         (owner, each)
         for owner in cell.timelines.owners_of(allocation)
-        for each in cell.timelines.of(owner).reservations
+        for each in _sharing_with(cell, owner, allocation)
         if each.purpose is BOOKING and each.start < allocation.leaves_at
         if each.is_sure or allocation.serial > each.serial
     ]
@@ -146,6 +146,15 @@ def booking_that_needs(cell: Cell, allocation: Allocation) -> Reservation | None
         if any(shortfall.freed_by([allocation]) for shortfall in shortfalls):
             return each
     return None
+
+
+def _sharing_with(cell: Cell, owner: Owner, allocation: Allocation) -> list[Reservation]:
+    """An owner's reservations that share a quota or a resource with an allocation."""
+    kept = cell.timelines.of(owner).reservations
+    if isinstance(owner, tuple) and owner[0] == "tenant":
+        return list(kept) if cell.quota_of(owner[1]) else []
+    held = {grant.resource for grant in allocation.grants + allocation.pools}
+    return [each for each in kept if any(g.resource in held for g in each.grants + each.pools)]
 
 
 def _shortfalls(

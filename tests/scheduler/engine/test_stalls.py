@@ -44,6 +44,14 @@ def test_an_onset_costs_in_proportion_to_its_size_and_a_repeat_does_not(case):
     assert large_repeat <= 3 * repeat
 
 
+def test_a_placement_costs_in_proportion_to_the_bookings_of_other_resources():
+    def placing(scale):
+        case = cost_cases.bookings_on_one_node(scale)
+        return lines_run(case._replace(repeat=lambda n, _: [allocate(f"new{n}", cpu=1)]))[1]
+
+    assert placing(0.4) <= 4 * placing(0.1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_search_over_random_mixes_finds_no_slow_step(seed):
     assert slow_steps.search(seed) == []
