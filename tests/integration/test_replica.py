@@ -34,7 +34,8 @@ def test_a_reader_sees_what_it_has_just_written_and_is_told_how_fresh_that_is(ce
 def test_questions_are_answered_while_the_scheduler_stands_still(cell):
     scheduler = cell.serve("--http", "0")
     cell.apply(node(cpu=1))
-    cell.apply(allocate("runs", cpu=1), allocate("waits", cpu=1))
+    cell.apply(allocate("runs", cpu=1))
+    cell.apply(allocate("waits", cpu=1))
     cell.expect("pending", "waits")
     assert get(scheduler, "api/summary")[0] == 200
 
