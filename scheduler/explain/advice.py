@@ -145,7 +145,7 @@ class Adviser:
         for each in [other for remedy in option.remedies for other in remedy.releases]:
             if each is request or each.service or any(map(self._cell.to_clean, each.placed())):
                 return True
-        if option.waived and any(level.max_skew for level in wanted.spread):
+        if option.waived and wanted.has_max_skew:
             return True  # The node may add a value of the label, which changes the skew.
         if service is None:  # A second change would restart an update that is under way.
             return is_changed and bool(self._replaced or request.unsettled) and not request.is_gang

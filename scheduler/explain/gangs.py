@@ -18,7 +18,7 @@ def about_the_gang(pipeline: Pipeline, demand: Demand) -> str:
     where = f" with the same {' and '.join(same)}" if same else ""
     need = f"the gang needs {size:,} instances at once{where}"
     if room >= size:
-        is_skewed = any(level.max_skew for level in demand.requirements.spread)
+        is_skewed = demand.requirements.has_max_skew
         within = " within max_skew" if is_skewed else ""
         return f"{need}, and no arrangement was found{within}"
     filters = capacity.in_any_order(pipeline.filters(demand))

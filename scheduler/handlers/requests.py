@@ -185,7 +185,7 @@ def _update(ctx: Context, request: Request, command: Upsert) -> None:
     if (more := spec.count - len(request.instances.by_index)) > 0:
         vacant = filterfalse(request.instances.by_index.__contains__, count())
         ctx.tx.move(request, list(islice(vacant, more)), PENDING)
-    is_skewed = any(level.max_skew for level in spec.requirements.spread) and not spec.gang
+    is_skewed = spec.requirements.has_max_skew and not spec.gang
     request.is_rebalancing = is_skewed and (request.is_rebalancing or more < 0)
     request.is_broken &= spec.gang
     if spec.gang != before.gang:

@@ -39,7 +39,7 @@ class EarliestStart(AvailabilityProfile):
         wanted = self.requirements
         if wanted.max_per_node is not None and wanted.group is not None:
             return False
-        if any(level.max_skew is not None for level in wanted.spread):
+        if wanted.has_max_skew:
             return False
         needs_bandwidth = any(need.perf.least_mbps is not None for need in wanted.network)
         return not (needs_bandwidth and (self.cell.bandwidth.resources or wanted.reserving))
